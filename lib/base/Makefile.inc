@@ -1,0 +1,11 @@
+libdiskwarden_a_SOURCES += \
+	lib/base/backoff.h \
+	lib/base/cpu_time.h \
+	lib/base/error.c lib/base/error.h \
+	lib/base/json.c lib/base/json.h \
+	lib/base/log.c lib/base/log.h \
+	lib/base/output.c lib/base/output.h \
+	lib/base/table.c lib/base/table.h \
+	lib/base/text.c lib/base/text.h \
+	lib/base/units.c lib/base/units.h \
+	lib/base/work.c lib/base/work.h

@@ -1,0 +1,44 @@
+/* Short forms over json-c. Every reader accepts NULL and values of the wrong type. */
+#pragma once
+
+#include "lib/base/error.h"
+
+#include <json-c/json.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
+
+#define JSON_MAX_DEPTH 64
+
+/* Parses one complete object or array. */
+json_object *json_parse(const char *text, size_t length, GError **error);
+/* One line; the text belongs to the object. */
+const char *json_format(json_object *object);
+const char *json_format_pretty(json_object *object);
+json_object *json_copy(json_object *object);
+/* json_object_put() as a GDestroyNotify. */
+void json_release(void *object);
+
+/* json_at(pv, "spec", "local") is the borrowed value under those keys, or NULL. */
+#define json_at(object, ...) json_walk((object), (const char *const[]){ __VA_ARGS__, NULL })
+#define json_text(object, ...) json_as_text(json_at((object), __VA_ARGS__))
+#define json_number(object, ...) json_as_number(json_at((object), __VA_ARGS__))
+#define json_flag(object, ...) json_as_flag(json_at((object), __VA_ARGS__))
+
+json_object *json_walk(json_object *object, const char *const *keys);
+const char *json_as_text(json_object *value); /* NULL unless a string */
+uint64_t json_as_number(json_object *value);  /* 0 unless a positive integer */
+bool json_as_flag(json_object *value);        /* false unless true */
+size_t json_length(json_object *array);       /* 0 unless an array */
+
+/* json_set() takes over the value. A NULL value or text sets nothing. */
+void json_set(json_object *object, const char *key, json_object *value);
+void json_set_text(json_object *object, const char *key, const char *text);
+void json_set_number(json_object *object, const char *key, uint64_t number);
+void json_set_flag(json_object *object, const char *key, bool flag);
+
+/* The borrowed object or array under the key, made if it is not there. */
+json_object *json_child(json_object *object, const char *key);
+json_object *json_list(json_object *object, const char *key);
+/* Appends an empty object to an array and returns it, borrowed. */
+json_object *json_append(json_object *array);
+void json_append_text(json_object *array, const char *text);

@@ -1,0 +1,18 @@
+libdiskwarden_a_SOURCES += \
+	lib/block/content.c lib/block/content.h lib/block/fingerprint.c \
+	lib/block/health.c lib/block/health.h \
+	lib/block/host.c lib/block/host.h lib/block/host_tables.h \
+	lib/block/identify.h lib/block/identity_device.c lib/block/identity_mount.c \
+	lib/block/identity.c lib/block/identity.h \
+	lib/block/loop.c lib/block/loop.h \
+	lib/block/mounts.c lib/block/mounts.h \
+	lib/block/overlaps.c lib/block/overlaps.h \
+	lib/block/probe.c lib/block/probe.h \
+	lib/block/range.h \
+	lib/block/scsi.c lib/block/scsi.h \
+	lib/block/sysfs.c lib/block/sysfs.h \
+	lib/block/usage.c lib/block/usage.h
+
+unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \
+	tests/unit/test_block_sysfs
+test_drivers += tests/drivers/block

@@ -1,0 +1,105 @@
+/* Signatures. Fingerprints are in fingerprint.c. */
+#include "lib/block/content.h"
+
+#include "lib/base/text.h"
+#include "lib/block/sysfs.h"
+
+#include <blkid.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#define BLKID_AMBIVALENT (-2)
+
+G_DEFINE_AUTO_CLEANUP_FREE_FUNC(blkid_probe, blkid_free_probe, NULL)
+
+static const char *value_of(blkid_probe probe, const char *name)
+{
+    const char *value = NULL;
+
+    return blkid_probe_lookup_value(probe, name, &value, NULL) == 0 ? value : NULL;
+}
+
+static char *describe(blkid_probe probe)
+{
+    static const struct {
+        const char *type;
+        const char *phrase;
+    } phrases[] = {
+        { "LVM2_member", "an LVM physical volume" }, { "linux_raid_member", "an md RAID member" },
+        { "crypto_LUKS", "a LUKS volume" },          { "zfs_member", "a ZFS pool member" },
+        { "ceph_bluestore", "a Ceph OSD" },          { "swap", "a swap area" },
+    };
+    const char *type = value_of(probe, "TYPE");
+    const char *table = value_of(probe, "PTTYPE");
+    const char *name = type ? type : table ? table : "unknown";
+    const char *noun = !type && table                                       ? "partition table"
+                       : text_equal(value_of(probe, "USAGE"), "filesystem") ? "filesystem"
+                                                                            : "signature";
+
+    for (size_t i = 0; i < G_N_ELEMENTS(phrases); i++)
+        if (text_equal(type, phrases[i].type))
+            return g_strdup(phrases[i].phrase);
+    /* Those that are spelt out begin with the name of a letter: an xfs, an ntfs, an f2fs. */
+    bool vowel = strchr("aeiox", name[0]) || text_equal(name, "ntfs") || text_equal(name, "f2fs");
+
+    return g_strdup_printf("%s %s %s", vowel ? "an" : "a", name, noun);
+}
+
+/* A loop device can end in part of a sector, which cannot be read. 0 leaves the size to libblkid. */
+static blkid_loff_t readable_size(int fd)
+{
+    blkid_loff_t size = blkid_get_dev_size(fd);
+    int sector = 0;
+
+    return ioctl(fd, BLKSSZGET, &sector) == 0 && sector > 0 ? size - size % sector : 0;
+}
+
+int content_identify(int fd, Content *ret_content, GError **error)
+{
+    /* libblkid seeks and makes unaligned reads, which the caller's descriptor may not allow. */
+    g_autofree char *link = descriptor_link(fd);
+    dw_autoclose int own = open(link, O_RDONLY | O_CLOEXEC);
+    g_auto(blkid_probe) probe = blkid_new_probe();
+
+    if (own < 0)
+        return dw_fail(error, errno, "cannot open the device to look for signatures");
+    /* What was written through a partition, the whole disk or another host has bypassed this cache. */
+    (void)posix_fadvise(own, 0, 0, POSIX_FADV_DONTNEED);
+    /* A superblock with a bad checksum is still somebody's data. */
+    if (!probe || blkid_probe_set_device(probe, own, 0, readable_size(own)) < 0 ||
+        blkid_probe_set_superblocks_flags(probe, BLKID_SUBLKS_TYPE | BLKID_SUBLKS_USAGE | BLKID_SUBLKS_UUID |
+                                                     BLKID_SUBLKS_LABEL | BLKID_SUBLKS_BADCSUM) < 0 ||
+        blkid_probe_enable_partitions(probe, 1) < 0 ||
+        blkid_probe_set_partitions_flags(probe, BLKID_PARTS_FORCE_GPT) < 0)
+        return dw_refuse(error, EIO, "cannot prepare to look for signatures");
+    int result = blkid_do_safeprobe(probe);
+
+    if (result < 0 && result != BLKID_AMBIVALENT)
+        return dw_refuse(error, EIO, "cannot read the device to look for signatures");
+    if (result == 0)
+        *ret_content = (Content){ describe(probe), g_strdup(value_of(probe, "TYPE")),
+                                  g_strdup(value_of(probe, "UUID")), g_strdup(value_of(probe, "LABEL")) };
+    else
+        *ret_content = (Content){ result == 1 ? NULL : g_strdup("several signatures") };
+    return 0;
+}
+
+void content_clear(Content *content)
+{
+    g_clear_pointer(&content->signature, g_free);
+    g_clear_pointer(&content->type, g_free);
+    g_clear_pointer(&content->uuid, g_free);
+    g_clear_pointer(&content->label, g_free);
+}
+
+int content_signature(int fd, char **ret_signature, GError **error)
+{
+    g_auto(Content) content = { 0 };
+
+    if (content_identify(fd, &content, error) < 0)
+        return -1;
+    *ret_signature = g_steal_pointer(&content.signature);
+    return 0;
+}

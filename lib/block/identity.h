@@ -1,0 +1,39 @@
+/* What makes a volume the same volume after a rename, a reboot or a tenant. It never depends on what a
+ * block tenant can write. */
+#pragma once
+
+#include "lib/base/json.h"
+
+/* Immutable, and shared between threads by reference count. */
+typedef struct {
+    char *id;         /* printable UTF-8, and equal exactly for the same volume */
+    char *disk;       /* the id of the whole disk under it; NULL if there is none or it is unknown */
+    uint64_t start;   /* the bytes of that disk that it covers, */
+    uint64_t length;  /* with length 0 for "to the end, whatever the size" */
+    char *filesystem; /* directories only: which filesystem, */
+    char *root;       /* and which tree of it is mounted */
+    bool weak;        /* no serial or UUID: another disk in the same place would pass for this one */
+} Identity;
+
+Identity *identity_ref(Identity *identity);
+void identity_unref(Identity *identity);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Identity, identity_unref)
+
+/* False if either is NULL. */
+bool identity_equal(const Identity *a, const Identity *b);
+
+/* Whether writing to one can change the other: the same volume, a disk and its partition, a device and a
+ * directory on it, or nested trees of one filesystem. False if either is NULL. Two volumes overlap only
+ * if they have the same id, disk or filesystem. */
+bool identity_overlaps(const Identity *a, const Identity *b);
+
+/* A stored format: records and PV annotations hold it. */
+json_object *identity_to_json(const Identity *identity);
+Identity *identity_from_json(json_object *object, GError **error);
+
+/* The identity of an open block device, or of an open directory that is a mount point. May block. */
+Identity *identity_of_descriptor(int fd, GError **error);
+
+/* The check before the first write. Fails with ESTALE unless the descriptor is the expected volume and,
+ * for a device, no other device of the host has that identity. May block. */
+int identity_verify(int fd, const Identity *expected, GError **error);

@@ -1,0 +1,47 @@
+/* The mount table of this process's namespace, at one moment. */
+#pragma once
+
+#include "lib/base/error.h"
+
+#include <sys/types.h>
+
+typedef struct {
+    int id;
+    int parent_id;
+    dev_t devno; /* of the filesystem: the same for all its bind mounts and subvolumes */
+    char *root;  /* the tree of that filesystem that is mounted */
+    char *target;
+    char *type;
+    char *source;
+    bool read_only;            /* this mount */
+    bool filesystem_read_only; /* all mounts of it, by request or after an error */
+    int peers;                 /* the group that shares mounts with it, or 0 */
+    int master;                /* the group that it only receives mounts from, or 0 */
+} Mount;
+
+typedef struct {
+    GPtrArray *all;
+    GHashTable *by_id;
+    GHashTable *by_parent_id; /* one of the mounts on each */
+    GPtrArray *of_pods;       /* those by which the kubelet gives a local volume to a pod */
+} Mounts;
+
+Mounts *mounts_read(const char *mountinfo, GError **error);
+void mounts_free(Mounts *mounts);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mounts, mounts_free)
+
+/* NULL if the table has no such mount. */
+const Mount *mounts_get(const Mounts *mounts, int id);
+
+/* Whether emptying `volume` would reach `path`, or a mount point on the way to it. The path has no links
+ * and lies on the mount with the given id. */
+bool mounts_reach(const Mounts *mounts, const Mount *volume, int id, const char *path);
+
+/* The id of the mount that an open file lies on, or -1. */
+int mount_id_of(int fd, GError **error);
+
+/* 1 if the open directory is the top of a mount, 0 if not, or -1. */
+int mount_is_top(int fd, GError **error);
+
+/* Whether `path` is `tree` or lies below it. Both are absolute and tidy. */
+bool path_within(const char *path, const char *tree);

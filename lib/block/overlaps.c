@@ -1,0 +1,148 @@
+/* Each addition is filed under a few keys, and a search looks under those that an overlap would have. A key
+ * is only a hash: identity_overlaps() has the last word, so a collision costs no more than a comparison. */
+#include "lib/block/overlaps.h"
+
+#include <string.h>
+
+typedef enum {
+    KEY_ID,
+    KEY_DEVICE_ON_DISK,
+    KEY_TREE_ON_DISK,
+    KEY_TREE_AT,    /* a filesystem, and the tree's root */
+    KEY_TREE_BELOW, /* a filesystem, and each directory above that root */
+} KeyKind;
+
+typedef struct {
+    const Identity *identity;
+    guint number;
+    guint earlier; /* the previous filing under the same key, counted from 1 */
+} Filing;
+
+struct Overlaps {
+    guint count;
+    GArray *filings;
+    GHashTable *latest; /* key -> its last filing, counted from 1 */
+    GArray *found;
+};
+
+Overlaps *overlaps_new(void)
+{
+    Overlaps *overlaps = g_new(Overlaps, 1);
+
+    *overlaps = (Overlaps){
+        .filings = g_array_new(FALSE, FALSE, sizeof(Filing)),
+        .latest = g_hash_table_new(NULL, NULL),
+        .found = g_array_new(FALSE, FALSE, sizeof(guint)),
+    };
+    return overlaps;
+}
+
+void overlaps_free(Overlaps *overlaps)
+{
+    if (!overlaps)
+        return;
+    g_array_unref(overlaps->filings);
+    g_hash_table_unref(overlaps->latest);
+    g_array_unref(overlaps->found);
+    g_free(overlaps);
+}
+
+/* FNV-1a. With g_str_hash(), names that differ in their digits would often collide. */
+static guint mix(guint hash, const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (guchar)text[i]) * 16777619;
+    return hash;
+}
+
+static guint key_of(KeyKind kind, const char *name)
+{
+    return mix(2166136261 + kind, name, strlen(name));
+}
+
+/* The root directory counts as the empty path, which is what comes before the first slash of any other. */
+static guint key_of_root(KeyKind kind, const Identity *tree)
+{
+    return mix(key_of(kind, tree->filesystem), tree->root, strcmp(tree->root, "/") ? strlen(tree->root) : 0);
+}
+
+typedef void (*Visit)(Overlaps *overlaps, guint key, const Identity *identity);
+
+static void visit_tree(Overlaps *overlaps, const Identity *tree, KeyKind for_parents, Visit visit)
+{
+    guint key = key_of(for_parents, tree->filesystem);
+
+    for (const char *next = tree->root; *next; next++) {
+        if (*next == '/')
+            visit(overlaps, key, tree);
+        key = mix(key, next, 1);
+    }
+    visit(overlaps, key_of_root(KEY_TREE_AT, tree), tree);
+}
+
+static void file(Overlaps *overlaps, guint key, const Identity *identity)
+{
+    void *earlier = g_hash_table_lookup(overlaps->latest, GUINT_TO_POINTER(key));
+    Filing filing = { identity, overlaps->count, GPOINTER_TO_UINT(earlier) };
+
+    g_array_append_val(overlaps->filings, filing);
+    g_hash_table_insert(overlaps->latest, GUINT_TO_POINTER(key), GUINT_TO_POINTER(overlaps->filings->len));
+}
+
+void overlaps_add(Overlaps *overlaps, const Identity *identity)
+{
+    file(overlaps, key_of(KEY_ID, identity->id), identity);
+    if (identity->disk)
+        file(overlaps, key_of(identity->filesystem ? KEY_TREE_ON_DISK : KEY_DEVICE_ON_DISK, identity->disk),
+             identity);
+    if (identity->filesystem)
+        visit_tree(overlaps, identity, KEY_TREE_BELOW, file);
+    overlaps->count++;
+}
+
+static void search(Overlaps *overlaps, guint key, const Identity *identity)
+{
+    guint place = GPOINTER_TO_UINT(g_hash_table_lookup(overlaps->latest, GUINT_TO_POINTER(key)));
+
+    while (place) {
+        const Filing *filing = &g_array_index(overlaps->filings, Filing, place - 1);
+
+        if (identity_overlaps(identity, filing->identity))
+            g_array_append_val(overlaps->found, filing->number);
+        place = filing->earlier;
+    }
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    return (*(const guint *)a > *(const guint *)b) - (*(const guint *)a < *(const guint *)b);
+}
+
+static void sort_uniquely(GArray *numbers)
+{
+    guint *all = &g_array_index(numbers, guint, 0);
+    guint kept = 0;
+
+    g_array_sort(numbers, compare_numbers);
+    for (guint i = 0; i < numbers->len; i++)
+        if (kept == 0 || all[i] != all[kept - 1])
+            all[kept++] = all[i];
+    g_array_set_size(numbers, kept);
+}
+
+const GArray *overlaps_find(Overlaps *overlaps, const Identity *identity)
+{
+    g_array_set_size(overlaps->found, 0);
+    search(overlaps, key_of(KEY_ID, identity->id), identity);
+    if (identity->disk)
+        search(overlaps, key_of(KEY_DEVICE_ON_DISK, identity->disk), identity);
+    if (identity->disk && !identity->filesystem)
+        search(overlaps, key_of(KEY_TREE_ON_DISK, identity->disk), identity);
+    if (identity->filesystem) {
+        visit_tree(overlaps, identity, KEY_TREE_AT, search);
+        search(overlaps, key_of_root(KEY_TREE_BELOW, identity), identity);
+    }
+    if (overlaps->found->len > 1)
+        sort_uniquely(overlaps->found);
+    return overlaps->found;
+}

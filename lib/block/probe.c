@@ -1,0 +1,212 @@
+#include "lib/block/probe.h"
+
+#include "lib/base/text.h"
+#include "lib/block/content.h"
+#include "lib/block/identify.h"
+#include "lib/block/usage.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+/* The kernel shows a DOS extended partition as its first sector or two, which chain the logical ones. */
+#define EXTENDED_PARTITION_BYTES 4096
+
+/* The steps below return the entry's kind, and set the error for each kind before PROBE_DEVICE. */
+
+static void describe_disk(Probe *probe, const BlockDevice *device, ProbeFlags flags)
+{
+    g_autofree char *model = sysfs_label(device->disk_dir, "device/model");
+
+    probe->model = model ? text_printable(model) : NULL;
+    health_read(device, &probe->health);
+    if (flags & PROBE_HEALTH)
+        health_ask_drive(device, &probe->health);
+}
+
+/* A holder is a finding, not a failure. */
+static int note_holder(Probe *probe, GError *failure, GError **error)
+{
+    if (failure && failure->code != EBUSY) {
+        g_propagate_error(error, failure);
+        return -1;
+    }
+    probe->holder = failure ? text_printable(failure->message) : NULL;
+    g_clear_error(&failure);
+    return 0;
+}
+
+static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
+{
+    GError *failure = NULL;
+
+    if (flags & PROBE_USE)
+        (void)usage_check_device(host, path, &failure);
+    if (note_holder(probe, failure, error) < 0)
+        return -1;
+    if (probe->holder || !(flags & PROBE_CONTENT))
+        return 0;
+    dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return dw_fail(error, errno, "cannot open %s", probe->device);
+    probe->fingerprint = content_fingerprint(fd, &probe->blank, error);
+    if (!probe->fingerprint)
+        return -1;
+    if (content_signature(fd, &probe->signature, error) < 0) {
+        g_prefix_error(error, "%s: ", probe->device);
+        return -1;
+    }
+    probe->blank &= !probe->signature;
+    /* The device was identified before it was opened, and its number may have passed to another since. */
+    g_autoptr(Identity) after = identity_of_descriptor(fd, error);
+
+    if (after && !identity_equal(after, probe->identity))
+        return dw_refuse(error, ESTALE, "%s changed while it was being read", probe->device);
+    return after ? 0 : -1;
+}
+
+/* `path` leads to the node itself, wherever the entry's link points by now. */
+static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
+{
+    g_autoptr(BlockDevice) device = block_device_new(probe->devno, error);
+
+    if (!device)
+        return (*error)->code == ENXIO ? PROBE_DANGLING : PROBE_FAILED;
+    probe->device = g_strdup(device->node);
+    probe->size = device->size;
+    if (device->size == 0) {
+        dw_refuse(error, ENXIO, "%s has size 0", device->node);
+        return PROBE_DANGLING;
+    }
+    if (device->partition && device->size <= EXTENDED_PARTITION_BYTES) {
+        dw_refuse(error, ENOTSUP, "%s is an extended partition, or too small to use", device->node);
+        return PROBE_UNSUPPORTED;
+    }
+    probe->identity = identity_of_device(device, error);
+    if (!probe->identity)
+        return (*error)->code == ENXIO ? PROBE_DANGLING : PROBE_FAILED;
+    describe_disk(probe, device, flags);
+    if (block_device_is_iscsi(device, &probe->lun, error) < 0)
+        return PROBE_FAILED;
+    if (look_inside_device(host, probe, path, flags, error) == 0)
+        return PROBE_DEVICE;
+    if (probe->health.failing)
+        g_prefix_error(error, "%s: ", probe->health.failing);
+    return PROBE_FAILED;
+}
+
+static int look_inside_directory(Host *host, Probe *probe, int fd, ProbeFlags flags, GError **error)
+{
+    GError *failure = NULL;
+    bool has_files = false;
+
+    if (flags & PROBE_USE)
+        (void)usage_check_directory(host, fd, &failure);
+    if (note_holder(probe, failure, error) < 0)
+        return -1;
+    if (probe->holder || !(flags & PROBE_CONTENT))
+        return 0;
+    probe->fingerprint = content_fingerprint_directory(fd, &has_files, error);
+    probe->blank = !has_files;
+    probe->signature = has_files ? g_strdup("files") : NULL;
+    return probe->fingerprint ? 0 : -1;
+}
+
+static ProbeKind probe_directory(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
+{
+    dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    g_autoptr(BlockDevice) device = NULL;
+    const Mounts *mounts = NULL;
+    struct statvfs fs;
+
+    if (fd < 0 || fstatvfs(fd, &fs) < 0) {
+        dw_fail(error, errno, "cannot open %s", path);
+        return (*error)->code == ENOENT ? PROBE_ABSENT : PROBE_FAILED;
+    }
+    const Mount *mount = host_mount_of(host, fd, &mounts, error);
+
+    if (!mount && (*error)->code == EINVAL)
+        return PROBE_UNMOUNTED;
+    if (!mount)
+        return (*error)->code == ENOTSUP ? PROBE_UNSUPPORTED : PROBE_FAILED;
+    probe->device = text_printable(mount->source);
+    probe->size = (uint64_t)fs.f_blocks * fs.f_frsize;
+    if (host_check_tree(host, mounts, mount, error) == 0)
+        probe->identity = identity_of_mount(fd, mount, &device, error);
+    if (!probe->identity)
+        return (*error)->code == ENOTSUP ? PROBE_UNSUPPORTED : PROBE_FAILED;
+    if (probe->size == 0) {
+        dw_refuse(error, ENOTSUP, "the %s filesystem on %s has no size", mount->type, path);
+        return PROBE_UNSUPPORTED;
+    }
+    probe->devno = device ? device->devno : mount->devno;
+    if (device)
+        describe_disk(probe, device, flags);
+    if (fs.f_flag & ST_RDONLY)
+        probe->health.read_only = true;
+    return look_inside_directory(host, probe, fd, flags, error) < 0 ? PROBE_FAILED : PROBE_DIRECTORY;
+}
+
+static ProbeKind probe_path(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
+{
+    struct stat st;
+
+    if (lstat(path, &st) < 0) {
+        dw_fail(error, errno, "cannot look at %s", path);
+        return (*error)->code == ENOENT || (*error)->code == ENOTDIR ? PROBE_ABSENT : PROBE_FAILED;
+    }
+    if (S_ISDIR(st.st_mode))
+        return probe_directory(host, probe, path, flags, error);
+    /* O_PATH pins the node without opening what is behind it. */
+    dw_autoclose int node = open(path, O_PATH | O_CLOEXEC);
+
+    if (node < 0 || fstat(node, &st) < 0) {
+        int cause = errno;
+        g_autofree char *target = g_file_read_link(path, NULL);
+
+        dw_fail(error, cause, "cannot follow %s to %s", path, target ? target : "a device");
+        return cause == ENOENT || cause == ENOTDIR || cause == ELOOP ? PROBE_DANGLING : PROBE_FAILED;
+    }
+    if (S_ISDIR(st.st_mode)) {
+        dw_refuse(error, EINVAL, "%s is a link to a directory; mount or bind-mount it there instead", path);
+        return PROBE_UNMOUNTED;
+    }
+    if (!S_ISBLK(st.st_mode)) {
+        dw_refuse(error, ENOTSUP, "%s is neither a block device nor a mount point", path);
+        return PROBE_UNSUPPORTED;
+    }
+    g_autofree char *pinned = descriptor_link(node);
+
+    probe->devno = st.st_rdev;
+    return probe_device(host, probe, pinned, flags, error);
+}
+
+Probe *probe_entry(Host *host, const char *path, ProbeFlags flags)
+{
+    Probe *probe = g_new0(Probe, 1);
+    g_autoptr(GError) error = NULL;
+
+    probe->kind = probe_path(host, probe, path, flags, &error);
+    if (error) {
+        probe->problem = text_printable(error->message);
+        g_clear_pointer(&probe->identity, identity_unref);
+        g_clear_pointer(&probe->signature, g_free);
+        g_clear_pointer(&probe->fingerprint, g_free);
+    }
+    return probe;
+}
+
+void probe_free(Probe *probe)
+{
+    if (!probe)
+        return;
+    g_free(probe->problem);
+    identity_unref(probe->identity);
+    g_free(probe->device);
+    g_free(probe->model);
+    g_free(probe->holder);
+    g_free(probe->signature);
+    g_free(probe->fingerprint);
+    g_free(probe);
+}

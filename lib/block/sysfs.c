@@ -1,0 +1,297 @@
+#include "lib/block/sysfs.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+/* From <linux/fs.h>, which some C libraries cannot include beside <sys/mount.h>. */
+#ifndef BLKGETDISKSEQ
+#define BLKGETDISKSEQ _IOR(0x12, 128, uint64_t)
+#endif
+
+/* sysfs counts in these whatever the device's own sector size. */
+#define SECTOR 512
+#define ATTRIBUTE_MAX 4096
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
+
+static const char *root = "/sys";
+
+const char *sysfs_root(void)
+{
+    return root;
+}
+
+void sysfs_set_root(const char *new_root)
+{
+    root = new_root;
+}
+
+int sysfs_read(const char *dir, const char *name, char **ret_value, size_t *ret_length, GError **error)
+{
+    g_autofree char *path = g_strconcat(dir, "/", name, NULL);
+    dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char buffer[ATTRIBUTE_MAX + 1];
+    ssize_t length = fd < 0 ? -1 : read(fd, buffer, ATTRIBUTE_MAX);
+
+    /* SCSI answers ENXIO or EINVAL for a page that the disk lacks; ENODEV is a device that has just gone. */
+    if (length < 0 && errno != ENOENT && errno != ENOTDIR && errno != ENXIO && errno != EINVAL &&
+        errno != ENODEV)
+        return dw_fail(error, errno, "cannot read %s", path);
+    buffer[MAX(length, 0)] = '\0';
+    *ret_value = length < 0 ? NULL : g_memdup2(buffer, (size_t)length + 1);
+    if (ret_length)
+        *ret_length = (size_t)MAX(length, 0);
+    return 0;
+}
+
+int sysfs_text(const char *dir, const char *name, char **ret_text, GError **error)
+{
+    g_autofree char *text = NULL;
+
+    if (sysfs_read(dir, name, &text, NULL, error) < 0)
+        return -1;
+    *ret_text = text && *g_strstrip(text) ? g_steal_pointer(&text) : NULL;
+    return 0;
+}
+
+char *sysfs_label(const char *dir, const char *name)
+{
+    char *text = NULL;
+
+    (void)sysfs_text(dir, name, &text, NULL);
+    return text;
+}
+
+bool sysfs_number(const char *dir, const char *name, uint64_t *ret_number)
+{
+    g_autofree char *text = sysfs_label(dir, name);
+
+    if (!text)
+        return false;
+    bool hex = g_str_has_prefix(text, "0x");
+
+    return g_ascii_string_to_unsigned(text + (hex ? 2 : 0), hex ? 16 : 10, 0, G_MAXUINT64, ret_number, NULL);
+}
+
+bool sysfs_has(const char *dir, const char *name)
+{
+    g_autofree char *path = g_strconcat(dir, "/", name, NULL);
+
+    return access(path, F_OK) == 0;
+}
+
+char *descriptor_link(int fd)
+{
+    return g_strdup_printf("/proc/self/fd/%d", fd);
+}
+
+char *sysfs_boot_id(GError **error)
+{
+    char *id = NULL;
+
+    if (sysfs_text("/proc/sys/kernel/random", "boot_id", &id, error) == 0 && !id)
+        dw_refuse(error, ENOENT, "cannot read the boot id: /proc is not mounted");
+    return id;
+}
+
+/* Reads an attribute that every device has: "N", or "N:M" as a device number. */
+static int read_required(const char *dir, const char *name, uint64_t *ret_number, GError **error)
+{
+    g_autofree char *text = NULL;
+    char *end = NULL;
+
+    if (sysfs_text(dir, name, &text, error) < 0)
+        return -1;
+    if (!text)
+        return dw_refuse(error, ENXIO, "the device at %s is gone", dir);
+    uint64_t number = g_ascii_strtoull(text, &end, 10);
+
+    if (*end == ':')
+        number = makedev(number, g_ascii_strtoull(end + 1, &end, 10));
+    if (*end)
+        return dw_refuse(error, EBADMSG, "%s/%s is not a number", dir, name);
+    *ret_number = number;
+    return 0;
+}
+
+BlockDevice *block_device_at(const char *dir, GError **error)
+{
+    g_autoptr(BlockDevice) device = g_new0(BlockDevice, 1);
+    uint64_t devno = 0, disk_devno = 0, sectors = 0, start = 0;
+
+    device->dir = realpath(dir, NULL);
+    if (!device->dir) {
+        dw_fail(error, errno == ENOENT ? ENXIO : errno, "cannot find %s", dir);
+        return NULL;
+    }
+    device->partition = sysfs_has(device->dir, "partition");
+    device->disk_dir = device->partition ? g_path_get_dirname(device->dir) : g_strdup(device->dir);
+    if (read_required(device->dir, "dev", &devno, error) < 0 ||
+        read_required(device->dir, "size", &sectors, error) < 0)
+        return NULL;
+    if (device->partition && (read_required(device->dir, "start", &start, error) < 0 ||
+                              read_required(device->disk_dir, "dev", &disk_devno, error) < 0))
+        return NULL;
+    device->devno = devno;
+    device->disk_devno = device->partition ? disk_devno : devno;
+    device->size = sectors * SECTOR;
+    device->start = start * SECTOR;
+    device->node = g_strdelimit(g_strconcat("/dev", strrchr(device->dir, '/'), NULL), "!", '/');
+    return g_steal_pointer(&device);
+}
+
+BlockDevice *block_device_new(dev_t devno, GError **error)
+{
+    g_autofree char *dir = g_strdup_printf("%s/dev/block/%u:%u", root, major(devno), minor(devno));
+    g_autoptr(GError) failure = NULL;
+    BlockDevice *device = block_device_at(dir, &failure);
+
+    if (device)
+        return device;
+    if (!sysfs_has(root, "dev/block"))
+        dw_refuse(error, ENOSYS, "cannot look at block devices: %s is not mounted", root);
+    else if (failure->code == ENXIO)
+        dw_refuse(error, ENXIO, "the kernel has no block device %u:%u", major(devno), minor(devno));
+    else
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return NULL;
+}
+
+BlockDevice *block_device_disk_of(dev_t devno)
+{
+    g_autoptr(BlockDevice) device = block_device_new(devno, NULL);
+
+    return device ? block_device_at(device->disk_dir, NULL) : NULL;
+}
+
+BlockDevice *block_device_of_descriptor(int fd, GError **error)
+{
+    uint64_t opened = 0, present = 0;
+    struct stat st;
+
+    if (fstat(fd, &st) < 0) {
+        dw_fail(error, errno, "cannot inspect the open device");
+        return NULL;
+    }
+    if (!S_ISBLK(st.st_mode)) {
+        dw_refuse(error, ENOTBLK, "not a block device");
+        return NULL;
+    }
+    g_autoptr(BlockDevice) device = block_device_new(st.st_rdev, error);
+
+    if (device && ioctl(fd, BLKGETDISKSEQ, &opened) == 0 &&
+        sysfs_number(device->disk_dir, "diskseq", &present) && opened != present) {
+        dw_refuse(error, ENXIO, "%s was replaced after it was opened", device->node);
+        return NULL;
+    }
+    return g_steal_pointer(&device);
+}
+
+void block_device_free(BlockDevice *device)
+{
+    if (!device)
+        return;
+    free(device->dir);
+    g_free(device->node);
+    g_free(device->disk_dir);
+    g_free(device);
+}
+
+/* The entries of `path` that have the attribute `mark`. */
+static GPtrArray *list_devices(const char *path, const char *mark, GError **error)
+{
+    g_autoptr(GPtrArray) devices = g_ptr_array_new_with_free_func((GDestroyNotify)block_device_free);
+    g_autoptr(DIR) listing = opendir(path);
+    const struct dirent *entry;
+
+    if (!listing && errno == ENOENT)
+        return g_steal_pointer(&devices);
+    while (listing && (errno = 0, entry = readdir(listing))) {
+        g_autofree char *dir = g_strconcat(path, "/", entry->d_name, NULL);
+        g_autoptr(GError) failure = NULL;
+
+        if (entry->d_name[0] == '.' || entry->d_type == DT_REG || !sysfs_has(dir, mark))
+            continue;
+        BlockDevice *device = block_device_at(dir, &failure);
+
+        if (device) {
+            g_ptr_array_add(devices, device);
+        } else if (failure->code != ENXIO) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return NULL;
+        }
+    }
+    if (errno != 0) {
+        dw_fail(error, errno, "cannot list %s", path);
+        return NULL;
+    }
+    return g_steal_pointer(&devices);
+}
+
+GPtrArray *block_devices_in(const char *dir, const char *name, GError **error)
+{
+    g_autofree char *path = g_strconcat(dir, "/", name, NULL);
+
+    /* The hidden per-controller paths of an NVMe namespace have no device number. */
+    return list_devices(path, "dev", error);
+}
+
+GPtrArray *block_device_partitions(const BlockDevice *device, GError **error)
+{
+    return list_devices(device->dir, "partition", error);
+}
+
+/* A container's own /dev lacks the devices that came after its start. The node is made on a tmpfs that is
+ * attached nowhere, so nobody sees it and nothing is left behind. */
+static int open_without_node(dev_t devno)
+{
+    dw_autoclose int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+
+    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    dw_autoclose int dir = fsmount(context, FSMOUNT_CLOEXEC, 0);
+
+    if (dir < 0 || mknodat(dir, "node", S_IFBLK | 0400, devno) < 0)
+        return -1;
+    return openat(dir, "node", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}
+
+int block_device_is_iscsi(const BlockDevice *device, bool *ret_iscsi, GError **error)
+{
+    g_autofree char *uuid = NULL;
+
+    if (sysfs_text(device->disk_dir, "dm/uuid", &uuid, error) < 0)
+        return -1;
+    if (!uuid || !g_pattern_match_simple("*mpath-*", uuid)) {
+        *ret_iscsi = g_pattern_match_simple("*/host*/session*/target*", device->disk_dir);
+        return 0;
+    }
+    g_autoptr(GPtrArray) paths = block_devices_in(device->disk_dir, "slaves", error);
+
+    *ret_iscsi = false;
+    for (guint i = 0; paths && i < paths->len && !*ret_iscsi; i++)
+        if (block_device_is_iscsi(paths->pdata[i], ret_iscsi, error) < 0)
+            return -1;
+    return paths ? 0 : -1;
+}
+
+int block_device_open(const BlockDevice *device, GError **error)
+{
+    struct stat st;
+    bool has_node = stat(device->node, &st) == 0 && S_ISBLK(st.st_mode) && st.st_rdev == device->devno;
+    int fd = has_node ? open(device->node, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+
+    if (!has_node || (fd < 0 && errno == ENOENT))
+        fd = open_without_node(device->devno);
+    if (fd < 0)
+        return dw_fail(error, errno, "cannot open %s%s", device->node,
+                       has_node ? "" : ", which is missing from this /dev");
+    return fd;
+}

@@ -1,0 +1,325 @@
+#include "lib/block/usage.h"
+
+#include "lib/base/text.h"
+#include "lib/block/host_tables.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* A claim that has no name may be a passing one: another diskwarden's probe, or a copy of our own descriptor
+ * in a child that has not reached exec yet. */
+#define NAMELESS_TRIES 4
+#define NAMELESS_PAUSE_USEC 10000
+
+/* Threads take turns at claiming one disk and its partitions, so that none takes another for a holder. One
+ * lock for all disks would let a hung open() stall every volume. */
+static GMutex turns_lock;
+static GCond turn_ended;
+static GSList *turns;
+
+typedef struct {
+    dev_t disk;
+} Turn;
+
+static int compare_turns(const void *a, const void *b)
+{
+    return ((const Turn *)a)->disk != ((const Turn *)b)->disk;
+}
+
+static void turn_begin(Turn *turn)
+{
+    g_mutex_lock(&turns_lock);
+    while (g_slist_find_custom(turns, turn, compare_turns))
+        g_cond_wait(&turn_ended, &turns_lock);
+    turns = g_slist_prepend(turns, turn);
+    g_mutex_unlock(&turns_lock);
+}
+
+static void turn_end(Turn *turn)
+{
+    g_mutex_lock(&turns_lock);
+    turns = g_slist_remove(turns, turn);
+    g_cond_broadcast(&turn_ended);
+    g_mutex_unlock(&turns_lock);
+}
+
+/* The device first, then those that share bytes with it: its disk, or its partitions. */
+static GPtrArray *family_of(dev_t devno, GError **error)
+{
+    g_autoptr(BlockDevice) device = block_device_new(devno, error);
+    GPtrArray *family = NULL;
+
+    if (device && device->partition) {
+        BlockDevice *disk = block_device_at(device->disk_dir, error);
+
+        if (!disk)
+            return NULL;
+        family = g_ptr_array_new_with_free_func((GDestroyNotify)block_device_free);
+        g_ptr_array_add(family, disk);
+    } else if (device) {
+        family = block_device_partitions(device, error);
+    }
+    if (family)
+        g_ptr_array_insert(family, 0, g_steal_pointer(&device));
+    return family;
+}
+
+static char *describe_stacked(const BlockDevice *holder)
+{
+    static const struct {
+        const char *prefix;
+        const char *kind;
+    } mappers[] = {
+        { "LVM-", "LVM volume" },      { "CRYPT-LUKS", "LUKS volume" }, { "CRYPT-", "dm-crypt volume" },
+        { "mpath-", "multipath map" }, { "", "device-mapper device" },
+    };
+    g_autofree char *name = sysfs_label(holder->dir, "dm/name");
+    g_autofree char *uuid = sysfs_label(holder->dir, "dm/uuid");
+
+    for (size_t i = 0; name && i < G_N_ELEMENTS(mappers); i++)
+        if (g_str_has_prefix(uuid ? uuid : "", mappers[i].prefix))
+            return g_strdup_printf("is held by the %s %s (%s)", mappers[i].kind, name, holder->node);
+    return g_strdup_printf("is held by %s%s", sysfs_has(holder->dir, "md") ? "the md array " : "",
+                           holder->node);
+}
+
+static bool mount_is_of(const Mount *mount, const BlockDevice *device)
+{
+    return mount->devno == device->devno ||
+           (text_equal(mount->type, "btrfs") && text_equal(mount->source, device->node));
+}
+
+/* Filesystems list their devices in sysfs, which shows the mounts of other namespaces too. */
+static const char *mounted_type(const BlockDevice *device)
+{
+    static const char *const types[] = { "ext4", "xfs", "f2fs" };
+    const char *name = strrchr(device->dir, '/');
+    g_autofree char *btrfs = g_strconcat(sysfs_root(), "/fs/btrfs", NULL);
+    g_autoptr(GDir) filesystems = g_dir_open(btrfs, 0, NULL);
+    const char *uuid;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++) {
+        g_autofree char *entry = g_strconcat("fs/", types[i], name, NULL);
+
+        if (sysfs_has(sysfs_root(), entry))
+            return types[i];
+    }
+    while (filesystems && (uuid = g_dir_read_name(filesystems))) {
+        g_autofree char *entry = g_strconcat(uuid, "/devices", name, NULL);
+
+        if (sysfs_has(btrfs, entry))
+            return "btrfs";
+    }
+    return NULL;
+}
+
+/* The kernel has already said that there is a claim; this only names it, and so cannot fail. */
+static char *describe_claim(Host *host, const BlockDevice *device)
+{
+    g_autoptr(GPtrArray) holders = block_devices_in(device->dir, "holders", NULL);
+    const Mounts *mounts = host_mounts(host, NULL);
+
+    if (holders && holders->len)
+        return describe_stacked(holders->pdata[0]);
+    for (unsigned i = 0; mounts && i < mounts->all->len; i++) {
+        const Mount *mount = mounts->all->pdata[i];
+
+        if (mount_is_of(mount, device))
+            return g_strdup_printf("is mounted on %s", mount->target);
+    }
+    if (host_swaps_on(host, device->devno))
+        return g_strdup("is in use as swap");
+    const char *type = mounted_type(device);
+
+    return type ? g_strdup_printf("is part of a mounted %s filesystem", type) : NULL;
+}
+
+static int refuse_member(const GPtrArray *family, unsigned index, const char *predicate, GError **error)
+{
+    const BlockDevice *device = family->pdata[0];
+    const BlockDevice *member = family->pdata[index];
+
+    if (index == 0)
+        return dw_refuse(error, EBUSY, "%s %s", device->node, predicate);
+    return dw_refuse(error, EBUSY, "%s, %s of %s, %s", member->node,
+                     member->partition ? "a partition" : "the disk", device->node, predicate);
+}
+
+static int refuse_named_claim(Host *host, const GPtrArray *family, GError **error)
+{
+    for (unsigned i = 0; i < family->len; i++) {
+        g_autofree char *predicate = describe_claim(host, family->pdata[i]);
+
+        if (predicate)
+            return refuse_member(family, i, predicate, error);
+    }
+    return 0;
+}
+
+/* A loop device takes no claim, and is all that shows a pod's use of a raw block volume. When the volume is
+ * itself a loop device on this family, `ours`, another on a different range of the same device is no user. */
+static int refuse_loops(Host *host, const GPtrArray *family, const Loop *ours, GError **error)
+{
+    const GPtrArray *loops = host_loops(host, error);
+
+    if (!loops)
+        return -1;
+    for (unsigned i = 0; i < loops->len; i++) {
+        const Loop *loop = loops->pdata[i];
+
+        if (ours && (loop == ours || (loop->backing == ours->backing && !loops_overlap(loop, ours))))
+            continue;
+        for (unsigned j = 0; loop->backing && j < family->len; j++) {
+            if (((const BlockDevice *)family->pdata[j])->devno != loop->backing)
+                continue;
+            g_autofree char *predicate =
+                strstr(loop->path, "/volumeDevices/")
+                    ? g_strdup_printf("is mapped by the kubelet through %s (%s)", loop->node, loop->path)
+                    : g_strdup_printf("is held by the loop device %s", loop->node);
+
+            return refuse_member(family, j, predicate, error);
+        }
+    }
+    return 0;
+}
+
+/* With a NULL `ret_fd` the claim is given back within the turn. */
+static int try_claim(const char *path, const BlockDevice *device, int flags, int *ret_fd)
+{
+    Turn turn = { device->disk_devno };
+    struct stat st;
+
+    turn_begin(&turn);
+    int fd = open(path, flags | O_EXCL | O_CLOEXEC | O_NOCTTY);
+    int result = fd < 0 || fstat(fd, &st) < 0                          ? errno
+                 : !S_ISBLK(st.st_mode) || st.st_rdev != device->devno ? ESTALE
+                                                                       : 0;
+
+    if (result == 0 && ret_fd)
+        *ret_fd = fd;
+    else
+        dw_close(&fd);
+    turn_end(&turn);
+    return result;
+}
+
+static int claim_family(Host *host, const GPtrArray *family, const char *path, int flags, int *ret_fd,
+                        GError **error)
+{
+    const BlockDevice *device = family->pdata[0];
+
+    for (int tries = 1;; tries++) {
+        int result = try_claim(path, device, flags, ret_fd);
+
+        if (result == 0)
+            return 0;
+        if (result == ESTALE)
+            return dw_refuse(error, ESTALE, "%s changed while it was being opened", path);
+        if (result != EBUSY)
+            return dw_fail(error, result, "cannot open %s", device->node);
+        if (refuse_named_claim(host, family, error) < 0)
+            return -1;
+        if (tries == NAMELESS_TRIES)
+            return refuse_member(
+                family, 0, "is claimed by a program, a ZFS pool or a mount that is not visible from here",
+                error);
+        g_usleep(NAMELESS_PAUSE_USEC);
+    }
+}
+
+/* A loop device's own claim says nothing about the device that it is attached to. */
+static int refuse_claim_below(Host *host, const BlockDevice *device, GError **error)
+{
+    const GPtrArray *loops = host_loops(host, error);
+    const Loop *loop = NULL;
+
+    if (!loops)
+        return -1;
+    for (unsigned i = 0; !loop && i < loops->len; i++)
+        if (((const Loop *)loops->pdata[i])->devno == device->disk_devno)
+            loop = loops->pdata[i];
+    if (!loop || !loop->backing)
+        return 0;
+    g_autoptr(GPtrArray) family = family_of(loop->backing, error);
+    dw_autoclose int fd = family ? block_device_open(family->pdata[0], error) : -1;
+    g_autofree char *path = descriptor_link(fd);
+
+    if (fd < 0 || claim_family(host, family, path, O_RDONLY, NULL, error) < 0 ||
+        refuse_loops(host, family, loop, error) < 0) {
+        g_prefix_error(error, "under %s: ", device->node);
+        return -1;
+    }
+    return refuse_claim_below(host, family->pdata[0], error);
+}
+
+static int claim(Host *host, const char *path, int flags, int *ret_fd, GError **error)
+{
+    struct stat st;
+
+    if (stat(path, &st) < 0)
+        return dw_fail(error, errno, "cannot open %s", path);
+    if (!S_ISBLK(st.st_mode))
+        return dw_refuse(error, ENOTBLK, "%s is not a block device", path);
+    g_autoptr(GPtrArray) family = family_of(st.st_rdev, error);
+
+    if (!family || claim_family(host, family, path, flags, ret_fd, error) < 0 ||
+        refuse_loops(host, family, NULL, error) < 0)
+        return -1;
+    return refuse_claim_below(host, family->pdata[0], error);
+}
+
+int usage_claim_device(Host *host, const char *path, int flags, GError **error)
+{
+    dw_autoclose int fd = -1;
+
+    return claim(host, path, flags, &fd, error) < 0 ? -1 : g_steal_fd(&fd);
+}
+
+int usage_check_device(Host *host, const char *path, GError **error)
+{
+    return claim(host, path, O_RDONLY, NULL, error);
+}
+
+/* A loop device's path is that of another namespace, so for a part of a filesystem this is a best effort. */
+static int refuse_backing_files(Host *host, int fd, const Mount *mount, GError **error)
+{
+    const GPtrArray *loops = host_loops(host, error);
+    struct stat st;
+
+    if (!loops)
+        return -1;
+    if (fstat(fd, &st) < 0)
+        return dw_fail(error, errno, "cannot inspect %s", mount->target);
+    for (unsigned i = 0; i < loops->len; i++) {
+        const Loop *loop = loops->pdata[i];
+
+        if (loop->file_devno == st.st_dev &&
+            (path_within(loop->path, mount->root) || path_within(loop->path, mount->target)))
+            return dw_refuse(error, EBUSY, "%s holds %s, the file behind %s", mount->target, loop->path,
+                             loop->node);
+    }
+    return 0;
+}
+
+int usage_check_directory(Host *host, int fd, GError **error)
+{
+    const Mounts *mounts = NULL;
+    const Mount *ours = host_mount_of(host, fd, &mounts, error);
+
+    if (!ours)
+        return -1;
+    const Mount *child = g_hash_table_lookup(mounts->by_parent_id, &ours->id);
+
+    if (child)
+        return dw_refuse(error, EBUSY, "%s has another filesystem mounted on %s", ours->target,
+                         child->target);
+    for (unsigned i = 0; i < mounts->of_pods->len; i++) {
+        const Mount *other = mounts->of_pods->pdata[i];
+
+        if (other != ours && other->devno == ours->devno &&
+            (path_within(other->root, ours->root) || path_within(ours->root, other->root)))
+            return dw_refuse(error, EBUSY, "%s is mounted by the kubelet on %s", ours->target, other->target);
+    }
+    return refuse_backing_files(host, fd, ours, error);
+}

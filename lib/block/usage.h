@@ -1,0 +1,19 @@
+/* Who is using a device or a mounted directory. All of these may block. */
+#pragma once
+
+#include "lib/base/error.h"
+#include "lib/block/host.h"
+
+#include <sys/types.h>
+
+/* Opens a block device with O_EXCL | O_CLOEXEC and `flags`, and returns the descriptor only if nothing else
+ * uses the device, its disk as a whole or any of its partitions. Otherwise fails with EBUSY and a message
+ * that names the holder: a mount, swap, LVM, md, LUKS, multipath, or a loop device such as the kubelet's. */
+int usage_claim_device(Host *host, const char *path, int flags, GError **error);
+
+/* The same check, giving the claim back at once. Such checks never take each other for a holder. */
+int usage_check_device(Host *host, const char *path, GError **error);
+
+/* Fails with EBUSY, naming the mount, if something is mounted below the open mount point, if the kubelet
+ * has it mounted for a pod and that mount is visible from here, or if it holds a loop device's file. */
+int usage_check_directory(Host *host, int fd, GError **error);

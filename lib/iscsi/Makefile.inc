@@ -1,0 +1,17 @@
+libdiskwarden_a_SOURCES += \
+	lib/iscsi/cause.c lib/iscsi/cause.h \
+	lib/iscsi/chap.c lib/iscsi/chap.h \
+	lib/iscsi/check.c lib/iscsi/check.h \
+	lib/iscsi/initiator.c lib/iscsi/initiator.h \
+	lib/iscsi/library.c lib/iscsi/library.h \
+	lib/iscsi/multipath.c lib/iscsi/multipath.h \
+	lib/iscsi/names.c lib/iscsi/names.h \
+	lib/iscsi/on_host.c lib/iscsi/on_host.h \
+	lib/iscsi/openers.c lib/iscsi/openers.h \
+	lib/iscsi/paths.c lib/iscsi/paths.h \
+	lib/iscsi/reserved.c lib/iscsi/reserved.h \
+	lib/iscsi/sessions.c lib/iscsi/sessions.h \
+	lib/iscsi/wire.c lib/iscsi/wire.h
+
+unit_tests += tests/unit/test_iscsi
+test_drivers += tests/drivers/lun_check

@@ -1,0 +1,68 @@
+/* A Kubernetes API client on the main loop. No callback runs before the call that starts it returns. */
+#pragma once
+
+#include "lib/base/json.h"
+
+/* The code of a KUBE_ERROR is the HTTP status, or 0 when there was no usable answer. */
+#define KUBE_ERROR kube_error_quark()
+GQuark kube_error_quark(void);
+
+typedef struct KubeClient KubeClient;
+
+/* With no kubeconfig, uses the pod's service account. Makes no request. */
+KubeClient *kube_client_new(const char *kubeconfig, GError **error);
+/* For commands: finds the cluster as kubectl does. Either argument may be NULL. */
+KubeClient *kube_client_find(const char *kubeconfig, const char *context, GError **error);
+/* The namespace of the kubeconfig's context, or NULL. */
+const char *kube_client_namespace(const KubeClient *client);
+/* Drops what is in flight without calling its callbacks. Free watches and event sinks first. */
+void kube_client_free(KubeClient *client);
+
+/* In milliseconds. The defaults suit any cluster; tests shorten them. */
+typedef struct {
+    unsigned
+        request_ms;     /* for one attempt, or for a watch to be answered; a page of a list gets twice this */
+    unsigned plugin_ms; /* for an exec plugin */
+    unsigned silence_ms; /* open watches hear nothing for this long before the connection is tested */
+    unsigned watch_ms;   /* the server is asked to end a watch after one to two times this */
+} KubeTiming;
+
+/* The client's own values, to read or change. */
+KubeTiming *kube_client_timing(KubeClient *client);
+
+/* Told of every attempt. `verb` is get, list, watch, create, update, patch or delete; `resource` is the
+ * plural, such as "persistentvolumes"; `status` is as in KUBE_ERROR. A watch counts when it is answered. */
+typedef void (*KubeObserver)(const char *verb, const char *resource, int status, double seconds, void *data);
+void kube_client_observe(KubeClient *client, KubeObserver observer, void *data);
+
+/* A set of objects. */
+typedef struct {
+    const char *api;       /* "/api/v1", "/apis/batch/v1" */
+    const char *resource;  /* "persistentvolumes" */
+    const char *namespace; /* NULL for a cluster-wide one */
+    const char *name;      /* one object; for a list or watch it becomes a field selector */
+    const char *labels;    /* label selector of a list or watch */
+    const char *fields;    /* field selector of a list or watch that has no name */
+} KubeTarget;
+
+/* Called once, with either argument NULL; both are borrowed. `reply` itself may be NULL. A request has a
+ * deadline. The client repeats it after a 429 or with a renewed credential, and for nothing else. */
+typedef void (*KubeReply)(json_object *object, const GError *error, void *data);
+
+void kube_get(KubeClient *client, const KubeTarget *target, KubeReply reply, void *data);
+void kube_create(KubeClient *client, const KubeTarget *target, json_object *object, KubeReply reply,
+                 void *data);
+void kube_update(KubeClient *client, const KubeTarget *target, json_object *object, KubeReply reply,
+                 void *data);
+/* Applies a JSON merge patch. */
+void kube_patch(KubeClient *client, const KubeTarget *target, json_object *patch, KubeReply reply,
+                void *data);
+
+typedef struct {
+    const char *uid;              /* preconditions: a mismatch is a 409 */
+    const char *resource_version; /* may be NULL */
+    const char *propagation;      /* "Foreground", "Background" or NULL */
+} KubeDeletion;
+
+void kube_delete(KubeClient *client, const KubeTarget *target, const KubeDeletion *deletion, KubeReply reply,
+                 void *data);

@@ -1,0 +1,241 @@
+#include "lib/kube/events.h"
+
+#include "lib/base/backoff.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/kube/call.h"
+#include "lib/kube/path.h"
+
+#include <string.h>
+
+#define MAX_MESSAGE 1024
+#define MAX_NAME_PREFIX 230
+#define MAX_UNSENT 1000
+#define MAX_REMEMBERED 256
+#define BURST 100
+#define PER_SECOND 10
+
+typedef struct {
+    GList link;
+    GQueue *queue;  /* NULL while it is being sent */
+    char *identity; /* the JSON of all that a repeat has in common with it */
+    char *name;
+    char *namespace;
+    gint64 first;
+    gint64 last;
+    unsigned count;
+    unsigned sent_count; /* in the request under way */
+    bool created;
+} Entry;
+
+struct KubeEvents {
+    KubeClient *client;
+    char *component;
+    char *host;
+    GHashTable *entries; /* by identity */
+    GQueue unsent;
+    GQueue remembered;
+    Entry *sending;
+    KubeCall *call;
+    guint timer;
+    unsigned failures;
+    double allowance;
+    gint64 allowance_at;
+};
+
+static void free_entry(void *data)
+{
+    Entry *entry = data;
+
+    g_free(entry->identity);
+    g_free(entry->name);
+    g_free(entry->namespace);
+    g_free(entry);
+}
+
+static void move(Entry *entry, GQueue *queue)
+{
+    if (entry->queue)
+        g_queue_unlink(entry->queue, &entry->link);
+    entry->queue = queue;
+    if (queue)
+        g_queue_push_tail_link(queue, &entry->link);
+}
+
+/* The oldest go first: the newest describe the present. */
+static void trim(KubeEvents *events, GQueue *queue, unsigned most)
+{
+    while (queue->length > most) {
+        Entry *entry = queue->head->data;
+
+        move(entry, NULL);
+        g_hash_table_remove(events->entries, entry->identity);
+    }
+}
+
+static char *cut_text(const char *text, size_t most)
+{
+    char *valid = g_utf8_make_valid(text, -1);
+
+    if (strlen(valid) > most)
+        *g_utf8_find_prev_char(valid, valid + most + 1) = '\0';
+    return valid;
+}
+
+static char *identify(const KubeEvent *event)
+{
+    g_autoptr(json_object) object = json_object_new_object();
+    g_autofree char *message = cut_text(event->message, MAX_MESSAGE);
+    json_object *involved = json_child(object, "involvedObject");
+
+    json_set_text(involved, "apiVersion", "v1");
+    json_set_text(involved, "kind", event->kind);
+    json_set_text(involved, "name", event->name);
+    json_set_text(involved, "namespace", event->namespace);
+    json_set_text(involved, "uid", event->uid);
+    json_set_text(object, "type", event->warning ? "Warning" : "Normal");
+    json_set_text(object, "reason", event->reason);
+    json_set_text(object, "message", message);
+    return g_strdup(json_format(object));
+}
+
+static char *invent_name(const char *object_name)
+{
+    g_autofree char *prefix = g_ascii_strdown(object_name, (gssize)MIN(strlen(object_name), MAX_NAME_PREFIX));
+
+    g_strcanon(prefix, G_CSET_a_2_z G_CSET_DIGITS, '-');
+    return g_strdup_printf("%s-%08x%08x", prefix, g_random_int(), g_random_int());
+}
+
+static void set_time(json_object *object, const char *key, gint64 usec)
+{
+    g_autofree char *text = text_time(usec);
+
+    json_set_text(object, key, text);
+}
+
+static json_object *describe(const KubeEvents *events, const Entry *entry)
+{
+    json_object *object = entry->created ? json_object_new_object()
+                                         : json_parse(entry->identity, strlen(entry->identity), NULL);
+
+    json_set_number(object, "count", entry->count);
+    set_time(object, "lastTimestamp", entry->last);
+    if (entry->created)
+        return object;
+    json_set_text(object, "apiVersion", "v1");
+    json_set_text(object, "kind", "Event");
+    json_set_text(json_child(object, "metadata"), "name", entry->name);
+    json_set_text(json_child(object, "source"), "component", events->component);
+    json_set_text(json_child(object, "source"), "host", events->host);
+    json_set_text(object, "reportingComponent", events->component);
+    json_set_text(object, "reportingInstance", events->host);
+    set_time(object, "firstTimestamp", entry->first);
+    return object;
+}
+
+static gboolean send_next(void *data);
+
+static void schedule(KubeEvents *events)
+{
+    gint64 now = g_get_monotonic_time();
+
+    if (events->timer || events->sending || !events->unsent.head)
+        return;
+    events->allowance += (double)(now - events->allowance_at) * PER_SECOND / G_USEC_PER_SEC;
+    events->allowance = MIN(events->allowance, BURST) - 1;
+    events->allowance_at = now;
+    unsigned delay_ms = events->allowance < 0 ? (unsigned)(-events->allowance * 1000 / PER_SECOND) : 0;
+
+    if (events->failures)
+        delay_ms += backoff_ms(events->failures, 500, 10000);
+    events->timer = g_timeout_add(delay_ms, send_next, events);
+}
+
+static void on_reply(json_object *object G_GNUC_UNUSED, const GError *error, void *data)
+{
+    KubeEvents *events = data;
+    Entry *entry = g_steal_pointer(&events->sending);
+    int status = error ? error->code : 200;
+    /* An earlier attempt arrived after all, or the server has expired the Event. */
+    bool mistaken = status == (entry->created ? 404 : 409);
+    bool away = status == 0 || status == 401 || status == 429 || status >= 500;
+
+    events->call = NULL;
+    events->failures = away ? events->failures + 1 : 0;
+    entry->created = mistaken ? !entry->created : entry->created || !error;
+    if (error && !away && !mistaken)
+        log_debug("the Event %s was refused: %s", entry->name, error->message);
+    move(entry,
+         away || mistaken || entry->count != entry->sent_count ? &events->unsent : &events->remembered);
+    trim(events, &events->remembered, MAX_REMEMBERED);
+    schedule(events);
+}
+
+static gboolean send_next(void *data)
+{
+    KubeEvents *events = data;
+    Entry *entry = events->unsent.head->data;
+    g_autoptr(json_object) body = describe(events, entry);
+    KubeTarget target = { "/api/v1", "events", entry->namespace ?: "default", entry->name };
+    KubeRequest request = { entry->created ? KUBE_PATCH : KUBE_CREATE, target.resource,
+                            kube_path(&target, entry->created), body };
+
+    move(entry, NULL);
+    entry->sent_count = entry->count;
+    events->timer = 0;
+    events->sending = entry;
+    events->call = kube_call_start(events->client, &request, &(KubeCallHandlers){ .done = on_reply }, events);
+    return G_SOURCE_REMOVE;
+}
+
+void kube_events_emit(KubeEvents *events, const KubeEvent *event)
+{
+    g_autofree char *identity = identify(event);
+    Entry *entry = g_hash_table_lookup(events->entries, identity);
+
+    if (!entry) {
+        entry = g_new(Entry, 1);
+        *entry = (Entry){
+            .link.data = entry,
+            .identity = g_steal_pointer(&identity),
+            .name = invent_name(event->name),
+            .namespace = g_strdup(event->namespace),
+            .first = g_get_real_time(),
+        };
+        g_hash_table_insert(events->entries, entry->identity, entry);
+    }
+    entry->count++;
+    entry->last = g_get_real_time();
+    if (entry != events->sending && entry->queue != &events->unsent)
+        move(entry, &events->unsent);
+    trim(events, &events->unsent, MAX_UNSENT);
+    schedule(events);
+}
+
+KubeEvents *kube_events_new(KubeClient *client, const char *component, const char *host)
+{
+    KubeEvents *events = g_new(KubeEvents, 1);
+
+    *events = (KubeEvents){
+        .client = client,
+        .component = g_strdup(component),
+        .host = g_strdup(host),
+        .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_entry),
+        .allowance = BURST,
+        .allowance_at = g_get_monotonic_time(),
+    };
+    return events;
+}
+
+void kube_events_free(KubeEvents *events)
+{
+    if (!events)
+        return;
+    kube_call_cancel(events->call);
+    g_clear_handle_id(&events->timer, g_source_remove);
+    g_hash_table_unref(events->entries);
+    g_free(events->component);
+    g_free(events->host);
+    g_free(events);
+}

@@ -1,0 +1,37 @@
+/* A server of unary gRPC calls on a Unix socket that only its owner can use. Main loop only, except
+ * where a thread is named. */
+#pragma once
+
+#include "lib/net/grpc_status.h"
+
+#define GRPC_MAX_MESSAGE (1 << 20)  /* of a request; a reply has no limit */
+#define GRPC_MAX_BUFFERED (4 << 20) /* all of one connection's unfinished requests */
+#define GRPC_MAX_HEADERS (16 << 10)
+#define GRPC_MAX_STREAMS 256     /* on one connection */
+#define GRPC_MAX_CONNECTIONS 256 /* more wait until one closes */
+
+typedef struct GrpcServer GrpcServer;
+typedef struct GrpcCall GrpcCall;
+
+/* `path` and `message` are borrowed. Each call must be ended once, now or later, also if its client or the
+ * server has gone by then. The handler must not free the server. */
+typedef void GrpcHandler(GrpcCall *call, const char *path, const uint8_t *message, size_t length, void *data);
+
+/* Replaces a socket that nobody listens on. One that is in use is EADDRINUSE. */
+GrpcServer *grpc_server_new(const char *path, GrpcHandler *handler, void *data, GError **error);
+/* Whether the path still leads to this server. */
+bool grpc_server_is_reachable(const GrpcServer *server);
+/* Removes the socket, and keeps the connections. */
+void grpc_server_unlisten(GrpcServer *server);
+/* Sends what it can without waiting. Accepts NULL. */
+void grpc_server_free(GrpcServer *server);
+
+/* The calling thread works for this call from now on. It must finish before the call is ended. */
+void grpc_call_take_up(GrpcCall *call);
+/* On such a thread: CANCELLED if the client has stopped waiting. By then it may have had the work done
+ * elsewhere, and even undone again. */
+int grpc_check_awaited(GError **error);
+
+/* Each of these ends the call. */
+void grpc_call_reply(GrpcCall *call, const uint8_t *message, size_t length);
+void grpc_call_fail(GrpcCall *call, GrpcStatus status, const char *message);
