@@ -1,0 +1,28 @@
+libdiskwarden_a_SOURCES += \
+	cleaner/checkpoint.c cleaner/checkpoint.h \
+	cleaner/child.c cleaner/child.h \
+	cleaner/command_job.c \
+	cleaner/device_job.c \
+	cleaner/directory_job.c \
+	cleaner/disk.c cleaner/disk.h \
+	cleaner/eraser.c cleaner/eraser.h \
+	cleaner/job.h \
+	cleaner/nvme.c cleaner/nvme.h \
+	cleaner/partitions.c cleaner/partitions.h \
+	cleaner/pattern.c cleaner/pattern.h \
+	cleaner/protocol.h \
+	cleaner/samples.c cleaner/samples.h \
+	cleaner/sandbox.c cleaner/sandbox.h \
+	cleaner/signatures.c cleaner/signatures.h \
+	cleaner/spec.c cleaner/spec.h \
+	cleaner/supervisor.c cleaner/supervisor.h \
+	cleaner/tree.c cleaner/tree.h \
+	cleaner/wipe.c cleaner/wipe.h
+
+unit_tests += tests/unit/test_wipe_checkpoint tests/unit/test_wipe_eraser tests/unit/test_wipe_nvme \
+	tests/unit/test_wipe_pattern tests/unit/test_wipe_progress tests/unit/test_wipe_samples \
+	tests/unit/test_wipe_sandbox tests/unit/test_wipe_signatures tests/unit/test_wipe_spec
+test_drivers += tests/drivers/wipe_driver
+test_drivers += tests/drivers/wipe_escape
+tests_drivers_wipe_escape_SOURCES = tests/drivers/wipe_driver.c tests/drivers/wipe_escape.c
+tests_drivers_wipe_escape_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=eraser_run

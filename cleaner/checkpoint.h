@@ -1,0 +1,12 @@
+/* The stored form of how far a wipe has come. */
+#pragma once
+
+#include "cleaner/protocol.h"
+
+/* `started` is when the wipe's first try began, in microseconds since the epoch. */
+json_object *checkpoint_to_json(const Order *order, const char *volume_id, Position position,
+                                int64_t started);
+
+/* If the checkpoint is sound and belongs to this volume, size and spec, sets the order's seed and start and
+ * returns true. Whether the disk is still as it was left is for the child to find out. */
+bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *order, int64_t *ret_started);

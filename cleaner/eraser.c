@@ -1,0 +1,411 @@
+#include "cleaner/eraser.h"
+
+#include "cleaner/samples.h"
+
+#include <inttypes.h>
+
+#define PROGRESS_USEC (100 * G_TIME_SPAN_MILLISECOND)
+#define CHECKPOINT_LATEST_USEC (5 * G_TIME_SPAN_SECOND)
+#define CHECKPOINT_SOONEST_USEC (200 * G_TIME_SPAN_MILLISECOND)
+#define CHECKPOINT_PERCENT 2
+#define CHUNK_USEC (500 * G_TIME_SPAN_MILLISECOND)
+#define FIRST_CHUNK_BYTES (UINT64_C(64) << 20)
+#define RESUME_READ_BYTES (UINT64_C(1) << 30)
+
+/* What each method tries, in order, before it comes to MEANS_WRITE, which is 0. */
+static const Means ladders[WIPE_COMMAND][2] = {
+    [WIPE_AUTO] = { MEANS_OFFLOAD, MEANS_DISCARD },
+    [WIPE_DISCARD] = { MEANS_DISCARD, MEANS_OFFLOAD },
+    [WIPE_SECURE_DISCARD] = { MEANS_SECURE_DISCARD, MEANS_OFFLOAD },
+    [WIPE_ZERO] = { MEANS_OFFLOAD },
+    [WIPE_SHRED] = { MEANS_OFFLOAD },
+    [WIPE_NVME_FORMAT] = { MEANS_FORMAT, MEANS_OFFLOAD },
+};
+
+typedef struct {
+    const EraserSetup *setup;
+    const Order *order;
+    unsigned block;
+    unsigned random_passes;
+    unsigned passes; /* random and zero */
+    GArray *samples;
+    Position at;
+    Phase phase;
+    uint64_t verified;
+    int64_t progress_time;
+    int64_t checkpoint_time;
+    uint64_t checkpoint_done;
+    int64_t paid_until; /* when the rate limit has covered the work so far */
+} Eraser;
+
+unsigned eraser_random_passes(const Order *order)
+{
+    return order->method == WIPE_SHRED ? order->passes : 0;
+}
+
+static Means current_means(const Eraser *eraser)
+{
+    const Means *ladder = ladders[eraser->order->method];
+
+    /* Whoever asks for a shred wants every block overwritten at least once. */
+    if (eraser->order->method == WIPE_SHRED && eraser->random_passes == 0)
+        return MEANS_WRITE;
+    for (size_t i = 0; i < G_N_ELEMENTS(ladders[0]); i++)
+        if (!((eraser->at.unsupported | eraser->at.left_data) & 1U << ladder[i]))
+            return ladder[i];
+    return MEANS_WRITE;
+}
+
+/* A device may honour any part of a discard and ignore the rest, which no sample rules out. */
+static bool needs_confirming(const Eraser *eraser)
+{
+    Means means = current_means(eraser);
+
+    return eraser->order->verify == WIPE_VERIFY_FULL || means == MEANS_DISCARD ||
+           means == MEANS_SECURE_DISCARD;
+}
+
+static Message describe(const Eraser *eraser, MessageKind kind)
+{
+    uint64_t size = eraser->order->size;
+
+    return (Message){
+        .kind = kind,
+        .phase = eraser->phase,
+        .position = eraser->at,
+        .done = eraser->at.pass * size + eraser->at.offset,
+        .total = (eraser->passes + needs_confirming(eraser)) * size,
+        .verified = eraser->verified,
+        .means = current_means(eraser),
+    };
+}
+
+static int tell(Eraser *eraser, MessageKind kind, GError **error)
+{
+    Message message = describe(eraser, kind);
+
+    eraser->progress_time = g_get_monotonic_time();
+    if (kind == MESSAGE_CHECKPOINT || kind == MESSAGE_RESUMED) {
+        eraser->checkpoint_time = eraser->progress_time;
+        eraser->checkpoint_done = message.done;
+    }
+    if (!eraser->setup->send(&message, eraser->setup->data))
+        return dw_refuse(error, ECANCELED, "the agent has gone");
+    return 0;
+}
+
+static int enter(Eraser *eraser, Phase phase, GError **error)
+{
+    eraser->phase = phase;
+    return tell(eraser, MESSAGE_PROGRESS, error);
+}
+
+static void pace(Eraser *eraser, uint64_t bytes)
+{
+    int64_t now = g_get_monotonic_time();
+
+    if (eraser->order->rate_limit == 0)
+        return;
+    int64_t cost = (int64_t)((double)bytes * G_USEC_PER_SEC / (double)eraser->order->rate_limit);
+
+    /* Time lost to a stall is not made up for in a burst. */
+    eraser->paid_until = MAX(eraser->paid_until, now - cost - PROGRESS_USEC) + cost;
+    if (eraser->paid_until > now)
+        g_usleep(eraser->paid_until - now);
+}
+
+static int advanced(uint64_t offset, void *data, GError **error)
+{
+    Eraser *eraser = data;
+
+    pace(eraser, offset - eraser->at.offset);
+    eraser->at.offset = offset;
+
+    Message state = describe(eraser, MESSAGE_PROGRESS);
+    int64_t now = g_get_monotonic_time();
+    bool far = state.done - eraser->checkpoint_done >= state.total / 100 * CHECKPOINT_PERCENT;
+
+    if (now - eraser->checkpoint_time >= (far ? CHECKPOINT_SOONEST_USEC : CHECKPOINT_LATEST_USEC))
+        return disk_flush(eraser->setup->disk, error) < 0 ? -1 : tell(eraser, MESSAGE_CHECKPOINT, error);
+    return now - eraser->progress_time >= PROGRESS_USEC ? tell(eraser, MESSAGE_PROGRESS, error) : 0;
+}
+
+/* Under a rate limit, no request is worth more than a moment: neighbours feel bursts, not averages. */
+static uint64_t limit_request(const Eraser *eraser, uint64_t bytes)
+{
+    uint64_t most = eraser->order->rate_limit / 16;
+
+    if (eraser->order->rate_limit == 0 || bytes <= most)
+        return bytes;
+    return MAX(most - most % eraser->block, eraser->block);
+}
+
+/* Writes or compares from the present offset to the end. */
+static int sweep(Eraser *eraser, Phase phase, Pattern pattern, GError **error)
+{
+    Extent rest = { eraser->at.offset, eraser->order->size - eraser->at.offset };
+    unsigned piece = limit_request(eraser, DISK_PIECE_BYTES);
+    Transfer transfer = { pattern, &rest, rest.length > 0, piece, advanced, eraser };
+
+    if (enter(eraser, phase, error) < 0)
+        return -1;
+    return (phase == PHASE_VERIFY ? disk_compare : disk_write)(eraser->setup->disk, &transfer, error);
+}
+
+/* Leaves the work to the device, in chunks sized by time because the kernel may not let go of one. Fails
+ * with EOPNOTSUPP if the device cannot. */
+static int sweep_by_device(Eraser *eraser, Means means, GError **error)
+{
+    uint64_t chunk = FIRST_CHUNK_BYTES;
+
+    if (enter(eraser, means == MEANS_OFFLOAD ? PHASE_ZERO : PHASE_DISCARD, error) < 0)
+        return -1;
+    while (eraser->at.offset < eraser->order->size) {
+        Extent extent = { eraser->at.offset,
+                          MIN(limit_request(eraser, chunk), eraser->order->size - eraser->at.offset) };
+        int64_t began = g_get_monotonic_time();
+        int errnum = eraser->setup->erase(eraser->setup->fd, means, extent);
+        int64_t took = g_get_monotonic_time() - began;
+
+        if (errnum != 0)
+            return dw_fail(error, errnum == EILSEQ ? EIO : errnum, "cannot %s at byte %" PRIu64,
+                           means == MEANS_OFFLOAD ? "zero" : "discard", extent.offset);
+        if (advanced(extent.offset + extent.length, eraser, error) < 0)
+            return -1;
+        /* Growth is capped: the next stretch may be full where this one was already unmapped. */
+        if (took < CHUNK_USEC / 4 && chunk < 64 * FIRST_CHUNK_BYTES)
+            chunk *= 4;
+        else if (took > CHUNK_USEC && chunk > DISK_PIECE_BYTES)
+            chunk /= 2;
+    }
+    return 0;
+}
+
+static Transfer over_samples(const GArray *samples, Pattern pattern)
+{
+    return (Transfer){ pattern, (const Extent *)samples->data, samples->len, DISK_SAMPLE_PIECE_BYTES };
+}
+
+static int check_samples(Eraser *eraser, Pattern pattern, GError **error)
+{
+    Transfer transfer = over_samples(eraser->samples, pattern);
+
+    if (disk_flush(eraser->setup->disk, error) < 0)
+        return -1;
+    return disk_compare(eraser->setup->disk, &transfer, error);
+}
+
+/* Without markers, a sample that the tenant never wrote would pass whatever the device did. */
+static int place_markers(Eraser *eraser, GError **error)
+{
+    Transfer transfer = over_samples(eraser->samples, (Pattern){ PATTERN_MARKER });
+
+    if (enter(eraser, PHASE_PREPARE, error) < 0 || disk_write(eraser->setup->disk, &transfer, error) < 0)
+        return -1;
+    return check_samples(eraser, transfer.pattern, error);
+}
+
+/* Checks that a pass has covered the first `length` bytes. The last child may have gone on after it. */
+static int check_finished(Eraser *eraser, unsigned pass, uint64_t length, GError **error)
+{
+    Pattern pattern = { pass < eraser->random_passes ? PATTERN_RANDOM : PATTERN_ZERO, pass, true };
+    g_autoptr(GArray) samples = samples_spread(length, eraser->block, eraser->order->seed);
+    Transfer transfer = over_samples(samples, pattern);
+
+    return disk_compare(eraser->setup->disk, &transfer, error);
+}
+
+static int check_untouched(Eraser *eraser, GError **error)
+{
+    const Position *at = &eraser->at;
+    uint64_t size = eraser->order->size;
+    Transfer markers = over_samples(eraser->samples, (Pattern){ PATTERN_MARKER, .or_later = true });
+
+    /* The part that is still to do must be as it was left too: the final check counts on its markers. */
+    if (enter(eraser, PHASE_PREPARE, error) < 0 ||
+        (at->pass > 0 ? check_finished(eraser, at->pass - 1, size, error)
+                      : disk_compare(eraser->setup->disk, &markers, error)) < 0 ||
+        check_finished(eraser, at->pass, at->offset, error) < 0)
+        return -1;
+    if (at->pass + 1 < eraser->passes)
+        return 0;
+
+    /* No later pass covers what a stranger wrote here, so look harder where one would have begun. */
+    Extent head = { 0, MIN(at->pass < eraser->passes ? at->offset : size, RESUME_READ_BYTES) };
+    Transfer transfer = { { PATTERN_ZERO }, &head, head.length > 0, DISK_PIECE_BYTES };
+
+    return disk_compare(eraser->setup->disk, &transfer, error);
+}
+
+static int begin(Eraser *eraser, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    const Position *at = &eraser->at;
+
+    if (eraser->order->formatted)
+        return 0;
+    if (at->pass == 0 && at->offset == 0)
+        return place_markers(eraser, error);
+    if (at->pass < eraser->passes + needs_confirming(eraser) && check_untouched(eraser, &cause) == 0) {
+        /* What was read before the claim lapsed proves nothing now. */
+        if (at->pass == eraser->passes)
+            eraser->at.offset = 0;
+        return tell(eraser, MESSAGE_RESUMED, error);
+    }
+    /* A block that cannot be read may well be mended by writing it, so that is a fresh start too. */
+    eraser->at = (Position){ .unsupported = at->unsupported & 1U << MEANS_FORMAT };
+    if (tell(eraser, MESSAGE_RESTARTED, error) < 0 || tell(eraser, MESSAGE_CHECKPOINT, error) < 0)
+        return -1;
+    return place_markers(eraser, error);
+}
+
+static void next_pass(Eraser *eraser)
+{
+    eraser->at.pass++;
+    eraser->at.offset = 0;
+}
+
+static int shred(Eraser *eraser, GError **error)
+{
+    for (; eraser->at.pass < eraser->random_passes; next_pass(eraser)) {
+        Pattern pattern = { PATTERN_RANDOM, eraser->at.pass, .or_later = eraser->at.offset > 0 };
+
+        if (sweep(eraser, PHASE_SHRED, pattern, error) < 0 || check_samples(eraser, pattern, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* The discard has taken the markers, so this gets its own. Fails with EOPNOTSUPP or EILSEQ, and without
+ * leaving markers, if the device's word cannot be had or trusted. */
+static int offload_again(Eraser *eraser, GError **error)
+{
+    const EraserSetup *setup = eraser->setup;
+    Transfer unmark = over_samples(eraser->samples, (Pattern){ PATTERN_ZERO });
+    g_autoptr(GError) cause = NULL;
+
+    if (setup->erase(setup->fd, MEANS_OFFLOAD, (Extent){ 0, eraser->order->sector }) == EOPNOTSUPP)
+        return dw_fail(error, EOPNOTSUPP, "cannot zero");
+    if (place_markers(eraser, error) < 0)
+        return -1;
+    if (sweep_by_device(eraser, MEANS_OFFLOAD, &cause) == 0 &&
+        check_samples(eraser, unmark.pattern, &cause) == 0)
+        return 0;
+    if ((cause->code == EOPNOTSUPP || cause->code == EILSEQ) &&
+        (disk_write(setup->disk, &unmark, error) < 0 || disk_flush(setup->disk, error) < 0))
+        return -1;
+    return dw_refuse(error, cause->code, "%s", cause->message);
+}
+
+/* Notes that a means is no good, if that is what the failure says. An I/O error is never passed over. */
+static int rule_out(Eraser *eraser, Means means, const GError *cause, GError **error)
+{
+    if (means == MEANS_WRITE || (cause->code != EOPNOTSUPP && cause->code != EILSEQ))
+        return dw_refuse(error, cause->code, "%s", cause->message);
+    *(cause->code == EILSEQ ? &eraser->at.left_data : &eraser->at.unsupported) |= 1U << means;
+    return 0;
+}
+
+/* Turns a discard that looks complete into a promise of zeroes or, failing that, reads every block. */
+static int confirm(Eraser *eraser, GError **error)
+{
+    if (eraser->order->verify != WIPE_VERIFY_FULL &&
+        !((eraser->at.unsupported | eraser->at.left_data) & 1U << MEANS_OFFLOAD)) {
+        g_autoptr(GError) cause = NULL;
+
+        if (offload_again(eraser, &cause) == 0)
+            return 0;
+        if (rule_out(eraser, MEANS_OFFLOAD, cause, error) < 0)
+            return -1;
+        eraser->at.offset = 0;
+        eraser->checkpoint_done = 0;
+    }
+    eraser->verified = eraser->order->size;
+    return sweep(eraser, PHASE_VERIFY, (Pattern){ PATTERN_ZERO }, error);
+}
+
+static int zero_by(Eraser *eraser, Means means, GError **error)
+{
+    for (; eraser->at.pass < eraser->passes; next_pass(eraser)) {
+        if (means == MEANS_FORMAT)
+            continue;
+        if ((means == MEANS_WRITE ? sweep(eraser, PHASE_ZERO, (Pattern){ PATTERN_ZERO }, error)
+                                  : sweep_by_device(eraser, means, error)) < 0)
+            return -1;
+        /* Or the drive's cache would fold two passes into one. */
+        if (eraser->at.pass + 1 < eraser->passes && disk_flush(eraser->setup->disk, error) < 0)
+            return -1;
+    }
+    eraser->verified = samples_bytes(eraser->samples);
+    if (enter(eraser, PHASE_VERIFY, error) < 0 || check_samples(eraser, (Pattern){ PATTERN_ZERO }, error) < 0)
+        return -1;
+    return needs_confirming(eraser) ? confirm(eraser, error) : 0;
+}
+
+/* Goes down the method's ladder. */
+static int zero(Eraser *eraser, GError **error)
+{
+    for (;;) {
+        g_autoptr(GError) cause = NULL;
+        Means means = current_means(eraser);
+
+        if (zero_by(eraser, means, &cause) == 0)
+            return 0;
+        if (rule_out(eraser, means, cause, error) < 0)
+            return -1;
+        bool markers_intact = eraser->at.pass == eraser->random_passes && eraser->at.offset == 0;
+
+        eraser->at.pass = eraser->random_passes;
+        eraser->at.offset = 0;
+        if (!markers_intact &&
+            (tell(eraser, MESSAGE_CHECKPOINT, error) < 0 || place_markers(eraser, error) < 0))
+            return -1;
+    }
+}
+
+/* Returns the kind of the last message, or -1. */
+static int run(Eraser *eraser, GError **error)
+{
+    const EraserSetup *setup = eraser->setup;
+
+    if (eraser->order->method == WIPE_QUICK) {
+        if (enter(eraser, PHASE_SIGNATURES, error) < 0 ||
+            signatures_erase(setup->disk, setup->probe, eraser->order, &eraser->verified, error) < 0)
+            return -1;
+        next_pass(eraser);
+        return MESSAGE_DONE;
+    }
+    if (begin(eraser, error) < 0)
+        return -1;
+    if (current_means(eraser) == MEANS_FORMAT && eraser->at.pass == 0 && !eraser->order->formatted)
+        return MESSAGE_FORMAT;
+    return shred(eraser, error) < 0 || zero(eraser, error) < 0 ? -1 : MESSAGE_DONE;
+}
+
+Message eraser_run(const EraserSetup *setup)
+{
+    const Order *order = setup->order;
+    unsigned block = MAX(order->sector, 4096);
+    g_autoptr(GArray) samples = samples_spread(order->size, block, order->seed);
+    g_autoptr(GError) error = NULL;
+    Eraser eraser = { setup, order, block, eraser_random_passes(order), .samples = samples };
+
+    eraser.passes = eraser.random_passes + (order->method == WIPE_ZERO ? MAX(order->passes, 1) : 1);
+    eraser.at = order->start;
+    eraser.checkpoint_time = eraser.paid_until = g_get_monotonic_time();
+
+    int kind = run(&eraser, &error);
+
+    if (kind >= 0)
+        return describe(&eraser, kind);
+    /* What failed verification is not finished work that the next try could build on. */
+    if (error->code == EILSEQ) {
+        eraser.at = (Position){ 0 };
+        (void)tell(&eraser, MESSAGE_CHECKPOINT, NULL);
+    }
+    Message failure = describe(&eraser, MESSAGE_FAILED);
+
+    failure.errnum = error->code == EILSEQ ? EIO : error->code;
+    (void)g_strlcpy(failure.text, error->message, sizeof(failure.text));
+    return failure;
+}

@@ -1,0 +1,79 @@
+/* What passes between the agent and the sandboxed child. Both are the same binary, so plain structs do. */
+#pragma once
+
+#include "cleaner/spec.h"
+
+#define CHILD_DEVICE_FD 3
+#define CHILD_PIPE_FD 4
+#define SEED_BYTES 16
+#define MAX_PARTITIONS 256 /* the kernel's own limit */
+
+typedef struct {
+    uint64_t offset;
+    uint64_t length;
+} Extent;
+
+/* The ways to make a device read as zeroes. Checkpoints store these numbers. */
+typedef enum {
+    MEANS_WRITE,
+    MEANS_OFFLOAD, /* the device's write-zeroes command, which may unmap */
+    MEANS_DISCARD,
+    MEANS_SECURE_DISCARD,
+    MEANS_FORMAT,
+    MEANS_COUNT,
+} Means;
+
+typedef struct {
+    uint64_t offset;
+    uint32_t pass;        /* the random passes, then the zero passes, then one that confirms them */
+    uint32_t unsupported; /* a bit for each Means that the device lacks, */
+    uint32_t left_data;   /* and for each that failed verification */
+} Position;
+
+typedef struct {
+    int parent;
+    WipeMethod method;
+    unsigned passes;
+    WipeVerify verify;
+    uint64_t rate_limit;
+    uint64_t size;
+    unsigned sector;
+    uint8_t seed[SEED_BYTES]; /* decides the random stream, the markers and where they go */
+    Position start;
+    bool formatted; /* the agent has just done what MESSAGE_FORMAT asked */
+    unsigned partition_count;
+    Extent partitions[MAX_PARTITIONS];
+} Order;
+
+typedef enum {
+    PHASE_PREPARE,
+    PHASE_SHRED,
+    PHASE_ZERO,
+    PHASE_DISCARD,
+    PHASE_SIGNATURES,
+    PHASE_VERIFY,
+    PHASE_COUNT,
+} Phase;
+
+typedef enum {
+    MESSAGE_PROGRESS,
+    MESSAGE_CHECKPOINT, /* everything before `position` is flushed */
+    MESSAGE_RESUMED,
+    MESSAGE_RESTARTED, /* the disk is not as the checkpoint left it */
+    /* Each of the rest is a child's last. */
+    MESSAGE_FORMAT, /* the markers are in place, and formatting needs privileges */
+    MESSAGE_DONE,
+    MESSAGE_FAILED,
+} MessageKind;
+
+typedef struct {
+    uint32_t kind;
+    uint32_t phase;
+    Position position;
+    uint64_t done;
+    uint64_t total;
+    uint64_t verified; /* bytes that were read back after the last write */
+    uint32_t means;
+    int32_t errnum;
+    char text[200];
+} Message;

@@ -1,0 +1,15 @@
+/* The quick method. It has libblkid parse what a tenant wrote, so it belongs in the sandbox. */
+#pragma once
+
+#include "cleaner/disk.h"
+
+#include <blkid.h>
+
+/* A probe of the whole device that has read nothing yet, or NULL. Call it outside the sandbox: libblkid looks
+ * for firmware RAID only once sysfs has told it that the device is a whole disk. */
+blkid_probe signatures_prepare(int fd);
+
+/* Erases the signatures of the device and of its partitions, and checks that none is left. *ret_verified is
+ * how many zeroed bytes were read back. */
+int signatures_erase(Disk *disk, blkid_probe whole, const Order *order, uint64_t *ret_verified,
+                     GError **error);

@@ -1,0 +1,236 @@
+#include "cleaner/tree.h"
+
+#include "lib/base/text.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/fs.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+/* Each level holds a descriptor and a buffer. What lies deeper is moved up to the root and taken from
+ * there, so that neither grows with the tree. */
+#define MAX_DEPTH 16
+#define MAX_ROUNDS 16
+#define MAX_NESTED_WALKS 8
+#define LOCK_FLAGS (FS_IMMUTABLE_FL | FS_APPEND_FL)
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
+
+typedef struct {
+    int root;
+    const gint *cancelled;
+    gsize *removed;
+    unsigned nesting;
+    char *prefix;    /* of the names of moved directories, */
+    uint64_t moved;  /* which are numbered */
+    uint64_t taken;  /* and taken in order */
+    int move_errnum; /* why the last move was put off, or 0 */
+} Walk;
+
+static int fail_at(const char *action, const char *name, GError **error)
+{
+    int errnum = errno;
+    g_autofree char *printable = text_printable(name);
+
+    if (errnum == EBUSY || errnum == EXDEV)
+        return dw_refuse(error, EBUSY, "something is mounted on \"%s\" inside it", printable);
+    return dw_fail(error, errnum, "cannot %s \"%s\"", action, printable);
+}
+
+/* Comparing st_dev would miss a bind mount of the same filesystem. */
+static int open_beneath(int dir, const char *name, int flags)
+{
+    struct open_how how = { .flags = flags | O_NOFOLLOW | O_CLOEXEC,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
+
+    return (int)syscall(SYS_openat2, dir, name, &how, sizeof(how));
+}
+
+/* Clears the flags that stop even root, and returns the flags as they were if it did. A failure shows when
+ * the entry cannot be removed. */
+static int unlock(int fd)
+{
+    int flags = 0;
+
+    if (ioctl(fd, FS_IOC_GETFLAGS, &flags) < 0 || !(flags & LOCK_FLAGS))
+        return 0;
+    int cleared = flags & ~LOCK_FLAGS;
+
+    return ioctl(fd, FS_IOC_SETFLAGS, &cleared) < 0 ? 0 : flags;
+}
+
+static int remove_locked_file(int dir, const char *name, GError **error)
+{
+    dw_autoclose int handle = open_beneath(dir, name, O_PATH);
+    struct stat st;
+
+    if (handle < 0 || fstat(handle, &st) < 0)
+        return fail_at("inspect", name, error);
+    /* Through the handle, so that what is opened is the regular file that was inspected. */
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", handle);
+    dw_autoclose int fd = S_ISREG(st.st_mode) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    int flags = fd >= 0 ? unlock(fd) : 0;
+    int result = unlinkat(dir, name, 0) < 0 ? fail_at("remove", name, error) : 0;
+
+    /* The file may have another name outside the volume, and must stay as it was there. */
+    if (flags && st.st_nlink > 1 && ioctl(fd, FS_IOC_SETFLAGS, &flags) < 0 && result == 0)
+        return fail_at("restore the flags of", name, error);
+    return result;
+}
+
+static char *moved_name(const Walk *walk, uint64_t number)
+{
+    return g_strdup_printf("%s-%" PRIu64, walk->prefix, number);
+}
+
+static int empty(Walk walk, GError **error);
+
+/* Returns 0 if the open directory `fd` is left for later, and 1 if it had to be emptied where it is. */
+static int move_up(Walk *walk, int dir, const char *name, int fd, GError **error)
+{
+    g_autofree char *new_name = moved_name(walk, walk->moved);
+
+    if (renameat(dir, name, walk->root, new_name) == 0) {
+        walk->moved++;
+        return 0;
+    }
+    if (errno == ENOSPC || errno == EDQUOT || errno == EMLINK) {
+        walk->move_errnum = errno; /* the rest of this round may make room */
+        return 0;
+    }
+    if (errno != EXDEV)
+        return fail_at("move", name, error);
+    /* Nothing can be moved out of a btrfs subvolume or a project quota, so it gets a root of its own. */
+    if (walk->nesting == MAX_NESTED_WALKS)
+        return dw_refuse(error, EXDEV, "subvolumes or project quotas are nested too deeply in it");
+    return empty((Walk){ fd, walk->cancelled, walk->removed, walk->nesting + 1 }, error) < 0 ? -1 : 1;
+}
+
+static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GError **error);
+
+/* Returns 1 if the directory is gone, and 0 if it is left for later. */
+static int remove_directory(Walk *walk, int dir, const char *name, unsigned depth, GError **error)
+{
+    dw_autoclose int fd = open_beneath(dir, name, O_RDONLY | O_DIRECTORY);
+    bool any;
+
+    if (fd < 0)
+        return errno == ENOENT ? 0 : fail_at("open", name, error);
+    (void)unlock(fd);
+    if (depth == MAX_DEPTH) {
+        int emptied = move_up(walk, dir, name, fd, error);
+
+        if (emptied <= 0)
+            return emptied;
+    } else if (remove_entries(walk, g_steal_fd(&fd), depth + 1, &any, error) < 0) {
+        return -1;
+    }
+    if (unlinkat(dir, name, AT_REMOVEDIR) == 0)
+        return 1;
+    return errno == ENOTEMPTY || errno == ENOENT ? 0 : fail_at("remove", name, error);
+}
+
+static int remove_entry(Walk *walk, int dir, const char *name, unsigned depth, GError **error)
+{
+    struct stat st;
+    int gone;
+
+    if (g_atomic_int_get(walk->cancelled))
+        return dw_refuse(error, ECANCELED, "cancelled");
+    if (unlinkat(dir, name, 0) == 0)
+        gone = 1;
+    else if (errno == ENOENT)
+        gone = 0;
+    else if (errno != EISDIR && errno != EPERM)
+        gone = fail_at("remove", name, error);
+    else if (errno == EISDIR || (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode)))
+        gone = remove_directory(walk, dir, name, depth, error);
+    else
+        gone = remove_locked_file(dir, name, error) < 0 ? -1 : 1;
+    if (gone > 0)
+        (void)g_atomic_pointer_add(walk->removed, 1);
+    return gone < 0 ? -1 : 0;
+}
+
+/* Reads the directory once, and closes `fd`. */
+static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GError **error)
+{
+    g_autoptr(DIR) stream = fd >= 0 ? fdopendir(fd) : NULL;
+    const struct dirent *entry;
+
+    *ret_any = false;
+    if (!stream) {
+        dw_close(&fd);
+        return dw_fail(error, errno, "cannot read a directory");
+    }
+    while (errno = 0, (entry = readdir(stream))) {
+        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
+            continue;
+        *ret_any = true;
+        if (remove_entry(walk, fd, entry->d_name, depth, error) < 0)
+            return -1;
+    }
+    return errno == 0 ? 0 : dw_fail(error, errno, "cannot read a directory");
+}
+
+/* By name, because reading a root that once held a million entries stays slow. */
+static int remove_moved(Walk *walk, GError **error)
+{
+    while (walk->taken < walk->moved) {
+        g_autofree char *name = moved_name(walk, walk->taken++);
+
+        if (remove_entry(walk, walk->root, name, 0, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* The root outlives the tenant, who could have left data in these. The others are the admin's. */
+static int remove_user_attributes(int root, GError **error)
+{
+    g_autofree char *names = g_malloc(XATTR_LIST_MAX);
+    ssize_t length = flistxattr(root, names, XATTR_LIST_MAX);
+
+    if (length < 0 && errno != ENOTSUP)
+        return dw_fail(error, errno, "cannot list the extended attributes of its root");
+    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1)
+        if (g_str_has_prefix(names + at, "user.") && fremovexattr(root, names + at) < 0)
+            return fail_at("remove the extended attribute", names + at, error);
+    return 0;
+}
+
+static int empty(Walk walk, GError **error)
+{
+    g_autofree char *prefix = g_uuid_string_random();
+    bool any = true;
+
+    walk.prefix = prefix;
+    /* Only a reading that finds nothing proves the directory empty. */
+    for (int round = 0; any; round++) {
+        if (round == MAX_ROUNDS && walk.move_errnum)
+            return dw_fail(error, walk.move_errnum, "cannot move a deep directory up");
+        if (round == MAX_ROUNDS)
+            return dw_refuse(error, EBUSY, "something is still creating files in it");
+        walk.move_errnum = 0;
+        int fd = openat(walk.root, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+        if (remove_entries(&walk, fd, 0, &any, error) < 0 || remove_moved(&walk, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int tree_empty(int root, const gint *cancelled, gsize *removed, GError **error)
+{
+    (void)unlock(root);
+    if (empty((Walk){ root, cancelled, removed }, error) < 0 || remove_user_attributes(root, error) < 0)
+        return -1;
+    return syncfs(root) < 0 ? dw_fail(error, errno, "cannot flush its filesystem") : 0;
+}

@@ -1,0 +1,184 @@
+#include "cleaner/job.h"
+
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "lib/block/usage.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+static int open_volume(Wipe *wipe, GError **error)
+{
+    struct stat st;
+
+    /* Looked at first, because merely opening a FIFO or a character device can have effects. */
+    if (stat(wipe->path, &st) < 0)
+        return dw_fail(error, errno, "cannot inspect %s", wipe->path);
+    if (!S_ISDIR(st.st_mode) && !S_ISBLK(st.st_mode))
+        return dw_refuse(error, ESTALE, "%s is neither a block device nor a directory", wipe->path);
+    wipe->is_directory = S_ISDIR(st.st_mode);
+    wipe->fd = open(wipe->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (wipe->is_directory ? O_DIRECTORY : 0));
+    return wipe->fd < 0 ? dw_fail(error, errno, "cannot open %s", wipe->path) : 0;
+}
+
+static char *descriptor_path(int fd)
+{
+    return g_strdup_printf("/proc/self/fd/%d", fd);
+}
+
+/* For a device, this replaces the descriptor by one that holds the kernel's exclusive claim. */
+static int claim(Wipe *wipe, GError **error)
+{
+    g_autoptr(Host) host = host_new();
+
+    if (wipe->is_directory)
+        return usage_check_directory(host, wipe->fd, error);
+    dw_close(&wipe->fd);
+    /* Closing a writable descriptor has udev rescan the disk, under a claim that could fail a command's. */
+    wipe->fd = usage_claim_device(host, wipe->path,
+                                  wipe->spec.method == WIPE_COMMAND ? O_RDONLY : O_RDWR | O_DIRECT, error);
+    return wipe->fd < 0 ? -1 : 0;
+}
+
+/* An external command must be able to claim the device itself. The plain descriptor that we keep stops the
+ * kernel from giving the device's number to another disk meanwhile. */
+static int unclaim(Wipe *wipe, GError **error)
+{
+    g_autofree char *path = descriptor_path(wipe->fd);
+    dw_autoclose int claimed = wipe->fd;
+    struct stat checked, named;
+
+    wipe->node = g_file_read_link(path, NULL);
+    wipe->fd = open(wipe->node ? wipe->node : wipe->path, O_RDONLY | O_CLOEXEC);
+    if (wipe->fd < 0 || fstat(claimed, &checked) < 0 || fstat(wipe->fd, &named) < 0)
+        return dw_fail(error, errno, "cannot resolve %s", wipe->path);
+    if (!wipe->node || !S_ISBLK(named.st_mode) || named.st_rdev != checked.st_rdev)
+        return dw_refuse(error, ESTALE, "%s is no longer the device that was checked", wipe->path);
+    return 0;
+}
+
+static void check(void *data)
+{
+    Wipe *wipe = data;
+    GError **error = &wipe->error;
+
+    if (open_volume(wipe, error) < 0)
+        return;
+    /* guard: wipe-in-use */
+    if (claim(wipe, error) < 0)
+        return;
+    /* guard: wipe-identity */
+    if (identity_verify(wipe->fd, wipe->identity, error) < 0)
+        return;
+    if (!wipe->is_directory && wipe->spec.method == WIPE_COMMAND)
+        (void)unclaim(wipe, error);
+}
+
+static void checked(void *data)
+{
+    Wipe *wipe = data;
+
+    if (wipe->error || wipe->cancelled)
+        wipe_conclude(wipe);
+    else if (wipe->is_directory)
+        directory_job_start(wipe);
+    else if (wipe->spec.method == WIPE_COMMAND)
+        command_job_start(wipe);
+    else
+        device_job_start(wipe);
+}
+
+Wipe *wipe_start(const WipeRequest *request, const WipeHandlers *handlers, void *data)
+{
+    static const WorkType checking = { check, checked };
+    Wipe *wipe = g_new(Wipe, 1);
+
+    *wipe = (Wipe){
+        .path = g_strdup(request->path),
+        .identity = identity_ref(request->identity),
+        .spec = *request->spec,
+        .checkpoint = json_copy(request->checkpoint),
+        .handlers = *handlers,
+        .data = data,
+        .fd = -1,
+        .started = g_get_real_time(),
+        .began = g_get_monotonic_time(),
+        .report = json_object_new_object(),
+    };
+    wipe->spec.command = g_strdupv(request->spec->command);
+    work_start(&checking, wipe);
+    return wipe;
+}
+
+void wipe_cancel(Wipe *wipe)
+{
+    g_atomic_int_set(&wipe->cancelled, 1);
+    if (wipe->stop)
+        wipe->stop(wipe->job);
+}
+
+void wipe_tell_progress(Wipe *wipe, const char *phase, uint64_t done, uint64_t total)
+{
+    if (wipe->handlers.progress && !wipe->cancelled)
+        wipe->handlers.progress(&(WipeProgress){ phase, done, total }, wipe->data);
+}
+
+void wipe_describe(Wipe *wipe, const char *method, uint64_t bytes, const char *level, uint64_t verified)
+{
+    json_set_text(wipe->report, "method", method);
+    json_set_text(wipe->report, "requested",
+                  wipe->is_directory ? method : wipe_method_name(wipe->spec.method));
+    json_set_number(wipe->report, "bytes", bytes);
+    json_set_text(json_child(wipe->report, "verification"), "level", level);
+    json_set_number(json_child(wipe->report, "verification"), "bytes", verified);
+}
+
+static void add_times(Wipe *wipe)
+{
+    double seconds = (double)(g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;
+    g_autofree char *started = text_time(wipe->started);
+    g_autofree char *finished = text_time(g_get_real_time());
+    g_autofree char *rounded = g_strdup_printf("%.3f", seconds);
+
+    json_set_text(wipe->report, "started", started);
+    json_set_text(wipe->report, "finished", finished);
+    json_set(wipe->report, "seconds", json_object_new_double_s(seconds, rounded));
+}
+
+/* The last close of a device waits for it. */
+static void close_volume(void *data)
+{
+    Wipe *wipe = data;
+
+    dw_close(&wipe->fd);
+}
+
+static void closed(void *data)
+{
+    Wipe *wipe = data;
+
+    if (wipe->cancelled) {
+        g_clear_error(&wipe->error);
+        dw_refuse(&wipe->error, ECANCELED, "the wipe of %s was cancelled", wipe->path);
+    }
+    add_times(wipe);
+    wipe->handlers.finished(wipe->error ? NULL : wipe->report, wipe->error, wipe->data);
+    g_clear_error(&wipe->error);
+    json_object_put(wipe->report);
+    json_object_put(wipe->checkpoint);
+    g_strfreev(wipe->spec.command);
+    identity_unref(wipe->identity);
+    g_free(wipe->node);
+    g_free(wipe->path);
+    g_free(wipe);
+}
+
+void wipe_conclude(Wipe *wipe)
+{
+    static const WorkType closing = { close_volume, closed };
+
+    if (wipe->error && wipe->job)
+        g_prefix_error(&wipe->error, "cannot wipe %s: ", wipe->path);
+    wipe->stop = NULL;
+    work_start(&closing, wipe);
+}
