@@ -1,0 +1,64 @@
+/* What can be known about a whole disk without opening it. */
+#pragma once
+
+#include "lib/block/identity.h"
+
+#include <sys/types.h>
+
+typedef enum {
+    UDEV_ABSENT,  /* there is no udev database to read */
+    UDEV_PENDING, /* there is one, and the disk is not in it yet */
+    UDEV_DONE,
+} UdevState;
+
+/* Text that the disk does not have is NULL, never empty. */
+typedef struct {
+    char *node; /* "/dev/sdb" */
+    dev_t devno;
+    bool has_node;     /* the node exists here and is this device */
+    uint64_t sequence; /* the kernel's count of attachments, or 0 */
+    uint64_t written;  /* sectors written or discarded since it was attached */
+    uint64_t size;
+
+    char *model;
+    bool model_cut; /* only the start of the model is known */
+    char *vendor;
+    char *serial;
+    char *wwid;
+    unsigned nsid;         /* NVMe only */
+    const char *transport; /* static; as lsblk names it */
+    char *fabric;          /* NVMe only: the controller's transport, unless that is PCIe */
+    bool rotational;
+    bool read_only;
+    bool removable;
+    bool partitioned;
+    char *holder;  /* a device that is built on it */
+    char *problem; /* a fact could not be read, so the others prove nothing */
+
+    Identity *identity;     /* may be NULL */
+    const char *same_wwid;  /* the node of another disk with this WWID, */
+    const char *same_label; /* and of one with this model, serial and namespace */
+
+    GPtrArray *links; /* its paths under /dev/disk, sorted */
+    UdevState udev;
+    char **properties; /* "KEY=value"; never NULL with UDEV_DONE */
+} Disk;
+
+Disk *host_disk_new(const char *node);
+void host_disk_free(Disk *disk);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Disk, host_disk_free)
+
+/* Sets same_wwid and same_label, which borrow from the other members of the array. */
+void disks_find_twins(GPtrArray *disks);
+
+/* Whether the disk has a WWID that is its own and not derived from its serial. */
+bool disk_has_wwid(const Disk *disk);
+
+/* Whether udev has made the disk's links, as far as can be told. */
+bool disk_links_ready(const Disk *disk);
+
+/* The /dev/disk/by-id link that can mean no other disk, or NULL. */
+const char *disk_stable_link(const Disk *disk);
+
+/* Text that differs once the disk has been replaced, resized, written, linked or put to use. */
+char *disk_stamp(const Disk *disk);

@@ -1,0 +1,31 @@
+libdiskwarden_a_SOURCES += \
+	provisioner/local/census.h \
+	provisioner/local/cleaning.c \
+	provisioner/local/cluster.c provisioner/local/cluster.h \
+	provisioner/local/holds.c provisioner/local/holds.h \
+	provisioner/local/inventory.c \
+	provisioner/local/job.c provisioner/local/job.h \
+	provisioner/local/ledger.c \
+	provisioner/local/lun_peers.c \
+	provisioner/local/offer.c provisioner/local/offer.h \
+	provisioner/local/orders.c \
+	provisioner/local/pace.h \
+	provisioner/local/pass.c provisioner/local/pass.h \
+	provisioner/local/planner.c provisioner/local/planner.h \
+	provisioner/local/provisioner.c provisioner/local/provisioner.h \
+	provisioner/local/pv.c provisioner/local/pv.h \
+	provisioner/local/pv_build.c provisioner/local/pv_build.h \
+	provisioner/local/pv_index.c provisioner/local/pv_index.h \
+	provisioner/local/receipts.c provisioner/local/receipts.h \
+	provisioner/local/record.c provisioner/local/record.h \
+	provisioner/local/record_files.c provisioner/local/record_files.h \
+	provisioner/local/settings.c provisioner/local/settings.h \
+	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
+	provisioner/local/status.c \
+	provisioner/local/steps.c \
+	provisioner/local/store.c provisioner/local/store.h \
+	provisioner/local/survey.c \
+	provisioner/local/volume.c provisioner/local/volume.h
+
+unit_tests += tests/unit/test_planner tests/unit/test_pv tests/unit/test_record
+unit_tests += tests/unit/test_job tests/unit/test_scale

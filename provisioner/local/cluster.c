@@ -1,0 +1,277 @@
+#include "provisioner/local/cluster.h"
+
+#include "lib/base/backoff.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/kube/watch.h"
+
+#define NODE_TARGET(cluster)                                                                                 \
+    (&(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = (cluster)->node.name })
+
+struct Cluster {
+    KubeClient *client;
+    void (*progress)(void *data);
+    void *data;
+
+    Node node;
+    gint64 reading; /* 0, or when the read in flight began */
+    gint64 read;    /* when the last good one began */
+    GError *node_error;
+    unsigned failures;
+    guint retry;
+    char *taint;
+    bool taint_pending;
+
+    KubeWatch *watch;
+    GHashTable *classes; /* name -> StorageClass; NULL until the first list */
+    GHashTable *listing;
+    char *classes_problem;
+};
+
+static void read_node(Cluster *cluster);
+
+static gboolean on_retry(void *data)
+{
+    Cluster *cluster = data;
+
+    cluster->retry = 0;
+    read_node(cluster);
+    return G_SOURCE_REMOVE;
+}
+
+static void retry_later(Cluster *cluster)
+{
+    if (!cluster->retry)
+        cluster->retry = g_timeout_add(backoff_ms(++cluster->failures, 250, 10000), on_retry, cluster);
+}
+
+static void on_untainted(json_object *object G_GNUC_UNUSED, const GError *error, void *data)
+{
+    Cluster *cluster = data;
+
+    if (!error) {
+        log_info("removed the taint %s from the Node", cluster->taint);
+        return;
+    }
+    log_warning("cannot remove the taint %s from the Node: %s", cluster->taint, error->message);
+    cluster->taint_pending = error->code != 403;
+    if (cluster->taint_pending)
+        retry_later(cluster);
+}
+
+static void untaint(Cluster *cluster, json_object *node)
+{
+    json_object *taints = json_at(node, "spec", "taints");
+    size_t before = json_length(taints);
+
+    cluster->taint_pending = false;
+    for (size_t i = before; i-- > 0;)
+        if (text_equal(json_text(json_object_array_get_idx(taints, i), "key"), cluster->taint))
+            (void)json_object_array_del_idx(taints, i, 1);
+    if (json_length(taints) < before)
+        kube_update(cluster->client, NODE_TARGET(cluster), node, on_untainted, cluster);
+}
+
+static void take_node(Cluster *cluster, json_object *object)
+{
+    Node *node = &cluster->node;
+
+    text_set(&node->uid, json_text(object, "metadata", "uid"));
+    json_object_put(node->labels);
+    node->labels = json_object_get(json_at(object, "metadata", "labels"));
+    /* Our PVs still name the last hostname, should the label be taken off. */
+    text_set(&node->hostname, json_text(node->labels, HOSTNAME_LABEL) ?: node->hostname);
+    if (cluster->taint_pending)
+        untaint(cluster, object);
+    else
+        cluster->failures = 0;
+}
+
+static void on_node(json_object *object, const GError *error, void *data)
+{
+    Cluster *cluster = data;
+    g_autoptr(GError) failure = error ? g_error_copy(error) : NULL;
+
+    if (!error && !json_text(object, "metadata", "labels", HOSTNAME_LABEL))
+        failure = g_error_new_literal(KUBE_ERROR, 404, "it has no label " HOSTNAME_LABEL);
+    g_prefix_error(&failure, "Node %s: ", cluster->node.name);
+    if (failure && (!cluster->node_error || cluster->node_error->code != failure->code))
+        log_warning("%s", failure->message);
+    g_clear_error(&cluster->node_error);
+    if (failure) {
+        cluster->node_error = g_steal_pointer(&failure);
+        retry_later(cluster);
+    } else {
+        cluster->read = cluster->reading;
+        take_node(cluster, object);
+    }
+    cluster->reading = 0;
+    cluster->progress(cluster->data);
+}
+
+static void read_node(Cluster *cluster)
+{
+    if (cluster->reading || cluster->retry)
+        return;
+    cluster->reading = g_get_monotonic_time();
+    kube_get(cluster->client, NODE_TARGET(cluster), on_node, cluster);
+}
+
+bool cluster_confirm_node(Cluster *cluster, gint64 since)
+{
+    if (cluster->read >= since)
+        return true;
+    read_node(cluster);
+    return false;
+}
+
+void cluster_remove_taint(Cluster *cluster, const char *key)
+{
+    if (!text_set(&cluster->taint, key))
+        return;
+    cluster->taint_pending = true;
+    read_node(cluster);
+}
+
+static void storage_class_free(void *data)
+{
+    StorageClass *class = data;
+
+    g_free(class->policy);
+    json_object_put(class->mount_options);
+    g_free(class);
+}
+
+static void put_class(GHashTable *table, json_object *object)
+{
+    const char *name = json_text(object, "metadata", "name");
+
+    if (!table || !name)
+        return;
+    StorageClass *class = g_new0(StorageClass, 1);
+
+    class->policy = g_strdup(json_text(object, "reclaimPolicy") ?: "Delete");
+    class->mount_options = json_object_get(json_at(object, "mountOptions"));
+    g_hash_table_replace(table, g_strdup(name), class);
+}
+
+static void on_class_changed(json_object *object, void *data)
+{
+    Cluster *cluster = data;
+
+    put_class(cluster->classes, object);
+    cluster->progress(cluster->data);
+}
+
+static void on_class_deleted(json_object *object, void *data)
+{
+    Cluster *cluster = data;
+
+    if (cluster->classes)
+        g_hash_table_remove(cluster->classes, json_text(object, "metadata", "name") ?: "");
+    cluster->progress(cluster->data);
+}
+
+static void on_classes_listing(void *data)
+{
+    Cluster *cluster = data;
+
+    g_clear_pointer(&cluster->listing, g_hash_table_unref);
+    cluster->listing = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, storage_class_free);
+}
+
+static void on_class_listed(json_object *object, void *data)
+{
+    put_class(((Cluster *)data)->listing, object);
+}
+
+static void on_classes_synced(void *data)
+{
+    Cluster *cluster = data;
+
+    g_clear_pointer(&cluster->classes, g_hash_table_unref);
+    cluster->classes = g_steal_pointer(&cluster->listing);
+    text_set(&cluster->classes_problem, NULL);
+    cluster->progress(cluster->data);
+}
+
+static void on_classes_failed(const GError *error, void *data)
+{
+    Cluster *cluster = data;
+
+    if (!cluster->classes_problem)
+        log_warning("cannot follow the storage classes: %s", error->message);
+    text_set(&cluster->classes_problem, error->message);
+    cluster->progress(cluster->data);
+}
+
+Cluster *cluster_new(KubeClient *client, const char *node_name, void (*progress)(void *data), void *data)
+{
+    static const KubeTarget classes = { .api = "/apis/storage.k8s.io/v1", .resource = "storageclasses" };
+    static const KubeWatchHandlers handlers = {
+        .changed = on_class_changed,
+        .deleted = on_class_deleted,
+        .listing = on_classes_listing,
+        .listed = on_class_listed,
+        .synced = on_classes_synced,
+        .failed = on_classes_failed,
+    };
+    Cluster *cluster = g_new(Cluster, 1);
+
+    *cluster =
+        (Cluster){ .client = client, .progress = progress, .data = data, .node.name = g_strdup(node_name) };
+    read_node(cluster);
+    cluster->watch = kube_watch_new(client, &classes, NULL, &handlers, cluster);
+    return cluster;
+}
+
+void cluster_free(Cluster *cluster)
+{
+    if (!cluster)
+        return;
+    kube_watch_free(cluster->watch);
+    g_clear_handle_id(&cluster->retry, g_source_remove);
+    g_clear_pointer(&cluster->classes, g_hash_table_unref);
+    g_clear_pointer(&cluster->listing, g_hash_table_unref);
+    g_clear_error(&cluster->node_error);
+    g_free(cluster->classes_problem);
+    g_free(cluster->taint);
+    g_free(cluster->node.name);
+    g_free(cluster->node.uid);
+    g_free(cluster->node.hostname);
+    json_object_put(cluster->node.labels);
+    g_free(cluster);
+}
+
+const Node *cluster_node(const Cluster *cluster)
+{
+    return &cluster->node;
+}
+
+const GError *cluster_node_error(const Cluster *cluster)
+{
+    return cluster->node_error;
+}
+
+bool cluster_knows_classes(const Cluster *cluster)
+{
+    return cluster->classes != NULL;
+}
+
+const char *cluster_classes_problem(const Cluster *cluster)
+{
+    return cluster->classes_problem;
+}
+
+const StorageClass *cluster_storage_class(const Cluster *cluster, const char *name, GError **error)
+{
+    const StorageClass *class = cluster->classes ? g_hash_table_lookup(cluster->classes, name) : NULL;
+
+    if (!class)
+        dw_refuse(error, ENOENT, "there is no StorageClass %s", name);
+    else if (!text_equal(class->policy, "Delete") && !text_equal(class->policy, "Retain"))
+        dw_refuse(error, EINVAL, "StorageClass %s has the reclaim policy %s", name, class->policy);
+    else
+        return class;
+    return NULL;
+}

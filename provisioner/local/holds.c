@@ -1,0 +1,194 @@
+#include "provisioner/local/holds.h"
+
+#include "lib/base/text.h"
+#include "provisioner/local/volume.h"
+
+#include <string.h>
+
+#define RELEASE "`diskwarden release {entry} "
+#define WIPE_OR_PUBLISH RELEASE "--wipe` erases it; --publish offers it as it is"
+#define THREE_WAYS                                                                                           \
+    RELEASE "--wipe` erases it; --keep-data offers it to its old claim; --publish offers it to anyone"
+#define CHANGED_ON_OFFER                                                                                     \
+    "it was written to while PV {pv} looked unclaimed, by hand or by a claim that an etcd restore erased"
+
+/* {cause} is the probe's, the record's or the step's own sentence. */
+static const struct {
+    const char *name;
+    const char *message;
+    const char *remedy;
+} holds[HOLD_COUNT] = {
+    [HOLD_NONE] = { "", "", "" },
+    [HOLD_NO_CLASS] = { "no-class", "no class with a usable directory covers {path}",
+                        "put its class back in storageClassMap, or make its mountDir usable" },
+    [HOLD_MISSING] = { "missing", "{cause}",
+                       "bring the disk back; if it is dead, delete its PV, run " RELEASE
+                       "--forget` and remove the link" },
+    [HOLD_NOT_MOUNTED] = { "not-mounted", "{cause}", "mount the volume's filesystem on {path}" },
+    [HOLD_UNSUITABLE] = { "unsuitable", "{cause}", "remove the entry, or leave it out with namePattern" },
+    [HOLD_UNREADABLE] = { "unreadable", "{cause}", "check the disk and the kernel's log" },
+    [HOLD_IDENTITY_CHANGED] = { "identity-changed",
+                                "the entry is now {present}, but the data is on {recorded}",
+                                "point the entry at its disk again; if this is that disk, run " RELEASE
+                                "--accept-identity`; if it replaces a dead disk, delete the PV and use "
+                                "--wipe" },
+    [HOLD_AMBIGUOUS] = { "ambiguous-identity", "{holder} is another device with the same identity, {present}",
+                         "detach one of them, or link the multipath device instead of its paths" },
+    [HOLD_FAILING] = { "failing", "the disk is failing: {cause}", "replace the disk" },
+    [HOLD_READ_ONLY] = { "read-only", "the volume is read-only", "make it writable" },
+    [HOLD_RESIZED] = { "resized", "the disk's size is no longer that of PV {pv}",
+                       "nothing; it is published with its new size when it is next offered" },
+    [HOLD_IN_USE] = { "in-use", "{holder}", "stop using the disk" },
+    [HOLD_RECORD_DAMAGED] = { "record-damaged", "its record cannot be read: {cause}",
+                              "restore the file and restart the agent, or: " THREE_WAYS },
+    [HOLD_DUPLICATE] = { "duplicate", "it shares its disk with {holder}", "remove one of the two entries" },
+    [HOLD_SHARED] = { "shared-device", "PV {pv} shares its disk with {holder}",
+                      "delete one of the two PVs once its claim is gone" },
+    [HOLD_OVERLAP] = { "overlapping-data", "it overlaps {holder}, which holds a tenant's data",
+                       "end that volume's hold, or, if it is no longer listed, run " RELEASE "--forget`" },
+    [HOLD_PV_MISMATCH] = { "pv-mismatch",
+                           "PV {pv} is not the one recorded for this disk, as after an etcd restore, so the "
+                           "data "
+                           "may be another claim's",
+                           THREE_WAYS },
+    [HOLD_FOREIGN_PV] = { "foreign-pv",
+                          "PV {pv} uses this entry, and was not made by this node's provisioner",
+                          "delete that PV, or remove the entry from the discovery directory" },
+    [HOLD_CONTESTED] = { "contested", "the tenant of {holder} could write to this disk", WIPE_OR_PUBLISH },
+    [HOLD_ORPHAN] = { "orphan", "it may hold the data of {claim}, and no release of PV {pv} stands",
+                      THREE_WAYS },
+    [HOLD_UNACCOUNTED] = { "unaccounted",
+                           "it is not blank, and has the size of {holder}, which was claimed and whose disk "
+                           "is "
+                           "missing",
+                           "if it is that disk, give the entry its old name; otherwise " WIPE_OR_PUBLISH },
+    [HOLD_UNKNOWN_LUN] = { "unknown-lun",
+                           "the LUN is not blank and this node has no record of it, so another node may have "
+                           "used it",
+                           "once no other host uses it, " WIPE_OR_PUBLISH },
+    [HOLD_RETAINED] = { "retained", "PV {pv} keeps the data of {claim}",
+                        "clear the PV's claimRef to hand the data on, or: " THREE_WAYS },
+    [HOLD_API_UNREACHABLE] = { "api-unreachable", "the API server cannot be asked: {cause}",
+                               "nothing; the agent keeps trying" },
+    [HOLD_API_REFUSED] = { "api-refused", "{cause}", "remove the cause; the agent keeps trying" },
+    [HOLD_PV_TERMINATING] = { "pv-terminating", "PV {pv} was deleted, but has not gone",
+                              "check kube-controller-manager and the PV's finalizers" },
+    [HOLD_NO_STORAGE_CLASS] = { "no-storage-class", "{cause}",
+                                "create the StorageClass, with the reclaim policy Delete or Retain" },
+    [HOLD_NODE_UNUSABLE] = { "node-unusable", "{cause}",
+                             "register the Node, with the label " HOSTNAME_LABEL },
+    [HOLD_RECORD_UNSAVED] = { "record-unsaved", "its record cannot be saved: {cause}",
+                              "make the state directory writable, with some free space" },
+    [HOLD_OTHER_NODE] = { "other-node", "the LUN is already {cause}", "give the LUN to one node only" },
+    [HOLD_CLAIM_EXISTS] = { "claim-exists", "{claim} still exists, so a pod may be using the volume",
+                            "delete the claim" },
+    [HOLD_WIPE_FAILED] = { "wipe-failed", "the wipe failed: {cause}",
+                           "remove the cause; the wipe is tried again, or at once by " RELEASE "--wipe`" },
+};
+
+const char *hold_reason_name(HoldReason reason)
+{
+    return holds[reason].name;
+}
+
+static const char *cause_of(const Volume *volume, HoldReason reason)
+{
+    if (reason == HOLD_RECORD_DAMAGED && volume->record)
+        return volume->record->problem;
+    if (reason == HOLD_FAILING)
+        return volume_health(volume).failing;
+    if (volume->late)
+        return "the disk does not answer";
+    if (volume->probe && volume->probe->problem)
+        return volume->probe->problem;
+    return volume_flaw(volume);
+}
+
+static char *holder_of(const Volume *volume, HoldReason reason)
+{
+    if (reason == HOLD_IN_USE)
+        return g_strdup(volume->probe->holder);
+    if (reason == HOLD_CONTESTED && volume->record) {
+        json_object_object_foreach (volume->record->rivals, uid, name)
+            if (uid)
+                return g_strdup_printf("PV %s", json_as_text(name) ?: uid);
+    }
+    if (reason == HOLD_AMBIGUOUS)
+        return g_strdup(volume->twin);
+    if (reason == HOLD_DUPLICATE || reason == HOLD_SHARED || reason == HOLD_OVERLAP ||
+        reason == HOLD_UNACCOUNTED)
+        return g_strdup(volume->neighbour);
+    return NULL;
+}
+
+/* In one pass, so that a value which looks like a placeholder stays as it is. */
+static char *fill(const char *template, const char *const *values)
+{
+    GString *text = g_string_new(NULL);
+
+    while (*template) {
+        const char *const *pair = values;
+
+        while (*pair && !g_str_has_prefix(template, pair[0]))
+            pair += 2;
+        if (*pair)
+            g_string_append(text, pair[1] ?: "unknown");
+        else
+            g_string_append_c(text, *template);
+        template += *pair ? strlen(pair[0]) : 1;
+    }
+    return g_string_free(text, FALSE);
+}
+
+/* The remedy is a command that people paste. */
+static char *shell_word(const char *text)
+{
+    return text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/._-:+@")] ? g_shell_quote(text)
+                                                                                 : g_strdup(text);
+}
+
+static bool is_own_rival(const Record *record)
+{
+    return record && record->pv_uid && json_at(record->rivals, record->pv_uid);
+}
+
+Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
+{
+    const Identity *present = volume_identity(volume);
+    const Identity *recorded = volume->record ? volume->record->identity : NULL;
+    g_autofree char *entry = shell_word(volume->path);
+    g_autofree char *claim_name = claim_format(volume_claim(volume));
+    g_autofree char *claim = claim_name ? g_strconcat("claim ", claim_name, NULL) : g_strdup("a tenant");
+    char *holder = holder_of(volume, reason);
+    const char *const values[] = {
+        "{entry}",
+        entry,
+        "{path}",
+        volume->path,
+        "{pv}",
+        volume_pv_name(volume),
+        "{claim}",
+        claim,
+        "{holder}",
+        holder,
+        "{cause}",
+        cause ?: cause_of(volume, reason),
+        "{present}",
+        present ? present->id : NULL,
+        "{recorded}",
+        recorded ? recorded->id : "a disk that was absent, or of another size, when its PV was adopted",
+        NULL,
+    };
+    const char *message =
+        reason == HOLD_CONTESTED && is_own_rival(volume->record) ? CHANGED_ON_OFFER : holds[reason].message;
+
+    return (Hold){ reason, fill(message, values), holder, fill(holds[reason].remedy, values) };
+}
+
+void hold_clear(Hold *hold)
+{
+    g_free(hold->message);
+    g_free(hold->holder);
+    g_free(hold->remedy);
+    *hold = (Hold){ 0 };
+}

@@ -1,0 +1,459 @@
+/* Finds the entries of the discovery directories and keeps each one's probe current. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "provisioner/local/pace.h"
+#include "provisioner/local/record_files.h"
+#include "provisioner/local/state_dirs.h"
+
+#include <string.h>
+
+#define PROBE_DEADLINE_MS 10000
+/* How long the other volumes wait for the first look at an entry that has no PV. */
+#define NEWCOMER_WAIT G_TIME_SPAN_SECOND
+/* udev makes its links after the kernel's event, which may be the only one that reaches us. */
+#define SECOND_LOOK_MS 1000
+/* How long the result of a routine probe waits for the rest of its batch, so that they share a pass. */
+#define BATCH_WAIT (250 * G_TIME_SPAN_MILLISECOND)
+
+static gboolean collect(void *path G_GNUC_UNUSED, void *volume, void *array)
+{
+    g_ptr_array_add(array, volume);
+    return FALSE;
+}
+
+GPtrArray *inventory_list(const Provisioner *provisioner)
+{
+    GPtrArray *volumes = g_ptr_array_sized_new(g_tree_nnodes(provisioner->volumes));
+
+    g_tree_foreach(provisioner->volumes, collect, volumes);
+    return volumes;
+}
+
+static bool takes_entry(const VolumeClass *class, const char *name)
+{
+    return !text_equal(name, STATE_DIR_NAME) && !text_equal(name, "lost+found") &&
+           volume_class_matches(class, name);
+}
+
+/* Without its records we cannot know which of a class's disks hold data. */
+static bool is_loaded(const Provisioner *provisioner, const VolumeClass *class)
+{
+    g_autofree char *dir = state_dir_of(class, provisioner->options.state_dir);
+
+    return g_hash_table_contains(provisioner->loaded, dir);
+}
+
+static void mark_changed(Volume *volume)
+{
+    volume_distrust(volume);
+    volume->changed_at = volume->changed_at ?: g_get_monotonic_time();
+    volume->due = true;
+}
+
+void inventory_classify(Volume *volume, const char *class_name)
+{
+    const GPtrArray *classes = volume->owner->settings->classes;
+    g_autofree char *dir = g_path_get_dirname(volume->path);
+    int best = 0;
+
+    volume->class = NULL;
+    volume->wanted = false;
+    for (guint i = 0; i < classes->len; i++) {
+        const VolumeClass *class = classes->pdata[i];
+
+        if (!text_equal(class->host_dir, dir) || !is_loaded(volume->owner, class))
+            continue;
+        bool takes = takes_entry(class, volume->entry);
+        int rank = text_equal(class->name, class_name) ? 3 : 1 + takes;
+
+        volume->wanted |= takes;
+        if (rank > best)
+            volume->class = class;
+        best = MAX(best, rank);
+    }
+    g_autofree char *mount_path =
+        volume->class ? g_build_filename(volume->class->mount_dir, volume->entry, NULL)
+                      : g_strdup(volume->path);
+
+    if (text_set(&volume->mount_path, mount_path))
+        mark_changed(volume);
+}
+
+Volume *inventory_volume(Provisioner *provisioner, const char *path)
+{
+    Volume *volume = g_tree_lookup(provisioner->volumes, path);
+
+    if (!volume) {
+        volume = volume_new(provisioner, path);
+        g_tree_insert(provisioner->volumes, volume->path, volume);
+        inventory_classify(volume, NULL);
+    }
+    return volume;
+}
+
+static Volume *entry_volume(Provisioner *provisioner, const VolumeClass *class, const char *name)
+{
+    g_autofree char *path = g_build_filename(class->host_dir, name, NULL);
+
+    if (takes_entry(class, name) && is_loaded(provisioner, class))
+        return inventory_volume(provisioner, path);
+    return g_tree_lookup(provisioner->volumes, path);
+}
+
+static int attach(Provisioner *provisioner, const char *dir, const struct stat *st, GError **error)
+{
+    int attached = store_attach(provisioner->store, dir, st, error);
+
+    if (attached <= 0)
+        return attached;
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    g_hash_table_add(provisioner->loaded, g_strdup(dir));
+    ledger_unlink_records(provisioner);
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        inventory_classify(volume, volume->pv ? volume->pv->class : NULL);
+    }
+    if (provisioner->options.locked && store_has_lock(provisioner->store, dir))
+        provisioner->options.locked(dir, provisioner->options.data);
+    return 0;
+}
+
+/* At start. A discovery directory that does not exist yet is left to the scans. */
+int inventory_attach(Provisioner *provisioner, GError **error)
+{
+    const ProvisionerOptions *options = &provisioner->options;
+    g_auto(GStrv) dirs = state_dirs(provisioner->settings, options->state_dir);
+    bool locked = false;
+
+    if (options->state_dir && !options->read_only)
+        (void)g_mkdir_with_parents(options->state_dir, 0700);
+    for (char **dir = dirs; *dir; dir++) {
+        g_autoptr(GError) failure = NULL;
+
+        if (attach(provisioner, *dir, NULL, &failure) < 0 &&
+            (options->state_dir || options->read_only || g_error_matches(failure, DW_ERROR, EBUSY))) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return -1;
+        }
+        locked |= store_has_lock(provisioner->store, *dir);
+    }
+    if (locked || options->read_only || g_hash_table_size(provisioner->loaded) == 0)
+        return 0;
+    if (store_lock_only(provisioner->store, RUNTIME_DIR, error) < 0)
+        return -1;
+    if (options->locked)
+        options->locked(RUNTIME_DIR, options->data);
+    return 0;
+}
+
+typedef struct {
+    GPtrArray *names;
+    GError *error;
+    char *state_dir;
+    bool has_state_dir, has_records_dir;
+    struct stat st;
+} Listing;
+
+typedef struct {
+    Provisioner *provisioner;
+    Settings *settings;
+    Listing listings[]; /* one for each class */
+} Scan;
+
+static void scan_run(void *data)
+{
+    Scan *scan = data;
+
+    for (guint i = 0; i < scan->settings->classes->len; i++) {
+        const VolumeClass *class = scan->settings->classes->pdata[i];
+        Listing *listing = &scan->listings[i];
+        g_autoptr(GDir) dir = g_dir_open(class->mount_dir, 0, &listing->error);
+
+        listing->names = g_ptr_array_new_with_free_func(g_free);
+        for (const char *name; dir && (name = g_dir_read_name(dir));)
+            g_ptr_array_add(listing->names, g_strdup(name));
+        listing->state_dir = state_dir_of(class, scan->provisioner->options.state_dir);
+        listing->has_state_dir = stat(listing->state_dir, &listing->st) == 0;
+        g_autofree char *records_dir = g_build_filename(listing->state_dir, RECORDS_DIR, NULL);
+
+        listing->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
+    }
+}
+
+static void scan_apply(Scan *scan)
+{
+    Provisioner *provisioner = scan->provisioner;
+    g_autoptr(GHashTable) tried = g_hash_table_new(g_str_hash, g_str_equal);
+    const char *problem = NULL;
+
+    for (guint i = 0; i < scan->settings->classes->len; i++) {
+        Listing *listing = &scan->listings[i];
+
+        if (!listing->error && g_hash_table_add(tried, listing->state_dir))
+            (void)attach(provisioner, listing->state_dir, listing->has_state_dir ? &listing->st : NULL,
+                         &listing->error);
+        if (!listing->has_records_dir)
+            store_write_again(provisioner->store, listing->state_dir);
+        if (listing->error)
+            problem = listing->error->message;
+        for (guint j = 0; j < listing->names->len; j++)
+            (void)entry_volume(provisioner, scan->settings->classes->pdata[i], listing->names->pdata[j]);
+    }
+    if (text_set(&provisioner->scan_problem, problem) && problem)
+        log_error("%s", problem);
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        volume->due |= !volume->probing;
+    }
+    provisioner->scanned = true;
+    pass_run(provisioner);
+}
+
+static void scan_done(void *data)
+{
+    g_autofree Scan *scan = data;
+    Provisioner *provisioner = scan->provisioner;
+
+    provisioner->scanning = false;
+    if (scan->settings == provisioner->settings && !provisioner->stopping)
+        scan_apply(scan);
+    for (guint i = 0; i < scan->settings->classes->len; i++) {
+        g_ptr_array_unref(scan->listings[i].names);
+        g_clear_error(&scan->listings[i].error);
+        g_free(scan->listings[i].state_dir);
+    }
+    settings_unref(scan->settings);
+    if (provisioner->scan_again)
+        provisioner_scan(provisioner);
+}
+
+void provisioner_scan(Provisioner *provisioner)
+{
+    static const WorkType type = { .run = scan_run, .done = scan_done };
+
+    provisioner->scan_again = provisioner->scanning;
+    if (provisioner->scanning || provisioner->stopping)
+        return;
+    Scan *scan = g_malloc0(sizeof(Scan) + provisioner->settings->classes->len * sizeof(Listing));
+
+    scan->provisioner = provisioner;
+    scan->settings = settings_ref(provisioner->settings);
+    provisioner->scanning = true;
+    work_start(&type, scan);
+}
+
+void provisioner_entry_changed(Provisioner *provisioner, const char *directory, const char *name)
+{
+    if (!name || text_equal(name, STATE_DIR_NAME)) {
+        provisioner_scan(provisioner);
+        return;
+    }
+    for (guint i = 0; i < provisioner->settings->classes->len; i++) {
+        const VolumeClass *class = provisioner->settings->classes->pdata[i];
+        Volume *volume =
+            text_equal(class->mount_dir, directory) ? entry_volume(provisioner, class, name) : NULL;
+
+        if (volume)
+            mark_changed(volume);
+    }
+    pass_request(provisioner);
+}
+
+/* Any event may end a hold, bring a disk back, or be the start of a use. */
+static void look_again(Provisioner *provisioner, dev_t devno, bool mounts)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+        const Probe *probe = volume->probe;
+
+        if (volume->hold.reason != HOLD_NONE || !volume_identity(volume) || probe->devno == devno ||
+            (mounts && (probe->kind == PROBE_DIRECTORY || volume->look)))
+            volume->due = true;
+    }
+    pass_request(provisioner);
+}
+
+static gboolean on_second_look(void *data)
+{
+    Provisioner *provisioner = data;
+
+    provisioner->second_look = 0;
+    look_again(provisioner, 0, false);
+    return G_SOURCE_REMOVE;
+}
+
+void provisioner_device_changed(Provisioner *provisioner, dev_t devno)
+{
+    if (devno == 0)
+        provisioner_scan(provisioner);
+    look_again(provisioner, devno, false);
+    if (!provisioner->second_look)
+        provisioner->second_look = g_timeout_add(SECOND_LOOK_MS, on_second_look, provisioner);
+}
+
+void provisioner_mounts_changed(Provisioner *provisioner)
+{
+    look_again(provisioner, 0, true);
+}
+
+typedef struct {
+    Volume *volume;
+    char *path;
+    Host *host;
+    ProbeFlags flags;
+    unsigned epoch;
+    gint64 began;
+    Probe *result;
+} Probing;
+
+static void probing_run(void *data)
+{
+    Probing *probing = data;
+
+    probing->result = probe_entry(probing->host, probing->path, probing->flags);
+}
+
+static void probing_late(void *data)
+{
+    Volume *volume = ((Probing *)data)->volume;
+
+    volume->late = true;
+    pass_request(volume->owner);
+}
+
+static void note_reservation(Volume *volume)
+{
+    const ProvisionerOptions *options = &volume->owner->options;
+    Probe *probe = volume->probe;
+    bool usable = options->reserved && probe->kind == PROBE_DEVICE && !probe->holder;
+
+    /* guard: csi-not-local */
+    if (usable)
+        probe->holder = options->reserved(probe->devno, !volume->pv && !volume->record, options->data);
+}
+
+static void probing_done(void *data)
+{
+    g_autofree Probing *probing = data;
+    Volume *volume = probing->volume;
+    Provisioner *provisioner = volume->owner;
+    g_autoptr(Probe) before = g_steal_pointer(&volume->probe);
+    bool current = probing->epoch == volume->epoch;
+    bool routine = current && volume->plan.action == ACTION_KEEP && !volume->changed_at && !volume->late;
+
+    volume->probe = probing->result;
+    if (probing->flags & PROBE_USE)
+        note_reservation(volume);
+    volume->probed = current ? probing->flags : 0;
+    volume->probed_at = g_get_monotonic_time();
+    volume->probing = volume->late = false;
+    if (current)
+        volume->changed_at = 0;
+    else
+        volume->due = true;
+    if (probing->flags & PROBE_HEALTH) {
+        volume->drive = volume->probe->health;
+        volume->drive_at = probing->began;
+    } else if (!before || !identity_equal(before->identity, volume->probe->identity)) {
+        volume->drive = (Health){ 0 };
+        volume->drive_at = 0;
+    }
+    if (probing->flags & PROBE_USE)
+        provisioner->tables_cost = host_reading_time(probing->host);
+    host_unref(probing->host);
+    g_free(probing->path);
+    if (--provisioner->probes > 0 && routine)
+        pass_request_at(provisioner, MAX(volume->probed_at + BATCH_WAIT, provisioner->pass_due));
+    else
+        pass_request(provisioner);
+}
+
+/* A changed entry may now lead to a disk that a pod is using, which must not be claimed. */
+static ProbeFlags probing_depth(const Volume *volume)
+{
+    return volume->changed_at ? 0 : volume->look;
+}
+
+static void probing_start(Volume *volume, Host *host)
+{
+    static const WorkType type = { probing_run, probing_done, probing_late, PROBE_DEADLINE_MS, .bulk = true };
+    Probing *probing = g_new(Probing, 1);
+    gint64 now = g_get_monotonic_time();
+    /* Asking the drive wakes it, so that is done before an offer and otherwise seldom. */
+    bool health = (volume->look & PROBE_CONTENT) || volume->drive.failing || !volume->drive_at ||
+                  (uint64_t)(now - volume->drive_at) > volume->owner->settings->resync_usec;
+
+    *probing = (Probing){
+        .volume = volume,
+        .path = g_strdup(volume->mount_path),
+        .host = host_ref(host),
+        .flags = probing_depth(volume) | (health && volume->class ? PROBE_HEALTH : 0),
+        .epoch = volume->epoch,
+        .began = now,
+    };
+    volume->probing = true;
+    volume->due = false;
+    volume->owner->probes++;
+    work_start(&type, probing);
+}
+
+bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes)
+{
+    gint64 now = g_get_monotonic_time();
+
+    for (guint i = 0; i < volumes->len; i++) {
+        const Volume *volume = volumes->pdata[i];
+
+        if (!volume->changed_at || volume->late)
+            continue;
+        if (volume->anchored)
+            return false;
+        if (now < volume->changed_at + NEWCOMER_WAIT) {
+            pass_request_at(provisioner, volume->changed_at + NEWCOMER_WAIT);
+            return false;
+        }
+    }
+    return provisioner->scanned;
+}
+
+static bool is_spent(const Volume *volume)
+{
+    return !volume_is_listed(volume) && !volume->anchored && volume->pvs->len == 0 && !volume->changed_at &&
+           !volume->probing && !volume->due && !volume->requesting && !volume->cleaning;
+}
+
+/* Probes of a disk's use go in batches, because each batch lists the host's mounts and loop devices anew. */
+void inventory_tend(Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+    g_autoptr(Host) host = host_new();
+    gint64 now = g_get_monotonic_time();
+    bool batch = false;
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        if (provisioner->current && is_spent(volume)) {
+            g_tree_remove(provisioner->volumes, volume->path);
+        } else if (!volume->probing && (volume->due || (volume->look & ~volume->probed))) {
+            batch |= probing_depth(volume) != 0;
+            if (!probing_depth(volume) || now >= provisioner->tables_due)
+                probing_start(volume, host);
+        }
+    }
+    provisioner->probes_wait = batch && now < provisioner->tables_due;
+    if (provisioner->probes_wait)
+        pass_request_at(provisioner, MAX(provisioner->tables_due, provisioner->pass_due));
+    else if (batch)
+        pace_charge(&provisioner->tables_due, now, provisioner->tables_cost);
+}

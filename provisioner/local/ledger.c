@@ -1,0 +1,403 @@
+/* Keeps the records in step with the PVs, and finds each volume's PV and record. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/block/content.h"
+#include "provisioner/local/offer.h"
+#include "provisioner/local/state_dirs.h"
+
+#include <string.h>
+
+/* Records follow each event as it comes: a state that lasts a moment is not lost between two passes. */
+void ledger_pv_changed(const Pv *pv, void *data)
+{
+    Provisioner *provisioner = data;
+    Record *record = store_find_owner(provisioner->store, pv);
+
+    if (record)
+        record_observe(record, pv);
+    pass_request(provisioner);
+}
+
+/* Two adopted PVs can share a disk. When the recorded one ends properly, the record passes to the other. */
+static void pass_to_rival(Provisioner *provisioner, Record *record)
+{
+    const Pv *heir = NULL;
+
+    json_object_object_foreach (record->rivals, uid, name) {
+        const Pv *rival = pv_index_find(provisioner->index, json_as_text(name) ?: "");
+
+        if (rival && rival->owned && text_equal(rival->uid, uid) &&
+            !store_find_owner(provisioner->store, rival))
+            heir = rival;
+    }
+    if (!heir)
+        return;
+    record_set_state(record, RECORD_CLAIMED);
+    record_bind(record, heir);
+    record_observe(record, heir);
+}
+
+void ledger_pv_gone(const Pv *last, bool witnessed, void *data)
+{
+    Provisioner *provisioner = data;
+    Record *own = store_find_owner(provisioner->store, last);
+
+    pass_request(provisioner);
+    if (own)
+        own->in_sight = witnessed;
+    if (!witnessed)
+        return;
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+
+    for (guint i = 0; i < records->len; i++)
+        record_witness_rival_deletion(records->pdata[i], last);
+    /* guard: deleted-when-released */
+    if (own)
+        record_witness_deletion(own, last);
+    if (own && record_has_rivals(own) && own->pv_gone &&
+        (own->state == RECORD_OFFERED || own->state == RECORD_RELEASED))
+        pass_to_rival(provisioner, own);
+}
+
+void ledger_pv_lapsed(const Pv *pv, void *data)
+{
+    const Provisioner *provisioner = data;
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+
+    for (guint i = 0; i < records->len; i++)
+        if (!pv || record_owns(records->pdata[i], pv))
+            record_note_lapse(records->pdata[i]);
+}
+
+/* A hand-made PV may use a directory inside one of our entries. */
+static char *home_path(const Provisioner *provisioner, const Pv *pv)
+{
+    for (guint i = 0; !pv->owned && i < provisioner->settings->classes->len; i++) {
+        const VolumeClass *class = provisioner->settings->classes->pdata[i];
+        size_t length = strlen(class->host_dir);
+
+        if (!g_str_has_prefix(pv->path, class->host_dir) || pv->path[length] != '/')
+            continue;
+        g_autofree char *entry = g_strndup(pv->path, length + 1 + strcspn(pv->path + length + 1, "/"));
+        const Volume *volume = g_tree_lookup(provisioner->volumes, entry);
+
+        if (volume && volume_identity(volume))
+            return g_steal_pointer(&entry);
+    }
+    return g_strdup(pv->path);
+}
+
+/* Of several PVs that are adopted for one disk, the first gets the record: a tenant's, if there is one. */
+static int compare_pvs(const void *first, const void *second)
+{
+    const Pv *a = *(Pv *const *)first, *b = *(Pv *const *)second;
+
+    return (pv_claimed(b) - pv_claimed(a)) ?: strcmp(a->path, b->path) ?: strcmp(a->name, b->name);
+}
+
+static GPtrArray *list_pvs(const Provisioner *provisioner)
+{
+    return pv_index_ready(provisioner->index) ? pv_index_list(provisioner->index) : g_ptr_array_new();
+}
+
+void ledger_unlink_records(const Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        volume->record = volume->former = NULL;
+    }
+}
+
+static bool is_cut_off(const Provisioner *provisioner)
+{
+    return !pv_index_ready(provisioner->index) || pv_index_problem(provisioner->index);
+}
+
+static void note_lapses(const Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    bool cut_off = is_cut_off(provisioner);
+
+    for (guint i = 0; provisioner->cluster && i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (cut_off || record->lapse == LAPSE_OPEN)
+            record_note_lapse(record);
+    }
+}
+
+void ledger_anchor(Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+    g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
+
+    note_lapses(provisioner);
+    for (guint i = 0; i < volumes->len; i++)
+        ((Volume *)volumes->pdata[i])->anchored = false;
+    for (guint i = 0; i < pvs->len; i++) {
+        g_autofree char *path = home_path(provisioner, pvs->pdata[i]);
+
+        inventory_volume(provisioner, path)->anchored = true;
+    }
+}
+
+void ledger_place(Record *record, const Volume *volume)
+{
+    if (record->state == RECORD_DAMAGED || !volume->class)
+        return;
+    g_autofree char *dir = state_dir_of(volume->class, volume->owner->options.state_dir);
+
+    record->sequence += text_set(&record->path, volume->path);
+    record->sequence += text_set(&record->dir, dir);
+}
+
+Record *ledger_add(const Volume *volume, Identity *identity, const char *path)
+{
+    Record *record = record_new(identity, path);
+
+    record->dir = state_dir_of(volume->class, volume->owner->options.state_dir);
+    return store_add(volume->owner->store, record);
+}
+
+/* The disk that a PV without our annotation is taken to mean. If the PV is claimed, its release leads to a
+ * wipe, so the disk must at least have the right size. */
+static Identity *identify(const Volume *volume, const Pv *pv)
+{
+    const Probe *probe = volume->probe;
+
+    if (!volume_identity(volume) || (probe->kind == PROBE_DIRECTORY && pv->mode == VOLUME_BLOCK))
+        return NULL;
+    if (pv_claimed(pv) && probe->kind == PROBE_DEVICE && pv_capacity(probe->size) != pv->capacity)
+        return NULL;
+    return probe->identity;
+}
+
+static Record *adopt(const Volume *volume, const Pv *pv)
+{
+    Identity *identity = pv->identity ?: identify(volume, pv);
+
+    if (!pv->owned || !volume->class || store_find(volume->owner->store, identity, volume->path))
+        return NULL;
+    Record *record = ledger_add(volume, identity, volume->path);
+
+    record_bind(record, pv);
+    log_info("%s: adopted PV %s", volume->path, pv->name);
+    return record;
+}
+
+/* A record that was made without its disk gets it, unless the disk has a record already. */
+static Record *complete(const Volume *volume, Record *record, const Pv *pv)
+{
+    Store *store = volume->owner->store;
+    Identity *identity = volume->class ? identify(volume, pv) : NULL;
+
+    if (identity && store_find(store, identity, NULL)) {
+        store_remove(store, record);
+        return NULL;
+    }
+    if (identity)
+        store_move(store, record, identity);
+    return record;
+}
+
+/* Every record by the UID of its PV, or by its nonce while it has none. */
+static GHashTable *index_records(const Store *store)
+{
+    g_autoptr(GPtrArray) records = store_list(store);
+    GHashTable *table = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    for (guint i = 0; i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (record->pv_uid || record->nonce)
+            g_hash_table_insert(table, g_strdup(record->pv_uid ?: record->nonce), record);
+    }
+    return table;
+}
+
+static Record *settle_record(const Volume *volume, const Pv *pv, GHashTable *by_pv)
+{
+    Record *record = g_hash_table_lookup(by_pv, pv->uid);
+
+    if (!record && pv->nonce)
+        record = g_hash_table_lookup(by_pv, pv->nonce);
+    if (!record)
+        record = adopt(volume, pv);
+    else if (!record->identity)
+        record = complete(volume, record, pv);
+    if (record && record_owns(record, pv))
+        record_observe(record, pv);
+    return record && record_owns(record, pv) ? record : NULL;
+}
+
+/* Identity id -> the first entry that leads to that disk. */
+static GHashTable *index_entries(GPtrArray *volumes)
+{
+    GHashTable *entries = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (guint i = volumes->len; i-- > 0;) {
+        Volume *volume = volumes->pdata[i];
+
+        if (volume->wanted && volume_identity(volume))
+            g_hash_table_replace(entries, volume_identity(volume)->id, volume);
+    }
+    return entries;
+}
+
+static Volume *entry_of(GHashTable *entries, const Record *record)
+{
+    return record && record->identity ? g_hash_table_lookup(entries, record->identity->id) : NULL;
+}
+
+/* A spent PV whose entry was renamed or moved is dealt with under the new name. */
+static Volume *follow_rename(Volume *volume, const Pv *pv, Volume *entry)
+{
+    bool spent = pv->state == PV_RELEASED || pv->state == PV_RETAINED;
+
+    return spent && entry && volume->probe && volume->probe->kind <= PROBE_UNMOUNTED ? entry : volume;
+}
+
+/* Of several PVs at one path, one that can be withdrawn comes first, since that ends the conflict. */
+static int urgency(const Pv *pv, GHashTable *owners)
+{
+    bool recorded = g_hash_table_contains(owners, pv->uid);
+
+    if (pv->owned && pv->state == PV_AVAILABLE)
+        return recorded ? 3 : 4;
+    return recorded ? 2 : pv->owned;
+}
+
+static void choose_pv(Volume *volume, GHashTable *owners)
+{
+    g_autoptr(Pv) before = g_steal_pointer(&volume->pv);
+    Pv *chosen = NULL;
+
+    for (guint i = 0; i < volume->pvs->len; i++) {
+        Pv *pv = volume->pvs->pdata[i];
+
+        if (!chosen || urgency(pv, owners) > urgency(chosen, owners))
+            chosen = pv;
+    }
+    volume->pv = chosen ? pv_ref(chosen) : NULL;
+    if (!text_equal(before ? before->uid : NULL, chosen ? chosen->uid : NULL)) {
+        inventory_classify(volume, chosen ? chosen->class : NULL);
+        if (chosen && g_hash_table_contains(owners, chosen->uid))
+            offer_arrived(volume);
+        volume_reset_step(volume, ACTION_KEEP);
+        volume_distrust(volume);
+    } else if (before && chosen && before->state != chosen->state) {
+        volume_distrust(volume);
+    }
+}
+
+/* A record with no PV is a reminder at its old path while it is dirty, and dropped when it has no more to
+ * say. */
+static void settle_lone_record(Provisioner *provisioner, Record *record)
+{
+    if (record_is_dirty(record) && record->path)
+        inventory_volume(provisioner, record->path)->former = record;
+    else if (!record_is_dirty(record) && !record->job && (record->pv_gone || !record->identity) &&
+             pv_index_ready(provisioner->index))
+        store_remove(provisioner->store, record);
+}
+
+static void choose_record(Volume *volume, GHashTable *owners)
+{
+    Record *own = volume->pv ? g_hash_table_lookup(owners, volume->pv->uid) : NULL;
+    Identity *identity = volume_identity(volume) ?: volume->pv ? volume->pv->identity : NULL;
+    Record *disks = identity && volume->class ? store_find(volume->owner->store, identity, NULL) : NULL;
+
+    /* A disk with a place of its own in the records is not the former one under a new identity. */
+    if (disks && (disks->path || disks->state == RECORD_DAMAGED))
+        volume->record = own ?: disks;
+    else
+        volume->record = own ?: volume->former ?: disks;
+    if (own)
+        ledger_place(own, volume);
+}
+
+static bool needs_fingerprint(const Volume *volume)
+{
+    const Record *record = volume->record;
+
+    if (!record || !volume->pv || !record_owns(record, volume->pv) || record_is_dirty(record) ||
+        !volume->class || volume->late || !identity_equal(record->identity, volume_identity(volume)))
+        return false;
+    return !record->fingerprint || (record->lapse == LAPSE_OVER && volume->pv->state == PV_AVAILABLE);
+}
+
+bool ledger_awaits_fingerprint(const Volume *volume)
+{
+    return needs_fingerprint(volume) && !(volume->probed & PROBE_CONTENT);
+}
+
+/* Notes what a clean disk holds or, after a lapse, compares it with the note. */
+static void take_fingerprint(Volume *volume)
+{
+    Record *record = volume->record;
+
+    if (!record)
+        return;
+    if (record->lapse == LAPSE_OPEN && !is_cut_off(volume->owner) &&
+        identity_equal(record->identity, volume_identity(volume))) {
+        record->lapse = LAPSE_OVER;
+        if (record_is_doubted(record))
+            volume_distrust(volume);
+    }
+    if (!needs_fingerprint(volume) || !(volume->probed & PROBE_CONTENT) || !volume->probe->fingerprint)
+        return;
+    if (!record->fingerprint)
+        record->sequence += text_set(&record->fingerprint, volume->probe->fingerprint);
+    /* guard: changed-on-offer */
+    if (!content_unchanged(record->fingerprint, volume->probe->fingerprint))
+        record_add_rival(record, volume->pv->uid, volume->pv->name);
+    if (record->lapse == LAPSE_OVER)
+        record->lapse = LAPSE_NONE;
+}
+
+GHashTable *ledger_update(Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+    g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
+    g_autoptr(GHashTable) entries = index_entries(volumes);
+    g_autoptr(GHashTable) by_pv = index_records(provisioner->store);
+    g_autoptr(GHashTable) spoken_for = g_hash_table_new(NULL, NULL);
+    GHashTable *owners = g_hash_table_new(g_str_hash, g_str_equal);
+
+    g_ptr_array_sort(pvs, compare_pvs);
+    ledger_unlink_records(provisioner);
+    for (guint i = 0; i < volumes->len; i++)
+        g_ptr_array_set_size(((Volume *)volumes->pdata[i])->pvs, 0);
+    for (guint i = 0; i < pvs->len; i++) {
+        Pv *pv = pvs->pdata[i];
+        g_autofree char *path = home_path(provisioner, pv);
+        Volume *volume = inventory_volume(provisioner, path);
+        Record *record = settle_record(volume, pv, by_pv);
+
+        if (record) {
+            g_hash_table_insert(owners, pv->uid, record);
+            g_hash_table_add(spoken_for, record);
+        }
+        g_ptr_array_add(follow_rename(volume, pv, entry_of(entries, record))->pvs, pv_ref(pv));
+    }
+
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+
+    for (guint i = 0; i < records->len; i++)
+        if (!g_hash_table_contains(spoken_for, records->pdata[i]) && !entry_of(entries, records->pdata[i]))
+            settle_lone_record(provisioner, records->pdata[i]);
+
+    g_autoptr(GPtrArray) all = inventory_list(provisioner);
+
+    for (guint i = 0; i < all->len; i++) {
+        choose_pv(all->pdata[i], owners);
+        choose_record(all->pdata[i], owners);
+        take_fingerprint(all->pdata[i]);
+    }
+    return owners;
+}

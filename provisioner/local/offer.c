@@ -1,0 +1,246 @@
+/* Creates and deletes PVs. */
+#include "provisioner/local/offer.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "provisioner/local/pass.h"
+
+/* What was found on the disk may be this old when its PV is created. */
+#define PROBE_MAX_AGE (5 * G_TIME_SPAN_SECOND)
+/* How long a deleted PV may go on looking alive before the deletion is repeated. */
+#define DELETION_WAIT (10 * G_TIME_SPAN_SECOND)
+
+static void warn_of_offer(const Volume *volume, const char *reason, const char *warning)
+{
+    log_warning("%s %s", volume->path, warning);
+    step_event(volume, true, reason, "%s %s", volume->path, warning);
+}
+
+void offer_arrived(const Volume *volume)
+{
+    const ProvisionerOptions *options = &volume->owner->options;
+    const Identity *identity = volume_identity(volume);
+
+    if (volume->step.action != ACTION_PUBLISH || !volume->step.announced || !identity || !volume->class)
+        return;
+    if (volume->probe->signature && volume->facts.past != PAST_KEPT) {
+        g_autofree char *warning =
+            g_strdup_printf("is offered although it holds %s", volume->probe->signature);
+
+        warn_of_offer(volume, "VolumeNotBlank", warning);
+    }
+    if (identity->weak)
+        warn_of_offer(volume, "VolumeWeakIdentity",
+                      "has no serial number or UUID, so another disk in its place could pass for it");
+    if (options->published)
+        options->published(volume, (double)(g_get_monotonic_time() - volume->step.began) / G_USEC_PER_SEC,
+                           options->data);
+}
+
+/* The claim that a LUN's lock names when the disk has had none. */
+static const Claim no_claim = { "diskwarden", "wipe", NULL };
+
+static bool is_lock(const Volume *volume)
+{
+    return volume->step.action == ACTION_LOCK;
+}
+
+static void on_created(json_object *pv, const GError *error, void *data)
+{
+    Volume *volume = data;
+    Provisioner *provisioner = volume->owner;
+
+    if (!error) {
+        if (!record_wants_wipe(volume->record) || !json_at(pv, "spec", "claimRef"))
+            log_info("%s: published as PV %s, %s", volume->path, json_text(pv, "metadata", "name"),
+                     json_text(pv, "spec", "capacity", "storage"));
+        pv_index_learn(provisioner->index, pv, volume->requesting);
+        volume->step.since = 0;
+    } else if (volume->step.action == ACTION_PUBLISH || is_lock(volume)) {
+        step_api_failed(volume, "create its PV", error);
+        /* It may be ours, from a try whose answer was lost. */
+        if (error->code == 409 && volume->record && volume->record->pv_name)
+            pv_index_doubt(provisioner->index, volume->record->pv_name);
+    }
+    volume->requesting = 0;
+    pass_request(provisioner);
+}
+
+static bool is_kept(const Volume *volume)
+{
+    return volume->facts.past == PAST_KEPT;
+}
+
+/* Writes down the PV before it can exist. */
+static void announce(Volume *volume, const StorageClass *storage_class)
+{
+    const Node *node = cluster_node(volume->owner->cluster);
+    g_autofree char *name = volume_is_lun(volume) ? pv_lun_name(volume_identity(volume))
+                                                  : pv_name(volume->entry, node->name, volume->class->name);
+    Record *record = volume->record ?: ledger_add(volume, volume_identity(volume), volume->path);
+
+    if (is_lock(volume))
+        cleaning_order_by_policy(volume);
+    /* A claim that lost its PV waits for one of the same name. */
+    bool renamed = (!is_kept(volume) || !record->pv_name) && text_set(&record->pv_name, name);
+
+    /* An earlier try may have made a PV with the nonce that we have. */
+    if (renamed || record->pv_uid || record->pv_gone || !record->nonce) {
+        record_bind(record, NULL);
+        record->nonce = g_uuid_string_random();
+    }
+    if (is_lock(volume)) {
+        record_set_state(record, RECORD_ORDERED);
+        if (!record->claim.name)
+            claim_copy(&record->claim, &no_claim);
+        text_set(&record->claim.uid, record->nonce);
+    } else if (!is_kept(volume)) {
+        record_set_state(record, RECORD_OFFERED);
+        /* A partition keeps its id when its length changes. */
+        identity_unref(record->identity);
+        record->identity = identity_ref(volume_identity(volume));
+        claim_clear(&record->claim);
+        text_set(&record->fingerprint, volume->probe->fingerprint);
+        record->lapse = LAPSE_NONE;
+        /* The PV may get a tenant and go without our ever seeing it. */
+        record->retain = !text_equal(storage_class->policy, "Delete");
+    }
+    record->capacity = pv_capacity(volume->probe->size);
+    record->sequence++;
+    ledger_place(record, volume);
+    volume->record = record;
+    volume->step.announced = true;
+}
+
+static void create(Volume *volume, const StorageClass *storage_class)
+{
+    const Record *record = volume->record;
+    Claim claim = record->claim;
+    PvOffer offer = {
+        .name = record->pv_name,
+        .path = volume->path,
+        .size = volume->probe->size,
+        .identity = record->identity,
+        .nonce = record->nonce,
+        .policy = is_kept(volume) && record->retain ? "Retain" : storage_class->policy,
+        .claim = is_kept(volume) ? &claim : NULL,
+        .node = cluster_node(volume->owner->cluster),
+        .settings = volume->owner->settings,
+        .class = volume->class,
+        .storage_class = storage_class,
+    };
+
+    if (is_lock(volume)) {
+        offer.policy = "Delete";
+        offer.claim = &record->claim;
+    }
+    /* A living claim is bound again only by its UID, but a dead claim's UID would release the PV at once. */
+    if (!text_equal(claim.uid, volume->step.claim_uid))
+        claim.uid = NULL;
+    g_autoptr(json_object) pv = pv_build(&offer);
+
+    volume->requesting = g_get_monotonic_time();
+    kube_create(volume->owner->options.client, PV_TARGET(), pv, on_created, volume);
+}
+
+static const StorageClass *find_storage_class(Volume *volume, Delay *delay)
+{
+    const Cluster *cluster = volume->owner->cluster;
+    g_autoptr(GError) error = NULL;
+    const StorageClass *class = cluster_storage_class(cluster, volume->class->name, &error);
+
+    if (class)
+        return class;
+    volume->step.since = 0;
+    if (cluster_knows_classes(cluster)) {
+        text_set(&volume->step.failure, error->message);
+        volume->step.reason = HOLD_NO_STORAGE_CLASS;
+        *delay = (Delay){ HOLD_NO_STORAGE_CLASS, volume->step.failure };
+    } else if (cluster_classes_problem(cluster)) {
+        *delay = (Delay){ HOLD_API_UNREACHABLE, cluster_classes_problem(cluster) };
+    }
+    return NULL;
+}
+
+/* The PV gets the Node's present UID and labels. */
+static bool confirm_node(Volume *volume, Delay *delay)
+{
+    Cluster *cluster = volume->owner->cluster;
+    const GError *error = cluster_node_error(cluster);
+
+    if (cluster_confirm_node(cluster, volume->step.since))
+        return true;
+    if (error)
+        *delay = (Delay){ error->code == 404 ? HOLD_NODE_UNUSABLE : HOLD_API_UNREACHABLE, error->message };
+    return false;
+}
+
+void step_publish(Volume *volume, Delay *delay)
+{
+    if (!step_is_due(volume, delay) || volume->cleaning || (volume->record && volume->record->job))
+        return;
+    const StorageClass *storage_class = find_storage_class(volume, delay);
+
+    if (!storage_class)
+        return;
+    bool routine = volume->facts.past == PAST_NONE || volume->facts.past == PAST_CLEAN ||
+                   volume->step.announced || volume->step.failures > 0;
+    bool pvs = step_confirm_pvs(volume, routine ? CONFIRM_OFFER : CONFIRM_DOUBT, delay);
+    bool node = confirm_node(volume, delay);
+
+    if (!pvs || !node || (is_kept(volume) && !step_read_claim(volume, &volume->record->claim)))
+        return;
+    if (!step_read_peers(volume))
+        return;
+    if (g_get_monotonic_time() - volume->probed_at > PROBE_MAX_AGE) {
+        volume_distrust(volume);
+        return;
+    }
+    if (!volume->step.announced || !volume->record || !volume->record->nonce || volume->record->pv_uid)
+        announce(volume, storage_class);
+    if (step_is_saved(volume, delay))
+        create(volume, storage_class);
+}
+
+static void on_deleted(json_object *object G_GNUC_UNUSED, const GError *error, void *data)
+{
+    Volume *volume = data;
+
+    volume->requesting = 0;
+    pass_request(volume->owner);
+    if (volume->step.action != ACTION_WITHDRAW || !volume->pv)
+        return;
+    if (!error) {
+        text_set(&volume->step.failure, NULL);
+        volume->step.retry_at = g_get_monotonic_time() + DELETION_WAIT;
+    } else if (error->code == 404 || error->code == 409) {
+        /* It changed under us, perhaps by being claimed. */
+        pv_index_doubt(volume->owner->index, volume->pv->name);
+    } else {
+        step_api_failed(volume, "delete its PV", error);
+    }
+}
+
+void step_withdraw(Volume *volume, Delay *delay)
+{
+    const Pv *pv = volume->pv;
+
+    if (!step_is_due(volume, delay))
+        return;
+    /* Once a spent PV is gone, the record is all that says what became of the disk. */
+    if (pv_claimed(pv) && (ledger_awaits_fingerprint(volume) || !step_is_saved(volume, delay)))
+        return;
+    if (volume->plan.reason != HOLD_NONE && !volume->step.announced) {
+        Hold why = hold_explain(volume, volume->plan.reason, NULL);
+
+        log_warning("%s: withdrawing PV %s: %s", volume->path, pv->name, why.message);
+        step_event(volume, true, "VolumeWithdrawn", "%s is withdrawn: %s", volume->path, why.message);
+        hold_clear(&why);
+    }
+    g_autofree char *version = g_strdup_printf("%" G_GUINT64_FORMAT, pv->version);
+
+    volume->step.announced = true;
+    volume->requesting = g_get_monotonic_time();
+    kube_delete(volume->owner->options.client, PV_TARGET(.name = pv->name),
+                &(KubeDeletion){ .uid = pv->uid, .resource_version = version }, on_deleted, volume);
+}

@@ -1,0 +1,253 @@
+/* `diskwarden release`: an admin's word changes a record, and the planner does the rest. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+
+/* How long a disk's use is looked at for an order that was told to come again. */
+#define REPEAT_WAIT (5 * G_TIME_SPAN_SECOND)
+
+const char *const order_names[ORDER_COUNT] = { "wipe", "keep-data", "publish", "accept-identity", "forget" };
+
+static const char *const outcomes[ORDER_COUNT] = {
+    [ORDER_WIPE] = "will be wiped and offered again",
+    [ORDER_KEEP_DATA] = "keeps its data for its claim",
+    [ORDER_PUBLISH] = "will be offered as it is",
+    [ORDER_ACCEPT_IDENTITY] = "is taken to be the recorded disk",
+    [ORDER_FORGET] = "is forgotten",
+};
+
+typedef struct {
+    char *message;
+    OrderDone done;
+    void *data;
+} Pending;
+
+static Volume *find_volume(const Provisioner *provisioner, const char *name, GError **error)
+{
+    g_autoptr(GPtrArray) volumes = provisioner_volumes(provisioner);
+    g_autofree char *path = g_path_is_absolute(name) ? g_canonicalize_filename(name, "/") : g_strdup(name);
+    Volume *found = NULL;
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        if (!text_equal(path, volume->entry) && !text_equal(path, volume->path) &&
+            !text_equal(path, volume->mount_path) && !(volume->pv && text_equal(path, volume->pv->name)))
+            continue;
+        if (found) {
+            dw_refuse(error, EINVAL, "\"%s\" could be %s or %s; give the path", name, found->path,
+                      volume->path);
+            return NULL;
+        }
+        found = volume;
+    }
+    if (!found)
+        dw_refuse(error, ENOENT, "there is no entry \"%s\"; see `diskwarden list`", name);
+    return found;
+}
+
+static int refuse_for(const Volume *volume, HoldReason reason, GError **error)
+{
+    Hold hold = hold_explain(volume, reason, NULL);
+
+    dw_refuse(error, EBUSY, "%s; %s", hold.message, hold.remedy);
+    hold_clear(&hold);
+    return -1;
+}
+
+/* The three orders that say what becomes of the data need the disk, and nobody else with a say in it. */
+static int check_disposable(Volume *volume, Order order, GError **error)
+{
+    const Facts *facts = &volume->facts;
+    bool replaced = facts->disk == DISK_OTHER && !volume->pv && order != ORDER_KEEP_DATA;
+
+    if (facts->tie == TIE_FOREIGN)
+        return refuse_for(volume, HOLD_FOREIGN_PV, error);
+    if (volume->pv && volume->pv->state == PV_BOUND && order != ORDER_KEEP_DATA)
+        return dw_refuse(error, EBUSY, "PV %s is bound; delete its claim first", volume->pv->name);
+    if (volume->pv && volume->pv->state == PV_RESERVED && order != ORDER_KEEP_DATA)
+        return dw_refuse(error, EBUSY, "PV %s is reserved for a claim; delete the PV first",
+                         volume->pv->name);
+    if (facts->disk != DISK_PRESENT && !replaced)
+        return refuse_for(volume, planner_disk_reason(facts->disk), error);
+    if (facts->share == SHARE_PV || facts->share == SHARE_ENTRY)
+        return refuse_for(volume, volume->pv ? HOLD_SHARED : HOLD_DUPLICATE, error);
+    /* An order that waited for a use to end could strike much later, at data that is wanted by then. */
+    if (order == ORDER_WIPE && facts->use == USE_BUSY)
+        return refuse_for(volume, HOLD_IN_USE, error);
+    if (order == ORDER_WIPE && facts->use == USE_UNKNOWN) {
+        volume->order_due = g_get_monotonic_time() + REPEAT_WAIT;
+        pass_request(volume->owner);
+        return dw_refuse(error, EAGAIN, "it is not known yet whether it is in use; try again");
+    }
+    return 0;
+}
+
+/* The record of the disk at the entry, in the given state, tied to the entry's PV and to no other. */
+static Record *restate(Volume *volume, RecordState state)
+{
+    Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
+
+    if (!record || record->state == RECORD_DAMAGED)
+        record = ledger_add(volume, volume_identity(volume), volume->path);
+    if (volume->former && volume->former->identity) {
+        text_set(&volume->former->path, NULL);
+        volume->former->sequence++;
+    }
+    record_set_state(record, state);
+    record_bind(record, volume->pv);
+    g_clear_pointer(&record->rivals, json_object_put);
+    text_set(&record->fingerprint, NULL);
+    record->pv_gone = !volume->pv;
+    record->in_sight = true;
+    ledger_place(record, volume);
+    return record;
+}
+
+static int keep_data(Volume *volume, GError **error)
+{
+    const Pv *pv = volume->pv;
+
+    if (!volume_claim(volume)->name)
+        return dw_refuse(error, EINVAL, "no claim is known for it; use --publish or --wipe");
+    if (pv && pv->state == PV_AVAILABLE)
+        return dw_refuse(error, EINVAL, "PV %s is Available; set its claimRef to reserve it", pv->name);
+    bool in_service = pv && (pv->state == PV_BOUND || pv->state == PV_RESERVED);
+    Record *record = restate(volume, in_service ? RECORD_CLAIMED : RECORD_KEPT);
+
+    if (pv)
+        record->retain = pv->retain;
+    return 0;
+}
+
+static int accept_identity(Volume *volume, GError **error)
+{
+    Store *store = volume->owner->store;
+
+    if (volume->facts.disk != DISK_OTHER || !volume->record)
+        return dw_refuse(error, EINVAL, "its identity has not changed");
+    const Record *taken = store_find(store, volume_identity(volume), NULL);
+
+    if (volume->facts.share >= SHARE_YIELDING && volume->facts.share != SHARE_DATA)
+        return dw_refuse(error, EBUSY, "the disk that is there now belongs to %s", volume->neighbour);
+    if (taken && record_is_dirty(taken) && (taken->path || taken->state == RECORD_DAMAGED))
+        return dw_refuse(error, EBUSY, "the disk that is there now holds the data of another volume");
+    g_clear_pointer(&volume->record->checkpoint, json_object_put);
+    store_move(store, volume->record, volume_identity(volume));
+    return 0;
+}
+
+/* Drops the overlapping records that no entry shows, and so no other order can reach. */
+static bool forget_overlaps(const Volume *volume)
+{
+    g_autoptr(GPtrArray) volumes = provisioner_volumes(volume->owner);
+    g_autoptr(GPtrArray) records = store_list(volume->owner->store);
+    bool dropped = false;
+
+    for (guint i = 0; i < volumes->len; i++)
+        g_ptr_array_remove_fast(records, ((Volume *)volumes->pdata[i])->record);
+    for (guint i = 0; i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (record_is_dirty(record) && identity_overlaps(record->identity, volume_identity(volume))) {
+            store_remove(volume->owner->store, record);
+            dropped = true;
+        }
+    }
+    return dropped;
+}
+
+static int forget(Volume *volume, GError **error)
+{
+    if (volume->plan.reason == HOLD_OVERLAP && forget_overlaps(volume))
+        return 0;
+    if (volume->pv && (!volume->former || volume->former == volume->record))
+        return dw_refuse(error, EBUSY, "PV %s still exists; delete it first", volume->pv->name);
+    if (!volume->former && volume->facts.disk == DISK_MISSING)
+        return 0;
+    if (!volume->former)
+        return dw_refuse(error, EINVAL,
+                         "only the record of a missing disk can be forgotten; use --wipe or --publish");
+    store_remove(volume->owner->store, volume->former);
+    return 0;
+}
+
+static int carry_out(Volume *volume, Order order, GError **error)
+{
+    if (volume->plan.action == ACTION_WAIT || volume->requesting)
+        return dw_refuse(error, EAGAIN, "it is changing right now; try again");
+    if (volume->cleaning || (volume->record && volume->record->job))
+        return dw_refuse(error, EBUSY, "it is being wiped");
+    if (order == ORDER_FORGET)
+        return forget(volume, error);
+    if (order == ORDER_ACCEPT_IDENTITY)
+        return accept_identity(volume, error);
+    if (check_disposable(volume, order, error) < 0)
+        return -1;
+    if (order == ORDER_KEEP_DATA)
+        return keep_data(volume, error);
+    (void)restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
+    return 0;
+}
+
+static Volume *take_order(Provisioner *provisioner, const char *name, Order order, GError **error)
+{
+    g_autofree char *unready = provisioner_unready(provisioner);
+
+    if (!provisioner->cluster) {
+        dw_refuse(error, ENOTSUP, "a standalone agent holds no volumes; see `diskwarden wipe`");
+        return NULL;
+    }
+    pass_run(provisioner);
+    if (!provisioner->current || provisioner->stopping || pv_index_problem(provisioner->index)) {
+        dw_refuse(error, EAGAIN, "the agent cannot take orders now: %s",
+                  unready ?: "it is looking at the disks");
+        return NULL;
+    }
+    Volume *volume = find_volume(provisioner, name, error);
+
+    if (volume && carry_out(volume, order, error) < 0) {
+        g_prefix_error(error, "%s: ", volume->path);
+        return NULL;
+    }
+    return volume;
+}
+
+void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data)
+{
+    g_autoptr(GError) error = NULL;
+    Volume *volume = take_order(provisioner, name, order, &error);
+
+    if (!volume) {
+        done(NULL, error, data);
+        return;
+    }
+    Pending *pending = g_new(Pending, 1);
+
+    *pending = (Pending){ g_strdup_printf("%s %s", volume->path, outcomes[order]), done, data };
+    log_info("by order of an admin, %s", pending->message);
+    step_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", pending->message);
+    g_queue_push_tail(&provisioner->orders, pending);
+    volume_reset_step(volume, ACTION_KEEP);
+    volume_distrust(volume);
+    ledger_unlink_records(provisioner);
+    pass_run(provisioner);
+}
+
+void orders_answer(Provisioner *provisioner)
+{
+    const char *problem;
+
+    if (!store_is_idle(provisioner->store, &problem))
+        return;
+    for (Pending *pending; (pending = g_queue_pop_head(&provisioner->orders));) {
+        g_autoptr(GError) error = NULL;
+
+        if (problem)
+            dw_refuse(&error, EIO, "%s once the order can be saved: %s", pending->message, problem);
+        pending->done(error ? NULL : pending->message, error, pending->data);
+        g_free(pending->message);
+        g_free(pending);
+    }
+}

@@ -1,0 +1,118 @@
+/* The provisioner's state, and the stages of a pass over it. Private to this directory.
+ *
+ * Events only ask for a pass. A pass brings the records up to date, gathers each volume's facts, has the
+ * planner decide, and takes the plan one step further, so every step is checked against current facts. */
+#pragma once
+
+#include "lib/kube/events.h"
+#include "provisioner/local/cluster.h"
+#include "provisioner/local/provisioner.h"
+#include "provisioner/local/pv_index.h"
+#include "provisioner/local/store.h"
+
+struct Provisioner {
+    ProvisionerOptions options;
+    Settings *settings;
+    Store *store;
+    Cluster *cluster; /* these three are NULL outside a cluster, */
+    PvIndex *index;   /* and these two until the Node has been read */
+    KubeEvents *events;
+
+    GTree *volumes;     /* host path -> Volume */
+    GHashTable *loaded; /* the state directories whose records we have */
+    char *scan_problem;
+    bool scanning, scan_again, scanned;
+    guint second_look;
+    unsigned probes;    /* in flight */
+    bool probes_wait;   /* for `tables_due` */
+    gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace.h */
+    gint64 tables_cost; /* the CPU time that this last took */
+
+    bool decided; /* a pass has got as far as the plans */
+    bool current; /* and the last one did */
+    bool stopping;
+    unsigned wipes;
+    GQueue orders; /* that wait for the records to be saved */
+    GSource *timer;
+    gint64 pass_due; /* see pace.h */
+};
+
+/* provisioner.c */
+/* Why the PVs are unknown or may be out of date, or NULL. */
+const char *provisioner_outage(const Provisioner *provisioner);
+void provisioner_finish_startup(Provisioner *provisioner);
+
+/* pass.c */
+void pass_request(Provisioner *provisioner);
+void pass_request_at(Provisioner *provisioner, gint64 time);
+void pass_run(Provisioner *provisioner);
+
+/* inventory.c: the volumes, and what is at their paths */
+int inventory_attach(Provisioner *provisioner, GError **error);
+Volume *inventory_volume(Provisioner *provisioner, const char *path);
+GPtrArray *inventory_list(const Provisioner *provisioner);
+/* Chooses the volume's class, preferring the one with this name. */
+void inventory_classify(Volume *volume, const char *class_name);
+/* False while an entry that is new or changed has not been looked at. */
+bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes);
+/* Starts the probes that are due, and frees the volumes of which nothing is left. */
+void inventory_tend(Provisioner *provisioner);
+
+/* ledger.c: which PV and which record belong to which volume */
+/* PvIndexHandlers, with the provisioner as their data. */
+void ledger_pv_changed(const Pv *pv, void *data);
+void ledger_pv_gone(const Pv *last, bool witnessed, void *data);
+void ledger_pv_lapsed(const Pv *pv, void *data);
+/* For when records have been freed outside a pass. */
+void ledger_unlink_records(const Provisioner *provisioner);
+/* Makes a volume for each PV's path. */
+void ledger_anchor(Provisioner *provisioner);
+/* Returns a new table: PV UID -> its Record. */
+GHashTable *ledger_update(Provisioner *provisioner);
+/* Notes that the record's disk is at this volume's entry. */
+void ledger_place(Record *record, const Volume *volume);
+Record *ledger_add(const Volume *volume, Identity *identity, const char *path);
+/* Whether the record lacks a fingerprint that can be taken now. */
+bool ledger_awaits_fingerprint(const Volume *volume);
+
+/* survey.c: fills in the facts */
+void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners);
+
+/* What keeps a step from going on, if it is more than a matter of moments. */
+typedef struct {
+    HoldReason reason;
+    const char *cause;
+} Delay;
+
+/* steps.c: what the steps share. Each of these is true when the step may go on, and may set the delay. */
+bool step_is_due(Volume *volume, Delay *delay);
+bool step_confirm_pvs(Volume *volume, Confirmation level, Delay *delay);
+bool step_read_claim(Volume *volume, const Claim *claim);
+bool step_is_saved(const Volume *volume, Delay *delay);
+void step_api_failed(Volume *volume, const char *what, const GError *error);
+/* An Event on the volume's PV, or on the Node if it has none. */
+void step_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
+    G_GNUC_PRINTF(4, 5);
+
+/* lun_peers.c: true unless it is a LUN and another node has, or may have, a PV for it */
+bool step_read_peers(Volume *volume);
+
+/* offer.c */
+void step_publish(Volume *volume, Delay *delay);
+void step_withdraw(Volume *volume, Delay *delay);
+
+/* cleaning.c */
+/* Turns a wipe that only the orphan policy asks for into an order, which outlasts a change of policy. */
+void cleaning_order_by_policy(Volume *volume);
+void step_wipe(Volume *volume, Delay *delay);
+/* Stops a wipe that the record no longer backs or, if `planned`, that the plan no longer wants. */
+void cleaning_review(Volume *volume, bool planned);
+/* Why its Job is out of the agent's reach, or NULL. */
+const char *cleaning_refusal(const Volume *volume);
+/* For the agent's end. A wipe in our own children is stopped and waited for; a Job goes on without us. */
+bool cleaning_is_local(const Volume *volume);
+void cleaning_stop(Volume *volume);
+void cleaning_abandon(Volume *volume);
+
+/* orders.c */
+void orders_answer(Provisioner *provisioner);

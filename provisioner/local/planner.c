@@ -1,0 +1,174 @@
+/* tests/guards.py removes each condition that is marked "guard", and expects a test to notice. */
+#include "provisioner/local/planner.h"
+
+static const HoldReason disk_reasons[DISK_COUNT] = {
+    [DISK_UNMANAGED] = HOLD_NO_CLASS,    [DISK_MISSING] = HOLD_MISSING,
+    [DISK_UNMOUNTED] = HOLD_NOT_MOUNTED, [DISK_UNSUITABLE] = HOLD_UNSUITABLE,
+    [DISK_UNREADABLE] = HOLD_UNREADABLE, [DISK_OTHER] = HOLD_IDENTITY_CHANGED,
+    [DISK_TWIN] = HOLD_AMBIGUOUS,        [DISK_FAILING] = HOLD_FAILING,
+    [DISK_READ_ONLY] = HOLD_READ_ONLY,
+};
+
+HoldReason planner_disk_reason(DiskFact disk)
+{
+    return disk_reasons[disk];
+}
+
+static Plan hold(HoldReason reason)
+{
+    return (Plan){ ACTION_HOLD, reason, LOOK_IDENTITY };
+}
+
+static Plan withdraw(const Facts *f, HoldReason reason)
+{
+    return (Plan){ f->deleting ? ACTION_WAIT : ACTION_WITHDRAW, reason, LOOK_IDENTITY };
+}
+
+/* Why the disk and its PV cannot be trusted to belong together, and to nothing else. */
+static HoldReason obstacle(const Facts *f)
+{
+    /* guard: right-disk */
+    if (f->disk != DISK_PRESENT)
+        return disk_reasons[f->disk];
+    /* guard: damaged-record */
+    if (f->past == PAST_DAMAGED)
+        return HOLD_RECORD_DAMAGED;
+    /* guard: one-disk-one-pv */
+    if (f->share == SHARE_PV || f->share == SHARE_ENTRY)
+        return f->tie == TIE_NONE ? HOLD_DUPLICATE : HOLD_SHARED;
+    /* guard: recorded-pv */
+    if (f->tie == TIE_STRANGER)
+        return HOLD_PV_MISMATCH;
+    if (f->past == PAST_CONTESTED)
+        return HOLD_CONTESTED;
+    /* guard: overlapping-data */
+    if (f->share == SHARE_DATA)
+        return HOLD_OVERLAP;
+    return HOLD_NONE;
+}
+
+static Plan if_unused(const Facts *f, Plan plan)
+{
+    if (f->use == USE_UNKNOWN)
+        return (Plan){ ACTION_WAIT, HOLD_NONE, plan.look };
+    /* guard: in-use */
+    if (f->use == USE_BUSY)
+        return (Plan){ ACTION_HOLD, HOLD_IN_USE, LOOK_USE };
+    return plan;
+}
+
+static Plan wipe(const Facts *f)
+{
+    if (f->share == SHARE_YIELDING)
+        return hold(HOLD_SHARED);
+    /* guard: lun-lock */
+    if (f->lun && f->tie == TIE_NONE)
+        return if_unused(f, (Plan){ ACTION_LOCK, HOLD_NONE, LOOK_USE });
+    return if_unused(f, (Plan){ ACTION_WIPE, HOLD_NONE, LOOK_USE });
+}
+
+static Plan publish(const Facts *f)
+{
+    if (!f->wanted)
+        return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
+    if (f->share != SHARE_NONE)
+        return hold(f->share == SHARE_DOOMED ? HOLD_OVERLAP : HOLD_DUPLICATE);
+    return if_unused(
+        f, (Plan){ f->content == CONTENT_UNKNOWN ? ACTION_WAIT : ACTION_PUBLISH, HOLD_NONE, LOOK_CONTENT });
+}
+
+static Plan orphan(const Facts *f)
+{
+    /* guard: retain-is-never-wiped */
+    if (f->policy == ORPHAN_WIPE && (f->past == PAST_RETAINED || f->past == PAST_HANDED_ON))
+        return hold(HOLD_ORPHAN);
+    if (f->policy == ORPHAN_WIPE)
+        return wipe(f);
+    /* A released disk may be half wiped, and its tenant was promised a wipe. */
+    if (f->policy == ORPHAN_PUBLISH && f->past != PAST_RELEASED)
+        return publish(f);
+    return hold(HOLD_ORPHAN);
+}
+
+static Plan decide_without_pv(const Facts *f)
+{
+    if (obstacle(f) != HOLD_NONE)
+        return hold(obstacle(f));
+    if (f->past == PAST_ABANDONED || f->past == PAST_ORDERED)
+        return wipe(f);
+    /* guard: orphan */
+    if (f->past == PAST_CLAIMED || f->past == PAST_RETAINED || f->past == PAST_HANDED_ON ||
+        f->past == PAST_RELEASED)
+        return orphan(f);
+    /* guard: changed-unseen */
+    if (f->past == PAST_UNSEEN && f->content == CONTENT_CHANGED)
+        return (Plan){ ACTION_HOLD, HOLD_ORPHAN, LOOK_CONTENT };
+    if (f->past == PAST_SUSPECT)
+        return (Plan){ ACTION_HOLD, HOLD_UNACCOUNTED, LOOK_CONTENT };
+    /* guard: lun-used-elsewhere */
+    if (f->past == PAST_ELSEWHERE)
+        return (Plan){ ACTION_HOLD, HOLD_UNKNOWN_LUN, LOOK_CONTENT };
+    return publish(f);
+}
+
+static Plan decide_available(const Facts *f)
+{
+    if (f->disk == DISK_UNMANAGED)
+        return hold(HOLD_NO_CLASS);
+    if (obstacle(f) != HOLD_NONE)
+        return withdraw(f, obstacle(f));
+    if (f->share == SHARE_DOOMED)
+        return withdraw(f, HOLD_OVERLAP);
+    if (f->past == PAST_HANDED_ON)
+        return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
+    /* guard: cleared-claim */
+    if (f->past != PAST_CLEAN)
+        return withdraw(f, f->past == PAST_ORDERED ? HOLD_NONE : HOLD_ORPHAN);
+    if (f->resized)
+        return withdraw(f, HOLD_RESIZED);
+    if (f->use == USE_BUSY)
+        return (Plan){ withdraw(f, HOLD_IN_USE).action, HOLD_IN_USE, LOOK_USE };
+    return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_USE };
+}
+
+/* A PV that is a claim's, or promised to one, is never touched: all we can do is to tell. */
+static Plan decide_in_service(const Facts *f)
+{
+    if (obstacle(f) != HOLD_NONE)
+        return hold(obstacle(f));
+    return f->resized ? hold(HOLD_RESIZED) : (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
+}
+
+static Plan decide_left_data(const Facts *f)
+{
+    if (obstacle(f) != HOLD_NONE)
+        return hold(obstacle(f));
+    /* guard: released-with-delete */
+    if (f->past != PAST_ORDERED && !(f->pv == PV_RELEASED && f->past == PAST_RELEASED))
+        return hold(HOLD_RETAINED);
+    return wipe(f);
+}
+
+static Plan decide_spent(const Facts *f)
+{
+    /* guard: unfinished-wipe */
+    if (f->tie != TIE_RECORDED || (f->past != PAST_CLEAN && f->past != PAST_KEPT))
+        return decide_left_data(f);
+    /* Its disk is dealt with, wherever that is now. */
+    return withdraw(f, HOLD_NONE);
+}
+
+Plan decide(const Facts *f)
+{
+    if (f->disk == DISK_UNKNOWN || f->tie == TIE_UNSURE)
+        return (Plan){ ACTION_WAIT, HOLD_NONE, LOOK_IDENTITY };
+    if (f->tie == TIE_NONE)
+        return decide_without_pv(f);
+    if (f->tie == TIE_FOREIGN)
+        return hold(HOLD_FOREIGN_PV);
+    if (f->pv == PV_AVAILABLE)
+        return decide_available(f);
+    if (f->pv == PV_RESERVED || f->pv == PV_BOUND)
+        return decide_in_service(f);
+    return decide_spent(f);
+}

@@ -1,0 +1,115 @@
+/* The one place that decides what happens to a volume. Pure: tests walk every combination of facts. */
+#pragma once
+
+#include "provisioner/local/holds.h"
+#include "provisioner/local/pv.h"
+
+typedef enum {
+    DISK_PRESENT,    /* the recorded disk, or one with no record, and fit for its class */
+    DISK_UNKNOWN,    /* not looked at yet */
+    DISK_UNMANAGED,  /* no configured class covers the path */
+    DISK_MISSING,    /* no entry, or a link to nothing */
+    DISK_UNMOUNTED,  /* a directory with nothing mounted on it */
+    DISK_UNSUITABLE, /* neither device nor directory, or the wrong one */
+    DISK_UNREADABLE, /* looking failed, or hangs */
+    DISK_OTHER,      /* not the disk that the entry had */
+    DISK_TWIN,       /* another device has the same identity */
+    DISK_FAILING,
+    DISK_READ_ONLY,
+    DISK_COUNT,
+} DiskFact;
+
+typedef enum {
+    TIE_NONE,     /* there is no PV */
+    TIE_RECORDED, /* the PV is the one in the record */
+    TIE_STRANGER, /* it is this node's provisioner's, but the record names another */
+    TIE_FOREIGN,  /* someone made it by hand */
+    TIE_UNSURE,   /* it may have just been deleted */
+    TIE_COUNT,
+} TieFact;
+
+typedef enum {
+    PAST_NONE,      /* no record */
+    PAST_CLEAN,     /* no tenant's data */
+    PAST_UNSEEN,    /* clean when last seen, but its PV went unseen and may have been claimed first */
+    PAST_CLAIMED,   /* a tenant's data */
+    PAST_RETAINED,  /* a tenant's data that no policy may wipe */
+    PAST_HANDED_ON, /* a tenant's data that an admin offered to the next */
+    PAST_RELEASED,  /* a tenant's data, and the PV was last seen Released with the policy Delete */
+    PAST_ABANDONED, /* and was seen deleted in that state */
+    PAST_ORDERED,   /* a wipe was ordered */
+    PAST_KEPT,      /* an offer to the old claim was ordered */
+    PAST_CONTESTED, /* another PV's tenant could write to it */
+    PAST_DAMAGED,
+    PAST_SUSPECT,   /* no record, but it may be the disk of a claimed PV whose own entry is missing */
+    PAST_ELSEWHERE, /* no record, but a LUN that is not blank, so another node may have used it */
+    PAST_COUNT,
+} PastFact;
+
+/* What else lays claim to the same bytes, in rising order of weight. */
+typedef enum {
+    SHARE_NONE,
+    SHARE_DOOMED,   /* an overlapping volume that waits for its own wipe */
+    SHARE_YIELDING, /* an Available PV that is to be withdrawn in favour of this one */
+    SHARE_ENTRY,    /* another entry, which goes first */
+    SHARE_DATA,     /* an overlapping volume that holds a tenant's data */
+    SHARE_PV,
+    SHARE_COUNT,
+} ShareFact;
+
+typedef enum {
+    USE_UNKNOWN,
+    USE_FREE,
+    USE_BUSY,
+    USE_COUNT,
+} UseFact;
+
+typedef enum {
+    CONTENT_UNKNOWN,
+    CONTENT_SAME, /* as the record's fingerprint */
+    CONTENT_CHANGED,
+    CONTENT_COUNT,
+} ContentFact;
+
+typedef struct {
+    DiskFact disk;
+    TieFact tie;
+    PvState pv; /* these three say nothing when there is no PV */
+    bool deleting;
+    bool resized;
+    PastFact past;
+    ShareFact share;
+    UseFact use;
+    ContentFact content;
+    bool wanted; /* a class's namePattern takes the entry */
+    bool lun;    /* other nodes may reach the disk */
+    OrphanPolicy policy;
+} Facts;
+
+typedef enum {
+    ACTION_KEEP, /* all is as it should be */
+    ACTION_WAIT, /* for a fact */
+    ACTION_HOLD,
+    ACTION_PUBLISH,
+    ACTION_WITHDRAW, /* delete the PV */
+    ACTION_WIPE,
+    ACTION_LOCK, /* create a PV that is released from birth, so that no node offers the LUN during its wipe */
+} Action;
+
+/* How closely the disk has to be looked at for a plan to be made, and to stay right. */
+typedef enum {
+    LOOK_IDENTITY,
+    LOOK_USE,
+    LOOK_CONTENT,
+} Look;
+
+typedef struct {
+    Action action;
+    HoldReason reason; /* of a hold, or of a withdrawal that is not routine */
+    Look look;
+} Plan;
+
+Plan decide(const Facts *facts);
+
+/* HOLD_NONE for a disk that is present or unknown. */
+HoldReason planner_disk_reason(DiskFact disk);

@@ -1,0 +1,207 @@
+/* The provisioner's life: start, configuration, readiness and stop. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/work.h"
+
+static void on_progress(void *data)
+{
+    pass_request(data);
+}
+
+/* Which PVs are ours depends on the Node's hostname label, so they wait for the Node. */
+static void on_cluster_progress(void *data)
+{
+    static const PvIndexHandlers handlers = { ledger_pv_changed, ledger_pv_gone, ledger_pv_lapsed,
+                                              on_progress };
+    Provisioner *provisioner = data;
+    const Node *node = cluster_node(provisioner->cluster);
+
+    if (!provisioner->index && node->uid) {
+        g_autofree char *name = pv_provisioner_name(node, provisioner->settings);
+
+        provisioner->index = pv_index_new(provisioner->options.client, node, &handlers, provisioner);
+        provisioner->events = kube_events_new(provisioner->options.client, name, node->name);
+    }
+    pass_request(provisioner);
+}
+
+static gboolean on_timer(GSource *source G_GNUC_UNUSED, GSourceFunc callback G_GNUC_UNUSED, void *data)
+{
+    pass_run(data);
+    return G_SOURCE_CONTINUE;
+}
+
+static int compare_paths(const void *a, const void *b, void *unused G_GNUC_UNUSED)
+{
+    return g_strcmp0(a, b);
+}
+
+Provisioner *provisioner_new(const ProvisionerOptions *options, Settings *settings, GError **error)
+{
+    static GSourceFuncs timer_funcs = { .dispatch = on_timer };
+    Provisioner *provisioner = g_new(Provisioner, 1);
+
+    *provisioner = (Provisioner){
+        .options = *options,
+        .settings = settings_ref(settings),
+        .store = store_new(options->read_only, on_progress, provisioner),
+        .volumes = g_tree_new_full(compare_paths, NULL, NULL, (GDestroyNotify)volume_free),
+        .loaded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .timer = g_source_new(&timer_funcs, sizeof(GSource)),
+    };
+    g_source_set_callback(provisioner->timer, NULL, provisioner, NULL);
+    g_source_attach(provisioner->timer, NULL);
+    if (inventory_attach(provisioner, error) < 0) {
+        provisioner_free(provisioner);
+        return NULL;
+    }
+    if (options->client)
+        provisioner->cluster =
+            cluster_new(options->client, options->node_name, on_cluster_progress, provisioner);
+    provisioner_scan(provisioner);
+    return provisioner;
+}
+
+void provisioner_configure(Provisioner *provisioner, Settings *settings)
+{
+    g_autoptr(Settings) old = provisioner->settings;
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    provisioner->settings = settings_ref(settings);
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        inventory_classify(volume, volume->pv ? volume->pv->class : NULL);
+        /* The new config may be the cure for what failed. */
+        volume->step.retry_at = 0;
+    }
+    /* A new class has records and entries that must be known before anything more is decided. */
+    provisioner->scanned = false;
+    provisioner_scan(provisioner);
+}
+
+const char *provisioner_outage(const Provisioner *provisioner)
+{
+    if (provisioner->index)
+        return pv_index_problem(provisioner->index);
+    const GError *error = provisioner->cluster ? cluster_node_error(provisioner->cluster) : NULL;
+
+    return error ? error->message : NULL;
+}
+
+char *provisioner_unready(const Provisioner *provisioner)
+{
+    const char *problem = provisioner_outage(provisioner) ?: provisioner->scan_problem;
+    const Cluster *cluster = provisioner->cluster;
+
+    if (problem)
+        return g_strdup(problem);
+    if (provisioner->stopping)
+        return g_strdup("the agent is stopping");
+    if (!provisioner->decided || (cluster && !cluster_knows_classes(cluster)))
+        return g_strdup((cluster ? cluster_classes_problem(cluster) : NULL) ?: "the agent is starting");
+    for (guint i = 0; cluster && i < provisioner->settings->classes->len; i++) {
+        const VolumeClass *class = provisioner->settings->classes->pdata[i];
+        g_autoptr(GError) error = NULL;
+
+        if (!cluster_storage_class(cluster, class->name, &error))
+            return g_strdup(error->message);
+    }
+    return NULL;
+}
+
+void provisioner_finish_startup(Provisioner *provisioner)
+{
+    const Settings *settings = provisioner->settings;
+
+    if (!provisioner->cluster || !settings->remove_taint || !settings->taint_key)
+        return;
+    g_autofree char *unready = provisioner_unready(provisioner);
+
+    if (!unready)
+        cluster_remove_taint(provisioner->cluster, settings->taint_key);
+}
+
+GPtrArray *provisioner_volumes(const Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) all = inventory_list(provisioner);
+    GPtrArray *listed = g_ptr_array_sized_new(all->len);
+
+    for (guint i = 0; i < all->len; i++)
+        if (volume_is_listed(all->pdata[i]))
+            g_ptr_array_add(listed, all->pdata[i]);
+    return listed;
+}
+
+static void add_identity(GPtrArray *identities, Identity *identity)
+{
+    if (identity)
+        g_ptr_array_add(identities, identity_ref(identity));
+}
+
+GPtrArray *provisioner_identities(const Provisioner *provisioner)
+{
+    if (!provisioner->current || (provisioner->scan_problem && !provisioner->options.read_only))
+        return NULL;
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    GPtrArray *identities = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
+
+    for (guint i = 0; i < volumes->len; i++) {
+        const Volume *volume = volumes->pdata[i];
+
+        add_identity(identities, volume_identity(volume));
+        for (guint j = 0; j < volume->pvs->len; j++)
+            add_identity(identities, ((Pv *)volume->pvs->pdata[j])->identity);
+    }
+    for (guint i = 0; i < records->len; i++) {
+        const Record *record = records->pdata[i];
+
+        /* A clean record can outlast its PV and entry, and judges the disk once that is linked again. */
+        if (record_is_dirty(record) || record->job)
+            add_identity(identities, record->identity);
+    }
+    return identities;
+}
+
+void provisioner_stop(Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    provisioner->stopping = true;
+    for (guint i = 0; i < volumes->len; i++)
+        cleaning_stop(volumes->pdata[i]);
+    pass_run(provisioner);
+}
+
+bool provisioner_is_idle(const Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    for (guint i = 0; i < volumes->len; i++)
+        if (cleaning_is_local(volumes->pdata[i]))
+            return false;
+    return work_pending() == 0 && g_source_get_ready_time(provisioner->timer) < 0;
+}
+
+void provisioner_free(Provisioner *provisioner)
+{
+    if (!provisioner)
+        return;
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+
+    for (guint i = 0; i < volumes->len; i++)
+        cleaning_abandon(volumes->pdata[i]);
+    g_clear_pointer(&provisioner->events, kube_events_free);
+    pv_index_free(provisioner->index);
+    cluster_free(provisioner->cluster);
+    g_tree_unref(provisioner->volumes);
+    store_free(provisioner->store);
+    g_hash_table_unref(provisioner->loaded);
+    g_clear_handle_id(&provisioner->second_look, g_source_remove);
+    g_source_destroy(provisioner->timer);
+    g_source_unref(provisioner->timer);
+    settings_unref(provisioner->settings);
+    g_free(provisioner->scan_problem);
+    g_free(provisioner);
+}

@@ -1,0 +1,82 @@
+/* Turns the entries of the discovery directories into PVs, and wipes them between tenants. */
+#pragma once
+
+#include "lib/kube/client.h"
+#include "provisioner/local/volume.h"
+
+typedef struct {
+    const Volume *volume;
+    VolumeMode mode; /* of what was wiped: a device is Block whatever its PV says */
+    bool job;
+    const char *method;
+    double seconds;
+    uint64_t bytes;
+    bool failed;
+} WipeOutcome;
+
+/* The strings and the client are borrowed. Any handler may be NULL. */
+typedef struct {
+    KubeClient *client; /* NULL outside a cluster: then it only keeps the inventory */
+    bool read_only;     /* for a look at the node while no agent runs */
+    const char *node_name;
+    const char *state_dir;
+    const char *job_namespace;
+    const char *job_image;
+
+    void (*locked)(const char *dir, void *data); /* this state directory is ours, or ours again */
+    void (*published)(const Volume *volume, double seconds, void *data);
+    void (*wiped)(const WipeOutcome *outcome, void *data);
+    /* A sentence if the device belongs to another part of the agent, else NULL. `is_new`: no PV or record. */
+    char *(*reserved)(dev_t devno, bool is_new, void *data);
+    void (*settled)(void *data); /* after each pass that leaves nothing to look at */
+    void *data;
+} ProvisionerOptions;
+
+/* Fails with EBUSY if another agent runs. */
+Provisioner *provisioner_new(const ProvisionerOptions *options, Settings *settings, GError **error);
+void provisioner_configure(Provisioner *provisioner, Settings *settings);
+
+/* Cancels the wipes in this process and starts nothing more. Run the loop until provisioner_is_idle(), then
+ * free the provisioner and, before the loop runs again, the client. */
+void provisioner_stop(Provisioner *provisioner);
+bool provisioner_is_idle(const Provisioner *provisioner);
+void provisioner_free(Provisioner *provisioner);
+
+/* Reasons to look again: at everything, at one entry (or all, if `name` is NULL), at a device, at mounts. */
+void provisioner_scan(Provisioner *provisioner);
+void provisioner_entry_changed(Provisioner *provisioner, const char *directory, const char *name);
+void provisioner_device_changed(Provisioner *provisioner, dev_t devno);
+void provisioner_mounts_changed(Provisioner *provisioner);
+
+/* NULL when ready, otherwise a new string that says why not. */
+char *provisioner_unready(const Provisioner *provisioner);
+
+/* A new array of the listed volumes, in order of path; they are borrowed until the loop runs again. */
+GPtrArray *provisioner_volumes(const Provisioner *provisioner);
+/* A new array with the Identity of every entry, PV and dirty record; NULL until all have been seen. */
+GPtrArray *provisioner_identities(const Provisioner *provisioner);
+
+extern const char *const volume_states[]; /* ends with NULL */
+
+/* One of volume_states. Outside a cluster, what the
+ * record says: offered, claimed, released, unpublished or held. */
+const char *volume_state(const Volume *volume);
+/* An element of `list --json`. */
+json_object *volume_status(const Volume *volume);
+
+typedef enum {
+    ORDER_WIPE,
+    ORDER_KEEP_DATA,
+    ORDER_PUBLISH,
+    ORDER_ACCEPT_IDENTITY,
+    ORDER_FORGET,
+    ORDER_COUNT,
+} Order;
+
+/* As the flags of `release` spell them. */
+extern const char *const order_names[ORDER_COUNT];
+
+/* Carries out an admin's order on the volume with this entry name, path or PV name. `done` is called once,
+ * perhaps at once: with a sentence when the order is on disk, or with an error. */
+typedef void (*OrderDone)(const char *message, const GError *error, void *data);
+void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data);

@@ -1,0 +1,178 @@
+#include "provisioner/local/pv.h"
+
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+
+#include <string.h>
+
+#define LABEL_VALUE_MAX 63
+
+void claim_copy(Claim *to, const Claim *from)
+{
+    text_set(&to->namespace, from->namespace);
+    text_set(&to->name, from->name);
+    text_set(&to->uid, from->uid);
+}
+
+void claim_clear(Claim *claim)
+{
+    claim_copy(claim, &(Claim){ 0 });
+}
+
+void claim_read(Claim *claim, json_object *object)
+{
+    text_set(&claim->namespace, json_text(object, "namespace"));
+    text_set(&claim->name, json_text(object, "name"));
+    text_set(&claim->uid, json_text(object, "uid"));
+}
+
+json_object *claim_to_json(const Claim *claim)
+{
+    if (!claim->name)
+        return NULL;
+    json_object *object = json_object_new_object();
+
+    json_set_text(object, "namespace", claim->namespace);
+    json_set_text(object, "name", claim->name);
+    json_set_text(object, "uid", claim->uid);
+    return object;
+}
+
+char *claim_format(const Claim *claim)
+{
+    return claim->name ? g_strdup_printf("%s/%s", claim->namespace ?: "", claim->name) : NULL;
+}
+
+char *pv_label_value(const char *node)
+{
+    if (strlen(node) <= LABEL_VALUE_MAX)
+        return g_strdup(node);
+    char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, node, -1);
+
+    hash[LABEL_VALUE_MAX] = '\0';
+    return hash;
+}
+
+static bool requires_value(json_object *requirements, const char *key, const char *value)
+{
+    for (size_t i = 0; i < json_length(requirements); i++) {
+        json_object *requirement = json_object_array_get_idx(requirements, i);
+        json_object *values = json_at(requirement, "values");
+
+        if (!text_equal(json_text(requirement, "key"), key) ||
+            !text_equal(json_text(requirement, "operator"), "In"))
+            continue;
+        for (size_t j = 0; j < json_length(values); j++)
+            if (value && text_equal(json_as_text(json_object_array_get_idx(values, j)), value))
+                return true;
+    }
+    return false;
+}
+
+/* The index of the first affinity term that names this node, or -1. */
+static int term_of_node(json_object *spec, const char *node, const char *hostname)
+{
+    json_object *terms = json_at(spec, "nodeAffinity", "required", "nodeSelectorTerms");
+
+    for (size_t i = 0; i < json_length(terms); i++) {
+        json_object *term = json_object_array_get_idx(terms, i);
+
+        if (requires_value(json_at(term, "matchExpressions"), HOSTNAME_LABEL, hostname) ||
+            requires_value(json_at(term, "matchFields"), "metadata.name", node))
+            return (int)i;
+    }
+    return -1;
+}
+
+/* Whatever follows the name is a Node UID, and is ignored: a Node can be registered anew. */
+static bool provisioned_for(json_object *metadata, const char *node)
+{
+    const char *by = json_text(metadata, "annotations", PV_PROVISIONER_ANNOTATION);
+    g_autofree char *name = g_strconcat(PV_PROVISIONER_PREFIX, node, NULL);
+
+    return by && g_str_has_prefix(by, name) && (by[strlen(name)] == '\0' || by[strlen(name)] == '-');
+}
+
+static PvState state_of(const Pv *pv, const char *phase)
+{
+    if (text_equal(phase, "Bound"))
+        return PV_BOUND;
+    /* The phase follows the claimRef with a delay, in both directions. */
+    if (!pv->claim.uid || !*pv->claim.uid)
+        return pv->claim.name ? PV_RESERVED : PV_AVAILABLE;
+    /* No claim has the UID that a LUN's lock names. */
+    if (text_equal(phase, "Released") || text_equal(pv->claim.uid, pv->nonce))
+        return pv->retain ? PV_RETAINED : PV_RELEASED;
+    return text_equal(phase, "Failed") ? PV_RETAINED : PV_BOUND;
+}
+
+static void read_annotation(Pv *pv, const char *text)
+{
+    g_autoptr(json_object) note = json_parse(text, strlen(text), NULL);
+
+    if (json_number(note, "version") == PV_ANNOTATION_VERSION)
+        pv->identity = identity_from_json(json_at(note, "identity"), NULL);
+    /* It says which disk the PV means and we cannot read it, so we must not guess. */
+    if (!pv->identity)
+        pv->owned = false;
+    pv->nonce = g_strdup(json_text(note, "nonce"));
+}
+
+Pv *pv_parse(json_object *object, const char *node, const char *hostname)
+{
+    json_object *metadata = json_at(object, "metadata");
+    json_object *spec = json_at(object, "spec");
+    const char *path = json_text(spec, "local", "path");
+    g_autofree char *label = pv_label_value(node);
+    bool labelled = text_equal(json_text(metadata, "labels", PV_NODE_LABEL), label);
+    int term = term_of_node(spec, node, hostname);
+
+    if (!path || !json_text(metadata, "name") || !json_text(metadata, "uid") || (!labelled && term < 0))
+        return NULL;
+
+    Pv *pv = g_rc_box_new0(Pv);
+    const char *annotation = json_text(metadata, "annotations", PV_VOLUME_ANNOTATION);
+
+    pv->name = g_strdup(json_text(metadata, "name"));
+    pv->uid = g_strdup(json_text(metadata, "uid"));
+    pv->version = g_ascii_strtoull(json_text(metadata, "resourceVersion") ?: "0", NULL, 10);
+    pv->path = g_canonicalize_filename(path, "/");
+    pv->class = g_strdup(json_text(spec, "storageClassName"));
+    pv->mode = text_equal(json_text(spec, "volumeMode"), "Block") ? VOLUME_BLOCK : VOLUME_FILESYSTEM;
+    (void)parse_quantity(json_text(spec, "capacity", "storage") ?: "", &pv->capacity, NULL);
+    claim_read(&pv->claim, json_at(spec, "claimRef"));
+    pv->was_bound = json_text(metadata, "annotations", "pv.kubernetes.io/bound-by-controller") != NULL;
+    pv->deleting = json_text(metadata, "deletionTimestamp") != NULL;
+    pv->labelled = labelled;
+    /* The prefix alone would let node-1 take the PVs of node-1-b. */
+    pv->owned = provisioned_for(metadata, node) && (labelled || term == 0);
+    if (annotation)
+        read_annotation(pv, annotation);
+    pv->retain = !pv->owned || !text_equal(json_text(spec, "persistentVolumeReclaimPolicy"), "Delete");
+    pv->state = state_of(pv, json_text(object, "status", "phase"));
+    return pv;
+}
+
+Pv *pv_ref(Pv *pv)
+{
+    return g_rc_box_acquire(pv);
+}
+
+static void pv_clear(void *data)
+{
+    Pv *pv = data;
+
+    g_free(pv->name);
+    g_free(pv->uid);
+    g_free(pv->path);
+    g_free(pv->class);
+    claim_clear(&pv->claim);
+    g_clear_pointer(&pv->identity, identity_unref);
+    g_free(pv->nonce);
+}
+
+void pv_unref(Pv *pv)
+{
+    if (pv)
+        g_rc_box_release_full(pv, pv_clear);
+}

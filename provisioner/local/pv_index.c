@@ -1,0 +1,493 @@
+#include "provisioner/local/pv_index.h"
+
+#include "lib/base/backoff.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/kube/list.h"
+#include "lib/kube/watch.h"
+#include "provisioner/local/census.h"
+
+/* A read can find a PV gone before the watch says in what state it went. */
+#define WITNESS_WAIT_MS 2000
+#define GRAVE_AGE (10 * G_TIME_SPAN_MINUTE)
+
+/* A watch, and when its latest list began. */
+typedef struct {
+    PvIndex *index;
+    const char *name; /* NULL for the watch by label */
+    KubeWatch *watch;
+    gint64 listing;
+} Feed;
+
+typedef struct {
+    Feed feed;
+    char *name;
+    Pv *pv;
+    gint64 received; /* when `pv` arrived */
+    gint64 seen;     /* when the latest read that returned it began */
+    gint64 doubted;  /* 0, or since when it needs a read */
+    bool deleted;    /* `pv` is from a DELETED event */
+    gint64 reading;  /* 0, or when the read in flight began */
+    unsigned failures;
+    guint timer;
+} Entry;
+
+struct PvIndex {
+    KubeClient *client;
+    const Node *node;
+    PvIndexHandlers handlers;
+    void *data;
+    GHashTable *entries; /* name -> Entry */
+    GHashTable *graves;  /* UID -> when it was found gone; stops a slow answer from reviving it */
+    Feed feed;
+    char *watch_problem;
+    struct {
+        gint64 running; /* 0, or when it began */
+        gint64 done;    /* when the latest complete one began */
+        gint64 heard;   /* when the latest item came */
+        gint64 wasted;  /* on those that have failed since */
+        unsigned counting, size, failures;
+        char *problem;
+        guint timer;
+    } census;
+};
+
+static void census_start(PvIndex *index);
+static void entry_read(Entry *entry);
+static void feed_start(Feed *feed, const char *resource_version);
+
+static void entry_free(void *data)
+{
+    Entry *entry = data;
+
+    g_clear_pointer(&entry->feed.watch, kube_watch_free);
+    g_clear_handle_id(&entry->timer, g_source_remove);
+    pv_unref(entry->pv);
+    g_free(entry->name);
+    g_free(entry);
+}
+
+static Entry *entry_get(PvIndex *index, const char *name)
+{
+    Entry *entry = g_hash_table_lookup(index->entries, name);
+
+    if (!entry) {
+        entry = g_new0(Entry, 1);
+        entry->name = g_strdup(name);
+        entry->feed = (Feed){ .index = index, .name = entry->name };
+        g_hash_table_insert(index->entries, entry->name, entry);
+    }
+    return entry;
+}
+
+/* Gives the entry the watch that it needs, or frees it if nothing is left of it. */
+static void entry_settle(Entry *entry, const char *resource_version)
+{
+    if (!entry->pv || entry->pv->labelled)
+        g_clear_pointer(&entry->feed.watch, kube_watch_free);
+    else if (!entry->feed.watch)
+        feed_start(&entry->feed, resource_version);
+    if (!entry->pv && !entry->reading && !entry->timer)
+        g_hash_table_remove(entry->feed.index->entries, entry->name);
+}
+
+static void entry_doubt(Entry *entry)
+{
+    entry->doubted = g_get_monotonic_time();
+    if (entry->pv)
+        entry->pv->unsure = true;
+    g_clear_handle_id(&entry->timer, g_source_remove);
+    entry_read(entry);
+}
+
+static gboolean grave_is_old(void *uid G_GNUC_UNUSED, void *time, void *now)
+{
+    return *(gint64 *)now - *(gint64 *)time > GRAVE_AGE;
+}
+
+static void entry_bury(Entry *entry)
+{
+    PvIndex *index = entry->feed.index;
+    g_autoptr(Pv) last = g_steal_pointer(&entry->pv);
+    bool witnessed = entry->deleted;
+    gint64 now = g_get_monotonic_time();
+
+    entry->deleted = false;
+    entry->doubted = 0;
+    g_hash_table_foreach_remove(index->graves, grave_is_old, &now);
+    g_hash_table_insert(index->graves, g_strdup(last->uid), g_memdup2(&now, sizeof(now)));
+    index->handlers.gone(last, witnessed, index->data);
+}
+
+/* `began` is when the read that returned the PV began, or 0 for an event, which may be of any age. */
+static bool is_outdated(const PvIndex *index, const Pv *pv, gint64 began)
+{
+    const gint64 *buried = g_hash_table_lookup(index->graves, pv->uid);
+    const Entry *entry = g_hash_table_lookup(index->entries, pv->name);
+
+    if (buried && began <= *buried)
+        return true;
+    /* An older version from a newer read is not outdated: etcd was restored from a backup. */
+    return entry && entry->pv && pv->version < entry->pv->version && began <= entry->received;
+}
+
+static Entry *observe(PvIndex *index, Pv *pv, gint64 began)
+{
+    if (is_outdated(index, pv, began))
+        return NULL;
+    Entry *entry = entry_get(index, pv->name);
+    bool rolled_back = entry->pv && pv->version < entry->pv->version;
+
+    if (entry->pv && !text_equal(entry->pv->uid, pv->uid))
+        entry_bury(entry);
+    g_hash_table_remove(index->graves, pv->uid);
+    if (began > entry->doubted) {
+        entry->doubted = 0;
+        entry->deleted = false;
+    }
+    if (!entry->doubted)
+        g_clear_handle_id(&entry->timer, g_source_remove);
+    pv_unref(entry->pv);
+    entry->pv = pv_ref(pv);
+    entry->received = g_get_monotonic_time();
+    entry->seen = MAX(entry->seen, began);
+    pv->unsure = entry->doubted != 0;
+    index->handlers.changed(pv, index->data);
+    if (rolled_back)
+        census_start(index);
+    return entry;
+}
+
+static Pv *parse(const PvIndex *index, json_object *object)
+{
+    return pv_parse(object, index->node->name, index->node->hostname);
+}
+
+void pv_index_learn(PvIndex *index, json_object *object, gint64 began)
+{
+    g_autoptr(Pv) pv = parse(index, object);
+    Entry *entry = pv ? observe(index, pv, began) : NULL;
+
+    if (entry)
+        entry_settle(entry, NULL);
+}
+
+static gboolean on_no_witness(void *data)
+{
+    Entry *entry = data;
+
+    entry->timer = 0;
+    entry_bury(entry);
+    entry_settle(entry, NULL);
+    return G_SOURCE_REMOVE;
+}
+
+static gboolean on_read_retry(void *data)
+{
+    Entry *entry = data;
+
+    entry->timer = 0;
+    entry_read(entry);
+    return G_SOURCE_REMOVE;
+}
+
+static void entry_absent(Entry *entry, gint64 began)
+{
+    if (!entry->pv)
+        return;
+    entry->pv->unsure = true;
+    entry->doubted = entry->doubted ?: began;
+    if (began <= entry->received)
+        entry_read(entry);
+    else if (entry->deleted)
+        entry_bury(entry);
+    else
+        entry->timer = g_timeout_add(WITNESS_WAIT_MS, on_no_witness, entry);
+}
+
+static void on_read(json_object *object, const GError *error, void *data)
+{
+    Entry *entry = data;
+    PvIndex *index = entry->feed.index;
+    g_autoptr(Pv) pv = object ? parse(index, object) : NULL;
+    gint64 began = entry->reading;
+
+    entry->reading = 0;
+    if (error && !g_error_matches(error, KUBE_ERROR, 404)) {
+        log_warning("cannot read PV %s: %s", entry->name, error->message);
+        entry->timer = g_timeout_add(backoff_ms(++entry->failures, 250, 10000), on_read_retry, entry);
+    } else if (pv) {
+        entry->failures = 0;
+        (void)observe(index, pv, began);
+        if (entry->pv && entry->doubted)
+            entry_read(entry);
+    } else {
+        entry->failures = 0;
+        entry_absent(entry, began);
+    }
+    entry_settle(entry, NULL);
+    index->handlers.progress(index->data);
+}
+
+static void entry_read(Entry *entry)
+{
+    if (entry->reading || entry->timer)
+        return;
+    entry->reading = g_get_monotonic_time();
+    kube_get(entry->feed.index->client, PV_TARGET(.name = entry->name), on_read, entry);
+}
+
+void pv_index_doubt(PvIndex *index, const char *name)
+{
+    entry_doubt(entry_get(index, name));
+}
+
+static void doubt_if_unlisted(Entry *entry, gint64 began)
+{
+    if (entry->pv && !entry->doubted && entry->received < began)
+        entry_doubt(entry);
+}
+
+static void on_changed(json_object *object, void *data)
+{
+    pv_index_learn(((Feed *)data)->index, object, 0);
+}
+
+/* A watch by label also says DELETED when only the label was removed, so a read has the last word. */
+static void on_deleted(json_object *object, void *data)
+{
+    PvIndex *index = ((Feed *)data)->index;
+    g_autoptr(Pv) pv = parse(index, object);
+
+    if (pv && g_hash_table_contains(index->graves, pv->uid)) {
+        index->handlers.gone(pv, true, index->data);
+        return;
+    }
+    Entry *entry = pv ? observe(index, pv, 0) : NULL;
+
+    if (entry) {
+        entry->deleted = true;
+        entry_doubt(entry);
+    }
+}
+
+static void on_listing(void *data)
+{
+    ((Feed *)data)->listing = g_get_monotonic_time();
+}
+
+static void on_listed(json_object *object, void *data)
+{
+    const Feed *feed = data;
+
+    pv_index_learn(feed->index, object, feed->listing);
+}
+
+static void on_synced(void *data)
+{
+    const Feed *feed = data;
+    PvIndex *index = feed->index;
+    GHashTableIter iter;
+    Entry *entry;
+
+    if (feed->name) {
+        entry = entry_get(index, feed->name);
+        if (entry->pv)
+            index->handlers.lapsed(entry->pv, index->data);
+        doubt_if_unlisted(entry, feed->listing);
+    } else {
+        /* A watch lists only after a break, and not every break is an error. */
+        index->handlers.lapsed(NULL, index->data);
+        for (g_hash_table_iter_init(&iter, index->entries);
+             g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
+            if (!entry->feed.watch)
+                doubt_if_unlisted(entry, feed->listing);
+        if (text_set(&index->watch_problem, NULL))
+            log_info("the API server answers again");
+    }
+    index->handlers.progress(index->data);
+}
+
+static void on_failed(const GError *error, void *data)
+{
+    const Feed *feed = data;
+
+    if (feed->name)
+        return;
+    if (!feed->index->watch_problem)
+        log_warning("lost the watch on PVs: %s", error->message);
+    text_set(&feed->index->watch_problem, error->message);
+    feed->index->handlers.lapsed(NULL, feed->index->data);
+    feed->index->handlers.progress(feed->index->data);
+}
+
+static void feed_start(Feed *feed, const char *resource_version)
+{
+    static const KubeWatchHandlers handlers = {
+        .changed = on_changed,
+        .deleted = on_deleted,
+        .listing = on_listing,
+        .listed = on_listed,
+        .synced = on_synced,
+        .failed = on_failed,
+    };
+    g_autofree char *node = pv_label_value(feed->index->node->name);
+    g_autofree char *label = feed->name ? NULL : g_strconcat(PV_NODE_LABEL "=", node, NULL);
+
+    feed->watch = kube_watch_new(feed->index->client, PV_TARGET(.name = feed->name, .labels = label),
+                                 resource_version, &handlers, feed);
+}
+
+static void on_census_item(json_object *object, void *data)
+{
+    PvIndex *index = data;
+    g_autoptr(Pv) pv = parse(index, object);
+
+    index->census.counting++;
+    index->census.heard = g_get_monotonic_time();
+    if (pv)
+        (void)observe(index, pv, index->census.running);
+}
+
+static gboolean on_census_due(void *data)
+{
+    PvIndex *index = data;
+
+    index->census.timer = 0;
+    census_start(index);
+    return G_SOURCE_REMOVE;
+}
+
+static void census_complete(PvIndex *index, gint64 began, const char *resource_version)
+{
+    g_autoptr(GList) entries = g_hash_table_get_values(index->entries);
+
+    for (GList *link = entries; link; link = link->next) {
+        doubt_if_unlisted(link->data, began);
+        entry_settle(link->data, resource_version);
+    }
+    if (!index->feed.watch)
+        feed_start(&index->feed, resource_version);
+    index->census.done = began;
+    index->census.size = index->census.counting;
+    index->census.failures = 0;
+    index->census.wasted = 0;
+    index->census.timer = g_timeout_add_seconds(census_period_s(index->census.size), on_census_due, index);
+}
+
+static void census_fail(PvIndex *index, gint64 began)
+{
+    index->census.wasted += MAX(index->census.heard - began, 0);
+    index->census.timer =
+        g_timeout_add(census_retry_ms(++index->census.failures, index->census.wasted), on_census_due, index);
+}
+
+static void on_census_done(const char *resource_version, const GError *error, void *data)
+{
+    PvIndex *index = data;
+    gint64 began = index->census.running;
+
+    index->census.running = 0;
+    if (text_set(&index->census.problem, error ? error->message : NULL) && error)
+        log_warning("cannot list PVs: %s", error->message);
+    if (error)
+        census_fail(index, began);
+    else
+        census_complete(index, began, resource_version);
+    index->handlers.progress(index->data);
+}
+
+static void census_start(PvIndex *index)
+{
+    static const KubeListHandlers handlers = { .item = on_census_item, .done = on_census_done };
+
+    if (index->census.running || (index->census.failures > 0 && index->census.timer))
+        return;
+    g_clear_handle_id(&index->census.timer, g_source_remove);
+    index->census.running = g_get_monotonic_time();
+    index->census.counting = 0;
+    kube_list(index->client, PV_TARGET(), &handlers, index);
+}
+
+static bool needs_census(const PvIndex *index, gint64 since, Confirmation level)
+{
+    if (level == CONFIRM_OFFER)
+        return index->census.size <= CENSUS_BEFORE_OFFER_MAX_PVS;
+    return level == CONFIRM_DOUBT || index->census.size <= CENSUS_BEFORE_WIPE_MAX_PVS ||
+           since - index->census.done > CENSUS_BEFORE_WIPE_MAX_AGE;
+}
+
+bool pv_index_confirm(PvIndex *index, const char *name, gint64 since, Confirmation level)
+{
+    Entry *entry = name ? g_hash_table_lookup(index->entries, name) : NULL;
+
+    if (index->census.done >= since)
+        return true;
+    if (needs_census(index, since, level)) {
+        census_start(index);
+        return false;
+    }
+    if (!entry || entry->seen >= since)
+        return true;
+    entry_read(entry);
+    return false;
+}
+
+PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandlers *handlers, void *data)
+{
+    PvIndex *index = g_new(PvIndex, 1);
+
+    *index = (PvIndex){
+        .client = client,
+        .node = node,
+        .handlers = *handlers,
+        .data = data,
+        .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
+        .graves = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .feed.index = index,
+    };
+    census_start(index);
+    return index;
+}
+
+void pv_index_free(PvIndex *index)
+{
+    if (!index)
+        return;
+    g_clear_pointer(&index->feed.watch, kube_watch_free);
+    g_clear_handle_id(&index->census.timer, g_source_remove);
+    g_hash_table_unref(index->entries);
+    g_hash_table_unref(index->graves);
+    g_free(index->watch_problem);
+    g_free(index->census.problem);
+    g_free(index);
+}
+
+bool pv_index_ready(const PvIndex *index)
+{
+    return index && index->census.done != 0;
+}
+
+const char *pv_index_problem(const PvIndex *index)
+{
+    return index->watch_problem ?: index->census.problem;
+}
+
+GPtrArray *pv_index_list(const PvIndex *index)
+{
+    GPtrArray *pvs = g_ptr_array_new();
+    GHashTableIter iter;
+    Entry *entry;
+
+    for (g_hash_table_iter_init(&iter, index->entries); g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
+        if (entry->pv)
+            g_ptr_array_add(pvs, entry->pv);
+    return pvs;
+}
+
+const Pv *pv_index_find(const PvIndex *index, const char *name)
+{
+    const Entry *entry = g_hash_table_lookup(index->entries, name);
+
+    return entry ? entry->pv : NULL;
+}

@@ -1,0 +1,91 @@
+/* What the agent last knew of one disk, and how what it sees of PVs changes that. No I/O. */
+#pragma once
+
+#include "provisioner/local/pv.h"
+
+#define RECORD_VERSION 1
+
+typedef enum {
+    RECORD_OFFERED,  /* a PV was made, or is about to be, and was not seen claimed */
+    RECORD_CLEAN,    /* wiped, or cleared by an admin; the spent PV may still have to be deleted */
+    RECORD_CLAIMED,  /* holds a tenant's data */
+    RECORD_RELEASED, /* and its PV was last seen Released with the policy Delete */
+    RECORD_ORDERED,  /* and an admin or the orphan policy ordered a wipe */
+    RECORD_KEPT,     /* and an admin ordered that it be offered to its old claim */
+    RECORD_DAMAGED,  /* the file cannot be read; never written */
+} RecordState;
+
+/* While the agent is stopped or cut off, a tenant can come whose claim an etcd restore then erases. So after
+ * such a lapse only the disk can say that it is still clean. */
+typedef enum {
+    LAPSE_OPEN,
+    LAPSE_OVER, /* a look that begins from now on counts */
+    LAPSE_NONE,
+} Lapse;
+
+typedef struct {
+    char *key;          /* the file's name, without ".json" */
+    Identity *identity; /* NULL if damaged, or adopted while its disk could not be seen */
+    char *path;         /* the entry, as the host sees it; NULL if it never had one of its own */
+    RecordState state;
+    uint64_t capacity;
+
+    char *pv_name;
+    char *pv_uid; /* NULL until the PV has been seen; until then it is known by `nonce` */
+    char *nonce;
+    uint64_t pv_version;
+    bool pv_gone; /* we saw the state in which the PV was deleted, so nothing happened to it unseen */
+    Claim claim;
+    bool retain;    /* no policy may wipe it */
+    bool handed_on; /* an admin offered the data to another claim */
+    bool by_policy; /* RECORD_ORDERED: by the orphan policy */
+
+    /* UID -> name of each other claimed PV that reached this disk, until it is properly released. */
+    json_object *rivals;
+    char *fingerprint;       /* of the content when it was last known to be no tenant's */
+    json_object *checkpoint; /* of an unfinished wipe */
+    char *wipe_token;        /* names the wipe under way; cleared by whatever makes that wipe void */
+    char *job;               /* a cleaning Job that may exist */
+
+    /* These three are not stored. */
+    Lapse lapse;
+    bool job_is_new; /* this process named the Job */
+    bool in_sight;   /* this process has followed the PV, or took the order, with no gap since */
+
+    uint64_t sequence; /* rises with each change */
+    uint64_t saved;    /* the sequence that is on disk */
+    char *dir;         /* where it is kept */
+    char *problem;     /* why it is damaged, or could not be saved */
+} Record;
+
+/* A record is found by identity, or by path while it has none. */
+char *record_key(const Identity *identity, const char *path);
+Record *record_new(Identity *identity, const char *path);
+void record_free(Record *record);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Record, record_free)
+
+json_object *record_to_json(const Record *record);
+Record *record_from_json(json_object *object, GError **error);
+
+/* Whether the disk may hold a tenant's data. */
+bool record_is_dirty(const Record *record);
+bool record_has_rivals(const Record *record);
+bool record_wants_wipe(const Record *record);
+bool record_owns(const Record *record, const Pv *pv);
+/* Whether it says clean, and that has not been checked against the disk since a lapse. */
+bool record_is_doubted(const Record *record);
+
+/* Each of the following raises the sequence if it changes anything. */
+
+void record_set_state(Record *record, RecordState state);
+/* Makes `pv`, which may be NULL, the recorded PV. Its state counts from the next record_observe(). */
+void record_bind(Record *record, const Pv *pv);
+/* Follows the recorded PV. */
+void record_observe(Record *record, const Pv *pv);
+/* The recorded PV was deleted in the state `last`. */
+void record_witness_deletion(Record *record, const Pv *last);
+/* The agent has just started, or cannot follow the PVs. */
+void record_note_lapse(Record *record);
+
+void record_add_rival(Record *record, const char *uid, const char *name);
+void record_witness_rival_deletion(Record *record, const Pv *last);

@@ -1,0 +1,23 @@
+/* Records as files in a state directory. Everything here blocks. */
+#pragma once
+
+#include "provisioner/local/record.h"
+
+#define RECORDS_DIR "volumes"
+
+/* An array of Record, with one in the state RECORD_DAMAGED for each file that cannot be used. */
+GPtrArray *record_files_load(const char *dir, GError **error);
+
+typedef struct {
+    char *dir;
+    char *key;
+    char *text; /* NULL removes the file */
+    uint64_t sequence;
+    GError *error; /* set by record_files_write() */
+} RecordWrite;
+
+void record_write_free(void *data);
+
+/* Makes a batch of RecordWrite durable, each file whole or not at all. Nothing is removed unless every
+ * write succeeded, so a record that moves is always in one place at least. */
+void record_files_write(GPtrArray *writes);

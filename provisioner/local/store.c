@@ -1,0 +1,397 @@
+#include "provisioner/local/store.h"
+
+#include "lib/base/backoff.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "provisioner/local/record_files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+typedef struct {
+    char *path;
+    int lock;     /* -1 if the directory cannot last, or is another name of an attached one */
+    bool lasting; /* records are written here */
+    struct stat st;
+} StateDir;
+
+struct Store {
+    bool read_only;
+    void (*progress)(void *data);
+    void *data;
+    GPtrArray *dirs;     /* StateDir; kept when a class goes, since its disks may come back under another */
+    GHashTable *records; /* key -> Record */
+    GHashTable *removed; /* keys whose files must go */
+    uint64_t floor;      /* above every sequence of a record that was replaced */
+    GPtrArray *writing;  /* RecordWrite, while a batch is out */
+    char *problem;
+    unsigned failures;
+    guint retry;
+};
+
+static void state_dir_free(void *data)
+{
+    StateDir *dir = data;
+
+    dw_close(&dir->lock);
+    g_free(dir->path);
+    g_free(dir);
+}
+
+Store *store_new(bool read_only, void (*progress)(void *data), void *data)
+{
+    Store *store = g_new(Store, 1);
+
+    *store = (Store){
+        .read_only = read_only,
+        .progress = progress,
+        .data = data,
+        .dirs = g_ptr_array_new_with_free_func(state_dir_free),
+        .records = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)record_free),
+        .removed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+    };
+    return store;
+}
+
+void store_free(Store *store)
+{
+    if (!store)
+        return;
+    g_clear_handle_id(&store->retry, g_source_remove);
+    g_ptr_array_unref(store->dirs);
+    g_hash_table_unref(store->records);
+    g_hash_table_unref(store->removed);
+    g_free(store->problem);
+    g_free(store);
+}
+
+static StateDir *find_dir(const Store *store, const char *path)
+{
+    for (guint i = 0; i < store->dirs->len; i++)
+        if (text_equal(((StateDir *)store->dirs->pdata[i])->path, path))
+            return store->dirs->pdata[i];
+    return NULL;
+}
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static int take_lock(const Store *store, StateDir *dir, GError **error)
+{
+    if (mkdir(dir->path, 0700) < 0 && errno != EEXIST)
+        return dw_fail(error, errno, "cannot make the state directory %s", dir->path);
+    /* The directory itself is locked: there is no file to lose, and its inode cannot be used again. */
+    dw_autoclose int fd = open(dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0 || fstat(fd, &dir->st) < 0 || access(dir->path, W_OK) < 0)
+        return dw_fail(error, errno, "cannot use the state directory %s", dir->path);
+    for (guint i = 0; i < store->dirs->len; i++) {
+        const StateDir *other = store->dirs->pdata[i];
+
+        if (other->lock >= 0 && same_file(&other->st, &dir->st))
+            return 0;
+    }
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return errno == EWOULDBLOCK
+                   ? dw_refuse(error, EBUSY, "another agent is running: it has locked %s", dir->path)
+                   : dw_fail(error, errno, "cannot lock %s", dir->path);
+    dir->lock = g_steal_fd(&fd);
+    return 0;
+}
+
+static int open_dir(const Store *store, StateDir *dir, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+
+    if (g_str_has_prefix(dir->path, "/dev/"))
+        dw_refuse(&failure, EROFS, "the state directory %s would not outlast a reboot", dir->path);
+    else if (take_lock(store, dir, &failure) == 0)
+        dir->lasting = dir->lock >= 0;
+    if (!failure)
+        return 0;
+    if (failure->code != EROFS) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return -1;
+    }
+    log_warning(
+        "%s. Without records, only the PVs say which disks hold data: a PV deleted while the agent is "
+        "stopped frees its disk unwiped. Give --state-dir to keep records elsewhere.",
+        failure->message);
+    return 0;
+}
+
+/* Of two records for one disk the later one counts, and a damaged one might be the later. */
+static void merge(Store *store, const char *dir, Record *loaded)
+{
+    Record *known = g_hash_table_lookup(store->records, loaded->key);
+
+    if (loaded->state == RECORD_DAMAGED)
+        log_warning("a volume record is damaged, so its disk is held: %s", loaded->problem);
+    if (known && loaded->state != RECORD_DAMAGED &&
+        (known->state == RECORD_DAMAGED || known->sequence > loaded->sequence)) {
+        record_free(loaded);
+        return;
+    }
+    loaded->dir = g_strdup(dir);
+    g_hash_table_replace(store->records, loaded->key, loaded);
+}
+
+static void mark_all_unsaved(Store *store)
+{
+    g_autoptr(GPtrArray) records = store_list(store);
+
+    for (guint i = 0; i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (record->state != RECORD_DAMAGED)
+            record->sequence++;
+    }
+}
+
+int store_attach(Store *store, const char *path, const struct stat *current, GError **error)
+{
+    StateDir *old = find_dir(store, path);
+
+    if (old && (old->lock < 0 || (current && same_file(&old->st, current))))
+        return 0;
+    if (old) {
+        log_warning("the state directory %s was removed or replaced; writing the records again", path);
+        g_ptr_array_remove(store->dirs, old);
+        mark_all_unsaved(store);
+    }
+    StateDir *dir = g_new(StateDir, 1);
+
+    *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
+    g_autoptr(GPtrArray) loaded =
+        store->read_only || open_dir(store, dir, error) == 0 ? record_files_load(path, error) : NULL;
+
+    if (!loaded) {
+        state_dir_free(dir);
+        return -1;
+    }
+    g_ptr_array_add(store->dirs, dir);
+    for (guint i = 0; i < loaded->len; i++)
+        merge(store, path, loaded->pdata[i]);
+    return 1;
+}
+
+void store_write_again(Store *store, const char *path)
+{
+    const StateDir *dir = find_dir(store, path);
+    g_autoptr(GPtrArray) records = store_list(store);
+
+    for (guint i = 0; dir && dir->lasting && i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (record->state != RECORD_DAMAGED && store_is_saved(record) && text_equal(record->dir, path))
+            record->sequence++;
+    }
+}
+
+bool store_has_lock(const Store *store, const char *path)
+{
+    const StateDir *dir = find_dir(store, path);
+
+    return dir && dir->lock >= 0;
+}
+
+int store_lock_only(Store *store, const char *path, GError **error)
+{
+    if (find_dir(store, path))
+        return 0;
+    StateDir *dir = g_new(StateDir, 1);
+
+    *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
+    if (take_lock(store, dir, error) < 0) {
+        state_dir_free(dir);
+        return -1;
+    }
+    g_ptr_array_add(store->dirs, dir);
+    return 0;
+}
+
+GPtrArray *store_list(const Store *store)
+{
+    GPtrArray *records = g_ptr_array_sized_new(g_hash_table_size(store->records));
+    GHashTableIter iter;
+    void *record;
+
+    for (g_hash_table_iter_init(&iter, store->records); g_hash_table_iter_next(&iter, NULL, &record);)
+        g_ptr_array_add(records, record);
+    return records;
+}
+
+Record *store_find(const Store *store, const Identity *identity, const char *path)
+{
+    g_autofree char *key = record_key(identity, path);
+
+    return g_hash_table_lookup(store->records, key);
+}
+
+static gboolean owns(void *key G_GNUC_UNUSED, void *record, void *pv)
+{
+    return record_owns(record, pv);
+}
+
+Record *store_find_owner(const Store *store, const Pv *pv)
+{
+    Record *likely = store_find(store, pv->identity, pv->path);
+
+    return likely && record_owns(likely, pv) ? likely : g_hash_table_find(store->records, owns, (void *)pv);
+}
+
+Record *store_add(Store *store, Record *record)
+{
+    const Record *old = g_hash_table_lookup(store->records, record->key);
+
+    /* A write of an earlier record with this key may be in flight, and must not count for this one. */
+    record->sequence = MAX(MAX(record->sequence, store->floor), old ? old->sequence : 0) + 1;
+    g_hash_table_remove(store->removed, record->key);
+    g_hash_table_replace(store->records, record->key, record);
+    return record;
+}
+
+static void take_out(Store *store, Record *record)
+{
+    store->floor = MAX(store->floor, record->sequence);
+    g_hash_table_add(store->removed, g_strdup(record->key));
+    g_hash_table_steal(store->records, record->key);
+}
+
+void store_remove(Store *store, Record *record)
+{
+    take_out(store, record);
+    record_free(record);
+}
+
+void store_move(Store *store, Record *record, Identity *identity)
+{
+    take_out(store, record);
+    g_clear_pointer(&record->identity, identity_unref);
+    record->identity = identity_ref(identity);
+    g_free(record->key);
+    record->key = record_key(identity, NULL);
+    store_add(store, record);
+}
+
+/* The record's own directory if that lasts, otherwise any that does. NULL if none was ever meant to. */
+static const char *home_of(const Store *store, const Record *record)
+{
+    const StateDir *own = find_dir(store, record->dir);
+
+    if (own && own->lasting)
+        return own->path;
+    for (guint i = 0; i < store->dirs->len; i++)
+        if (((StateDir *)store->dirs->pdata[i])->lasting)
+            return ((StateDir *)store->dirs->pdata[i])->path;
+    return own ? NULL : record->dir;
+}
+
+static void add_write(GPtrArray *writes, const char *dir, const char *key, const Record *record)
+{
+    g_autoptr(json_object) object = record ? record_to_json(record) : NULL;
+    RecordWrite *write = g_new(RecordWrite, 1);
+
+    *write = (RecordWrite){
+        .dir = g_strdup(dir),
+        .key = g_strdup(key),
+        .text = record ? g_strconcat(json_format_pretty(object), "\n", NULL) : NULL,
+        .sequence = record ? record->sequence : 0,
+    };
+    g_ptr_array_add(writes, write);
+}
+
+static void add_removals(const Store *store, GPtrArray *writes, const char *key, const char *except)
+{
+    for (guint i = 0; i < store->dirs->len; i++) {
+        const StateDir *dir = store->dirs->pdata[i];
+
+        if (dir->lasting && !text_equal(dir->path, except))
+            add_write(writes, dir->path, key, NULL);
+    }
+}
+
+static gboolean on_retry(void *data)
+{
+    Store *store = data;
+
+    store->retry = 0;
+    store_flush(store);
+    return G_SOURCE_REMOVE;
+}
+
+static void write_batch(void *data)
+{
+    record_files_write(((Store *)data)->writing);
+}
+
+static void on_written(void *data)
+{
+    Store *store = data;
+    g_autoptr(GPtrArray) writes = g_steal_pointer(&store->writing);
+    const char *problem = NULL;
+
+    for (guint i = 0; i < writes->len; i++) {
+        const RecordWrite *write = writes->pdata[i];
+        Record *record = g_hash_table_lookup(store->records, write->key);
+
+        if (write->error && (write->text || !problem))
+            problem = write->error->message;
+        if (write->text && record && record->state != RECORD_DAMAGED) {
+            text_set(&record->problem, write->error ? write->error->message : NULL);
+            record->saved = write->error ? record->saved : write->sequence;
+        } else if (write->error && !record) {
+            g_hash_table_add(store->removed, g_strdup(write->key));
+        }
+    }
+    if (text_set(&store->problem, problem) && problem)
+        log_error("cannot save a volume record: %s", problem);
+    store->failures = problem ? store->failures + 1 : 0;
+    if (problem)
+        store->retry = g_timeout_add(backoff_ms(store->failures, 250, 10000), on_retry, store);
+    store->progress(store->data);
+}
+
+void store_flush(Store *store)
+{
+    static const WorkType type = { .run = write_batch, .done = on_written };
+
+    if (store->read_only || store->writing || store->retry)
+        return;
+    g_autoptr(GPtrArray) writes = g_ptr_array_new_with_free_func(record_write_free);
+    GHashTableIter iter;
+    Record *record;
+    void *key;
+
+    for (g_hash_table_iter_init(&iter, store->records);
+         g_hash_table_iter_next(&iter, &key, (void **)&record);) {
+        if (store_is_saved(record) || record->state == RECORD_DAMAGED)
+            continue;
+        const char *home = home_of(store, record);
+
+        if (home) {
+            add_write(writes, home, key, record);
+            add_removals(store, writes, key, home);
+        } else {
+            record->saved = record->sequence;
+            store->progress(store->data);
+        }
+    }
+    for (g_hash_table_iter_init(&iter, store->removed); g_hash_table_iter_next(&iter, &key, NULL);)
+        add_removals(store, writes, key, NULL);
+    g_hash_table_remove_all(store->removed);
+    if (writes->len > 0) {
+        store->writing = g_steal_pointer(&writes);
+        work_start(&type, store);
+    }
+}
+
+bool store_is_idle(const Store *store, const char **ret_problem)
+{
+    *ret_problem = store->retry ? store->problem : NULL;
+    return !store->writing;
+}

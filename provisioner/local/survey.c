@@ -1,0 +1,338 @@
+/* Reduces all that is known of a volume, and of those that share its disk, to the planner's facts. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/text.h"
+#include "lib/block/content.h"
+#include "lib/block/overlaps.h"
+
+/* Something that lays claim to a disk: an entry, a PV at an entry, or a record. */
+typedef struct {
+    const Identity *identity;
+    const Volume *volume;
+    const Pv *pv;
+    const Record *record; /* with a PV: its own, if it has one */
+} Stake;
+
+typedef struct {
+    GArray *stakes;
+    Overlaps *overlaps;  /* of their identities */
+    GPtrArray *unplaced; /* dirty Record without an identity */
+} Survey;
+
+static void add_stake(Survey *survey, Stake stake)
+{
+    if (!stake.identity)
+        return;
+    g_array_append_val(survey->stakes, stake);
+    overlaps_add(survey->overlaps, stake.identity);
+}
+
+/* A PV stands for the disk that it was made for, and for whatever its path leads to now. */
+static void add_volume_stakes(Survey *survey, const Volume *volume, GHashTable *owners)
+{
+    const Identity *present = volume_identity(volume);
+
+    if (volume->wanted && !volume_flaw(volume))
+        add_stake(survey, (Stake){ present, volume, NULL, NULL });
+    for (guint i = 0; i < volume->pvs->len; i++) {
+        const Pv *pv = volume->pvs->pdata[i];
+        const Record *record = g_hash_table_lookup(owners, pv->uid);
+        const Identity *recorded = record ? record->identity : pv->identity;
+
+        add_stake(survey, (Stake){ recorded, volume, pv, record });
+        if (!identity_equal(recorded, present))
+            add_stake(survey, (Stake){ present, volume, pv, record });
+    }
+}
+
+static bool is_recorded_here(const Volume *volume)
+{
+    return volume->record && identity_equal(volume->record->identity, volume_identity(volume)) &&
+           text_equal(volume->record->path, volume->path);
+}
+
+/* Among entries with no PV on one disk, which one gets it. */
+static int precedence(const Volume *volume)
+{
+    if (volume->cleaning || volume->requesting)
+        return 3;
+    return is_recorded_here(volume) ? 1 + record_is_dirty(volume->record) : 0;
+}
+
+static ShareFact share_with_entry(Volume *volume, const Volume *other)
+{
+    if (other == volume || !volume_identity(volume))
+        return SHARE_NONE;
+    if (identity_equal(volume_identity(volume), volume_identity(other)) &&
+        volume->probe->devno != other->probe->devno)
+        text_set(&volume->twin, other->path);
+    if (volume->pv || other->pv)
+        return SHARE_NONE;
+    int lead = precedence(other) - precedence(volume);
+
+    return lead > 0 || (lead == 0 && g_strcmp0(other->path, volume->path) < 0) ? SHARE_ENTRY : SHARE_NONE;
+}
+
+static ShareFact share_with_pv(const Volume *volume, const Stake *stake)
+{
+    const Pv *own = volume->pv;
+
+    if (stake->pv == own)
+        return SHARE_NONE;
+    if (!stake->pv->owned || stake->pv->state != PV_AVAILABLE || !stake->volume->class)
+        return SHARE_PV;
+    /* Of two Available PVs, the one that stays is recorded for this disk, and then first by path. */
+    if (own && own->state == PV_AVAILABLE && stake->record &&
+        identity_equal(stake->record->identity, stake->identity) &&
+        g_strcmp0(stake->volume->path, volume->path) < 0)
+        return SHARE_PV;
+    return SHARE_YIELDING;
+}
+
+static ShareFact share_with_record(const Volume *volume, const Record *record)
+{
+    if (record == volume->record)
+        return SHARE_NONE;
+    bool doomed =
+        record_wants_wipe(record) && (record->pv_gone || !record->pv_uid) && !record_has_rivals(record);
+
+    return doomed ? SHARE_DOOMED : SHARE_DATA;
+}
+
+static char *describe(const Stake *stake)
+{
+    if (stake->pv)
+        return g_strdup_printf("PV %s at %s", stake->pv->name, stake->volume->path);
+    return g_strdup(stake->volume ? stake->volume->path : stake->record->path ?: stake->identity->id);
+}
+
+/* A claimed PV can reach a disk that is not recorded as its own: it was made by hand, is a second one, or its
+ * link was pointed elsewhere. The disk's record must remember that after the PV has gone. */
+static void note_rival(Volume *volume, const Stake *stake)
+{
+    Identity *identity = volume_identity(volume);
+
+    if (!pv_claimed(stake->pv) || !identity || !volume->class || !(volume->wanted || stake->pv->owned))
+        return;
+    if (stake->record && stake->record->identity == stake->identity)
+        return;
+    Record *record = store_find(volume->owner->store, identity, NULL);
+
+    /* Where a link strayed onto another tenant's disk, that disk's own wipe is still to come. */
+    if (stake->record && record && record_is_dirty(record))
+        return;
+    if (!record) {
+        record = ledger_add(volume, identity, NULL);
+        record_set_state(record, RECORD_CLAIMED);
+        record->retain = true;
+        text_set(&record->pv_name, stake->pv->name);
+        claim_copy(&record->claim, &stake->pv->claim);
+        volume->record = volume->record ?: record;
+    }
+    record_add_rival(record, stake->pv->uid, stake->pv->name);
+}
+
+static ShareFact share_with(Volume *volume, const Stake *stake)
+{
+    if (!stake->pv)
+        return stake->volume ? share_with_entry(volume, stake->volume)
+                             : share_with_record(volume, stake->record);
+    note_rival(volume, stake);
+    return share_with_pv(volume, stake);
+}
+
+static ShareFact share_fact(const Survey *survey, Volume *volume)
+{
+    const Identity *identity = volume_identity(volume);
+    ShareFact most = SHARE_NONE;
+
+    text_set(&volume->twin, NULL);
+    text_set(&volume->neighbour, NULL);
+    if (!identity)
+        return SHARE_NONE;
+    const GArray *found = overlaps_find(survey->overlaps, identity);
+
+    for (guint i = 0; i < found->len; i++) {
+        const Stake *stake = &g_array_index(survey->stakes, Stake, g_array_index(found, guint, i));
+        ShareFact share = share_with(volume, stake);
+
+        /* guard: shared-disk */
+        if (share > most) {
+            most = share;
+            g_free(volume->neighbour);
+            volume->neighbour = describe(stake);
+        }
+    }
+    return most;
+}
+
+static DiskFact disk_fact(const Volume *volume)
+{
+    static const DiskFact by_kind[] = {
+        [PROBE_ABSENT] = DISK_MISSING,      [PROBE_DANGLING] = DISK_MISSING,
+        [PROBE_UNMOUNTED] = DISK_UNMOUNTED, [PROBE_UNSUPPORTED] = DISK_UNSUITABLE,
+        [PROBE_FAILED] = DISK_UNREADABLE,
+    };
+    const Record *record = volume->record;
+
+    if (!volume->class)
+        return DISK_UNMANAGED;
+    /* A wipe can keep a disk too busy to answer. */
+    if (volume->late && !volume->cleaning)
+        return DISK_UNREADABLE;
+    if (!volume->probe || volume->changed_at)
+        return DISK_UNKNOWN;
+    if (!volume_identity(volume))
+        return by_kind[volume->probe->kind];
+    /* guard: same-identity */
+    if (record && record->state != RECORD_DAMAGED &&
+        !identity_equal(record->identity, volume_identity(volume)))
+        return DISK_OTHER;
+    if (volume_flaw(volume))
+        return DISK_UNSUITABLE;
+    if (volume->twin)
+        return DISK_TWIN;
+    if (volume_health(volume).failing)
+        return DISK_FAILING;
+    return volume->probe->health.read_only ? DISK_READ_ONLY : DISK_PRESENT;
+}
+
+static TieFact tie_fact(const Volume *volume)
+{
+    if (!volume->pv)
+        return TIE_NONE;
+    if (volume->pv->unsure)
+        return TIE_UNSURE;
+    if (!volume->pv->owned)
+        return TIE_FOREIGN;
+    return volume->record && record_owns(volume->record, volume->pv) ? TIE_RECORDED : TIE_STRANGER;
+}
+
+static bool has_content(const Volume *volume)
+{
+    return (volume->probed & PROBE_CONTENT) && volume_identity(volume) && !volume->probe->holder;
+}
+
+/* The link of a PV that was adopted without its disk may have been renamed to this one. */
+static bool is_suspect(const Survey *survey, Volume *volume)
+{
+    if (volume->pv || !has_content(volume) || volume->probe->blank)
+        return false;
+    for (guint i = 0; i < survey->unplaced->len; i++) {
+        const Record *record = survey->unplaced->pdata[i];
+
+        if (record->capacity == pv_capacity(volume->probe->size)) {
+            g_free(volume->neighbour);
+            volume->neighbour = g_strdup_printf("PV %s at %s", record->pv_name, record->path);
+            return true;
+        }
+    }
+    return false;
+}
+
+static PastFact past_fact(const Survey *survey, Volume *volume)
+{
+    const Record *record = volume->record;
+
+    if (!record && is_suspect(survey, volume))
+        return PAST_SUSPECT;
+    if (!record)
+        return volume_is_lun(volume) && !volume->pv && has_content(volume) && !volume->probe->blank
+                   ? PAST_ELSEWHERE
+                   : PAST_NONE;
+    if (record_has_rivals(record))
+        return PAST_CONTESTED;
+    /* While we looked away and no PV held the LUN, another node may have given it a tenant. */
+    if (volume_is_lun(volume) && !volume->pv && !record->in_sight && record_is_dirty(record) &&
+        record->state != RECORD_DAMAGED)
+        return PAST_RETAINED;
+    switch (record->state) {
+    case RECORD_OFFERED:
+    case RECORD_CLEAN:
+        /* Another node's tenant may have had a LUN since our PV went. */
+        if (volume_is_lun(volume) && !volume->pv && record->fingerprint)
+            return PAST_UNSEEN;
+        return volume->pv || record->pv_gone ? PAST_CLEAN : PAST_UNSEEN;
+    case RECORD_CLAIMED:
+        return record->handed_on ? PAST_HANDED_ON : record->retain ? PAST_RETAINED : PAST_CLAIMED;
+    case RECORD_RELEASED:
+        return record->pv_gone ? PAST_ABANDONED : PAST_RELEASED;
+    case RECORD_ORDERED:
+        return PAST_ORDERED;
+    case RECORD_KEPT:
+        return PAST_KEPT;
+    default:
+        return PAST_DAMAGED;
+    }
+}
+
+static UseFact use_fact(const Volume *volume)
+{
+    /* Our own wipe has the disk, and has checked for other users itself. */
+    if (volume->cleaning || (volume->record && volume->record->job))
+        return USE_FREE;
+    if (!(volume->probed & PROBE_USE))
+        return USE_UNKNOWN;
+    return volume->probe->holder ? USE_BUSY : USE_FREE;
+}
+
+static ContentFact content_fact(const Volume *volume)
+{
+    if (!has_content(volume))
+        return CONTENT_UNKNOWN;
+    return volume->record && content_unchanged(volume->record->fingerprint, volume->probe->fingerprint)
+               ? CONTENT_SAME
+               : CONTENT_CHANGED;
+}
+
+/* The total that ZFS and btrfs report drifts as their pools fill. */
+static bool is_resized(const Volume *volume)
+{
+    if (!volume->pv || !volume_identity(volume))
+        return false;
+    uint64_t now = pv_capacity(volume->probe->size);
+    uint64_t then = volume->pv->capacity;
+
+    return MAX(now, then) - MIN(now, then) > (volume->probe->kind == PROBE_DIRECTORY ? then / 20 : 0);
+}
+
+static void gather(const Survey *survey, Volume *volume)
+{
+    Facts *facts = &volume->facts;
+
+    /* In this order: each of the first two may leave something for the next. */
+    facts->share = share_fact(survey, volume);
+    facts->disk = disk_fact(volume);
+    facts->tie = tie_fact(volume);
+    facts->pv = volume->pv ? volume->pv->state : PV_AVAILABLE;
+    facts->deleting = volume->pv && volume->pv->deleting;
+    facts->resized = is_resized(volume);
+    facts->past = past_fact(survey, volume);
+    facts->use = use_fact(volume);
+    facts->content = content_fact(volume);
+    facts->wanted = volume->wanted;
+    facts->lun = volume_is_lun(volume);
+    facts->policy = volume->class ? volume->class->orphan_policy : ORPHAN_HOLD;
+}
+
+void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners)
+{
+    g_autoptr(GArray) stakes = g_array_new(FALSE, FALSE, sizeof(Stake));
+    g_autoptr(Overlaps) overlaps = overlaps_new();
+    g_autoptr(GPtrArray) unplaced = g_ptr_array_new();
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    Survey survey = { stakes, overlaps, unplaced };
+
+    for (guint i = 0; i < volumes->len; i++)
+        add_volume_stakes(&survey, volumes->pdata[i], owners);
+    for (guint i = 0; i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (record_is_dirty(record) && record->identity)
+            add_stake(&survey, (Stake){ record->identity, NULL, NULL, record });
+        else if (record_is_dirty(record) && record->path)
+            g_ptr_array_add(unplaced, record);
+    }
+    for (guint i = 0; i < volumes->len; i++)
+        gather(&survey, volumes->pdata[i]);
+}
