@@ -1,0 +1,115 @@
+/* What the CSI controller asks of a storage server.
+ *
+ * Every function but `cancel` blocks, and runs on a worker thread beside calls for other volumes. Each is
+ * safe to repeat after a failure or a crash. Errors are GRPC_ERROR, with the code that CSI gives the case.
+ * Where a change may have happened, the code is UNAVAILABLE: the provisioner takes most others as final, and
+ * would leak the volume. A map is a JSON object of strings, and NULL is an empty one. */
+#pragma once
+
+#include "lib/base/json.h"
+#include "lib/net/grpc.h"
+
+/* In bytes; 0 is unset. */
+typedef struct {
+    uint64_t required;
+    uint64_t limit;
+} SizeRange;
+
+typedef struct {
+    const char *name;
+    SizeRange size;
+    bool block;
+    const char *fs_type;       /* may be NULL */
+    json_object *parameters;   /* a map */
+    json_object *topologies;   /* an array of maps: the preferred ones, then the other allowed ones */
+    const char *source_volume; /* a handle, or NULL */
+    const char *source_snapshot;
+} VolumeOrder;
+
+/* Members that do not apply are NULL. */
+typedef struct {
+    char *handle;
+    uint64_t size;
+    json_object *context;    /* a map */
+    json_object *topologies; /* an array of maps */
+    char **nodes;            /* ids of the nodes that have it attached, as they call themselves */
+    char *trouble;           /* why it is unhealthy */
+} RemoteVolume;
+
+typedef struct {
+    char *handle;
+    char *volume; /* the source's handle */
+    uint64_t size;
+    int64_t created; /* Unix time */
+    bool ready;
+} RemoteSnapshot;
+
+void remote_volume_free(RemoteVolume *volume);
+void remote_snapshot_free(RemoteSnapshot *snapshot);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RemoteVolume, remote_volume_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RemoteSnapshot, remote_snapshot_free)
+
+typedef struct {
+    const char *handle;
+    const char *node_id; /* when detaching, NULL is every node */
+    json_object *node; /* with `needs_node`, the Node named by the id up to any '/'; NULL if there is none */
+    json_object *context; /* the volume's; only when attaching */
+    bool read_only;
+} AttachOrder;
+
+typedef struct {
+    const char *config; /* a path, or NULL */
+    const char *driver_name;
+    /* Called from any thread after each request to the server. `operation` is static and holds no id. */
+    void (*observe)(const char *operation, bool failed, double seconds, void *data);
+    void *data;
+} BackendOptions;
+
+/* Each `self` is what `open` returned. A function that is NULL is not offered. */
+typedef struct {
+    const char *name;
+    const char *driver_name; /* of the driver that it replaces */
+    bool topology;
+    bool clones; /* `create` takes a source volume */
+    bool needs_node;
+
+    /* Reads the config and asks the server nothing. Errors are DW_ERROR, with file, key and cause. */
+    void *(*open)(const BackendOptions *options, GError **error);
+    /* Never blocks. Running and later calls fail soon. */
+    void (*cancel)(void *self);
+    void (*close)(void *self);
+    /* For `doctor`: changes nothing, and returns a line about the server. An error says how to fix it. */
+    char *(*check)(void *self, GError **error);
+
+    RemoteVolume *(*create)(void *self, const VolumeOrder *order, GError **error);
+    /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
+    int (*destroy)(void *self, const char *handle, GError **error);
+    RemoteVolume *(*get)(void *self, const char *handle, GError **error);
+    /* RemoteVolumes, with the nodes that the server says have them. */
+    GPtrArray *(*list)(void *self, GError **error);
+    int (*expand)(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error);
+    /* Refuses a volume that another node has. Returns the publish context, a map. This and `detach` ask
+     * grpc_check_awaited() between their last read and the change: a late one would undo its successor. */
+    json_object *(*attach)(void *self, const AttachOrder *order, GError **error);
+    int (*detach)(void *self, const AttachOrder *order, GError **error);
+    int (*capacity)(void *self, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
+                    GError **error);
+
+    RemoteSnapshot *(*snapshot)(void *self, const char *name, const char *volume, json_object *parameters,
+                                GError **error);
+    int (*destroy_snapshot)(void *self, const char *handle, GError **error);
+    /* RemoteSnapshots. Either filter may be NULL. */
+    GPtrArray *(*list_snapshots)(void *self, const char *handle, const char *volume, GError **error);
+} Backend;
+
+extern const Backend truenas_backend, proxmox_backend, hetzner_backend;
+
+/* NULL for an unknown name. */
+const Backend *backend_find(const char *name);
+
+/* The least multiple of `unit` that is at least `least` and what is required, or `usual` if that is unset.
+ * OUT_OF_RANGE if it passes the limit or `most`. */
+typedef struct {
+    uint64_t unit, least, most, usual;
+} SizeRules;
+int backend_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_size, GError **error);

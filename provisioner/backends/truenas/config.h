@@ -1,0 +1,70 @@
+/* A democratic-csi driver config (freenas-iscsi), with our own keys for secrets and certificates. */
+#pragma once
+
+#include "lib/base/error.h"
+
+typedef enum {
+    TRUENAS_AUTH_NONE,
+    TRUENAS_AUTH_CHAP,
+    TRUENAS_AUTH_CHAP_MUTUAL,
+} TruenasAuth;
+
+/* As the API spells it: NONE, CHAP, CHAP_MUTUAL. */
+const char *truenas_auth_name(TruenasAuth auth);
+
+typedef struct {
+    unsigned portal;    /* a database id */
+    unsigned initiator; /* a database id, or 0 to admit everyone */
+    TruenasAuth auth;
+    unsigned auth_tag; /* or 0 */
+} TruenasGroup;
+
+typedef struct {
+    bool insecure_tpc;
+    bool xen;
+    bool hide_physical_block_size;
+    unsigned block_size;
+    const char *rpm;    /* static */
+    unsigned threshold; /* per cent, or 0 for none */
+} TruenasExtentSettings;
+
+/* Read-only once loaded, so threads may share it. */
+typedef struct {
+    char *digest;    /* equal for two loads of the same settings, secrets and certificates */
+    char **warnings; /* for the caller to show; never NULL */
+
+    const char *driver; /* static: democratic-csi's name for its back end */
+    char *instance_id;  /* or NULL */
+
+    bool tls;
+    char *address; /* host:port of the API, an IPv6 host in brackets */
+    char *api_key; /* or NULL, with a username and password */
+    char *username;
+    char *password;
+    GBytes *authority; /* PEM, or NULL for the system's store */
+    char *pin;         /* as HttpAccess has it, or NULL */
+    bool insecure;
+    unsigned timeout_ms; /* for each API call */
+
+    char *parent;          /* dataset */
+    char *snapshot_parent; /* or NULL */
+    unsigned zvol_block_size;
+    bool reserve;
+    bool overcommit;   /* a zvol may be larger than 80% of the free space */
+    char *compression; /* as the API spells it, or NULL to inherit */
+    char *dedup;       /* the same */
+
+    char **portals; /* host:port, an IPv6 host in brackets; at least one */
+    char *name_prefix;
+    char *name_suffix;
+    TruenasGroup *groups;
+    size_t group_count;
+    TruenasExtentSettings extent;
+} TruenasConfig;
+
+/* Also reads the files and variables that the config names. Errors (DW_ERROR) give file, line and key;
+ * ENOKEY means that a secret's variable is not set. */
+TruenasConfig *truenas_config_load(const char *path, GError **error);
+TruenasConfig *truenas_config_ref(TruenasConfig *config);
+void truenas_config_unref(TruenasConfig *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TruenasConfig, truenas_config_unref)

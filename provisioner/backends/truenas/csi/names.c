@@ -1,0 +1,132 @@
+#include "provisioner/backends/truenas/csi/names.h"
+
+#include "lib/base/text.h"
+#include "lib/net/grpc_status.h"
+#include "provisioner/backends/truenas/view.h"
+
+#include <string.h>
+
+#define MAX_NAME 128
+/* Two of them and a separator make a snapshot's handle, which CSI limits to 128 bytes. */
+#define MAX_NEW_NAME 63
+#define PARAMETER_PREFIX "democratic-csi.org/"
+
+char *name_hashed(const char *prefix, const char *text)
+{
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+
+    return g_strdup_printf("%s%.32s", prefix, hash);
+}
+
+bool name_is_plain(const char *text)
+{
+    return g_ascii_isalnum(*text) && strlen(text) <= MAX_NAME &&
+           !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.:")];
+}
+
+char *name_in_zfs(const char *csi_name)
+{
+    return name_is_plain(csi_name) && strlen(csi_name) <= MAX_NEW_NAME ? g_strdup(csi_name)
+                                                                       : name_hashed("named-", csi_name);
+}
+
+bool name_stands_for(const char *zfs_name, const char *csi_name)
+{
+    g_autofree char *ours = csi_name ? name_in_zfs(csi_name) : NULL;
+
+    return text_equal(zfs_name, csi_name) || text_equal(zfs_name, ours);
+}
+
+bool snapshot_id_parse(const char *handle, SnapshotId *ret_id)
+{
+    size_t length = strcspn(handle, "@/");
+    g_autofree char *volume = g_strndup(handle, length);
+
+    if (!handle[length] || !name_is_plain(volume) || !name_is_plain(handle + length + 1))
+        return false;
+    *ret_id = (SnapshotId){ g_steal_pointer(&volume), g_strdup(handle + length + 1), handle[length] == '/' };
+    return true;
+}
+
+void snapshot_id_clear(SnapshotId *id)
+{
+    g_clear_pointer(&id->volume, g_free);
+    g_clear_pointer(&id->name, g_free);
+}
+
+char *node_id_name(const char *id)
+{
+    return g_strndup(id, strcspn(id, "/"));
+}
+
+const char *node_id_initiator(const char *id)
+{
+    const char *slash = id ? strchr(id, '/') : NULL;
+
+    return slash && slash[1] ? slash + 1 : NULL;
+}
+
+bool node_ids_match(const char *a, const char *b)
+{
+    return a && b && strcspn(a, "/") == strcspn(b, "/") && strncmp(a, b, strcspn(a, "/")) == 0;
+}
+
+static bool same_initiator(const char *a, const char *b)
+{
+    return a && b && g_ascii_strcasecmp(a, b) == 0;
+}
+
+static bool has_address(json_object *node, const char *address)
+{
+    json_object *addresses = json_at(node, "status", "addresses");
+
+    for (size_t i = 0; i < json_length(addresses); i++)
+        if (text_equal(json_text(json_object_array_get_idx(addresses, i), "address"), address))
+            return true;
+    return false;
+}
+
+bool session_belongs_to(const TruenasSession *session, const Applicant *applicant)
+{
+    const char *initiator = node_id_initiator(applicant->id);
+
+    if (!initiator)
+        return applicant->holds || has_address(applicant->node, session->address);
+    /* Machines made from one image often share a name, which then proves nothing. */
+    /* guard: nas-csi-shared-initiator */
+    if (!applicant->holds && !node_ids_match(applicant->id, applicant->previous) &&
+        same_initiator(initiator, node_id_initiator(applicant->previous)))
+        return false;
+    return same_initiator(initiator, session->initiator);
+}
+
+bool node_may_still_use(json_object *node, const char *handle)
+{
+    json_object *volumes = json_at(node, "status", "volumesInUse");
+    /* The kubelet writes kubernetes.io/csi/DRIVER^HANDLE. */
+    g_autofree char *suffix = g_strconcat("^", handle, NULL);
+
+    if (row_with_text(json_at(node, "spec", "taints"), "key", OUT_OF_SERVICE))
+        return false;
+    for (size_t i = 0; i < json_length(volumes); i++)
+        if (g_str_has_suffix(json_as_text(json_object_array_get_idx(volumes, i)) ?: "", suffix))
+            return true;
+    return false;
+}
+
+int class_flag(const TruenasConfig *config, json_object *parameters, const char *key, GError **error)
+{
+    const char *scopes[] = { config->instance_id, config->driver, "" }, *value = NULL;
+
+    for (size_t i = 0; !value && i < G_N_ELEMENTS(scopes); i++) {
+        g_autofree char *scoped =
+            scopes[i] ? g_strconcat(PARAMETER_PREFIX, scopes[i], *scopes[i] ? "/" : "", key, NULL) : NULL;
+
+        value = scoped ? json_text(parameters, scoped) : NULL;
+    }
+    g_autofree char *word = g_strstrip(g_ascii_strdown(value ?: json_text(parameters, key) ?: "", -1));
+
+    if (*word && !text_equal(word, "true") && !text_equal(word, "false"))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %s must be true or false", key);
+    return text_equal(word, "true");
+}

@@ -1,0 +1,33 @@
+libdiskwarden_a_SOURCES += \
+	provisioner/csi/call.c provisioner/csi/call.h \
+	provisioner/csi/checks.c \
+	provisioner/csi/controller.c provisioner/csi/controller.h provisioner/csi/controller_calls.h \
+	provisioner/csi/controller_change.c \
+	provisioner/csi/controller_create.c \
+	provisioner/csi/controller_read.c \
+	provisioner/csi/controller_snapshots.c \
+	provisioner/csi/identity.c provisioner/csi/identity.h \
+	provisioner/csi/message.c provisioner/csi/message.h \
+	provisioner/csi/node_lookup.c provisioner/csi/node_lookup.h \
+	provisioner/csi/paging.c provisioner/csi/paging.h \
+	provisioner/csi/service.c provisioner/csi/service.h
+
+unit_tests += tests/unit/test_csi_service
+
+csi_headers = provisioner/csi/csi.pb-c.h provisioner/csi/registration.pb-c.h
+csi_sources = provisioner/csi/csi.pb-c.c provisioner/csi/registration.pb-c.c
+nodist_libdiskwarden_a_SOURCES = $(csi_sources) $(csi_headers)
+MOSTLYCLEANFILES = $(csi_sources) $(csi_headers)
+
+# One run writes both files. The source has an empty rule, so that a parallel make does not run it twice.
+SUFFIXES = .proto .pb-c.h
+.proto.pb-c.h:
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(top_srcdir) --c_out=. $(top_srcdir)/$*.proto
+provisioner/csi/csi.pb-c.c: provisioner/csi/csi.pb-c.h ;
+provisioner/csi/registration.pb-c.c: provisioner/csi/registration.pb-c.h ;
+
+# BUILT_SOURCES would not cover "make diskwarden".
+$(libdiskwarden_a_OBJECTS) $(diskwarden_OBJECTS) $(unit_tests:=.o) $(test_drivers:=.o): | $(csi_headers)
+
+.PHONY: headers
+headers: config.h $(csi_headers)

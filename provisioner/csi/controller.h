@@ -1,0 +1,16 @@
+/* The Controller service: checks each request, and hands it to a back end. */
+#pragma once
+
+#include "provisioner/backends/backend.h"
+#include "provisioner/csi/node_lookup.h"
+#include "provisioner/csi/service.h"
+
+/* The `self` of the methods. It may be changed while the service is idle. */
+typedef struct {
+    const Backend *backend;
+    void *server;      /* what the back end's `open` returned */
+    NodeLookup *nodes; /* may be NULL */
+} CsiController;
+
+/* A new table of the methods that this back end can serve. */
+CsiMethod *csi_controller_methods(const Backend *backend);

@@ -1,0 +1,77 @@
+/* The calls that change a volume which exists. The service holds its lock. */
+#include "provisioner/csi/controller_calls.h"
+
+#include <string.h>
+
+#define MAX_NODE_ID 256
+
+int csi_delete_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, void *out G_GNUC_UNUSED,
+                      GError **error)
+{
+    const CsiController *controller = self;
+    const Csi__V1__DeleteVolumeRequest *request = in;
+
+    return controller->backend->destroy(controller->server, request->volume_id, error);
+}
+
+static int find_node(const CsiController *controller, CsiCall *call, AttachOrder *order, GError **error)
+{
+    if (order->node_id && strlen(order->node_id) > MAX_NODE_ID)
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "node_id is longer than %d bytes", MAX_NODE_ID);
+    if (!order->node_id || !controller->nodes)
+        return 0;
+    g_autofree char *name = g_strndup(order->node_id, strcspn(order->node_id, "/"));
+
+    if (node_lookup_get(controller->nodes, name, &order->node, error) < 0)
+        return -1;
+    (void)csi_keep(call, order->node, json_release);
+    return 0;
+}
+
+int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GError **error)
+{
+    const CsiController *controller = self;
+    const Csi__V1__ControllerPublishVolumeRequest *request = in;
+    Csi__V1__ControllerPublishVolumeResponse *reply = out;
+    AttachOrder order = { request->volume_id, request->node_id,
+                          .context = csi_map(call, request, volume_context), .read_only = request->readonly };
+
+    if (csi_check_capability(request->volume_capability, error) < 0 ||
+        find_node(controller, call, &order, error) < 0)
+        return -1;
+    g_autoptr(json_object) context = controller->backend->attach(controller->server, &order, error);
+
+    csi_set_map(call, reply, publish_context, context);
+    return *error ? -1 : 0;
+}
+
+int csi_detach_volume(void *self, CsiCall *call, const void *in, void *out G_GNUC_UNUSED, GError **error)
+{
+    const CsiController *controller = self;
+    const Csi__V1__ControllerUnpublishVolumeRequest *request = in;
+    AttachOrder order = { request->volume_id, csi_optional(request->node_id) };
+
+    if (find_node(controller, call, &order, error) < 0)
+        return -1;
+    return controller->backend->detach(controller->server, &order, error);
+}
+
+int csi_expand_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, void *out, GError **error)
+{
+    const CsiController *controller = self;
+    const Csi__V1__ControllerExpandVolumeRequest *request = in;
+    Csi__V1__ControllerExpandVolumeResponse *reply = out;
+    SizeRange range = { request->capacity_range->required_bytes, request->capacity_range->limit_bytes };
+    uint64_t size;
+
+    if (csi_check_range(request->capacity_range, error) < 0)
+        return -1;
+    if (!range.required && !range.limit)
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range gives no size");
+    if (controller->backend->expand(controller->server, request->volume_id, range, &size, error) < 0)
+        return -1;
+    reply->capacity_bytes = (int64_t)size;
+    /* Also for a raw device: the node's kernel has to read the size again. */
+    reply->node_expansion_required = true;
+    return 0;
+}

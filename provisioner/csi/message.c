@@ -1,0 +1,154 @@
+#include "provisioner/csi/message.h"
+
+/* At all levels. protobuf-c allocates for each, and takes quadratic time to merge a message that recurs. */
+#define MAX_FIELDS 20000
+
+typedef struct {
+    const uint8_t *at, *end;
+} Cursor;
+
+static uint64_t read_varint(Cursor *cursor)
+{
+    uint64_t value = 0;
+
+    for (unsigned shift = 0; cursor->at < cursor->end && shift < 64; shift += 7) {
+        uint8_t byte = *cursor->at++;
+
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            break;
+    }
+    return value;
+}
+
+/* Steps over the value of a field, and returns the bytes of one that has a length. */
+static Cursor read_value(Cursor *cursor, unsigned wire_type)
+{
+    uint64_t length = wire_type == PROTOBUF_C_WIRE_TYPE_64BIT   ? 8
+                      : wire_type == PROTOBUF_C_WIRE_TYPE_32BIT ? 4
+                                                                : read_varint(cursor);
+    const uint8_t *start = cursor->at;
+
+    if (wire_type != PROTOBUF_C_WIRE_TYPE_VARINT)
+        cursor->at += MIN(length, (uint64_t)(cursor->end - start));
+    return (Cursor){ start, cursor->at };
+}
+
+/* Stops once it is past the limit. No type of ours holds itself, so the types bound the depth. Sets
+ * `misnumbered` for a field number that protobuf forbids, since protobuf-c lets some pass. */
+static size_t count_fields(const ProtobufCMessageDescriptor *type, Cursor cursor, bool *misnumbered)
+{
+    size_t count = 0;
+
+    for (; cursor.at < cursor.end && count <= MAX_FIELDS; count++) {
+        uint64_t tag = read_varint(&cursor);
+        Cursor value = read_value(&cursor, tag & 7);
+        const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, tag >> 3);
+
+        *misnumbered |= tag >> 3 == 0 || tag > UINT32_MAX;
+        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE)
+            count += count_fields(field->descriptor, value, misnumbered);
+    }
+    return count;
+}
+
+/* protobuf-c keeps no length with a string, so only the encoding shows a NUL. */
+static const char *find_bad_string(const ProtobufCMessageDescriptor *type, Cursor cursor)
+{
+    while (cursor.at < cursor.end) {
+        uint64_t tag = read_varint(&cursor);
+        Cursor value = read_value(&cursor, tag & 7);
+        const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, tag >> 3);
+
+        if (field && field->type == PROTOBUF_C_TYPE_STRING &&
+            !g_utf8_validate_len((const char *)value.at, value.end - value.at, NULL))
+            return field->name;
+        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE && find_bad_string(field->descriptor, value))
+            return field->name;
+    }
+    return NULL;
+}
+
+static void free_unpacked(void *message)
+{
+    protobuf_c_message_free_unpacked(message, NULL);
+}
+
+ProtobufCMessage *csi_unpack(CsiCall *call, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
+                             size_t length, GError **error)
+{
+    bool misnumbered = false;
+
+    if (count_fields(type, (Cursor){ bytes, bytes + length }, &misnumbered) > MAX_FIELDS) {
+        (void)grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "the request has more than %d fields", MAX_FIELDS);
+        return NULL;
+    }
+    ProtobufCMessage *message =
+        csi_keep(call, protobuf_c_message_unpack(type, NULL, length, bytes), free_unpacked);
+
+    if (!message || misnumbered) {
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "the request is not a well-formed protobuf message");
+        return NULL;
+    }
+    const char *bad = find_bad_string(type, (Cursor){ bytes, bytes + length });
+
+    /* guard: csi-whole-strings */
+    if (bad) {
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s holds a NUL, or text that is not UTF-8", bad);
+        return NULL;
+    }
+    return message;
+}
+
+static void mend(CsiCall *call, ProtobufCMessage *message)
+{
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        bool repeated = field->label == PROTOBUF_C_LABEL_REPEATED;
+
+        if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
+            continue;
+        size_t count = repeated ? G_STRUCT_MEMBER(size_t, message, field->quantifier_offset) : 1;
+        void **values = repeated ? G_STRUCT_MEMBER(void **, message, field->offset)
+                                 : G_STRUCT_MEMBER_P(message, field->offset);
+
+        for (size_t j = 0; j < count; j++) {
+            if (values[j] && field->type == PROTOBUF_C_TYPE_MESSAGE)
+                mend(call, values[j]);
+            else if (values[j] && !g_utf8_validate(values[j], -1, NULL))
+                values[j] = csi_keep(call, g_utf8_make_valid(values[j], -1), g_free);
+        }
+    }
+}
+
+GBytes *csi_pack(CsiCall *call, ProtobufCMessage *message)
+{
+    mend(call, message);
+    uint8_t *bytes = g_malloc(protobuf_c_message_get_packed_size(message) + 1);
+
+    return g_bytes_new_take(bytes, protobuf_c_message_pack(message, bytes));
+}
+
+const char *csi_field_text(const ProtobufCMessage *message, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+
+    if (!field || field->type != PROTOBUF_C_TYPE_STRING || field->label == PROTOBUF_C_LABEL_REPEATED)
+        return NULL;
+    const char *text = G_STRUCT_MEMBER(char *, message, field->offset);
+
+    return *text ? text : NULL;
+}
+
+bool csi_field_is_set(const ProtobufCMessage *message, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+
+    if (field && field->label == PROTOBUF_C_LABEL_REPEATED)
+        return G_STRUCT_MEMBER(size_t, message, field->quantifier_offset) > 0;
+    if (field && field->type == PROTOBUF_C_TYPE_MESSAGE)
+        return G_STRUCT_MEMBER(void *, message, field->offset) != NULL;
+    return csi_field_text(message, name) != NULL;
+}

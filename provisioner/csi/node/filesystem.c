@@ -1,0 +1,220 @@
+#include "provisioner/csi/node/filesystem.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "provisioner/csi/node/blank.h"
+#include "provisioner/csi/node/program.h"
+
+#include <fcntl.h>
+#include <linux/btrfs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+/* mke2fs writes its superblock last, so one that was cut short leaves a blank device. mkfs.xfs writes it
+ * first: the filesystem bears this label until it is whole. */
+#define UNFINISHED_LABEL "dw-unmade"
+#define SUPERBLOCK_BYTES 4096
+/* Less than this would not hold the metadata of a new group. */
+#define LEAST_GROWTH (UINT64_C(1) << 20)
+
+/* Offsets on the device. */
+enum {
+    EXT_BLOCKS = 1024 + 0x4,
+    EXT_LOG_BLOCK_SIZE = 1024 + 0x18,
+    EXT_BLOCKS_HIGH = 1024 + 0x150,
+    XFS_BLOCK_SIZE = 4,
+    XFS_BLOCKS = 8,
+    XFS_INODE_PERCENT = 127,
+    XFS_LOG_SEQUENCE = 240,
+};
+
+/* The kernel's headers lack these. resize2fs and xfs_growfs would pick any mount, even a read-only one. */
+typedef struct {
+    uint64_t blocks;
+    uint32_t inode_percent;
+} XfsGrowth;
+#define EXT_GROW _IOW('f', 16, uint64_t)
+#define XFS_GROW _IOW('X', 110, XfsGrowth)
+
+static uint64_t big_endian(const uint8_t *bytes, size_t count)
+{
+    uint64_t number = 0;
+
+    for (size_t i = 0; i < count; i++)
+        number = number << 8 | bytes[i];
+    return number;
+}
+
+static uint64_t little_endian32(const uint8_t *bytes)
+{
+    return GUINT32_SWAP_LE_BE((uint32_t)big_endian(bytes, 4));
+}
+
+static bool is_ext(const char *type)
+{
+    return text_equal(type, "ext4") || text_equal(type, "ext3") || text_equal(type, "ext2");
+}
+
+const char *filesystem_choose(const char *wanted, const char *found)
+{
+    if (!wanted)
+        return is_ext(found) || text_equal(found, "xfs") || text_equal(found, "btrfs") ? found : NULL;
+    return text_equal(wanted, found) || (text_equal(wanted, "ext4") && is_ext(found)) ? wanted : NULL;
+}
+
+/* Another driver could have used one that was whole but still had the label. Then the kernel has written the
+ * superblock, and it has a place in the log. */
+static bool is_unfinished(const OpenDevice *top, const Content *content)
+{
+    if (!text_equal(content->type, "xfs") || !text_equal(content->label, UNFINISHED_LABEL))
+        return false;
+    g_autofree uint8_t *super = open_device_read(top, 0, SUPERBLOCK_BYTES, NULL);
+
+    /* guard: csi-never-mounted */
+    if (!super || big_endian(super + XFS_LOG_SEQUENCE, 8) != 0)
+        return false;
+    return true;
+}
+
+static void add_words(GPtrArray *argv, const char *const *words)
+{
+    for (; *words; words++)
+        g_ptr_array_add(argv, g_strdup(*words));
+}
+
+static gboolean begins_with(const void *word, const void *prefix)
+{
+    return g_str_has_prefix(word, prefix);
+}
+
+static int make(const Task *task, const char *type, const Content *seen, GError **error)
+{
+    const char *node = task_top(task)->device->node;
+    g_autoptr(GPtrArray) argv = g_ptr_array_new_null_terminated(0, g_free, TRUE);
+    g_autoptr(GPtrArray) unused = g_ptr_array_new_with_free_func(g_free);
+    bool xfs = text_equal(type, "xfs");
+
+    if (!xfs && !text_equal(type, "ext4"))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "the volume is blank, and only ext4 and xfs are made, not %s", type);
+    add_words(argv, xfs ? (const char *const[]){ "mkfs.xfs", "-q", seen->signature ? "-f" : NULL, NULL }
+                        : (const char *const[]){ "mkfs.ext4", "-q", "-m0", NULL });
+    if (task->driver->tune && task->driver->tune(&task->volume, type, argv, unused, error) < 0)
+        return -1;
+    bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", begins_with, NULL);
+
+    if (marked)
+        add_words(argv, (const char *const[]){ "-L", UNFINISHED_LABEL, NULL });
+    g_ptr_array_add(argv, g_strdup(node));
+    if (blank_confirm(task, seen, error) < 0)
+        return -1;
+    log_info("making %s on %s for volume %s", type, node, task->volume.handle);
+    if (program_run((const char *const *)argv->pdata, NULL, error) < 0)
+        return -1;
+    return marked ? program_run((const char *const[]){ "xfs_db", "-x", "-c", "label --", node, NULL }, NULL,
+                                error)
+                  : 0;
+}
+
+static int prepare(const Task *task, const Content *content, const char *wanted, const char *forbidden,
+                   const char **ret_type, GError **error)
+{
+    const char *node = task_top(task)->device->node;
+
+    /* guard: csi-blank */
+    if (content->signature && !is_unfinished(task_top(task), content)) {
+        *ret_type = filesystem_choose(wanted, content->type);
+        if (*ret_type)
+            return 0;
+        return grpc_fail(
+            error, GRPC_FAILED_PRECONDITION, "%s holds %s, not %s, and is left as it is%s", node,
+            content->signature, wanted ?: "a filesystem that is known here",
+            text_equal(content->type, "crypto_LUKS") ? "; the secret has no encryption-passphrase" : "");
+    }
+    /* guard: csi-may-format */
+    if (forbidden)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s has no filesystem, and none is made %s", node,
+                         forbidden);
+    *ret_type = wanted ?: content->type ?: "ext4";
+    return make(task, *ret_type, content, error);
+}
+
+char *filesystem_prepare(const Task *task, const char *wanted, const char *forbidden, GError **error)
+{
+    g_auto(Content) content = { 0 };
+    const char *type = NULL;
+
+    if (blank_probe(task, &content, error) < 0 ||
+        prepare(task, &content, wanted, forbidden, &type, error) < 0)
+        return NULL;
+    return g_strdup(type);
+}
+
+static int open_writable(const Mount *mount, GError **error)
+{
+    if (mount->read_only)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "the filesystem cannot grow while it is mounted read-only");
+    dw_autoclose int fd = open(mount->target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0)
+        return dw_fail(error, errno, "cannot open %s", mount->target);
+    g_auto(Spot) spot = { 0 };
+
+    if (spot_look(mount->target, &spot, error) < 0)
+        return -1;
+    if (!spot.mount || spot.mount->devno != mount->devno || spot.mount->id != mount_id_of(fd, NULL))
+        return grpc_fail(error, GRPC_UNAVAILABLE, "another mount covers %s", mount->target);
+    return g_steal_fd(&fd);
+}
+
+static int ask_growth(const Mount *mount, unsigned long request, void *argument, GError **error)
+{
+    dw_autoclose int fd = open_writable(mount, error);
+
+    if (fd < 0)
+        return -1;
+    if (ioctl(fd, request, argument) == 0)
+        return 0;
+    return dw_fail(error, errno, "cannot grow the %s filesystem%s", mount->type,
+                   errno == EPERM ? " (that needs CAP_SYS_RESOURCE, and e2fsck after an error)" : "");
+}
+
+static int grow(const OpenDevice *top, const Mount *mount, GError **error)
+{
+    if (text_equal(mount->type, "btrfs"))
+        return ask_growth(mount, BTRFS_IOC_RESIZE, &(struct btrfs_ioctl_vol_args){ .name = "max" }, error);
+    bool ext = is_ext(mount->type);
+
+    if (!ext && !text_equal(mount->type, "xfs"))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "a %s filesystem cannot be grown", mount->type);
+    g_autofree uint8_t *super = open_device_read(top, 0, SUPERBLOCK_BYTES, error);
+
+    if (!super)
+        return -1;
+    uint64_t size = open_device_size(top);
+    uint64_t unit =
+        ext ? UINT64_C(1024) << (super[EXT_LOG_BLOCK_SIZE] & 7) : big_endian(super + XFS_BLOCK_SIZE, 4);
+    uint64_t blocks = ext ? little_endian32(super + EXT_BLOCKS) | little_endian32(super + EXT_BLOCKS_HIGH)
+                                                                      << 32
+                          : big_endian(super + XFS_BLOCKS, 8);
+
+    if (unit == 0 || size < LEAST_GROWTH || (size - LEAST_GROWTH) / unit < blocks)
+        return 0;
+    if (ext)
+        return ask_growth(mount, EXT_GROW, &(uint64_t){ size / unit }, error);
+    return ask_growth(mount, XFS_GROW, &(XfsGrowth){ size / unit, super[XFS_INODE_PERCENT] }, error);
+}
+
+int filesystem_grow(const Task *task, GError **error)
+{
+    g_autoptr(Mounts) mounts = spot_table(error);
+
+    if (!mounts)
+        return -1;
+    const Mount *mount = spot_find(mounts, task_top(task)->device->devno);
+
+    if (!mount)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is not mounted");
+    return grow(task_top(task), mount, error);
+}

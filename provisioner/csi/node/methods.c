@@ -1,0 +1,214 @@
+#include "provisioner/csi/node/methods.h"
+
+#include "provisioner/csi/node/volume.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define MAX_FS_TYPE 32
+
+static int get_capabilities(void *self, CsiCall *call, const void *request G_GNUC_UNUSED, void *data,
+                            GError **error G_GNUC_UNUSED)
+{
+    /* No VOLUME_MOUNT_GROUP: see docs/csi-node.md. Staging is last, to be left off. */
+    static const Csi__V1__NodeRpc__Type types[] = {
+        CSI__V1__NODE_RPC__TYPE__GET_VOLUME_STATS,     CSI__V1__NODE_RPC__TYPE__EXPAND_VOLUME,
+        CSI__V1__NODE_RPC__TYPE__VOLUME_CONDITION,     CSI__V1__NODE_RPC__TYPE__SINGLE_NODE_MULTI_WRITER,
+        CSI__V1__NODE_RPC__TYPE__STAGE_UNSTAGE_VOLUME,
+    };
+    Csi__V1__NodeGetCapabilitiesResponse *reply = data;
+
+    reply->n_capabilities = G_N_ELEMENTS(types) - !((NodeSelf *)self)->driver->stages;
+    reply->capabilities = csi_new_list(call, &csi__v1__node_capability__descriptor, reply->n_capabilities);
+    for (size_t i = 0; i < reply->n_capabilities; i++) {
+        reply->capabilities[i]->rpc = csi_new(call, &csi__v1__node_rpc__descriptor);
+        reply->capabilities[i]->rpc->type = types[i];
+    }
+    return 0;
+}
+
+static int get_info(void *self, CsiCall *call, const void *request G_GNUC_UNUSED, void *data,
+                    GError **error G_GNUC_UNUSED)
+{
+    const NodeInfo *info = &((NodeSelf *)self)->info;
+    Csi__V1__NodeGetInfoResponse *reply = data;
+
+    reply->node_id = csi_text(call, info->id);
+    reply->max_volumes_per_node = info->max_volumes;
+    reply->accessible_topology = csi_topology(call, info->topology);
+    return 0;
+}
+
+static Task task_for(const NodeSelf *self, const char *handle)
+{
+    return (Task){ self->driver, self->ledger, { handle } };
+}
+
+/* One spelling for each path, as the key in a record. */
+static const char *tidy(CsiCall *call, const char *path)
+{
+    if (*path != '/')
+        return path;
+    return csi_keep(call, g_canonicalize_filename(path + strspn(path, "/"), "/"), g_free);
+}
+
+static int read_path(CsiCall *call, const char *field, const char *text, const char **ret_path,
+                     GError **error)
+{
+    *ret_path = strlen(text) < PATH_MAX ? tidy(call, text) : "";
+    if (**ret_path != '/' || !(*ret_path)[1])
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "%s must be an absolute path of under %d bytes, and not /", field, PATH_MAX);
+    return 0;
+}
+
+static int read_capability(CsiCall *call, const Csi__V1__VolumeCapability *capability, MountOrder *order,
+                           GError **error)
+{
+    if (csi_check_capability(capability, error) < 0)
+        return -1;
+    const Csi__V1__MountVolume *mount = capability->mount;
+    size_t count = mount ? mount->n_mount_flags : 0;
+    const char **flags = csi_keep(call, g_new0(const char *, count + 1), g_free);
+    char *type = csi_keep(call, g_strstrip(g_ascii_strdown(mount ? mount->fs_type : "", -1)), g_free);
+
+    if (strlen(type) > MAX_FS_TYPE || type[strspn(type, G_CSET_a_2_z G_CSET_DIGITS "_")])
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "fs_type is not the name of a filesystem, such as ext4");
+    for (size_t i = 0; i < count; i++)
+        flags[i] = mount->mount_flags[i];
+    order->block = !mount;
+    order->fs_type = *type ? type : NULL;
+    order->mount_flags = flags;
+    order->never_written = capability->access_mode->mode == CSI__V1__MODE__SINGLE_NODE_READER_ONLY;
+    order->alone = capability->access_mode->mode == CSI__V1__MODE__SINGLE_NODE_SINGLE_WRITER;
+    return 0;
+}
+
+#define VOLUME_OF(call, request)                                                                             \
+    ((NodeVolume){ (request)->volume_id, csi_map(call, request, volume_context),                             \
+                   csi_map(call, request, publish_context), csi_map(call, request, secrets) })
+
+static int check_stages(const Task *task, GError **error)
+{
+    if (!task->driver->stages)
+        return grpc_fail(error, GRPC_UNIMPLEMENTED, "%s volumes are not staged", task->driver->backend);
+    return 0;
+}
+
+static int stage(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+{
+    const Csi__V1__NodeStageVolumeRequest *request = data;
+    g_auto(Task) task = task_for(self, request->volume_id);
+    MountOrder order = { 0 };
+
+    task.volume = VOLUME_OF(call, request);
+    if (check_stages(&task, error) < 0 ||
+        read_path(call, "staging_target_path", request->staging_target_path, &order.path, error) < 0 ||
+        read_capability(call, request->volume_capability, &order, error) < 0 || task_begin(&task, error) < 0)
+        return -1;
+    return volume_stage(&task, &order, error);
+}
+
+static int unstage(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+{
+    const Csi__V1__NodeUnstageVolumeRequest *request = data;
+    g_auto(Task) task = task_for(self, request->volume_id);
+    const char *path;
+
+    if (check_stages(&task, error) < 0 ||
+        read_path(call, "staging_target_path", request->staging_target_path, &path, error) < 0 ||
+        task_begin(&task, error) < 0)
+        return -1;
+    return volume_unstage(&task, path, error);
+}
+
+static int publish(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+{
+    const Csi__V1__NodePublishVolumeRequest *request = data;
+    g_auto(Task) task = task_for(self, request->volume_id);
+    const char *staging = request->staging_target_path;
+    MountOrder order = { .read_only = request->readonly };
+
+    task.volume = VOLUME_OF(call, request);
+    if (read_path(call, "target_path", request->target_path, &order.path, error) < 0 ||
+        read_capability(call, request->volume_capability, &order, error) < 0)
+        return -1;
+    if (task.driver->stages && !*staging)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "staging_target_path is missing");
+    if (task.driver->stages && read_path(call, "staging_target_path", staging, &order.staging, error) < 0)
+        return -1;
+    if (g_strcmp0(order.staging, order.path) == 0)
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "target_path is the staging path");
+    return task_begin(&task, error) < 0 ? -1 : volume_publish(&task, &order, error);
+}
+
+static int unpublish(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+{
+    const Csi__V1__NodeUnpublishVolumeRequest *request = data;
+    g_auto(Task) task = task_for(self, request->volume_id);
+    const char *path;
+
+    if (read_path(call, "target_path", request->target_path, &path, error) < 0 ||
+        task_begin(&task, error) < 0)
+        return -1;
+    return volume_unpublish(&task, path, error);
+}
+
+static void set_usage(Csi__V1__VolumeUsage *usage, Csi__V1__VolumeUsage__Unit unit, Amounts amounts)
+{
+    usage->unit = unit;
+    usage->total = (int64_t)amounts.total;
+    usage->used = (int64_t)amounts.used;
+    usage->available = (int64_t)amounts.available;
+}
+
+static int get_stats(void *self, CsiCall *call, const void *data, void *out, GError **error)
+{
+    const Csi__V1__NodeGetVolumeStatsRequest *request = data;
+    Csi__V1__NodeGetVolumeStatsResponse *reply = out;
+    g_auto(Task) task = task_for(self, request->volume_id);
+    VolumeStats stats;
+
+    if (volume_measure(&task, tidy(call, request->volume_path), &stats, error) < 0)
+        return -1;
+    /* The kubelet drops the condition of a reply that has no usage. */
+    reply->n_usage = stats.inodes.total ? 2 : 1;
+    reply->usage = csi_new_list(call, &csi__v1__volume_usage__descriptor, 2);
+    set_usage(reply->usage[0], CSI__V1__VOLUME_USAGE__UNIT__BYTES, stats.bytes);
+    set_usage(reply->usage[1], CSI__V1__VOLUME_USAGE__UNIT__INODES, stats.inodes);
+    reply->volume_condition = csi_new(call, &csi__v1__volume_condition__descriptor);
+    reply->volume_condition->abnormal = stats.trouble != NULL;
+    reply->volume_condition->message =
+        csi_keep(call, g_utf8_make_valid(stats.trouble ?: "healthy", -1), g_free);
+    g_free(stats.trouble);
+    return 0;
+}
+
+static int expand(void *self, CsiCall *call, const void *data, void *reply, GError **error)
+{
+    const Csi__V1__NodeExpandVolumeRequest *request = data;
+    const Csi__V1__CapacityRange *range = request->capacity_range;
+    g_auto(Task) task = task_for(self, request->volume_id);
+    uint64_t size = 0;
+
+    task.volume.secrets = csi_map(call, request, secrets);
+    if (csi_check_range(range, error) < 0 || task_begin(&task, error) < 0 ||
+        volume_expand(&task, tidy(call, request->volume_path), range ? range->required_bytes : 0, &size,
+                      error) < 0)
+        return -1;
+    ((Csi__V1__NodeExpandVolumeResponse *)reply)->capacity_bytes = (int64_t)size;
+    return 0;
+}
+
+const CsiMethod node_methods[] = {
+    { "NodeGetCapabilities", get_capabilities, CSI_QUICK },
+    { "NodeGetInfo", get_info, CSI_QUICK },
+    { "NodeStageVolume", stage, CSI_CHANGES, { "volume_id", "staging_target_path", "volume_capability" } },
+    { "NodeUnstageVolume", unstage, CSI_CHANGES, { "volume_id", "staging_target_path" } },
+    { "NodePublishVolume", publish, CSI_CHANGES, { "volume_id", "target_path", "volume_capability" } },
+    { "NodeUnpublishVolume", unpublish, CSI_CHANGES, { "volume_id", "target_path" } },
+    { "NodeGetVolumeStats", get_stats, CSI_READS, { "volume_id", "volume_path" } },
+    { "NodeExpandVolume", expand, CSI_CHANGES, { "volume_id", "volume_path" } },
+    { NULL },
+};

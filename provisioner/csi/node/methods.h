@@ -1,0 +1,15 @@
+/* The calls of csi.v1.Node. */
+#pragma once
+
+#include "provisioner/backends/node_driver.h"
+#include "provisioner/csi/node/ledger.h"
+#include "provisioner/csi/service.h"
+
+/* The `self` of the methods. */
+typedef struct {
+    const NodeDriver *driver;
+    NodeLedger *ledger;
+    NodeInfo info; /* main loop only */
+} NodeSelf;
+
+extern const CsiMethod node_methods[];

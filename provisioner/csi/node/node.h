@@ -1,0 +1,50 @@
+/* The CSI node service: each configured driver, registered with the kubelet. Main loop only. */
+#pragma once
+
+#include "lib/kube/client.h"
+#include "provisioner/backends/node_driver.h"
+#include "provisioner/csi/service.h"
+#include "provisioner/local/settings.h"
+
+/* An element of the settings' csi_drivers. */
+typedef struct {
+    const NodeDriver *driver;
+    char *name;
+} CsiDriver;
+
+CsiDriver *csi_driver_add(Settings *settings);
+/* New strings. */
+char *csi_driver_socket(const char *kubelet_dir, const char *name);
+char *csi_driver_registration(const char *kubelet_dir, const char *name);
+
+typedef struct CsiNode CsiNode;
+
+/* All borrowed. */
+typedef struct {
+    KubeClient *client;    /* NULL outside a cluster */
+    const char *node_name; /* NULL for the host's name */
+    CsiObserver *observe;  /* may be NULL */
+    void *observer_data;
+} CsiNodeOptions;
+
+/* Without drivers it does nothing. */
+CsiNode *csi_node_new(const CsiNodeOptions *options, const Settings *settings);
+void csi_node_configure(CsiNode *node, const Settings *settings);
+
+/* NULL when each driver is registered or is not for this node; otherwise a new string that says why not. */
+char *csi_node_unready(const CsiNode *node);
+
+/* A sentence if the device or its disk is one of our volumes or, with `by_looks`, could be one that is about
+ * to be staged; otherwise NULL. */
+char *csi_node_claim(const CsiNode *node, dev_t devno, bool by_looks);
+
+/* Adds "csiDrivers" to a listing, if there are any. */
+void csi_node_describe(const CsiNode *node, json_object *listing);
+/* The same from the records, for when no agent runs. */
+void csi_node_describe_records(const Settings *settings, json_object *listing);
+
+/* Removes the sockets, and leaves every mount. Free it once it is idle, and the client before the loop runs
+ * again. */
+void csi_node_stop(CsiNode *node);
+bool csi_node_is_idle(const CsiNode *node);
+void csi_node_free(CsiNode *node);
