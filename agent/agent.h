@@ -1,0 +1,49 @@
+/* The running agent: the parts that `diskwarden run` wires together. */
+#pragma once
+
+#include "agent/config/reload.h"
+#include "agent/luns/luns.h"
+#include "agent/notify.h"
+#include "agent/options.h"
+#include "agent/serve/control.h"
+#include "agent/serve/httpd.h"
+#include "agent/serve/registry.h"
+#include "agent/triggers.h"
+#include "provisioner/csi/node/node.h"
+#include "provisioner/enrol/enrol.h"
+#include "provisioner/local/provisioner.h"
+
+typedef struct {
+    RunOptions options;
+    Settings *settings;
+    ConfigReloader *reloader;
+    bool config_refused; /* the config on disk is not the one in use */
+    KubeClient *client;  /* NULL when standalone */
+    Provisioner *provisioner;
+    Enroller *enroller;
+    bool enrol_due;
+    Luns *luns;
+    CsiNode *csi;
+    Triggers *triggers;
+    Httpd *httpd;
+    Notifier *notifier;
+    GPtrArray *control_servers;
+    Registry *counters;
+    bool stopping;
+} Agent;
+
+/* commands/run.c. NULL when ready, otherwise a new string that says why not. */
+char *agent_unready(const Agent *agent);
+
+/* metrics.c. Each `void *` is an Agent. */
+void metrics_init(Agent *agent);
+void metrics_count_request(const char *verb, const char *resource, int status, double seconds, void *agent);
+void metrics_count_offer(const Volume *volume, double seconds, void *agent);
+void metrics_count_wipe(const WipeOutcome *outcome, void *agent);
+void metrics_count_reload(Agent *agent, bool accepted);
+void metrics_render(GString *out, void *data);
+
+/* requests.c: what `list` and `release` ask of the agent */
+void requests_handle(ControlCall *call, json_object *request, void *agent);
+/* The document of `list --json`, without the host's disks. */
+json_object *requests_listing(const Provisioner *provisioner, const char *node_name);

@@ -1,0 +1,84 @@
+#include "agent/commands/commands.h"
+
+#include "agent/config/config.h"
+#include "agent/config/summary.h"
+#include "agent/luns/lists.h"
+#include "provisioner/backends/truenas/truenas.h"
+
+#include <stdio.h>
+
+/* The file is often a Secret that only the nodes have. */
+static int check_backend(const LunList *list)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (!g_file_test(list->backend, G_FILE_TEST_EXISTS))
+        return command_fail(EXIT_SUCCESS, "warning: %s is not here, so it was not checked", list->backend);
+    g_autoptr(TruenasConfig) config = truenas_config_load(list->backend, &error);
+
+    if (g_error_matches(error, DW_ERROR, ENOKEY))
+        return command_fail(EXIT_SUCCESS, "warning: %s, so the rest was not checked", error->message);
+    for (char **warning = config ? config->warnings : NULL; warning && *warning; warning++)
+        (void)command_fail(EXIT_SUCCESS, "warning: %s", *warning);
+    for (guint i = 0; !error && i < list->luns->len; i++) {
+        g_autofree char *name = lun_expand(((const LunSpec *)list->luns->pdata[i])->name, "n");
+
+        (void)truenas_check_name(config, name, &error);
+    }
+    return error ? command_fail(EXIT_USAGE, "%s", error->message) : EXIT_SUCCESS;
+}
+
+static int check_backends(const Settings *settings)
+{
+    int status = EXIT_SUCCESS;
+
+    for (guint i = 0; i < settings->lun_lists->len; i++) {
+        const LunList *list = settings->lun_lists->pdata[i];
+
+        if (list->backend && check_backend(list) != EXIT_SUCCESS)
+            status = EXIT_USAGE;
+    }
+    return status;
+}
+
+static int check(const char *path)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(ConfigSource) source = config_source_read(path, &error);
+    g_auto(ConfigReport) report = { 0 };
+
+    if (!source)
+        return command_fail(EXIT_USAGE, "%s", error->message);
+    g_autoptr(Settings) settings = config_parse(source, &report, NULL);
+
+    for (guint i = 0; i < report.warnings->len; i++)
+        (void)command_fail(EXIT_SUCCESS, "warning: %s", (char *)report.warnings->pdata[i]);
+    for (guint i = 0; i < report.errors->len; i++)
+        (void)command_fail(EXIT_USAGE, "%s", (char *)report.errors->pdata[i]);
+    if (!settings || check_backends(settings) != EXIT_SUCCESS)
+        return EXIT_USAGE;
+    if (report.unknown_keys > 0)
+        return command_fail(EXIT_USAGE, "%s has %u unknown key%s, which the agent would ignore", path,
+                            report.unknown_keys, report.unknown_keys == 1 ? "" : "s");
+    g_autofree char *summary = config_summary(settings);
+
+    (void)printf("# The configuration is valid. These settings would be in effect:\n%s", summary);
+    return command_flush("the summary");
+}
+
+int command_check_config(int argc, char **argv)
+{
+    g_autofree char *path = NULL;
+    const GOptionEntry flags[] = {
+        { "config", 0, 0, G_OPTION_ARG_FILENAME, &path,
+          "What to check (default: /etc/provisioner/config, or else /etc/diskwarden/config.yaml)",
+          "DIR|FILE" },
+        { NULL },
+    };
+    int status = command_parse(&argc, &argv, NULL,
+                               "Checks a configuration and prints the settings that would be in effect.\n"
+                               "The exit status is 2 if it has an error or an unknown key.",
+                               flags);
+
+    return status != 0 ? status : check(path ? path : config_default_path());
+}

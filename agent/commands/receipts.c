@@ -1,0 +1,81 @@
+#include "agent/commands/commands.h"
+
+#include "agent/commands/locate.h"
+#include "lib/base/table.h"
+#include "lib/base/text.h"
+#include "provisioner/local/receipts.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static char *format_seconds(double seconds)
+{
+    if (seconds < 60)
+        return g_strdup_printf("%.1fs", seconds);
+    unsigned whole = (unsigned)MIN(seconds, G_MAXINT);
+
+    if (whole < 3600)
+        return g_strdup_printf("%um%02us", whole / 60, whole % 60);
+    return g_strdup_printf("%uh%02um", whole / 3600, whole / 60 % 60);
+}
+
+static void add_row(Table *table, json_object *receipt)
+{
+    json_object *bytes = json_at(receipt, "bytes");
+    json_object *seconds = json_at(receipt, "seconds");
+    g_autofree char *size = bytes ? text_size(json_as_number(bytes)) : NULL;
+    g_autofree char *took = seconds ? format_seconds(json_object_get_double(seconds)) : NULL;
+
+    table_add(table, (const char *const[]){ json_text(receipt, "finished"), json_text(receipt, "entry"),
+                                            json_text(receipt, "class"), json_text(receipt, "device"),
+                                            json_text(receipt, "method"), size, took,
+                                            json_text(receipt, "verification", "level"),
+                                            json_text(receipt, "trigger"), json_text(receipt, "pv"),
+                                            json_text(receipt, "claim") });
+}
+
+static void print_table(json_object *receipts)
+{
+    static const char *const headings[] = { "FINISHED", "ENTRY",    "CLASS",   "DEVICE", "METHOD", "SIZE",
+                                            "TOOK",     "VERIFIED", "TRIGGER", "PV",     "CLAIM",  NULL };
+    g_autoptr(Table) table = table_new(headings);
+
+    for (size_t i = 0; i < json_length(receipts); i++)
+        add_row(table, json_object_array_get_idx(receipts, i));
+    table_print(table);
+}
+
+static int show(char **dirs, bool as_json)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) receipts = receipts_read((const char *const *)dirs, &error);
+
+    if (!receipts)
+        return command_fail(EXIT_FAILURE, "%s%s", error->message,
+                            error->code == EACCES && geteuid() != 0 ? "; run this as root" : "");
+    if (as_json) {
+        (void)puts(json_format_pretty(receipts));
+    } else if (json_length(receipts) > 0) {
+        print_table(receipts);
+    } else {
+        g_autofree char *places = g_strjoinv(", ", dirs);
+
+        return command_fail(EXIT_SUCCESS, "no receipts in %s", *places ? places : "a config with no class");
+    }
+    return command_flush("the receipts");
+}
+
+int command_receipts(int argc, char **argv)
+{
+    g_auto(Location) location = { 0 };
+    gboolean as_json = FALSE;
+    const GOptionEntry flags[] = {
+        LOCATION_FLAGS(location),
+        { "json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the whole receipts as a JSON array", NULL },
+        G_OPTION_ENTRY_NULL,
+    };
+
+    if (command_parse(&argc, &argv, NULL, "Shows the agent's wipes on this node, oldest first.", flags) != 0)
+        return EXIT_USAGE;
+    return location_resolve(&location) ?: show(location.dirs, as_json);
+}

@@ -1,0 +1,257 @@
+#include "agent/commands/commands.h"
+
+#include "agent/commands/truenas_text.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "provisioner/backends/truenas/truenas.h"
+
+#include <stdio.h>
+
+#define MIN_SIZE (1 << 20)
+
+typedef struct {
+    const char *name;
+    char *config_path, *size_text;
+    gboolean dry_run, as_json;
+    uint64_t size;
+    TruenasConfig *config;
+    TruenasClient *client;
+    TruenasRun run;
+} Order;
+
+typedef struct {
+    const char *name;
+    json_object *(*perform)(const Order *order, GError **error);
+    void (*print)(json_object *result);
+    bool changes, sized;
+    const char *summary;
+} Action;
+
+static void order_clear(Order *order)
+{
+    g_free(order->config_path);
+    g_free(order->size_text);
+    truenas_client_free(order->client);
+    truenas_config_unref(order->config);
+    g_ptr_array_unref(order->run.steps);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Order, order_clear)
+
+static void set_texts(json_object *object, const char *key, char **texts, size_t count)
+{
+    json_object *list = json_list(object, key);
+
+    for (size_t i = 0; i < count; i++)
+        json_append_text(list, texts[i]);
+}
+
+static void describe(json_object *json, const TruenasVolume *volume)
+{
+    json_set_text(json, "name", volume->name);
+    json_set_text(json, "dataset", volume->dataset);
+    json_set_text(json, "state", truenas_state_name(volume->state));
+    json_set_number(json, "size", volume->size);
+    json_set_number(json, "used", volume->used);
+    json_set_text(json, "iqn", volume->iqn);
+    set_texts(json, "portals", volume->portals, g_strv_length(volume->portals));
+    json_set_number(json, "lun", volume->lun);
+    json_set_text(json, "naa", volume->naa);
+    json_set_text(json, "serial", volume->serial);
+    json_set_number(json, "blockSize", volume->block_size);
+    json_set_text(json, "auth", truenas_auth_name(volume->auth));
+    set_texts(json, "drift", volume->drift, g_strv_length(volume->drift));
+}
+
+static json_object *volume_result(TruenasVolume *made)
+{
+    g_autoptr(TruenasVolume) volume = made;
+    json_object *result = volume ? json_object_new_object() : NULL;
+
+    if (volume) {
+        describe(result, volume);
+        json_set_flag(result, "new", volume->fresh);
+    }
+    return result;
+}
+
+static json_object *perform_create(const Order *order, GError **error)
+{
+    return volume_result(truenas_ensure(order->client, order->name, order->size, &order->run, error));
+}
+
+static json_object *perform_resize(const Order *order, GError **error)
+{
+    return volume_result(truenas_resize(order->client, order->name, order->size, &order->run, error));
+}
+
+static json_object *perform_delete(const Order *order, GError **error)
+{
+    if (truenas_delete(order->client, order->name, &order->run, error) < 0)
+        return NULL;
+    json_object *result = json_object_new_object();
+
+    json_set_text(result, "name", order->name);
+    return result;
+}
+
+static void add_sessions(json_object *list, const GPtrArray *sessions, const char *iqn)
+{
+    for (guint i = 0; i < sessions->len; i++) {
+        const TruenasSession *session = sessions->pdata[i];
+
+        if (g_ascii_strcasecmp(session->iqn, iqn) != 0)
+            continue;
+        json_object *json = json_append(list);
+
+        json_set_text(json, "initiator", session->initiator);
+        json_set_text(json, "address", session->address);
+    }
+}
+
+static json_object *perform_list(const Order *order, GError **error)
+{
+    TruenasStatus status;
+
+    if (truenas_status(order->client, &status, error) < 0)
+        return NULL;
+    g_autoptr(GPtrArray) volumes = truenas_list(order->client, error);
+    g_autoptr(GPtrArray) sessions = volumes ? truenas_sessions(order->client, NULL, error) : NULL;
+
+    if (!sessions)
+        return NULL;
+    json_object *result = json_object_new_object();
+
+    json_set_text(result, "release", status.release);
+    json_set_text(result, "api", status.api);
+    json_set_flag(result, "iscsiRunning", status.iscsi_running);
+    json_set_text(result, "dataset", order->config->parent);
+    json_set_number(result, "used", status.used);
+    json_set_number(result, "available", status.available);
+    json_object *list = json_list(result, "volumes");
+
+    for (guint i = 0; i < volumes->len; i++) {
+        const TruenasVolume *volume = volumes->pdata[i];
+        json_object *json = json_append(list);
+
+        describe(json, volume);
+        add_sessions(json_list(json, "sessions"), sessions, volume->iqn);
+    }
+    return result;
+}
+
+static const Action actions[] = {
+    { "create", perform_create, truenas_print_volume, true, true,
+      "Makes a volume and exports it, or finishes or grows one that exists." },
+    { "list", perform_list, truenas_print_list, false, false,
+      "Shows our volumes, who is logged in, and the pool's space." },
+    { "resize", perform_resize, truenas_print_volume, true, true, "Grows a volume." },
+    { "delete", perform_delete, NULL, true, false, "Destroys a volume and its data." },
+};
+
+static int read_size(Order *order)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (!order->size_text)
+        return command_fail(EXIT_USAGE, "--size is missing");
+    if (parse_quantity(order->size_text, &order->size, &error) < 0)
+        return command_fail(EXIT_USAGE, "--size: %s", error->message);
+    if (order->size < MIN_SIZE)
+        return command_fail(EXIT_USAGE, "--size: \"%s\" is below 1Mi; give a unit, as in 10Gi",
+                            order->size_text);
+    return 0;
+}
+
+static int read_order(const Action *action, int argc, char **argv, Order *order)
+{
+    GOptionEntry flags[] = {
+        { "backend-config", 0, 0, G_OPTION_ARG_FILENAME, &order->config_path,
+          "The driver config, as democratic-csi has it", "FILE" },
+        { "json", 0, 0, G_OPTION_ARG_NONE, &order->as_json, "Print the result, or the error, as JSON", NULL },
+        { "dry-run", 0, 0, G_OPTION_ARG_NONE, &order->dry_run, "Check and show the steps, but change nothing",
+          NULL },
+        { "size", 0, 0, G_OPTION_ARG_STRING, &order->size_text, "Such as 20Gi", "SIZE" },
+        G_OPTION_ENTRY_NULL,
+    };
+    g_autofree char *title = g_strconcat("truenas ", action->name, NULL);
+    g_autofree char **copy = g_memdup2(argv, sizeof(*argv) * ((size_t)argc + 1));
+    char **words = copy;
+    g_autoptr(GError) error = NULL;
+
+    if (!action->sized)
+        flags[G_N_ELEMENTS(flags) - 2] = (GOptionEntry)G_OPTION_ENTRY_NULL;
+    words[0] = title;
+    if (command_parse(&argc, &words, action->changes ? "NAME" : NULL, action->summary, flags) != 0 ||
+        (action->sized && read_size(order) != 0))
+        return EXIT_USAGE;
+    if (!order->config_path)
+        return command_fail(EXIT_USAGE, "--backend-config is missing");
+    order->name = action->changes ? words[1] : NULL;
+    order->run.dry_run = order->dry_run;
+    order->config = truenas_config_load(order->config_path, &error);
+    if (!order->config)
+        return command_fail(EXIT_USAGE, "%s", error->message);
+    for (char **warning = order->config->warnings; *warning; warning++)
+        (void)command_fail(0, "warning: %s", *warning);
+    return 0;
+}
+
+/* The steps are shown after a failure too, since they have happened. */
+static void report(const Action *action, const Order *order, json_object *result, const GError *error)
+{
+    GPtrArray *steps = order->run.steps;
+
+    if (error) {
+        json_set_text(result, "error", truenas_error_name((TruenasError)error->code));
+        json_set_text(result, "message", error->message);
+    }
+    if (action->changes) {
+        json_set_flag(result, "dryRun", order->dry_run);
+        set_texts(result, "steps", (char **)steps->pdata, steps->len);
+    }
+    if (order->as_json) {
+        (void)puts(json_format_pretty(result));
+        return;
+    }
+    truenas_print_each(order->dry_run ? "# would " : "# done: ", json_at(result, "steps"));
+    if (!error && action->changes && steps->len == 0)
+        (void)puts(action->sized ? "# nothing to change" : "# nothing to delete: there is no such volume");
+    if (!error && action->print)
+        action->print(result);
+}
+
+static int run_action(const Action *action, int argc, char **argv)
+{
+    g_auto(Order) order = { .run.steps = g_ptr_array_new_with_free_func(g_free) };
+    g_autoptr(GError) error = NULL;
+
+    if (read_order(action, argc, argv, &order) != 0)
+        return EXIT_USAGE;
+    order.client = truenas_client_new(order.config);
+    g_autoptr(json_object) result = action->perform(&order, &error);
+
+    if (!result)
+        result = json_object_new_object();
+    report(action, &order, result, error);
+    if (error)
+        return command_fail(error->code == TRUENAS_ERROR_BAD_NAME ? EXIT_USAGE : EXIT_FAILURE, "%s",
+                            error->message);
+    return command_flush("the result");
+}
+
+int command_truenas(int argc, char **argv)
+{
+    const char *first = argc > 1 ? argv[1] : NULL;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(actions); i++)
+        if (text_equal(first, actions[i].name))
+            return run_action(&actions[i], argc - 1, argv + 1);
+    if (!text_equal(first, "--help") && !text_equal(first, "-h"))
+        return command_fail(EXIT_USAGE, "\"truenas\" must be followed by create, list, resize or delete; see "
+                                        "\"diskwarden truenas --help\"");
+    (void)puts("Usage: diskwarden truenas ACTION [NAME] --backend-config FILE [OPTION...]\n\nActions:");
+    for (size_t i = 0; i < G_N_ELEMENTS(actions); i++)
+        (void)printf("  %-9s%s\n", actions[i].name, actions[i].summary);
+    (void)puts("\n\"diskwarden truenas ACTION --help\" lists an action's options.");
+    return EXIT_SUCCESS;
+}

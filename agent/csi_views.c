@@ -1,0 +1,75 @@
+#include "agent/csi_views.h"
+
+#include "lib/base/table.h"
+#include "lib/base/text.h"
+
+#include <stdio.h>
+
+/* clang-format off */
+static const Metric
+    registered = { "diskwarden_csi_registered", METRIC_GAUGE,
+        "Whether the kubelet has accepted the driver. Absent on a node that is not of its kind.", { "driver" } },
+    volume_count = { "diskwarden_csi_volumes", METRIC_GAUGE, "Volumes that are staged or published.", { "driver" } },
+    abnormal = { "diskwarden_csi_abnormal_volumes", METRIC_GAUGE,
+        "Volumes that were unhealthy when the kubelet last asked.", { "driver" } };
+/* clang-format on */
+
+void csi_add_metrics(Registry *registry, json_object *listing)
+{
+    json_object *drivers = json_at(listing, "csiDrivers");
+
+    for (size_t i = 0; i < json_length(drivers); i++) {
+        json_object *driver = json_object_array_get_idx(drivers, i), *volumes = json_at(driver, "volumes");
+        const char *name = json_text(driver, "name"), *state = json_text(driver, "state");
+
+        if (!text_equal(state, "unsuited"))
+            registry_add(registry, &registered, text_equal(state, "registered"), name);
+        registry_add(registry, &volume_count, (double)json_length(volumes), name);
+        registry_add(registry, &abnormal, 0, name);
+        for (size_t j = 0; j < json_length(volumes); j++)
+            registry_add(registry, &abnormal,
+                         json_at(json_object_array_get_idx(volumes, j), "trouble") != NULL, name);
+    }
+}
+
+static void add_volumes(Table *table, json_object *driver)
+{
+    json_object *volumes = json_at(driver, "volumes");
+
+    for (size_t i = 0; i < json_length(volumes); i++) {
+        json_object *row = json_object_array_get_idx(volumes, i);
+        g_autofree char *paths = g_strdup_printf("%zu", json_length(json_at(row, "paths")));
+
+        table_add(table, (const char *const[]){
+                             json_text(row, "handle"), json_text(driver, "name"), json_text(row, "device"),
+                             json_flag(row, "encrypted") ? "yes" : "no", paths, json_text(row, "trouble") });
+    }
+}
+
+void csi_print(json_object *listing)
+{
+    json_object *drivers = json_at(listing, "csiDrivers");
+    g_autoptr(Table) driver_table =
+        table_new((const char *const[]){ "CSI-DRIVER", "BACKEND", "STATE", "NODE-ID", "WHY", NULL });
+    g_autoptr(Table) volume_table = table_new(
+        (const char *const[]){ "CSI-VOLUME", "DRIVER", "DEVICE", "LUKS", "PATHS", "TROUBLE", NULL });
+    size_t volumes = 0;
+
+    for (size_t i = 0; i < json_length(drivers); i++) {
+        json_object *row = json_object_array_get_idx(drivers, i);
+
+        table_add(driver_table, (const char *const[]){ json_text(row, "name"), json_text(row, "backend"),
+                                                       json_text(row, "state"), json_text(row, "nodeId"),
+                                                       json_text(row, "problem") });
+        add_volumes(volume_table, row);
+        volumes += json_length(json_at(row, "volumes"));
+    }
+    if (drivers) {
+        (void)putchar('\n');
+        table_print(driver_table);
+    }
+    if (volumes) {
+        (void)putchar('\n');
+        table_print(volume_table);
+    }
+}

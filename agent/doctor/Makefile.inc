@@ -1,0 +1,16 @@
+libdiskwarden_a_SOURCES += \
+	agent/doctor/admin.c agent/doctor/admin.h \
+	agent/doctor/adoption.c agent/doctor/adoption.h \
+	agent/doctor/backend.c agent/doctor/backend.h \
+	agent/doctor/backend_cluster.c \
+	agent/doctor/checks.c agent/doctor/checks.h \
+	agent/doctor/evidence.c agent/doctor/evidence.h \
+	agent/doctor/node.c agent/doctor/node.h \
+	agent/doctor/node_api.c \
+	agent/doctor/node_csi.c \
+	agent/doctor/node_host.c \
+	agent/doctor/node_iscsi.c \
+	agent/doctor/rollout.c agent/doctor/rollout.h \
+	agent/doctor/trouble.c agent/doctor/trouble.h
+
+unit_tests += tests/unit/test_doctor tests/unit/test_doctor_adoption

@@ -1,0 +1,74 @@
+#include "agent/doctor/admin.h"
+
+#include "agent/commands/commands.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+
+void admin_flags_clear(AdminFlags *flags)
+{
+    g_free(flags->kubeconfig);
+    g_free(flags->context);
+    g_free(flags->namespace);
+    g_free(flags->timeout);
+}
+
+int admin_timeout(const AdminFlags *flags, const char *preset, gint64 *ret_usec)
+{
+    g_autoptr(GError) error = NULL;
+    uint64_t usec = 0;
+
+    if (parse_duration(flags->timeout ?: preset, &usec, &error) < 0)
+        return command_fail(EXIT_USAGE, "--timeout: %s", error->message);
+    if (usec < G_TIME_SPAN_SECOND || usec > G_TIME_SPAN_DAY)
+        return command_fail(EXIT_USAGE, "--timeout must be between 1s and 24h");
+    *ret_usec = (gint64)usec;
+    return 0;
+}
+
+gint64 admin_patience(gint64 timeout_usec)
+{
+    return timeout_usec - MIN(timeout_usec / 3, 10 * G_TIME_SPAN_SECOND);
+}
+
+static json_object *keep_agent(json_object *item, const void *data G_GNUC_UNUSED)
+{
+    bool ours = text_equal(json_text(item, "metadata", "labels", "app.kubernetes.io/name"), "diskwarden") ||
+                text_equal(json_text(item, "metadata", "name"), "local-volume-provisioner");
+
+    return ours ? json_object_get(item) : NULL;
+}
+
+json_object *admin_find_agents(KubeSync *sync, const char *namespace, GError **error)
+{
+    return kube_sync_list(sync, &(KubeTarget){ "/apis/apps/v1", "daemonsets", namespace }, keep_agent, NULL,
+                          error);
+}
+
+static json_object *keep_controller(json_object *item, const void *data G_GNUC_UNUSED)
+{
+    json_set_text(item, "kind", "Deployment");
+    return json_object_get(item);
+}
+
+json_object *admin_find_controllers(KubeSync *sync, const char *namespace, GError **error)
+{
+    KubeTarget target = { "/apis/apps/v1", "deployments", namespace,
+                          .labels = "app.kubernetes.io/name=diskwarden" };
+
+    return kube_sync_list(sync, &target, keep_controller, NULL, error);
+}
+
+json_object *admin_agent_container(json_object *daemon_set)
+{
+    json_object *containers = json_at(daemon_set, "spec", "template", "spec", "containers");
+
+    for (size_t i = 0; i < json_length(containers); i++) {
+        json_object *container = json_object_array_get_idx(containers, i);
+        json_object *variables = json_at(container, "env");
+
+        for (size_t j = 0; j < json_length(variables); j++)
+            if (text_equal(json_text(json_object_array_get_idx(variables, j), "name"), "MY_NODE_NAME"))
+                return container;
+    }
+    return json_length(containers) > 0 ? json_object_array_get_idx(containers, 0) : NULL;
+}

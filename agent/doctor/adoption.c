@@ -1,0 +1,266 @@
+#include "agent/doctor/adoption.h"
+
+#include "lib/base/text.h"
+#include "provisioner/backends/node_driver.h"
+
+#include <string.h>
+
+#define REGION "topology.kubernetes.io/region"
+#define ZONE "topology.kubernetes.io/zone"
+#define LOCATION "csi.hetzner.cloud/location"
+#define PREFIX "csi.storage.k8s.io/"
+#define FIX_DRIVER "delete the CSIDriver and let the chart make it again, which leaves mounted volumes alone"
+#define FIX_MOVE "copy its data to a new claim first, or keep the old driver and give ours another name"
+
+/* What a back end has in common with the driver that it replaces. */
+typedef struct {
+    const char *backend;
+    const char *old_image;         /* a part of the name of its images, if it serves one driver name only */
+    const char *topology_keys[4];  /* that nodes report, or keep from elsewhere */
+    const char *node_labels[2][3]; /* a node needs one label of each row */
+    const char *needed;            /* a class parameter */
+    const char *unsupported[3];    /* flags among the parameters of a class or the attributes of a PV */
+} Traits;
+
+static const Traits all_traits[] = {
+    { "truenas" },
+    { "proxmox",
+      "/proxmox-csi-",
+      { REGION, ZONE },
+      { { REGION, "topology.proxmox.sinextra.dev/region" }, { ZONE, "topology.proxmox.sinextra.dev/node" } },
+      "storage",
+      { "replicate" } },
+    { "hetzner", "/hcloud-csi-driver", { LOCATION, REGION }, { { LOCATION, REGION } } },
+};
+
+static const Traits *traits_of(const Adoption *adoption)
+{
+    static const Traits none;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(all_traits); i++)
+        if (text_equal(all_traits[i].backend, adoption->backend->name))
+            return &all_traits[i];
+    return &none;
+}
+
+static unsigned findings(const Adoption *adoption)
+{
+    return adoption->checks->failures + adoption->checks->warnings;
+}
+
+static const char *name_of(json_object *object)
+{
+    return json_text(object, "metadata", "name") ?: "";
+}
+
+static bool has_text(json_object *array, const char *text)
+{
+    for (size_t i = 0; i < json_length(array); i++)
+        if (text_equal(json_as_text(json_object_array_get_idx(array, i)), text))
+            return true;
+    return false;
+}
+
+bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver)
+{
+    json_object *spec = json_at(csi_driver, "spec");
+    unsigned before = findings(adoption);
+
+    if (!json_flag(spec, "attachRequired"))
+        check_fail(adoption->checks, "csi-driver", FIX_DRIVER,
+                   "%s has attachRequired: false, so nothing keeps a volume from two nodes at once",
+                   adoption->driver);
+    if (has_text(json_at(spec, "volumeLifecycleModes"), "Ephemeral"))
+        check_warn(adoption->checks, "csi-driver",
+                   "give such pods an `ephemeral` volume with a claim template",
+                   "%s allows inline volumes, which diskwarden does not serve", adoption->driver);
+    if (json_flag(spec, "storageCapacity") && !text_equal(adoption->backend->name, "proxmox"))
+        check_warn(
+            adoption->checks, "csi-driver", "set it to false, or give the provisioner --enable-capacity",
+            "%s has storageCapacity: true, and the chart publishes none for %s, so pods may stay Pending",
+            adoption->driver, adoption->backend->name);
+    return findings(adoption) == before;
+}
+
+static bool is_set(const char *flag)
+{
+    static const char *const off[] = { "", "0", "false", "no", "off" };
+
+    return flag && text_lookup(off, G_N_ELEMENTS(off), flag, NULL) < 0;
+}
+
+static bool can_format(const char *fs_type)
+{
+    static const char *const filesystems[] = { "", "ext4", "xfs" };
+
+    return text_lookup(filesystems, G_N_ELEMENTS(filesystems), fs_type ?: "", NULL) >= 0;
+}
+
+/* A class's parameters become the attributes of its PVs, so the node driver can read either. */
+static void judge_settings(const Adoption *adoption, const char *check, json_object *object,
+                           json_object *settings, const char *fix)
+{
+    const NodeDriver *driver = node_driver_find(adoption->backend->name);
+    g_autoptr(GPtrArray) unused = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GError) error = NULL;
+
+    if (driver && driver->tune &&
+        driver->tune(&(NodeVolume){ "", settings }, "ext4", unused, unused, &error) < 0)
+        check_fail(adoption->checks, check, fix, "%s: %s", name_of(object), error->message);
+    for (const char *const *key = traits_of(adoption)->unsupported; *key; key++)
+        if (is_set(json_text(settings, *key)))
+            check_fail(adoption->checks, check, fix, "%s has %s: %s, which diskwarden does not support",
+                       name_of(object), *key, json_text(settings, *key));
+}
+
+/* `terms` are those of a node selector or of allowedTopologies, and `member` is their list of conditions. */
+static void judge_topology(const Adoption *adoption, const char *check, json_object *object,
+                           json_object *terms, const char *member)
+{
+    for (size_t i = 0; i < json_length(terms); i++) {
+        json_object *conditions = json_at(json_object_array_get_idx(terms, i), member);
+
+        for (size_t j = 0; j < json_length(conditions); j++) {
+            const char *key = json_text(json_object_array_get_idx(conditions, j), "key") ?: "";
+
+            if (g_strv_contains(traits_of(adoption)->topology_keys, key))
+                continue;
+            check_warn(adoption->checks, check, "see to it that every new node gets that label",
+                       "%s asks for the node label %s, which diskwarden does not set by default",
+                       name_of(object), key);
+            return;
+        }
+    }
+}
+
+bool adoption_judge_class(const Adoption *adoption, json_object *class)
+{
+    json_object *parameters = json_at(class, "parameters");
+    const char *needed = traits_of(adoption)->needed;
+    const char *fs_type = json_text(parameters, PREFIX "fstype") ?: json_text(parameters, "fsType");
+    unsigned before = findings(adoption);
+
+    fs_type = fs_type ?: json_text(parameters, "fstype");
+    if (!can_format(fs_type))
+        check_fail(adoption->checks, "storage-class", "create the class anew with one of those",
+                   "%s has the filesystem %s; diskwarden makes ext4 and xfs", name_of(class), fs_type);
+    judge_settings(adoption, "storage-class", class, parameters, "create the class anew without that");
+    if (needed && !json_text(parameters, needed))
+        check_fail(adoption->checks, "storage-class", "create the class anew with it",
+                   "%s lacks the parameter %s", name_of(class), needed);
+    judge_topology(adoption, "storage-class", class, json_at(class, "allowedTopologies"),
+                   "matchLabelExpressions");
+    return findings(adoption) == before;
+}
+
+bool adoption_judge_volume(const Adoption *adoption, json_object *pv)
+{
+    json_object *spec = json_at(pv, "spec"), *attributes = json_at(spec, "csi", "volumeAttributes");
+    const char *transport = json_text(attributes, "node_attach_driver");
+    bool block = text_equal(json_text(spec, "volumeMode"), "Block");
+    unsigned before = findings(adoption);
+
+    if (!block && !can_format(json_text(spec, "csi", "fsType")))
+        check_warn(adoption->checks, "volume", "see that a pod has used it, and try such a volume first",
+                   "%s has the filesystem %s, which diskwarden mounts but does not make", name_of(pv),
+                   json_text(spec, "csi", "fsType"));
+    judge_settings(adoption, "volume", pv, attributes, FIX_MOVE);
+    if (transport && !text_equal(transport, "iscsi"))
+        check_fail(adoption->checks, "volume", FIX_MOVE, "%s is shared by %s; diskwarden serves only iSCSI",
+                   name_of(pv), transport);
+    if (has_text(json_at(spec, "accessModes"), "ReadWriteMany") ||
+        has_text(json_at(spec, "accessModes"), "ReadOnlyMany"))
+        check_fail(adoption->checks, "volume", FIX_MOVE,
+                   "%s is for many nodes; diskwarden attaches a volume to one at a time", name_of(pv));
+    if (json_text(spec, "volumeAttributesClassName"))
+        check_warn(adoption->checks, "volume", "change such settings on the server from now on",
+                   "%s has a VolumeAttributesClass, which diskwarden does not apply", name_of(pv));
+    judge_topology(adoption, "volume", pv, json_at(spec, "nodeAffinity", "required", "nodeSelectorTerms"),
+                   "matchExpressions");
+    return findings(adoption) == before;
+}
+
+bool adoption_judge_node(const Adoption *adoption, json_object *node)
+{
+    const Traits *traits = traits_of(adoption);
+    json_object *labels = json_at(node, "metadata", "labels");
+
+    for (size_t i = 0; i < G_N_ELEMENTS(traits->node_labels) && traits->node_labels[i][0]; i++) {
+        const char *const *keys = traits->node_labels[i];
+
+        if (json_text(labels, keys[0]) || json_text(labels, keys[1]))
+            continue;
+        check_warn(
+            adoption->checks, "topology",
+            "label the node, or run the cloud's controller manager; if it is no VM of that cloud, keep "
+            "the driver off it",
+            "Node %s has neither of the labels %s and %s, so it can use no volume", name_of(node), keys[0],
+            keys[1]);
+        return false;
+    }
+    return true;
+}
+
+static void add_secret(GHashTable *secrets, const char *namespace, const char *name)
+{
+    if (name && *name)
+        g_hash_table_add(secrets, g_strconcat(namespace ?: "", "/", name, NULL));
+}
+
+void adoption_sidecar_secrets(json_object *object, GHashTable *secrets)
+{
+    static const char *const references[] = { "controllerPublishSecretRef", "controllerExpandSecretRef" };
+    static const char *const calls[] = { "", "provisioner-", "controller-publish-", "controller-expand-",
+                                         "snapshotter-" };
+    json_object *annotations = json_at(object, "metadata", "annotations");
+
+    add_secret(secrets, json_text(annotations, "volume.kubernetes.io/provisioner-deletion-secret-namespace"),
+               json_text(annotations, "volume.kubernetes.io/provisioner-deletion-secret-name"));
+    for (size_t i = 0; i < G_N_ELEMENTS(references); i++)
+        add_secret(secrets, json_text(object, "spec", "csi", references[i], "namespace"),
+                   json_text(object, "spec", "csi", references[i], "name"));
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++) {
+        g_autofree char *name = g_strconcat(PREFIX, calls[i], "secret-name", NULL);
+        g_autofree char *namespace = g_strconcat(name, "space", NULL);
+
+        add_secret(secrets, json_text(object, "parameters", namespace),
+                   json_text(object, "parameters", name));
+    }
+}
+
+static PodRole container_role(const Adoption *adoption, json_object *container)
+{
+    g_autofree char *ours = g_strconcat("--driver-name=", adoption->driver, NULL);
+    g_autofree char *theirs = g_strconcat("--csi-name=", adoption->driver, NULL);
+    g_autofree char *socket_dir = g_strconcat("/plugins/", adoption->driver, "/", NULL);
+    const char *old_image = traits_of(adoption)->old_image;
+    json_object *args = json_at(container, "args");
+
+    if (has_text(args, "controller") && has_text(args, ours))
+        return POD_OF_OUR_CONTROLLER;
+    if (has_text(args, theirs) ||
+        (old_image && text_equal(adoption->driver, adoption->backend->driver_name) &&
+         strstr(json_text(container, "image") ?: "", old_image)))
+        return POD_OF_OLD_DRIVER;
+    /* A registrar gives a node plugin away, whatever its image is called. */
+    for (size_t i = 0; i < json_length(args); i++) {
+        const char *arg = json_as_text(json_object_array_get_idx(args, i)) ?: "";
+
+        if (strstr(arg, "-kubelet-registration-path=") && strstr(arg, socket_dir))
+            return POD_OF_OLD_DRIVER;
+    }
+    return POD_UNRELATED;
+}
+
+PodRole adoption_pod_role(const Adoption *adoption, json_object *pod)
+{
+    json_object *containers = json_at(pod, "spec", "containers");
+    const char *phase = json_text(pod, "status", "phase");
+    PodRole role = POD_UNRELATED;
+
+    if (text_equal(phase, "Succeeded") || text_equal(phase, "Failed"))
+        return role;
+    for (size_t i = 0; i < json_length(containers) && role == POD_UNRELATED; i++)
+        role = container_role(adoption, json_object_array_get_idx(containers, i));
+    return role;
+}

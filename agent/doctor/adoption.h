@@ -1,0 +1,30 @@
+/* Judges whether the objects of a CSI driver work with one of our back ends. No I/O.
+ *
+ * Each function adds its findings to `checks`, and returns whether it had none. */
+#pragma once
+
+#include "agent/doctor/checks.h"
+#include "provisioner/backends/backend.h"
+
+typedef struct {
+    Checks *checks;
+    const Backend *backend;
+    const char *driver;
+} Adoption;
+
+bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver);
+bool adoption_judge_class(const Adoption *adoption, json_object *class);
+bool adoption_judge_volume(const Adoption *adoption, json_object *pv);
+bool adoption_judge_node(const Adoption *adoption, json_object *node);
+
+/* Adds "NAMESPACE/NAME" to the set `secrets` for each Secret that a sidecar reads for this PV, or for the
+ * volumes or snapshots of this class. */
+void adoption_sidecar_secrets(json_object *object, GHashTable *secrets);
+
+typedef enum {
+    POD_UNRELATED,
+    POD_OF_OLD_DRIVER,
+    POD_OF_OUR_CONTROLLER,
+} PodRole;
+
+PodRole adoption_pod_role(const Adoption *adoption, json_object *pod);

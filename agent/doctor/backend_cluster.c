@@ -1,0 +1,183 @@
+/* Reads the objects of a CSI driver, and has each judged. */
+#include "agent/doctor/backend.h"
+
+#include "lib/base/text.h"
+
+#define STORAGE_API "/apis/storage.k8s.io/v1"
+#define SNAPSHOT_API "/apis/snapshot.storage.k8s.io/v1"
+#define MAX_NAMED 10
+
+/* In a controller's pod, some of these objects are rightly out of reach. */
+static void report_unread(const Inquest *inquest, const char *check, const char *resource,
+                          const GError *error)
+{
+    g_autofree char *what = g_strconcat("read ", resource, NULL);
+
+    if (kube_error_is(error, 403))
+        check_warn(inquest->adoption.checks, check, "run this with an admin's --kubeconfig",
+                   "not checked, since this account may not %s", what);
+    else
+        check_trouble(inquest->adoption.checks, check, trouble_of_request(what, error));
+}
+
+static json_object *keep_of_driver(json_object *item, const void *data)
+{
+    const char *driver = json_text(item, "provisioner") ?: json_text(item, "driver");
+
+    driver = driver ?: json_text(item, "spec", "csi", "driver") ?: json_text(item, "spec", "driver");
+    return text_equal(driver, ((const Adoption *)data)->driver) ? json_object_get(item) : NULL;
+}
+
+static json_object *keep_metadata(json_object *item, const void *data G_GNUC_UNUSED)
+{
+    json_object *kept = json_object_new_object();
+
+    json_set(kept, "metadata", json_object_get(json_at(item, "metadata")));
+    return kept;
+}
+
+static json_object *keep_pod(json_object *pod, const void *adoption)
+{
+    return adoption_pod_role(adoption, pod) != POD_UNRELATED ? json_object_get(pod) : NULL;
+}
+
+/* NULL once a failure is reported. A cluster without the API has none of its objects. */
+static json_object *list(const Inquest *inquest, const char *check, const char *api, const char *resource,
+                         KubeKeep keep)
+{
+    g_autoptr(GError) error = NULL;
+    json_object *items =
+        kube_sync_list(inquest->sync, &(KubeTarget){ api, resource }, keep, &inquest->adoption, &error);
+
+    if (kube_error_is(error, 404))
+        return json_object_new_array();
+    if (!items)
+        report_unread(inquest, check, resource, error);
+    return items;
+}
+
+/* Returns whether the API server is worth asking more. */
+static bool check_driver(const Inquest *inquest)
+{
+    const Adoption *adoption = &inquest->adoption;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) driver = kube_sync_get(
+        inquest->sync, &(KubeTarget){ STORAGE_API, "csidrivers", NULL, adoption->driver }, &error);
+
+    if (kube_error_is(error, 404))
+        check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->driver);
+    else if (error)
+        report_unread(inquest, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
+    else if (adoption_judge_driver(adoption, driver))
+        check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->driver);
+    return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
+}
+
+static void check_classes(const Adoption *adoption, json_object *classes)
+{
+    for (size_t i = 0; i < json_length(classes); i++) {
+        json_object *class = json_object_array_get_idx(classes, i);
+
+        if (adoption_judge_class(adoption, class))
+            check_pass(adoption->checks, "storage-class", "%s works as it is",
+                       json_text(class, "metadata", "name") ?: "");
+    }
+    if (classes && json_length(classes) == 0)
+        check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->driver);
+}
+
+static void check_nodes(const Inquest *inquest)
+{
+    g_autoptr(json_object) nodes = list(inquest, "topology", "/api/v1", "nodes", keep_metadata);
+    size_t sound = 0;
+
+    for (size_t i = 0; i < json_length(nodes); i++)
+        sound += adoption_judge_node(&inquest->adoption, json_object_array_get_idx(nodes, i));
+    if (sound > 0)
+        check_pass(inquest->adoption.checks, "topology", "%zu of %zu Nodes have the labels", sound,
+                   json_length(nodes));
+}
+
+static char *some_of(GHashTable *names)
+{
+    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(names), (GCompareFunc)g_strcmp0);
+    GString *text = g_string_new(NULL);
+    unsigned count = 0;
+
+    for (GList *each = sorted; each && count < MAX_NAMED; each = each->next)
+        g_string_append_printf(text, "%s%s", count++ ? ", " : "", (char *)each->data);
+    if (count < g_hash_table_size(names))
+        g_string_append_printf(text, " and %u more", g_hash_table_size(names) - count);
+    return g_string_free(text, FALSE);
+}
+
+static void check_secrets(Checks *checks, json_object *const *lists, size_t count)
+{
+    g_autoptr(GHashTable) secrets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < json_length(lists[i]); j++)
+            adoption_sidecar_secrets(json_object_array_get_idx(lists[i], j), secrets);
+    g_autofree char *names = some_of(secrets);
+
+    if (*names)
+        check_warn(
+            checks, "secrets",
+            "keep them when the old driver's release goes, and list them in the chart's sidecarSecrets",
+            "classes or PVs make the sidecars read these Secrets: %s", names);
+}
+
+static void check_pods(const Inquest *inquest)
+{
+    const Adoption *adoption = &inquest->adoption;
+    g_autoptr(json_object) pods = list(inquest, "old-driver", "/api/v1", "pods", keep_pod);
+    g_autoptr(GHashTable) old = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    bool ours = false;
+
+    for (size_t i = 0; i < json_length(pods); i++) {
+        json_object *pod = json_object_array_get_idx(pods, i), *metadata = json_at(pod, "metadata");
+
+        if (adoption_pod_role(adoption, pod) == POD_OF_OUR_CONTROLLER)
+            ours = true;
+        else
+            g_hash_table_add(old, g_strconcat(json_text(metadata, "namespace") ?: "", "/",
+                                              json_text(metadata, "name"), NULL));
+    }
+    g_autofree char *names = some_of(old);
+
+    /* Before an adoption, that is as it should be. */
+    if (*names)
+        check_flag(adoption->checks, ours ? CHECK_FAIL : CHECK_WARN, "old-driver",
+                   "delete its Deployment and DaemonSet before diskwarden takes the name; mounts stay",
+                   "another driver serves %s%s: pods %s", adoption->driver,
+                   ours ? " beside diskwarden's controller" : "", names);
+    else if (pods)
+        check_pass(adoption->checks, "old-driver", "no pod of another driver serves %s", adoption->driver);
+}
+
+void inquest_cluster(const Inquest *inquest)
+{
+    if (!check_driver(inquest))
+        return;
+    g_autoptr(json_object) classes =
+        list(inquest, "storage-class", STORAGE_API, "storageclasses", keep_of_driver);
+
+    check_classes(&inquest->adoption, classes);
+    if (inquest->adoption.backend->topology)
+        check_nodes(inquest);
+    check_pods(inquest);
+
+    /* All is read before the storage server is asked, which may use up the time. */
+    g_autoptr(json_object) pvs = list(inquest, "volume", "/api/v1", "persistentvolumes", keep_of_driver);
+    g_autoptr(json_object) contents =
+        list(inquest, "snapshot", SNAPSHOT_API, "volumesnapshotcontents", keep_of_driver);
+    g_autoptr(json_object) snapshot_classes =
+        contents ? list(inquest, "snapshot", SNAPSHOT_API, "volumesnapshotclasses", keep_of_driver) : NULL;
+    json_object *const lists[] = { classes, pvs, snapshot_classes };
+
+    check_secrets(inquest->adoption.checks, lists, G_N_ELEMENTS(lists));
+    if (pvs)
+        inquest_volumes(inquest, pvs);
+    if (contents)
+        inquest_snapshots(inquest, contents);
+}

@@ -1,0 +1,28 @@
+/* The findings of `doctor`. A warning or a failure cannot be stated without its fix. */
+#pragma once
+
+#include "agent/doctor/trouble.h"
+
+typedef struct {
+    json_object *report; /* the document of --json */
+    bool quiet;          /* otherwise each finding is printed as it is made */
+    unsigned warnings;
+    unsigned failures;
+} Checks;
+
+void check_pass(Checks *checks, const char *name, const char *format, ...) G_GNUC_PRINTF(3, 4);
+/* It does not apply here, or an earlier failure is in its way. */
+void check_skip(Checks *checks, const char *name, const char *format, ...) G_GNUC_PRINTF(3, 4);
+
+typedef enum {
+    CHECK_WARN,
+    CHECK_FAIL,
+} Severity;
+
+void check_flag(Checks *checks, Severity severity, const char *name, const char *fix, const char *format, ...)
+    G_GNUC_PRINTF(5, 6) __attribute__((nonnull(4)));
+#define check_warn(checks, ...) check_flag((checks), CHECK_WARN, __VA_ARGS__)
+#define check_fail(checks, ...) check_flag((checks), CHECK_FAIL, __VA_ARGS__)
+
+/* A failure. Takes over the trouble. */
+void check_trouble(Checks *checks, const char *name, Trouble trouble);

@@ -1,0 +1,139 @@
+/* The order of the checks, and those of the configuration and the running agent. */
+#include "agent/doctor/node.h"
+
+#include "agent/config/config.h"
+#include "agent/luns/lists.h"
+#include "agent/serve/control.h"
+#include "lib/base/text.h"
+#include "provisioner/local/state_dirs.h"
+
+#include <unistd.h>
+
+#define FIX_CONFIG "correct the configuration; `diskwarden check-config` tests a copy"
+
+const char *exam_variable(const char *name)
+{
+    const char *value = g_getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+bool doctor_is_on_node(void)
+{
+    return exam_variable("MY_NODE_NAME") || access(config_default_path(), F_OK) == 0;
+}
+
+static Settings *check_config(Checks *checks, const char *path)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(ConfigSource) source = config_source_read(path, &error);
+    g_auto(ConfigReport) report = { 0 };
+
+    if (!source) {
+        check_fail(checks, "config", "give the agent's --config, or mount its ConfigMap there", "%s",
+                   error->message);
+        return NULL;
+    }
+    Settings *settings = config_parse(source, &report, NULL);
+
+    for (guint i = 0; i < report.errors->len; i++)
+        check_fail(checks, "config", FIX_CONFIG, "%s", (char *)report.errors->pdata[i]);
+    for (guint i = 0; i < report.warnings->len; i++)
+        check_warn(checks, "config", FIX_CONFIG, "%s", (char *)report.warnings->pdata[i]);
+    if (settings && settings->classes->len == 0 && settings->csi_drivers->len == 0)
+        check_warn(checks, "config", "add one to storageClassMap", "%s has no class, so no disk is offered",
+                   path);
+    else if (settings)
+        check_pass(checks, "config", "%s is valid", path);
+    return settings;
+}
+
+static void check_volumes(Checks *checks, json_object *volumes)
+{
+    /* These come about in normal service, or are about entries that never were volumes. */
+    static const char *const mild[] = { "retained", "resized", "claim-exists", "unsuitable", NULL };
+    unsigned held = 0;
+
+    for (size_t i = 0; i < json_length(volumes); i++) {
+        json_object *volume = json_object_array_get_idx(volumes, i), *hold = json_at(volume, "hold");
+        const char *reason = json_text(hold, "reason");
+
+        if (!reason)
+            continue;
+        bool harmless =
+            g_strv_contains(mild, reason) ||
+            (text_equal(reason, "not-mounted") && !json_at(volume, "pv") && !json_at(volume, "claim"));
+
+        held++;
+        check_flag(checks, harmless ? CHECK_WARN : CHECK_FAIL, "volumes",
+                   json_text(hold, "remedy") ?: "see `diskwarden list`", "%s is held (%s): %s",
+                   json_text(volume, "path") ?: "", reason, json_text(hold, "message") ?: "");
+    }
+    if (json_length(volumes) == 0)
+        check_warn(checks, "volumes",
+                   "link a disk into a discovery directory; `diskwarden list --all` shows the host's disks",
+                   "this node has no volume");
+    else if (held == 0)
+        check_pass(checks, "volumes", "%zu, of which none is held", json_length(volumes));
+}
+
+static void check_agent(Exam *exam)
+{
+    g_auto(GStrv) dirs = state_dirs(exam->settings, exam->options->state_dir);
+    g_autoptr(json_object) request = json_object_new_object();
+    g_autoptr(GError) error = NULL;
+
+    json_set_text(request, "command", "list");
+    exam->listing = control_ask((const char *const *)dirs, request, &error);
+    if (!exam->listing) {
+        check_fail(exam->checks, "agent",
+                   error->code == EACCES ? "run this as root"
+                   : exam->in_pod ? "read this pod's log; if the agent has a --state-dir, give it here too"
+                                  : "`systemctl restart diskwarden`, and read `journalctl -u diskwarden`; if "
+                                    "the agent has a --state-dir, give it here too",
+                   "%s", error->message);
+        return;
+    }
+    if (json_text(exam->listing, "unready"))
+        check_fail(exam->checks, "agent", "remove that cause, or wait if the agent has only just started",
+                   "it runs but is not ready: %s", json_text(exam->listing, "unready"));
+    else
+        check_pass(exam->checks, "agent", "it runs and is ready");
+    if (exam->settings->classes->len > 0 || exam->settings->csi_drivers->len == 0)
+        check_volumes(exam->checks, json_at(exam->listing, "volumes"));
+}
+
+/* Without the Node's labels, a list that asks for some may well be another node's. */
+static GPtrArray *find_wishes(const Exam *exam)
+{
+    GPtrArray *wishes =
+        wishes_for_node(exam->settings, exam->node_name, json_at(exam->node, "metadata", "labels"));
+
+    for (guint i = wishes->len; i-- > 0;)
+        if (((Wish *)wishes->pdata[i])->unsure)
+            g_ptr_array_remove_index(wishes, i);
+    return wishes;
+}
+
+int doctor_node(Checks *checks, const NodeOptions *options)
+{
+    g_autoptr(Settings) settings = check_config(checks, options->config ?: config_default_path());
+    Exam exam = { checks, options, settings, exam_variable("KUBERNETES_SERVICE_HOST") != NULL };
+
+    if (!settings)
+        return -1;
+    check_agent(&exam);
+    exam.node_name = g_ascii_strdown(options->node_name ?: json_text(exam.listing, "node") ?: exam_variable("MY_NODE_NAME") ?: g_get_host_name(), -1);
+    json_set_text(checks->report, "node", exam.node_name);
+    exam_api(&exam);
+    exam.wishes = find_wishes(&exam);
+    exam_host(&exam);
+    exam_iscsi(&exam);
+    exam_csi(&exam);
+    json_object_put(exam.csi_node);
+    g_ptr_array_unref(exam.wishes);
+    json_object_put(exam.node);
+    json_object_put(exam.listing);
+    g_free(exam.node_name);
+    return 0;
+}

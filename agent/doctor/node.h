@@ -1,0 +1,44 @@
+/* `doctor` on a node, where it sees what the agent sees. No check changes anything. */
+#pragma once
+
+#include "agent/doctor/checks.h"
+#include "provisioner/local/settings.h"
+
+/* Each text may be NULL. */
+typedef struct {
+    const char *config;
+    const char *state_dir;
+    const char *kubeconfig;
+    const char *node_name;
+    bool standalone;
+    gint64 timeout_usec; /* for the API server */
+} NodeOptions;
+
+/* Whether an agent is set up here. */
+bool doctor_is_on_node(void);
+/* Returns -1 if the configuration is invalid, which ends the checks. */
+int doctor_node(Checks *checks, const NodeOptions *options);
+
+/* The rest is for the files of the checks. */
+typedef struct {
+    Checks *checks;
+    const NodeOptions *options;
+    Settings *settings;
+    bool in_pod;
+    char *node_name;
+    json_object *listing;  /* the running agent's, or NULL */
+    json_object *node;     /* or NULL */
+    json_object *csi_node; /* empty if there is none; NULL if it is not known */
+    GPtrArray *wishes;     /* the LUNs of this node */
+} Exam;
+
+/* NULL if it is unset or empty. */
+const char *exam_variable(const char *name);
+
+/* Whether csiDrivers has one of that back end. */
+bool exam_has_driver(const Exam *exam, const char *backend);
+
+void exam_api(Exam *exam);
+void exam_host(const Exam *exam);
+void exam_iscsi(const Exam *exam);
+void exam_csi(const Exam *exam);

@@ -1,0 +1,226 @@
+/* The API server as the agent's credentials show it: the Node, the rights and the storage classes. */
+#include "agent/doctor/node.h"
+
+#include "lib/base/text.h"
+#include "lib/kube/sync.h"
+#include "provisioner/local/pv.h"
+
+#include <unistd.h>
+
+/* What the systemd unit gives the agent. */
+#define UNIT_KUBECONFIG "/etc/diskwarden/kubeconfig"
+
+typedef enum {
+    NEED_ALWAYS,
+    NEED_TAINT,
+    NEED_JOBS,
+    NEED_CSI,
+} Need;
+
+typedef struct {
+    const char *group;
+    const char *resource;
+    const char *verbs;
+    Need need;
+    const char *without; /* what is lost, if the agent can do without */
+} Right;
+
+static const Right rights[] = {
+    { "", "persistentvolumes", "get list watch create delete" },
+    { "storage.k8s.io", "storageclasses", "list watch" },
+    { "", "nodes", "get" },
+    { "", "persistentvolumeclaims", "get", NEED_ALWAYS, "a PV's phase alone shows that its claim is gone" },
+    { "", "events", "create patch", NEED_ALWAYS, "holds and wipes leave no Event" },
+    { "", "nodes", "update", NEED_TAINT },
+    { "batch", "jobs", "list watch create delete", NEED_JOBS },
+    { "", "pods", "list", NEED_JOBS, "the cause of a failed Job stays unknown" },
+    { "storage.k8s.io", "csinodes", "get", NEED_CSI, "the drivers' registration is not checked there" },
+};
+
+static const char *namespace_of(const Right *right)
+{
+    if (right->need == NEED_JOBS)
+        return exam_variable("MY_NAMESPACE") ?: "default";
+    return text_equal(right->resource, "events") ? "default" : NULL;
+}
+
+/* The server answers a review and stores nothing. Returns 1 if allowed. */
+static int review(const Exam *exam, KubeSync *sync, const Right *right, const char *verb, GError **error)
+{
+    g_autoptr(json_object) question = json_object_new_object();
+    json_object *attributes = json_child(json_child(question, "spec"), "resourceAttributes");
+
+    json_set_text(question, "apiVersion", "authorization.k8s.io/v1");
+    json_set_text(question, "kind", "SelfSubjectAccessReview");
+    json_set_text(attributes, "group", right->group);
+    json_set_text(attributes, "resource", right->resource);
+    json_set_text(attributes, "verb", verb);
+    json_set_text(attributes, "namespace", namespace_of(right));
+    json_set_text(attributes, "name", text_equal(right->resource, "nodes") ? exam->node_name : NULL);
+
+    g_autoptr(json_object) answer = kube_sync_create(
+        sync, &(KubeTarget){ "/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews" }, question, error);
+
+    return answer ? json_flag(answer, "status", "allowed") : -1;
+}
+
+/* Returns 1 if no verb is missing. */
+static int check_right(const Exam *exam, KubeSync *sync, const Right *right, GError **error)
+{
+    g_auto(GStrv) verbs = g_strsplit(right->verbs, " ", -1);
+    g_autoptr(GString) missing = g_string_new(NULL);
+    const char *namespace = namespace_of(right);
+
+    for (char **verb = verbs; *verb; verb++) {
+        int allowed = review(exam, sync, right, *verb, error);
+
+        if (allowed < 0)
+            return -1;
+        if (!allowed)
+            g_string_append_printf(missing, "%s%s", missing->len ? ", " : "", *verb);
+    }
+    if (missing->len == 0)
+        return 1;
+    g_autofree char *fix = g_strdup_printf(
+        "give the agent's account {apiGroups: [\"%s\"], resources: [%s], verbs: [%s]} in a %s%s",
+        right->group, right->resource, missing->str, namespace ? "Role of the namespace " : "ClusterRole",
+        namespace ?: "");
+
+    check_flag(exam->checks, right->without ? CHECK_WARN : CHECK_FAIL, "rights", fix,
+               "the agent may not %s %s%s%s", missing->str, right->resource, right->without ? ", so " : "",
+               right->without ?: "");
+    return 0;
+}
+
+static void check_rights(const Exam *exam, KubeSync *sync)
+{
+    const bool needed[] = { [NEED_ALWAYS] = true,
+                            [NEED_TAINT] = exam->settings->remove_taint,
+                            [NEED_JOBS] = exam->settings->use_jobs,
+                            [NEED_CSI] = exam->settings->csi_drivers->len > 0 };
+    g_autoptr(GError) error = NULL;
+    bool complete = true;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(rights) && !error; i++)
+        if (needed[rights[i].need])
+            complete &= check_right(exam, sync, &rights[i], &error) == 1;
+    if (error)
+        check_trouble(exam->checks, "rights", trouble_of_request("ask which rights the agent has", error));
+    else if (complete)
+        check_pass(exam->checks, "rights", "the agent has all that this configuration needs");
+}
+
+static void check_class(Checks *checks, const char *name, json_object *classes)
+{
+    json_object *class = NULL;
+
+    for (size_t i = 0; i < json_length(classes); i++)
+        if (text_equal(json_text(json_object_array_get_idx(classes, i), "metadata", "name"), name))
+            class = json_object_array_get_idx(classes, i);
+    const char *provisioner = json_text(class, "provisioner") ?: "";
+
+    if (!class)
+        check_fail(checks, "storage-class",
+                   "create it, with provisioner: kubernetes.io/no-provisioner and volumeBindingMode: "
+                   "WaitForFirstConsumer",
+                   "StorageClass %s does not exist", name);
+    else if (!text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer"))
+        check_warn(checks, "storage-class", "create it anew with volumeBindingMode: WaitForFirstConsumer",
+                   "%s binds at once, so a claim may get a disk on a node where its pod cannot run", name);
+    else if (!text_equal(provisioner, "kubernetes.io/no-provisioner"))
+        check_warn(checks, "storage-class", "create it anew with provisioner: kubernetes.io/no-provisioner",
+                   "%s leaves claims that find no free disk to the provisioner %s", name, provisioner);
+    else
+        check_pass(checks, "storage-class", "%s exists, with the reclaim policy %s", name,
+                   json_text(class, "reclaimPolicy") ?: "Delete");
+}
+
+static void check_classes(const Exam *exam, KubeSync *sync)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) classes = kube_sync_list(
+        sync, &(KubeTarget){ "/apis/storage.k8s.io/v1", "storageclasses" }, NULL, NULL, &error);
+
+    if (!classes)
+        check_trouble(exam->checks, "storage-class", trouble_of_request("list StorageClasses", error));
+    for (guint i = 0; classes && i < exam->settings->classes->len; i++)
+        check_class(exam->checks, ((VolumeClass *)exam->settings->classes->pdata[i])->name, classes);
+}
+
+static void read_csi_node(Exam *exam, KubeSync *sync)
+{
+    KubeTarget target = { "/apis/storage.k8s.io/v1", "csinodes", NULL, exam->node_name };
+    g_autoptr(GError) error = NULL;
+
+    exam->csi_node = kube_sync_get(sync, &target, &error);
+    if (kube_error_is(error, 404))
+        exam->csi_node = json_object_new_object();
+}
+
+/* Returns whether the server is worth asking more. */
+static bool check_node(Exam *exam, KubeSync *sync, const char *origin)
+{
+    g_autoptr(GError) error = NULL;
+
+    exam->node = kube_sync_get(sync, &(KubeTarget){ "/api/v1", "nodes", NULL, exam->node_name }, &error);
+    if (error && !kube_error_is(error, 403) && !kube_error_is(error, 404)) {
+        check_trouble(exam->checks, "api", trouble_of_request("use the API server", error));
+        return false;
+    }
+    check_pass(exam->checks, "api", "the server accepts %s", origin);
+    if (kube_error_is(error, 404))
+        check_fail(exam->checks, "node",
+                   "set MY_NODE_NAME or --node-name to the name in `kubectl get nodes`, or register the node",
+                   "the cluster has no Node %s", exam->node_name);
+    else if (error)
+        check_trouble(exam->checks, "node", trouble_of_request("read the Node", error));
+    else if (!json_text(exam->node, "metadata", "labels", HOSTNAME_LABEL))
+        check_fail(exam->checks, "node", "restart the kubelet, which sets it",
+                   "Node %s lacks the label " HOSTNAME_LABEL, exam->node_name);
+    else
+        check_pass(exam->checks, "node", "Node %s is registered", exam->node_name);
+    return true;
+}
+
+/* On a host, KUBECONFIG is more likely the admin's own than the agent's. */
+static const char *find_kubeconfig(const Exam *exam)
+{
+    bool of_unit = !exam->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
+
+    return exam->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : exam_variable("KUBECONFIG");
+}
+
+void exam_api(Exam *exam)
+{
+    const char *kubeconfig = find_kubeconfig(exam);
+    g_autoptr(GError) error = NULL;
+
+    if (exam->options->standalone || (exam->listing && !json_text(exam->listing, "node"))) {
+        check_skip(exam->checks, "api", "the agent is standalone");
+        return;
+    }
+    if (!kubeconfig && !exam->in_pod) {
+        check_flag(exam->checks, exam->listing ? CHECK_WARN : CHECK_FAIL, "api",
+                   "give the agent's --kubeconfig, or --standalone if it has none",
+                   "there is no " UNIT_KUBECONFIG
+                   ", so the Node, rights and storage classes are not checked");
+        return;
+    }
+    g_auto(KubeSync) sync = { kube_client_new(kubeconfig, &error),
+                              g_get_monotonic_time() + exam->options->timeout_usec };
+
+    if (!sync.client) {
+        check_fail(exam->checks, "api",
+                   kubeconfig ? "correct the kubeconfig" : "let the pod mount its service account's token",
+                   "%s", error->message);
+    } else if (check_node(exam, &sync, kubeconfig ?: "the pod's service account")) {
+        check_rights(exam, &sync);
+        check_classes(exam, &sync);
+        if (exam->settings->csi_drivers->len > 0)
+            read_csi_node(exam, &sync);
+    }
+    if (exam->settings->use_jobs && !exam_variable("JOB_CONTAINER_IMAGE"))
+        check_flag(exam->checks, exam->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",
+                   "set it to the agent's image, in the agent's environment",
+                   "useJobForCleaning is on, and JOB_CONTAINER_IMAGE is not set here");
+}

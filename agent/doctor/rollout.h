@@ -1,0 +1,12 @@
+/* `doctor` on an admin's machine: waits for the agent's DaemonSets and the controllers' Deployments, and
+ * explains those that do not come up. */
+#pragma once
+
+#include "agent/doctor/checks.h"
+#include "lib/kube/sync.h"
+
+/* Looks in all namespaces if that is NULL. */
+void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint64 timeout_usec);
+
+/* What the own status of a DaemonSet, or of an object of the kind Deployment, says is wrong. No I/O. */
+Trouble trouble_of_rollout(json_object *set);

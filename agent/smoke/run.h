@@ -1,0 +1,9 @@
+/* One smoke test, from the first request to the removal of its objects. */
+#pragma once
+
+#include "agent/smoke/objects.h"
+#include "lib/kube/sync.h"
+
+/* `wish` has the class, and whatever else the user chose. Unless `quiet`, prints each step and the outcome.
+ * Returns the document of `smoke --json`. */
+json_object *smoke_run(KubeSync *sync, const SmokeSpec *wish, gint64 timeout_usec, bool quiet);

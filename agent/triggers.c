@@ -1,0 +1,238 @@
+#include "agent/triggers.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+
+#include <glib-unix.h>
+#include <libmount/libmount.h>
+#include <libudev.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#define ENTRY_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE_SELF | IN_MOVE_SELF)
+#define DEVICE_EVENTS_PER_TURN 64 /* so that a storm leaves room for the rest of the loop */
+#define DEVICE_BUFFER_BYTES (1 << 20)
+
+/* The kernel's events need no udev daemon, but come before its links exist; udev's own come after. */
+static const char *const monitor_names[] = { "kernel", "udev" };
+
+typedef struct {
+    char *directory;
+    int id;      /* -1 if it is not watched; two paths to one directory share theirs */
+    int failure; /* the errno that was last logged */
+} Watch;
+
+typedef struct {
+    Triggers *triggers;
+    struct udev_monitor *monitor;
+    guint source;
+} DeviceMonitor;
+
+struct Triggers {
+    TriggerHandlers handlers;
+    void *data;
+    int inotify_fd;
+    guint inotify_source;
+    GPtrArray *watches;
+    struct udev *udev;
+    DeviceMonitor devices[G_N_ELEMENTS(monitor_names)];
+    struct libmnt_monitor *mounts;
+    guint mounts_source;
+};
+
+static void log_missing(const char *what, int errnum)
+{
+    log_warning("cannot watch %s, so changes wait for the periodic scan: %s", what, g_strerror(errnum));
+}
+
+static void watch_free(void *data)
+{
+    Watch *watch = data;
+
+    g_free(watch->directory);
+    g_free(watch);
+}
+
+static void report_entry(Triggers *triggers, const struct inotify_event *event)
+{
+    /* A handler may call triggers_watch(), which replaces the list. */
+    g_autoptr(GPtrArray) watches = g_ptr_array_ref(triggers->watches);
+
+    /* This only follows the event that said why the watch ended, or our own removal of it. */
+    if (event->mask & IN_IGNORED)
+        return;
+    for (guint i = 0; i < watches->len; i++) {
+        const Watch *watch = watches->pdata[i];
+
+        if ((event->mask & IN_Q_OVERFLOW) || event->wd == watch->id)
+            triggers->handlers.entry(watch->directory, event->len ? event->name : NULL, triggers->data);
+    }
+}
+
+static gboolean on_inotify(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+{
+    _Alignas(struct inotify_event) char buffer[4096];
+    ssize_t length = read(fd, buffer, sizeof(buffer));
+
+    for (ssize_t offset = 0; offset < length;) {
+        const struct inotify_event *event = (const void *)(buffer + offset);
+
+        report_entry(data, event);
+        offset += (ssize_t)(sizeof(*event) + event->len);
+    }
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean on_uevent(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *data)
+{
+    const DeviceMonitor *devices = data;
+    const Triggers *triggers = devices->triggers;
+
+    for (int i = 0; i < DEVICE_EVENTS_PER_TURN; i++) {
+        struct udev_device *device = udev_monitor_receive_device(devices->monitor);
+
+        if (!device) {
+            if (errno == ENOBUFS)
+                triggers->handlers.device(0, triggers->data);
+            break;
+        }
+        dev_t devno = udev_device_get_devnum(device);
+
+        (void)udev_device_unref(device);
+        if (devno != 0) /* a hidden path of a multipath NVMe disk has none */
+            triggers->handlers.device(devno, triggers->data);
+    }
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean on_mounts(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *data)
+{
+    const Triggers *triggers = data;
+
+    (void)mnt_monitor_event_cleanup(triggers->mounts);
+    triggers->handlers.mounts(triggers->data);
+    return G_SOURCE_CONTINUE;
+}
+
+/* These three return 0 or a negative errno, as the libraries do. */
+static int start_inotify(Triggers *triggers)
+{
+    triggers->inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (triggers->inotify_fd < 0)
+        return -errno;
+    triggers->inotify_source = g_unix_fd_add(triggers->inotify_fd, G_IO_IN, on_inotify, triggers);
+    return 0;
+}
+
+static int start_devices(Triggers *triggers, DeviceMonitor *devices, const char *name)
+{
+    devices->triggers = triggers;
+    devices->monitor = udev_monitor_new_from_netlink(triggers->udev, name);
+    if (!devices->monitor)
+        return -errno;
+    (void)udev_monitor_set_receive_buffer_size(devices->monitor, DEVICE_BUFFER_BYTES);
+    int result = udev_monitor_filter_add_match_subsystem_devtype(devices->monitor, "block", NULL);
+
+    if (result < 0 || (result = udev_monitor_enable_receiving(devices->monitor)) < 0)
+        return result;
+    devices->source =
+        g_unix_fd_add(udev_monitor_get_fd(devices->monitor), G_IO_IN | G_IO_ERR, on_uevent, devices);
+    return 0;
+}
+
+static int start_mounts(Triggers *triggers)
+{
+    triggers->mounts = mnt_new_monitor();
+    int result = mnt_monitor_enable_kernel(triggers->mounts, true);
+
+    if (result < 0 || (result = mnt_monitor_get_fd(triggers->mounts)) < 0)
+        return result;
+    triggers->mounts_source = g_unix_fd_add(result, G_IO_IN, on_mounts, triggers);
+    return 0;
+}
+
+Triggers *triggers_new(const TriggerHandlers *handlers, void *data)
+{
+    Triggers *triggers = g_new0(Triggers, 1);
+    int result;
+
+    triggers->handlers = *handlers;
+    triggers->data = data;
+    triggers->watches = g_ptr_array_new_with_free_func(watch_free);
+    triggers->udev = udev_new();
+    if ((result = start_inotify(triggers)) < 0)
+        log_missing("directories with inotify", -result);
+    for (size_t i = 0; i < G_N_ELEMENTS(monitor_names); i++) {
+        g_autofree char *what = g_strdup_printf("%s events", monitor_names[i]);
+
+        if ((result = start_devices(triggers, &triggers->devices[i], monitor_names[i])) < 0)
+            log_missing(what, -result);
+    }
+    if ((result = start_mounts(triggers)) < 0)
+        log_missing("the mount table", -result);
+    return triggers;
+}
+
+void triggers_free(Triggers *triggers)
+{
+    if (!triggers)
+        return;
+    g_clear_handle_id(&triggers->inotify_source, g_source_remove);
+    dw_close(&triggers->inotify_fd);
+    g_ptr_array_unref(triggers->watches);
+    for (size_t i = 0; i < G_N_ELEMENTS(monitor_names); i++) {
+        g_clear_handle_id(&triggers->devices[i].source, g_source_remove);
+        (void)udev_monitor_unref(triggers->devices[i].monitor);
+    }
+    (void)udev_unref(triggers->udev);
+    g_clear_handle_id(&triggers->mounts_source, g_source_remove);
+    mnt_unref_monitor(triggers->mounts);
+    g_free(triggers);
+}
+
+static gboolean has_directory(const void *watch, const void *directory)
+{
+    return text_equal(((const Watch *)watch)->directory, directory);
+}
+
+static gboolean has_same_id(const void *a, const void *b)
+{
+    return ((const Watch *)a)->id == ((const Watch *)b)->id;
+}
+
+static Watch *watch_new(int inotify_fd, const char *directory, GPtrArray *previous)
+{
+    Watch *watch = g_new0(Watch, 1);
+    guint index;
+
+    watch->directory = g_strdup(directory);
+    /* A directory that is watched already keeps its id. Without IN_MASK_ADD the kernel clears its mask for a
+     * moment, and an event in that moment is lost. */
+    watch->id = inotify_add_watch(inotify_fd, directory, ENTRY_EVENTS | IN_ONLYDIR | IN_MASK_ADD);
+    watch->failure = watch->id < 0 ? errno : 0;
+    bool known = g_ptr_array_find_with_equal_func(previous, directory, has_directory, &index) &&
+                 ((const Watch *)previous->pdata[index])->failure == watch->failure;
+
+    /* The scan reports a missing directory. */
+    if (watch->failure && watch->failure != ENOENT && !known)
+        log_missing(directory, watch->failure);
+    return watch;
+}
+
+void triggers_watch(Triggers *triggers, const char *const *directories)
+{
+    if (triggers->inotify_fd < 0)
+        return;
+    g_autoptr(GPtrArray) previous = triggers->watches;
+
+    triggers->watches = g_ptr_array_new_with_free_func(watch_free);
+    for (; *directories; directories++)
+        if (!g_ptr_array_find_with_equal_func(triggers->watches, *directories, has_directory, NULL))
+            g_ptr_array_add(triggers->watches, watch_new(triggers->inotify_fd, *directories, previous));
+    for (guint i = 0; i < previous->len; i++) {
+        const Watch *watch = previous->pdata[i];
+
+        if (watch->id >= 0 && !g_ptr_array_find_with_equal_func(triggers->watches, watch, has_same_id, NULL))
+            (void)inotify_rm_watch(triggers->inotify_fd, watch->id);
+    }
+}
