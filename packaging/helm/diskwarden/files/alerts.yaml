@@ -1,0 +1,133 @@
+# A Prometheus rule file. The chart's PrometheusRule holds the same rules.
+groups:
+  - name: diskwarden
+    rules:
+      - alert: DiskwardenVolumeHeld
+        # The reasons left out need nothing done, or have an alert of their own.
+        expr: diskwarden_volume_held{reason!~"retained|resized|wipe-failed|missing|not-mounted|failing|read-only"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.entry }} on {{ $labels.instance }} is held: {{ $labels.reason }}"
+          description: Run "diskwarden list" on that node to see how to end the hold.
+
+      - alert: DiskwardenWipeFailing
+        # The window spans the pause between tries, and is too short for one failure to fire the alert.
+        expr: max_over_time(diskwarden_volume_held{reason="wipe-failed"}[10m]) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The wipe of {{ $labels.entry }} on {{ $labels.instance }} keeps failing"
+          description: The disk is not offered until a wipe succeeds. The PV's Events give the cause.
+
+      - alert: DiskwardenWipesRepeated
+        # A wipe that fails after hours is tried again at once, so no scrape sees its hold.
+        expr: increase(diskwarden_wipes_total{result="failure"}[12h]) >= 2
+        labels: {severity: info}
+        annotations:
+          summary: "Several wipes of {{ $labels.class }} on {{ $labels.instance }} have failed in 12 hours"
+          description: The agent's log gives the causes.
+
+      - alert: DiskwardenDiskMissing
+        expr: diskwarden_disk_present == 0 unless ignoring (reason) diskwarden_volume_held{reason="unsuitable"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.entry }} on {{ $labels.instance }} leads to no disk"
+          description: Bring the disk back. If it is gone for good, delete its PV and run "diskwarden release --forget".
+
+      - alert: DiskwardenDiskFailing
+        expr: diskwarden_disk_failing == 1 or diskwarden_disk_read_only == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.entry }} on {{ $labels.instance }} is failing or read-only"
+          description: Move its tenant's data and replace it. "diskwarden list" on that node shows its health.
+
+      - alert: DiskwardenSessionDown
+        expr: diskwarden_iscsi_session_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no iSCSI session for {{ $labels.lun }} at {{ $labels.portal }}"
+          description: Run "diskwarden list" on that node for the cause.
+
+      - alert: DiskwardenLunDown
+        expr: diskwarden_lun_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The LUN {{ $labels.lun }} cannot be used on {{ $labels.instance }}"
+          description: Its tenant's I/O waits, and fails after recoveryTimeout. Run "diskwarden list" on that node.
+
+      - alert: DiskwardenClassNearlyExhausted
+        expr: sum by (class) (diskwarden_volumes{state="available"}) / sum by (class) (diskwarden_volumes) < 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the volumes of {{ $labels.class }} are available"
+          description: New claims may stay Pending. Add disks, or free held and retained ones.
+
+      - alert: DiskwardenNotReady
+        expr: diskwarden_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} is not ready"
+          description: Run "diskwarden doctor" on that node.
+
+      - alert: DiskwardenConfigRefused
+        expr: diskwarden_config_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} has refused its new configuration"
+          description: It goes on with the earlier one, but cannot restart. Its log names the error.
+
+      - alert: DiskwardenDriverNotRegistered
+        expr: diskwarden_csi_registered == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The kubelet of {{ $labels.instance }} has not accepted the driver {{ $labels.driver }}"
+          description: No volume of it can be mounted there. Run "diskwarden doctor" on that node.
+
+      - alert: DiskwardenNoController
+        # Only a controller answers this call, and each of its sidecars makes it at start.
+        expr: >-
+          count by (driver) (diskwarden_csi_registered)
+          unless count by (driver) (diskwarden_csi_calls_total{method="ControllerGetCapabilities"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "No controller of the driver {{ $labels.driver }} is up"
+          description: Its volumes cannot be made, attached or detached. Run "diskwarden doctor --cluster".
+
+      - alert: DiskwardenCallsFailing
+        # A share, since callers repeat a call whose work is still running. The window spans their longest pause.
+        expr: >-
+          sum by (instance, driver, method) (rate(diskwarden_csi_calls_total{code!="OK"}[10m]))
+          / sum by (instance, driver, method) (rate(diskwarden_csi_calls_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most {{ $labels.method }} calls of {{ $labels.driver }} fail on {{ $labels.instance }}"
+          description: Its log gives the cause, as do the Events of the claim or pod.
+
+      - alert: DiskwardenBackendFailing
+        expr: >-
+          sum by (instance, backend) (rate(diskwarden_backend_requests_total{result="error"}[10m]))
+          / sum by (instance, backend) (rate(diskwarden_backend_requests_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Most requests of {{ $labels.instance }} to {{ $labels.backend }} fail"
+          description: Run "diskwarden doctor --backend" with that controller's config.
+
+      - alert: DiskwardenVolumeAbnormal
+        expr: diskwarden_csi_abnormal_volumes > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has abnormal volumes of {{ $labels.driver }}: {{ $value }}"
+          description: A device is gone or a filesystem has failed. "diskwarden list" on that node names the volume.

@@ -1,0 +1,52 @@
+{{- $config := deepCopy (.Values.config | default dict) }}
+{{- $given := keys $config | join " " | lower | splitList " " }}
+{{- if has "storageclassmap" $given }}
+{{- fail "config.storageClassMap: give the classes as storageClasses, so that their directories are mounted" }}
+{{- end }}
+{{- if or (has "csidrivers" $given) (has "kubeletdir" $given) }}
+{{- fail "config: give csiDrivers as csi.drivers and kubeletDir as csi.kubeletDir, so that the kubelet's directory is mounted" }}
+{{- end }}
+{{- range $key, $value := $config }}
+{{- if and (eq (lower $key) "lunlists") $value (not $.Values.iscsi.enabled) }}
+{{- fail "config.lunLists needs iscsi.enabled, which gives the pods hostPID" }}
+{{- end }}
+{{- end }}
+{{- if and (include "diskwarden.configFlag" (list . "useJobForCleaning")) .Values.tolerations (not (has "jobtolerations" $given)) }}
+{{- $_ := set $config "jobTolerations" .Values.tolerations }}
+{{- end }}
+
+{{- $classes := dict }}
+{{- range $name, $class := .Values.storageClasses }}
+{{- /* To the agent, a misplaced "reclaimPolicy: Retain" would be worth a warning, and the disk would be wiped. */}}
+{{- range keys ($class.config | default dict) }}
+{{- if has (lower .) (list "hostdir" "mountdir" "create" "reclaimpolicy" "default" "mountoptions" "annotations") }}
+{{- fail (printf "storageClasses.%s.config.%s: the chart sets this from the keys beside config" $name .) }}
+{{- end }}
+{{- end }}
+{{- $directory := clean $class.hostDir }}
+{{- $_ := set $classes $name (deepCopy ($class.config | default dict)) }}
+{{- $_ = set (get $classes $name) "hostDir" $directory }}
+{{- $_ = set (get $classes $name) "mountDir" $directory }}
+{{- end }}
+{{- $_ := set $config "storageClassMap" $classes }}
+
+{{- range include "diskwarden.csiDrivers" . | fromJson }}
+{{- $_ := set $config "csiDrivers" (append ($config.csiDrivers | default list) (dict "backend" .backend "name" .driverName)) }}
+{{- $_ = set $config "kubeletDir" (clean $.Values.csi.kubeletDir) }}
+{{- end }}
+
+{{- if (.Values.csi).controllersOnly }}
+{{- if or .Values.storageClasses .Values.config (not (.Values.csi).drivers) }}
+{{- fail "csi.controllersOnly installs no agent: it needs csi.drivers, and storageClasses and config would have no effect" }}
+{{- end }}
+{{- else -}}
+
+apiVersion: v1
+kind: ConfigMap
+{{ include "diskwarden.metadata" (list . "agent" (include "diskwarden.name" .) dict) }}
+data:
+  {{- range $key, $value := $config }}
+  {{ quote $key }}: |
+    {{- toYaml $value | nindent 4 }}
+  {{- end }}
+{{- end }}

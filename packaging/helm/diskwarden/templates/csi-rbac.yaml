@@ -1,0 +1,52 @@
+{{- /* Each takes a driver. The containers of a pod share one account, so this is the sum of their needs. */}}
+{{- define "diskwarden.csiClusterRules" }}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get{{ if .traits.topology }}, list, watch{{ end }}]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, patch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
+{{- if .snapshots }}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+{{- end }}
+{{- end }}
+
+{{- define "diskwarden.csiNamespaceRules" }}
+{{- /* In kube-system, a right to all leases would include those of the scheduler and the controller manager. */}}
+{{- $dashed := regexReplaceAll "[^a-zA-Z0-9-]" .driverName "-" }}
+{{- $leases := list $dashed (print "external-attacher-leader-" $dashed) (print "external-resizer-" $dashed) }}
+{{- if .snapshots }}
+{{- $leases = append $leases (print "external-snapshotter-leader-" $dashed) }}
+{{- end }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: {{ toJson $leases }}}
+{{- if .traits.csiDriver.storageCapacity }}
+- {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+{{- end }}
+{{- end }}
+
+{{- range $driver := include "diskwarden.csiDrivers" . | fromJson }}
+{{- $account := $driver.serviceAccountName | default $driver.name }}
+{{- if not $driver.serviceAccountName }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "diskwarden.metadata" (list $ $driver.component $account dict) }}
+{{- end }}
+
+{{- if $.Values.rbac.create }}
+{{- include "diskwarden.role" (list $ $driver.component "ClusterRole" "" $driver.name $account (include "diskwarden.csiClusterRules" $driver)) }}
+{{- include "diskwarden.role" (list $ $driver.component "Role" $.Release.Namespace $driver.name $account (include "diskwarden.csiNamespaceRules" $driver)) }}
+{{- range $namespace, $names := $driver.sidecarSecrets }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get") "resourceNames" $names }}
+{{- include "diskwarden.role" (list $ $driver.component "Role" $namespace (printf "%s:secrets" $driver.name) $account (list $rule | toYaml)) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,122 @@
+{{- $name := include "diskwarden.name" . }}
+
+{{- /* Classes may share a directory, and one under /dev is there already. */}}
+{{- $directories := list }}
+{{- range .Values.storageClasses }}
+{{- if not (hasPrefix "/dev/" (print (clean .hostDir) "/")) }}
+{{- $directories = append $directories (clean .hostDir) | uniq | sortAlpha }}
+{{- end }}
+{{- end }}
+
+{{- $secrets := deepCopy (.Values.existingSecrets | default dict) }}
+{{- range keys (.Values.secrets | default dict) }}
+{{- $_ := set $secrets . (printf "%s-%s" $name .) }}
+{{- end }}
+
+{{- /* The agent gets no Secret of a driver: only the controllers talk to a storage API. */}}
+{{- $backends := list }}
+{{- range include "diskwarden.csiDrivers" . | fromJson }}
+{{- $backends = append $backends .backend }}
+{{- end }}
+{{- $kubelet := (.Values.csi).kubeletDir | default "" | clean | toJson }}
+
+{{- if not (.Values.csi).controllersOnly -}}
+
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "diskwarden.metadata" (list . "agent" $name dict) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "diskwarden.selector" (list . "agent") | nindent 6 }}
+  {{- with .Values.updateStrategy }}
+  updateStrategy:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "diskwarden.labels" (list . "agent" .Values.podLabels) | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "diskwarden.account" (list .Values.serviceAccount $name) | quote }}
+      {{- if or .Values.iscsi.enabled (has "truenas" $backends) }}
+      hostPID: true
+      {{- end }}
+      {{- if hasKey .Values "terminationGracePeriodSeconds" }}
+      terminationGracePeriodSeconds: {{ int64 .Values.terminationGracePeriodSeconds }}
+      {{- end }}
+      {{- with include "diskwarden.copy" (list .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints") }}
+      {{- trim . | nindent 6 }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ include "diskwarden.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- concat (list "run") (.Values.extraArgs | default list) | toYaml | nindent 12 }}
+          env:
+            - name: MY_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: MY_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: JOB_CONTAINER_IMAGE
+              value: {{ include "diskwarden.image" . }}
+            - name: DISKWARDEN_LOG_LEVEL
+              value: {{ .Values.log.level }}
+            - name: DISKWARDEN_LOG_FORMAT
+              value: {{ .Values.log.format }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          {{- with include "diskwarden.copy" (list .Values "envFrom" "resources" "livenessProbe" "readinessProbe") }}
+          {{- trim . | nindent 10 }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: config, mountPath: /etc/provisioner/config, readOnly: true}
+            - {name: dev, mountPath: /dev}
+            - {name: udev, mountPath: /run/udev, readOnly: true}
+            - {name: run, mountPath: /run/diskwarden}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $backends }}
+            - {name: kubelet, mountPath: {{ $kubelet }}, mountPropagation: Bidirectional}
+            - {name: cryptsetup, mountPath: /run/cryptsetup}
+            {{- end }}
+            {{- range $index, $directory := $directories }}
+            - {name: disks-{{ $index }}, mountPath: {{ toJson $directory }}, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- range $key, $_ := $secrets }}
+            - {name: secret-{{ $key }}, mountPath: /etc/diskwarden/secrets/{{ $key }}, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: {{ quote $name }}}}
+        - {name: dev, hostPath: {path: /dev}}
+        - {name: udev, hostPath: {path: /run/udev, type: DirectoryOrCreate}}
+        - {name: run, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+        {{- if $backends }}
+        - {name: kubelet, hostPath: {path: {{ $kubelet }}, type: Directory}}
+        - {name: cryptsetup, emptyDir: {}}
+        {{- end }}
+        {{- range $index, $directory := $directories }}
+        - {name: disks-{{ $index }}, hostPath: {path: {{ toJson $directory }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- range $key, $secret := $secrets }}
+        - {name: secret-{{ $key }}, secret: {secretName: {{ quote $secret }}, defaultMode: 256}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}
