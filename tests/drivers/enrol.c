@@ -1,0 +1,22 @@
+/* Prints enrol_survey() for a config, with no agent and no cluster: enrol CONFIG */
+#include "provisioner/enrol/enrol.h"
+#include "agent/config/config.h"
+
+#include <stdio.h>
+
+int main(int argc, char **argv)
+{
+    if (argc != 2)
+        return 2;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GPtrArray) known = g_ptr_array_new();
+    g_autoptr(Settings) settings = config_load(argv[1], NULL, &error);
+    g_autoptr(json_object) rows = settings ? enrol_survey(settings, known, &error) : NULL;
+
+    if (!rows) {
+        (void)fprintf(stderr, "%s\n", error->message);
+        return 1;
+    }
+    puts(json_format_pretty(rows));
+    return 0;
+}

@@ -1,0 +1,89 @@
+"""`diskwarden smoke` on a CSI class whose policy is Retain. No pod starts here, so every run fails."""
+import json
+import signal
+import types
+
+import pytest
+
+import rig
+from rig.csi.sidecars_played import PlayedSidecars
+from test_doctor_backend import create_volume, make, pv_spec, site  # noqa: F401 (fixtures)
+from test_smoke import objects, start  # noqa: F401 (a fixture)
+
+pytestmark = pytest.mark.parametrize("site", ["truenas"], indirect=True)
+
+
+@pytest.fixture
+def driver(cluster, site, make, csi_controller):  # noqa: F811
+    controller = csi_controller(site.backend, **site.controller_options)
+    make("CSIDriver", site.driver_name, spec={})
+    make("StorageClass", "remote", provisioner=site.driver_name, reclaimPolicy="Retain")
+    return types.SimpleNamespace(site=site, make=make, controller=controller,
+                                 sidecars=PlayedSidecars(cluster, controller))
+
+
+def bound(cluster, run):
+    return cluster.wait_phase("pvc", run.made, "Bound")["spec"]["volumeName"]
+
+
+def interrupt(run):
+    run.signal(signal.SIGINT)
+    assert run.wait_exit() == 1
+    return run.logs()
+
+
+def test_its_own_volume_is_deleted_and_so_is_an_aborted_runs(cluster, driver, start):  # noqa: F811
+    with driver.sidecars:
+        aborted = start("--storage-class=remote")
+        first = bound(cluster, aborted)
+        aborted.kill()
+        run = start("--storage-class=remote")
+        second = bound(cluster, run)
+        assert {first, second} == set(driver.site.volumes())
+        rig.wait_for(lambda: not cluster.get("pv", first), "the aborted run's PV to go")
+        assert "The volume is deleted" in interrupt(run)
+        assert not cluster.get("pv", second) and not driver.site.leftovers()
+
+
+def test_a_volume_that_was_there_before_is_retained(cluster, driver, start):  # noqa: F811
+    handle = create_volume(driver.site, driver.controller, "pvc-theirs")["volume_id"]
+    driver.make("PersistentVolume", "pvc-theirs",
+                {"annotations": {"pv.kubernetes.io/provisioned-by": driver.site.driver_name}},
+                spec={**pv_spec(driver.site, handle), "storageClassName": "remote", "volumeMode": "Block"})
+    cluster.wait_phase("pv", "pvc-theirs", "Available")
+    with driver.sidecars:
+        run = start("--storage-class=remote", "--size=1Mi")
+        assert bound(cluster, run) == "pvc-theirs"
+        text = interrupt(run)
+        assert driver.site.volumes() == [handle]
+    assert "PV pvc-theirs has the reclaim policy Retain" in text
+    assert cluster.get("pv", "pvc-theirs")["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+
+
+def test_a_missing_provisioner_is_explained(cluster, driver):
+    report = json.loads(rig.run_binary(
+        "diskwarden", "smoke", "--storage-class=remote", "--image=none", "--timeout=3s", "--json", status=1,
+        env={"KUBECONFIG": cluster.admin_kubeconfig}).stdout)
+    assert report["cause"]["reason"] == "provisioning"
+    assert driver.site.driver_name in report["cause"]["message"]
+    assert "doctor --backend" in report["cause"]["fix"] and report["cleanedUp"]
+    assert not objects(cluster, ("pvc", "job"))
+
+
+def test_a_failed_attachment_is_explained(cluster, node, driver, start):  # noqa: F811
+    """The test stands in for the scheduler and for the attacher."""
+    with driver.sidecars:
+        run = start("--storage-class=remote", "--timeout=9s")
+        pv = bound(cluster, run)
+        pod, = rig.wait_for(lambda: cluster.list("pod", labelSelector=f"job-name={run.made}"), "the pod")
+        name = pod["metadata"]["name"]
+        cluster.request("POST", f"/api/v1/namespaces/default/pods/{name}/binding",
+                        {"metadata": {"name": name}, "target": {"name": node.name}})
+        driver.make("VolumeAttachment", pv, spec={"attacher": "other.example", "nodeName": node.name,
+                                                  "source": {"persistentVolumeName": pv}})
+        cluster.patch("volumeattachment", f"{pv}/status", {"status": {"attachError": {"message": "no slot"}}})
+        run.wait_log(f"FAILED: the volume is not attached to node {node.name}: no slot")
+        cluster.delete("volumeattachment", pv)
+        cluster.delete("pod", name, force=True)
+        assert run.wait_exit() == 1
+    assert not driver.site.leftovers()

@@ -1,0 +1,233 @@
+"""Removes each safety check in turn, and expects the tests named for it to fail. Run by `tests/run guards`.
+
+A check is an `if` under a comment /* guard: NAME */. Arguments are names; the default is all of them.
+"""
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parent.parent
+WIPE, OFFER = "tests/e2e/test_no_wrong_wipe.py::test_", "tests/e2e/test_no_dirty_offer.py::test_"
+CYCLE, BY_HAND = "tests/e2e/test_cycle.py::test_", "tests/e2e/test_wipe_command.py::test_"
+NAS = "tests/e2e/test_truenas_guards.py::test_"
+PVE = "tests/e2e/test_proxmox_guards.py::test_"
+PVE_NODE = "tests/e2e/test_proxmox_config.py::test_a_node_that_claims_another_vms_id_moves_no_volume"
+HETZNER = "tests/e2e/test_hetzner_guards.py::test_"
+CSI = "tests/e2e/test_csi_controller.py::test_"
+NODE, NODE_GUEST = "tests/e2e/test_csi_node_safety.py::test_", "tests/e2e/test_csi_node_guest.py::test_"
+NAS_CSI = "tests/e2e/test_csi_truenas_guards.py::test_"
+NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
+PLANNER = "tests/unit/test_planner"
+
+# Every test of a guard must fail without it.
+TESTS = {
+    # 1. No wipe without a release
+    "smoke-owns-volume": ["tests/e2e/test_smoke_csi.py::test_a_volume_that_was_there_before_is_retained"],
+    "released-with-delete": [WIPE + "a_retain_volume_is_not_wiped"],
+    "retain-is-never-wiped": [WIPE + "no_policy_wipes_a_retain_volume_whose_pv_is_deleted"],
+    "deleted-when-released": [WIPE + "a_pv_deleted_before_its_claim_still_ends_in_a_wipe"],
+    "recorded-pv": [WIPE + "a_released_copy_of_the_pv_is_not_the_recorded_one"],
+    "rollback": [WIPE + "an_etcd_restore_wipes_no_later_tenant"],
+    "claim-is-gone": [WIPE + "a_pv_that_looks_released_while_its_claim_exists_is_not_wiped"],
+    "stop-wipe": [WIPE + "a_wipe_stops_when_the_pv_leaves_its_state"],
+    "pvs-unknown": [WIPE + "nothing_happens_while_the_api_server_is_down_at_the_start"],
+    "fresh-read": [WIPE + "a_release_seen_before_an_outage_is_not_acted_on_during_it",
+                   WIPE + "a_pv_made_by_hand_since_the_start_keeps_the_wipe_off"],
+    # 2. The wipe hits the disk that was released
+    "same-identity": [WIPE + "a_link_retargeted_while_bound_wipes_neither_disk",
+                      WIPE + "another_disk_under_the_same_device_name_is_not_wiped"],
+    "right-disk": [WIPE + "a_filesystem_volume_whose_mount_is_missing_is_left_alone"],
+    "wipe-identity": [BY_HAND + "a_link_retargeted_during_the_question_wipes_nothing"],
+    # 3. No dirty disk is offered
+    "finished-wipe": [CYCLE + "an_external_cleaner_that_fails_is_retried_and_never_ends_in_a_pv",
+                      OFFER + "a_wipe_whose_child_is_killed_is_done_again"],
+    "unfinished-wipe": [OFFER + "a_wipe_that_was_cut_short_is_finished_before_the_pv_returns[kill]"],
+    "orphan": [OFFER + "a_force_deleted_bound_pv_is_held",
+               OFFER + "a_half_wiped_disk_whose_pv_goes_unseen_is_not_offered"],
+    "changed-unseen": [OFFER + "a_whole_tenancy_that_the_agent_missed_shows_in_the_content"],
+    "changed-on-offer": [OFFER + "a_tenant_that_an_etcd_restore_erased_shows_in_the_content"],
+    "cleared-claim": [OFFER + "clearing_the_claim_of_a_delete_volume_does_not"],
+    "damaged-record": [OFFER + "a_damaged_record_holds_its_own_volume_and_no_other"],
+    "overlapping-data": [PLANNER],
+    "lun-used-elsewhere": [PLANNER],
+    # 4. One disk, one PV
+    "one-disk-one-pv": [WIPE + "two_pvs_that_already_share_a_disk_keep_any_wipe_off_it"],
+    "shared-disk": [WIPE + "two_links_to_one_disk_make_one_pv", WIPE + "a_disk_and_its_partition_make_one_pv",
+                    OFFER + "a_renamed_link_is_not_a_new_disk"],
+    "lun-lock": [PLANNER],
+    # 5. A device in use is neither offered nor wiped
+    "in-use": [WIPE + "a_mounted_disk_is_not_offered",
+               WIPE + "a_released_disk_is_not_wiped_while_it_is_mounted"],
+    "wipe-in-use": ["tests/e2e/test_wipe_external.py::test_a_device_in_use_never_reaches_the_command"],
+    # 6. A hold is never silent
+    "hold-is-told": [OFFER + "a_force_deleted_bound_pv_is_held"],
+    # On Proxmox, a volume is on one VM at most, and only what is ours and unused is deleted
+    "pve-attached-elsewhere": [PVE + "an_attached_volume_goes_to_no_other_vm"],
+    "pve-delete-attached": [PVE + "an_attached_volume_is_not_deleted"],
+    "pve-attach-in-doubt": [PVE + "a_member_that_is_down_may_have_a_shared_volume[attach]"],
+    "pve-delete-in-doubt": [PVE + "a_member_that_is_down_may_have_a_shared_volume[delete]"],
+    "pve-rival-note": [PVE + "two_replicas_never_attach_or_delete_at_once"],
+    "pve-unsure-note": [PVE + "an_attachment_that_may_yet_land_keeps_others_off"],
+    "pve-unannounced": [PVE + "without_room_for_a_note_the_later_attachment_is_undone",
+                        PVE + "a_late_attachment_whose_note_was_removed_is_undone"],
+    "pve-storage-away": [PVE + "a_volume_whose_volume_group_is_away_is_not_reported_deleted"],
+    "pve-slot-taken": [PVE + "a_slot_that_is_taken_or_pending_is_passed_over"],
+    "pve-own-disk": [PVE + "a_vms_own_disk_is_not_deleted"],
+    "pve-foreign-drive": [PVE + "a_drive_that_no_driver_attached_is_left_alone"],
+    "pve-other-member": [PVE + "a_namesake_on_another_member_is_not_attached"],
+    "pve-made-elsewhere": [PVE + "a_retry_that_prefers_another_zone_makes_no_second_volume"],
+    "pve-thick-lvm": [PVE + "no_block_volume_on_lvm_that_keeps_deleted_data"],
+    "pve-namesakes": [PVE + "two_vms_of_one_name_are_no_node"],
+    "pve-unknown-node": [PVE + "a_node_that_cannot_be_told_detaches_nothing"],
+    "pve-node-uuid": [PVE_NODE + "[uuid]"],
+    "pve-node-region": [PVE_NODE + "[region]"],
+    "pve-slot-reused": ["tests/e2e/test_proxmox_guest.py::test_another_volume_in_the_old_slot_is_not_taken"],
+    # On TrueNAS, only what is ours and unused is deleted
+    "nas-zvol-is-ours": [NAS + "a_zvol_that_is_not_ours_is_left_alone"],
+    "nas-mark-names-dataset": [NAS + "a_zvol_that_is_not_ours_is_left_alone"],
+    "nas-not-shared": [NAS + "a_volume_that_is_tied_to_something_else_works_but_is_not_deleted"],
+    "nas-no-logins": [NAS + "no_delete_with_a_login_or_a_snapshot"],
+    "nas-no-snapshots": [NAS + "no_delete_with_a_login_or_a_snapshot"],
+    "nas-still-unexported": [NAS + "an_export_made_during_a_delete_saves_the_zvol"],
+    "nas-reused-id": [NAS + "an_id_that_was_given_out_again_is_not_deleted"],
+    # Every CSI back end
+    "csi-one-call-per-volume": [CSI + "a_second_call_for_a_volume_is_aborted[truenas]"],
+    "csi-single-node-modes": [CSI + "a_claim_for_many_nodes_is_refused[truenas]"],
+    "csi-source-supported": [CSI + "a_source_that_cannot_be_copied_gives_no_empty_volume[hetzner]"],
+    "csi-whole-strings": ["tests/e2e/test_grpc.py::test_a_handle_is_not_cut_short_at_a_nul"],
+    "csi-abandoned": [CSI + f"a_call_that_its_caller_gave_up_moves_nothing[{name}-ControllerUnpublishVolume]"
+                      for name in ("truenas", "proxmox", "hetzner")],
+    # The node formats only a blank device that is the volume, and gives a pod no other
+    "csi-identity": [NODE + "another_device_than_the_volume_is_not_written"],
+    "csi-blank": [NODE + "an_unexpected_signature_is_never_formatted"],
+    "csi-readable": [NODE_GUEST + "a_disk_that_fails_reads_is_never_formatted"],
+    "csi-unused": [NODE + "a_blank_device_in_use_is_not_formatted"],
+    "csi-may-format": [NODE + "a_blank_device_is_not_formatted_for_a_reader"],
+    "csi-had-filesystem": [NODE + "a_repair_formats_nothing"],
+    "csi-never-mounted": [NODE + "mkfs_ends_with_the_agent_and_a_filesystem_that_was_used_since_is_kept"],
+    "csi-luks-blank": [NODE_GUEST + "a_luks_header_goes_over_nothing"],
+    "csi-luks-has-key": [NODE_GUEST + "a_luks_header_goes_over_nothing"],
+    "csi-luks-may-format": [NODE_GUEST + "a_luks_header_goes_over_nothing"],
+    "csi-block-read-only": [NODE + "a_block_volume_is_read_only_only_if_its_device_is"],
+    "csi-staged": [NODE + "a_pod_gets_no_directory_of_the_node_and_no_other_volume"],
+    "csi-anothers-mount": [NODE + "a_mount_of_another_volume_stays"],
+    "csi-anothers-path": [NODE + "a_mount_of_another_volume_stays"],
+    "csi-keep-data": [NODE + "unpublishing_removes_no_data"],
+    "csi-disconnect-unused": [NODE + "a_volume_in_use_is_not_disconnected"],
+    "csi-propagation": [NODE + "nothing_is_served_where_the_kubelet_would_not_see_the_mounts"],
+    "csi-old-driver": ["tests/e2e/test_csi_node_agent.py::test_it_waits_for_an_old_driver_to_leave"],
+    "csi-not-local": [NAS_NODE + "a_staged_disk_is_not_offered_or_wiped_and_is_released_when_offline"],
+    "wipe-not-csi": [NAS_NODE + "a_staged_disk_is_not_offered_or_wiped_and_is_released_when_offline"],
+    "scsi-disk-name": ["tests/e2e/test_hetzner_guest.py::test_another_volumes_mount_is_not_grown"],
+    "scsi-disk-ambiguous": [
+        "tests/e2e/test_hetzner_guest.py::test_two_disks_with_one_identity_are_both_left_alone"],
+    # TrueNAS under CSI
+    "nas-csi-one-holder": [NAS_CSI + "an_attached_volume_goes_to_no_other_node_and_is_not_deleted"],
+    "nas-csi-delete-unused": [NAS_CSI + "a_detached_node_that_is_still_logged_in_keeps_the_volume"],
+    "nas-csi-no-other-login": [NAS_CSI + "a_detached_node_that_is_still_logged_in_keeps_the_volume"],
+    "nas-csi-node-let-go": [NAS_CSI + "a_node_that_is_cut_off_keeps_the_volume"],
+    "nas-csi-shared-initiator": [NAS_CSI + "nodes_that_share_an_initiator_name_are_told_apart"],
+    "nas-csi-claim": [NAS_CSI + "of_two_controllers_at_most_one_wins"],
+    "nas-csi-one-export": [NAS_CSI + "a_volume_with_another_export_is_neither_attached_nor_deleted"],
+    "nas-csi-context": [NAS_CSI + "a_pv_that_names_another_target_is_not_attached"],
+    "nas-csi-made-from-source": [NAS_CSI + "a_copy_never_takes_the_place_of_another_zvol"],
+    "nas-csi-same-order": [NAS_CSI + "a_name_is_not_reused_for_another_source"],
+    **{f"nas-csi-{name}": [NAS_CSI + "what_is_not_ours_is_never_listed_used_or_changed"]
+       for name in ("live", "volume-is-ours", "snapshot-is-ours", "source-is-ours", "create-takes-nothing",
+                    "sweep-only-deleted")},
+    "nas-csi-not-final": [
+        "tests/e2e/test_csi_truenas.py::test_failures_are_final_only_while_nothing_is_made"],
+    "nas-csi-naa": [NAS_NODE + "another_lun_in_the_volumes_place_is_not_touched"],
+    "nas-csi-not-replaced": [NAS_NODE + "a_lun_that_was_replaced_after_staging_reaches_no_pod"],
+    "nas-csi-logout-unused": [NAS_NODE + "a_lun_in_use_is_not_logged_out"],
+    "nas-csi-not-a-listed-lun": [NAS_NODE + "lun_lists_and_csi_keep_off_each_others_sessions"],
+    "nas-csi-stay-in-listed-lun": [NAS_NODE + "lun_lists_and_csi_keep_off_each_others_sessions"],
+    # Hetzner
+    "hetzner-attached-elsewhere": [HETZNER + "a_volume_is_not_attached_to_a_second_server"],
+    "hetzner-detach-elsewhere": [HETZNER + "a_volume_is_not_detached_from_another_server"],
+    "hetzner-detach-unknown-node": [HETZNER + "a_node_id_that_is_no_number_does_not_mean_every_server"],
+    "hetzner-delete-attached": [HETZNER + "an_attached_volume_is_not_deleted"],
+    "hetzner-unclear-server": [HETZNER + "a_volume_that_does_not_name_its_server_is_not_taken_for_detached"],
+    "hetzner-running-action": [HETZNER + "a_detach_waits_for_an_attach_that_was_left_running"],
+    "hetzner-other-name": [HETZNER + "a_claim_never_gets_a_volume_of_another_name"],
+    "hetzner-finished-volume": [HETZNER + "a_volume_that_came_up_after_its_action_failed_is_kept"],
+}
+
+
+def find_guards():
+    """Name -> the source file that has it."""
+    return {name: path for top in ("agent", "cleaner", "lib", "provisioner")
+            for path in (TOP / top).rglob("*.c")
+            for name in re.findall(r"/\* guard: ([\w-]+) \*/", path.read_text())}
+
+
+def without(guard, source):
+    """The source with the guard's condition made false."""
+    for marker in reversed(list(re.finditer(rf"/\* guard: {guard} \*/\s*if \(", source))):
+        end, depth = marker.end(), 1
+        while depth:
+            depth += {"(": 1, ")": -1}.get(source[end], 0)
+            end += 1
+        source = f"{source[:marker.end()]}0 && ({source[marker.end():end]}){source[end:]}"
+    return source
+
+
+class Mutant:
+    """A directory like the build's, whose programs have one object replaced."""
+
+    def __init__(self, build, directory):
+        self.build, self.directory = build, directory
+
+    def _variable(self, name):
+        return shlex.split(subprocess.check_output(
+            ["make", "-s", "--no-print-directory", f"--eval=show: ; $(info $({name}))@:", "show"],
+            cwd=self.build, text=True))
+
+    def link(self, source):
+        (self.directory / "changed.c").write_text(source)
+        changed = self.directory / "changed.o"
+        subprocess.run([*self._variable("COMPILE"), "-w", "-c", self.directory / "changed.c", "-o", changed],
+                       cwd=self.build, check=True)
+        libraries = self._variable("LDADD") + self._variable("LIBS")
+        for name in "diskwarden", PLANNER, "tests/drivers/csi_node":
+            (self.directory / name).parent.mkdir(parents=True, exist_ok=True)
+            objects = self._variable(name.replace("/", "_") + "_OBJECTS")
+            subprocess.run(["gcc", "-o", self.directory / name, *objects, changed, *libraries],
+                           cwd=self.build, check=True)
+
+
+def passes(build, *tests, explain=False):
+    env = {**os.environ, "DISKWARDEN_BUILD": build, "DISKWARDEN_PLAIN_BUILD": build,
+           "DISKWARDEN_TEST_DEADLINE": "20"}
+    command = [build / PLANNER] if tests == (PLANNER,) else [sys.executable, "-m", "pytest", "-qx", *tests]
+    result = subprocess.run(command, cwd=TOP, env=env, capture_output=True, text=True)
+    if tests != (PLANNER,) and not re.search(r"\b\d+ (passed|failed)\b", result.stdout):
+        sys.exit(f"{' '.join(tests)} did not run:\n{result.stdout}{result.stderr}")
+    if explain and result.returncode:
+        print(result.stdout)
+    return result.returncode == 0
+
+
+def main():
+    build, guards = Path(os.environ["DISKWARDEN_BUILD"]), find_guards()
+    names = sys.argv[1:] or list(TESTS)
+    end_to_end = sorted({test for name in names for test in TESTS[name]} - {PLANNER})
+    if not passes(build, PLANNER) or (end_to_end and not passes(build, *end_to_end, explain=True)):
+        sys.exit("the tests fail with every guard in place")
+    missed = 0
+    for name in names:
+        with tempfile.TemporaryDirectory(dir=build) as directory:
+            Mutant(build, Path(directory)).link(without(name, guards[name].read_text()))
+            for test in TESTS[name]:
+                unnoticed = passes(Path(directory), test)
+                missed += unnoticed
+                print(f"{name:30}{'MISSED' if unnoticed else 'caught'} by {test.split('::')[-1]}", flush=True)
+    sys.exit(f"{missed} tests pass without their guard" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""The double as the shared CSI tests want it, and volumes as democratic-csi lays them down."""
+import contextlib
+import json
+
+from ..isolation import HOST_ADDRESS
+from . import TrueNAS
+
+PARENT, DETACHED = "main/iscsi", "main/iscsi-snaps"
+LOG_OUT = """
+    if systemctl is-active multipathd; then
+        multipathd disablequeueing maps
+        multipath -F || true
+        systemctl stop multipathd.socket multipathd
+    fi
+    iscsiadm -m session --logout || true
+    rm -rf /etc/iscsi/nodes /etc/multipath
+"""
+
+
+class Site(contextlib.ExitStack):
+    """`sections` change the config, as for TrueNAS.settings()."""
+    backend, driver_name = "truenas", "org.democratic-csi.iscsi"
+    size = 32 << 20
+
+    def __init__(self, guest=None, node_name="node-a", release="25.10", addresses=(HOST_ADDRESS,),
+                 **sections):
+        super().__init__()
+        self.guest, self.node_name, self.sections = guest, node_name, sections
+        self.nas = TrueNAS(release, addresses)
+        self.parameters, self.node_labels, self.node_spec, self.topology = {"fsType": "ext4"}, {}, {}, {}
+        self.initiator = f"iqn.2026-01.test.rig:{node_name}"
+
+    def __enter__(self):
+        self.enter_context(self.nas)
+        self.controller_options = {"config": self.nas.config(**self.sections)}
+        if self.guest:
+            self.callback(self.guest.run, LOG_OUT)
+            self.initiator = self.guest.run(
+                "systemctl start iscsid\nsed -n s/^InitiatorName=//p /etc/iscsi/initiatorname.iscsi"
+            ).stdout.strip()
+        self.node_id = f"{self.node_name}/{self.initiator}"
+        return self
+
+    def volumes(self):
+        """A deleted volume that its snapshots keep is not one."""
+        with self.nas.lock:
+            return sorted(dataset.name.rpartition("/")[2] for dataset in self.nas.zfs.below(PARENT)
+                          if "diskwarden:csi1.deleted" not in dataset.properties)
+
+    def leftovers(self):
+        nas = self.nas
+        with nas.lock:
+            found = {"dataset": [item.name for item in nas.zfs.below(PARENT) + nas.zfs.below(DETACHED)],
+                     "snapshot": nas.zfs.snapshots.names(), "extent": nas.inventory()["extents"],
+                     "target": nas.inventory()["targets"], "mapping": nas.iscsi.mappings,
+                     "session": nas.tgt.sessions()}
+            return [f"{kind} {item}" for kind, items in found.items() for item in items]
+
+    def old_volume(self, handle, size=None, name=None, export=None, origin=None, auth=None, block_size=512):
+        """What democratic-csi's CreateVolume leaves on the server. Returns the PV's volume attributes.
+
+        `origin` is a snapshot to clone, and `auth` the tag of a CHAP group.
+        """
+        nas, dataset, export = self.nas, f"{PARENT}/{handle}", export or f"csi-{handle}".lower()
+        if origin:
+            nas.zfs.snapshots.clone({"snapshot": origin, "dataset_dst": dataset})
+        else:
+            nas.call("pool.dataset.create", {"name": dataset, "type": "VOLUME", "volsize": size or self.size,
+                                             "volblocksize": "16K", "sparse": True})
+        group = {"portal": 1, "initiator": 1, "auth": auth, "authmethod": "CHAP" if auth else "NONE"}
+        target = nas.call("iscsi.target.create", {"name": export, "alias": None, "groups": [group]})
+        extent = nas.call("iscsi.extent.create", {"name": export, "disk": f"zvol/{dataset}", "comment": "",
+                                                  "pblocksize": True, "blocksize": block_size})
+        mapping = nas.call("iscsi.targetextent.create", {"target": target["id"], "extent": extent["id"]})
+        context = {"node_attach_driver": "iscsi", "portal": nas.tgt.portal,
+                   "portals": ",".join(nas.tgt.portals[1:]), "interface": "", "iqn": nas.iscsi.iqn(target),
+                   "lun": mapping["lunid"]}
+        nas.zvol(handle).properties = old_marks(
+            csi_volume_name=name or handle, csi_share_volume_context=json.dumps(context),
+            volume_context_provisioner_driver="freenas-iscsi",
+            volume_context_provisioner_instance_id="truenas-iscsi", freenas_iscsi_assets_name=export,
+            freenas_iscsi_target_id=target["id"], freenas_iscsi_extent_id=extent["id"],
+            freenas_iscsi_targettoextent_id=mapping["id"])
+        return {**context, "lun": str(context["lun"]), "provisioner_driver": "freenas-iscsi",
+                "provisioner_driver_instance_id": "truenas-iscsi"}
+
+    def old_snapshot(self, volume, name, detached=False):
+        """The same for its CreateSnapshot. Returns the handle."""
+        snapshots, marks = self.nas.zfs.snapshots, old_marks(csi_snapshot_name=name,
+                                                             csi_snapshot_source_volume_id=volume)
+        snapshots.create({"dataset": f"{PARENT}/{volume}", "name": name, "properties": marks})
+        if not detached:
+            return f"{volume}@{name}"
+        if f"{DETACHED}/{volume}" not in self.nas.zfs.datasets:
+            self.nas.call("pool.dataset.create", {"name": f"{DETACHED}/{volume}"})
+        snapshots.derive(f"{PARENT}/{volume}@{name}", f"{DETACHED}/{volume}/{name}").properties = marks
+        snapshots.destroy(f"{PARENT}/{volume}@{name}")
+        return f"{volume}/{name}"
+
+
+def old_marks(**properties):
+    properties.update(managed_resource="true", provision_success="true")
+    return {f"democratic-csi:{key}": str(value) for key, value in properties.items()}

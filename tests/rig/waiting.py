@@ -1,0 +1,37 @@
+"""Waiting for conditions, with deadlines that hold on a loaded machine."""
+import os
+import time
+
+DEADLINE = int(os.environ.get("DISKWARDEN_TEST_DEADLINE", 90))
+
+# The daemons of the running test: a wait that fails shows their logs.
+witnesses = []
+
+
+def testimony():
+    return "".join(f"\n--- end of the log of {daemon.name} ---\n{daemon.tail()}" for daemon in witnesses)
+
+
+def wait_for(condition, what, timeout=DEADLINE, interval=0.05):
+    """Returns the first true value of condition(). `what` completes "waiting for ..."."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    while True:
+        late = time.monotonic() > deadline
+        value = condition()
+        if value:
+            return value
+        if late:
+            raise AssertionError(f"gave up after {timeout} s of waiting for {what}{testimony()}")
+        time.sleep(interval)
+
+
+def holds_for(condition, what, seconds=1.0):
+    """Fails if condition() turns false in that time. First wait for a sign that the agent has looked."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + seconds
+    while condition():
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.05)
+    raise AssertionError(f"no longer true: {what}{testimony()}")

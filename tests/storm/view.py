@@ -1,0 +1,72 @@
+"""The PVs of the storm's nodes, followed through a watch of the storm's own."""
+import contextlib
+import http.client
+import queue
+import threading
+from pathlib import Path
+
+
+class Volume:
+    """One state of a PV. `made_for` is the drive that its annotation names."""
+
+    def __init__(self, host, item):
+        self.host, self.item = host, item
+        metadata, spec = item["metadata"], item["spec"]
+        self.name, self.uid = metadata["name"], metadata["uid"]
+        self.path = Path(spec["local"]["path"])
+        self.made_for = host.named_in(metadata["annotations"]["diskwarden.io/volume"])
+        self.phase = item["status"].get("phase")
+        self.claim_uid = spec.get("claimRef", {}).get("uid")
+        self.retain = spec["persistentVolumeReclaimPolicy"] == "Retain"
+        self.on_offer = "claimRef" not in spec and "deletionTimestamp" not in metadata
+
+    @property
+    def drive(self):
+        return self.host.reached_by(self.path)
+
+
+class View:
+    def __init__(self, cluster, hosts):
+        self.cluster, self._hosts = cluster, {host.name: host for host in hosts}
+        self._selector = f"diskwarden.io/node in ({','.join(self._hosts)})"
+        self.volumes = {}  # UID -> Volume
+        self.connect()
+
+    def _parse(self, item):
+        return Volume(self._hosts[item["metadata"]["labels"]["diskwarden.io/node"]], item)
+
+    def connect(self):
+        items, events = self.cluster.list_and_watch("pv", labelSelector=self._selector)
+        self.volumes = {volume.uid: volume for volume in map(self._parse, items)}
+        self._events = queue.SimpleQueue()
+        threading.Thread(target=self._pump, args=[events, self._events], daemon=True).start()
+
+    @staticmethod
+    def _pump(events, into):
+        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+            for event in events:
+                into.put(event)
+        into.put({"type": "ERROR"})
+
+    def changes(self, timeout):
+        """Takes in the events that have come, and yields the type of each with its Volume."""
+        for _ in range(self._events.qsize() or 1):
+            try:
+                event = self._events.get(timeout=timeout)
+            except queue.Empty:
+                return
+            if event["type"] == "ERROR":
+                self.connect()
+                return
+            volume = self._parse(event["object"])
+            if event["type"] == "DELETED":
+                self.volumes.pop(volume.uid, None)
+            else:
+                self.volumes[volume.uid] = volume
+            yield event["type"], volume
+
+    def of(self, host):
+        return [volume for volume in self.volumes.values() if volume.host is host]
+
+    def named(self, name):
+        return next((volume for volume in self.volumes.values() if volume.name == name), None)
