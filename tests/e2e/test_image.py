@@ -97,7 +97,8 @@ def test_the_arm64_build_passes_its_unit_tests(cross_build):
     emulator = f"{program('qemu-aarch64-static')} -L {cross_build}/sysroot"
     output = rig.run("make", "-C", cross_build, "-s", "-j2", "check", f"LOG_COMPILER={emulator}", "VERBOSE=1",
                      env={"QEMU_CPU": CHEAP_CPU}, timeout=3600).stdout
-    assert f"# PASS:  {len(list(TOP.glob('tests/unit/test_*.c')))}\n" in output
+    programs = [*TOP.glob("tests/unit/test_*.c"), *TOP.glob("tests/fuzz/seeds/*.txt")]
+    assert f"# PASS:  {len(programs)}\n" in output
 
 
 @pytest.mark.release
