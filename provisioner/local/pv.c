@@ -53,15 +53,19 @@ char *pv_label_value(const char *node)
     return hash;
 }
 
+json_object *pv_required_values(json_object *requirement, const char *key)
+{
+    if (!text_equal(json_text(requirement, "key"), key) ||
+        !text_equal(json_text(requirement, "operator"), "In"))
+        return NULL;
+    return json_at(requirement, "values");
+}
+
 static bool requires_value(json_object *requirements, const char *key, const char *value)
 {
     for (size_t i = 0; i < json_length(requirements); i++) {
-        json_object *requirement = json_object_array_get_idx(requirements, i);
-        json_object *values = json_at(requirement, "values");
+        json_object *values = pv_required_values(json_object_array_get_idx(requirements, i), key);
 
-        if (!text_equal(json_text(requirement, "key"), key) ||
-            !text_equal(json_text(requirement, "operator"), "In"))
-            continue;
         for (size_t j = 0; j < json_length(values); j++)
             if (value && text_equal(json_as_text(json_object_array_get_idx(values, j)), value))
                 return true;

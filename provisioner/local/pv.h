@@ -65,3 +65,5 @@ static inline bool pv_claimed(const Pv *pv)
 
 /* The node's name, or a hash of one that is too long for a label value. */
 char *pv_label_value(const char *node);
+/* The borrowed values of a node selector's requirement if it is "KEY In VALUES", else NULL. */
+json_object *pv_required_values(json_object *requirement, const char *key);
