@@ -8,11 +8,6 @@
 
 #include <stdio.h>
 
-static char *size_of(json_object *row)
-{
-    return json_at(row, "size") ? text_size(json_number(row, "size")) : NULL;
-}
-
 static char *health_of(json_object *health)
 {
     if (!health)
@@ -48,7 +43,7 @@ static void print_volumes(json_object *volumes)
 
     for (size_t i = 0; i < json_length(volumes); i++) {
         json_object *row = json_object_array_get_idx(volumes, i);
-        g_autofree char *size = size_of(row);
+        g_autofree char *size = json_size_text(row, "size");
         g_autofree char *health = health_of(json_at(row, "health"));
         g_autofree char *note = note_of(row);
 
@@ -83,7 +78,7 @@ static void print_disks(json_object *disks)
 
     for (size_t i = 0; i < json_length(disks); i++) {
         json_object *row = json_object_array_get_idx(disks, i);
-        g_autofree char *size = size_of(row);
+        g_autofree char *size = json_size_text(row, "size");
 
         table_add(table, (const char *const[]){ json_text(row, "device"), size, json_text(row, "model"),
                                                 json_text(row, "serial"), json_text(row, "transport"),

@@ -21,9 +21,8 @@ static char *format_seconds(double seconds)
 
 static void add_row(Table *table, json_object *receipt)
 {
-    json_object *bytes = json_at(receipt, "bytes");
     json_object *seconds = json_at(receipt, "seconds");
-    g_autofree char *size = bytes ? text_size(json_as_number(bytes)) : NULL;
+    g_autofree char *size = json_size_text(receipt, "bytes");
     g_autofree char *took = seconds ? format_seconds(json_object_get_double(seconds)) : NULL;
 
     table_add(table, (const char *const[]){ json_text(receipt, "finished"), json_text(receipt, "entry"),

@@ -6,11 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static char *size_at(json_object *row, const char *key)
-{
-    return json_at(row, key) ? text_size(json_number(row, key)) : NULL;
-}
-
 static char *portals_of(json_object *paths)
 {
     GString *text = g_string_new(json_length(paths) ? "" : "-");
@@ -44,7 +39,7 @@ static void print_luns(json_object *luns)
 
     for (size_t i = 0; i < json_length(luns); i++) {
         json_object *row = json_object_array_get_idx(luns, i);
-        g_autofree char *size = size_at(row, "size");
+        g_autofree char *size = json_size_text(row, "size");
         g_autofree char *portals = portals_of(json_at(row, "paths"));
         const char *why = json_text(row, "problem", "reason")
                               ?: json_length(json_at(row, "drift")) ? "drift"
@@ -86,8 +81,8 @@ static void print_servers(json_object *servers)
 
     for (size_t i = 0; i < json_length(servers); i++) {
         json_object *row = json_object_array_get_idx(servers, i);
-        g_autofree char *used = size_at(row, "used");
-        g_autofree char *available = size_at(row, "available");
+        g_autofree char *used = json_size_text(row, "used");
+        g_autofree char *available = json_size_text(row, "available");
         g_autofree char *calls = count_calls(json_at(row, "calls"));
 
         table_add(table, (const char *const[]){ json_text(row, "address"), json_text(row, "release"),

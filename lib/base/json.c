@@ -1,5 +1,7 @@
 #include "lib/base/json.h"
 
+#include "lib/base/text.h"
+
 /* json-c takes about 800 bytes for "{}" and 70 for "0", so a limit on the text alone is none on memory. Both
  * are above what 32 MiB of TrueNAS's datasets have. */
 #define MAX_COLLECTIONS 400000
@@ -129,6 +131,13 @@ bool json_as_flag(json_object *value)
 size_t json_length(json_object *array)
 {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+
+char *json_size_text(json_object *object, const char *key)
+{
+    json_object *value = json_at(object, key);
+
+    return value ? text_size(json_as_number(value)) : NULL;
 }
 
 void json_set(json_object *object, const char *key, json_object *value)

@@ -29,6 +29,8 @@ const char *json_as_text(json_object *value); /* NULL unless a string */
 uint64_t json_as_number(json_object *value);  /* 0 unless a positive integer */
 bool json_as_flag(json_object *value);        /* false unless true */
 size_t json_length(json_object *array);       /* 0 unless an array */
+/* The member as text_size() writes it, to be freed, or NULL if there is none. */
+char *json_size_text(json_object *object, const char *key);
 
 /* json_set() takes over the value. A NULL value or text sets nothing. */
 void json_set(json_object *object, const char *key, json_object *value);
