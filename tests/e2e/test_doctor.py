@@ -114,7 +114,8 @@ def test_the_example_passes_and_a_crash_is_explained(deployment):  # noqa: F811
     deployment.deploy({"      volumes:\n": more, "volumeMode: Block": "volumeMode: Raw"})
     rig.wait_for(lambda: "second run" in deployment.tail() and any(
         each["name"] == "side" and each["restartCount"] and "running" in each["state"]
-        for each in deployment.agent_pods()[0]["status"]["containerStatuses"]), "the sidecar's second run")
+        for each in deployment.agent_pods()[0]["status"].get("containerStatuses", [])),
+        "the sidecar's second run")
     text = from_outside(cluster, status=1)
     assert re.search(r"fail +pod +container provisioner of pod", text)
     assert "DaemonSet kube-system/local-volume-provisioner: 1 wanted" in text

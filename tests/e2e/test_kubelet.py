@@ -113,7 +113,7 @@ class Deployment:
 
     def check_agent(self):
         def statuses():
-            return [pod["status"]["containerStatuses"][0] for pod in self.agent_pods()]
+            return [pod["status"].get("containerStatuses", [{"state": {}}])[0] for pod in self.agent_pods()]
 
         rig.check_sanitizers(self.kubelet.pod_logs("kube-system"))
         # The kubelet may report a start after the agent has done its job.
