@@ -21,6 +21,8 @@ metadata:
     app.kubernetes.io/instance: diskwarden
     app.kubernetes.io/name: diskwarden
 data:
+  "kubeletDir": |
+    /var/lib/kubelet
   "storageClassMap": |
     local-disk:
       hostDir: /mnt/disks
@@ -192,6 +194,7 @@ spec:
             - {name: udev, mountPath: /run/udev, readOnly: true}
             - {name: run, mountPath: /run/diskwarden}
             - {name: tmp, mountPath: /tmp}
+            - {name: kubelet-pods, mountPath: "/var/lib/kubelet/pods", readOnly: true, mountPropagation: HostToContainer}
             - {name: disks-0, mountPath: "/mnt/disks", mountPropagation: HostToContainer}
       volumes:
         - {name: config, configMap: {name: "diskwarden"}}
@@ -199,4 +202,5 @@ spec:
         - {name: udev, hostPath: {path: /run/udev, type: DirectoryOrCreate}}
         - {name: run, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
+        - {name: kubelet-pods, hostPath: {path: "/var/lib/kubelet/pods", type: DirectoryOrCreate}}
         - {name: disks-0, hostPath: {path: "/mnt/disks", type: DirectoryOrCreate}}

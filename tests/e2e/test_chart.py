@@ -138,6 +138,32 @@ def test_values_reach_the_pod(objects):
     assert {key: base64.b64decode(files[key]).decode() for key in files} == VALUES["secrets"]["truenas"]
 
 
+def host_mounts(objects):
+    """The agent's mounts of a host path at the same path, by that path."""
+    spec = pod(objects["DaemonSet", "diskwarden"])
+    paths = {each["name"]: each.get("hostPath", {}).get("path") for each in spec["volumes"]}
+    mounts = spec["containers"][0]["volumeMounts"]
+    assert len({each["mountPath"] for each in mounts}) == len(mounts) == len(paths)
+    return {each["mountPath"]: each for each in mounts if paths[each["name"]] == each["mountPath"]}
+
+
+@pytest.mark.parametrize("values, root", [
+    ({}, "/var/lib/kubelet"), ({"csi": None}, "/var/lib/kubelet"),
+    ({"csi": {"kubeletDir": "/var/lib/k0s/kubelet/"}}, "/var/lib/k0s/kubelet")])
+def test_without_a_csi_driver_the_agent_sees_the_kubelets_pods(values, root):
+    objects = render(**values)
+    mount = host_mounts(objects)[f"{root}/pods"]
+    assert (mount["readOnly"], mount["mountPropagation"]) == (True, "HostToContainer")
+    assert yaml.safe_load(objects["ConfigMap", "diskwarden"]["data"]["kubeletDir"]) == root
+
+
+@pytest.mark.parametrize("path", ["/var/lib/kubelet/pods"])
+def test_a_path_that_the_admin_mounts_is_not_mounted_twice(path):
+    objects = render(extraVolumes=[{"name": "state", "hostPath": {"path": path}}],
+                     extraVolumeMounts=[{"name": "state", "mountPath": path}])
+    assert host_mounts(objects)[path]["name"] == "state"
+
+
 def test_values_reach_the_other_objects(objects):
     fast = objects["StorageClass", "chart-fast"]
     assert (fast["reclaimPolicy"], fast["mountOptions"]) == ("Retain", ["noatime"])

@@ -91,6 +91,25 @@ def test_helm_installs_upgrades_and_uninstalls(release):
     assert cluster.get("pv", release.pv_name)["status"]["phase"] == "Bound" and release.disk.read() == data
 
 
+def test_the_agent_sees_a_tenants_mount_and_does_not_keep_it(release):
+    """The agent's first pod gets the mount by propagation, and its second starts with a copy."""
+    def agent_sees_it():
+        pod, = release.agent_pods()
+        return f"/kubernetes.io~local-volume/{release.pv_name} " in release.cluster.kubectl(
+            "exec", "-n", "kube-system", pod["metadata"]["name"], "--", "cat", "/proc/self/mountinfo").stdout
+
+    release.install(cleaning={"volumeMode": "Filesystem"})
+    release.kubelet.mount(release.disk.name, release.disk.mkfs())
+    pv = release.cluster.wait_phase("pv", release.pv_name, "Available")
+    tenant = release.start_tenant("Filesystem")
+    assert agent_sees_it()
+    release.install("upgrade", cleaning={"volumeMode": "Filesystem"}, podLabels={"second": "pod"})
+    assert agent_sees_it()
+    release.release(tenant)
+    release.wait_replaced(pv, zeroed=False)
+    assert not agent_sees_it()
+
+
 def test_node_cleanup_runs_unprivileged_and_removes_a_lost_volume(release):
     cluster = release.cluster
     term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["gone"]}]}

@@ -30,7 +30,7 @@ iscsi:
 
 # Volumes on demand from TrueNAS, Proxmox and Hetzner.
 csi:
-  # Each entry is a driver with its own controller. With none, nothing else here has an effect.
+  # Each entry is a driver with its own controller. With none, only kubeletDir has an effect here.
   drivers: {}
   #  truenas:
   #    backend: truenas             # or proxmox, hetzner; by default the entry's name
@@ -40,7 +40,8 @@ csi:
   #      iscsi-truenas: {reclaimPolicy: Retain, parameters: {fsType: ext4}}
   #    snapshotClasses:
   #      truenas: {}
-  # The kubelet's --root-dir.
+  # The kubelet's --root-dir, in which the agent also sees which directories pods still use.
+  # k0s has /var/lib/k0s/kubelet, and MicroK8s /var/snap/microk8s/common/var/lib/kubelet.
   kubeletDir: /var/lib/kubelet
   # For nodes that run the agent under systemd: no DaemonSet.
   controllersOnly: false

@@ -58,6 +58,10 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{- define "diskwarden.kubeletDir" -}}
+{{- (.Values.csi).kubeletDir | default "/var/lib/kubelet" | clean -}}
+{{- end }}
+
 {{- define "diskwarden.image" -}}
 {{- $repository := required "image.repository is required: build the image, push it and name it here" .Values.image.repository -}}
 {{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}

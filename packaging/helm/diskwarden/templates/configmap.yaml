@@ -32,8 +32,8 @@
 
 {{- range include "diskwarden.csiDrivers" . | fromJson }}
 {{- $_ := set $config "csiDrivers" (append ($config.csiDrivers | default list) (dict "backend" .backend "name" .driverName)) }}
-{{- $_ = set $config "kubeletDir" (clean $.Values.csi.kubeletDir) }}
 {{- end }}
+{{- $_ := set $config "kubeletDir" (include "diskwarden.kubeletDir" .) }}
 
 {{- if (.Values.csi).controllersOnly }}
 {{- if or .Values.storageClasses .Values.config (not (.Values.csi).drivers) }}

@@ -18,7 +18,19 @@
 {{- range include "diskwarden.csiDrivers" . | fromJson }}
 {{- $backends = append $backends .backend }}
 {{- end }}
-{{- $kubelet := (.Values.csi).kubeletDir | default "" | clean | toJson }}
+{{- $kubelet := include "diskwarden.kubeletDir" . }}
+
+{{- /* A path can be mounted only once, and the admin's own mount of it counts. */}}
+{{- $theirs := list }}
+{{- range .Values.extraVolumeMounts }}
+{{- $theirs = append $theirs (clean (toString .mountPath)) }}
+{{- end }}
+
+{{- /* The kubelet's mounts for pods show which directories are in use. Without HostToContainer, the pod's copies of
+them would outlive the kubelet's unmounts and keep their devices busy. DirectoryOrCreate lets the agent start on a
+node whose kubelet has another root. */}}
+{{- $pods := print $kubelet "/pods" }}
+{{- $mountsPods := not (or $backends (has $pods $theirs)) }}
 
 {{- if not (.Values.csi).controllersOnly -}}
 
@@ -88,8 +100,11 @@ spec:
             - {name: run, mountPath: /run/diskwarden}
             - {name: tmp, mountPath: /tmp}
             {{- if $backends }}
-            - {name: kubelet, mountPath: {{ $kubelet }}, mountPropagation: Bidirectional}
+            - {name: kubelet, mountPath: {{ toJson $kubelet }}, mountPropagation: Bidirectional}
             - {name: cryptsetup, mountPath: /run/cryptsetup}
+            {{- end }}
+            {{- if $mountsPods }}
+            - {name: kubelet-pods, mountPath: {{ toJson $pods }}, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
             {{- range $index, $directory := $directories }}
             - {name: disks-{{ $index }}, mountPath: {{ toJson $directory }}, mountPropagation: HostToContainer}
@@ -107,8 +122,11 @@ spec:
         - {name: run, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         {{- if $backends }}
-        - {name: kubelet, hostPath: {path: {{ $kubelet }}, type: Directory}}
+        - {name: kubelet, hostPath: {path: {{ toJson $kubelet }}, type: Directory}}
         - {name: cryptsetup, emptyDir: {}}
+        {{- end }}
+        {{- if $mountsPods }}
+        - {name: kubelet-pods, hostPath: {path: {{ toJson $pods }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- range $index, $directory := $directories }}
         - {name: disks-{{ $index }}, hostPath: {path: {{ toJson $directory }}, type: DirectoryOrCreate}}
