@@ -55,3 +55,9 @@ bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *ord
     *ret_started = (int64_t)MIN(started, (uint64_t)g_get_real_time());
     return true;
 }
+
+void checkpoint_rename(json_object *checkpoint, const char *from, const char *to)
+{
+    if (g_strcmp0(json_text(checkpoint, "wipe", "volume"), from) == 0)
+        json_set_text(json_at(checkpoint, "wipe"), "volume", to);
+}

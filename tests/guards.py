@@ -21,6 +21,7 @@ CSI = "tests/e2e/test_csi_controller.py::test_"
 NODE, NODE_GUEST = "tests/e2e/test_csi_node_safety.py::test_", "tests/e2e/test_csi_node_guest.py::test_"
 NAS_CSI = "tests/e2e/test_csi_truenas_guards.py::test_"
 NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
+DRIVES = "tests/e2e/test_drive_identity.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -41,6 +42,7 @@ TESTS = {
     "same-identity": [WIPE + "a_link_retargeted_while_bound_wipes_neither_disk",
                       WIPE + "another_disk_under_the_same_device_name_is_not_wiped"],
     "right-disk": [WIPE + "a_filesystem_volume_whose_mount_is_missing_is_left_alone"],
+    "wipe-alias": [DRIVES + "an_expected_eui_wipes_only_where_one_drive_can_be_meant"],
     "wipe-identity": [BY_HAND + "a_link_retargeted_during_the_question_wipes_nothing"],
     # 3. No dirty disk is offered
     "finished-wipe": [CYCLE + "an_external_cleaner_that_fails_is_retried_and_never_ends_in_a_pv",

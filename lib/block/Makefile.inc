@@ -3,6 +3,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/health.c lib/block/health.h \
 	lib/block/host.c lib/block/host.h lib/block/host_tables.h \
 	lib/block/identify.h lib/block/identity_device.c lib/block/identity_mount.c \
+	lib/block/identity_alias.c lib/block/identity_confirm.c \
 	lib/block/identity.c lib/block/identity.h \
 	lib/block/loop.c lib/block/loop.h \
 	lib/block/mounts.c lib/block/mounts.h \
@@ -11,8 +12,10 @@ libdiskwarden_a_SOURCES += \
 	lib/block/range.h \
 	lib/block/scsi.c lib/block/scsi.h \
 	lib/block/sysfs.c lib/block/sysfs.h \
+	lib/block/transport.c lib/block/transport.h \
 	lib/block/usage.c lib/block/usage.h
 
 unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \
 	tests/unit/test_block_sysfs
+tests_unit_test_block_sysfs_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open,--wrap=ioctl
 test_drivers += tests/drivers/block

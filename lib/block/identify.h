@@ -10,11 +10,29 @@ Identity *identity_new(char *id);
 /* Bytes as part of an id: printable, free of the id's separators, and distinct for distinct input. */
 char *identity_escape(const char *text);
 
-/* From sysfs. Only a loop device is opened, and none is read. */
+/* "SCHEME:TEXT", with the text's padding squeezed out and the rest escaped. */
+char *identity_name(const char *scheme, const char *text);
+
+/* Whether these two name one NVMe drive, and so say more than its EUI. */
+bool identity_trusts_nvme_serial(const char *model, const char *serial);
+
+/* The other id that follows from a disk's stored id alone, or NULL. */
+char *identity_implied_alias(const char *disk);
+
+/* Whether the device has to be opened for its identity: a loop device or a zvol. */
+bool identity_needs_opening(const BlockDevice *device);
+
+/* One path of a multipath map; *ret_path is NULL for any other device, and for a map with no path left. */
+int identity_multipath_path(const BlockDevice *disk, BlockDevice **ret_path, GError **error);
+
+/* From sysfs, unless identity_needs_opening(). No device is read. */
 Identity *identity_of_device(const BlockDevice *device, GError **error);
 
 /* Fails with ESTALE if the device's disk has a twin, or says that it is not what the kernel remembers. */
 int identity_confirm_device(int fd, const BlockDevice *device, GError **error);
+
+/* Fails with ESTALE if another disk has a claim to the alias. */
+int identity_confirm_alias(const Identity *present, GError **error);
 
 /* Of the open top of `mount`. *ret_device is the one device under it, or NULL. */
 Identity *identity_of_mount(int fd, const Mount *mount, BlockDevice **ret_device, GError **error);

@@ -18,12 +18,26 @@ Identity *identity_ref(Identity *identity)
     return identity ? g_atomic_rc_box_acquire(identity) : NULL;
 }
 
+Identity *identity_copy(const Identity *identity)
+{
+    Identity *copy = identity_new(NULL);
+
+    *copy = *identity;
+    copy->id = g_strdup(identity->id);
+    copy->disk = g_strdup(identity->disk);
+    copy->alias = g_strdup(identity->alias);
+    copy->filesystem = g_strdup(identity->filesystem);
+    copy->root = g_strdup(identity->root);
+    return copy;
+}
+
 static void identity_clear(void *data)
 {
     Identity *identity = data;
 
     g_free(identity->id);
     g_free(identity->disk);
+    g_free(identity->alias);
     g_free(identity->filesystem);
     g_free(identity->root);
 }
@@ -44,10 +58,8 @@ bool identity_equal(const Identity *a, const Identity *b)
     return a && b && strcmp(a->id, b->id) == 0;
 }
 
-bool identity_overlaps(const Identity *a, const Identity *b)
+static bool overlap_as_named(const Identity *a, const Identity *b)
 {
-    if (!a || !b)
-        return false;
     if (identity_equal(a, b))
         return true;
     if (a->filesystem && b->filesystem)
@@ -55,6 +67,19 @@ bool identity_overlaps(const Identity *a, const Identity *b)
                (path_within(a->root, b->root) || path_within(b->root, a->root));
     return a->disk && text_equal(a->disk, b->disk) &&
            ranges_overlap(a->start, a->length, b->start, b->length);
+}
+
+/* Two aliases that are alike say nothing: that is how disks with one WWID look. */
+static bool overlap_under_alias(const Identity *a, const Identity *b)
+{
+    g_autoptr(Identity) renamed = a->alias && text_equal(a->alias, b->disk) ? identity_under_alias(a) : NULL;
+
+    return renamed && overlap_as_named(renamed, b);
+}
+
+bool identity_overlaps(const Identity *a, const Identity *b)
+{
+    return a && b && (overlap_as_named(a, b) || overlap_under_alias(a, b) || overlap_under_alias(b, a));
 }
 
 json_object *identity_to_json(const Identity *identity)
@@ -65,6 +90,7 @@ json_object *identity_to_json(const Identity *identity)
 
     json_set_text(object, "id", identity->id);
     json_set_text(object, "disk", identity->disk);
+    json_set_text(object, "alias", identity->alias);
     if (identity->start)
         json_set_number(object, "start", identity->start);
     if (identity->length)
@@ -99,7 +125,7 @@ static const char *damaged_member(json_object *object)
     } members[] = {
         { "id", json_type_string },    { "disk", json_type_string },       { "start", json_type_int },
         { "length", json_type_int },   { "filesystem", json_type_string }, { "root", json_type_string },
-        { "weak", json_type_boolean },
+        { "weak", json_type_boolean }, { "alias", json_type_string },
     };
     const char *root = json_text(object, "root");
 
@@ -111,6 +137,8 @@ static const char *damaged_member(json_object *object)
         if (value && !member_is_valid(value, members[i].type))
             return members[i].key;
     }
+    if (json_at(object, "alias") && !json_at(object, "disk"))
+        return "disk";
     if (!json_at(object, "filesystem"))
         return root ? "filesystem" : NULL;
     return root && root[0] == '/' ? NULL : "root";
@@ -127,6 +155,7 @@ Identity *identity_from_json(json_object *object, GError **error)
     Identity *identity = identity_new(g_strdup(json_text(object, "id")));
 
     identity->disk = g_strdup(json_text(object, "disk"));
+    identity->alias = g_strdup(json_text(object, "alias")) ?: identity_implied_alias(identity->disk);
     identity->start = json_number(object, "start");
     identity->length = json_number(object, "length");
     identity->filesystem = g_strdup(json_text(object, "filesystem"));
@@ -171,8 +200,13 @@ int identity_verify(int fd, const Identity *expected, GError **error)
         return dw_refuse(error, ESTALE, "no identity was recorded for the volume");
     if (!found)
         return dw_refuse(error, ESTALE, "cannot confirm that this is %s: %s", expected->id, failure->message);
-    if (!identity_equal(found, expected))
+    Likeness likeness = identity_likeness(found, expected);
+
+    if (likeness == LIKENESS_NONE)
         return dw_refuse(error, ESTALE, "%s is %s, not %s", device ? device->node : "the mounted directory",
                          found->id, expected->id);
+    /* guard: wipe-alias */
+    if (likeness == LIKENESS_ALIAS && identity_confirm_alias(found, error) < 0)
+        return -1;
     return device ? identity_confirm_device(fd, device, error) : 0;
 }

@@ -6,16 +6,19 @@
 
 /* Immutable, and shared between threads by reference count. */
 typedef struct {
-    char *id;         /* printable UTF-8, and equal exactly for the same volume */
-    char *disk;       /* the id of the whole disk under it; NULL if there is none or it is unknown */
-    uint64_t start;   /* the bytes of that disk that it covers, */
-    uint64_t length;  /* with length 0 for "to the end, whatever the size" */
+    char *id;        /* printable UTF-8, and equal exactly for the same volume */
+    char *disk;      /* the id of the whole disk under it; NULL if there is none or it is unknown */
+    char *alias;     /* another id under which that disk may be stored, and which others may share; or NULL */
+    uint64_t start;  /* the bytes of that disk that it covers, */
+    uint64_t length; /* with length 0 for "to the end, whatever the size" */
     char *filesystem; /* directories only: which filesystem, */
     char *root;       /* and which tree of it is mounted */
     bool weak;        /* no serial or UUID: another disk in the same place would pass for this one */
 } Identity;
 
 Identity *identity_ref(Identity *identity);
+/* One that nobody else has yet, and so may be changed. */
+Identity *identity_copy(const Identity *identity);
 void identity_unref(Identity *identity);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Identity, identity_unref)
 
@@ -24,8 +27,32 @@ bool identity_equal(const Identity *a, const Identity *b);
 
 /* Whether writing to one can change the other: the same volume, a disk and its partition, a device and a
  * directory on it, or nested trees of one filesystem. False if either is NULL. Two volumes overlap only
- * if they have the same id, disk or filesystem. */
+ * if they have the same id, disk or filesystem, or do once one of them is put under its alias. */
 bool identity_overlaps(const Identity *a, const Identity *b);
+
+/* The same volume as it is called if its disk goes by the alias. NULL if there is none. */
+Identity *identity_under_alias(const Identity *identity);
+
+typedef enum {
+    LIKENESS_NONE,
+    LIKENESS_ALIAS, /* the stored identity fits, and may fit another disk too: see identity_rivalry() */
+    LIKENESS_SAME,
+} Likeness;
+
+/* Whether a stored identity, in whatever form, means a volume that is present. */
+Likeness identity_likeness(const Identity *present, const Identity *stored);
+
+typedef enum {
+    RIVALRY_NONE,
+    RIVALRY_SUSPECT, /* the drive may have had that alias before a reboot */
+    RIVALRY_SHARES,  /* it has it now */
+} Rivalry;
+
+/* What claim one of identity_list_drives() has to the alias of a volume that is present. */
+Rivalry identity_rivalry(const Identity *drive, const Identity *present);
+
+/* The Identity of each of the host's whole disks but loop devices and zvols. Reads only sysfs. */
+GPtrArray *identity_list_drives(GError **error);
 
 /* A stored format: records and PV annotations hold it. */
 json_object *identity_to_json(const Identity *identity);
@@ -35,5 +62,5 @@ Identity *identity_from_json(json_object *object, GError **error);
 Identity *identity_of_descriptor(int fd, GError **error);
 
 /* The check before the first write. Fails with ESTALE unless the descriptor is the expected volume and,
- * for a device, no other device of the host has that identity. May block. */
+ * for a device, no other device of the host could be meant by that identity. May block. */
 int identity_verify(int fd, const Identity *expected, GError **error);

@@ -2,12 +2,19 @@
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
 #include "lib/block/scsi.h"
+#include "lib/block/transport.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
-/* A way to name a whole disk. It leaves *ret_identity alone if the disk is not of its kind. */
+/* BLKZNAME, whose header comes only with OpenZFS. */
+#define DATASET_NAME_SIZE 256
+#define GET_DATASET_NAME _IOR(0x12, 125, char[DATASET_NAME_SIZE])
+
+/* A way to name a whole disk. It leaves *ret_identity alone if the disk is not of its kind, and may set it
+ * even if it fails. */
 typedef int (*Namer)(const BlockDevice *disk, Identity **ret_identity, GError **error);
 
 static Identity *whole_disk(const char *scheme, const char *name)
@@ -45,6 +52,14 @@ static char *squeeze(const char *text)
         if (**word)
             g_string_append_printf(out, "%s%s", out->len ? "_" : "", *word);
     return g_string_free(out, FALSE);
+}
+
+char *identity_name(const char *scheme, const char *text)
+{
+    g_autofree char *squeezed = squeeze(text);
+    g_autofree char *escaped = identity_escape(squeezed);
+
+    return g_strconcat(scheme, ":", escaped, NULL);
 }
 
 /* What firmware without a real number reports, such as zeroes or an enclosure's naa.5000000000000001. */
@@ -87,8 +102,7 @@ static int name_loop(const BlockDevice *disk, Identity **ret_identity, GError **
     return 0;
 }
 
-/* One path of a multipath map; *ret_path is NULL for any other device, and for a map with no path left. */
-static int multipath_path(const BlockDevice *disk, BlockDevice **ret_path, GError **error)
+int identity_multipath_path(const BlockDevice *disk, BlockDevice **ret_path, GError **error)
 {
     g_autofree char *uuid = NULL;
 
@@ -114,7 +128,7 @@ static int name_mapper(const BlockDevice *disk, Identity **ret_identity, GError 
         return -1;
     if (!name)
         return 0;
-    if (sysfs_text(disk->dir, "dm/uuid", &uuid, error) < 0 || multipath_path(disk, &path, error) < 0)
+    if (sysfs_text(disk->dir, "dm/uuid", &uuid, error) < 0 || identity_multipath_path(disk, &path, error) < 0)
         return -1;
     g_autoptr(Identity) below = path ? identity_of_device(path, error) : NULL;
 
@@ -125,8 +139,10 @@ static int name_mapper(const BlockDevice *disk, Identity **ret_identity, GError 
     /* Plain dm-crypt has no header, so its "UUID" is only its name. */
     identity->weak = !uuid || g_str_has_prefix(uuid, "CRYPT-PLAIN-");
     /* A multipath map has the same bytes as each of its paths. */
-    if (below)
+    if (below) {
         text_set(&identity->disk, below->disk);
+        text_set(&identity->alias, below->alias);
+    }
     *ret_identity = identity;
     return 0;
 }
@@ -182,6 +198,82 @@ static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GErr
     return 0;
 }
 
+/* Takes over `id`, and keeps the disk's id so far as its alias. */
+static void rename_disk(Identity *identity, char *id)
+{
+    text_set(&identity->alias, identity->id);
+    text_set(&identity->disk, id);
+    g_free(identity->id);
+    identity->id = id;
+}
+
+bool identity_trusts_nvme_serial(const char *model, const char *serial)
+{
+    /* These hypervisors attach volumes as namespaces of a controller that is the same in every machine. */
+    static const char *const shared[] = { "nvme_card*", "MSFT NVMe Accelerator*", "VMware Virtual*" };
+    g_autofree char *squeezed = squeeze(serial);
+
+    for (size_t i = 0; model && i < G_N_ELEMENTS(shared); i++)
+        if (g_pattern_match_simple(shared[i], model))
+            return false;
+    return !is_placeholder(squeezed);
+}
+
+/* Whole production runs report one EUI, and the kernel hides it on all of them but the first that it finds.
+ */
+static int rename_nvme(const BlockDevice *disk, Identity *identity, GError **error)
+{
+    g_autofree char *model = NULL;
+    g_autofree char *serial = NULL;
+    g_autoptr(Identity) labelled = NULL;
+
+    if (sysfs_text(disk->dir, "device/model", &model, error) < 0 ||
+        sysfs_text(disk->dir, "device/serial", &serial, error) < 0 ||
+        (serial && identity_trusts_nvme_serial(model, serial) && name_by_serial(disk, &labelled, error) < 0))
+        return -1;
+    if (labelled)
+        rename_disk(identity, g_strdup(labelled->id));
+    return 0;
+}
+
+/* SATA disks of one batch can share a WWN, and so can the USB bridges of one make. */
+static int add_serial(const BlockDevice *disk, Identity *identity, GError **error)
+{
+    g_autofree char *vendor = NULL;
+    g_autofree char *serial = NULL;
+
+    if (sysfs_text(disk->dir, "device/vendor", &vendor, error) < 0)
+        return -1;
+    if (!text_equal(vendor, "ATA") && !block_device_is_usb(disk))
+        return 0;
+    if (scsi_serial(disk->dir, &serial, error) < 0)
+        return -1;
+    g_autofree char *squeezed = squeeze(serial);
+    g_autofree char *escaped = identity_escape(squeezed);
+    /* For a disk without a WWN, the kernel makes a WWID of the model and serial. */
+    bool included = g_str_has_prefix(identity->id, "wwid:t10.") && g_str_has_suffix(identity->id, escaped);
+
+    if (!is_placeholder(squeezed) && !included)
+        rename_disk(identity, g_strconcat(identity->id, ",serial=", escaped, NULL));
+    return 0;
+}
+
+/* A LUN goes by its WWID alone, which is what every host and every path agree on. */
+static int name_drive(const BlockDevice *disk, Identity **ret_identity, GError **error)
+{
+    bool lun = false;
+
+    if (name_by_wwid(disk, ret_identity, error) < 0)
+        return -1;
+    if (!*ret_identity)
+        return name_by_serial(disk, ret_identity, error);
+    if (block_device_is_lun(disk, &lun, error) < 0)
+        return -1;
+    if (lun)
+        return 0;
+    return (sysfs_has(disk->dir, "nsid") ? rename_nvme : add_serial)(disk, *ret_identity, error);
+}
+
 static bool is_numbered(const char *part, const char *prefix)
 {
     return g_str_has_prefix(part, prefix) && g_ascii_isdigit(part[strlen(prefix)]);
@@ -230,11 +322,39 @@ static int name_by_place(const BlockDevice *disk, Identity **ret_identity, GErro
     return 0;
 }
 
+static bool is_zvol(const BlockDevice *device)
+{
+    return is_numbered(strrchr(device->disk_dir, '/') + 1, "zd");
+}
+
+bool identity_needs_opening(const BlockDevice *device)
+{
+    return loop_is(device) || is_zvol(device);
+}
+
+/* Zvols are numbered in the order in which they appear, and sysfs has nothing else to know them by. */
+static int name_zvol(const BlockDevice *disk, Identity **ret_identity, GError **error)
+{
+    char dataset[DATASET_NAME_SIZE + 1] = "";
+
+    if (!is_zvol(disk))
+        return 0;
+    dw_autoclose int fd = block_device_open(disk, error);
+
+    if (fd < 0)
+        return -1;
+    if (ioctl(fd, GET_DATASET_NAME, dataset) < 0)
+        return errno == ENOTTY ? 0 : dw_fail(error, errno, "cannot ask %s for its dataset", disk->node);
+    g_autofree char *escaped = identity_escape(dataset);
+
+    (void)name_by_place(disk, ret_identity, error);
+    rename_disk(*ret_identity, g_strconcat("zvol:", escaped, NULL));
+    return 0;
+}
+
 /* The first that applies wins. An error never leads on to a weaker name: the disk would pass for a new one.
  */
-static const Namer namers[] = {
-    name_loop, name_mapper, name_raid, name_by_wwid, name_by_serial, name_by_place
-};
+static const Namer namers[] = { name_loop, name_mapper, name_raid, name_zvol, name_drive, name_by_place };
 
 Identity *identity_of_device(const BlockDevice *device, GError **error)
 {
@@ -251,66 +371,9 @@ Identity *identity_of_device(const BlockDevice *device, GError **error)
         dw_refuse(error, ENXIO, "%s has been removed", device->node);
         return NULL;
     }
+    /* What a USB disk reports may be its enclosure's, and stay when another disk is put in. */
+    identity->weak |= block_device_is_usb(device);
     if (parent)
         narrow(identity, "@", device->start, device->size);
     return g_steal_pointer(&identity);
-}
-
-static int refuse_loop_twin(const BlockDevice *disk, GError **error)
-{
-    g_autoptr(Loop) ours = loop_new(disk, error);
-    g_autoptr(GPtrArray) loops = ours ? loop_list(error) : NULL;
-
-    if (!loops)
-        return -1;
-    for (unsigned i = 0; i < loops->len; i++) {
-        const Loop *other = loops->pdata[i];
-        /* Files of two mount namespaces can share a path and an inode number, and with them an id. */
-        bool same_id = !ours->backing && other->inode == ours->inode && other->offset == ours->offset &&
-                       text_equal(other->path, ours->path);
-
-        if (other->devno != ours->devno && (same_id || loops_overlap(ours, other)))
-            return dw_refuse(error, ESTALE, "%s and %s are both attached to %s", ours->node, other->node,
-                             ours->path);
-    }
-    return 0;
-}
-
-static int refuse_twin(const BlockDevice *disk, GError **error)
-{
-    g_autoptr(Identity) ours = identity_of_device(disk, error);
-    g_autoptr(GPtrArray) disks = ours ? block_devices_in(sysfs_root(), "block", error) : NULL;
-
-    if (!disks)
-        return -1;
-    for (unsigned i = 0; i < disks->len; i++) {
-        const BlockDevice *other = disks->pdata[i];
-        g_autoptr(GError) failure = NULL;
-
-        if (other->devno == disk->devno || other->size == 0 || loop_is(other))
-            continue;
-        g_autoptr(Identity) theirs = identity_of_device(other, &failure);
-
-        if (!theirs && failure->code != ENXIO)
-            return dw_refuse(error, ESTALE, "cannot tell %s from %s: %s", disk->node, other->node,
-                             failure->message);
-        if (identity_equal(ours, theirs))
-            return dw_refuse(error, ESTALE, "%s and %s have the same identity, %s", disk->node, other->node,
-                             ours->id);
-    }
-    return 0;
-}
-
-int identity_confirm_device(int fd, const BlockDevice *device, GError **error)
-{
-    g_autoptr(BlockDevice) disk = block_device_at(device->disk_dir, error);
-    g_autoptr(BlockDevice) path = NULL;
-
-    if (!disk)
-        return -1;
-    if (loop_is(disk))
-        return refuse_loop_twin(disk, error);
-    if (refuse_twin(disk, error) < 0 || multipath_path(disk, &path, error) < 0)
-        return -1;
-    return scsi_confirm(fd, path ? path->dir : disk->dir, device->node, error);
 }

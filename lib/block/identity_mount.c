@@ -175,6 +175,7 @@ Identity *identity_of_mount(int fd, const Mount *mount, BlockDevice **ret_device
         return NULL;
     if (below) {
         identity->disk = g_strdup(below->disk);
+        identity->alias = g_strdup(below->alias);
         identity->start = below->start;
         identity->length = below->length;
     }

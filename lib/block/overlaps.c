@@ -68,16 +68,17 @@ static guint key_of_root(KeyKind kind, const Identity *tree)
 
 typedef void (*Visit)(Overlaps *overlaps, guint key, const Identity *identity);
 
-static void visit_tree(Overlaps *overlaps, const Identity *tree, KeyKind for_parents, Visit visit)
+static void visit_tree(Overlaps *overlaps, const Identity *tree, KeyKind for_parents, Visit visit,
+                       const Identity *identity)
 {
     guint key = key_of(for_parents, tree->filesystem);
 
     for (const char *next = tree->root; *next; next++) {
         if (*next == '/')
-            visit(overlaps, key, tree);
+            visit(overlaps, key, identity);
         key = mix(key, next, 1);
     }
-    visit(overlaps, key_of_root(KEY_TREE_AT, tree), tree);
+    visit(overlaps, key_of_root(KEY_TREE_AT, tree), identity);
 }
 
 static void file(Overlaps *overlaps, guint key, const Identity *identity)
@@ -89,14 +90,24 @@ static void file(Overlaps *overlaps, guint key, const Identity *identity)
     g_hash_table_insert(overlaps->latest, GUINT_TO_POINTER(key), GUINT_TO_POINTER(overlaps->filings->len));
 }
 
+/* `named` is the identity itself, or what it is called under its alias. */
+static void file_as(Overlaps *overlaps, const Identity *named, const Identity *identity)
+{
+    file(overlaps, key_of(KEY_ID, named->id), identity);
+    if (named->disk)
+        file(overlaps, key_of(named->filesystem ? KEY_TREE_ON_DISK : KEY_DEVICE_ON_DISK, named->disk),
+             identity);
+    if (named->filesystem)
+        visit_tree(overlaps, named, KEY_TREE_BELOW, file, identity);
+}
+
 void overlaps_add(Overlaps *overlaps, const Identity *identity)
 {
-    file(overlaps, key_of(KEY_ID, identity->id), identity);
-    if (identity->disk)
-        file(overlaps, key_of(identity->filesystem ? KEY_TREE_ON_DISK : KEY_DEVICE_ON_DISK, identity->disk),
-             identity);
-    if (identity->filesystem)
-        visit_tree(overlaps, identity, KEY_TREE_BELOW, file);
+    g_autoptr(Identity) renamed = identity_under_alias(identity);
+
+    file_as(overlaps, identity, identity);
+    if (renamed)
+        file_as(overlaps, renamed, identity);
     overlaps->count++;
 }
 
@@ -130,18 +141,27 @@ static void sort_uniquely(GArray *numbers)
     g_array_set_size(numbers, kept);
 }
 
+static void search_as(Overlaps *overlaps, const Identity *named, const Identity *identity)
+{
+    search(overlaps, key_of(KEY_ID, named->id), identity);
+    if (named->disk)
+        search(overlaps, key_of(KEY_DEVICE_ON_DISK, named->disk), identity);
+    if (named->disk && !named->filesystem)
+        search(overlaps, key_of(KEY_TREE_ON_DISK, named->disk), identity);
+    if (named->filesystem) {
+        visit_tree(overlaps, named, KEY_TREE_AT, search, identity);
+        search(overlaps, key_of_root(KEY_TREE_BELOW, named), identity);
+    }
+}
+
 const GArray *overlaps_find(Overlaps *overlaps, const Identity *identity)
 {
+    g_autoptr(Identity) renamed = identity_under_alias(identity);
+
     g_array_set_size(overlaps->found, 0);
-    search(overlaps, key_of(KEY_ID, identity->id), identity);
-    if (identity->disk)
-        search(overlaps, key_of(KEY_DEVICE_ON_DISK, identity->disk), identity);
-    if (identity->disk && !identity->filesystem)
-        search(overlaps, key_of(KEY_TREE_ON_DISK, identity->disk), identity);
-    if (identity->filesystem) {
-        visit_tree(overlaps, identity, KEY_TREE_AT, search);
-        search(overlaps, key_of_root(KEY_TREE_BELOW, identity), identity);
-    }
+    search_as(overlaps, identity, identity);
+    if (renamed)
+        search_as(overlaps, renamed, identity);
     if (overlaps->found->len > 1)
         sort_uniquely(overlaps->found);
     return overlaps->found;

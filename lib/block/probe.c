@@ -3,6 +3,7 @@
 #include "lib/base/text.h"
 #include "lib/block/content.h"
 #include "lib/block/identify.h"
+#include "lib/block/transport.h"
 #include "lib/block/usage.h"
 
 #include <fcntl.h>
@@ -87,7 +88,7 @@ static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeF
     if (!probe->identity)
         return (*error)->code == ENXIO ? PROBE_DANGLING : PROBE_FAILED;
     describe_disk(probe, device, flags);
-    if (block_device_is_iscsi(device, &probe->lun, error) < 0)
+    if (block_device_is_lun(device, &probe->lun, error) < 0)
         return PROBE_FAILED;
     if (look_inside_device(host, probe, path, flags, error) == 0)
         return PROBE_DEVICE;

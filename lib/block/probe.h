@@ -35,7 +35,7 @@ typedef struct {
     uint64_t size;
     char *model; /* may be NULL */
     Health health;
-    bool lun; /* a device on iSCSI, which other hosts may reach too */
+    bool lun; /* a device on iSCSI, Fibre Channel or another fabric, which other hosts may reach too */
 
     char *holder; /* PROBE_USE: a sentence that says who uses it, or NULL */
 

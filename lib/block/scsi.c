@@ -68,8 +68,7 @@ static int confirm_page(int fd, const char *disk_dir, uint8_t number, const char
     };
 
     if (ioctl(fd, SG_IO, &request) < 0) {
-        /* A partition passes no commands on without CAP_SYS_RAWIO. */
-        if (errno == ENOTTY || errno == EPERM)
+        if (errno == ENOTTY)
             return 0;
         return dw_fail(error, errno, "cannot ask %s for its identity", node);
     }

@@ -263,25 +263,6 @@ static int open_without_node(dev_t devno)
     return openat(dir, "node", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
 
-int block_device_is_iscsi(const BlockDevice *device, bool *ret_iscsi, GError **error)
-{
-    g_autofree char *uuid = NULL;
-
-    if (sysfs_text(device->disk_dir, "dm/uuid", &uuid, error) < 0)
-        return -1;
-    if (!uuid || !g_pattern_match_simple("*mpath-*", uuid)) {
-        *ret_iscsi = g_pattern_match_simple("*/host*/session*/target*", device->disk_dir);
-        return 0;
-    }
-    g_autoptr(GPtrArray) paths = block_devices_in(device->disk_dir, "slaves", error);
-
-    *ret_iscsi = false;
-    for (guint i = 0; paths && i < paths->len && !*ret_iscsi; i++)
-        if (block_device_is_iscsi(paths->pdata[i], ret_iscsi, error) < 0)
-            return -1;
-    return paths ? 0 : -1;
-}
-
 int block_device_open(const BlockDevice *device, GError **error)
 {
     struct stat st;

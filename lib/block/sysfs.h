@@ -35,9 +35,6 @@ GPtrArray *block_devices_in(const char *dir, const char *name, GError **error);
 /* The partitions of a whole disk. */
 GPtrArray *block_device_partitions(const BlockDevice *device, GError **error);
 
-/* Whether it is an iSCSI LUN, a multipath map of one, or a partition of either. */
-int block_device_is_iscsi(const BlockDevice *device, bool *ret_iscsi, GError **error);
-
 /* Opens the device read-only and without a claim, even where /dev has no node for it. */
 int block_device_open(const BlockDevice *device, GError **error);
 

@@ -204,13 +204,18 @@ static void read_identity(Disk *disk, const char *sys)
     GError *error = NULL;
     g_autoptr(BlockDevice) device = block_device_at(sys, &error);
 
-    /* A loop device would have to be opened for it, and is never taken. */
-    if (device && !loop_is(device))
+    /* What would have to be opened for it is never taken. */
+    if (device && !identity_needs_opening(device))
         disk->identity = identity_of_device(device, &error);
     note_problem(disk, error);
+    if (!disk->identity)
+        return;
     /* A WWID that the identity passes over is a placeholder, which other disks report too. */
-    if (disk->identity && !g_str_has_prefix(disk->identity->id, "wwid:"))
+    if (!g_str_has_prefix(disk->identity->alias ?: disk->identity->id, "wwid:"))
         text_set(&disk->wwid, NULL);
+    /* A USB disk's serial may be its enclosure's, but outlasts a reboot, which is all that a link needs. */
+    if (text_equal(disk->transport, "usb") && !g_str_has_prefix(disk->identity->id, "path:"))
+        disk->identity->weak = false;
 }
 
 static void read_properties(Disk *disk, UdevDevice *device)

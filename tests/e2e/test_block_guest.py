@@ -33,7 +33,8 @@ def test_identity_follows_the_disk_and_needs_no_udev(guest, block):
 
     assert [identity["id"] for identity in before[:4]] == [
         "wwid:naa.5000c500a1b2c3d4", "serial:ACME_Slow_One_S2", "serial:V1", "serial:V2"]
-    assert before[4]["id"].startswith(f"wwid:nvme.1b36-{b'N1'.hex()}-")
+    assert before[4]["id"] == "serial:QEMU_NVMe_Ctrl_N1_1"
+    assert before[4]["alias"].startswith(f"wwid:nvme.1b36-{b'N1'.hex()}-")
     assert not any("weak" in identity for identity in before)
     assert block.probe(disks[0].device)["model"] == "Fast One"
     assert identities(no_udev, disks) == before
@@ -79,6 +80,18 @@ def test_twins_are_refused_and_their_multipath_map_is_not(guest, block):
     assert "is held by the multipath map both" in block.holder(first.device)
 
 
+def test_sata_disks_with_one_wwn_are_told_apart(guest, block):
+    first, second = (guest.add_disk(wwn=0x5000C500A1B2C3D4, vendor="ATA") for _ in range(2))
+    identity = block.identity(first.device)
+    by_wwn = {"id": "wwid:naa.5000c500a1b2c3d4", "disk": "wwid:naa.5000c500a1b2c3d4"}
+
+    assert block.verify(first.device, identity) is None
+    assert block.verify(second.device, identity)[0] == errno.ESTALE
+    assert "could mean" in block.verify(first.device, by_wwn)[1]
+    second.unplug()
+    assert block.verify(first.device, by_wwn) is None
+
+
 def test_a_lun_swapped_behind_the_kernels_back_is_refused(guest, block):
     guest.run("modprobe scsi_debug dev_size_mb=8 vpd_use_hostno=1")
     try:
@@ -87,6 +100,11 @@ def test_a_lun_swapped_behind_the_kernels_back_is_refused(guest, block):
         guest.run(["udevadm", "wait", "--settle", device])
         identity = block.identity(device)
         assert block.verify(device, identity) is None
+        guest.run(f"echo , | sfdisk -q {device}; udevadm wait --settle {device}1")
+        no_rawio = Driver(lambda arguments: guest.run(
+            ["setpriv", "--bounding-set=-sys_rawio", PROGRAM, *arguments]))
+        partition = block.identity(f"{device}1")
+        assert no_rawio.verify(f"{device}1", partition) is None
 
         # From now on the unit gives another name, and nothing tells the kernel.
         guest.run("echo 0 >/sys/module/scsi_debug/parameters/vpd_use_hostno")
@@ -94,6 +112,7 @@ def test_a_lun_swapped_behind_the_kernels_back_is_refused(guest, block):
         assert block.identity(device) == identity
         code, message = block.verify(device, identity)
         assert code == errno.ESTALE and "no longer the disk that the kernel scanned" in message
+        assert no_rawio.verify(f"{device}1", partition)[0] == errno.ESTALE
     finally:
         guest.wait_for("modprobe -r scsi_debug")
 

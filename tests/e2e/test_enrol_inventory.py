@@ -118,7 +118,8 @@ def test_facts_of_a_sata_disk(machine):
     assert PASSED in row.pop("reason")
     assert row == {
         "device": "/dev/sda", "size": rig.MiB, "model": "Samsung SSD 870 EVO 1TB", "vendor": "ATA",
-        "serial": "SERIAL0", "transport": "sata", "rotational": True, "identity": "wwid:naa.5000c500a1b2c300",
+        "serial": "SERIAL0", "transport": "sata", "rotational": True,
+        "identity": "wwid:naa.5000c500a1b2c300,serial=SERIAL0",
         "paths": ["/dev/disk/by-id/wwn-0x5000c500a1b2c300", "/dev/disk/by-path/ata-1"],
         "verdict": "skip", "eligible": False}
 

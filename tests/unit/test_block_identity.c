@@ -27,6 +27,8 @@ static Identity *random_volume(GRand *random)
     volume->weak = g_rand_boolean(random);
     if (disk) {
         volume->disk = g_strdup_printf("disk-%d", disk);
+        if (g_rand_int_range(random, 0, 3) == 0)
+            volume->alias = g_strdup_printf("disk-%d", g_rand_int_range(random, 2, 4));
         volume->start = (uint64_t)g_rand_int_range(random, 0, DISK_BYTES);
         volume->length = (uint64_t)g_rand_int_range(random, 0, DISK_BYTES - (int)volume->start + 1);
     }
@@ -54,7 +56,11 @@ static bool model_overlaps(const Identity *a, const Identity *b)
     if (a->filesystem && b->filesystem)
         return text_equal(a->filesystem, b->filesystem) &&
                (is_ancestor(a->root, b->root) || is_ancestor(b->root, a->root));
-    for (uint64_t byte = 0; a->disk && text_equal(a->disk, b->disk) && byte < DISK_BYTES; byte++)
+    bool one_disk =
+        a->disk && b->disk &&
+        (text_equal(a->disk, b->disk) || text_equal(a->alias, b->disk) || text_equal(a->disk, b->alias));
+
+    for (uint64_t byte = 0; one_disk && byte < DISK_BYTES; byte++)
         if (covers(a, byte) && covers(b, byte))
             return true;
     return false;
@@ -109,6 +115,26 @@ static void test_a_search_finds_what_comparing_all_finds(void **state G_GNUC_UNU
     }
 }
 
+static void test_directories_are_known_under_their_disks_alias(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(Identity) present =
+        parse("{\"id\":\"fs-on:serial:A%2523%40512#/a\",\"disk\":\"serial:A%23\",\"alias\":\"wwid:1\","
+              "\"filesystem\":\"fs-on:serial:A%2523%40512\",\"root\":\"/a\"}",
+              NULL);
+    g_autoptr(Identity) stored = parse("{\"id\":\"fs-on:wwid:1%40512#/a\",\"disk\":\"wwid:1\","
+                                       "\"filesystem\":\"fs-on:wwid:1%40512\",\"root\":\"/a\"}",
+                                       NULL);
+    g_autoptr(Overlaps) overlaps = overlaps_new();
+
+    assert_int_equal(identity_likeness(present, stored), LIKENESS_ALIAS);
+    overlaps_add(overlaps, present);
+    text_set(&stored->id, "another");
+    text_set(&stored->root, "/a/b");
+    assert_int_equal(overlaps_find(overlaps, stored)->len, 1);
+    text_set(&stored->root, "/b");
+    assert_int_equal(overlaps_find(overlaps, stored)->len, 0);
+}
+
 static void test_ranges_do_not_wrap(void **state G_GNUC_UNUSED)
 {
     assert_true(ranges_overlap(UINT64_MAX - 1, 100, UINT64_MAX, 1));
@@ -129,7 +155,8 @@ static void test_json_round_trip(void **state G_GNUC_UNUSED)
 
         assert_true(identity_equal(volume, back));
         assert_true(text_equal(volume->disk, back->disk) && text_equal(volume->root, back->root) &&
-                    text_equal(volume->filesystem, back->filesystem));
+                    text_equal(volume->filesystem, back->filesystem) &&
+                    text_equal(volume->alias, back->alias));
         assert_true(volume->start == back->start && volume->length == back->length);
         assert_int_equal(volume->weak, back->weak);
     }
@@ -158,6 +185,8 @@ static void test_damage_is_refused_by_name(void **state G_GNUC_UNUSED)
         { "{\"id\":\"a\\nb\"}", "id" },
         { "{\"id\":\"a\\u0000b\"}", "id" },
         { "{\"id\":\"a\",\"disk\":1}", "disk" },
+        { "{\"id\":\"a\",\"disk\":\"a\",\"alias\":1}", "alias" },
+        { "{\"id\":\"a\",\"alias\":\"b\"}", "disk" },
         { "{\"id\":\"a\",\"start\":-1}", "start" },
         { "{\"id\":\"a\",\"length\":\"1\"}", "length" },
         { "{\"id\":\"a\",\"length\":1.5}", "length" },
@@ -201,6 +230,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_overlap_agrees_with_a_model),
         cmocka_unit_test(test_a_search_finds_what_comparing_all_finds),
+        cmocka_unit_test(test_directories_are_known_under_their_disks_alias),
         cmocka_unit_test(test_ranges_do_not_wrap),
         cmocka_unit_test(test_json_round_trip),
         cmocka_unit_test(test_stored_form_is_fixed),

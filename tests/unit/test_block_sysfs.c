@@ -1,8 +1,11 @@
-/* Identity and health of hardware that the test machine lacks, on a made-up sysfs. No device is opened. */
+/* Identity and health of hardware that the test machine lacks, on a made-up sysfs. No device is
+ * opened. */
 #include "lib/block/health.h"
 #include "lib/block/identify.h"
+#include "lib/block/transport.h"
 #include "tests/unit/unit.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +15,39 @@
 #define SCSI PCI "host3/target3:0:1/3:0:1:0/block/sdb"
 #define NVME PCI "nvme/nvme0/nvme0n2"
 #define VIRTIO PCI "virtio2/block/vdb"
+#define USB PCI "usb2/2-1/2-1:1.0/host4/target4:0:0/4:0:0:0/block/sdc"
+#define FC PCI "host5/rport-5:0-1/target5:0:0/5:0:0:1/block/sdd"
+#define ISCSI "platform/host6/session1/target6:0:0/6:0:0:1/block/sde"
+#define SUBSYSTEM "virtual/nvme-subsystem/nvme-subsys1/nvme1n1"
+#define FABRIC "virtual/nvme-fabrics/ctl/nvme2/nvme2n1"
+
+/* A serial's page, whose length is more than there is to read. */
+#define PAGE_80 "device/vpd_pg80=\1\x80\1\1"
+#define DRIVE "nsid=1|device/model=Fast One  |device/serial=S1  "
+#define SPELT_OUT "nvme.1e4b-5331-46617374204f6e65-00000001"
+
+/* A made-up zvol is a file "dataset" in its directory, which answers the one request that ZFS adds. */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+int __wrap_block_device_open(const BlockDevice *device, GError **error);
+int __wrap_ioctl(int fd, unsigned long request, char *answer);
+
+int __wrap_block_device_open(const BlockDevice *device, GError **error)
+{
+    g_autofree char *path = g_build_filename(device->dir, "dataset", NULL);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? dw_fail(error, errno, "cannot open %s", device->node) : fd;
+}
+
+int __wrap_ioctl(int fd, unsigned long request, char *answer)
+{
+    errno = ENOTTY;
+    if (request != 0x8100127d || read(fd, answer, 256) <= 0)
+        return -1;
+    g_strchomp(answer);
+    return 0;
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 
 static int setup(void **state)
 {
@@ -99,7 +135,7 @@ static void test_names(void **state)
         { PCI "host9/target9:0:1/9:0:1:0/block/sdq", "", "path:" PCI "scsi:0:1:0,size=1048576", true },
         { PCI "ata7/host6/target6:0:0/6:0:0:0/block/sdc", "../../../../../ata_port/ata7/port_no=2",
           "path:" PCI "ata-2/scsi:0:0:0,size=1048576", true },
-        { "virtual/block/zd16", "", "path:virtual/block/zd16,size=1048576", true },
+        { "virtual/block/zram1", "", "path:virtual/block/zram1,size=1048576", true },
         { "virtual/block/dm-3", "dm/name=vg-a|dm/uuid=LVM-abc", "dm:LVM-abc", false },
         { "virtual/block/dm-3", "dm/name=plain|dm/uuid=", "dm-name:plain", true },
         { "virtual/block/dm-3", "dm/name=c|dm/uuid=CRYPT-PLAIN-c", "dm:CRYPT-PLAIN-c", true },
@@ -116,6 +152,135 @@ static void test_names(void **state)
         assert_int_equal(identity->weak, cases[i].weak);
         assert_int_equal(teardown(state) | setup(state), 0);
     }
+}
+
+static Identity *stored_as(const char *id, const char *disk)
+{
+    g_autoptr(json_object) object = json_object_new_object();
+
+    json_set_text(object, "id", id);
+    json_set_text(object, "disk", disk);
+    return identity_from_json(object, NULL);
+}
+
+/* Each `before` is what records and annotations of earlier releases call the disk. */
+static void test_drives_and_their_former_names(void **state)
+{
+    static const struct {
+        const char *place, *attributes, *before, *id; /* no id: the same as before */
+        bool weak, lun;
+    } cases[] = {
+        { NVME, DRIVE "|wwid=eui.01|device/transport=pcie", "wwid:eui.01", "serial:Fast_One_S1_1" },
+        { NVME, DRIVE "|wwid=" SPELT_OUT, "wwid:" SPELT_OUT, "serial:Fast_One_S1_1" },
+        { SUBSYSTEM, DRIVE "|wwid=uuid.1|device/nvme1/transport=pcie", "wwid:uuid.1",
+          "serial:Fast_One_S1_1" },
+        { NVME, DRIVE "|wwid=eui.01|device/serial=0000", "wwid:eui.01" },
+        { NVME, DRIVE "|wwid=eui.01|device/model=nvme_card-pd", "wwid:eui.01" },
+        { FABRIC, DRIVE "|wwid=uuid.1|device/transport=tcp", "wwid:uuid.1", .lun = true },
+        { SUBSYSTEM, DRIVE "|wwid=eui.01|device/nvme1/transport=rdma", "wwid:eui.01", .lun = true },
+        { SUBSYSTEM, DRIVE "|wwid=" SPELT_OUT "|device/nvme3/transport=fc", "wwid:" SPELT_OUT, .lun = true },
+        { SUBSYSTEM, DRIVE "|wwid=eui.01", "wwid:eui.01", .lun = true },
+        { SCSI, "device/wwid=naa.51|device/vendor=ATA  |" PAGE_80 " Z 1", "wwid:naa.51",
+          "wwid:naa.51,serial=Z_1" },
+        { SCSI, "device/wwid=t10.ATA  D  Z1|device/vendor=ATA|" PAGE_80 "Z1", "wwid:t10.ATA_D_Z1" },
+        { SCSI, "device/wwid=naa.51|device/vendor=ATA", "wwid:naa.51" },
+        { SCSI, "device/wwid=naa.51|device/vendor=SEAGATE|" PAGE_80 "Z1", "wwid:naa.51" },
+        { USB, "device/wwid=naa.51|" PAGE_80 "Z1", "wwid:naa.51", "wwid:naa.51,serial=Z1", true },
+        { USB, "device/wwid=naa.51", "wwid:naa.51", NULL, true },
+        { USB, "device/model=M|" PAGE_80 "Z1", "serial:M_Z1", NULL, true },
+        { FC, "device/wwid=naa.61|device/vendor=ATA|" PAGE_80 "Z1", "wwid:naa.61", .lun = true },
+        { ISCSI, "device/wwid=naa.61|device/vendor=ATA|" PAGE_80 "Z1", "wwid:naa.61", .lun = true },
+        { SCSI, "device/wwid=naa.61|../../../../../../../../class/srp_host/host3/x=1", "wwid:naa.61",
+          .lun = true },
+        { "virtual/block/zd16", "dataset=tank/vm 1", "path:virtual/block/zd16,size=1048576",
+          "zvol:tank/vm%201", true },
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *below = g_strconcat(cases[i].place, "/p1", NULL);
+        g_autofree char *part_before = g_strconcat(cases[i].before, "@32768", NULL);
+        g_autoptr(BlockDevice) disk = add(cases[i].place, cases[i].attributes);
+        g_autoptr(BlockDevice) part = add(below, "partition=1|start=64");
+        g_autoptr(BlockDevice) map = add("virtual/block/dm-0", "dm/name=m|dm/uuid=mpath-1");
+        g_autoptr(Identity) old_disk = stored_as(cases[i].before, cases[i].before);
+        g_autoptr(Identity) old_part = stored_as(part_before, cases[i].before);
+
+        put_link(map->dir, "slaves", disk->dir);
+        g_autoptr(Identity) of_disk = identity_of_device(disk, NULL);
+        g_autoptr(Identity) of_part = identity_of_device(part, NULL);
+        g_autoptr(Identity) of_map = identity_of_device(map, NULL);
+        const BlockDevice *all[] = { disk, part, map };
+
+        assert_string_equal(of_disk->id, cases[i].id ?: cases[i].before);
+        assert_string_equal(of_map->id, "dm:mpath-1");
+        assert_string_equal(of_map->disk, of_disk->id);
+        assert_true(of_disk->weak == cases[i].weak && of_part->weak == cases[i].weak);
+        assert_true(identity_likeness(of_disk, old_disk) && identity_likeness(of_part, old_part));
+        assert_false(identity_likeness(of_disk, old_part) || identity_likeness(of_part, old_disk));
+        assert_true(identity_overlaps(old_disk, of_part) && identity_overlaps(of_map, old_disk));
+        for (size_t j = 0; j < G_N_ELEMENTS(all); j++) {
+            bool lun = !cases[i].lun;
+
+            assert_int_equal(block_device_is_lun(all[j], &lun, NULL), 0);
+            assert_int_equal(lun, cases[i].lun);
+        }
+        assert_int_equal(teardown(state) | setup(state), 0);
+    }
+}
+
+static void test_an_eui_that_passes_swaps_nothing(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(BlockDevice) first = add(NVME, DRIVE "|wwid=eui.01|device/serial=S2");
+    g_autoptr(BlockDevice) second = add(PCI "nvme/nvme1/nvme1n1", DRIVE "|wwid=" SPELT_OUT);
+    g_autoptr(Identity) old_second = stored_as("wwid:" SPELT_OUT, "wwid:" SPELT_OUT);
+    g_autoptr(Identity) first_before = identity_of_device(first, NULL);
+    g_autoptr(Identity) second_before = identity_of_device(second, NULL);
+    g_autoptr(GError) error = NULL;
+
+    put(first->dir, "wwid", "nvme.1e4b-5332-46617374204f6e65-00000001", -1);
+    put(second->dir, "wwid", "eui.01", -1);
+    g_autoptr(Identity) first_after = identity_of_device(first, NULL);
+    g_autoptr(Identity) second_after = identity_of_device(second, NULL);
+
+    assert_true(identity_equal(first_before, first_after) && identity_equal(second_before, second_after));
+    assert_false(identity_overlaps(first_before, second_after) ||
+                 identity_likeness(second_after, first_before));
+    assert_int_equal(identity_likeness(second_after, old_second), LIKENESS_SAME);
+    assert_true(identity_overlaps(second_after, old_second) && !identity_overlaps(first_after, old_second));
+    assert_int_equal(identity_confirm_alias(second_after, &error), -1);
+    assert_string_equal(error->message,
+                        "wwid:eui.01 could mean serial:Fast_One_S2_1 as well as serial:Fast_One_S1_1");
+}
+
+static void test_disks_with_one_wwid_are_no_twins(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(BlockDevice) first = add(SCSI, "device/wwid=naa.51|device/vendor=ATA|" PAGE_80 "Z1");
+    g_autoptr(Identity) of_first = identity_of_device(first, NULL);
+
+    assert_int_equal(identity_confirm_alias(of_first, NULL), 0);
+    g_autoptr(BlockDevice) second = add(USB, "device/wwid=naa.51|" PAGE_80 "Z2");
+    g_autoptr(Identity) of_second = identity_of_device(second, NULL);
+
+    assert_false(identity_overlaps(of_first, of_second));
+    assert_int_equal(identity_confirm_device(-1, first, NULL), 0);
+    assert_int_equal(identity_confirm_alias(of_first, NULL), -1);
+}
+
+static void test_zvols_are_known_whatever_their_numbers(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(BlockDevice) first = add("virtual/block/zd0", "dataset=tank/a");
+    g_autoptr(BlockDevice) second = add("virtual/block/zd16", "dataset=tank/b");
+    g_autoptr(BlockDevice) closed = add("virtual/block/zd32", "");
+    g_autoptr(Identity) before = identity_of_device(first, NULL);
+
+    put(first->dir, "dataset", "tank/b", -1);
+    put(second->dir, "dataset", "tank/a", -1);
+    g_autoptr(Identity) in_its_place = identity_of_device(first, NULL);
+    g_autoptr(Identity) after = identity_of_device(second, NULL);
+
+    assert_true(identity_equal(before, after) && !identity_overlaps(before, in_its_place));
+    assert_null(identity_of_device(closed, NULL));
+    assert_int_equal(identity_confirm_device(-1, first, NULL), 0);
 }
 
 static void test_scsi_serial_and_partition(void **state G_GNUC_UNUSED)
@@ -210,6 +375,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sysfs_test(test_names),
+        sysfs_test(test_drives_and_their_former_names),
+        sysfs_test(test_an_eui_that_passes_swaps_nothing),
+        sysfs_test(test_disks_with_one_wwid_are_no_twins),
+        sysfs_test(test_zvols_are_known_whatever_their_numbers),
         sysfs_test(test_scsi_serial_and_partition),
         sysfs_test(test_unreadable_wwid_is_not_a_missing_one),
         sysfs_test(test_twins_and_multipath),

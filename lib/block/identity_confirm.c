@@ -1,0 +1,104 @@
+/* Whether an identity can mean no device but one. */
+#include "lib/base/text.h"
+#include "lib/block/identify.h"
+#include "lib/block/scsi.h"
+
+static int refuse_loop_twin(const BlockDevice *disk, GError **error)
+{
+    g_autoptr(Loop) ours = loop_new(disk, error);
+    g_autoptr(GPtrArray) loops = ours ? loop_list(error) : NULL;
+
+    if (!loops)
+        return -1;
+    for (unsigned i = 0; i < loops->len; i++) {
+        const Loop *other = loops->pdata[i];
+        /* Files of two mount namespaces can share a path and an inode number, and with them an id. */
+        bool same_id = !ours->backing && other->inode == ours->inode && other->offset == ours->offset &&
+                       text_equal(other->path, ours->path);
+
+        if (other->devno != ours->devno && (same_id || loops_overlap(ours, other)))
+            return dw_refuse(error, ESTALE, "%s and %s are both attached to %s", ours->node, other->node,
+                             ours->path);
+    }
+    return 0;
+}
+
+static int refuse_twin(const BlockDevice *disk, GError **error)
+{
+    g_autoptr(Identity) ours = identity_of_device(disk, error);
+    g_autoptr(GPtrArray) disks = ours ? block_devices_in(sysfs_root(), "block", error) : NULL;
+
+    if (!disks)
+        return -1;
+    for (unsigned i = 0; i < disks->len; i++) {
+        const BlockDevice *other = disks->pdata[i];
+        g_autoptr(GError) failure = NULL;
+
+        if (other->devno == disk->devno || other->size == 0 || identity_needs_opening(other))
+            continue;
+        g_autoptr(Identity) theirs = identity_of_device(other, &failure);
+
+        if (!theirs && failure->code != ENXIO)
+            return dw_refuse(error, ESTALE, "cannot tell %s from %s: %s", disk->node, other->node,
+                             failure->message);
+        if (identity_equal(ours, theirs))
+            return dw_refuse(error, ESTALE, "%s and %s have the same identity, %s", disk->node, other->node,
+                             ours->id);
+    }
+    return 0;
+}
+
+int identity_confirm_device(int fd, const BlockDevice *device, GError **error)
+{
+    g_autoptr(BlockDevice) disk = block_device_at(device->disk_dir, error);
+    g_autoptr(BlockDevice) path = NULL;
+
+    if (!disk)
+        return -1;
+    if (loop_is(disk))
+        return refuse_loop_twin(disk, error);
+    if (refuse_twin(disk, error) < 0 || identity_multipath_path(disk, &path, error) < 0)
+        return -1;
+    /* A partition passes no commands on without CAP_SYS_RAWIO. While it is open, its disk keeps its number.
+     */
+    dw_autoclose int whole = device->partition ? block_device_open(disk, NULL) : -1;
+
+    return scsi_confirm(whole < 0 ? fd : whole, path ? path->dir : disk->dir, device->node, error);
+}
+
+GPtrArray *identity_list_drives(GError **error)
+{
+    g_autoptr(GPtrArray) drives = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
+    g_autoptr(GPtrArray) disks = block_devices_in(sysfs_root(), "block", error);
+
+    for (unsigned i = 0; disks && i < disks->len; i++) {
+        const BlockDevice *disk = disks->pdata[i];
+        g_autoptr(GError) failure = NULL;
+
+        if (disk->size == 0 || identity_needs_opening(disk))
+            continue;
+        Identity *drive = identity_of_device(disk, &failure);
+
+        if (drive) {
+            g_ptr_array_add(drives, drive);
+        } else if (failure->code != ENXIO) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return NULL;
+        }
+    }
+    return disks ? g_steal_pointer(&drives) : NULL;
+}
+
+int identity_confirm_alias(const Identity *present, GError **error)
+{
+    g_autoptr(GPtrArray) drives = identity_list_drives(error);
+
+    for (unsigned i = 0; drives && i < drives->len; i++) {
+        const Identity *drive = drives->pdata[i];
+
+        if (identity_rivalry(drive, present) != RIVALRY_NONE)
+            return dw_refuse(error, ESTALE, "%s could mean %s as well as %s", present->alias, drive->disk,
+                             present->disk);
+    }
+    return drives ? 0 : -1;
+}
