@@ -1,6 +1,7 @@
 #include "provisioner/enrol/disk.h"
 
 #include "lib/base/text.h"
+#include "lib/block/overlaps.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -58,10 +59,17 @@ static Disk *claim_key(GHashTable *seen, char *key, Disk *disk)
     return earlier;
 }
 
+/* An NVMe, SATA or USB disk whose WWID is only its alias. */
+static bool goes_by_serial(const Disk *disk)
+{
+    return disk->identity && disk->identity->alias;
+}
+
 void disks_find_twins(GPtrArray *disks)
 {
     g_autoptr(GHashTable) wwids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) labels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) drives = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (guint i = 0; i < disks->len; i++) {
         Disk *disk = disks->pdata[i];
@@ -70,9 +78,13 @@ void disks_find_twins(GPtrArray *disks)
         Disk *twin = disk->wwid ? claim_key(wwids, words_of(disk->wwid), disk) : NULL;
 
         if (twin) {
-            disk->same_wwid = twin->node;
-            twin->same_wwid = disk->node;
+            disk->wwid_shared = twin->wwid_shared = true;
+            disk->same_wwid = goes_by_serial(disk) ? NULL : twin->node;
+            twin->same_wwid = goes_by_serial(twin) ? NULL : disk->node;
         }
+        twin = disk->nsid ? claim_key(drives, g_strdup_printf("%s/%s", model, serial), disk) : NULL;
+        if (twin)
+            disk->has_siblings = twin->has_siblings = true;
         twin =
             *serial ? claim_key(labels, g_strdup_printf("%s/%s/%u", model, serial, disk->nsid), disk) : NULL;
         if (twin) {
@@ -82,13 +94,32 @@ void disks_find_twins(GPtrArray *disks)
     }
 }
 
-bool disk_has_wwid(const Disk *disk)
+void disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids)
+{
+    g_autoptr(Overlaps) overlaps = overlaps_new();
+
+    for (guint i = 0; i < known->len; i++)
+        overlaps_add(overlaps, known->pdata[i]);
+    for (guint i = 0; i < disks->len; i++) {
+        const Disk *disk = disks->pdata[i];
+
+        if (goes_by_serial(disk) && overlaps_find(overlaps, disk->identity)->len > 0)
+            g_hash_table_add(ids, disk->identity->id);
+    }
+}
+
+static bool reports_wwid(const Disk *disk)
 {
     /* A USB enclosure answers with a number of its own, often the same in every unit. */
     if (!disk->wwid || text_equal(disk->transport, "usb"))
         return false;
     return g_str_has_prefix(disk->wwid, "naa.") || g_str_has_prefix(disk->wwid, "eui.") ||
            g_str_has_prefix(disk->wwid, "uuid.");
+}
+
+bool disk_has_wwid(const Disk *disk)
+{
+    return reports_wwid(disk) && !goes_by_serial(disk);
 }
 
 bool disk_links_ready(const Disk *disk)
@@ -100,7 +131,11 @@ bool disk_links_ready(const Disk *disk)
  * out names of slots, and links of a departed disk that udev has not yet removed. */
 typedef enum {
     LINK_UNFIT,
-    LINK_NVME_FALLBACK, /* the serial, model and namespace in hexadecimal */
+    LINK_SCSI_ALIAS, /* the WWID of a disk that goes by its serial */
+    LINK_ALIAS,
+    LINK_NVME_FALLBACK, /* the serial, model and namespace in hexadecimal; it goes if the drive gains an EUI
+                         */
+    LINK_NVME_DRIVE,    /* the model and serial of a drive with one namespace */
     LINK_SERIAL,
     LINK_SCSI_WWID,
     LINK_WWID,
@@ -111,6 +146,13 @@ static bool is_joined(const char *name, const char *prefix, const char *rest)
     return g_str_has_prefix(name, prefix) && strcmp(name + strlen(prefix), rest) == 0;
 }
 
+static LinkRank rank_wwid(const Disk *disk, LinkRank as_identity, LinkRank as_alias)
+{
+    if (!goes_by_serial(disk))
+        return as_identity;
+    return disk->wwid_shared ? LINK_UNFIT : as_alias;
+}
+
 static LinkRank rank_nvme(const Disk *disk, const char *name, const char *serial)
 {
     g_autofree char *wwid = words_of(disk->wwid);
@@ -118,10 +160,15 @@ static LinkRank rank_nvme(const Disk *disk, const char *name, const char *serial
     g_autofree char *ending = g_strdup_printf("%s_%u", serial, disk->nsid);
 
     if (*wwid && is_joined(name, "_nvme", wwid))
-        return disk_has_wwid(disk) ? LINK_WWID : LINK_NVME_FALLBACK;
-    if (*serial && g_str_has_prefix(name, "_nvme_") && g_str_has_suffix(name, ending))
+        return reports_wwid(disk) ? rank_wwid(disk, LINK_WWID, LINK_ALIAS) : LINK_NVME_FALLBACK;
+    if (!*serial || !g_str_has_prefix(name, "_nvme_"))
+        return LINK_UNFIT;
+    if (g_str_has_suffix(name, ending))
         return LINK_SERIAL;
-    return LINK_UNFIT;
+    /* Older udevs make no other name from the serial. */
+    bool alone = goes_by_serial(disk) && disk->nsid == 1 && !disk->has_siblings;
+
+    return alone && g_str_has_suffix(name, serial) ? LINK_NVME_DRIVE : LINK_UNFIT;
 }
 
 static LinkRank rank_link(const Disk *disk, const char *link)
@@ -133,13 +180,13 @@ static LinkRank rank_link(const Disk *disk, const char *link)
 
     if (text_equal(disk->transport, "nvme"))
         return rank_nvme(disk, name, serial);
-    if (disk_has_wwid(disk)) {
+    if (reports_wwid(disk)) {
         const char *digits = strchr(disk->wwid, '.') + 1;
 
         if (is_joined(name, "_wwn_0x", digits))
-            return LINK_WWID;
+            return rank_wwid(disk, LINK_WWID, LINK_ALIAS);
         if (is_joined(name, "_scsi_3", digits) || is_joined(name, "_scsi_2", digits))
-            return LINK_SCSI_WWID;
+            return rank_wwid(disk, LINK_SCSI_WWID, LINK_SCSI_ALIAS);
     }
     if (*serial && g_str_has_suffix(name, serial) &&
         (g_str_has_prefix(name, "_ata_") || g_str_has_prefix(name, "_scsi_") ||
@@ -162,6 +209,15 @@ const char *disk_stable_link(const Disk *disk)
         }
     }
     return best;
+}
+
+bool disk_link_can_pass(const Disk *disk, const char *link)
+{
+    const char *stable = disk_stable_link(disk);
+    LinkRank rank = rank_link(disk, link);
+
+    return stable && rank != LINK_UNFIT && rank <= LINK_NVME_FALLBACK &&
+           rank_link(disk, stable) > LINK_NVME_FALLBACK;
 }
 
 char *disk_stamp(const Disk *disk)

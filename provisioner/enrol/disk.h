@@ -38,6 +38,8 @@ typedef struct {
     Identity *identity;     /* may be NULL */
     const char *same_wwid;  /* the node of another disk with this WWID, */
     const char *same_label; /* and of one with this model, serial and namespace */
+    bool wwid_shared;       /* another disk has its WWID, even if their serials tell them apart */
+    bool has_siblings;      /* its NVMe drive has other namespaces */
 
     GPtrArray *links; /* its paths under /dev/disk, sorted */
     UdevState udev;
@@ -48,10 +50,13 @@ Disk *host_disk_new(const char *node);
 void host_disk_free(Disk *disk);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Disk, host_disk_free)
 
-/* Sets same_wwid and same_label, which borrow from the other members of the array. */
+/* Sets same_wwid and same_label, which borrow from the other members of the array, and the two flags. */
 void disks_find_twins(GPtrArray *disks);
 
-/* Whether the disk has a WWID that is its own and not derived from its serial. */
+/* Adds to `ids` each disk that a known Identity means, if only under an alias. The ids are borrowed. */
+void disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids);
+
+/* Whether the disk is known by a WWID that is its own and not derived from its serial. */
 bool disk_has_wwid(const Disk *disk);
 
 /* Whether udev has made the disk's links, as far as can be told. */
@@ -59,6 +64,10 @@ bool disk_links_ready(const Disk *disk);
 
 /* The /dev/disk/by-id link that can mean no other disk, or NULL. */
 const char *disk_stable_link(const Disk *disk);
+
+/* Whether `link` is made from the disk's WWID and so can pass to another disk or go, while the stable one is
+ * made from its serial. */
+bool disk_link_can_pass(const Disk *disk, const char *link);
 
 /* Text that differs once the disk has been replaced, resized, written, linked or put to use. */
 char *disk_stamp(const Disk *disk);

@@ -9,6 +9,7 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/enrol/inventory.h"
+#include "provisioner/enrol/relink.h"
 #include "provisioner/enrol/verdict.h"
 
 /* Long enough for udev to go from a disk's first link to its last. */
@@ -45,6 +46,7 @@ struct Enroller {
     bool again;
     guint timer;
     char *logged; /* the last failure of a whole pass */
+    char *logged_relink;
 };
 
 typedef struct {
@@ -53,6 +55,7 @@ typedef struct {
     GPtrArray *known;
     int64_t began;
     GPtrArray *disks;
+    GPtrArray *relinks;
     Entries *entries;
     Host *host;
     GError *error;
@@ -97,6 +100,7 @@ static void enroller_clear(void *data)
 
     g_hash_table_unref(enroller->candidates);
     g_free(enroller->logged);
+    g_free(enroller->logged_relink);
 }
 
 static gboolean timer_expired(void *data)
@@ -287,6 +291,7 @@ static void judge(const Pass *pass)
     g_autoptr(GHashTable) known = known_ids(pass->known);
     const Scene scene = { pass->settings, pass->entries, known };
 
+    disks_add_known(pass->disks, pass->known, known);
     for (guint i = 0; i < pass->disks->len; i++) {
         const Disk *disk = pass->disks->pdata[i];
         g_autoptr(Verdict) verdict = verdict_decide(&scene, disk, NULL);
@@ -306,6 +311,8 @@ static void pass_run(void *data)
     Pass *pass = data;
 
     pass->disks = inventory_read(&pass->error);
+    if (pass->disks)
+        pass->relinks = relink_entries(pass->settings, pass->disks);
     pass->entries = entries_read(pass->settings);
 }
 
@@ -315,6 +322,22 @@ static void pass_late(void *data G_GNUC_UNUSED)
                 DEADLINE_MS / 1000);
 }
 
+static void report_relinks(Enroller *enroller, const GPtrArray *relinks)
+{
+    const char *failure = NULL;
+
+    for (guint i = 0; relinks && i < relinks->len; i++) {
+        const Relink *relink = relinks->pdata[i];
+
+        if (relink->error)
+            failure = relink->error->message;
+        else
+            log_info("%s now leads to its disk by the serial: %s", relink->link, relink->target);
+    }
+    if (text_set(&enroller->logged_relink, failure) && failure)
+        log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", failure);
+}
+
 static void pass_done(void *data)
 {
     g_autofree Pass *pass = data;
@@ -322,6 +345,7 @@ static void pass_done(void *data)
 
     if (text_set(&enroller->logged, pass->error ? pass->error->message : NULL) && pass->error)
         log_warning("not enrolling any disk: %s", pass->error->message);
+    report_relinks(enroller, pass->relinks);
     /* After a reload, what the old selectors asked for no longer counts. */
     if (pass->disks && pass->settings == enroller->settings)
         judge(pass);
@@ -332,6 +356,7 @@ static void pass_done(void *data)
     settings_unref(pass->settings);
     g_ptr_array_unref(pass->known);
     g_clear_pointer(&pass->disks, g_ptr_array_unref);
+    g_clear_pointer(&pass->relinks, g_ptr_array_unref);
     entries_free(pass->entries);
     host_unref(pass->host);
     g_clear_error(&pass->error);

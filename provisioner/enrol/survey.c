@@ -53,6 +53,7 @@ json_object *enrol_survey(const Settings *settings, GPtrArray *known, GError **e
     const Scene scene = { settings, entries, ids };
     json_object *rows = json_object_new_array();
 
+    disks_add_known(disks, known, ids);
     for (guint i = 0; i < disks->len; i++) {
         const Disk *disk = disks->pdata[i];
         g_autoptr(Verdict) verdict = read_and_decide(&scene, host, disk);

@@ -221,3 +221,21 @@ def test_disks_are_left_in_peace(guest, guest_agent):
     agent.configure(settings={"deviceSelectors": [{"model": "OTHER"}]})
     entry, _ = wait_enrolled(agent, unmatched)
     assert agent.links() == {**links, entry: unmatched.device}
+
+
+def test_entries_reach_their_drives_by_serial(guest, guest_agent):
+    sata, added = guest.add_disk(vendor="ATA", model="SSD", wwn=0x5000C500AAAA0002), guest.add_disk("nvme")
+    by_wwn = "/dev/disk/by-id/wwn-0x5000c500aaaa0002"
+    entry = os.path.basename(by_wwn)
+    agent = guest_agent()
+    agent.link(entry, by_wwn)
+    pv = agent.wait_pv(entry)
+
+    agent.stop()
+    agent.configure(settings=EVERYTHING)
+    agent.start().wait_for(lambda: "by the serial" in agent.logs(), "the entry to be pointed anew")
+    assert guest.run(["readlink", f"/mnt/disks/{entry}"]).stdout.strip().endswith(sata.serial)
+    assert wait_enrolled(agent, added)[0] == f"nvme-QEMU_NVMe_Ctrl_{added.serial}_1"
+    twin = guest.add_disk(vendor="ATA", model="SSD", wwn=sata.wwn)
+    assert wait_enrolled(agent, twin)[0].endswith(twin.serial)
+    assert agent.links()[entry] == sata.device and agent.pv(entry)["metadata"]["uid"] == pv["metadata"]["uid"]

@@ -145,6 +145,49 @@ static void test_stable_link(void **state G_GNUC_UNUSED)
     }
 }
 
+static void test_a_disk_that_goes_by_its_serial_is_linked_by_it(void **state G_GNUC_UNUSED)
+{
+    static const Sample sata = { "/dev/sdb", "sata", "ATA", "M", "S1", "naa.51" };
+    static const Sample sata_twin = { "/dev/sdc", "sata", "ATA", "M", "S2", "naa.51" };
+    static const Sample nvme = { "/dev/nvme0n1", "nvme", NULL, "M", "S1", "eui.01", 1 };
+    static const Sample sibling = { "/dev/nvme0n2", "nvme", NULL, "M", "S1", "eui.02", 2 };
+    static const struct {
+        const Sample *samples[2];
+        const char *names;
+        const char *best;
+        bool first_can_pass;
+    } cases[] = {
+        { { &sata }, "wwn-0x51 ata-M_S1", "ata-M_S1", true },
+        { { &sata }, "scsi-351 wwn-0x51", "wwn-0x51" },
+        { { &sata, &sata_twin }, "wwn-0x51 ata-M_S1", "ata-M_S1" },
+        { { &sata, &sata_twin }, "wwn-0x51", NULL },
+        { { &nvme }, "nvme-eui.01 nvme-M_S1 nvme-M_S1_1", "nvme-M_S1_1", true },
+        { { &nvme }, "nvme-eui.01 nvme-M_S1", "nvme-M_S1", true },
+        { { &nvme, &sibling }, "nvme-eui.01 nvme-M_S1", "nvme-eui.01" },
+    };
+    Identity identity = { .id = "new", .disk = "new", .alias = "old" };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GPtrArray) disks = g_ptr_array_new_with_free_func((GDestroyNotify)host_disk_free);
+        g_auto(GStrv) names = g_strsplit(cases[i].names, " ", 0);
+
+        for (size_t j = 0; j < 2 && cases[i].samples[j]; j++) {
+            g_ptr_array_add(disks, disk_of(cases[i].samples[j]));
+            ((Disk *)disks->pdata[j])->identity = identity_copy(&identity);
+        }
+        Disk *disk = disks->pdata[0];
+
+        for (char **name = names; *name; name++)
+            g_ptr_array_add(disk->links, g_canonicalize_filename(*name, "/dev/disk/by-id"));
+        disks_find_twins(disks);
+        const char *link = disk_stable_link(disk);
+
+        if (!text_equal(link ? strrchr(link, '/') + 1 : NULL, cases[i].best) || disk->same_wwid ||
+            disk_link_can_pass(disk, disk->links->pdata[0]) != cases[i].first_can_pass)
+            fail_msg("case %zu: of %s, chose %s", i, cases[i].names, link ? link : "none");
+    }
+}
+
 static void test_twins(void **state G_GNUC_UNUSED)
 {
     static const struct {
@@ -189,6 +232,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_foreign_devices),
         cmocka_unit_test(test_stable_link),
+        cmocka_unit_test(test_a_disk_that_goes_by_its_serial_is_linked_by_it),
         cmocka_unit_test(test_twins),
     };
 
