@@ -7,7 +7,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/enrol/inventory.c provisioner/enrol/inventory.h \
 	provisioner/enrol/match.c provisioner/enrol/match.h \
 	provisioner/enrol/reading.c provisioner/enrol/reading.h \
-	provisioner/enrol/relink.c provisioner/enrol/relink.h \
+	provisioner/enrol/retarget.c provisioner/enrol/retarget.h \
 	provisioner/enrol/survey.c \
 	provisioner/enrol/verdict.c provisioner/enrol/verdict.h
 

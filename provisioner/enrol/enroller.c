@@ -9,7 +9,7 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/enrol/inventory.h"
-#include "provisioner/enrol/relink.h"
+#include "provisioner/enrol/retarget.h"
 #include "provisioner/enrol/verdict.h"
 
 /* Long enough for udev to go from a disk's first link to its last. */
@@ -46,7 +46,7 @@ struct Enroller {
     bool again;
     guint timer;
     char *logged; /* the last failure of a whole pass */
-    char *logged_relink;
+    char *logged_retarget;
 };
 
 typedef struct {
@@ -55,7 +55,7 @@ typedef struct {
     GPtrArray *known;
     int64_t began;
     GPtrArray *disks;
-    GPtrArray *relinks;
+    GPtrArray *retargets;
     Entries *entries;
     Host *host;
     GError *error;
@@ -100,7 +100,7 @@ static void enroller_clear(void *data)
 
     g_hash_table_unref(enroller->candidates);
     g_free(enroller->logged);
-    g_free(enroller->logged_relink);
+    g_free(enroller->logged_retarget);
 }
 
 static gboolean timer_expired(void *data)
@@ -312,7 +312,7 @@ static void pass_run(void *data)
 
     pass->disks = inventory_read(&pass->error);
     if (pass->disks)
-        pass->relinks = relink_entries(pass->settings, pass->disks);
+        pass->retargets = retarget_entries(pass->settings, pass->disks);
     pass->entries = entries_read(pass->settings);
 }
 
@@ -322,19 +322,19 @@ static void pass_late(void *data G_GNUC_UNUSED)
                 DEADLINE_MS / 1000);
 }
 
-static void report_relinks(Enroller *enroller, const GPtrArray *relinks)
+static void report_retargets(Enroller *enroller, const GPtrArray *retargets)
 {
     const char *failure = NULL;
 
-    for (guint i = 0; relinks && i < relinks->len; i++) {
-        const Relink *relink = relinks->pdata[i];
+    for (guint i = 0; retargets && i < retargets->len; i++) {
+        const Retarget *retarget = retargets->pdata[i];
 
-        if (relink->error)
-            failure = relink->error->message;
+        if (retarget->error)
+            failure = retarget->error->message;
         else
-            log_info("%s now leads to its disk by the serial: %s", relink->link, relink->target);
+            log_info("%s now leads to its disk by the serial: %s", retarget->link, retarget->target);
     }
-    if (text_set(&enroller->logged_relink, failure) && failure)
+    if (text_set(&enroller->logged_retarget, failure) && failure)
         log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", failure);
 }
 
@@ -345,7 +345,7 @@ static void pass_done(void *data)
 
     if (text_set(&enroller->logged, pass->error ? pass->error->message : NULL) && pass->error)
         log_warning("not enrolling any disk: %s", pass->error->message);
-    report_relinks(enroller, pass->relinks);
+    report_retargets(enroller, pass->retargets);
     /* After a reload, what the old selectors asked for no longer counts. */
     if (pass->disks && pass->settings == enroller->settings)
         judge(pass);
@@ -356,7 +356,7 @@ static void pass_done(void *data)
     settings_unref(pass->settings);
     g_ptr_array_unref(pass->known);
     g_clear_pointer(&pass->disks, g_ptr_array_unref);
-    g_clear_pointer(&pass->relinks, g_ptr_array_unref);
+    g_clear_pointer(&pass->retargets, g_ptr_array_unref);
     entries_free(pass->entries);
     host_unref(pass->host);
     g_clear_error(&pass->error);

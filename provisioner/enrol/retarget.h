@@ -9,8 +9,8 @@ typedef struct {
     char *link;
     char *target;
     GError *error;
-} Relink;
+} Retarget;
 
 /* Points each such entry that a selector made at the name made from its disk's serial. The entry keeps its
- * own name, and is never missing. Returns a Relink for each one tried. May block. */
-GPtrArray *relink_entries(const Settings *settings, const GPtrArray *disks);
+ * own name, and is never missing. Returns a Retarget for each one tried. May block. */
+GPtrArray *retarget_entries(const Settings *settings, const GPtrArray *disks);

@@ -1,4 +1,4 @@
-#include "provisioner/enrol/relink.h"
+#include "provisioner/enrol/retarget.h"
 
 #include "provisioner/local/state_dirs.h"
 
@@ -8,14 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void relink_free(void *data)
+static void retarget_free(void *data)
 {
-    Relink *relink = data;
+    Retarget *retarget = data;
 
-    g_free(relink->link);
-    g_free(relink->target);
-    g_clear_error(&relink->error);
-    g_free(relink);
+    g_free(retarget->link);
+    g_free(retarget->target);
+    g_clear_error(&retarget->error);
+    g_free(retarget);
 }
 
 static bool leads_to(const char *path, const Disk *disk)
@@ -26,7 +26,7 @@ static bool leads_to(const char *path, const Disk *disk)
 }
 
 /* The new link is made where no class takes it for an entry. */
-static int replace_link(const char *directory, const Relink *relink, const Disk *disk, GError **error)
+static int replace_link(const char *directory, const Retarget *retarget, const Disk *disk, GError **error)
 {
     g_autofree char *aside = g_build_filename(directory, STATE_DIR_NAME, NULL);
     g_autofree char *draft = g_build_filename(aside, "link.new", NULL);
@@ -34,10 +34,10 @@ static int replace_link(const char *directory, const Relink *relink, const Disk 
 
     (void)mkdir(aside, 0700);
     (void)unlink(draft);
-    if (!leads_to(relink->link, disk) || !leads_to(relink->target, disk))
-        return dw_refuse(error, ESTALE, "%s no longer leads to %s", relink->link, disk->node);
-    if (fd < 0 || symlink(relink->target, draft) < 0 || rename(draft, relink->link) < 0 || fsync(fd) < 0)
-        return dw_fail(error, errno, "cannot point %s at %s", relink->link, relink->target);
+    if (!leads_to(retarget->link, disk) || !leads_to(retarget->target, disk))
+        return dw_refuse(error, ESTALE, "%s no longer leads to %s", retarget->link, disk->node);
+    if (fd < 0 || symlink(retarget->target, draft) < 0 || rename(draft, retarget->link) < 0 || fsync(fd) < 0)
+        return dw_fail(error, errno, "cannot point %s at %s", retarget->link, retarget->target);
     return 0;
 }
 
@@ -102,11 +102,11 @@ static bool has_second_entry(const GArray *links, const Link *link)
     return false;
 }
 
-GPtrArray *relink_entries(const Settings *settings, const GPtrArray *disks)
+GPtrArray *retarget_entries(const Settings *settings, const GPtrArray *disks)
 {
     g_autoptr(GHashTable) by_link = index_links(disks);
     g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(Link));
-    GPtrArray *relinks = g_ptr_array_new_with_free_func(relink_free);
+    GPtrArray *retargets = g_ptr_array_new_with_free_func(retarget_free);
 
     g_array_set_clear_func(links, link_clear);
     for (guint i = 0; i < settings->classes->len; i++)
@@ -116,11 +116,11 @@ GPtrArray *relink_entries(const Settings *settings, const GPtrArray *disks)
 
         if (!link->due || has_second_entry(links, link))
             continue;
-        Relink *relink = g_new(Relink, 1);
+        Retarget *retarget = g_new(Retarget, 1);
 
-        *relink = (Relink){ g_strdup(link->path), g_strdup(disk_stable_link(link->disk)) };
-        (void)replace_link(link->directory, relink, link->disk, &relink->error);
-        g_ptr_array_add(relinks, relink);
+        *retarget = (Retarget){ g_strdup(link->path), g_strdup(disk_stable_link(link->disk)) };
+        (void)replace_link(link->directory, retarget, link->disk, &retarget->error);
+        g_ptr_array_add(retargets, retarget);
     }
-    return relinks;
+    return retargets;
 }
