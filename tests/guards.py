@@ -22,6 +22,8 @@ NODE, NODE_GUEST = "tests/e2e/test_csi_node_safety.py::test_", "tests/e2e/test_c
 NAS_CSI = "tests/e2e/test_csi_truenas_guards.py::test_"
 NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
 DRIVES = "tests/e2e/test_drive_identity.py::test_"
+SETTINGS = "tests/e2e/test_csi_settings.py::test_"
+NAS_KEY = "tests/e2e/test_truenas_connection.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -82,7 +84,8 @@ TESTS = {
     "pve-foreign-drive": [PVE + "a_drive_that_no_driver_attached_is_left_alone"],
     "pve-other-member": [PVE + "a_namesake_on_another_member_is_not_attached"],
     "pve-made-elsewhere": [PVE + "a_retry_that_prefers_another_zone_makes_no_second_volume"],
-    "pve-thick-lvm": [PVE + "no_block_volume_on_lvm_that_keeps_deleted_data"],
+    "pve-thick-lvm": [PVE + "no_block_volume_on_lvm_that_keeps_deleted_data",
+                      PVE + "no_block_volume_grows_into_deleted_data"],
     "pve-namesakes": [PVE + "two_vms_of_one_name_are_no_node"],
     "pve-unknown-node": [PVE + "a_node_that_cannot_be_told_detaches_nothing"],
     "pve-node-uuid": [PVE_NODE + "[uuid]"],
@@ -118,6 +121,18 @@ TESTS = {
     "csi-staged": [NODE + "a_pod_gets_no_directory_of_the_node_and_no_other_volume"],
     "csi-anothers-mount": [NODE + "a_mount_of_another_volume_stays"],
     "csi-anothers-path": [NODE + "a_mount_of_another_volume_stays"],
+    "csi-inside-kubelet-dir": [NODE + "a_path_that_the_agent_may_not_see_is_never_called_unmounted"],
+    "csi-block-not-in-clear": [NODE + "a_blank_block_volume_is_not_handed_out_in_clear_against_its_secret"],
+    "csi-delete-by-current-config": [
+        SETTINGS + "nothing_is_deleted_by_a_config_that_a_bad_one_was_to_replace"],
+    "nas-csi-retain": [SETTINGS + "a_retained_volume_stays_whole_under_any_later_config"],
+    "nas-csi-retain-marked": [SETTINGS + "retain_keeps_a_volume_that_was_deleted_before_it_was_set"],
+    "nas-csi-secret-mount-flags": ["tests/unit/test_truenas_csi"],
+    "nas-key-not-through-plain-proxy": [
+        NAS_KEY + "a_plain_proxy_gets_a_password_but_no_key_whatever_the_config_says"],
+    "nas-key-not-through-unknown-proxy": [NAS_KEY + "the_websocket_gets_no_key_through_a_proxy_in_doubt"],
+    "risky-key-refused": ["tests/unit/test_truenas_config"],
+    "risky-parameter-refused": [SETTINGS + "a_class_parameter_that_is_not_read_is_reported"],
     "csi-keep-data": [NODE + "unpublishing_removes_no_data"],
     "csi-disconnect-unused": [NODE + "a_volume_in_use_is_not_disconnected"],
     "csi-propagation": [NODE + "nothing_is_served_where_the_kubelet_would_not_see_the_mounts"],

@@ -94,14 +94,13 @@ static gboolean reopen(void *data)
 {
     Controller *controller = data;
     g_autoptr(GError) error = NULL;
-    void *server = controller->csi.backend->open(&controller->backend_options, &error);
 
-    if (server) {
-        close_server(controller, &controller->next_server);
-        controller->next_server = server;
-    } else {
-        log_error("keeping the configuration as it was: %s", error->message);
-    }
+    g_atomic_int_set(&controller->csi.outdated, true);
+    close_server(controller, &controller->next_server);
+    controller->next_server = controller->csi.backend->open(&controller->backend_options, &error);
+    if (!controller->next_server)
+        log_error("keeping the configuration as it was: %s; deletes wait until that is corrected",
+                  error->message);
     return G_SOURCE_CONTINUE;
 }
 
@@ -112,6 +111,7 @@ static void change_over_if_idle(Controller *controller)
         return;
     close_server(controller, &controller->csi.server);
     controller->csi.server = g_steal_pointer(&controller->next_server);
+    g_atomic_int_set(&controller->csi.outdated, false);
     log_info("reloaded the configuration");
 }
 

@@ -2,6 +2,7 @@
 #include "agent/doctor/backend.h"
 
 #include "lib/base/text.h"
+#include "provisioner/backends/unread.h"
 
 #define STORAGE_API "/apis/storage.k8s.io/v1"
 #define SNAPSHOT_API "/apis/snapshot.storage.k8s.io/v1"
@@ -73,12 +74,32 @@ static bool check_driver(const Inquest *inquest)
     return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
 }
 
-static void check_classes(const Adoption *adoption, json_object *classes)
+/* Returns whether every parameter is read. */
+static bool check_parameters(const Inquest *inquest, json_object *class)
 {
+    if (!inquest->server)
+        return true;
+    g_autoptr(GPtrArray) keys = backend_unread_parameters(inquest->adoption.backend, inquest->server,
+                                                          json_at(class, "parameters"), false);
+
+    for (guint i = 0; i < keys->len; i++)
+        check_flag(inquest->adoption.checks,
+                   unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN, "storage-class",
+                   "create the class anew without that",
+                   "%s has the parameter %s, which diskwarden does not know",
+                   json_text(class, "metadata", "name") ?: "", (const char *)keys->pdata[i]);
+    return keys->len == 0;
+}
+
+static void check_classes(const Inquest *inquest, json_object *classes)
+{
+    const Adoption *adoption = &inquest->adoption;
+
     for (size_t i = 0; i < json_length(classes); i++) {
         json_object *class = json_object_array_get_idx(classes, i);
+        bool all_read = check_parameters(inquest, class);
 
-        if (adoption_judge_class(adoption, class))
+        if (adoption_judge_class(adoption, class) && all_read)
             check_pass(adoption->checks, "storage-class", "%s works as it is",
                        json_text(class, "metadata", "name") ?: "");
     }
@@ -162,7 +183,7 @@ void inquest_cluster(const Inquest *inquest)
     g_autoptr(json_object) classes =
         list(inquest, "storage-class", STORAGE_API, "storageclasses", keep_of_driver);
 
-    check_classes(&inquest->adoption, classes);
+    check_classes(inquest, classes);
     if (inquest->adoption.backend->topology)
         check_nodes(inquest);
     check_pods(inquest);

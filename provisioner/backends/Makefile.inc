@@ -8,4 +8,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/backends/node_driver.h \
 	provisioner/backends/scsi_disk.c \
 	provisioner/backends/scsi_disk.h \
-	provisioner/backends/table.c
+	provisioner/backends/table.c \
+	provisioner/backends/unread.c \
+	provisioner/backends/unread.h

@@ -55,6 +55,7 @@ typedef struct {
     json_object *node; /* with `needs_node`, the Node named by the id up to any '/'; NULL if there is none */
     json_object *context; /* the volume's; only when attaching */
     bool read_only;
+    bool block; /* only when attaching */
 } AttachOrder;
 
 typedef struct {
@@ -81,13 +82,18 @@ typedef struct {
     /* For `doctor`: changes nothing, and returns a line about the server. An error says how to fix it. */
     char *(*check)(void *self, GError **error);
 
+    /* Whether that parameter of a StorageClass, or of a VolumeSnapshotClass, is obeyed. Never blocks. */
+    bool (*reads_parameter)(void *self, const char *key, bool of_snapshot);
+
     RemoteVolume *(*create)(void *self, const VolumeOrder *order, GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
     int (*destroy)(void *self, const char *handle, GError **error);
     RemoteVolume *(*get)(void *self, const char *handle, GError **error);
     /* RemoteVolumes, with the nodes that the server says have them. */
     GPtrArray *(*list)(void *self, GError **error);
-    int (*expand)(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error);
+    /* `block` is false only for a volume that is known to be used as a filesystem. */
+    int (*expand)(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+                  GError **error);
     /* Refuses a volume that another node has. Returns the publish context, a map. This and `detach` ask
      * grpc_check_awaited() between their last read and the change: a late one would undo its successor. */
     json_object *(*attach)(void *self, const AttachOrder *order, GError **error);
@@ -106,6 +112,13 @@ extern const Backend truenas_backend, proxmox_backend, hetzner_backend;
 
 /* NULL for an unknown name. */
 const Backend *backend_find(const char *name);
+
+/* The keys of a class's parameters that neither the back end nor the sidecars read. They are borrowed. */
+GPtrArray *backend_unread_parameters(const Backend *backend, void *self, json_object *parameters,
+                                     bool of_snapshot);
+/* Warns of those, and fails with INVALID_ARGUMENT if one asks for encryption. */
+int backend_check_parameters(const Backend *backend, void *self, json_object *parameters, bool of_snapshot,
+                             GError **error);
 
 /* The least multiple of `unit` that is at least `least` and what is required, or `usual` if that is unset.
  * OUT_OF_RANGE if it passes the limit or `most`. */

@@ -13,6 +13,7 @@ int field_reader_open(FieldReader *reader, const char *path, Section *ret_top, G
         .file = path,
         .tree = yaml_tree_new(true),
         .warnings = g_ptr_array_new_with_free_func(g_free),
+        .remarks = g_ptr_array_new_with_free_func(g_free),
         .digest = g_checksum_new(G_CHECKSUM_SHA256),
         .visited = g_hash_table_new(NULL, NULL),
     };
@@ -40,6 +41,7 @@ void field_reader_clear(FieldReader *reader)
     g_clear_pointer(&reader->tree, yaml_tree_free);
     g_clear_error(&reader->error);
     g_clear_pointer(&reader->warnings, g_ptr_array_unref);
+    g_clear_pointer(&reader->remarks, g_ptr_array_unref);
     g_clear_pointer(&reader->digest, g_checksum_free);
     g_clear_pointer(&reader->visited, g_hash_table_unref);
 }
@@ -219,39 +221,4 @@ char *field_secret_as(const Section *section, const char *key, const char *file_
     }
     g_checksum_update(section->reader->digest, (const guchar *)found, (gssize)strlen(found) + 1);
     return g_steal_pointer(&found);
-}
-
-/* NULL for a key that was asked for. */
-static char *describe_unknown(const Section *section, const YamlItem *item)
-{
-    const char *name = item->key->text;
-    /* A missing space, as in {apiKey:1-abc}, turns a secret into a key with no value. */
-    bool is_word = item->value->type != YAML_NULL && !name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z "_-")];
-
-    if (g_hash_table_contains(section->reader->visited, item))
-        return NULL;
-    return g_strdup_printf("%s:%u: %s%.60s is not a known key", section->reader->file, item->key->line,
-                           section->path, is_word ? name : "(a key on this line)");
-}
-
-void section_finish(const Section *section, const char *const *ignored)
-{
-    for (; ignored && *ignored; ignored++)
-        (void)field_find(section, *ignored);
-    for (size_t i = 0; section->node && i < section->node->count; i++) {
-        g_autofree char *text = describe_unknown(section, &section->node->items[i]);
-
-        if (text)
-            g_ptr_array_add(section->reader->warnings, g_strconcat(text, ", and is ignored", NULL));
-    }
-}
-
-void section_close(const Section *section)
-{
-    for (size_t i = 0; section->node && i < section->node->count && !section->reader->error; i++) {
-        g_autofree char *text = describe_unknown(section, &section->node->items[i]);
-
-        if (text)
-            dw_refuse(&section->reader->error, EINVAL, "%s", text);
-    }
 }

@@ -10,8 +10,10 @@ typedef struct {
     YamlTree *tree;
     GError *error;
     GPtrArray *warnings;
-    GChecksum *digest;   /* of the files and variables that were read */
-    GHashTable *visited; /* the keys that were asked for */
+    GPtrArray *remarks;       /* about keys that are not needed */
+    GChecksum *digest;        /* of the files and variables that were read */
+    GHashTable *visited;      /* the keys that were asked for */
+    const YamlNode *reported; /* for unread.c */
 } FieldReader;
 
 typedef struct {
@@ -51,8 +53,3 @@ char *field_secret(const Section *section, const char *key);
 /* The same with other endings than "File" and "Env". */
 char *field_secret_as(const Section *section, const char *key, const char *file_suffix,
                       const char *variable_suffix);
-
-/* Warns of each key that nobody asked for, except those in `ignored`, which is NULL or ends with it. */
-void section_finish(const Section *section, const char *const *ignored);
-/* Makes such a key an error instead. */
-void section_close(const Section *section);

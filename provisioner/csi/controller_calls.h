@@ -20,3 +20,6 @@ static inline const char *csi_optional(const char *text)
 {
     return *text ? text : NULL;
 }
+
+/* For a delete: the newer config may say to retain. */
+int csi_check_config_current(const CsiController *controller, GError **error);

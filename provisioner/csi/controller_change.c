@@ -5,12 +5,24 @@
 
 #define MAX_NODE_ID 256
 
+int csi_check_config_current(const CsiController *controller, GError **error)
+{
+    /* guard: csi-delete-by-current-config */
+    if (g_atomic_int_get(&controller->outdated))
+        return grpc_fail(error, GRPC_UNAVAILABLE,
+                         "nothing is deleted until the controller uses its new configuration; if that has an "
+                         "error, the controller's log names it");
+    return 0;
+}
+
 int csi_delete_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, void *out G_GNUC_UNUSED,
                       GError **error)
 {
     const CsiController *controller = self;
     const Csi__V1__DeleteVolumeRequest *request = in;
 
+    if (csi_check_config_current(controller, error) < 0)
+        return -1;
     return controller->backend->destroy(controller->server, request->volume_id, error);
 }
 
@@ -39,6 +51,7 @@ int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GErr
     if (csi_check_capability(request->volume_capability, error) < 0 ||
         find_node(controller, call, &order, error) < 0)
         return -1;
+    order.block = !request->volume_capability->mount;
     g_autoptr(json_object) context = controller->backend->attach(controller->server, &order, error);
 
     csi_set_map(call, reply, publish_context, context);
@@ -62,13 +75,14 @@ int csi_expand_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, v
     const Csi__V1__ControllerExpandVolumeRequest *request = in;
     Csi__V1__ControllerExpandVolumeResponse *reply = out;
     SizeRange range = { request->capacity_range->required_bytes, request->capacity_range->limit_bytes };
+    bool block = !request->volume_capability || !request->volume_capability->mount;
     uint64_t size;
 
     if (csi_check_range(request->capacity_range, error) < 0)
         return -1;
     if (!range.required && !range.limit)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range gives no size");
-    if (controller->backend->expand(controller->server, request->volume_id, range, &size, error) < 0)
+    if (controller->backend->expand(controller->server, request->volume_id, range, block, &size, error) < 0)
         return -1;
     reply->capacity_bytes = (int64_t)size;
     /* Also for a raw device: the node's kernel has to read the size again. */

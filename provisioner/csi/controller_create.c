@@ -110,6 +110,8 @@ int csi_create_volume(void *self, CsiCall *call, const void *in, void *out, GErr
     if (csi_check_name(request->name, error) < 0 || csi_check_range(range, error) < 0 ||
         read_capabilities(request, &order, error) < 0 ||
         read_source(controller->backend, request->volume_content_source, &order, error) < 0 ||
+        backend_check_parameters(controller->backend, controller->server, order.parameters, false, error) <
+            0 ||
         lock_order(call, &order, error) < 0)
         return -1;
     if (range)

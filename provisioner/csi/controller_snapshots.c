@@ -17,14 +17,15 @@ int csi_create_snapshot(void *self, CsiCall *call, const void *in, void *out, GE
 {
     const CsiController *controller = self;
     const Csi__V1__CreateSnapshotRequest *request = in;
+    json_object *parameters = csi_map(call, request, parameters);
 
     if (csi_check_name(request->name, error) < 0 ||
+        backend_check_parameters(controller->backend, controller->server, parameters, true, error) < 0 ||
         csi_lock(call, "snapshot name", request->name, error) < 0 ||
         csi_lock(call, "volume", request->source_volume_id, error) < 0)
         return -1;
-    RemoteSnapshot *snapshot =
-        controller->backend->snapshot(controller->server, request->name, request->source_volume_id,
-                                      csi_map(call, request, parameters), error);
+    RemoteSnapshot *snapshot = controller->backend->snapshot(controller->server, request->name,
+                                                             request->source_volume_id, parameters, error);
 
     if (!csi_keep(call, snapshot, (GDestroyNotify)remote_snapshot_free))
         return -1;
@@ -37,7 +38,8 @@ int csi_delete_snapshot(void *self, CsiCall *call, const void *in, void *out G_G
     const CsiController *controller = self;
     const Csi__V1__DeleteSnapshotRequest *request = in;
 
-    if (csi_lock(call, "snapshot", request->snapshot_id, error) < 0)
+    if (csi_check_config_current(controller, error) < 0 ||
+        csi_lock(call, "snapshot", request->snapshot_id, error) < 0)
         return -1;
     return controller->backend->destroy_snapshot(controller->server, request->snapshot_id, error);
 }

@@ -86,6 +86,11 @@ static int tune(const NodeVolume *volume, const char *fs_type G_GNUC_UNUSED, GPt
     return 0;
 }
 
+static char *mapper_name(const NodeVolume *volume, dev_t device G_GNUC_UNUSED)
+{
+    return g_strdup(volume->handle);
+}
+
 static gboolean set_flag(void *flag)
 {
     *(bool *)flag = true;
@@ -97,6 +102,7 @@ int main(int argc, char **argv)
     static const NodeDriver drivers[] = {
         { "staged", true, describe, connect_loop, verify, rescan, disconnect, tune },
         { "direct", false, describe, connect_loop, verify, rescan, disconnect, tune },
+        { "encrypting", false, describe, connect_loop, verify, rescan, disconnect, tune, mapper_name },
     };
     g_autoptr(Settings) settings = settings_new();
     bool stopping = false;

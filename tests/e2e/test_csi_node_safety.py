@@ -313,3 +313,32 @@ def test_mkfs_ends_with_the_agent_and_a_filesystem_that_was_used_since_is_kept(l
     disks.unmount(mount)
     assert rig.run("blkid", "-p", "-sLABEL", "-ovalue", volume.disk).stdout == "dw-unmade\n"
     assert (volume.up() / "file").read_text() == "by the old driver"
+
+
+def test_a_path_that_the_agent_may_not_see_is_never_called_unmounted(loops):
+    volume, elsewhere = loops.volume(), rig.scratch("real-root")
+    volume.up()
+    (loops.kubelet_dir / "pods").symlink_to(elsewhere / "absent")
+    for path in (elsewhere / "pods/mount", f"{loops.kubelet_dir}2/mount", loops.kubelet_dir / "../mount",
+                 loops.kubelet_dir / "pods/uid/mount"):
+        refusal("FAILED_PRECONDITION", "set kubeletDir", volume.unpublish, path)
+        refusal("FAILED_PRECONDITION", "set kubeletDir", volume.publish, path)
+        refusal("FAILED_PRECONDITION", "set kubeletDir", volume.client.call, "NodeUnstageVolume",
+                volume_id=volume.handle, staging_target_path=str(path))
+        refusal("NOT_FOUND", "set kubeletDir", volume.stats, path)
+    (elsewhere / "link").symlink_to(loops.kubelet_dir)
+    other_name = volume.publish(elsewhere / "link/other/mount")
+    assert len(loops.mounts()) == 3
+    volume.unpublish(other_name)
+    volume.down()
+    loops.assert_clean()
+
+
+def test_a_blank_block_volume_is_not_handed_out_in_clear_against_its_secret(loops):
+    volume = loops.volume(fs_type="block", secrets={"encryption-passphrase": "x"},
+                          driver="encrypting")
+    refusal("FAILED_PRECONDITION", "encrypts no Block volume", volume.publish)
+    volume.disk.fill()
+    volume.publish()
+    assert "is not encrypted" in loops.logs()
+    volume.unpublish()

@@ -170,6 +170,34 @@ def test_no_block_volume_on_lvm_that_keeps_deleted_data(pve):
     pve.create("pvc-b", storage="thick", fs_type="block")
 
 
+def test_no_block_volume_grows_into_deleted_data(pve):
+    thick = pve.cluster.add_storage("thick", "lvm", saferemove=1)
+    handle = pve.create(storage="thick", fs_type="block")
+    size = pve.expand(handle, 2 * pve.behind(handle).size, "block")
+    thick.settings["saferemove"] = 0
+    assert "saferemove" in refused("FAILED_PRECONDITION", pve.attach, handle, fs_type="block")
+    assert not pve.holders(handle) and pve.behind(handle).size < size
+    refused("FAILED_PRECONDITION", pve.expand, handle, 2 * size, "block")
+    thick.settings["saferemove"] = 1
+    pve.attach(handle, fs_type="block")
+    thick.settings["saferemove"] = 0
+    for mode in "block", None:
+        assert "saferemove" in refused("FAILED_PRECONDITION", pve.expand, handle, 2 * size, mode)
+    assert pve.expand(handle, size, "block") == pve.behind(handle).size == size
+    assert pve.expand(handle, 2 * size) == pve.behind(handle).size == 2 * size
+
+
+def test_a_zeroing_that_was_cut_short_blocks_no_later_attachment(pve):
+    thick = pve.cluster.add_storage("thick", "lvm", saferemove=1)
+    thick.cut_zeroing_short = True
+    handle = pve.create(storage="thick")
+    for _ in range(2):
+        pve.attach(handle)
+        pve.detach(handle)
+    pve.delete(handle)
+    assert not thick.volumes("pve1")
+
+
 def test_two_vms_of_one_name_are_no_node(pve):
     pve.cluster.add_vm(104, "node-1")
     assert "more than one" in refused("NOT_FOUND", pve.attach, pve.create())

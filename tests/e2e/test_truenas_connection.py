@@ -7,7 +7,7 @@ import pytest
 
 from rig import Daemon, binary, check_sanitizers, wait_for
 from rig.pki import Authority
-from rig.truenas import Refused, Status
+from rig.truenas import Proxy, Refused, Status
 from truenas_support import CREATE_A, NOTHING, ONLY_A, on, refused
 
 
@@ -33,6 +33,51 @@ def test_plain_http_without_rest_says_what_to_change_and_sends_no_key(truenas):
     message = refused(truenas, "needs_tls", *CREATE_A, config=truenas.config(tls=False))
     assert "set httpConnection.protocol to https" in message
     assert truenas.requests == [("GET", "/api/versions", False, False)]
+
+
+PLAIN_PROXIES = Proxy(), Proxy(rewrites=True), Proxy(only_api=True)
+
+
+def transports(nas):
+    return {call.transport for call in nas.calls}
+
+
+@on("25.04", "25.10")
+def test_a_key_that_rest_takes_works_behind_any_proxy(truenas):
+    for truenas.proxy in *PLAIN_PROXIES, None:
+        truenas.cli(*CREATE_A, config=truenas.config(tls=True))
+    assert not truenas.key_revoked and transports(truenas) == {"rest"}
+
+
+@on("25.10", "26.0")
+def test_the_websocket_gets_no_key_through_a_proxy_in_doubt(truenas):
+    truenas.full_admin, config = False, truenas.config(tls=True)
+    for truenas.proxy in *PLAIN_PROXIES, Proxy(tls=True, rewrites=True):
+        message = refused(truenas, "needs_tls", "list", config=config)
+        assert ("api to websocket" if truenas.proxy.rewrites else "forwards plain http") in message
+        assert ("FULL_ADMIN" in message) == (truenas.version < (26, 0))
+    assert not truenas.calls and not truenas.key_revoked
+    truenas.cli("list", config=truenas.config(tls=True, httpConnection={"api": "websocket"}))
+    for truenas.proxy in None, Proxy(tls=True):
+        truenas.cli("list", config=config)
+    assert transports(truenas) == {"websocket"}
+
+
+@on("25.10")
+def test_a_plain_proxy_gets_a_password_but_no_key_whatever_the_config_says(truenas):
+    truenas.proxy = Proxy()
+    refused(truenas, "needs_tls", "list", config=truenas.config(httpConnection={"api": "websocket"}))
+    assert not truenas.key_revoked
+    login = {"apiKey": None, "username": truenas.username, "password": truenas.password}
+    truenas.cli("list", config=truenas.config(tls=True, httpConnection=login))
+    assert transports(truenas) == {"websocket"}
+
+
+@on("25.10")
+def test_rest_says_which_role_it_needs(truenas):
+    truenas.full_admin = False
+    for config in truenas.config(tls=False), truenas.config(httpConnection={"api": "rest"}):
+        assert "FULL_ADMIN" in refused(truenas, "forbidden", "list", config=config)
 
 
 def test_a_redirect_to_https_is_explained_and_not_followed(truenas):
@@ -65,14 +110,15 @@ def test_tls_is_verified_by_authority_or_by_pin(truenas):
 def test_the_websocket_has_its_certificate_checked_too(truenas):
     class Swap(list):
         def append(self, request):
-            server.context.load_cert_chain(stranger.cert, stranger.key)
+            if request[1] == "/":
+                server.context.load_cert_chain(stranger.cert, stranger.key)
             super().append(request)
 
     stranger, server = Authority(), truenas.https
     config = truenas.config(httpConnection={"ca": None, "pinnedCertificateFile": str(truenas.certificate[0])})
     truenas.requests = Swap()
     refused(truenas, "certificate", "list", config=config)
-    assert [path for _, path, *_ in truenas.requests] == ["/api/versions"]
+    assert [path for _, path, *_ in truenas.requests] == ["/api/versions", "/"]
 
 
 def test_credentials_from_a_file_the_environment_or_a_password(truenas):

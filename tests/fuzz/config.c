@@ -218,7 +218,7 @@ static bool fuzz_truenas(const char *text, size_t length)
     g_autoptr(GError) error = NULL;
 
     enter(text, length, NULL);
-    g_autoptr(TruenasConfig) config = truenas_config_load(FILE_NAME, &error);
+    g_autoptr(TruenasConfig) config = truenas_config_load_for_csi(FILE_NAME, &error);
 
     leave();
     require(!error || g_str_has_prefix(error->message, FILE_NAME));

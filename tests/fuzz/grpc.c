@@ -196,7 +196,8 @@ static int destroy(void *self, const char *handle, GError **error)
     return 0;
 }
 
-static int expand(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error)
+static int expand(void *self, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
+                  uint64_t *ret_size, GError **error)
 {
     static const SizeRules rules = { 1 << 20, 1 << 30, UINT64_C(1) << 50, 1 << 30 };
 
@@ -214,7 +215,7 @@ static RemoteVolume *create(void *self, const VolumeOrder *order, GError **error
     uint64_t size;
 
     require(strlen(order->name) <= 128 && !(order->source_volume && order->source_snapshot));
-    if (expand(self, order->name, order->size, &size, error) < 0)
+    if (expand(self, order->name, order->size, order->block, &size, error) < 0)
         return NULL;
     RemoteVolume volume = { g_strdup(order->name), size, json_object_get(order->parameters),
                             json_object_get(order->topologies) };

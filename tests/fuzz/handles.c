@@ -188,7 +188,7 @@ static bool fuzz_iscsi_name(const char *text, size_t length G_GNUC_UNUSED)
 static bool read_secrets(json_object *secrets)
 {
     g_autoptr(GError) error = NULL;
-    g_autofree char *lines = node_record_lines(secrets, &error);
+    g_autofree char *lines = node_record_lines(secrets, secrets, &error);
     int count = 0;
 
     if (!succeeded(lines, &error))

@@ -18,7 +18,7 @@ typedef struct {
 } Site;
 
 #define NAS                                                                                                  \
-    "httpConnection: {host: nas.invalid, apiKey: 1-key}\n"                                                   \
+    "httpConnection: {host: nas.invalid, apiKey: 1-key, api: websocket}\n"                                   \
     "zfs: {datasetParentName: t/v, detachedSnapshotsDatasetParentName: t/s}\n"                               \
     "iscsi: {targetPortal: nas.invalid, targetGroups: [{targetGroupPortalGroup: 1}]}"
 #define PVE(credentials) "clusters: [{url: 'https://pve.invalid', region: r, " credentials "}]"
@@ -142,7 +142,7 @@ static bool operate(const Site *site, void *self, const char *name, GError **err
     if (g_str_equal(name, "destroy"))
         return backend->destroy(self, site->handle, error) == 0;
     if (g_str_equal(name, "expand")) {
-        int result = backend->expand(self, site->handle, (SizeRange){ 20 * GIB }, &size, error);
+        int result = backend->expand(self, site->handle, (SizeRange){ 20 * GIB }, false, &size, error);
 
         require(result < 0 || size >= 20 * GIB);
         return take_size(result, &size);

@@ -76,6 +76,8 @@ static const Reply *find_reply(const char *verb, const char *what, GError **erro
 HttpCaller *__wrap_http_caller_new(void);
 const char *__wrap_http_caller_reason(const HttpCaller *caller);
 int __wrap_http_call(HttpCaller *caller, const HttpRequest *request, GString *body, GError **error);
+int __wrap_http_call_for_location(HttpCaller *caller, const HttpRequest *request, char **ret_location,
+                                  GError **error);
 void __wrap_http_caller_free(HttpCaller *caller);
 WebSocket *__wrap_websocket_open(HttpCaller *caller, const HttpRequest *request, GError **error);
 void __wrap_websocket_close(WebSocket *socket);
@@ -123,6 +125,18 @@ int __wrap_http_call(HttpCaller *caller G_GNUC_UNUSED, const HttpRequest *reques
         return -1;
     g_string_append(body, reply->body);
     return reply->status;
+}
+
+/* The reply's text stands for its Location header. */
+int __wrap_http_call_for_location(HttpCaller *caller, const HttpRequest *request, char **ret_location,
+                                  GError **error)
+{
+    g_autoptr(GString) body = g_string_new(NULL);
+    int status = __wrap_http_call(caller, request, body, error);
+
+    if (status >= 0)
+        *ret_location = g_strdup(body->str);
+    return status;
 }
 
 WebSocket *__wrap_websocket_open(HttpCaller *caller, const HttpRequest *request G_GNUC_UNUSED,

@@ -113,12 +113,13 @@ static void test_a_note_is_read_back_by_its_volume_alone(void **state G_GNUC_UNU
     assert_text(proxmox_serial(known->volid), "dw0063c0d6762fa37ece");
     assert_int_equal(proxmox_attach_note("a").number, proxmox_attach_note("a/101").number);
     for (int i = 0; i < 1000; i++) {
-        ProxmoxNote note = { (ProxmoxNoteKind)(i % 3), g_rand_int(random) }, read;
+        ProxmoxNote note = { (ProxmoxNoteKind)(i % 3), g_rand_int(random), i % 5 ? g_rand_int(random) : 0 },
+                    read;
         g_autofree char *disk = proxmox_note_disk(i % 2 ? block : file, note);
         g_autofree char *volid = g_strconcat("grow-1:", disk, NULL);
 
         assert_true(proxmox_note_parse(i % 2 ? block : file, volid, &read));
-        assert_true(read.kind == note.kind && read.number == note.number);
+        assert_true(read.kind == note.kind && read.number == note.number && read.salt == note.salt);
         assert_false(proxmox_note_parse(i % 2 ? file : block, volid, &read));
         assert_null(proxmox_handle_of_volid("r", "z", volid));
     }

@@ -11,13 +11,14 @@
 #define WITH_HTTP(keys) "httpConnection: {" keys "}\n" ZFS ISCSI
 #define WITH_ZFS(keys) HTTP "zfs: {" keys "}\n" ISCSI
 #define WITH_ISCSI(keys) HTTP ZFS "iscsi: {" keys "}\n"
+#define WITH_VOLUME(keys) HTTP ZFS ISCSI "_private: {csi: {volume: {" keys "}}}\n"
 #define WITH_GROUP(keys) WITH_ISCSI("targetPortal: nas, targetGroups: [" keys "]")
 
 static TruenasConfig *load(const char *text, GError **error)
 {
     (void)unlink("c.yaml"); /* GLib 2.74 does not truncate it. */
     assert_true(g_file_set_contents_full("c.yaml", text, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
-    return truenas_config_load("c.yaml", error);
+    return truenas_config_load_for_csi("c.yaml", error);
 }
 
 static TruenasConfig *load_good(const char *text)
@@ -106,6 +107,19 @@ static void test_errors_name_the_key_and_no_secret(void **state G_GNUC_UNUSED)
         { WITH_GROUP("{targetGroupPortalGroup: 1, targetGroupAuthType: CHAP}"), "AuthGroup is missing" },
         { WITH_GROUP("{targetGroupPortalGroup: 1}, {targetGroupPortalGroup: 1}"), "an earlier group" },
         { WITH_GROUP("{targetGroupPortalGroup: 1, authType: CHAP}"), "[0].authType is not a known key" },
+        { WITH_HTTP("protocol: http, host: nas, apiKey: k, api: websocket"), "needs the protocol https" },
+        { WITH_VOLUME("deleteStrategy: keep"),
+          "c.yaml:4: _private.csi.volume.deleteStrategy must be one of" },
+        { WITH_VOLUME("deleteStrategie: retain"), "volume.deleteStrategie is not a known key, and to" },
+        { WITH_VOLUME("idTemplate: x"), "volume.idTemplate is not supported" },
+        { WITH_VOLUME("idHash: {strategy: md5}"), "volume.idHash.strategy is not supported" },
+        { HTTP ZFS ISCSI "_private: retain", "_private must be a mapping" },
+        { HTTP ZFS ISCSI "csi: {volume: {deleteStrategy: retain}}", "counts only in" },
+        { HTTP ZFS ISCSI "_private.csi.volume.deleteStrategy: retain", "counts only in" },
+        { HTTP ZFS ISCSI "node: {mount: {mount_flags: noexec}}", "node.mount.mount_flags is not supported" },
+        { HTTP ZFS ISCSI "node: {format: {ext4: {customOptions: [-F]}}}", "ext4.customOptions is not supp" },
+        { WITH_ZFS("datasetParentName: a, datasetProperties: {sync: always}"), "set it on the parent" },
+        { WITH_ZFS("datasetParentName: a, zvolEncryption: {key: " SECRET "}"), "could put data at risk" },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
@@ -123,8 +137,44 @@ static void test_unused_keys_are_warned_of(void **state G_GNUC_UNUSED)
         load_good(WITH_ISCSI("targetPortal: nas, extentRmp: 7200, nameTemplate: x, " GROUPS));
 
     assert_text(g_strjoinv("\n", config->warnings),
-                "c.yaml:3: iscsi.nameTemplate is not supported, and is ignored\n"
-                "c.yaml:3: iscsi.extentRmp is not a known key, and is ignored");
+                "c.yaml:3: iscsi.extentRmp is not a known key, and is ignored\n"
+                "c.yaml:3: iscsi.nameTemplate is not supported, and is ignored");
+}
+
+static void test_empty_and_needless_keys_get_no_warning(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(TruenasConfig) config = load_good(WITH_VOLUME(
+        "deleteStrategy: retain, idTemplate: '', idHash: {}") "sshConnection: {host: a, password: b}\n"
+                                                              "node: {mount: {mount_flags: ''}, format: "
+                                                              "{xfs: {customOptions: []}}}");
+
+    assert_true(config->retain);
+    assert_null(config->warnings[0]);
+    assert_text(g_strjoinv("\n", config->remarks),
+                "c.yaml:5: sshConnection is not needed, since everything goes through the API");
+}
+
+static void test_a_key_at_any_depth_is_reported(void **state G_GNUC_UNUSED)
+{
+    static const char *const names[] = { "_private", "csi",    "volume",  "node",
+                                         "mount",    "format", "service", "x" };
+    g_autoptr(GRand) random = unit_random();
+
+    for (int round = 0; round < 500; round++) {
+        g_autoptr(GString) text = g_string_new(HTTP ZFS ISCSI);
+        g_autoptr(GError) error = NULL;
+        int depth = g_rand_int_range(random, 0, 6);
+
+        for (int i = 0; i < depth; i++)
+            g_string_append_printf(text, "%s:\n%*s", names[g_rand_int_range(random, 0, G_N_ELEMENTS(names))],
+                                   i + 1, "");
+        g_string_append(text, "stray: " SECRET);
+        g_autoptr(TruenasConfig) config = load(text->str, &error);
+        g_autofree char *said = config ? g_strjoinv("\n", config->warnings) : g_strdup(error->message);
+
+        assert_contains(said, "stray is not");
+        assert_null(strstr(said, SECRET));
+    }
 }
 
 static char *digest_with_key(const char *key)
@@ -212,6 +262,8 @@ int main(void)
         scratch_test(test_spellings),
         scratch_test(test_errors_name_the_key_and_no_secret),
         scratch_test(test_unused_keys_are_warned_of),
+        scratch_test(test_empty_and_needless_keys_get_no_warning),
+        scratch_test(test_a_key_at_any_depth_is_reported),
         scratch_test(test_the_digest_follows_a_key_file),
         scratch_test(test_damaged_files_load_soundly_or_fail_without_the_secret),
         scratch_test(test_a_name_that_passes_is_one_that_the_server_takes),

@@ -196,7 +196,8 @@ static int try_expand(Hetzner *hetzner, void *data, GError **error)
     return act(hetzner, "resize_volume", change->id, "resize", body, error);
 }
 
-int hetzner_expand(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error)
+int hetzner_expand(void *self, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
+                   uint64_t *ret_size, GError **error)
 {
     Change change = { .id = hetzner_volume_id(handle, error) };
 

@@ -1,5 +1,6 @@
 /* The back end for Hetzner Cloud volumes. */
 #include "provisioner/backends/hetzner/operations.h"
+#include "provisioner/backends/unread.h"
 
 #define CONNECTIONS 8
 
@@ -9,6 +10,9 @@ static void *hetzner_open(const BackendOptions *options, GError **error)
 
     if (!config)
         return NULL;
+    unread_variables((const char *const[]){ "HCLOUD_DEBUG", "LOG_LEVEL", NULL }, "give --log-level");
+    unread_variables((const char *const[]){ "ENABLE_METRICS", "METRICS_ENDPOINT", NULL }, "give --listen");
+    unread_variables((const char *const[]){ "CSI_ENDPOINT", NULL }, "give --endpoint");
     Hetzner *hetzner = g_new0(Hetzner, 1);
 
     hetzner->config = config;
@@ -46,6 +50,11 @@ static char *hetzner_check(void *self, GError **error)
                            hetzner->config->endpoint, volumes->len, location ?: "none");
 }
 
+static bool reads_parameter(void *self G_GNUC_UNUSED, const char *key, bool of_snapshot G_GNUC_UNUSED)
+{
+    return g_ascii_strcasecmp(key, HETZNER_FORMAT_OPTIONS) == 0 || g_ascii_strcasecmp(key, "labels") == 0;
+}
+
 const Backend hetzner_backend = {
     .name = "hetzner",
     .driver_name = "csi.hetzner.cloud",
@@ -54,6 +63,7 @@ const Backend hetzner_backend = {
     .cancel = hetzner_cancel,
     .close = hetzner_close,
     .check = hetzner_check,
+    .reads_parameter = reads_parameter,
     .create = hetzner_create,
     .destroy = hetzner_destroy,
     .get = hetzner_get,

@@ -10,7 +10,8 @@ RemoteVolume *hetzner_create(void *self, const VolumeOrder *order, GError **erro
 char *hetzner_home_location(Hetzner *hetzner, GError **error);
 
 int hetzner_destroy(void *self, const char *handle, GError **error);
-int hetzner_expand(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error);
+int hetzner_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+                   GError **error);
 json_object *hetzner_attach(void *self, const AttachOrder *order, GError **error);
 int hetzner_detach(void *self, const AttachOrder *order, GError **error);
 

@@ -8,6 +8,7 @@ typedef struct {
     ProxmoxVolume *volume;
     json_object *class;
     bool read_only;
+    bool block;
 } Attachment;
 
 static int check_room_in(const ProxmoxGuest *guest, GError **error)
@@ -138,6 +139,18 @@ static json_object *publish_context(ProxmoxSeat seat)
     return context;
 }
 
+/* The growth may have been promised while the storage had other settings, or by another driver. */
+static int check_due_growth(const Attachment *attachment, GError **error)
+{
+    const ProxmoxVolume *volume = attachment->volume;
+    uint64_t size = proxmox_promised_size(volume->handle, volume->content,
+                                          proxmox_number(attachment->class, "resizeSizeBytes"));
+
+    if (size <= proxmox_volume_size(volume))
+        return 0;
+    return proxmox_check_new_space(volume->handle->storage, volume->settings, attachment->block, error);
+}
+
 /* Reads the notes afresh: one for growth may have come while we were plugging. */
 static int finish(const Attachment *attachment, unsigned vmid, ProxmoxNote note, GError **error)
 {
@@ -145,7 +158,7 @@ static int finish(const Attachment *attachment, unsigned vmid, ProxmoxNote note,
     g_autoptr(GError) failure = NULL;
 
     if (proxmox_volume_refresh(volume, &failure) < 0 || proxmox_note_remove(volume, note, &failure) < 0 ||
-        proxmox_volume_require(volume, &failure) < 0 ||
+        proxmox_volume_require(volume, &failure) < 0 || check_due_growth(attachment, &failure) < 0 ||
         proxmox_grow(volume, vmid, proxmox_number(attachment->class, "resizeSizeBytes"), &failure) < 0)
         return grpc_fail(error, GRPC_UNAVAILABLE, "%s is attached, but not ready: %s", volume->handle->volid,
                          failure->message);
@@ -157,12 +170,14 @@ json_object *proxmox_attach(void *data, const AttachOrder *order, GError **error
     Proxmox *self = data;
     g_autoptr(json_object) class = proxmox_class_read(order->context, true, error);
     g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, order->handle, error) : NULL;
-    Attachment attachment = { volume, class, order->read_only };
+    Attachment attachment = { volume, class, order->read_only, order->block };
     ProxmoxNote note = proxmox_attach_note(order->node_id);
     bool absent;
 
-    if (!volume || proxmox_volume_require(volume, error) < 0)
+    if (!volume || proxmox_volume_require(volume, error) < 0 || check_due_growth(&attachment, error) < 0)
         return NULL;
+    if (self->config->always_back_up)
+        json_set_text(class, "backup", "true");
     g_autoptr(ProxmoxGuest) guest =
         proxmox_identify(volume->client, volume->survey, order, self->config->by_uuid_only, &absent, error);
 

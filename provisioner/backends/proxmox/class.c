@@ -1,6 +1,5 @@
 #include "provisioner/backends/proxmox/class.h"
 
-#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/net/grpc_status.h"
@@ -15,8 +14,7 @@ typedef enum {
     WORD,
     FLAG,
     NUMBER,
-    POWER_OF_TWO,
-    UNUSED
+    POWER_OF_TWO
 } Type;
 
 typedef struct {
@@ -41,9 +39,6 @@ static const Parameter known[] = {
     { "inodeSize", POWER_OF_TWO, NULL, 65536 },
     /* The old driver sets this on a copy that it has yet to grow. */
     { "resizeSizeBytes", NUMBER, NULL, UINT64_C(1) << 50 },
-    { "resizeRequired", UNUSED, NULL, 0 },
-    { "replicateSchedule", UNUSED, NULL, 0 },
-    { "replicateZones", UNUSED, NULL, 0 },
 };
 
 static const char *find_word(const char *const *words, const char *text)
@@ -91,27 +86,33 @@ static int refuse(const Parameter *parameter, GError **error)
     return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %s must be %s", parameter->key, rule);
 }
 
+static const Parameter *find_parameter(const char *key)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
+        if (g_ascii_strcasecmp(known[i].key, key) == 0)
+            return &known[i];
+    return NULL;
+}
+
+bool proxmox_class_reads(void *self G_GNUC_UNUSED, const char *key, bool of_snapshot G_GNUC_UNUSED)
+{
+    return find_parameter(key);
+}
+
 static int add(json_object *class, const char *key, const char *value, bool stored, GError **error)
 {
     g_autofree char *text = g_strstrip(g_strdup(value ?: ""));
+    const Parameter *parameter = find_parameter(key);
 
-    for (const Parameter *parameter = known; parameter < known + G_N_ELEMENTS(known); parameter++) {
-        if (g_ascii_strcasecmp(parameter->key, key) != 0)
-            continue;
-        if (!*text || parameter->type == UNUSED)
-            return 0;
-        g_autofree char *spelt = spell(parameter, text, stored);
-
-        if (!spelt)
-            return refuse(parameter, error);
-        if (json_at(class, parameter->key))
-            return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %s is given twice", parameter->key);
-        json_set_text(class, parameter->key, text_equal(spelt, "0") && parameter->most ? NULL : spelt);
+    if (!parameter || !*text)
         return 0;
-    }
-    /* Those with a slash are Kubernetes' own. */
-    if (!stored && !strchr(key, '/'))
-        log_warning("the storage class parameter %.60s is not known, and is ignored", key);
+    g_autofree char *spelt = spell(parameter, text, stored);
+
+    if (!spelt)
+        return refuse(parameter, error);
+    if (json_at(class, parameter->key))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %s is given twice", parameter->key);
+    json_set_text(class, parameter->key, text_equal(spelt, "0") && parameter->most ? NULL : spelt);
     return 0;
 }
 

@@ -8,6 +8,9 @@
  * driver took for false is false. INVALID_ARGUMENT otherwise. */
 json_object *proxmox_class_read(json_object *parameters, bool stored, GError **error);
 
+/* The back end's `reads_parameter`. */
+bool proxmox_class_reads(void *self, const char *key, bool of_snapshot);
+
 /* These take what proxmox_class_read() returned. */
 bool proxmox_class_flag(json_object *class, const char *key);
 char *proxmox_class_drive(json_object *class, const char *volid, unsigned slot, bool read_only);

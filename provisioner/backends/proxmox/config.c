@@ -3,8 +3,8 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/net/pin.h"
-#include "provisioner/backends/fields.h"
 #include "provisioner/backends/proxmox/names.h"
+#include "provisioner/backends/unread.h"
 
 #define API_PATH "/api2/json"
 #define DEFAULT_OWNER 9999
@@ -53,6 +53,8 @@ static void read_credentials(const Section *section, ProxmoxClusterConfig *clust
         field_error(section, "token_secret", "must be the token's value alone, which is a UUID");
     } else {
         cluster->token = g_strconcat(id, "=", secret, NULL);
+        if (cluster->username || cluster->password)
+            field_warning(section, cluster->username ? "username" : "password", "is ignored beside a token");
     }
 }
 
@@ -112,7 +114,6 @@ static void add_cluster(const Section *section, GPtrArray *clusters)
     cluster->timeout_ms = read_timeout(section);
     read_credentials(section, cluster);
     read_trust(section, cluster);
-    section_finish(section, NULL);
     g_ptr_array_add(clusters, cluster);
 }
 
@@ -140,12 +141,12 @@ static void read_document(Section top, ProxmoxConfig *config)
     Section features = { top.reader, field_typed(&top, "features", YAML_MAP), "features." };
 
     read_clusters(&top, config->clusters);
+    config->always_back_up = text_equal(g_getenv("UNSAFEMOUNT"), "true");
     config->by_uuid_only = field_choice(&features, "provider", providers, 0) == 1;
     config->owner = field_number(&features, "controllerVmID", 0, PROXMOX_MAX_VMID, 0) ?: DEFAULT_OWNER;
     if (config->owner <= 100)
         field_error(&features, "controllerVmID", "must be greater than 100");
-    section_finish(&features, NULL);
-    section_finish(&top, NULL);
+    unread_report(&top, NULL);
 }
 
 static void free_cluster(void *data)

@@ -16,8 +16,9 @@ typedef struct {
 
 typedef struct {
     GPtrArray *clusters;
-    unsigned owner;    /* the VM id in the names of new volumes */
-    bool by_uuid_only; /* a VM's name says nothing of its Node's */
+    unsigned owner;      /* the VM id in the names of new volumes */
+    bool by_uuid_only;   /* a VM's name says nothing of its Node's */
+    bool always_back_up; /* whatever the class says */
     GPtrArray *warnings;
 } ProxmoxConfig;
 

@@ -108,15 +108,7 @@ static int check_storage(Creation *creation, GError **error)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "the storage %s is of the type %.30s, which is not supported", creation->storage,
                          type ?: "");
-    /* A filesystem shows no block that it has not written, but a raw device does. */
-    /* guard: pve-thick-lvm */
-    if (creation->order->block && text_equal(type, "lvm") &&
-        !proxmox_number(creation->settings, "saferemove"))
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
-                         "a Block volume on the LVM storage %s would show the data of deleted disks: run "
-                         "`pvesm set %s --saferemove 1`, and zero its free space",
-                         creation->storage, creation->storage);
-    return 0;
+    return proxmox_check_new_space(creation->storage, creation->settings, creation->order->block, error);
 }
 
 static ProxmoxVolume *open_on(const Creation *creation, const char *member, GError **error)

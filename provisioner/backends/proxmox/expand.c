@@ -90,7 +90,8 @@ static int promise(ProxmoxVolume *volume, uint64_t size, GError **error)
     return grow_if_attached(volume, size, error);
 }
 
-int proxmox_expand(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error)
+int proxmox_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+                   GError **error)
 {
     g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, handle, error);
     uint64_t wanted;
@@ -100,7 +101,8 @@ int proxmox_expand(void *self, const char *handle, SizeRange size, uint64_t *ret
         return -1;
     wanted = proxmox_volume_size(volume);
     if (wanted < size.required) {
-        if (backend_choose_size(size, &proxmox_size_rules, &wanted, error) < 0)
+        if (backend_choose_size(size, &proxmox_size_rules, &wanted, error) < 0 ||
+            proxmox_check_new_space(volume->handle->storage, volume->settings, block, error) < 0)
             return -1;
         int r = grow_if_attached(volume, wanted, error);
 

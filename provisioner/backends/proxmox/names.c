@@ -150,7 +150,9 @@ char *proxmox_disk_name(unsigned owner, const char *name, const char *format)
 char *proxmox_note_disk(const ProxmoxHandle *volume, ProxmoxNote note)
 {
     g_autofree char *tag = short_hash(volume->volid, TAG_LENGTH);
-    g_autofree char *label = g_strdup_printf(NOTE_PREFIX "%s-%s%u", tag, note_words[note.kind], note.number);
+    g_autofree char *salt = note.salt ? g_strdup_printf("-%u", note.salt) : NULL;
+    g_autofree char *label =
+        g_strdup_printf(NOTE_PREFIX "%s-%s%u%s", tag, note_words[note.kind], note.number, salt ?: "");
 
     return format_disk(volume->owner, label, strchr(volume->disk, '/') ? "raw" : NULL);
 }
@@ -162,8 +164,11 @@ bool proxmox_note_parse(const ProxmoxHandle *volume, const char *volid, ProxmoxN
 
         if (!word)
             continue;
+        char *end;
         ProxmoxNote note = { (ProxmoxNoteKind)i,
-                             (uint32_t)g_ascii_strtoull(word + strlen(note_words[i]), NULL, 10) };
+                             (uint32_t)g_ascii_strtoull(word + strlen(note_words[i]), &end, 10) };
+
+        note.salt = *end == '-' ? (uint32_t)g_ascii_strtoull(end + 1, NULL, 10) : 0;
         g_autofree char *disk = proxmox_note_disk(volume, note);
         g_autofree char *expected = g_strconcat(volume->storage, ":", disk, NULL);
 

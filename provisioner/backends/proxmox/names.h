@@ -47,6 +47,7 @@ typedef enum {
 typedef struct {
     ProxmoxNoteKind kind;
     uint32_t number;
+    uint32_t salt; /* or 0; it means nothing, and only makes the name a new one */
 } ProxmoxNote;
 
 char *proxmox_note_disk(const ProxmoxHandle *volume, ProxmoxNote note);

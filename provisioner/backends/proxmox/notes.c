@@ -11,35 +11,59 @@ static GArray *find_notes(const ProxmoxHandle *handle, json_object *content)
     return notes;
 }
 
-int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
-{
-    g_autofree char *disk = proxmox_note_disk(volume->handle, note);
-
-    if (proxmox_storage_kind(volume->settings) == PROXMOX_STORES_OTHER)
-        return grpc_fail(error, GRPC_UNAVAILABLE,
-                         "on this type of storage, %s can grow only while it is attached",
-                         volume->handle->volid);
-    return proxmox_disk_make(volume, disk, PROXMOX_MIB, error);
-}
-
-int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
-{
-    g_autofree char *disk = proxmox_note_disk(volume->handle, note);
-
-    return proxmox_disk_remove(volume, disk, error);
-}
-
-int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t most, GError **error)
+static bool is_written(const ProxmoxVolume *volume, ProxmoxNote wanted)
 {
     g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
 
     for (guint i = 0; i < notes->len; i++) {
         ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
 
-        if (note.kind == kind && note.number <= most && proxmox_note_remove(volume, note, error) < 0)
+        if (note.kind == wanted.kind && note.number == wanted.number)
+            return true;
+    }
+    return false;
+}
+
+int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
+{
+    if (proxmox_storage_kind(volume->settings) == PROXMOX_STORES_OTHER)
+        return grpc_fail(error, GRPC_UNAVAILABLE,
+                         "on this type of storage, %s can grow only while it is attached",
+                         volume->handle->volid);
+    if (is_written(volume, note))
+        return 0;
+    /* A zeroing that was cut short leaves del-NAME behind, and then no disk of that name can be removed. */
+    if (proxmox_storage_zeroes(volume->settings))
+        note.salt = (uint32_t)g_random_int_range(1, G_MAXINT32);
+    g_autofree char *disk = proxmox_note_disk(volume->handle, note);
+
+    return proxmox_disk_make(volume, disk, PROXMOX_MIB, error);
+}
+
+static int remove_range(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t least, uint64_t most,
+                        GError **error)
+{
+    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+
+    for (guint i = 0; i < notes->len; i++) {
+        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
+        g_autofree char *disk = proxmox_note_disk(volume->handle, note);
+
+        if (note.kind == kind && note.number >= least && note.number <= most &&
+            proxmox_disk_remove(volume, disk, error) < 0)
             return -1;
     }
     return 0;
+}
+
+int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
+{
+    return remove_range(volume, note.kind, note.number, note.number, error);
+}
+
+int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t most, GError **error)
+{
+    return remove_range(volume, kind, 0, most, error);
 }
 
 static char *find_rival(const ProxmoxVolume *volume, ProxmoxNote own)
@@ -58,10 +82,10 @@ static char *find_rival(const ProxmoxVolume *volume, ProxmoxNote own)
 int proxmox_announce(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autofree char *rival = find_rival(volume, note), *own = proxmox_note_disk(volume->handle, note);
+    g_autofree char *rival = find_rival(volume, note);
 
     /* The attachment that left this note may yet land. Only a success or a detachment settles that. */
-    volume->unsure |= note.kind == PROXMOX_NOTE_ATTACH && proxmox_volume_entry(volume, own);
+    volume->unsure |= note.kind == PROXMOX_NOTE_ATTACH && is_written(volume, note);
     bool written = !rival && proxmox_storage_kind(volume->settings) != PROXMOX_STORES_OTHER &&
                    proxmox_note_write(volume, note, &failure) == 0;
 

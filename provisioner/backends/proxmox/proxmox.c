@@ -2,6 +2,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/backends/proxmox/class.h"
 #include "provisioner/backends/proxmox/identity.h"
 
 #define DEFAULT_CONFIG "/etc/proxmox/config.yaml"
@@ -102,6 +103,7 @@ const Backend proxmox_backend = {
     .cancel = cancel_backend,
     .close = close_backend,
     .check = proxmox_check,
+    .reads_parameter = proxmox_class_reads,
     .create = proxmox_create,
     .destroy = proxmox_destroy,
     .get = proxmox_get_volume,

@@ -35,7 +35,8 @@ RemoteVolume *proxmox_create(void *self, const VolumeOrder *order, GError **erro
 int proxmox_destroy(void *self, const char *handle, GError **error);
 RemoteVolume *proxmox_get_volume(void *self, const char *handle, GError **error);
 GPtrArray *proxmox_list(void *data, GError **error);
-int proxmox_expand(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error);
+int proxmox_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+                   GError **error);
 json_object *proxmox_attach(void *data, const AttachOrder *order, GError **error);
 int proxmox_detach(void *self, const AttachOrder *order, GError **error);
 int proxmox_capacity(void *data, json_object *parameters, json_object *topology, uint64_t *ret_bytes,

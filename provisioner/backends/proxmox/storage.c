@@ -132,6 +132,23 @@ ProxmoxStorageKind proxmox_storage_kind(json_object *settings)
                                                                  : PROXMOX_STORES_OTHER;
 }
 
+bool proxmox_storage_zeroes(json_object *settings)
+{
+    return proxmox_number(settings, "saferemove");
+}
+
+int proxmox_check_new_space(const char *id, json_object *settings, bool block, GError **error)
+{
+    /* A filesystem shows no block that it has not written, but a raw device does. */
+    /* guard: pve-thick-lvm */
+    if (block && text_equal(json_text(settings, "type"), "lvm") && !proxmox_storage_zeroes(settings))
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "new space of a Block volume on the LVM storage %s would show the data of deleted "
+                         "disks: run `pvesm set %s --saferemove 1`, and zero its free space",
+                         id, id);
+    return 0;
+}
+
 bool proxmox_volume_is_shared(const ProxmoxVolume *volume)
 {
     return proxmox_number(volume->settings, "shared");

@@ -33,6 +33,11 @@ typedef enum {
 
 ProxmoxStorageKind proxmox_storage_kind(json_object *settings);
 
+/* Fails if space that the storage adds to a volume could show a pod the data of a deleted disk. */
+int proxmox_check_new_space(const char *id, json_object *settings, bool block, GError **error);
+/* Whether it zeroes a deleted disk, which it renames for that time. */
+bool proxmox_storage_zeroes(json_object *settings);
+
 typedef struct {
     ProxmoxClient *client;
     ProxmoxHandle *handle;

@@ -37,7 +37,10 @@ libdiskwarden_a_SOURCES += \
 	provisioner/backends/truenas/reply.h \
 	provisioner/backends/truenas/rest.c \
 	provisioner/backends/truenas/rpc.c \
+	provisioner/backends/truenas/transport.c \
 	provisioner/backends/truenas/truenas.h \
+	provisioner/backends/truenas/unread_keys.c \
+	provisioner/backends/truenas/unread_keys.h \
 	provisioner/backends/truenas/view.c \
 	provisioner/backends/truenas/view.h \
 	provisioner/backends/truenas/volume.c

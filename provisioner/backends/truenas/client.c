@@ -2,8 +2,6 @@
 
 #include "lib/base/text.h"
 
-#define FIRST_WITH_WEBSOCKET RELEASE(25, 4)
-#define FIRST_WITHOUT_REST RELEASE(26, 0)
 /* The server's proxy drops a WebSocket that is idle for a minute, and a login lasts 30 days. */
 #define MAX_IDLE (45 * G_TIME_SPAN_SECOND)
 #define MAX_AGE G_TIME_SPAN_DAY
@@ -176,23 +174,12 @@ static int learn_release(TruenasClient *client, GError **error)
 
 static int connect_anew(TruenasClient *client, GError **error)
 {
-    const TruenasConfig *config = client->config;
     gint64 started = g_get_monotonic_time();
     unsigned newest = 0;
     int outcome = nas_rest_newest_api(client, &newest, error);
 
     count(client, "api.versions", started, outcome < 0);
-    if (outcome < 0)
-        return -1;
-    /* A WebSocket login without TLS would make the server revoke the key. */
-    if (!config->tls && newest >= FIRST_WITHOUT_REST)
-        return truenas_fail(
-            error, TRUENAS_ERROR_NEEDS_TLS,
-            "TrueNAS at %s has no REST API, and its WebSocket API revokes a key that comes "
-            "without TLS, so ours was not sent: set httpConnection.protocol to https and port "
-            "to 443, and for a self-signed certificate pinnedCertificateFile",
-            config->address);
-    if (config->tls && newest >= FIRST_WITH_WEBSOCKET && nas_rpc_open(client, error) < 0)
+    if (outcome < 0 || nas_choose_api(client, newest, error) < 0)
         return -1;
     client->opened = g_get_monotonic_time();
     return learn_release(client, error);

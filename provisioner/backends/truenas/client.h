@@ -14,6 +14,7 @@ struct TruenasClient {
     unsigned release; /* 0 until the server is known, and again after the connection failed */
     char *release_name;
     WebSocket *socket; /* NULL with REST */
+    bool rest_refused; /* the key works over the WebSocket only */
     gint64 opened, last_used;
     uint64_t last_id;
 
@@ -57,6 +58,9 @@ int nas_rest_call(TruenasClient *client, const char *method, json_object *params
                   GError **error);
 /* The newest release in the server's list of API versions, or 0 if it has none. It sends no credentials. */
 int nas_rest_newest_api(TruenasClient *client, unsigned *ret_release, GError **error);
+
+/* Logs in over the WebSocket if that is the API to use, and safe for the key. `newest` is as above. */
+int nas_choose_api(TruenasClient *client, unsigned newest, GError **error);
 
 int nas_rpc_open(TruenasClient *client, GError **error);
 int nas_rpc_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,

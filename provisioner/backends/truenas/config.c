@@ -2,7 +2,7 @@
 
 #include "lib/base/units.h"
 #include "lib/net/pin.h"
-#include "provisioner/backends/fields.h"
+#include "provisioner/backends/truenas/unread_keys.h"
 
 #include <string.h>
 
@@ -116,7 +116,9 @@ static void read_connection(const Section *http, TruenasConfig *config)
     config->timeout_ms = (unsigned)(usec / 1000);
     read_credentials(http, config);
     read_trust(http, config);
-    section_finish(http, WORDS("apiVersion"));
+    config->api = (TruenasApi)field_choice(http, "api", WORDS("auto", "rest", "websocket"), TRUENAS_API_AUTO);
+    if (config->api == TRUENAS_API_WEBSOCKET && !config->tls)
+        field_error(http, "api", "is websocket, which needs the protocol https");
 }
 
 static char *read_dataset(const Section *zfs, const char *key)
@@ -157,13 +159,6 @@ static char *read_upper(const Section *section, const char *key)
     return text ? g_ascii_strup(text, -1) : NULL;
 }
 
-static void warn_unused(const Section *section, const char *const *keys)
-{
-    for (; *keys; keys++)
-        if (field_find(section, *keys))
-            field_warning(section, *keys, "is not supported, and is ignored");
-}
-
 static void read_zfs(const Section *zfs, TruenasConfig *config)
 {
     config->parent = read_dataset(zfs, "datasetParentName");
@@ -175,8 +170,6 @@ static void read_zfs(const Section *zfs, TruenasConfig *config)
     config->overcommit = field_flag(zfs, "overcommit", false);
     config->compression = read_upper(zfs, "zvolCompression");
     config->dedup = read_upper(zfs, "zvolDedup");
-    warn_unused(zfs, WORDS("datasetProperties"));
-    section_finish(zfs, WORDS("cli"));
 }
 
 static void add_portal(const Section *iscsi, const char *key, const YamlNode *node, GPtrArray *portals)
@@ -224,8 +217,6 @@ static void add_group(const Section *section, TruenasConfig *config)
         if (config->groups[i].portal == group.portal)
             field_error(section, "targetGroupPortalGroup", "is that of an earlier group");
     config->groups[config->group_count++] = group;
-    /* A misspelt key here could leave the target open to everyone. */
-    section_close(section);
 }
 
 static void read_groups(const Section *iscsi, TruenasConfig *config)
@@ -273,8 +264,6 @@ static void read_iscsi(const Section *iscsi, TruenasConfig *config)
         .rpm = speeds[field_choice(iscsi, "extentRpm", speeds, 0)],
         .threshold = field_number(iscsi, "extentAvailThreshold", 0, 99, 0),
     };
-    warn_unused(iscsi, WORDS("interface", "nameTemplate", "extentCommentTemplate"));
-    section_finish(iscsi, NULL);
 }
 
 static Section subsection(const Section *top, const char *key, const char *path)
@@ -286,10 +275,20 @@ static Section subsection(const Section *top, const char *key, const char *path)
     return (Section){ top->reader, node, path };
 }
 
-static void read_document(Section top, TruenasConfig *config)
+static bool read_retain(const Section *top)
+{
+    Section private = { top->reader, field_typed(top, "_private", YAML_MAP), "_private." };
+    Section csi = { top->reader, field_typed(&private, "csi", YAML_MAP), "_private.csi." };
+    Section volume = { top->reader, field_typed(&csi, "volume", YAML_MAP), "_private.csi.volume." };
+
+    return field_choice(&volume, "deleteStrategy", WORDS("delete", "retain"), 0) == 1;
+}
+
+static void read_document(const Section *file, const UnreadRule *rules, TruenasConfig *config)
 {
     static const char *const drivers[] = { "freenas-iscsi", "freenas-api-iscsi", "truenas-iscsi",
                                            "truenas-api-iscsi", NULL };
+    Section top = *file;
     const YamlNode *driver = field_find(&top, "driver");
 
     /* The values of democratic-csi's Helm chart hold the config under driver.config. */
@@ -303,10 +302,19 @@ static void read_document(Section top, TruenasConfig *config)
     read_connection(&http, config);
     read_zfs(&zfs, config);
     read_iscsi(&iscsi, config);
-    section_finish(&top, WORDS("sshConnection", "node", "_private"));
+    config->retain = read_retain(&top);
+    unread_report(&top, rules);
+    if (top.node != file->node)
+        unread_report(file, truenas_chart_rules);
 }
 
-TruenasConfig *truenas_config_load(const char *path, GError **error)
+static char **take_texts(GPtrArray *texts)
+{
+    g_ptr_array_add(texts, NULL);
+    return (char **)g_ptr_array_steal(texts, NULL);
+}
+
+static TruenasConfig *load(const char *path, const UnreadRule *rules, GError **error)
 {
     g_auto(FieldReader) reader = { 0 };
     Section top;
@@ -319,11 +327,21 @@ TruenasConfig *truenas_config_load(const char *path, GError **error)
     }
     g_autoptr(TruenasConfig) config = g_atomic_rc_box_new0(TruenasConfig);
 
-    read_document(top, config);
-    g_ptr_array_add(reader.warnings, NULL);
-    config->warnings = (char **)g_ptr_array_steal(reader.warnings, NULL);
+    read_document(&top, rules, config);
+    config->warnings = take_texts(reader.warnings);
+    config->remarks = take_texts(reader.remarks);
     config->digest = g_strdup(g_checksum_get_string(reader.digest));
     return field_reader_finish(&reader, error) < 0 ? NULL : g_steal_pointer(&config);
+}
+
+TruenasConfig *truenas_config_load(const char *path, GError **error)
+{
+    return load(path, truenas_lun_rules, error);
+}
+
+TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error)
+{
+    return load(path, truenas_csi_rules, error);
 }
 
 TruenasConfig *truenas_config_ref(TruenasConfig *config)
@@ -342,6 +360,7 @@ static void clear(void *data)
         g_free(texts[i]);
     g_free(config->instance_id);
     g_strfreev(config->warnings);
+    g_strfreev(config->remarks);
     g_strfreev(config->portals);
     g_bytes_unref(config->authority);
     g_free(config->groups);

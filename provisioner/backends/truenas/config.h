@@ -28,15 +28,24 @@ typedef struct {
     unsigned threshold; /* per cent, or 0 for none */
 } TruenasExtentSettings;
 
+typedef enum {
+    TRUENAS_API_AUTO,
+    TRUENAS_API_REST,
+    TRUENAS_API_WEBSOCKET,
+} TruenasApi;
+
 /* Read-only once loaded, so threads may share it. */
 typedef struct {
     char *digest;    /* equal for two loads of the same settings, secrets and certificates */
     char **warnings; /* for the caller to show; never NULL */
+    char **remarks;  /* the same, about keys that are not needed */
 
     const char *driver; /* static: democratic-csi's name for its back end */
     char *instance_id;  /* or NULL */
+    bool retain;        /* no CSI volume is ever destroyed */
 
     bool tls;
+    TruenasApi api;
     char *address; /* host:port of the API, an IPv6 host in brackets */
     char *api_key; /* or NULL, with a username and password */
     char *username;
@@ -65,6 +74,8 @@ typedef struct {
 /* Also reads the files and variables that the config names. Errors (DW_ERROR) give file, line and key;
  * ENOKEY means that a secret's variable is not set. */
 TruenasConfig *truenas_config_load(const char *path, GError **error);
+/* The same, and it refuses the keys without which CSI volumes would be at risk. */
+TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error);
 TruenasConfig *truenas_config_ref(TruenasConfig *config);
 void truenas_config_unref(TruenasConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TruenasConfig, truenas_config_unref)

@@ -68,12 +68,12 @@ static bool holds(const char *text, const char *part)
     return text && strcasestr(text, part);
 }
 
-static int forbidden(const TruenasConfig *config, const char *method, GError **error)
+static int forbidden(const TruenasConfig *config, const char *method, const char *hint, GError **error)
 {
     return truenas_fail(error, TRUENAS_ERROR_FORBIDDEN,
                         "TrueNAS at %s does not allow %s: the account lacks the role for it, or this host is "
-                        "not among the allowed addresses",
-                        config->address, method);
+                        "not among the allowed addresses%s",
+                        config->address, method, hint);
 }
 
 /* Most causes share an errno, so the words decide. */
@@ -85,7 +85,7 @@ static int refusal(const TruenasConfig *config, const char *method, uint64_t num
     TruenasError code = TRUENAS_ERROR_FAILED;
 
     if (number == EACCES)
-        return forbidden(config, method, error);
+        return forbidden(config, method, "", error);
     if (holds(reason, "rate limit exceeded"))
         code = TRUENAS_ERROR_RATE_LIMITED;
     else if (number == ENOSPC || holds(reason, "out of space") || holds(reason, "80% of your available"))
@@ -150,7 +150,9 @@ int reply_from_rest(const TruenasConfig *config, const char *method, int status,
     if (status == 401)
         return reply_wrong_key(config, error);
     if (status == 403)
-        return forbidden(config, method, error);
+        return forbidden(config, method,
+                         "; from 25.04 REST needs the role FULL_ADMIN, and single roles work only over https",
+                         error);
     if (status == 400 && !config->tls && holds(body->str, "HTTPS port"))
         return truenas_fail(error, TRUENAS_ERROR_NEEDS_TLS,
                             "%s expects TLS: set httpConnection.protocol to https", config->address);

@@ -3,6 +3,7 @@
 #include "provisioner/csi/node/volume.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_FS_TYPE 32
@@ -52,14 +53,46 @@ static const char *tidy(CsiCall *call, const char *path)
     return csi_keep(call, g_canonicalize_filename(path + strspn(path, "/"), "/"), g_free);
 }
 
-static int read_path(CsiCall *call, const char *field, const char *text, const char **ret_path,
-                     GError **error)
+/* Whether one of the directories above the path is the kubelet's, by any name, and no link on the way leads
+ * nowhere. The path itself is not touched: it may be a mount that hangs. */
+static bool is_in_sight(const char *kubelet_dir, const char *path)
+{
+    g_autofree char *root = realpath(kubelet_dir, NULL);
+    bool inside = false;
+
+    for (const char *slash = path; root && (slash = strchr(slash + 1, '/'));) {
+        g_autofree char *above = g_strndup(path, (size_t)(slash - path));
+        g_autofree char *real = realpath(above, NULL);
+
+        if (!real)
+            return inside && !g_file_test(above, G_FILE_TEST_IS_SYMLINK);
+        inside |= g_str_equal(real, root);
+    }
+    return inside;
+}
+
+/* Elsewhere the kubelet may have a mount where we see nothing, which would pass for unmounted. */
+static int check_in_sight(const NodeSelf *self, const char *path, GrpcStatus status, GError **error)
+{
+    /* guard: csi-inside-kubelet-dir */
+    if (*path == '/' && !g_str_equal(path, self->kubelet_dir) && !is_in_sight(self->kubelet_dir, path))
+        return grpc_fail(
+            error, status,
+            "%s lies outside kubeletDir, %s, so the agent cannot tell what is mounted there: set "
+            "kubeletDir to the kubelet's --root-dir, as that path spells it, and let the agent see "
+            "all of that directory",
+            path, self->kubelet_dir);
+    return 0;
+}
+
+static int read_path(const NodeSelf *self, CsiCall *call, const char *field, const char *text,
+                     const char **ret_path, GError **error)
 {
     *ret_path = strlen(text) < PATH_MAX ? tidy(call, text) : "";
     if (**ret_path != '/' || !(*ret_path)[1])
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "%s must be an absolute path of under %d bytes, and not /", field, PATH_MAX);
-    return 0;
+    return check_in_sight(self, *ret_path, GRPC_FAILED_PRECONDITION, error);
 }
 
 static int read_capability(CsiCall *call, const Csi__V1__VolumeCapability *capability, MountOrder *order,
@@ -104,7 +137,7 @@ static int stage(void *self, CsiCall *call, const void *data, void *reply G_GNUC
 
     task.volume = VOLUME_OF(call, request);
     if (check_stages(&task, error) < 0 ||
-        read_path(call, "staging_target_path", request->staging_target_path, &order.path, error) < 0 ||
+        read_path(self, call, "staging_target_path", request->staging_target_path, &order.path, error) < 0 ||
         read_capability(call, request->volume_capability, &order, error) < 0 || task_begin(&task, error) < 0)
         return -1;
     return volume_stage(&task, &order, error);
@@ -117,7 +150,7 @@ static int unstage(void *self, CsiCall *call, const void *data, void *reply G_GN
     const char *path;
 
     if (check_stages(&task, error) < 0 ||
-        read_path(call, "staging_target_path", request->staging_target_path, &path, error) < 0 ||
+        read_path(self, call, "staging_target_path", request->staging_target_path, &path, error) < 0 ||
         task_begin(&task, error) < 0)
         return -1;
     return volume_unstage(&task, path, error);
@@ -131,12 +164,13 @@ static int publish(void *self, CsiCall *call, const void *data, void *reply G_GN
     MountOrder order = { .read_only = request->readonly };
 
     task.volume = VOLUME_OF(call, request);
-    if (read_path(call, "target_path", request->target_path, &order.path, error) < 0 ||
+    if (read_path(self, call, "target_path", request->target_path, &order.path, error) < 0 ||
         read_capability(call, request->volume_capability, &order, error) < 0)
         return -1;
     if (task.driver->stages && !*staging)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "staging_target_path is missing");
-    if (task.driver->stages && read_path(call, "staging_target_path", staging, &order.staging, error) < 0)
+    if (task.driver->stages &&
+        read_path(self, call, "staging_target_path", staging, &order.staging, error) < 0)
         return -1;
     if (g_strcmp0(order.staging, order.path) == 0)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "target_path is the staging path");
@@ -149,7 +183,7 @@ static int unpublish(void *self, CsiCall *call, const void *data, void *reply G_
     g_auto(Task) task = task_for(self, request->volume_id);
     const char *path;
 
-    if (read_path(call, "target_path", request->target_path, &path, error) < 0 ||
+    if (read_path(self, call, "target_path", request->target_path, &path, error) < 0 ||
         task_begin(&task, error) < 0)
         return -1;
     return volume_unpublish(&task, path, error);
@@ -168,9 +202,11 @@ static int get_stats(void *self, CsiCall *call, const void *data, void *out, GEr
     const Csi__V1__NodeGetVolumeStatsRequest *request = data;
     Csi__V1__NodeGetVolumeStatsResponse *reply = out;
     g_auto(Task) task = task_for(self, request->volume_id);
+    const char *path = tidy(call, request->volume_path);
     VolumeStats stats;
 
-    if (volume_measure(&task, tidy(call, request->volume_path), &stats, error) < 0)
+    if (check_in_sight(self, path, GRPC_NOT_FOUND, error) < 0 ||
+        volume_measure(&task, path, &stats, error) < 0)
         return -1;
     /* The kubelet drops the condition of a reply that has no usage. */
     reply->n_usage = stats.inodes.total ? 2 : 1;
@@ -190,12 +226,13 @@ static int expand(void *self, CsiCall *call, const void *data, void *reply, GErr
     const Csi__V1__NodeExpandVolumeRequest *request = data;
     const Csi__V1__CapacityRange *range = request->capacity_range;
     g_auto(Task) task = task_for(self, request->volume_id);
+    const char *path = tidy(call, request->volume_path);
     uint64_t size = 0;
 
     task.volume.secrets = csi_map(call, request, secrets);
-    if (csi_check_range(range, error) < 0 || task_begin(&task, error) < 0 ||
-        volume_expand(&task, tidy(call, request->volume_path), range ? range->required_bytes : 0, &size,
-                      error) < 0)
+    if (csi_check_range(range, error) < 0 || check_in_sight(self, path, GRPC_NOT_FOUND, error) < 0 ||
+        task_begin(&task, error) < 0 ||
+        volume_expand(&task, path, range ? range->required_bytes : 0, &size, error) < 0)
         return -1;
     ((Csi__V1__NodeExpandVolumeResponse *)reply)->capacity_bytes = (int64_t)size;
     return 0;

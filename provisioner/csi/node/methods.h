@@ -9,6 +9,7 @@
 typedef struct {
     const NodeDriver *driver;
     NodeLedger *ledger;
+    const char *kubelet_dir;
     NodeInfo info; /* main loop only */
 } NodeSelf;
 

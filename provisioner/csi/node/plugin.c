@@ -287,6 +287,7 @@ Plugin *plugin_new(const CsiNodeOptions *options, const char *kubelet_dir, const
         .problem = g_strdup("it is starting"),
         .retired = g_ptr_array_new_with_free_func((GDestroyNotify)csi_service_free),
     };
+    plugin->self.kubelet_dir = plugin->kubelet_dir;
     return plugin;
 }
 

@@ -199,6 +199,14 @@ static int unlock_block(Task *task, const MountOrder *order, GError **error)
         return task->driver->luks_blocks ? luks_unlock(task, FOR_READERS, error) : 0;
     if (task->driver->luks_blocks || !task->driver->mapper_name)
         return luks_unlock(task, asked && blank_ends_are_zero(task->disk) ? NULL : FOR_BLOCK, error);
+    /* One that already holds data in clear, as the old driver left it, has nothing more to lose. */
+    /* guard: csi-block-not-in-clear */
+    if (asked && blank_ends_are_zero(task->disk))
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "the secret has " LUKS_SECRET_KEY
+                         ", but %s encrypts no Block volume, and this one is "
+                         "still blank: use a Filesystem claim, or a class without that secret",
+                         task->driver->backend);
     if (asked)
         log_warning("volume %s is not encrypted: %s does that for filesystems only", task->volume.handle,
                     task->driver->backend);

@@ -116,7 +116,7 @@ class LoopNode(rig.Daemon):
     def start(self, *wrapper, wait=True):
         self.spawn([*wrapper, self.binary, self.kubelet_dir, self.directory],
                    {"PATH": f"{self.programs}:{os.environ['PATH']}"})
-        for driver in ("staged", "direct") if wait else ():
+        for driver in ("staged", "direct", "encrypting") if wait else ():
             self.wait_for(lambda: self.client(driver).code("Probe") == "OK", f"{driver} to serve",
                           interval=0.01)
         return self

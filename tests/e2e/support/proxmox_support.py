@@ -49,16 +49,18 @@ class Pve:
     def create(self, *args, **options):
         return self.order(*args, **options)["volume_id"]
 
-    def attach(self, handle, node=None, context=None):
+    def attach(self, handle, node=None, context=None, fs_type="ext4"):
         return self.call("ControllerPublishVolume", volume_id=handle, node_id=node or self.site.node_id,
-                         volume_capability=capability(), volume_context=context or {})["publish_context"]
+                         volume_capability=capability(fs_type),
+                         volume_context=context or {})["publish_context"]
 
     def detach(self, handle, node=None):
         self.call("ControllerUnpublishVolume", volume_id=handle,
                   node_id=self.site.node_id if node is None else node)
 
-    def expand(self, handle, size):
+    def expand(self, handle, size, fs_type="ext4"):
         return self.call("ControllerExpandVolume", volume_id=handle,
+                         volume_capability=fs_type and capability(fs_type),
                          capacity_range={"required_bytes": size})["capacity_bytes"]
 
     def delete(self, handle):

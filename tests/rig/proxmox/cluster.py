@@ -41,6 +41,10 @@ class Cluster:
             volume = storage.volumes(member).get(volid)
             if not volume and storage.kind != "lvmthin":
                 raise Failure(f"no such volume '{volid}'")
+            if storage.settings.get("saferemove") and volid in storage.half_zeroed:
+                raise Failure(f"lvrename '{volid}' error: Logical Volume del-NAME already exists")
+            if storage.cut_zeroing_short:
+                storage.half_zeroed.add(volid)
             if volume and self.users(volume):
                 self.harm.append(f"{volid} was deleted while attached")
             storage.volumes(member).pop(volid, None)

@@ -38,6 +38,8 @@ class Storage:
                          **settings}
         self.shared = bool(self.settings.get("shared"))
         self.broken_on = set()  # members that lack the pool
+        self.half_zeroed = set()  # volids whose del-NAME a zeroing that was cut short has left
+        self.cut_zeroing_short = False
         self.places = {}  # from a member's name, or "" if shared, to {volid: Volume}
 
     def is_on(self, member):

@@ -25,10 +25,10 @@ from ..process import run_binary
 from ..tgt import Tgt
 from .iscsi import Iscsi
 from .schema import Invalid, Method, Refused
-from .server import Server, Status
+from .server import Proxy, Server, Status
 from .zfs import Zfs
 
-__all__ = ["EXAMPLE", "RELEASES", "Invalid", "Refused", "Status", "TrueNAS"]
+__all__ = ["EXAMPLE", "RELEASES", "Invalid", "Proxy", "Refused", "Status", "TrueNAS"]
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "truenas.yaml"
 RELEASES = {
@@ -59,6 +59,8 @@ class TrueNAS:
 
         # What a test may change at any time.
         self.key_revoked = False
+        self.full_admin = True  # or else the key has single roles, for which REST refuses it from 25.04
+        self.proxy = None  # a Proxy, which then is what answers on the https port
         self.denied = set()  # methods that the key has no role for
         self.address_refused = self.redirect_to_https = self.starting = False
         self.logins_ended = 0  # add 1 to end every WebSocket login
@@ -164,7 +166,7 @@ class TrueNAS:
         return lun
 
     def settings(self, tls=None, **sections):
-        """The example with this server's addresses and key; by default with TLS from 25.04 on.
+        """The example with this server's addresses and key; by default on the WebSocket from 25.04 on.
 
         Each of `sections` is merged into the section of that name, where None removes a key.
         """
@@ -176,6 +178,8 @@ class TrueNAS:
         if self.version >= (25, 4) if tls is None else tls:
             settings["httpConnection"].update(protocol="https", port=self.https_port,
                                               ca=self.ca_file.read_text())
+        if self.version >= (25, 4) and tls is None:
+            settings["httpConnection"].update(api="websocket")
         for name, changes in sections.items():
             merged = {**settings[name], **changes}
             settings[name] = {key: value for key, value in merged.items() if value is not None}

@@ -74,7 +74,7 @@ def answer(nas, verb, url, authorization, body):
         name, params = route(nas, verb, url, body)
         if not authenticated(nas, authorization):
             return 401, b"401: Unauthorized"
-        if name in nas.denied:
+        if name in nas.denied or (nas.version >= (25, 4) and not nas.full_admin):
             return 403, b"403: Forbidden"
         return 200, nas.serve("rest", name, params)
     except NoMethod:

@@ -1,5 +1,6 @@
 """The web server in front of the API."""
 import base64
+import collections
 import contextlib
 import hashlib
 import json
@@ -13,7 +14,12 @@ from http.server import BaseHTTPRequestHandler
 from . import rest, rpc
 
 WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+REDIRECTS = {"/": "/ui/", "/api/docs": "/api/docs/current"}
 API_VERSIONS = {(24, 10): "v24.10", (25, 4): "v25.04.0", (25, 10): "v25.10.0", (26, 0): "v26.0.0"}
+
+# It ends TLS. `tls`: it speaks TLS to TrueNAS too. `rewrites`: it puts its own address into redirects.
+# `only_api`: it answers 404 outside /api.
+Proxy = collections.namedtuple("Proxy", "tls rewrites only_api", defaults=[False] * 3)
 
 
 class Status(Exception):
@@ -39,9 +45,18 @@ class Handler(BaseHTTPRequestHandler):
         nas, secure = self.server.nas, bool(self.server.context)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         nas.requests.append((self.command, self.path, secure, "Authorization" in self.headers))
+        proxy = nas.proxy if secure else None
+        secure = proxy.tls if proxy else secure
         versions = [name for version, name in API_VERSIONS.items() if version <= nas.version]
         if nas.redirect_to_https and not secure:
             self.reply(307, Location=f"https://{nas.address}:{nas.https_port}{self.path}")
+        elif proxy and proxy.only_api and not self.path.startswith("/api"):
+            self.reply(404, b"404 page not found")
+        elif nas.version >= (25, 4) and self.path in REDIRECTS:
+            origin = f"{'https' if secure else 'http'}://{self.headers['Host']}"
+            if proxy and proxy.rewrites:
+                origin = f"https://{nas.address}:{nas.https_port}"
+            self.reply(302, Location=origin + REDIRECTS[self.path])
         elif nas.starting:
             self.reply(502, b"<html>502 Bad Gateway</html>")
         elif self.path.startswith("/api/v2.0/") and nas.version < (26, 0):

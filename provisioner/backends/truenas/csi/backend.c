@@ -71,7 +71,7 @@ static void *open_nas(const BackendOptions *options, GError **error)
         dw_refuse(error, EINVAL, "the truenas back end needs --backend-config");
         return NULL;
     }
-    g_autoptr(TruenasConfig) config = truenas_config_load(options->config, error);
+    g_autoptr(TruenasConfig) config = truenas_config_load_for_csi(options->config, error);
 
     if (!config)
         return NULL;
@@ -85,6 +85,8 @@ static void *open_nas(const BackendOptions *options, GError **error)
     }
     for (char **warning = config->warnings; *warning; warning++)
         log_warning("%s", *warning);
+    for (char **remark = config->remarks; *remark; remark++)
+        log_info("%s", *remark);
     Nas *nas = g_new(Nas, 1);
 
     nas->idle = g_async_queue_new();
@@ -146,6 +148,16 @@ static char *check(void *self, GError **error)
                            volumes->len, client->config->parent, snapshots->len);
 }
 
+static bool reads_parameter(void *self, const char *key, bool of_snapshot)
+{
+    const TruenasConfig *config = ((Nas *)self)->clients[0]->config;
+
+    if (of_snapshot)
+        return class_key_is(config, key, "detachedSnapshots");
+    return class_key_is(config, key, "detachedVolumesFromSnapshots") ||
+           class_key_is(config, key, "detachedVolumesFromVolumes");
+}
+
 static RemoteVolume *create(void *self, const VolumeOrder *order, GError **error)
 {
     g_auto(Lease) lease = lease_take(self, error);
@@ -174,7 +186,8 @@ static GPtrArray *list(void *self, GError **error)
     return lease.turn ? nas_csi_list(lease.client, &lease.cause) : NULL;
 }
 
-static int expand(void *self, const char *handle, SizeRange size, uint64_t *ret_size, GError **error)
+static int expand(void *self, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
+                  uint64_t *ret_size, GError **error)
 {
     g_auto(Lease) lease = lease_take(self, error);
 
@@ -226,6 +239,7 @@ const Backend truenas_backend = {
     .cancel = cancel,
     .close = close_nas,
     .check = check,
+    .reads_parameter = reads_parameter,
     .create = create,
     .destroy = destroy,
     .get = get,

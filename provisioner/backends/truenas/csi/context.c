@@ -1,9 +1,11 @@
 #include "provisioner/backends/truenas/csi/context.h"
 
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/iscsi/chap.h"
 #include "lib/iscsi/check.h"
+#include "provisioner/backends/truenas/csi/names.h"
 
 #include <string.h>
 
@@ -64,31 +66,51 @@ int lun_address_parse(const NodeVolume *volume, LunAddress *address, GError **er
     return address->portals->len ? 0 : bad_attribute("portal", "is missing", error);
 }
 
-char *node_record_lines(json_object *secrets, GError **error)
+static int add_setting(const char *name, const char *secret, GString *lines, GError **error)
 {
+    g_autofree char *value = g_strstrip(g_strdup(secret ?: "")), *shown = text_printable(name);
+
+    /* guard: nas-csi-secret-mount-flags */
+    if (*value && text_equal(name, "mount_flags"))
+        return grpc_fail(
+            error, GRPC_INVALID_ARGUMENT,
+            "the node-stage secret's mount_flags is not supported: put the options in mountOptions "
+            "of the StorageClass and of its PVs, and remove the key");
+    if (!g_str_has_prefix(name, SETTING_PREFIX)) {
+        if (*value)
+            log_warning("the node-stage secret's %.100s is not a known key, and is ignored", shown);
+        return 0;
+    }
+    const char *key = name + strlen(SETTING_PREFIX);
+
+    if (!g_ascii_isalpha(*key) || key[strspn(key, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._[]")] ||
+        (*value && !chap_word_valid(value)))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "the node-stage secret's %.100s must name a setting of open-iscsi, and be one line "
+                         "of at most %d bytes",
+                         shown, CHAP_MAX_BYTES);
+    if (*value)
+        g_string_append_printf(lines, "%s = %s\n", key, value);
+    return 0;
+}
+
+char *node_record_lines(json_object *secrets, json_object *context, GError **error)
+{
+    g_autoptr(json_object) settings = json_object_new_object();
     g_autoptr(GString) lines = g_string_new(NULL);
 
-    if (!secrets)
-        return g_strdup("");
-    json_object_object_foreach (secrets, name, secret) {
-        if (!g_str_has_prefix(name, SETTING_PREFIX))
-            continue;
-        const char *key = name + strlen(SETTING_PREFIX);
-        g_autofree char *value = g_strstrip(g_strdup(json_as_text(secret) ?: ""));
+    for (unsigned due = 1; secrets && due <= CLASS_KEY_RANKS; due++) {
+        json_object_object_foreach (secrets, key, secret) {
+            unsigned rank;
+            const char *name = class_key_unscoped(json_text(context, "provisioner_driver_instance_id"),
+                                                  json_text(context, "provisioner_driver"), key, &rank);
 
-        if (!g_ascii_isalpha(*key) || key[strspn(key, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._[]")] ||
-            (*value && !chap_word_valid(value))) {
-            g_autofree char *shown = text_printable(name);
-
-            (void)grpc_fail(
-                error, GRPC_INVALID_ARGUMENT,
-                "the node-stage secret's %.100s must name a setting of open-iscsi, and be one line "
-                "of at most %d bytes",
-                shown, CHAP_MAX_BYTES);
-            return NULL;
+            if (rank == due)
+                json_set_text(settings, name, json_as_text(secret));
         }
-        if (*value)
-            g_string_append_printf(lines, "%s = %s\n", key, value);
     }
+    json_object_object_foreach (settings, name, value)
+        if (add_setting(name, json_as_text(value), lines, error) < 0)
+            return NULL;
     return g_strdup(lines->str);
 }

@@ -18,4 +18,4 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LunAddress, lun_address_clear)
 int lun_address_parse(const NodeVolume *volume, LunAddress *address, GError **error);
 
 /* The secrets named node-db.KEY as lines of open-iscsi's node record. No error holds a value. */
-char *node_record_lines(json_object *secrets, GError **error);
+char *node_record_lines(json_object *secrets, json_object *context, GError **error);

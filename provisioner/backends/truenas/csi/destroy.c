@@ -110,11 +110,20 @@ static int sweep_below(TruenasClient *client, const char *parent, GError **error
     return reaped;
 }
 
+/* A zvol may have been marked before the config said to retain, or by a release that did not read that. */
+static int sweep_volumes(TruenasClient *client, GError **error)
+{
+    /* guard: nas-csi-retain-marked */
+    if (client->config->retain)
+        return 0;
+    return sweep_below(client, client->config->parent, error);
+}
+
 /* It looks at everything, since after a crash nothing tells what the last destroyed zvol rested on. */
 static int sweep(TruenasClient *client, GError **error)
 {
     for (const TruenasConfig *config = client->config;;) {
-        int volumes = sweep_below(client, config->parent, error);
+        int volumes = sweep_volumes(client, error);
         int copies =
             volumes >= 0 && config->snapshot_parent ? sweep_below(client, config->snapshot_parent, error) : 0;
 
@@ -167,6 +176,13 @@ int nas_csi_destroy(TruenasClient *client, const char *handle, GError **error)
 
     if (!name_is_plain(handle))
         return 0;
+    /* Nothing is marked either, so no later config leads a sweep to it. */
+    /* guard: nas-csi-retain */
+    if (client->config->retain) {
+        log_info("%s/%s and its export stay on TrueNAS, since deleteStrategy is retain",
+                 client->config->parent, handle);
+        return 0;
+    }
     if (zvol_read_volume(client, handle, &zvol, error) < 0 || (zvol.row && destroy_volume(&zvol, error) < 0))
         return -1;
     return sweep(client, error);

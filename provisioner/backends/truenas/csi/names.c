@@ -114,17 +114,45 @@ bool node_may_still_use(json_object *node, const char *handle)
     return false;
 }
 
+const char *class_key_unscoped(const char *instance_id, const char *driver, const char *key,
+                               unsigned *ret_rank)
+{
+    const char *scopes[] = { instance_id, driver };
+    bool prefixed = g_str_has_prefix(key, PARAMETER_PREFIX);
+    const char *rest = prefixed ? key + strlen(PARAMETER_PREFIX) : key;
+
+    for (size_t i = 0; prefixed && i < G_N_ELEMENTS(scopes); i++) {
+        if (scopes[i] && g_str_has_prefix(rest, scopes[i]) && rest[strlen(scopes[i])] == '/') {
+            *ret_rank = 4 - i;
+            return rest + strlen(scopes[i]) + 1;
+        }
+    }
+    *ret_rank = 1 + prefixed;
+    return rest;
+}
+
+unsigned class_key_is(const TruenasConfig *config, const char *key, const char *name)
+{
+    unsigned rank;
+    const char *bare = class_key_unscoped(config->instance_id, config->driver, key, &rank);
+
+    return g_ascii_strcasecmp(bare, name) == 0 ? rank : 0;
+}
+
 int class_flag(const TruenasConfig *config, json_object *parameters, const char *key, GError **error)
 {
-    const char *scopes[] = { config->instance_id, config->driver, "" }, *value = NULL;
+    const char *value = NULL;
+    unsigned best = 0;
 
-    for (size_t i = 0; !value && i < G_N_ELEMENTS(scopes); i++) {
-        g_autofree char *scoped =
-            scopes[i] ? g_strconcat(PARAMETER_PREFIX, scopes[i], *scopes[i] ? "/" : "", key, NULL) : NULL;
+    if (json_object_is_type(parameters, json_type_object)) {
+        json_object_object_foreach (parameters, name, given) {
+            unsigned rank = class_key_is(config, name, key);
 
-        value = scoped ? json_text(parameters, scoped) : NULL;
+            value = rank > best ? json_as_text(given) : value;
+            best = MAX(best, rank);
+        }
     }
-    g_autofree char *word = g_strstrip(g_ascii_strdown(value ?: json_text(parameters, key) ?: "", -1));
+    g_autofree char *word = g_strstrip(g_ascii_strdown(value ?: "", -1));
 
     if (*word && !text_equal(word, "true") && !text_equal(word, "false"))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %s must be true or false", key);

@@ -49,5 +49,13 @@ bool session_belongs_to(const TruenasSession *session, const Applicant *applican
 /* Whether its kubelet last said that it uses the volume, and no admin has said that the node is off. */
 bool node_may_still_use(json_object *node, const char *handle);
 
+/* The key of a class or a secret without democratic-csi.org/ and the instance or driver that may follow that.
+ * Of two keys with the same rest, the one of higher rank counts; ranks are from 1 to CLASS_KEY_RANKS. */
+#define CLASS_KEY_RANKS 4
+const char *class_key_unscoped(const char *instance_id, const char *driver, const char *key,
+                               unsigned *ret_rank);
+/* Its rank if the key is that parameter in any letter case, and else 0. */
+unsigned class_key_is(const TruenasConfig *config, const char *key, const char *name);
+
 /* Returns 1 or 0 for a parameter that is true or false, also under democratic-csi.org/. */
 int class_flag(const TruenasConfig *config, json_object *parameters, const char *key, GError **error);

@@ -125,7 +125,7 @@ static int open_device(NodePaths *paths, const char *settings, dev_t *ret_device
 
 static int connect_paths(const NodeVolume *volume, NodePaths *paths, dev_t *ret_device, GError **error)
 {
-    g_autofree char *settings = node_record_lines(volume->secrets, error);
+    g_autofree char *settings = node_record_lines(volume->secrets, volume->context, error);
 
     if (!settings || lun_address_parse(volume, &paths->address, error) < 0 || !node_paths_read(paths, error))
         return -1;
