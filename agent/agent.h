@@ -11,6 +11,7 @@
 #include "agent/triggers.h"
 #include "provisioner/csi/node/node.h"
 #include "provisioner/enrol/enrol.h"
+#include "provisioner/enrol/relink.h"
 #include "provisioner/local/provisioner.h"
 
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     KubeClient *client;  /* NULL when standalone */
     Provisioner *provisioner;
     Enroller *enroller;
+    Relinker *relinker;
     bool enrol_due;
     Luns *luns;
     CsiNode *csi;

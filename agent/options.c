@@ -141,8 +141,7 @@ static const Flag run_flags[] = {
     { "config", "DIR|FILE", parse_text, FIELD(config), "The configuration" },
     { "node-name", "NAME", parse_node_name, FIELD(node_name), "This machine's Node", "MY_NODE_NAME" },
     { "standalone", NULL, parse_switch, FIELD(standalone), "Run outside any cluster" },
-    { "state-dir", "DIR", parse_directory, FIELD(state_dir),
-      "Keep state here, not in <mountDir>/.diskwarden" },
+    { "state-dir", "DIR", parse_directory, FIELD(state_dir), "Keep the state of all classes here" },
     { "listen", "HOST:PORT", parse_address, FIELD(listen), "Where to serve HTTP", NULL, ":8080" },
     { "metrics-path", "PATH", parse_route, FIELD(metrics_path), "The route of the metrics", NULL,
       "/metrics" },
@@ -237,6 +236,7 @@ void run_options_print_help(void)
     flags_print(&run);
     (void)puts(
         "\nCleaning Jobs run in $MY_NAMESPACE with the image $JOB_CONTAINER_IMAGE.\n"
+        "State is kept under $DISKWARDEN_STATE_HOME, or without it in <mountDir>/.diskwarden.\n"
         "The flags of local-static-provisioner are accepted too; -v 4 or more means --log-level debug.");
 }
 

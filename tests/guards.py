@@ -24,6 +24,7 @@ NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
 DRIVES = "tests/e2e/test_drive_identity.py::test_"
 SETTINGS = "tests/e2e/test_csi_settings.py::test_"
 NAS_KEY = "tests/e2e/test_truenas_connection.py::test_"
+STATE = "tests/e2e/test_state_dirs.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -40,6 +41,10 @@ TESTS = {
     "pvs-unknown": [WIPE + "nothing_happens_while_the_api_server_is_down_at_the_start"],
     "fresh-read": [WIPE + "a_release_seen_before_an_outage_is_not_acted_on_during_it",
                    WIPE + "a_pv_made_by_hand_since_the_start_keeps_the_wipe_off"],
+    "moved-once": [STATE + "a_stale_copy_never_comes_back[restored]"],
+    "moved-if-newer": [STATE + "a_stale_copy_never_comes_back[older]"],
+    "home-lasts": [STATE + "no_records_move_to_a_state_home_that_does_not_last"],
+    "relink-same-disk": ["tests/e2e/test_relink_guest.py::test_a_selectors_link_comes_back_under_a_bound_pv"],
     # 2. The wipe hits the disk that was released
     "same-identity": [WIPE + "a_link_retargeted_while_bound_wipes_neither_disk",
                       WIPE + "another_disk_under_the_same_device_name_is_not_wiped"],

@@ -23,7 +23,7 @@ int location_resolve(Location *location)
         return command_fail(EXIT_USAGE, "--state-dir: \"%s\" does not exist", location->state_dir);
     if (!location->state_dir && location_load_settings(location) != 0)
         return EXIT_USAGE;
-    location->dirs = state_dirs(location->settings, location->state_dir);
+    location->dirs = state_dirs_with_sockets(location->settings, location->state_dir);
     return 0;
 }
 

@@ -4,6 +4,7 @@
 #include "lib/base/table.h"
 #include "lib/base/text.h"
 #include "provisioner/local/receipts.h"
+#include "provisioner/local/state_dirs.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -76,5 +77,10 @@ int command_receipts(int argc, char **argv)
 
     if (command_parse(&argc, &argv, NULL, "Shows the agent's wipes on this node, oldest first.", flags) != 0)
         return EXIT_USAGE;
-    return location_resolve(&location) ?: show(location.dirs, as_json);
+    if (location_resolve(&location) != 0)
+        return EXIT_USAGE;
+    /* Not `location.dirs`: a read-only discovery directory still has the receipts that were moved. */
+    g_auto(GStrv) dirs = state_dirs(location.settings, location.state_dir);
+
+    return show(dirs, as_json);
 }

@@ -4,6 +4,7 @@
 #include "agent/config/config.h"
 #include "agent/csi_metrics.h"
 #include "agent/daemon.h"
+#include "provisioner/local/state_dirs.h"
 
 #include <glib-unix.h>
 #include <malloc.h>
@@ -72,8 +73,12 @@ static void on_settled(void *data)
 {
     Agent *agent = data;
 
-    if (agent->enrol_due && !agent->stopping)
+    if (agent->enrol_due && !agent->stopping) {
+        g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
+
+        relinker_run(agent->relinker, agent->settings, volumes);
         enroller_run(agent->enroller, agent->settings);
+    }
     agent->enrol_due = false;
     luns_review(agent->luns);
 }
@@ -145,6 +150,9 @@ static int start(Agent *agent, GError **error)
     agent->triggers = triggers_new(&triggers, agent);
     watch_directories(agent);
     agent->enroller = enroller_new(known_identities, agent);
+    agent->relinker = relinker_new();
+    if (!options->state_dir)
+        state_home_take();
     agent->provisioner = provisioner_new(
         &(ProvisionerOptions){
             .client = agent->client,
@@ -202,6 +210,7 @@ static void agent_clear(Agent *agent)
     g_clear_pointer(&agent->httpd, httpd_free);
     g_clear_pointer(&agent->triggers, triggers_free);
     g_clear_pointer(&agent->enroller, enroller_free);
+    g_clear_pointer(&agent->relinker, relinker_free);
     g_clear_pointer(&agent->luns, luns_free);
     g_clear_pointer(&agent->csi, csi_node_free);
     g_ptr_array_unref(agent->control_servers);

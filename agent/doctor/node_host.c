@@ -83,15 +83,17 @@ static void check_state_dir(const Exam *exam, const char *dir)
 {
     g_autofree char *parent = g_path_get_dirname(dir);
     const char *place = access(dir, F_OK) == 0 ? dir : parent;
+    const char *flaw = state_dir_flaw(dir);
     struct statvfs space;
 
     if (access(place, F_OK) < 0 && !exam->options->state_dir)
         return; /* the discovery directory has failed its own check */
-    if (path_within(dir, "/dev") || access(place, W_OK) < 0 || statvfs(place, &space) < 0)
-        check_warn(exam->checks, "state", "give the agent a writable --state-dir that outlasts a reboot",
-                   "%s cannot keep records (%s), so a PV that is deleted while the agent is stopped frees "
-                   "its disk unwiped",
-                   dir, path_within(dir, "/dev") ? "it is under /dev" : g_strerror(errno));
+    if (flaw)
+        check_warn(exam->checks, "state", STATE_REMEDY,
+                   "%s %s, so no record there outlasts a reboot. " STATE_LOSS, dir, flaw);
+    else if (access(place, W_OK) < 0 || statvfs(place, &space) < 0)
+        check_warn(exam->checks, "state", "run this as root, or make it writable for the agent",
+                   "%s cannot keep records: %s", dir, g_strerror(errno));
     else if ((space.f_blocks > 0 && space.f_bfree == 0) || (space.f_files > 0 && space.f_ffree == 0))
         check_fail(exam->checks, "state", "free some space there", "the filesystem of %s is full", dir);
     else

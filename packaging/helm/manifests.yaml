@@ -161,6 +161,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: JOB_CONTAINER_IMAGE
               value: "REPOSITORY:0.1.0"
+            - name: DISKWARDEN_STATE_HOME
+              value: /var/lib/diskwarden
             - name: DISKWARDEN_LOG_LEVEL
               value: info
             - name: DISKWARDEN_LOG_FORMAT
@@ -194,6 +196,7 @@ spec:
             - {name: udev, mountPath: /run/udev, readOnly: true}
             - {name: run, mountPath: /run/diskwarden}
             - {name: tmp, mountPath: /tmp}
+            - {name: state-home, mountPath: /var/lib/diskwarden}
             - {name: kubelet-pods, mountPath: "/var/lib/kubelet/pods", readOnly: true, mountPropagation: HostToContainer}
             - {name: disks-0, mountPath: "/mnt/disks", mountPropagation: HostToContainer}
       volumes:
@@ -202,5 +205,6 @@ spec:
         - {name: udev, hostPath: {path: /run/udev, type: DirectoryOrCreate}}
         - {name: run, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
+        - {name: state-home, hostPath: {path: /var/lib/diskwarden, type: DirectoryOrCreate}}
         - {name: kubelet-pods, hostPath: {path: "/var/lib/kubelet/pods", type: DirectoryOrCreate}}
         - {name: disks-0, hostPath: {path: "/mnt/disks", type: DirectoryOrCreate}}

@@ -21,6 +21,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/record_files.c provisioner/local/record_files.h \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
+	provisioner/local/state_move.c provisioner/local/state_move.h \
 	provisioner/local/status.c \
 	provisioner/local/steps.c \
 	provisioner/local/store.c provisioner/local/store.h \

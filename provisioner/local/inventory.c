@@ -7,6 +7,7 @@
 #include "provisioner/local/pace.h"
 #include "provisioner/local/record_files.h"
 #include "provisioner/local/state_dirs.h"
+#include "provisioner/local/state_move.h"
 
 #include <string.h>
 
@@ -103,6 +104,12 @@ static Volume *entry_volume(Provisioner *provisioner, const VolumeClass *class, 
     return g_tree_lookup(provisioner->volumes, path);
 }
 
+static void announce_lock(const Provisioner *provisioner, const char *dir)
+{
+    if (provisioner->options.locked && store_has_lock(provisioner->store, dir))
+        provisioner->options.locked(dir, provisioner->options.data);
+}
+
 static int attach(Provisioner *provisioner, const char *dir, const struct stat *st, GError **error)
 {
     int attached = store_attach(provisioner->store, dir, st, error);
@@ -118,9 +125,43 @@ static int attach(Provisioner *provisioner, const char *dir, const struct stat *
 
         inventory_classify(volume, volume->pv ? volume->pv->class : NULL);
     }
-    if (provisioner->options.locked && store_has_lock(provisioner->store, dir))
-        provisioner->options.locked(dir, provisioner->options.data);
+    announce_lock(provisioner, dir);
     return 0;
+}
+
+/* `st` and `inside_st` show the class's state directory and the one inside its discovery directory, or are
+ * NULL. Where the two differ, the latter is still locked, against an agent that does not see the former. */
+static int attach_class(Provisioner *provisioner, const VolumeClass *class, const struct stat *st,
+                        const struct stat *inside_st, GError **error)
+{
+    g_autofree char *dir = state_dir_of(class, provisioner->options.state_dir);
+    g_autofree char *inside = state_dir_inside(class);
+
+    if (provisioner->options.state_dir || provisioner->options.read_only || text_equal(dir, inside))
+        return attach(provisioner, dir, st, error);
+    int locked = store_lock_only(provisioner->store, inside, inside_st, error);
+
+    if (locked < 0)
+        return -1;
+    if (locked)
+        announce_lock(provisioner, inside);
+    int moved = locked || !st || !is_loaded(provisioner, class) ? state_move(inside, dir, error) : 0;
+
+    if (moved > 0)
+        log_info("moved the records and receipts of %s to %s", inside, dir);
+    return moved < 0 ? -1 : attach(provisioner, dir, moved ? NULL : st, error);
+}
+
+static const VolumeClass *class_with_state_in(const Provisioner *provisioner, const char *dir)
+{
+    for (guint i = 0; i < provisioner->settings->classes->len; i++) {
+        const VolumeClass *class = provisioner->settings->classes->pdata[i];
+        g_autofree char *own = state_dir_of(class, provisioner->options.state_dir);
+
+        if (text_equal(own, dir))
+            return class;
+    }
+    return NULL;
 }
 
 /* At start. A discovery directory that does not exist yet is left to the scans. */
@@ -133,9 +174,12 @@ int inventory_attach(Provisioner *provisioner, GError **error)
     if (options->state_dir && !options->read_only)
         (void)g_mkdir_with_parents(options->state_dir, 0700);
     for (char **dir = dirs; *dir; dir++) {
+        const VolumeClass *class = class_with_state_in(provisioner, *dir);
         g_autoptr(GError) failure = NULL;
+        int result = class ? attach_class(provisioner, class, NULL, NULL, &failure)
+                           : attach(provisioner, *dir, NULL, &failure);
 
-        if (attach(provisioner, *dir, NULL, &failure) < 0 &&
+        if (result < 0 &&
             (options->state_dir || options->read_only || g_error_matches(failure, DW_ERROR, EBUSY))) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return -1;
@@ -144,10 +188,11 @@ int inventory_attach(Provisioner *provisioner, GError **error)
     }
     if (locked || options->read_only || g_hash_table_size(provisioner->loaded) == 0)
         return 0;
-    if (store_lock_only(provisioner->store, RUNTIME_DIR, error) < 0)
+    if (store_lock_only(provisioner->store, RUNTIME_DIR, NULL, error) < 0)
         return -1;
-    if (options->locked)
-        options->locked(RUNTIME_DIR, options->data);
+    if (!store_has_lock(provisioner->store, RUNTIME_DIR))
+        return dw_refuse(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
+    announce_lock(provisioner, RUNTIME_DIR);
     return 0;
 }
 
@@ -155,8 +200,8 @@ typedef struct {
     GPtrArray *names;
     GError *error;
     char *state_dir;
-    bool has_state_dir, has_records_dir;
-    struct stat st;
+    bool has_state_dir, has_inside, has_records_dir;
+    struct stat st, inside_st;
 } Listing;
 
 typedef struct {
@@ -180,7 +225,9 @@ static void scan_run(void *data)
         listing->state_dir = state_dir_of(class, scan->provisioner->options.state_dir);
         listing->has_state_dir = stat(listing->state_dir, &listing->st) == 0;
         g_autofree char *records_dir = g_build_filename(listing->state_dir, RECORDS_DIR, NULL);
+        g_autofree char *inside = state_dir_inside(class);
 
+        listing->has_inside = stat(inside, &listing->inside_st) == 0;
         listing->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
     }
 }
@@ -195,8 +242,9 @@ static void scan_apply(Scan *scan)
         Listing *listing = &scan->listings[i];
 
         if (!listing->error && g_hash_table_add(tried, listing->state_dir))
-            (void)attach(provisioner, listing->state_dir, listing->has_state_dir ? &listing->st : NULL,
-                         &listing->error);
+            (void)attach_class(provisioner, scan->settings->classes->pdata[i],
+                               listing->has_state_dir ? &listing->st : NULL,
+                               listing->has_inside ? &listing->inside_st : NULL, &listing->error);
         if (!listing->has_records_dir)
             store_write_again(provisioner->store, listing->state_dir);
         if (listing->error)

@@ -83,7 +83,7 @@ static char *path_of(const RecordWrite *write, const char *suffix)
     return g_strconcat(write->dir, "/" RECORDS_DIR "/", write->key, suffix, NULL);
 }
 
-static int sync_path(const char *path, GError **error)
+int record_files_sync(const char *path, GError **error)
 {
     dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 
@@ -97,7 +97,7 @@ static int make_records_dir(const char *dir, GError **error)
 
     if (mkdir(path, 0700) < 0)
         return errno == EEXIST ? 0 : dw_fail(error, errno, "cannot make %s", path);
-    return sync_path(dir, error) < 0 ? -1 : sync_path(parent, error);
+    return record_files_sync(dir, error) < 0 ? -1 : record_files_sync(parent, error);
 }
 
 static int write_draft(RecordWrite *write)
@@ -117,7 +117,7 @@ static int commit_draft(RecordWrite *write)
     g_autofree char *draft = path_of(write, ".new");
     g_autofree char *path = path_of(write, SUFFIX);
 
-    if (sync_path(draft, &write->error) < 0)
+    if (record_files_sync(draft, &write->error) < 0)
         return -1;
     return rename(draft, path) < 0 ? dw_fail(&write->error, errno, "cannot replace %s", path) : 0;
 }
@@ -126,7 +126,7 @@ static int sync_directory(RecordWrite *write, GHashTable *synced)
 {
     g_autofree char *path = g_build_filename(write->dir, RECORDS_DIR, NULL);
 
-    if (!g_hash_table_contains(synced, write->dir) && sync_path(path, &write->error) < 0)
+    if (!g_hash_table_contains(synced, write->dir) && record_files_sync(path, &write->error) < 0)
         return -1;
     g_hash_table_add(synced, write->dir);
     return 0;
@@ -138,7 +138,7 @@ static void remove_file(RecordWrite *write)
     g_autofree char *dir = g_path_get_dirname(path);
 
     if (unlink(path) == 0)
-        (void)sync_path(dir, &write->error);
+        (void)record_files_sync(dir, &write->error);
     else if (errno != ENOENT)
         dw_fail(&write->error, errno, "cannot remove %s", path);
 }

@@ -8,6 +8,9 @@
 /* An array of Record, with one in the state RECORD_DAMAGED for each file that cannot be used. */
 GPtrArray *record_files_load(const char *dir, GError **error);
 
+/* Makes a file, or the names in a directory, durable. */
+int record_files_sync(const char *path, GError **error);
+
 typedef struct {
     char *dir;
     char *key;

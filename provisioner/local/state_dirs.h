@@ -1,16 +1,46 @@
-/* Where the agent keeps its records, receipts, lock and socket. */
+/* Where the agent keeps its records, receipts, lock and socket, and whether they last there.
+ *
+ * Each discovery directory has a state directory. That is inside it, unless the node has a state home: then
+ * it is a directory there, named after the hostDir. */
 #pragma once
 
 #include "provisioner/local/settings.h"
 
 #define STATE_DIR_NAME ".diskwarden"
 
+/* The chart and the unit give the agent a state home with this variable. */
+#define STATE_HOME_VARIABLE "DISKWARDEN_STATE_HOME"
+/* Where a process without the variable looks for what such an agent keeps. */
+#define STATE_HOME "/var/lib/diskwarden"
+/* A directory in the state home counts once it has this file; see state_move.h. */
+#define STATE_MOVED_NAME "moved"
+
 /* Holds the lock and socket when no state directory can be written. */
 #define RUNTIME_DIR "/run/diskwarden"
 
-/* `chosen` (from --state-dir) if it is not NULL, otherwise the directory under the class's mountDir. */
+/* NULL if what is written to `dir` outlasts a reboot, otherwise why not, as in "is read-only". A directory
+ * that does not exist is judged by where it would be made. Blocks. */
+const char *state_dir_flaw(const char *dir);
+
+/* What such a flaw costs, and its remedy, for the log and for `doctor`. */
+#define STATE_LOSS                                                                                           \
+    "A disk that has data but neither a record nor a PV is held as unknown-data, until an admin decides"
+#define STATE_REMEDY                                                                                         \
+    "give the agent the host's " STATE_HOME " and set " STATE_HOME_VARIABLE                                  \
+    " to it, as the chart and the unit do, or give it a --state-dir that lasts"
+
+/* For the agent, before any of the following: if it was given a state home, a class has its state directory
+ * there even before that has been made, unless the one in its discovery directory lasts longer. */
+void state_home_take(void);
+
+/* `chosen` (from --state-dir) if it is not NULL, otherwise the class's. A process always gets the same. */
 char *state_dir_of(const VolumeClass *class, const char *chosen);
+/* The one inside the class's discovery directory. Once the state has moved, it has only a lock and a socket.
+ */
+char *state_dir_inside(const VolumeClass *class);
 
 /* Those of all classes, each once. A node with CSI drivers alone has one under kubeletDir, for the lock and
  * the socket. `settings` may be NULL if `chosen` is not. */
 char **state_dirs(const Settings *settings, const char *chosen);
+/* The same, and after them those in which an agent listens that does not see the state home. */
+char **state_dirs_with_sockets(const Settings *settings, const char *chosen);

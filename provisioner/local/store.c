@@ -5,6 +5,7 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/record_files.h"
+#include "provisioner/local/state_dirs.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -12,8 +13,9 @@
 
 typedef struct {
     char *path;
-    int lock;     /* -1 if the directory cannot last, or is another name of an attached one */
-    bool lasting; /* records are written here */
+    int lock;     /* -1 if the directory is read-only, or is another name of an attached one */
+    bool written; /* records can be written here */
+    bool lasting; /* and outlast a reboot */
     struct stat st;
 } StateDir;
 
@@ -107,20 +109,18 @@ static int open_dir(const Store *store, StateDir *dir, GError **error)
 {
     g_autoptr(GError) failure = NULL;
 
-    if (g_str_has_prefix(dir->path, "/dev/"))
-        dw_refuse(&failure, EROFS, "the state directory %s would not outlast a reboot", dir->path);
-    else if (take_lock(store, dir, &failure) == 0)
-        dir->lasting = dir->lock >= 0;
-    if (!failure)
-        return 0;
-    if (failure->code != EROFS) {
+    if (take_lock(store, dir, &failure) < 0 && failure->code != EROFS) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return -1;
     }
-    log_warning(
-        "%s. Without records, only the PVs say which disks hold data: a PV deleted while the agent is "
-        "stopped frees its disk unwiped. Give --state-dir to keep records elsewhere.",
-        failure->message);
+    const char *flaw = state_dir_flaw(dir->path);
+
+    dir->written = dir->lock >= 0;
+    dir->lasting = dir->written && !flaw;
+    if (flaw)
+        log_warning("the state directory %s %s, so %s. " STATE_LOSS ". To prevent that, " STATE_REMEDY ".",
+                    dir->path, flaw,
+                    failure ? "no records are kept there" : "its records will not outlast a reboot");
     return 0;
 }
 
@@ -152,11 +152,16 @@ static void mark_all_unsaved(Store *store)
     }
 }
 
+static bool is_current(const StateDir *dir, const struct stat *current)
+{
+    return dir && (dir->lock < 0 || (current && same_file(&dir->st, current)));
+}
+
 int store_attach(Store *store, const char *path, const struct stat *current, GError **error)
 {
     StateDir *old = find_dir(store, path);
 
-    if (old && (old->lock < 0 || (current && same_file(&old->st, current))))
+    if (is_current(old, current))
         return 0;
     if (old) {
         log_warning("the state directory %s was removed or replaced; writing the records again", path);
@@ -179,15 +184,34 @@ int store_attach(Store *store, const char *path, const struct stat *current, GEr
     return 1;
 }
 
+/* Its own directory if that lasts, otherwise any that does, otherwise one that at least outlasts this
+ * process. NULL if none was ever meant to. */
+static const char *home_of(const Store *store, const Record *record)
+{
+    const StateDir *own = find_dir(store, record->dir);
+    const StateDir *best = own && own->written ? own : NULL;
+
+    for (guint i = 0; i < store->dirs->len && !(best && best->lasting); i++) {
+        const StateDir *dir = store->dirs->pdata[i];
+
+        if (dir->lasting || (dir->written && !best))
+            best = dir;
+    }
+    if (best)
+        return best->path;
+    return own ? NULL : record->dir;
+}
+
 void store_write_again(Store *store, const char *path)
 {
     const StateDir *dir = find_dir(store, path);
     g_autoptr(GPtrArray) records = store_list(store);
 
-    for (guint i = 0; dir && dir->lasting && i < records->len; i++) {
+    for (guint i = 0; dir && dir->written && i < records->len; i++) {
         Record *record = records->pdata[i];
 
-        if (record->state != RECORD_DAMAGED && store_is_saved(record) && text_equal(record->dir, path))
+        if (record->state != RECORD_DAMAGED && store_is_saved(record) &&
+            text_equal(home_of(store, record), path))
             record->sequence++;
     }
 }
@@ -199,19 +223,26 @@ bool store_has_lock(const Store *store, const char *path)
     return dir && dir->lock >= 0;
 }
 
-int store_lock_only(Store *store, const char *path, GError **error)
+int store_lock_only(Store *store, const char *path, const struct stat *current, GError **error)
 {
-    if (find_dir(store, path))
+    g_autoptr(GError) failure = NULL;
+    StateDir *old = find_dir(store, path);
+
+    if (is_current(old, current))
         return 0;
+    if (old)
+        g_ptr_array_remove(store->dirs, old);
     StateDir *dir = g_new(StateDir, 1);
 
     *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
-    if (take_lock(store, dir, error) < 0) {
+    if (take_lock(store, dir, &failure) < 0 && failure->code != EROFS && failure->code != ENOSPC &&
+        failure->code != EDQUOT) {
+        g_propagate_error(error, g_steal_pointer(&failure));
         state_dir_free(dir);
         return -1;
     }
     g_ptr_array_add(store->dirs, dir);
-    return 0;
+    return 1;
 }
 
 GPtrArray *store_list(const Store *store)
@@ -278,19 +309,6 @@ void store_move(Store *store, Record *record, Identity *identity)
     store_add(store, record);
 }
 
-/* The record's own directory if that lasts, otherwise any that does. NULL if none was ever meant to. */
-static const char *home_of(const Store *store, const Record *record)
-{
-    const StateDir *own = find_dir(store, record->dir);
-
-    if (own && own->lasting)
-        return own->path;
-    for (guint i = 0; i < store->dirs->len; i++)
-        if (((StateDir *)store->dirs->pdata[i])->lasting)
-            return ((StateDir *)store->dirs->pdata[i])->path;
-    return own ? NULL : record->dir;
-}
-
 static void add_write(GPtrArray *writes, const char *dir, const char *key, const Record *record)
 {
     g_autoptr(json_object) object = record ? record_to_json(record) : NULL;
@@ -310,7 +328,7 @@ static void add_removals(const Store *store, GPtrArray *writes, const char *key,
     for (guint i = 0; i < store->dirs->len; i++) {
         const StateDir *dir = store->dirs->pdata[i];
 
-        if (dir->lasting && !text_equal(dir->path, except))
+        if (dir->written && !text_equal(dir->path, except))
             add_write(writes, dir->path, key, NULL);
     }
 }

@@ -14,14 +14,15 @@ void store_free(Store *store);
 
 /* Makes and locks a state directory and loads its records, unless that was done and `current` (its stat,
  * or NULL if it is missing) shows the same directory. Returns 1 if it did, and then every Record pointer is
- * void. One that can never last is logged and does without files. EBUSY means another agent. */
+ * void. One that does not last is logged, and a read-only one does without files. EBUSY means another agent.
+ */
 int store_attach(Store *store, const char *path, const struct stat *current, GError **error);
 /* For when the files of an attached directory were removed, but not the directory. */
 void store_write_again(Store *store, const char *path);
 /* Whether the directory is attached, and holds our lock. */
 bool store_has_lock(const Store *store, const char *path);
-/* Takes the lock of a directory that holds no records. */
-int store_lock_only(Store *store, const char *path, GError **error);
+/* The same for a directory that holds no records. One that is read-only or full does without a lock. */
+int store_lock_only(Store *store, const char *path, const struct stat *current, GError **error);
 
 /* A new array of borrowed Record. */
 GPtrArray *store_list(const Store *store);

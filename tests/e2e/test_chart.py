@@ -131,7 +131,7 @@ def test_values_reach_the_pod(objects):
     mounts = {each["mountPath"]: volumes[each["name"]] for each in container["volumeMounts"]}
     assert len(mounts) == len(container["volumeMounts"])
     assert {path for path in mounts if mounts[path].get("hostPath", {}).get("path") == path} == {
-        "/dev", "/run/udev", "/mnt/fast: a, b #c", "/var/lib/k0s: a/kubelet"}
+        "/dev", "/run/udev", "/mnt/fast: a, b #c", "/var/lib/k0s: a/kubelet", env["DISKWARDEN_STATE_HOME"]}
     assert mounts["/scripts"] == VALUES["extraVolumes"][0]
     assert mounts["/etc/diskwarden/secrets/chap"]["secret"]["secretName"] == "their-chap"
     files = objects["Secret", mounts["/etc/diskwarden/secrets/truenas"]["secret"]["secretName"]]["data"]
@@ -157,7 +157,7 @@ def test_without_a_csi_driver_the_agent_sees_the_kubelets_pods(values, root):
     assert yaml.safe_load(objects["ConfigMap", "diskwarden"]["data"]["kubeletDir"]) == root
 
 
-@pytest.mark.parametrize("path", ["/var/lib/kubelet/pods"])
+@pytest.mark.parametrize("path", ["/var/lib/kubelet/pods", "/var/lib/diskwarden"])
 def test_a_path_that_the_admin_mounts_is_not_mounted_twice(path):
     objects = render(extraVolumes=[{"name": "state", "hostPath": {"path": path}}],
                      extraVolumeMounts=[{"name": "state", "mountPath": path}])

@@ -1,5 +1,6 @@
 """The chart, installed by Helm and as plain manifests, under a real kubelet."""
 import json
+import shutil
 
 import pytest
 
@@ -49,6 +50,7 @@ def release(kubelet, disks):
         cluster.kubectl("delete", f"{WORKLOADS},role,rolebinding", "--all-namespaces",
                         "--selector=app.kubernetes.io/name=diskwarden")
         made.remove()
+        shutil.rmtree(kubelet.directory / "lib/diskwarden", ignore_errors=True)
         cluster.create(*rig.example("StorageClass"))
 
 
@@ -131,3 +133,4 @@ def test_the_plain_manifests_do_the_main_job(release):
     pv = release.offer()
     release.fill_and_release(pv)
     release.wait_replaced(pv)
+    assert list(release.kubelet.directory.glob("lib/diskwarden/mnt-disks-*/volumes/*.json"))

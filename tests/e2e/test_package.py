@@ -100,7 +100,7 @@ class Host:
         return {pv["metadata"]["uid"]: pv["status"]["phase"] for pv in self.node.pvs()}
 
     def records(self):
-        text = self.run("cat /mnt/*/.diskwarden/volumes/*.json").stdout
+        text = self.run("cat /var/lib/diskwarden/*/volumes/*.json").stdout
         return sorted(re.findall(r'"(?:state|pvUid)": ?"([^"]+)"', text))
 
     def exposure(self):

@@ -31,6 +31,7 @@ them would outlive the kubelet's unmounts and keep their devices busy. Directory
 node whose kubelet has another root. */}}
 {{- $pods := print $kubelet "/pods" }}
 {{- $mountsPods := not (or $backends (has $pods $theirs)) }}
+{{- $home := "/var/lib/diskwarden" }}
 
 {{- if not (.Values.csi).controllersOnly -}}
 
@@ -77,6 +78,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: JOB_CONTAINER_IMAGE
               value: {{ include "diskwarden.image" . }}
+            - name: DISKWARDEN_STATE_HOME
+              value: {{ $home }}
             - name: DISKWARDEN_LOG_LEVEL
               value: {{ .Values.log.level }}
             - name: DISKWARDEN_LOG_FORMAT
@@ -99,6 +102,9 @@ spec:
             - {name: udev, mountPath: /run/udev, readOnly: true}
             - {name: run, mountPath: /run/diskwarden}
             - {name: tmp, mountPath: /tmp}
+            {{- if not (has $home $theirs) }}
+            - {name: state-home, mountPath: {{ $home }}}
+            {{- end }}
             {{- if $backends }}
             - {name: kubelet, mountPath: {{ toJson $kubelet }}, mountPropagation: Bidirectional}
             - {name: cryptsetup, mountPath: /run/cryptsetup}
@@ -121,6 +127,9 @@ spec:
         - {name: udev, hostPath: {path: /run/udev, type: DirectoryOrCreate}}
         - {name: run, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
+        {{- if not (has $home $theirs) }}
+        - {name: state-home, hostPath: {path: {{ $home }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- if $backends }}
         - {name: kubelet, hostPath: {path: {{ toJson $kubelet }}, type: Directory}}
         - {name: cryptsetup, emptyDir: {}}

@@ -1,0 +1,177 @@
+#include "provisioner/local/state_move.h"
+
+#include "provisioner/local/record_files.h"
+#include "provisioner/local/state_dirs.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_FILE_BYTES (16 << 20)
+
+typedef struct {
+    const char *dir;
+    const char *suffix;
+    bool is_history; /* its lines are added to those of the new place */
+} Kind;
+
+static const Kind kinds[] = {
+    { RECORDS_DIR, ".json" },
+    { "luns", ".json" },
+    { "receipts", ".jsonl", true },
+};
+
+typedef struct {
+    const char *from, *to;
+    GString *hashes;      /* of all that was ever taken */
+    GPtrArray *originals; /* paths to remove at the end */
+    int taken;
+} Move;
+
+static int write_file(const char *path, const char *text, gsize length, GError **error)
+{
+    GFileSetContentsFlags flags = G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE;
+
+    return g_file_set_contents_full(path, text, (gssize)length, flags, 0600, error) ? 0 : -1;
+}
+
+/* A file that is not there is empty. */
+static GString *read_file(const char *path, GError **error)
+{
+    g_autofree char *text = NULL;
+    gsize length;
+    struct stat st;
+    int found = stat(path, &st);
+
+    if (found < 0 && errno == ENOENT)
+        return g_string_new(NULL);
+    if (found == 0 && (!S_ISREG(st.st_mode) || st.st_size > MAX_FILE_BYTES)) {
+        dw_refuse(error, EFBIG, "%s is not a regular file of at most 16 MiB", path);
+        return NULL;
+    }
+    return g_file_get_contents(path, &text, &length, error) ? g_string_new_len(text, (gssize)length) : NULL;
+}
+
+/* A torn write can leave zeroes, which must not hide the lines after them. */
+static char **split_lines(GString *text)
+{
+    for (gsize i = 0; i < text->len; i++)
+        if (!text->str[i])
+            text->str[i] = '\n';
+    return g_strsplit(text->str, "\n", -1);
+}
+
+static int add_lines(const char *path, GString *more, GError **error)
+{
+    g_autoptr(GString) text = read_file(path, error);
+
+    if (!text)
+        return -1;
+    g_auto(GStrv) old = split_lines(text);
+    g_auto(GStrv) lines = split_lines(more);
+    g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (char **line = old; *line; line++)
+        g_hash_table_add(present, *line);
+    for (char **line = lines; *line; line++)
+        if (**line && !g_hash_table_contains(present, *line))
+            g_string_append_printf(text, "\n%s\n", *line);
+    return write_file(path, text->str, text->len, error);
+}
+
+static bool is_older(const char *path, const char *other)
+{
+    struct stat a, b;
+
+    if (stat(path, &a) < 0 || stat(other, &b) < 0)
+        return false;
+    return a.st_mtim.tv_sec != b.st_mtim.tv_sec ? a.st_mtim.tv_sec < b.st_mtim.tv_sec
+                                                : a.st_mtim.tv_nsec < b.st_mtim.tv_nsec;
+}
+
+static char *hash_of(const char *name, const GString *text)
+{
+    return g_compute_hmac_for_data(G_CHECKSUM_SHA256, (const guchar *)name, strlen(name),
+                                   (const guchar *)text->str, text->len);
+}
+
+static int take_file(Move *move, const Kind *kind, const char *name, GError **error)
+{
+    g_autofree char *original = g_build_filename(move->from, kind->dir, name, NULL);
+    g_autofree char *copy = g_build_filename(move->to, kind->dir, name, NULL);
+    g_autofree char *dir = g_path_get_dirname(copy);
+    g_autoptr(GString) text = read_file(original, NULL);
+
+    if (text) {
+        g_ptr_array_add(move->originals, g_strdup(original));
+    } else {
+        /* It stays where it is, and a copy that is damaged too holds its disk and no other. */
+        text = g_string_new(original);
+        g_string_append(text, " could not be read\n");
+    }
+    g_autofree char *hash = hash_of(name, text);
+
+    /* guard: moved-once */
+    if (strstr(move->hashes->str, hash))
+        return 0;
+    g_string_append_printf(move->hashes, "%s\n", hash);
+    /* guard: moved-if-newer */
+    if (!kind->is_history && is_older(original, copy))
+        return 0;
+    if (g_mkdir_with_parents(dir, 0700) < 0)
+        return dw_fail(error, errno, "cannot make %s", dir);
+    move->taken++;
+    return kind->is_history ? add_lines(copy, text, error) : write_file(copy, text->str, text->len, error);
+}
+
+static int take_kind(Move *move, const Kind *kind, GError **error)
+{
+    g_autofree char *dir = g_build_filename(move->from, kind->dir, NULL);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(GDir) listing = g_dir_open(dir, 0, &failure);
+
+    if (failure && failure->code != G_FILE_ERROR_NOENT) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return -1;
+    }
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        if (g_str_has_suffix(name, kind->suffix) && take_file(move, kind, name, error) < 0)
+            return -1;
+    if (listing)
+        g_ptr_array_add(move->originals, g_steal_pointer(&dir));
+    return 0;
+}
+
+static int take_all(Move *move, const char *list, GError **error)
+{
+    g_autofree char *home = g_path_get_dirname(move->to);
+    gsize listed = move->hashes->len;
+
+    if (g_mkdir_with_parents(move->to, 0700) < 0)
+        return dw_fail(error, errno, "cannot make %s", move->to);
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+        if (take_kind(move, &kinds[i], error) < 0)
+            return -1;
+    if (move->hashes->len == listed && access(list, F_OK) == 0)
+        return 0;
+    if (record_files_sync(move->to, error) < 0 || record_files_sync(home, error) < 0)
+        return -1;
+    return write_file(list, move->hashes->str, move->hashes->len, error);
+}
+
+int state_move(const char *from, const char *to, GError **error)
+{
+    g_autofree char *list = g_build_filename(to, STATE_MOVED_NAME, NULL);
+    g_autoptr(GString) hashes = read_file(list, error);
+    g_autoptr(GPtrArray) originals = g_ptr_array_new_with_free_func(g_free);
+    Move move = { from, to, hashes, originals };
+
+    if (!hashes || take_all(&move, list, error) < 0) {
+        g_prefix_error(error, "cannot move the records of %s to %s: ", from, to);
+        return -1;
+    }
+    for (guint i = 0; i < originals->len; i++)
+        (void)remove(originals->pdata[i]);
+    return move.taken;
+}
