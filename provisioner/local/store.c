@@ -184,34 +184,43 @@ int store_attach(Store *store, const char *path, const struct stat *current, GEr
     return 1;
 }
 
-/* Its own directory if that lasts, otherwise any that does, otherwise one that at least outlasts this
- * process. NULL if none was ever meant to. */
-static const char *home_of(const Store *store, const Record *record)
+/* The first directory that lasts, otherwise the first that at least outlasts this process; or NULL. */
+static const StateDir *best_dir(const Store *store)
 {
-    const StateDir *own = find_dir(store, record->dir);
-    const StateDir *best = own && own->written ? own : NULL;
+    const StateDir *best = NULL;
 
-    for (guint i = 0; i < store->dirs->len && !(best && best->lasting); i++) {
+    for (guint i = 0; i < store->dirs->len; i++) {
         const StateDir *dir = store->dirs->pdata[i];
 
-        if (dir->lasting || (dir->written && !best))
+        if (dir->lasting)
+            return dir;
+        if (dir->written && !best)
             best = dir;
     }
-    if (best)
-        return best->path;
-    return own ? NULL : record->dir;
+    return best;
+}
+
+/* The record's own directory unless another is better. NULL if none was ever meant to take it. */
+static const char *home_of(const Store *store, const Record *record)
+{
+    const StateDir *own = find_dir(store, record->dir), *best = best_dir(store);
+
+    if (!best)
+        return own ? NULL : record->dir;
+    return own && own->written && own->lasting == best->lasting ? own->path : best->path;
 }
 
 void store_write_again(Store *store, const char *path)
 {
     const StateDir *dir = find_dir(store, path);
     g_autoptr(GPtrArray) records = store_list(store);
+    bool takes_others = dir == best_dir(store);
 
     for (guint i = 0; dir && dir->written && i < records->len; i++) {
         Record *record = records->pdata[i];
 
         if (record->state != RECORD_DAMAGED && store_is_saved(record) &&
-            text_equal(home_of(store, record), path))
+            (takes_others || text_equal(record->dir, path)) && text_equal(home_of(store, record), path))
             record->sequence++;
     }
 }
