@@ -129,7 +129,7 @@ def let_the_lun_leave(site):
 
 def take_down_the_csi_volumes(site):
     """The kubelet sends no context with these calls, so the driver gets it from the records."""
-    site.loops.start()
+    site.start_csi()
     for volume in site.csi.values():
         assert volume.trouble() is None and (volume.target / "file").read_text() == "kept"
         volume.down()

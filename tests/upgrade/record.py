@@ -74,7 +74,7 @@ def live(site):
     holds = site.holds()
     warden.stop()
 
-    site.loops.start()
+    site.start_csi()
     for volume in site.csi.values():
         volume.up()
     return holds

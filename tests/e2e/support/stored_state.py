@@ -118,6 +118,12 @@ class Site(contextlib.ExitStack):
         self._add_file("/etc", "iscsi/initiatorname.iscsi", "InitiatorName=iqn.2026-01.test.rig:host\n")
         self._add_file("/usr/sbin", "iscsiadm", ISCSIADM.format(notes=self.initiator))
 
+    def start_csi(self):
+        """An earlier release's test program may lack the other drivers that LoopNode waits for."""
+        self.loops.start(wait=False)
+        self.loops.wait_for(lambda: all(each.client.code("Probe") == "OK" for each in self.csi.values()),
+                            "the CSI drivers to serve")
+
     def path(self, entry):
         return self.warden.directories[ENTRIES[entry]] / entry
 
