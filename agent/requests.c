@@ -63,6 +63,23 @@ static int take_order(ControlCall *call, const Agent *agent, json_object *reques
     return order;
 }
 
+static void on_erasure_checked(const char *claim, const GError *error, void *call)
+{
+    g_autoptr(json_object) answer = json_object_new_object();
+
+    json_set_text(answer, "claim", claim);
+    control_answer(call, error ? NULL : answer, error);
+}
+
+static void check_erasure(ControlCall *call, const Agent *agent, json_object *request, GError **error)
+{
+    g_autoptr(Identity) identity = identity_from_json(json_at(request, "identity"), error);
+
+    if (identity)
+        provisioner_check_erasure(agent->provisioner, identity, json_flag(request, "lun"), on_erasure_checked,
+                                  call);
+}
+
 void requests_handle(ControlCall *call, json_object *request, void *agent)
 {
     const char *command = json_text(request, "command");
@@ -72,6 +89,8 @@ void requests_handle(ControlCall *call, json_object *request, void *agent)
         answer_list(call, agent);
     else if (text_equal(command, "identities"))
         answer_identities(call, agent);
+    else if (text_equal(command, "erasure"))
+        check_erasure(call, agent, request, &error);
     else if (text_equal(command, "release"))
         (void)take_order(call, agent, request, &error);
     else

@@ -3,8 +3,10 @@
 #include "cleaner/job.h"
 #include "cleaner/tree.h"
 #include "lib/base/work.h"
+#include "lib/block/root.h"
 
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #define PROGRESS_MS 250
 #define METHOD "delete"
@@ -33,7 +35,9 @@ static void empty(void *data)
     if (fstatvfs(wipe->fd, &filesystem) == 0)
         job->size = (uint64_t)filesystem.f_blocks * filesystem.f_frsize;
     child_set_idle_io(true);
-    (void)tree_empty(wipe->fd, &wipe->cancelled, &job->removed, &wipe->error);
+    if (tree_empty(wipe->fd, &wipe->cancelled, &job->removed, &wipe->error) == 0 &&
+        root_restore(wipe->fd, wipe->root, &wipe->error) == 0 && syncfs(wipe->fd) < 0)
+        dw_fail(&wipe->error, errno, "cannot flush its filesystem");
     child_set_idle_io(false);
 }
 
@@ -45,6 +49,13 @@ static void emptied(void *data)
     (void)tell_progress(job);
     wipe_describe(job->wipe, METHOD, job->size, "empty", 0);
     json_set_number(job->wipe->report, "files", job->removed);
+    if (wipe_needs_device(&job->wipe->spec)) {
+        json_object *fallback = json_append(json_list(job->wipe->report, "fallbacks"));
+
+        json_set_text(fallback, "from", wipe_method_name(job->wipe->spec.method));
+        json_set_text(fallback, "reason",
+                      "a directory can only be emptied: no block was erased or read back");
+    }
     wipe_conclude(job->wipe);
 }
 

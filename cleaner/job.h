@@ -9,6 +9,7 @@ struct Wipe {
     Identity *identity;
     WipeSpec spec;
     json_object *checkpoint;
+    json_object *root;
     WipeHandlers handlers;
     void *data;
 

@@ -29,6 +29,18 @@ typedef struct {
     char **command;      /* WIPE_COMMAND: the argv, owned by whoever made the spec */
 } WipeSpec;
 
+/* Whether it asks for more than the deletion of files, which is all that a directory gets. */
+static inline bool wipe_needs_device(const WipeSpec *spec)
+{
+    return (spec->method != WIPE_AUTO && spec->method != WIPE_QUICK) || spec->verify == WIPE_VERIFY_FULL;
+}
+
+/* Whether another method may do the work in its place. */
+static inline bool wipe_may_fall_back(WipeMethod method)
+{
+    return method != WIPE_ZERO && method != WIPE_SHRED && method != WIPE_QUICK && method != WIPE_COMMAND;
+}
+
 const char *wipe_method_name(WipeMethod method);
 int wipe_method_parse(const char *name, WipeMethod *ret_method, GError **error);
 unsigned wipe_default_passes(WipeMethod method);

@@ -1,17 +1,15 @@
 #include "cleaner/tree.h"
 
 #include "lib/base/text.h"
+#include "lib/block/mounts.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/fs.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 /* Each level holds a descriptor and a buffer. What lies deeper is moved up to the root and taken from
@@ -42,15 +40,6 @@ static int fail_at(const char *action, const char *name, GError **error)
     if (errnum == EBUSY || errnum == EXDEV)
         return dw_refuse(error, EBUSY, "something is mounted on \"%s\" inside it", printable);
     return dw_fail(error, errnum, "cannot %s \"%s\"", action, printable);
-}
-
-/* Comparing st_dev would miss a bind mount of the same filesystem. */
-static int open_beneath(int dir, const char *name, int flags)
-{
-    struct open_how how = { .flags = flags | O_NOFOLLOW | O_CLOEXEC,
-                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
-
-    return (int)syscall(SYS_openat2, dir, name, &how, sizeof(how));
 }
 
 /* Clears the flags that stop even root, and returns the flags as they were if it did. A failure shows when
@@ -192,20 +181,6 @@ static int remove_moved(Walk *walk, GError **error)
     return 0;
 }
 
-/* The root outlives the tenant, who could have left data in these. The others are the admin's. */
-static int remove_user_attributes(int root, GError **error)
-{
-    g_autofree char *names = g_malloc(XATTR_LIST_MAX);
-    ssize_t length = flistxattr(root, names, XATTR_LIST_MAX);
-
-    if (length < 0 && errno != ENOTSUP)
-        return dw_fail(error, errno, "cannot list the extended attributes of its root");
-    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1)
-        if (g_str_has_prefix(names + at, "user.") && fremovexattr(root, names + at) < 0)
-            return fail_at("remove the extended attribute", names + at, error);
-    return 0;
-}
-
 static int empty(Walk walk, GError **error)
 {
     g_autofree char *prefix = g_uuid_string_random();
@@ -230,7 +205,5 @@ static int empty(Walk walk, GError **error)
 int tree_empty(int root, const gint *cancelled, gsize *removed, GError **error)
 {
     (void)unlock(root);
-    if (empty((Walk){ root, cancelled, removed }, error) < 0 || remove_user_attributes(root, error) < 0)
-        return -1;
-    return syncfs(root) < 0 ? dw_fail(error, errno, "cannot flush its filesystem") : 0;
+    return empty((Walk){ root, cancelled, removed }, error);
 }

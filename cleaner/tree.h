@@ -3,6 +3,6 @@
 
 #include "lib/base/error.h"
 
-/* Blocks until the open directory is empty and that is on disk. Fails with EBUSY at a mount below it, and
+/* Blocks until the open directory is empty. Fails with EBUSY at a mount below it, and
  * with ECANCELED soon after *cancelled is set. *removed counts entries as they go; both are atomic. */
 int tree_empty(int root, const gint *cancelled, gsize *removed, GError **error);

@@ -98,6 +98,7 @@ Wipe *wipe_start(const WipeRequest *request, const WipeHandlers *handlers, void 
         .identity = identity_ref(request->identity),
         .spec = *request->spec,
         .checkpoint = json_copy(request->checkpoint),
+        .root = json_copy(request->root),
         .handlers = *handlers,
         .data = data,
         .fd = -1,
@@ -126,8 +127,7 @@ void wipe_tell_progress(Wipe *wipe, const char *phase, uint64_t done, uint64_t t
 void wipe_describe(Wipe *wipe, const char *method, uint64_t bytes, const char *level, uint64_t verified)
 {
     json_set_text(wipe->report, "method", method);
-    json_set_text(wipe->report, "requested",
-                  wipe->is_directory ? method : wipe_method_name(wipe->spec.method));
+    json_set_text(wipe->report, "requested", wipe_method_name(wipe->spec.method));
     json_set_number(wipe->report, "bytes", bytes);
     json_set_text(json_child(wipe->report, "verification"), "level", level);
     json_set_number(json_child(wipe->report, "verification"), "bytes", verified);
@@ -166,6 +166,7 @@ static void closed(void *data)
     g_clear_error(&wipe->error);
     json_object_put(wipe->report);
     json_object_put(wipe->checkpoint);
+    json_object_put(wipe->root);
     g_strfreev(wipe->spec.command);
     identity_unref(wipe->identity);
     g_free(wipe->node);

@@ -12,6 +12,7 @@ typedef struct {
     Identity *identity;   /* checked on the open descriptor before the first write, as is that it is unused */
     const WipeSpec *spec; /* a directory is emptied whatever this says */
     json_object *checkpoint; /* from an earlier try, or NULL; ignored unless the disk is as it was left */
+    json_object *root;       /* for a directory: the description that root_restore() takes */
 } WipeRequest;
 
 typedef struct {

@@ -25,6 +25,9 @@ DRIVES = "tests/e2e/test_drive_identity.py::test_"
 SETTINGS = "tests/e2e/test_csi_settings.py::test_"
 NAS_KEY = "tests/e2e/test_truenas_connection.py::test_"
 STATE = "tests/e2e/test_state_dirs.py::test_"
+UNKNOWN, CLAIMED = "tests/e2e/test_unknown_data.py::test_", "tests/e2e/test_claimed_bytes.py::test_"
+CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
+DIRECTORY = "tests/e2e/test_directories.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -39,12 +42,22 @@ TESTS = {
     "claim-is-gone": [WIPE + "a_pv_that_looks_released_while_its_claim_exists_is_not_wiped"],
     "stop-wipe": [WIPE + "a_wipe_stops_when_the_pv_leaves_its_state"],
     "pvs-unknown": [WIPE + "nothing_happens_while_the_api_server_is_down_at_the_start"],
-    "fresh-read": [WIPE + "a_release_seen_before_an_outage_is_not_acted_on_during_it",
-                   WIPE + "a_pv_made_by_hand_since_the_start_keeps_the_wipe_off"],
     "moved-once": [STATE + "a_stale_copy_never_comes_back[restored]"],
     "moved-if-newer": [STATE + "a_stale_copy_never_comes_back[older]"],
     "home-lasts": [STATE + "no_records_move_to_a_state_home_that_does_not_last"],
     "relink-same-disk": ["tests/e2e/test_relink_guest.py::test_a_selectors_link_comes_back_under_a_bound_pv"],
+    "fresh-read": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by path]"],
+    "census": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by path]",
+               CROWD + "without_records_the_pv_of_the_old_name_still_counts[publish]"],
+    "claimed-elsewhere": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by annotation]"],
+    "claimed-under-old-name": [CROWD + "without_records_the_pv_of_the_old_name_still_counts[wipe]"],
+    "order-census": [CROWD + "without_records_the_pv_of_the_old_name_still_counts[hold]"],
+    "recorded-elsewhere": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
+    "no-policy-for-a-move": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
+    "no-policy-for-a-suspect": [UNKNOWN + "no_policy_wipes_what_may_be_the_disk_of_a_claimed_pv"],
+    "wipe-no-pv": [CLAIMED + "a_wipe_by_hand_is_refused_for_a_pv_that_is_none_of_ours"],
+    "wipe-no-record": [CLAIMED + "without_agent_and_cluster_a_wipe_is_refused_from_the_record"],
+    "job-clearance": ["tests/e2e/test_jobs.py::test_a_job_erases_only_on_the_word_of_a_running_agent"],
     # 2. The wipe hits the disk that was released
     "same-identity": [WIPE + "a_link_retargeted_while_bound_wipes_neither_disk",
                       WIPE + "another_disk_under_the_same_device_name_is_not_wiped"],
@@ -62,7 +75,12 @@ TESTS = {
     "cleared-claim": [OFFER + "clearing_the_claim_of_a_delete_volume_does_not"],
     "damaged-record": [OFFER + "a_damaged_record_holds_its_own_volume_and_no_other"],
     "overlapping-data": [PLANNER],
-    "lun-used-elsewhere": [PLANNER],
+    "proven-or-blank": [UNKNOWN + "a_reinstalled_node_holds_its_tenants_disks[Delete]", PLANNER],
+    "proof-covers": [UNKNOWN + "a_proof_does_not_cover_what_a_disk_gained[quick]"],
+    "proof-is-of-the-wipe": [UNKNOWN + "a_disk_that_grows_during_its_wipe_is_wiped_again"],
+    "written-on-offer": [UNKNOWN + "a_disk_that_is_written_to_while_on_offer_is_withdrawn",
+                         DIRECTORY + "a_directory_that_gains_a_file_is_withdrawn"],
+    "bare-mount-point": [DIRECTORY + "files_in_a_bare_mount_point_reach_no_other_tenant"],
     # 4. One disk, one PV
     "one-disk-one-pv": [WIPE + "two_pvs_that_already_share_a_disk_keep_any_wipe_off_it"],
     "shared-disk": [WIPE + "two_links_to_one_disk_make_one_pv", WIPE + "a_disk_and_its_partition_make_one_pv",
@@ -71,6 +89,10 @@ TESTS = {
     # 5. A device in use is neither offered nor wiped
     "in-use": [WIPE + "a_mounted_disk_is_not_offered",
                WIPE + "a_released_disk_is_not_wiped_while_it_is_mounted"],
+    "pod-has-directory": [DIRECTORY + "a_directory_is_not_emptied_while_a_pod_has_it"],
+    "tenant-has-gone": [DIRECTORY + "an_agent_that_cannot_see_pods_gives_them_their_grace_period"],
+    "tenant-is-quiet": [DIRECTORY + "it_waits_longer_for_a_tenant_that_shows_itself[open]"],
+    "kubelet-is-up": [DIRECTORY + "it_waits_for_a_kubelet_that_is_down"],
     "wipe-in-use": ["tests/e2e/test_wipe_external.py::test_a_device_in_use_never_reaches_the_command"],
     # 6. A hold is never silent
     "hold-is-told": [OFFER + "a_force_deleted_bound_pv_is_held"],
@@ -180,6 +202,10 @@ TESTS = {
 }
 
 
+def is_unit(test):
+    return "::" not in test
+
+
 def find_guards():
     """Name -> the source file that has it."""
     return {name: path for top in ("agent", "cleaner", "lib", "provisioner")
@@ -209,13 +235,13 @@ class Mutant:
             ["make", "-s", "--no-print-directory", f"--eval=show: ; $(info $({name}))@:", "show"],
             cwd=self.build, text=True))
 
-    def link(self, source):
+    def link(self, source, units):
         (self.directory / "changed.c").write_text(source)
         changed = self.directory / "changed.o"
         subprocess.run([*self._variable("COMPILE"), "-w", "-c", self.directory / "changed.c", "-o", changed],
                        cwd=self.build, check=True)
         libraries = self._variable("LDADD") + self._variable("LIBS")
-        for name in "diskwarden", PLANNER, "tests/drivers/csi_node":
+        for name in "diskwarden", "tests/drivers/csi_node", *units:
             (self.directory / name).parent.mkdir(parents=True, exist_ok=True)
             objects = self._variable(name.replace("/", "_") + "_OBJECTS")
             subprocess.run(["gcc", "-o", self.directory / name, *objects, changed, *libraries],
@@ -225,9 +251,9 @@ class Mutant:
 def passes(build, *tests, explain=False):
     env = {**os.environ, "DISKWARDEN_BUILD": build, "DISKWARDEN_PLAIN_BUILD": build,
            "DISKWARDEN_TEST_DEADLINE": "20"}
-    command = [build / PLANNER] if tests == (PLANNER,) else [sys.executable, "-m", "pytest", "-qx", *tests]
+    command = [build / tests[0]] if is_unit(tests[0]) else [sys.executable, "-m", "pytest", "-qx", *tests]
     result = subprocess.run(command, cwd=TOP, env=env, capture_output=True, text=True)
-    if tests != (PLANNER,) and not re.search(r"\b\d+ (passed|failed)\b", result.stdout):
+    if not is_unit(tests[0]) and not re.search(r"\b\d+ (passed|failed)\b", result.stdout):
         sys.exit(f"{' '.join(tests)} did not run:\n{result.stdout}{result.stderr}")
     if explain and result.returncode:
         print(result.stdout)
@@ -237,13 +263,16 @@ def passes(build, *tests, explain=False):
 def main():
     build, guards = Path(os.environ["DISKWARDEN_BUILD"]), find_guards()
     names = sys.argv[1:] or list(TESTS)
-    end_to_end = sorted({test for name in names for test in TESTS[name]} - {PLANNER})
-    if not passes(build, PLANNER) or (end_to_end and not passes(build, *end_to_end, explain=True)):
+    tests = sorted({test for name in names for test in TESTS[name]})
+    end_to_end = [test for test in tests if not is_unit(test)]
+    if not all(passes(build, test) for test in filter(is_unit, tests)) or (
+            end_to_end and not passes(build, *end_to_end, explain=True)):
         sys.exit("the tests fail with every guard in place")
     missed = 0
     for name in names:
         with tempfile.TemporaryDirectory(dir=build) as directory:
-            Mutant(build, Path(directory)).link(without(name, guards[name].read_text()))
+            Mutant(build, Path(directory)).link(without(name, guards[name].read_text()),
+                                                filter(is_unit, TESTS[name]))
             for test in TESTS[name]:
                 unnoticed = passes(Path(directory), test)
                 missed += unnoticed

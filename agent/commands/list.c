@@ -62,10 +62,7 @@ static json_object *look_alone(const Location *location, GPtrArray **ret_known, 
     json_set_flag(listing, "running", false);
     json_set_text(listing, "unready", unready);
     *ret_known = provisioner_identities(provisioner);
-    provisioner_stop(provisioner);
-    /* The probe of a disk that hangs still refers to it. */
-    if (provisioner_is_idle(provisioner))
-        provisioner_free(provisioner);
+    provisioner_close(provisioner);
     return listing;
 }
 

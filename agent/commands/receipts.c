@@ -23,12 +23,13 @@ static char *format_seconds(double seconds)
 static void add_row(Table *table, json_object *receipt)
 {
     json_object *seconds = json_at(receipt, "seconds");
+    bool wiped = !json_at(receipt, "wiped") || json_flag(receipt, "wiped");
     g_autofree char *size = json_size_text(receipt, "bytes");
     g_autofree char *took = seconds ? format_seconds(json_object_get_double(seconds)) : NULL;
 
     table_add(table, (const char *const[]){ json_text(receipt, "finished"), json_text(receipt, "entry"),
                                             json_text(receipt, "class"), json_text(receipt, "device"),
-                                            json_text(receipt, "method"), size, took,
+                                            wiped ? json_text(receipt, "method") : "never wiped", size, took,
                                             json_text(receipt, "verification", "level"),
                                             json_text(receipt, "trigger"), json_text(receipt, "pv"),
                                             json_text(receipt, "claim") });

@@ -16,12 +16,13 @@ static int give_order(const Location *location, const char *entry, Order order)
     g_autoptr(json_object) request = json_object_new_object();
     g_autoptr(json_object) answer = NULL;
     g_autoptr(GError) error = NULL;
-    gint64 deadline = g_get_monotonic_time() + PATIENCE;
+    gint64 deadline = 0;
 
     json_set_text(request, "command", "release");
     json_set_text(request, "entry", entry);
     json_set_text(request, "order", order_names[order]);
     while (!(answer = control_ask((const char *const *)location->dirs, request, &error))) {
+        deadline = deadline ?: g_get_monotonic_time() + PATIENCE;
         if (error->code != EAGAIN || g_get_monotonic_time() > deadline)
             return command_fail(EXIT_FAILURE, "%s", error->message);
         g_clear_error(&error);

@@ -1,62 +1,16 @@
 /* What comes before a wipe by hand: the refusals, the facts and the question. */
 #include "agent/commands/commands.h"
 
+#include "agent/commands/wipe_check.h"
 #include "agent/commands/wipe_run.h"
 #include "lib/base/text.h"
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
+#include "provisioner/local/clearance.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
-
-/* A Block volume that is staged, with no pod yet, holds no claim on its disk. */
-static int refuse_csi(json_object *drivers, const Probe *probe, GError **error)
-{
-    g_autoptr(BlockDevice) disk = block_device_disk_of(probe->devno);
-
-    for (size_t i = 0; disk && i < json_length(drivers); i++) {
-        json_object *volumes = json_at(json_object_array_get_idx(drivers, i), "volumes");
-
-        for (size_t j = 0; j < json_length(volumes); j++) {
-            json_object *volume = json_object_array_get_idx(volumes, j);
-
-            /* guard: wipe-not-csi */
-            if (text_equal(json_text(volume, "device"), disk->node))
-                return dw_refuse(error, EBUSY, "%s holds the CSI volume %s; delete its claim", probe->device,
-                                 json_text(volume, "handle") ?: "?");
-        }
-    }
-    return 0;
-}
-
-/* A PV that is Available, or Bound with no pod, holds no claim on its disk: only the agent knows of it.
- * Returns 1 if an agent has no objection, and 0 if there is none. */
-static int refuse_published(const Location *agent, const Probe *probe, GError **error)
-{
-    g_autoptr(GError) cause = NULL;
-    g_autoptr(json_object) answer = location_ask(agent, "list", &cause);
-    json_object *volumes = json_at(answer, "volumes");
-
-    if (!answer && cause->code == ENOTCONN)
-        return 0;
-    if (!json_object_is_type(volumes, json_type_array))
-        return dw_refuse(error, EIO, "cannot tell whether %s is a volume: %s", probe->device,
-                         cause ? cause->message : "the agent's answer lists none");
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *volume = json_object_array_get_idx(volumes, i);
-        g_autoptr(Identity) identity = identity_from_json(json_at(volume, "identity"), NULL);
-        const char *entry = json_text(volume, "entry"), *state = json_text(volume, "state");
-
-        if (json_text(volume, "pv") && identity_overlaps(identity, probe->identity))
-            return dw_refuse(error, EBUSY,
-                             "%s holds the volume %s, whose PV is %s (%s); delete its claim, or see "
-                             "\"diskwarden release --help\"",
-                             probe->device, entry ? entry : "?", json_text(volume, "pv"),
-                             state ? state : "?");
-    }
-    return refuse_csi(json_at(answer, "csiDrivers"), probe, error) < 0 ? -1 : 1;
-}
 
 static int refuse_unfit(const WipeOptions *options, const Probe *probe, GError **error)
 {
@@ -99,7 +53,7 @@ static char *describe_content(Host *host, const char *path)
 
     if (probe->kind != PROBE_DEVICE)
         return g_strdup_printf("unknown (%s)", probe->problem);
-    return g_strdup(probe->signature ? probe->signature : "no known signature, which does not mean no data");
+    return g_strdup(probe->found ?: "nothing at its ends and in samples, which does not mean no data");
 }
 
 static void show(Host *host, const WipeOptions *options, const Probe *probe)
@@ -142,39 +96,51 @@ static void give_up(int number G_GNUC_UNUSED)
     _exit(EXIT_FAILURE);
 }
 
+/* A Job has the agent's word in place of a check of its own. */
+static int check(const WipeOptions *options, const Probe *probe, WipeVerdict *verdict, GError **error)
+{
+    const char *token = g_getenv(CLEARANCE_VARIABLE);
+
+    if (options->expected && !identity_equal(options->expected, probe->identity))
+        return dw_refuse(error, ESTALE, "%s is %s, not %s", probe->device, probe->identity->id,
+                         options->expected->id);
+    if (!options->expected || !token)
+        return wipe_check(options, probe, verdict, error);
+    /* guard: job-clearance */
+    if (clearance_await(options->device, token, error) < 0)
+        return -1;
+    return 0;
+}
+
 int command_wipe(int argc, char **argv)
 {
     g_auto(WipeOptions) options = { 0 };
     g_autoptr(Host) host = host_new();
     g_autoptr(GError) error = NULL;
-    int asked = 0;
+    g_auto(WipeVerdict) verdict = { 0 };
 
     (void)signal(SIGTERM, give_up);
     (void)signal(SIGINT, give_up);
     if (wipe_options_parse(argc, argv, &options) != 0)
         return EXIT_USAGE;
-    if ((!options.expected || options.agent.state_dir) && location_resolve_optional(&options.agent) != 0)
+    if (location_resolve_optional(&options.agent) != 0)
         return EXIT_USAGE;
-    /* A Job does not ask its agent, which keeps the receipt too. */
-    char **dirs = options.expected ? NULL : options.agent.dirs;
     /* The agent is asked first: looking for a holder takes the claim, which could fail a pod's mount. */
     g_autoptr(Probe) probe = probe_entry(host, options.device, 0);
 
-    if (refuse_unfit(&options, probe, &error) < 0 ||
-        (dirs && (asked = refuse_published(&options.agent, probe, &error)) < 0))
+    if (refuse_unfit(&options, probe, &error) < 0 || check(&options, probe, &verdict, &error) < 0)
         return command_fail(EXIT_FAILURE, "%s", error->message);
     if (!options.yes && usage_check_device(host, options.device, &error) < 0)
         return command_fail(EXIT_FAILURE, "%s", error->message);
     show(host, &options, probe);
-    if (dirs)
-        print_fact("Agent:", asked ? "running, and has no PV on it"
-                                   : "none found, so nothing tells whether it is a PV (see --state-dir)");
+    print_fact("Agent:", verdict.basis);
+    print_fact("Claim:", verdict.claim);
     if (!options.yes && !isatty(STDIN_FILENO))
         return command_fail(EXIT_USAGE, "there is no terminal to ask on; pass --yes to erase %s",
                             probe->device);
     /* A question can stay open for long enough for the disk to be published. */
-    if (!options.yes &&
-        (confirm(&error) < 0 || (dirs && refuse_published(&options.agent, probe, &error) < 0)))
+    if (!options.yes && (confirm(&error) < 0 || check(&options, probe, &verdict, &error) < 0))
         return command_fail(EXIT_FAILURE, "%s", error->message);
-    return wipe_in_foreground(&options, probe, dirs);
+    /* A Job's agent keeps the receipt. */
+    return wipe_in_foreground(&options, probe, verdict.claim, options.expected ? NULL : options.agent.dirs);
 }

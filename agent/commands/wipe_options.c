@@ -47,8 +47,13 @@ int wipe_options_parse(int argc, char **argv, WipeOptions *options)
         { "yes", 'y', 0, G_OPTION_ARG_NONE, &options->yes, "Do not ask" },
         { "json", 0, 0, G_OPTION_ARG_NONE, &options->json, "Print the receipt as JSON" },
         LOCATION_FLAGS(options->agent),
-        { "expect-identity", 0, 0, G_OPTION_ARG_STRING, &identity,
-          "For cleaning Jobs: refuse any other disk, and do not ask the agent", "JSON" },
+        { "kubeconfig", 0, 0, G_OPTION_ARG_FILENAME, &options->kubeconfig,
+          "If no agent runs: the credentials with which to look for PVs", "FILE" },
+        { "node-name", 0, 0, G_OPTION_ARG_STRING, &options->node_name,
+          "If no agent runs: this machine's Node", "NAME" },
+        { "standalone", 0, 0, G_OPTION_ARG_NONE, &options->standalone,
+          "If no agent runs: this machine is in no cluster", NULL },
+        { "expect-identity", 0, 0, G_OPTION_ARG_STRING, &identity, "Refuse any other disk", "JSON" },
         { "command", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &spec->command,
           "Run this instead of a method; once for each word", "ARG" },
         { NULL },
@@ -78,5 +83,7 @@ void wipe_options_clear(WipeOptions *options)
 {
     g_strfreev(options->spec.command);
     g_clear_pointer(&options->expected, identity_unref);
+    g_free(options->kubeconfig);
+    g_free(options->node_name);
     location_clear(&options->agent);
 }

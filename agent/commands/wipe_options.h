@@ -9,6 +9,9 @@ typedef struct {
     WipeSpec spec;
     Identity *expected; /* may be NULL */
     Location agent;
+    char *kubeconfig; /* these three are for when no agent runs */
+    char *node_name;
+    gboolean standalone;
     gboolean yes;
     gboolean json;
 } WipeOptions;

@@ -15,6 +15,7 @@
 typedef struct {
     const WipeOptions *options;
     const Probe *probe;
+    const char *claim;
     char **state_dirs; /* NULL in a Job, whose agent keeps the receipt */
     Wipe *wipe;        /* NULL once it has finished */
     bool on_terminal;
@@ -49,6 +50,7 @@ static json_object *make_receipt(const Run *run, json_object *report)
     json_set_text(receipt, "device", run->probe->device);
     json_set(receipt, "identity", identity_to_json(run->probe->identity));
     json_set_text(receipt, "trigger", "order");
+    json_set_text(receipt, "claim", run->claim);
     return receipt;
 }
 
@@ -106,13 +108,13 @@ static gboolean on_signal(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-int wipe_in_foreground(const WipeOptions *options, const Probe *probe, char **dirs)
+int wipe_in_foreground(const WipeOptions *options, const Probe *probe, const char *claim, char **dirs)
 {
     static const WipeHandlers handlers = { .progress = on_progress, .finished = on_finished };
     /* Without --expect-identity, the disk to expect is the one that was shown. */
     WipeRequest request = { options->device, options->expected ? options->expected : probe->identity,
                             &options->spec };
-    Run run = { options, probe, dirs, .on_terminal = isatty(STDERR_FILENO) };
+    Run run = { options, probe, claim, dirs, .on_terminal = isatty(STDERR_FILENO) };
     guint interrupt = g_unix_signal_add(SIGINT, on_signal, &run);
     guint terminate = g_unix_signal_add(SIGTERM, on_signal, &run);
 

@@ -5,4 +5,4 @@
 #include "lib/block/probe.h"
 
 /* Returns the exit status. The receipt is kept in the first of `dirs` (may be NULL) that exists. */
-int wipe_in_foreground(const WipeOptions *options, const Probe *probe, char **dirs);
+int wipe_in_foreground(const WipeOptions *options, const Probe *probe, const char *claim, char **dirs);

@@ -3,6 +3,7 @@
 #include "agent/config/kubernetes.h"
 #include "agent/config/values.h"
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 
 #include <string.h>
 
@@ -45,6 +46,18 @@ void read_orphan_policy(Reader *reader, const YamlNode *node, void *field)
         *(OrphanPolicy *)field = policy;
 }
 
+static void read_grace(Reader *reader, const YamlNode *node, void *field)
+{
+    g_autofree char *word = value_word(reader, node);
+    g_autoptr(GError) error = NULL;
+    uint64_t *usec = field;
+
+    if (word && parse_duration(word, usec, &error) < 0)
+        reader_error(reader, node, "%s", error->message);
+    else if (word && (*usec < G_TIME_SPAN_SECOND || *usec > G_TIME_SPAN_DAY))
+        reader_error(reader, node, "\"%s\" is not between 1s and 24h", word);
+}
+
 static void read_name_pattern(Reader *reader, const YamlNode *node, void *field)
 {
     const char *text = node->text;
@@ -81,6 +94,8 @@ static const ConfigKey keys[] = {
     { "wipeVerify", read_wipe_verify, FIELD(wipe.verify), .kind = KEY_GUARDED },
     { "wipeRateLimit", read_wipe_rate, FIELD(wipe.rate_limit) },
     { "orphanPolicy", read_orphan_policy, FIELD(orphan_policy), .kind = KEY_GUARDED },
+    { "unknownData", read_orphan_policy, FIELD(unknown_data), "hold", KEY_GUARDED },
+    { "podGracePeriod", read_grace, FIELD(pod_grace_usec), "1m", KEY_GUARDED },
     { "deviceSelectors", read_device_selectors, FIELD(device_selectors) },
     { NULL },
 };

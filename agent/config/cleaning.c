@@ -113,7 +113,27 @@ void read_wipe_rate(Reader *reader, const YamlNode *node, void *field)
     (void)value_bytes(reader, node, "/s", field);
 }
 
-void check_cleaning(Reader *reader, const YamlNode *map, const VolumeClass *class)
+/* A Filesystem class can have devices and directories, and only the agent sees which. So it warns of each
+ * directory, and this of the class's own keys whose names do not say that they are for devices. */
+static void check_directories(Reader *reader, const YamlNode *map, VolumeClass *class)
+{
+    const WipeSpec *spec = &class->wipe;
+    const YamlNode *method = mapping_find(map, "wipeMethod");
+    const YamlNode *asking = spec->verify == WIPE_VERIFY_FULL ? mapping_find(map, "wipeVerify") : NULL;
+
+    if (method && wipe_needs_device(&(WipeSpec){ spec->method }))
+        asking = method;
+    class->erases_blocks =
+        asking || spec->verify == WIPE_VERIFY_FULL || spec->method == WIPE_SHRED || spec->method == WIPE_ZERO;
+    if (asking && class->mode == VOLUME_FILESYSTEM && class->device_selectors->len == 0)
+        reader_warning(
+            reader, asking,
+            "\"%s\" applies to linked devices only: a mounted directory has its files deleted, and "
+            "its blocks keep the data. Link the device to have it erased",
+            asking->text);
+}
+
+void check_cleaning(Reader *reader, const YamlNode *map, VolumeClass *class)
 {
     const WipeSpec *spec = &class->wipe;
     const YamlNode *method = mapping_find(map, "wipeMethod");
@@ -130,4 +150,6 @@ void check_cleaning(Reader *reader, const YamlNode *map, const VolumeClass *clas
     else if (choice && spec->method == WIPE_QUICK && spec->verify == WIPE_VERIFY_FULL)
         reader_warning(reader, choice,
                        "a quick wipe leaves the data on the disk, even with wipeVerify: full");
+    else
+        check_directories(reader, map, class);
 }

@@ -28,4 +28,4 @@ void read_wipe_passes(Reader *reader, const YamlNode *node, void *field);      /
 void read_wipe_verify(Reader *reader, const YamlNode *node, void *field);      /* WipeVerify */
 void read_wipe_rate(Reader *reader, const YamlNode *node, void *field);        /* uint64_t */
 /* Checks the keys of a class that was read without error against each other. */
-void check_cleaning(Reader *reader, const YamlNode *map, const VolumeClass *class);
+void check_cleaning(Reader *reader, const YamlNode *map, VolumeClass *class);

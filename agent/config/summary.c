@@ -105,28 +105,6 @@ static void put_wipe(GString *out, const VolumeClass *class)
     g_string_append_printf(out, IN_CLASS "wipeRateLimit: %s%s\n", rate, spec->rate_limit ? "/s" : "  # none");
 }
 
-static void put_class(GString *out, const VolumeClass *class)
-{
-    g_string_append_printf(out, "  %s:\n", class->name);
-    put_text(out, IN_CLASS "hostDir", class->host_dir);
-    put_text(out, IN_CLASS "mountDir", class->mount_dir);
-    put_text(out, IN_CLASS "volumeMode", volume_mode_name(class->mode));
-    put_text(out, IN_CLASS "fsType", class->fs_type);
-    put_text(out, IN_CLASS "accessMode", class->access_mode);
-    put_text(out, IN_CLASS "namePattern", class->name_pattern);
-    put_json(out, IN_CLASS "selector", class->selector_terms);
-    put_wipe(out, class);
-    put_text(out, IN_CLASS "orphanPolicy", orphan_policy_name(class->orphan_policy));
-    if (class->device_selectors->len > 0)
-        g_string_append(out, IN_CLASS "deviceSelectors:\n");
-    for (guint i = 0; i < class->device_selectors->len; i++) {
-        g_autoptr(json_object) json = selector_to_json(class->device_selectors->pdata[i]);
-        g_autofree char *text = text_printable(json_format(json));
-
-        g_string_append_printf(out, IN_CLASS "- %s\n", text);
-    }
-}
-
 static void put_duration(GString *out, const char *key, uint64_t usec)
 {
     static const struct {
@@ -142,6 +120,31 @@ static void put_duration(GString *out, const char *key, uint64_t usec)
     while (usec % units[i].usec != 0)
         i++;
     g_string_append_printf(out, "%s: %" G_GUINT64_FORMAT "%s\n", key, usec / units[i].usec, units[i].name);
+}
+
+static void put_class(GString *out, const VolumeClass *class)
+{
+    g_string_append_printf(out, "  %s:\n", class->name);
+    put_text(out, IN_CLASS "hostDir", class->host_dir);
+    put_text(out, IN_CLASS "mountDir", class->mount_dir);
+    put_text(out, IN_CLASS "volumeMode", volume_mode_name(class->mode));
+    put_text(out, IN_CLASS "fsType", class->fs_type);
+    put_text(out, IN_CLASS "accessMode", class->access_mode);
+    put_text(out, IN_CLASS "namePattern", class->name_pattern);
+    put_json(out, IN_CLASS "selector", class->selector_terms);
+    put_wipe(out, class);
+    put_text(out, IN_CLASS "orphanPolicy", orphan_policy_name(class->orphan_policy));
+    put_text(out, IN_CLASS "unknownData", orphan_policy_name(class->unknown_data));
+    if (class->mode == VOLUME_FILESYSTEM)
+        put_duration(out, IN_CLASS "podGracePeriod", class->pod_grace_usec);
+    if (class->device_selectors->len > 0)
+        g_string_append(out, IN_CLASS "deviceSelectors:\n");
+    for (guint i = 0; i < class->device_selectors->len; i++) {
+        g_autoptr(json_object) json = selector_to_json(class->device_selectors->pdata[i]);
+        g_autofree char *text = text_printable(json_format(json));
+
+        g_string_append_printf(out, IN_CLASS "- %s\n", text);
+    }
 }
 
 /* Sorted, so that the order in which they were written does not show. */

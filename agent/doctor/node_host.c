@@ -4,6 +4,7 @@
 #include "agent/luns/lists.h"
 #include "lib/base/text.h"
 #include "lib/block/mounts.h"
+#include "lib/block/usage.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <fcntl.h>
@@ -149,6 +150,29 @@ static void check_udev(const Exam *exam)
                    "selectors and LUNs need udev's links, and there is no /dev/disk");
 }
 
+static void check_pods(const Exam *exam)
+{
+    g_autoptr(Host) host = host_new();
+    const char *kubelet_dir = exam->settings->kubelet_dir;
+    json_object *volumes = json_at(exam->listing, "volumes");
+    bool has_directories = false;
+
+    for (size_t i = 0; i < json_length(volumes); i++)
+        has_directories |= text_equal(json_text(json_object_array_get_idx(volumes, i), "kind"), "directory");
+    if (!has_directories)
+        check_skip(exam->checks, "pods", "the agent lists no mounted directory");
+    else if (usage_sees_pods(host, kubelet_dir))
+        check_pass(exam->checks, "pods", "the kubelet's mounts for pods are visible");
+    else
+        check_warn(
+            exam->checks, "pods",
+            "mount the kubelet's directory pods at the same path, read-only and with mountPropagation: "
+            "HostToContainer, and set kubeletDir to the directory above it",
+            "the mounts in %s/pods are not visible, so a released directory waits for its podGracePeriod "
+            "before it is emptied",
+            kubelet_dir);
+}
+
 void exam_host(const Exam *exam)
 {
     g_autoptr(MountTable) table = mnt_new_table_from_file("/proc/self/mountinfo");
@@ -163,5 +187,6 @@ void exam_host(const Exam *exam)
         check_dev(exam, table);
     else
         check_skip(exam->checks, "propagation", "this is not a pod");
+    check_pods(exam);
     check_udev(exam);
 }

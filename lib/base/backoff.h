@@ -11,3 +11,13 @@ static inline unsigned backoff_ms(unsigned failures, unsigned first_ms, unsigned
 
     return (unsigned)((double)ceiling * g_random_double_range(0.5, 1));
 }
+
+/* A further wait, for a server that has spent `wasted` microseconds on sending lists that then failed. A list
+ * that outlasts etcd's history has to begin again, so clients that slow each other down and retry at once
+ * would never finish. */
+static inline unsigned backoff_wasted_ms(gint64 wasted)
+{
+    unsigned ms = (unsigned)(MIN(wasted, 30 * G_TIME_SPAN_MINUTE) / G_TIME_SPAN_MILLISECOND);
+
+    return backoff_ms(1, ms, ms);
+}

@@ -1,7 +1,7 @@
 /* What a device holds. All of these read it and may block. */
 #pragma once
 
-#include "lib/base/error.h"
+#include "lib/block/sysfs.h"
 
 /* Sets *ret_signature to a phrase such as "an ext4 filesystem" or "a gpt partition table", or to NULL if
  * libblkid read the device without error and found nothing. */
@@ -19,12 +19,24 @@ int content_identify(int fd, Content *ret_content, GError **error);
 void content_clear(Content *content);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Content, content_clear)
 
-/* Compares two fingerprints from probe_entry(), the earlier first. False if either is NULL or malformed. */
-bool content_unchanged(const char *before, const char *now);
+typedef enum {
+    MATCH_CHANGED, /* also if either is NULL or malformed */
+    MATCH_RESIZED, /* nothing shows a write, but the earlier one does not speak for the device as it is */
+    MATCH_SAME,
+} ContentMatch;
 
-/* The fingerprint of an open block device. *ret_zeroes, if wanted, says that its samples held nothing else.
- */
-char *content_fingerprint(int fd, bool *ret_zeroes, GError **error);
+/* Compares two fingerprints, the earlier first. */
+ContentMatch content_compare(const char *before, const char *now);
+/* The size that a device had when its fingerprint was taken, or 0 for anything else. */
+uint64_t content_size(const char *fingerprint);
+
+/* The fingerprint of an open block device. */
+char *content_fingerprint(int fd, GError **error);
+
+/* The kernel's count of writes to a device, which it takes no read of the device to learn, and whether that
+ * shows a write since a fingerprint. Either argument of the second may be NULL. */
+char *content_counters(const BlockDevice *device, GError **error);
+bool content_was_written(const char *fingerprint, const char *counters);
 
 /* The fingerprint of an open directory. An empty lost+found does not count as a file. */
 char *content_fingerprint_directory(int fd, bool *ret_has_files, GError **error);

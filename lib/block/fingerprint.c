@@ -51,7 +51,6 @@ typedef struct {
     uint64_t size; /* in whole sectors */
     uint64_t sector;
     uint8_t *buffer; /* of CHUNK bytes */
-    bool zeroes;     /* nothing else was read so far */
 } Reader;
 
 static char *short_hash(GChecksum *sum)
@@ -70,8 +69,6 @@ static int hash_range(Reader *reader, GChecksum *sum, uint64_t offset, uint64_t 
             return dw_fail(error, got < 0 ? errno : EIO, "cannot read %s at byte %" PRIu64, reader->node,
                            offset);
         g_checksum_update(sum, reader->buffer, got);
-        reader->zeroes &=
-            !reader->buffer[0] && memcmp(reader->buffer, reader->buffer + 1, (size_t)got - 1) == 0;
         offset += (uint64_t)got;
     }
     return 0;
@@ -100,7 +97,7 @@ static char *hash_samples(Reader *reader, GError **error)
 }
 
 /* "EPOCH:WRITES". */
-static char *read_counters(const BlockDevice *device, GError **error)
+char *content_counters(const BlockDevice *device, GError **error)
 {
     g_autofree char *boot = sysfs_boot_id(error);
     g_autofree char *line = NULL;
@@ -128,7 +125,7 @@ static char *read_counters(const BlockDevice *device, GError **error)
                            columns[STAT_SECTORS_DISCARDED]);
 }
 
-char *content_fingerprint(int fd, bool *ret_zeroes, GError **error)
+char *content_fingerprint(int fd, GError **error)
 {
     g_autoptr(BlockDevice) device = block_device_of_descriptor(fd, error);
     g_autofree char *link = descriptor_link(fd);
@@ -152,14 +149,11 @@ char *content_fingerprint(int fd, bool *ret_zeroes, GError **error)
         .size = device->size - device->size % (uint64_t)sector,
         .sector = (uint64_t)sector,
         .buffer = g_aligned_alloc(1, CHUNK, SAMPLE_BYTES),
-        .zeroes = true,
     };
     g_autofree char *samples = hash_samples(&reader, error);
-    g_autofree char *counters = samples ? read_counters(device, error) : NULL;
+    g_autofree char *counters = samples ? content_counters(device, error) : NULL;
 
     g_aligned_free(reader.buffer);
-    if (ret_zeroes)
-        *ret_zeroes = reader.zeroes;
     return counters ? g_strdup_printf("b1:%" PRIu64 ":%s:%s", device->size, samples, counters) : NULL;
 }
 
@@ -252,23 +246,50 @@ static char **split_device(const char *fingerprint, uint64_t *ret_size)
     return g_steal_pointer(&fields);
 }
 
-bool content_unchanged(const char *before, const char *now)
+static bool same_epoch(char *const *old, char *const *new)
+{
+    return *old[0] && text_equal(old[0], new[0]);
+}
+
+ContentMatch content_compare(const char *before, const char *now)
 {
     uint64_t old_size = 0, new_size = 0;
 
     if (!before || !now)
-        return false;
+        return MATCH_CHANGED;
     if (g_str_has_prefix(before, "d1:"))
-        return is_hash(before + strlen("d1:")) && text_equal(before, now);
+        return is_hash(before + strlen("d1:")) && text_equal(before, now) ? MATCH_SAME : MATCH_CHANGED;
     g_auto(GStrv) old = split_device(before, &old_size);
     g_auto(GStrv) new = split_device(now, &new_size);
 
     if (!old || !new || !text_equal(old[FIELD_HEAD], new[FIELD_HEAD]))
-        return false;
-    bool counted = *old[FIELD_EPOCH] && text_equal(old[FIELD_EPOCH], new[FIELD_EPOCH]);
+        return MATCH_CHANGED;
+    bool counted = same_epoch(old + FIELD_EPOCH, new + FIELD_EPOCH);
 
     if (counted && !text_equal(old[FIELD_WRITES], new[FIELD_WRITES]))
-        return false;
-    /* A new size moves the samples, so unless they are all alike only the counters can vouch for the disk. */
-    return text_equal(old[FIELD_REST], new[FIELD_REST]) || (new_size != old_size && counted);
+        return MATCH_CHANGED;
+    if (new_size == old_size)
+        return text_equal(old[FIELD_REST], new[FIELD_REST]) ? MATCH_SAME : MATCH_CHANGED;
+    /* A new size moves the samples, so only the counters can vouch for the disk, and not for a new part. */
+    /* guard: proof-covers */
+    if (new_size > old_size || !counted)
+        return MATCH_RESIZED;
+    return MATCH_SAME;
+}
+
+uint64_t content_size(const char *fingerprint)
+{
+    uint64_t size = 0;
+    g_auto(GStrv) fields = fingerprint ? split_device(fingerprint, &size) : NULL;
+
+    return fields ? size : 0;
+}
+
+bool content_was_written(const char *fingerprint, const char *counters)
+{
+    uint64_t size;
+    g_auto(GStrv) old = fingerprint ? split_device(fingerprint, &size) : NULL;
+    g_auto(GStrv) new = g_strsplit(counters ?: ":", ":", 2);
+
+    return old && same_epoch(old + FIELD_EPOCH, new) && !text_equal(old[FIELD_WRITES], new[1]);
 }

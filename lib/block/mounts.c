@@ -4,8 +4,11 @@
 
 #include <fcntl.h>
 #include <libmount.h>
+#include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 typedef struct libmnt_table MountTable;
 typedef struct libmnt_iter MountIter;
@@ -144,6 +147,29 @@ bool mounts_reach(const Mounts *mounts, const Mount *volume, int id, const char 
         mount = mounts_get(mounts, mount->parent_id);
     }
     return false;
+}
+
+char *mounts_covered(const Mounts *mounts, const Mount *mount, const Mount **ret_below)
+{
+    const Mount *below = mounts_get(mounts, mount->parent_id);
+
+    /* Counted, because the top of a namespace can be its own parent. */
+    for (unsigned left = mounts->all->len; below && left > 0; left--) {
+        if (strcmp(below->target, mount->target) != 0 && path_within(mount->target, below->target)) {
+            *ret_below = below;
+            return g_build_filename(below->root, mount->target + strlen(below->target), NULL);
+        }
+        below = mounts_get(mounts, below->parent_id);
+    }
+    return NULL;
+}
+
+int open_beneath(int dir, const char *name, int flags)
+{
+    struct open_how how = { .flags = flags | O_NOFOLLOW | O_CLOEXEC,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
+
+    return (int)syscall(SYS_openat2, dir, name, &how, sizeof(how));
 }
 
 /* statx() tells the same, but only from Linux 5.8. */

@@ -37,6 +37,12 @@ const Mount *mounts_get(const Mounts *mounts, int id);
  * and lies on the mount with the given id. */
 bool mounts_reach(const Mounts *mounts, const Mount *volume, int id, const char *path);
 
+/* The directory that a mount hides, as a path in the filesystem of *ret_below. NULL for the table's top. */
+char *mounts_covered(const Mounts *mounts, const Mount *mount, const Mount **ret_below);
+
+/* openat() that follows no link and enters no mount, not even a bind mount of the same filesystem. */
+int open_beneath(int dir, const char *name, int flags);
+
 /* The id of the mount that an open file lies on, or -1. */
 int mount_id_of(int fd, GError **error);
 

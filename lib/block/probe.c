@@ -1,8 +1,10 @@
 #include "lib/block/probe.h"
 
 #include "lib/base/text.h"
+#include "lib/block/blank.h"
 #include "lib/block/content.h"
 #include "lib/block/identify.h"
+#include "lib/block/root.h"
 #include "lib/block/transport.h"
 #include "lib/block/usage.h"
 
@@ -51,14 +53,13 @@ static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeF
 
     if (fd < 0)
         return dw_fail(error, errno, "cannot open %s", probe->device);
-    probe->fingerprint = content_fingerprint(fd, &probe->blank, error);
+    probe->fingerprint = content_fingerprint(fd, error);
     if (!probe->fingerprint)
         return -1;
-    if (content_signature(fd, &probe->signature, error) < 0) {
+    if (blank_test(fd, &probe->found, &probe->signature, error) < 0) {
         g_prefix_error(error, "%s: ", probe->device);
         return -1;
     }
-    probe->blank &= !probe->signature;
     /* The device was identified before it was opened, and its number may have passed to another since. */
     g_autoptr(Identity) after = identity_of_descriptor(fd, error);
 
@@ -90,6 +91,8 @@ static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeF
     describe_disk(probe, device, flags);
     if (block_device_is_lun(device, &probe->lun, error) < 0)
         return PROBE_FAILED;
+    if ((flags & PROBE_USE) && !(probe->counters = content_counters(device, error)))
+        return PROBE_FAILED;
     if (look_inside_device(host, probe, path, flags, error) == 0)
         return PROBE_DEVICE;
     if (probe->health.failing)
@@ -109,9 +112,10 @@ static int look_inside_directory(Host *host, Probe *probe, int fd, ProbeFlags fl
     if (probe->holder || !(flags & PROBE_CONTENT))
         return 0;
     probe->fingerprint = content_fingerprint_directory(fd, &has_files, error);
-    probe->blank = !has_files;
     probe->signature = has_files ? g_strdup("files") : NULL;
-    return probe->fingerprint ? 0 : -1;
+    probe->found = g_strdup(probe->signature);
+    probe->root = probe->fingerprint ? root_describe(fd, error) : NULL;
+    return probe->root ? 0 : -1;
 }
 
 static ProbeKind probe_directory(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
@@ -183,16 +187,38 @@ static ProbeKind probe_path(Host *host, Probe *probe, const char *path, ProbeFla
     return probe_device(host, probe, pinned, flags, error);
 }
 
+/* As if the directory were mounted somewhere. NULL if that cannot be told. */
+static Identity *identify_tree(Host *host, const char *path)
+{
+    dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    g_autofree char *link = descriptor_link(fd);
+    g_autofree char *resolved = g_file_read_link(link, NULL);
+    const Mounts *mounts = resolved ? host_mounts(host, NULL) : NULL;
+    const Mount *mount = mounts ? mounts_get(mounts, mount_id_of(fd, NULL)) : NULL;
+
+    if (!mount || !path_within(resolved, mount->target))
+        return NULL;
+    g_autoptr(BlockDevice) device = NULL;
+    g_autofree char *root = g_build_filename(mount->root, resolved + strlen(mount->target), NULL);
+    Mount tree = *mount;
+
+    tree.root = root;
+    return identity_of_mount(fd, &tree, &device, NULL);
+}
+
 Probe *probe_entry(Host *host, const char *path, ProbeFlags flags)
 {
     Probe *probe = g_new0(Probe, 1);
     g_autoptr(GError) error = NULL;
 
     probe->kind = probe_path(host, probe, path, flags, &error);
+    if (probe->kind == PROBE_UNMOUNTED && (flags & PROBE_TREE))
+        probe->tree = identify_tree(host, path);
     if (error) {
         probe->problem = text_printable(error->message);
         g_clear_pointer(&probe->identity, identity_unref);
         g_clear_pointer(&probe->signature, g_free);
+        g_clear_pointer(&probe->found, g_free);
         g_clear_pointer(&probe->fingerprint, g_free);
     }
     return probe;
@@ -207,7 +233,11 @@ void probe_free(Probe *probe)
     g_free(probe->device);
     g_free(probe->model);
     g_free(probe->holder);
+    g_free(probe->counters);
     g_free(probe->signature);
+    g_free(probe->found);
+    json_object_put(probe->root);
+    identity_unref(probe->tree);
     g_free(probe->fingerprint);
     g_free(probe);
 }

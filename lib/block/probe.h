@@ -23,6 +23,7 @@ typedef enum {
     PROBE_USE = 1 << 0,     /* takes the exclusive claim for a moment */
     PROBE_CONTENT = 1 << 1, /* signature and fingerprint; skipped if PROBE_USE finds a holder */
     PROBE_HEALTH = 1 << 2,  /* also asks the drive itself; the kernel's view is always filled in */
+    PROBE_TREE = 1 << 3,    /* identifies a directory that is no mount point */
 } ProbeFlags;
 
 typedef struct {
@@ -37,11 +38,15 @@ typedef struct {
     Health health;
     bool lun; /* a device on iSCSI, Fibre Channel or another fabric, which other hosts may reach too */
 
-    char *holder; /* PROBE_USE: a sentence that says who uses it, or NULL */
+    Identity *tree; /* PROBE_TREE, for PROBE_UNMOUNTED; may be NULL */
 
-    char *signature;   /* PROBE_CONTENT: as content_signature(); for a directory with files, "files" */
-    char *fingerprint; /* PROBE_CONTENT: for content_unchanged(); a stored format */
-    bool blank;        /* PROBE_CONTENT: no signature and only zeroes in the samples, or no files */
+    char *holder;   /* PROBE_USE: a sentence that says who uses it, or NULL */
+    char *counters; /* PROBE_USE, for a device: for content_was_written() */
+
+    char *signature; /* PROBE_CONTENT: as content_signature(); for a directory with files, "files" */
+    char *found;     /* PROBE_CONTENT: the signature, or other data as blank_test() names it; NULL if blank */
+    char *fingerprint; /* PROBE_CONTENT: for content_compare(); a stored format */
+    json_object *root; /* PROBE_CONTENT, for a directory: as root_describe() */
 } Probe;
 
 /* Never returns NULL. May block for as long as the disk does. */

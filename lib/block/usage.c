@@ -314,12 +314,49 @@ int usage_check_directory(Host *host, int fd, GError **error)
     if (child)
         return dw_refuse(error, EBUSY, "%s has another filesystem mounted on %s", ours->target,
                          child->target);
+    /* A pod that started while the mount was missing has the directory under it. */
+    const Mount *below = NULL;
+    g_autofree char *covered = mounts_covered(mounts, ours, &below);
+
     for (unsigned i = 0; i < mounts->of_pods->len; i++) {
         const Mount *other = mounts->of_pods->pdata[i];
+        bool has_volume = other != ours && other->devno == ours->devno &&
+                          (path_within(other->root, ours->root) || path_within(ours->root, other->root));
 
-        if (other != ours && other->devno == ours->devno &&
-            (path_within(other->root, ours->root) || path_within(ours->root, other->root)))
+        /* guard: pod-has-directory */
+        if (has_volume || (covered && other->devno == below->devno && path_within(other->root, covered)))
             return dw_refuse(error, EBUSY, "%s is mounted by the kubelet on %s", ours->target, other->target);
     }
     return refuse_backing_files(host, fd, ours, error);
+}
+
+/* The mount that a path lies on. */
+static const Mount *mount_at(const Mounts *mounts, const char *path)
+{
+    dw_autoclose int fd = open(path, O_PATH | O_CLOEXEC);
+
+    return fd < 0 ? NULL : mounts_get(mounts, mount_id_of(fd, NULL));
+}
+
+bool usage_sees_pods(Host *host, const char *kubelet_dir)
+{
+    const Mounts *mounts = host_mounts(host, NULL);
+    const Mount *top = mounts ? mount_at(mounts, "/") : NULL;
+
+    if (!mounts)
+        return false;
+    if (!g_getenv("KUBERNETES_SERVICE_HOST") && !(top && text_equal(top->type, "overlay")))
+        return true;
+    g_autofree char *pods = g_build_filename(kubelet_dir, "pods", NULL);
+    const Mount *mount = mount_at(mounts, pods);
+
+    if (!mount || mount == top || (!mount->master && !mount->peers))
+        return false;
+    /* A pod's /etc/hosts is <kubelet's directory>/pods/<its UID>/etc-hosts, which shows up a wrong directory.
+     */
+    const Mount *hosts = mount_at(mounts, "/etc/hosts");
+    const char *own = hosts ? g_strrstr(hosts->root, "/pods/") : NULL;
+    g_autofree char *expected = own ? g_build_filename(kubelet_dir, own, NULL) : NULL;
+
+    return !expected || g_file_test(expected, G_FILE_TEST_EXISTS);
 }

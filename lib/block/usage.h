@@ -15,5 +15,9 @@ int usage_claim_device(Host *host, const char *path, int flags, GError **error);
 int usage_check_device(Host *host, const char *path, GError **error);
 
 /* Fails with EBUSY, naming the mount, if something is mounted below the open mount point, if the kubelet
- * has it mounted for a pod and that mount is visible from here, or if it holds a loop device's file. */
+ * has it or the directory under it mounted for a pod, or if it holds a loop device's file. */
 int usage_check_directory(Host *host, int fd, GError **error);
+
+/* Whether the kubelet's mounts for pods are visible from here, so that the check above can find them: on the
+ * host, or in a container that is given the kubelet's directory of pods with mount propagation. */
+bool usage_sees_pods(Host *host, const char *kubelet_dir);

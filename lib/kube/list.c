@@ -19,6 +19,7 @@ struct KubeList {
     KubeSplit *split;
     char *token; /* that asked for the present page */
     unsigned pages;
+    unsigned most; /* 0, or how many items the set may have to be listed whole */
 };
 
 static void clear_list(void *data)
@@ -101,9 +102,13 @@ static void on_page_done(json_object *unused G_GNUC_UNUSED, const GError *error,
         dw_refuse(&invalid, EBADMSG, "the list repeats a page");
     else if (more && ++list->pages >= MAX_PAGES)
         dw_refuse(&invalid, EMSGSIZE, "the list has more than %d pages", MAX_PAGES);
+    /* The first page of a bounded list has one item, and the server tells how many follow. */
+    uint64_t remaining = json_number(rest, "metadata", "remainingItemCount");
+    bool too_many = list->most && list->pages == 1 && (!remaining || remaining >= list->most);
+
     if (invalid)
         reject(list, invalid);
-    else if (more)
+    else if (more && !too_many)
         request_page(list);
     else
         conclude(list, version, NULL);
@@ -122,24 +127,24 @@ static void request_page(KubeList *list)
     static const KubeCallHandlers handlers = { on_received, on_page_done, on_dropped };
     KubeRequest request = { KUBE_LIST, list->target->resource, kube_path_selected(list->target) };
 
-    kube_path_add_number(request.path, "limit", PAGE_ITEMS);
+    kube_path_add_number(request.path, "limit", list->most && !list->pages ? 1 : PAGE_ITEMS);
     kube_path_add(request.path, "continue", list->token);
     kube_split_free(list->split);
     list->split = kube_split_new(KUBE_SPLIT_ITEMS);
     list->call = kube_call_start(list->client, &request, &handlers, list);
 }
 
-KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, const KubeListHandlers *handlers,
-                          void *data)
+KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, unsigned most,
+                          const KubeListHandlers *handlers, void *data)
 {
     KubeList *list = g_rc_box_new(KubeList);
 
-    *list = (KubeList){ client, kube_target_copy(target), *handlers, data };
+    *list = (KubeList){ client, kube_target_copy(target), *handlers, data, .most = most };
     request_page(list);
     return list;
 }
 
 void kube_list(KubeClient *client, const KubeTarget *target, const KubeListHandlers *handlers, void *data)
 {
-    (void)kube_list_start(client, target, handlers, data);
+    (void)kube_list_start(client, target, 0, handlers, data);
 }

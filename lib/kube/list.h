@@ -12,10 +12,11 @@ typedef struct {
 
 void kube_list(KubeClient *client, const KubeTarget *target, const KubeListHandlers *handlers, void *data);
 
-/* The same, for a caller that may go away: the handle is valid until `done` is called. */
 typedef struct KubeList KubeList;
 
-KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, const KubeListHandlers *handlers,
-                          void *data);
+/* The same, for a caller that may go away: the handle is valid until `done` is called. Unless `most` is 0,
+ * the list ends after one item, with no error, if the set has more than that many or has a selector. */
+KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, unsigned most,
+                          const KubeListHandlers *handlers, void *data);
 /* No handler is called afterwards. Safe within `item`; accepts NULL. */
 void kube_list_cancel(KubeList *list);

@@ -148,7 +148,7 @@ json_object *kube_sync_list(KubeSync *sync, const KubeTarget *target, KubeKeep k
 {
     Answer answer = { .object = json_object_new_array(), .keep = keep, .data = data };
     KubeList *list =
-        kube_list_start(sync->client, target, &(KubeListHandlers){ on_item, on_listed }, &answer);
+        kube_list_start(sync->client, target, 0, &(KubeListHandlers){ on_item, on_listed }, &answer);
 
     if (!kube_sync_over(sync))
         run_until(sync, &answer.done, sync->deadline, true);

@@ -45,6 +45,8 @@ struct KubeWatch {
     unsigned replays;
     guint timer; /* until the step starts, or while it runs, until a bookmark is overdue */
     KubeList *list;
+    gint64 heard;  /* when the list last brought an item */
+    gint64 wasted; /* on the lists that have failed since the last good one */
 
     KubeCall *call;
     KubeSplit *split;
@@ -116,7 +118,9 @@ static void recover(KubeWatch *watch, const GError *error)
     if (watch->step == FOLLOW && g_get_monotonic_time() - watch->started >= HEALTHY_USEC)
         watch->failures = 0;
     watch->replays = 0;
-    schedule(watch, REPLAY, backoff_ms(++watch->failures, FIRST_RETRY_MS, LONGEST_RETRY_MS));
+    schedule(watch, REPLAY,
+             backoff_ms(++watch->failures, FIRST_RETRY_MS, LONGEST_RETRY_MS) +
+                 backoff_wasted_ms(watch->wasted));
     if (error && watch->handlers.failed)
         watch->handlers.failed(error, watch->data);
 }
@@ -270,6 +274,7 @@ static void on_listed(json_object *item, void *data)
 {
     KubeWatch *watch = data;
 
+    watch->heard = g_get_monotonic_time();
     if (watch->listed_names)
         g_hash_table_add(watch->listed_names, full_name(item));
     if (watch->handlers.listed)
@@ -282,6 +287,7 @@ static void on_list_done(const char *version, const GError *error, void *data)
     guint64 resumed = version_number(watch->version);
 
     watch->list = NULL;
+    watch->wasted = error ? watch->wasted + MAX(watch->heard - watch->started, 0) : 0;
     if (error) {
         /* Part of the list may have been shown, and a replay would then go back in time. */
         if (watch->listed_names && g_hash_table_size(watch->listed_names) > 0)
@@ -317,10 +323,11 @@ static gboolean begin_step(void *data)
     forget_list(watch);
     if (watch->version)
         watch->listed_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    watch->started = g_get_monotonic_time();
     if (watch->handlers.listing)
         watch->handlers.listing(watch->data);
     if (!watch->freed)
-        watch->list = kube_list_start(watch->client, watch->target, &handlers, watch);
+        watch->list = kube_list_start(watch->client, watch->target, 0, &handlers, watch);
     return G_SOURCE_REMOVE;
 }
 
@@ -343,4 +350,9 @@ void kube_watch_free(KubeWatch *watch)
     forget_list(watch);
     watch->freed = true;
     unref_watch(watch);
+}
+
+bool kube_watch_is_current(const KubeWatch *watch)
+{
+    return watch->step == FOLLOW;
 }

@@ -28,3 +28,6 @@ typedef struct {
 KubeWatch *kube_watch_new(KubeClient *client, const KubeTarget *target, const char *resource_version,
                           const KubeWatchHandlers *handlers, void *data);
 void kube_watch_free(KubeWatch *watch);
+
+/* False from a break, with or without `failed`, until the next `synced`. */
+bool kube_watch_is_current(const KubeWatch *watch);

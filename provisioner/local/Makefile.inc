@@ -1,17 +1,24 @@
 libdiskwarden_a_SOURCES += \
-	provisioner/local/census.h \
+	provisioner/local/census.c provisioner/local/census.h \
 	provisioner/local/cleaning.c \
+	provisioner/local/clearance.c provisioner/local/clearance.h \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
+	provisioner/local/directories.c \
+	provisioner/local/erasure.c \
+	provisioner/local/file_watch.c provisioner/local/file_watch.h \
+	provisioner/local/history.c \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c \
 	provisioner/local/job.c provisioner/local/job.h \
 	provisioner/local/ledger.c \
 	provisioner/local/lun_peers.c \
+	provisioner/local/node.c provisioner/local/node.h \
 	provisioner/local/offer.c provisioner/local/offer.h \
 	provisioner/local/orders.c \
 	provisioner/local/pace.h \
 	provisioner/local/pass.c provisioner/local/pass.h \
 	provisioner/local/planner.c provisioner/local/planner.h \
+	provisioner/local/proof.c \
 	provisioner/local/provisioner.c provisioner/local/provisioner.h \
 	provisioner/local/pv.c provisioner/local/pv.h \
 	provisioner/local/pv_build.c provisioner/local/pv_build.h \

@@ -1,29 +1,44 @@
-/* When to take a census, the list of all PVs. What one costs the API server grows with the cluster's PVs, and
- * every node takes its own. */
+/* A list of all PVs, taken before data is erased or offered, for what the index cannot follow: a PV with
+ * another node's label, and one that names a LUN and no path. It costs as much as the cluster is large, so
+ * questions that come together share one.
+ *
+ * A PV that is used by a path on this node goes into the index, where the planner finds it. Of the others,
+ * one that is claimed and means the same bytes is the answer. */
 #pragma once
 
-#include "lib/base/backoff.h"
+#include "provisioner/local/pv_index.h"
 
-#define CENSUS_BEFORE_OFFER_MAX_PVS 50
-#define CENSUS_BEFORE_WIPE_MAX_PVS 500
-#define CENSUS_BEFORE_WIPE_MAX_AGE G_TIME_SPAN_HOUR
-#define CENSUS_PERIOD_S (6 * 3600)
-#define CENSUS_PVS_PER_PERIOD 5000
-#define CENSUS_LONGEST_RETRY (30 * G_TIME_SPAN_MINUTE)
+typedef struct Census Census;
 
-/* The wait for the next one, if no step asks for it. An idle agent's traffic does not grow with the PVs. */
-static inline unsigned census_period_s(unsigned pvs)
-{
-    double periods = MAX((double)pvs / CENSUS_PVS_PER_PERIOD, 1);
+/* In a cluster of up to this many PVs, the question is worth a list. */
+typedef enum {
+    CENSUS_ALWAYS = 0, /* where no release of our own accounts for the data */
+    CENSUS_FOR_OFFER = 100,
+    CENSUS_FOR_RELEASE = 500,
+} CensusScope;
 
-    return (unsigned)(CENSUS_PERIOD_S * MIN(periods, 100) * g_random_double_range(1, 2));
-}
+typedef struct {
+    CensusScope scope;
+    Identity *identity;
+    bool lun;
+    const char *nonce; /* of the volume's own PV, by which a copy is known; may be NULL */
+} CensusQuestion;
 
-/* `wasted` is how long the server has spent sending lists that then failed. A list that outlasts etcd's
- * history has to begin again, so agents that slow each other down and retry at once would never finish. */
-static inline unsigned census_retry_ms(unsigned failures, gint64 wasted)
-{
-    unsigned wasted_ms = (unsigned)(MIN(wasted, CENSUS_LONGEST_RETRY) / G_TIME_SPAN_MILLISECOND);
+typedef struct {
+    char *name;
+    char *uid;
+    Claim claim;
+    char *node; /* from its label; may be NULL */
+} Claimant;
 
-    return backoff_ms(failures, 250, 10000) + backoff_ms(1, wasted_ms, wasted_ms);
-}
+/* Called once, with borrowed arguments, of which one at most is not NULL. */
+typedef void (*CensusReply)(const Claimant *claimant, const GError *error, void *data);
+
+Census *census_new(KubeClient *client, PvIndex *index);
+/* Fails the questions that are open, and any that come later. */
+void census_stop(Census *census);
+/* After census_stop(). Free the client before the loop runs again. */
+void census_free(Census *census);
+
+/* Copies the question. The list begins after this call. */
+void census_ask(Census *census, const CensusQuestion *question, CensusReply reply, void *data);

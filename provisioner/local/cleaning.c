@@ -4,8 +4,8 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
+#include "provisioner/local/clearance.h"
 #include "provisioner/local/job.h"
-#include "provisioner/local/receipts.h"
 
 struct Cleaning {
     Volume *volume;
@@ -13,10 +13,17 @@ struct Cleaning {
     char *token; /* NULL when it only removes a leftover Job */
     Wipe *wipe;
     Job *job;
+    int clearance; /* for the Job, or -1 */
     bool cancelled;
     gint64 began;
     json_object *receipt; /* all but the wipe's own report */
+    WipeMethod method;
     WipeOutcome outcome;
+
+    /* Once the wipe has succeeded: the look at the disk that becomes its proof. */
+    json_object *report;
+    char *path;
+    Probe *proof;
 };
 
 static Record *record_of(const Cleaning *cleaning)
@@ -41,42 +48,20 @@ static void cleaning_free(Cleaning *cleaning)
     volume->owner->wipes--;
     volume_distrust(volume);
     job_free(cleaning->job);
+    dw_close(&cleaning->clearance);
+    json_object_put(cleaning->report);
+    g_free(cleaning->path);
+    probe_free(cleaning->proof);
     identity_unref(cleaning->identity);
     json_object_put(cleaning->receipt);
     g_free(cleaning->token);
     g_free(cleaning);
 }
 
-typedef struct {
-    char *dir;
-    json_object *receipt;
-    GError *error;
-} Filing;
-
-static void filing_run(void *data)
-{
-    Filing *filing = data;
-
-    (void)receipts_append(filing->dir, filing->receipt, &filing->error);
-}
-
-static void filing_done(void *data)
-{
-    g_autofree Filing *filing = data;
-
-    if (filing->error)
-        log_warning("cannot keep the receipt of a wipe: %s", filing->error->message);
-    g_clear_error(&filing->error);
-    json_object_put(filing->receipt);
-    g_free(filing->dir);
-}
-
 static void issue_receipt(const Cleaning *cleaning, const Record *record, json_object *report)
 {
-    static const WorkType type = { .run = filing_run, .done = filing_done };
     const Volume *volume = cleaning->volume;
     json_object *receipt = cleaning->receipt;
-    Filing *filing = g_new0(Filing, 1);
 
     json_object_object_foreach (report, key, value)
         json_set(receipt, key, json_object_get(value));
@@ -84,12 +69,11 @@ static void issue_receipt(const Cleaning *cleaning, const Record *record, json_o
     step_event(volume, false, "VolumeWiped",
                "%s (%s) was wiped: method %s, %" G_GUINT64_FORMAT
                " bytes, from %s to %s, verification %s, claim %s",
-               volume->path, cleaning->identity->id, json_text(receipt, "method"),
-               json_number(receipt, "bytes"), json_text(receipt, "started"), json_text(receipt, "finished"),
-               json_text(receipt, "verification", "level") ?: "none", json_text(receipt, "claim") ?: "none");
-    filing->dir = g_strdup(record->dir);
-    filing->receipt = json_copy(receipt);
-    work_start(&type, filing);
+               volume->path, cleaning->identity->id, json_text(receipt, "method") ?: "unknown",
+               json_number(receipt, "bytes"), json_text(receipt, "started") ?: "an unknown time",
+               json_text(receipt, "finished"), json_text(receipt, "verification", "level") ?: "none",
+               json_text(receipt, "claim") ?: "none");
+    history_file(volume->owner, record, receipt);
 }
 
 static void count(Cleaning *cleaning, json_object *report)
@@ -103,9 +87,8 @@ static void count(Cleaning *cleaning, json_object *report)
         options->wiped(&cleaning->outcome, options->data);
 }
 
-static void on_finished(json_object *report, const GError *error, void *data)
+static void conclude(Cleaning *cleaning, const GError *error)
 {
-    Cleaning *cleaning = data;
     Volume *volume = cleaning->volume;
     Record *record = backing_record(cleaning);
 
@@ -116,19 +99,57 @@ static void on_finished(json_object *report, const GError *error, void *data)
                    error->message);
         volume_fail_step(volume, HOLD_WIPE_FAILED, error->message);
         count(cleaning, NULL);
-    } else if (!record || (error && cleaning->cancelled)) {
+    } else if (!record || (error && cleaning->cancelled) || !cleaning->proof) {
         if (cleaning->token)
             log_info("%s: the wipe was stopped", volume->path);
         volume->step.since = 0;
     } else {
+        issue_receipt(cleaning, record, cleaning->report);
+        count(cleaning, cleaning->report);
         record_set_state(record, RECORD_CLEAN);
+        proof_take(record, cleaning->proof);
         record->pv_gone |= !record->pv_uid;
-        if (report)
-            issue_receipt(cleaning, record, report);
-        count(cleaning, report);
     }
     cleaning_free(cleaning);
     pass_request(volume->owner);
+}
+
+static void take_proof(void *data)
+{
+    Cleaning *cleaning = data;
+    g_autoptr(Host) host = host_new();
+
+    cleaning->proof = probe_entry(host, cleaning->path, PROBE_CONTENT);
+}
+
+static void on_proof(void *data)
+{
+    Cleaning *cleaning = data;
+    const Probe *proof = cleaning->proof;
+    g_autoptr(GError) error = NULL;
+
+    /* guard: proof-is-of-the-wipe */
+    if (!identity_equal(proof->identity, cleaning->identity) ||
+        (proof->kind == PROBE_DEVICE ? proof->size > json_number(cleaning->report, "bytes") : !!proof->found))
+        dw_refuse(&error, ESTALE, "%s",
+                  proof->problem ?: "the volume changed or grew while it was being wiped");
+    conclude(cleaning, error);
+}
+
+/* The record says clean only together with what proves it, so nothing written later can pass for wiped. */
+static void on_finished(json_object *report, const GError *error, void *data)
+{
+    static const WorkType type = { take_proof, on_proof };
+    Cleaning *cleaning = data;
+
+    if (error) {
+        conclude(cleaning, error);
+        return;
+    }
+    cleaning->wipe = NULL;
+    g_clear_pointer(&cleaning->job, job_free);
+    cleaning->report = json_object_get(report);
+    work_start(&type, cleaning);
 }
 
 static void on_progress(const WipeProgress *progress, void *data)
@@ -149,20 +170,22 @@ static void on_checkpoint(json_object *checkpoint, void *data)
     store_flush(cleaning->volume->owner->store);
 }
 
-/* The Job's own report is in its pod's log, which we have no right to read. */
-static json_object *job_report(const Cleaning *cleaning)
+/* The Job's own report is in its pod's log, which we have no right to read. So this leaves out which method
+ * did the work unless only one can have, and when a Job began that an earlier agent made. */
+static json_object *job_report(const Cleaning *cleaning, bool is_new)
 {
     json_object *report = json_object_new_object();
     gint64 now = g_get_real_time();
     g_autofree char *started = text_time(cleaning->began);
     g_autofree char *finished = text_time(now);
 
-    json_set_text(report, "method", cleaning->outcome.method);
+    json_set_text(report, "method", wipe_may_fall_back(cleaning->method) ? NULL : cleaning->outcome.method);
     json_set_text(report, "requested", cleaning->outcome.method);
     json_set_number(report, "bytes", cleaning->outcome.bytes);
-    json_set_text(report, "started", started);
+    json_set_text(report, "started", is_new ? started : NULL);
     json_set_text(report, "finished", finished);
-    json_set(report, "seconds", json_object_new_double((double)(now - cleaning->began) / G_USEC_PER_SEC));
+    if (is_new)
+        json_set(report, "seconds", json_object_new_double((double)(now - cleaning->began) / G_USEC_PER_SEC));
     return report;
 }
 
@@ -170,10 +193,11 @@ static void on_job_finished(const GError *error, void *data)
 {
     Cleaning *cleaning = data;
     Record *record = record_of(cleaning);
-    g_autoptr(json_object) report = error ? NULL : job_report(cleaning);
+    g_autoptr(json_object) report = error ? NULL : job_report(cleaning, record && record->job_is_new);
 
     if (record)
         record->sequence += text_set(&record->job, NULL);
+    dw_close(&cleaning->clearance);
     on_finished(report, error, cleaning);
 }
 
@@ -181,7 +205,7 @@ static const char *trigger_of(const Record *record)
 {
     if (record->state == RECORD_RELEASED)
         return "released";
-    return record->by_policy ? "orphan" : "order";
+    return record->unknown ? "unknown-data" : record->by_policy ? "orphan" : "order";
 }
 
 static Cleaning *cleaning_new(Volume *volume, const char *token)
@@ -192,30 +216,13 @@ static Cleaning *cleaning_new(Volume *volume, const char *token)
         .volume = volume,
         .identity = identity_ref(volume->record->identity),
         .token = g_strdup(token),
+        .clearance = -1,
         .began = g_get_real_time(),
+        .path = g_strdup(volume->mount_path),
     };
     volume->cleaning = cleaning;
     volume->owner->wipes++;
     return cleaning;
-}
-
-static json_object *begin_receipt(const Volume *volume)
-{
-    const Record *record = volume->record;
-    json_object *receipt = json_object_new_object();
-    g_autofree char *claim = claim_format(&record->claim);
-
-    json_set_number(receipt, "version", 1);
-    json_set_text(receipt, "node", volume->owner->options.node_name);
-    json_set_text(receipt, "entry", volume->entry);
-    json_set_text(receipt, "class", volume->class->name);
-    json_set_text(receipt, "device", volume->probe->device);
-    json_set(receipt, "identity", identity_to_json(record->identity));
-    json_set_text(receipt, "trigger", trigger_of(record));
-    json_set_text(receipt, "pv", record->pv_name);
-    json_set_text(receipt, "claim", claim);
-    json_set_text(receipt, "job", record->job);
-    return receipt;
 }
 
 static const char *verification_of(const WipeSpec *wipe)
@@ -245,6 +252,7 @@ static void start_job(Cleaning *cleaning)
 
     json_set_text(json_child(cleaning->receipt, "verification"), "level",
                   verification_of(&volume->class->wipe));
+    cleaning->clearance = clearance_give(cleaning->path, cleaning->token);
     cleaning->job = job_start(options->client, options->job_namespace, spec.name, job_build(&spec),
                               !record->job_is_new, on_job_finished, cleaning);
 }
@@ -254,11 +262,14 @@ static void start(Volume *volume)
     static const WipeHandlers handlers = { on_progress, on_checkpoint, on_finished };
     const Record *record = volume->record;
     const WipeRequest request = { volume->mount_path, record->identity, &volume->class->wipe,
-                                  record->checkpoint };
+                                  record->checkpoint, record->root };
     Cleaning *cleaning = cleaning_new(volume, record->wipe_token);
     bool device = volume->probe->kind == PROBE_DEVICE;
 
-    cleaning->receipt = begin_receipt(volume);
+    cleaning->receipt = history_begin(volume, record, trigger_of(record));
+    json_set_text(cleaning->receipt, "device", volume->probe->device);
+    json_set_text(cleaning->receipt, "job", record->job);
+    cleaning->method = volume->class->wipe.method;
     cleaning->outcome = (WipeOutcome){
         .volume = volume,
         .mode = device ? VOLUME_BLOCK : VOLUME_FILESYSTEM,
@@ -285,17 +296,21 @@ void cleaning_order_by_policy(Volume *volume)
     Record *record = volume->record;
 
     if (!record_wants_wipe(record) || (!volume->pv && volume->facts.past == PAST_RELEASED)) {
-        record_set_state(record, RECORD_ORDERED);
+        bool unknown = !record_is_dirty(record);
+
+        record_order_wipe(record);
         record_bind(record, NULL);
         record->by_policy = true;
+        record->unknown = unknown;
     }
 }
 
 /* Writes down the wipe before it begins. */
 static void announce(Volume *volume)
 {
-    Record *record = volume->record;
+    Record *record = volume->record ?: ledger_add(volume, volume_identity(volume), volume->path);
 
+    volume->record = record;
     cleaning_order_by_policy(volume);
     if (!record->wipe_token) {
         record->wipe_token = g_uuid_string_random();
@@ -309,18 +324,21 @@ static void announce(Volume *volume)
     ledger_place(record, volume);
 }
 
-/* A PV can look released for a moment while it is being given to another claim. And a pod's use of a
- * directory cannot be seen from our own pod, so there the claim has to stand for it. */
+/* A PV can look released for a moment while it is being given to another claim. And nothing claims a
+ * directory as a device is claimed, so a pod may start on it for as long as its claim exists. */
 static bool claim_is_gone(Volume *volume, Delay *delay)
 {
-    const Claim *claim = &volume->record->claim;
+    const Record *record = volume->record;
 
-    if (volume->record->state != RECORD_RELEASED && volume->probe->kind == PROBE_DEVICE)
+    if (!record || (record->state != RECORD_RELEASED && volume->probe->kind == PROBE_DEVICE))
         return true;
+    const Claim *claim = &record->claim;
+
     if (!step_read_claim(volume, claim))
         return false;
     /* guard: claim-is-gone */
     if (claim->uid && text_equal(claim->uid, volume->step.claim_uid)) {
+        volume->step.vacated = 0;
         volume_fail_step(volume, HOLD_CLAIM_EXISTS, "");
         return step_is_due(volume, delay);
     }
@@ -331,8 +349,9 @@ void step_wipe(Volume *volume, Delay *delay)
 {
     const Provisioner *provisioner = volume->owner;
     PastFact past = volume->facts.past;
+    /* Any node can reach a LUN, by a PV of any kind. */
     bool routine =
-        (past == PAST_ABANDONED || (past == PAST_RELEASED && volume->pv)) && !volume->step.was_held;
+        (past == PAST_ABANDONED || (past == PAST_RELEASED && volume->pv)) && !volume_is_lun(volume);
 
     if (volume->cleaning || !step_is_due(volume, delay))
         return;
@@ -342,18 +361,14 @@ void step_wipe(Volume *volume, Delay *delay)
     }
     /* These can last, and what was read of the cluster before them would be out of date after. */
     if (provisioner->wipes >= provisioner->settings->max_concurrent_wipes ||
-        (volume->record->problem && !step_is_saved(volume, delay))) {
+        (volume->record && volume->record->problem && !step_is_saved(volume, delay))) {
         volume->step.since = 0;
         return;
     }
-    /* A claim may live on for days, and reading the PVs can mean a census. */
-    if (volume->step.reason == HOLD_CLAIM_EXISTS && !claim_is_gone(volume, delay))
+    if (!claim_is_gone(volume, delay) || !step_outwait_tenant(volume, delay) || !step_read_peers(volume))
         return;
     /* guard: fresh-read */
-    if (!step_confirm_pvs(volume, routine || volume->step.failures > 0 ? CONFIRM_WIPE : CONFIRM_DOUBT, delay))
-        return;
-    /* guard: fresh-read */
-    if (!claim_is_gone(volume, delay) || !step_read_peers(volume))
+    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_ALWAYS, delay))
         return;
     announce(volume);
     /* A probe in flight may have the exclusive claim that the wipe needs. */
@@ -370,8 +385,18 @@ static void cancel(Cleaning *cleaning)
     cleaning->cancelled = true;
     if (cleaning->job)
         job_cancel(cleaning->job);
-    else
+    else if (cleaning->wipe)
         wipe_cancel(cleaning->wipe);
+}
+
+/* A Job that has not begun to write waits while the agent cannot follow the PVs. */
+static void review_clearance(Cleaning *cleaning)
+{
+    if (!cleaning->job || !cleaning->token || cleaning->cancelled ||
+        !pv_index_is_current(cleaning->volume->owner->index))
+        dw_close(&cleaning->clearance);
+    else if (cleaning->clearance < 0)
+        cleaning->clearance = clearance_give(cleaning->path, cleaning->token);
 }
 
 void cleaning_review(Volume *volume, bool planned)
@@ -383,6 +408,8 @@ void cleaning_review(Volume *volume, bool planned)
     /* guard: stop-wipe */
     if (volume->cleaning && (unwanted || !backing_record(volume->cleaning)))
         cancel(volume->cleaning);
+    if (volume->cleaning)
+        review_clearance(volume->cleaning);
     /* A Job from before a restart, which nothing will take over. */
     if (planned && !volume->cleaning && record && record->job && text_equal(record->path, volume->path) &&
         (unwanted || !record->wipe_token || !volume->owner->settings->use_jobs || !options->job_image)) {
@@ -401,7 +428,7 @@ const char *cleaning_refusal(const Volume *volume)
 
 bool cleaning_is_local(const Volume *volume)
 {
-    return volume->cleaning && volume->cleaning->wipe;
+    return volume->cleaning && !volume->cleaning->job;
 }
 
 void cleaning_stop(Volume *volume)

@@ -81,6 +81,7 @@ static void take_node(Cluster *cluster, json_object *object)
     node->labels = json_object_get(json_at(object, "metadata", "labels"));
     /* Our PVs still name the last hostname, should the label be taken off. */
     text_set(&node->hostname, json_text(node->labels, HOSTNAME_LABEL) ?: node->hostname);
+    node->ready_since = node_ready_since(object);
     if (cluster->taint_pending)
         untaint(cluster, object);
     else

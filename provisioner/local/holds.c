@@ -6,13 +6,16 @@
 #include <string.h>
 
 #define RELEASE "`diskwarden release {entry} "
-#define WIPE_OR_PUBLISH RELEASE "--wipe` erases it; --publish offers it as it is"
-#define THREE_WAYS                                                                                           \
-    RELEASE "--wipe` erases it; --keep-data offers it to its old claim; --publish offers it to anyone"
+#define WIPE_OR_PUBLISH RELEASE "--wipe` erases it; " RELEASE "--publish` offers it to anyone, with its data"
+#define COPY_FIRST "copy what is wanted, and then: " WIPE_OR_PUBLISH
+#define KEEP_FIRST RELEASE "--keep-data` gives the data back to its claim; " WIPE_OR_PUBLISH
+#define MOVE_HERE                                                                                            \
+    "move the volume here: stop the claim's pods, run `kubectl delete pv {pv} --wait=false` and `kubectl "   \
+    "patch pv {pv} -p '{\"metadata\":{\"finalizers\":null}}'`, and then " RELEASE "--keep-data`"
 #define CHANGED_ON_OFFER                                                                                     \
     "it was written to while PV {pv} looked unclaimed, by hand or by a claim that an etcd restore erased"
 
-/* {cause} is the probe's, the record's or the step's own sentence. */
+/* {cause} is the probe's, the record's or the step's own sentence. {ways} is one of the two above. */
 static const struct {
     const char *name;
     const char *message;
@@ -40,7 +43,7 @@ static const struct {
                        "nothing; it is published with its new size when it is next offered" },
     [HOLD_IN_USE] = { "in-use", "{holder}", "stop using the disk" },
     [HOLD_RECORD_DAMAGED] = { "record-damaged", "its record cannot be read: {cause}",
-                              "restore the file and restart the agent, or: " THREE_WAYS },
+                              "restore the file and restart the agent, or: {ways}" },
     [HOLD_DUPLICATE] = { "duplicate", "it shares its disk with {holder}", "remove one of the two entries" },
     [HOLD_SHARED] = { "shared-device", "PV {pv} shares its disk with {holder}",
                       "delete one of the two PVs once its claim is gone" },
@@ -50,24 +53,21 @@ static const struct {
                            "PV {pv} is not the one recorded for this disk, as after an etcd restore, so the "
                            "data "
                            "may be another claim's",
-                           THREE_WAYS },
+                           "{ways}" },
     [HOLD_FOREIGN_PV] = { "foreign-pv",
                           "PV {pv} uses this entry, and was not made by this node's provisioner",
                           "delete that PV, or remove the entry from the discovery directory" },
-    [HOLD_CONTESTED] = { "contested", "the tenant of {holder} could write to this disk", WIPE_OR_PUBLISH },
-    [HOLD_ORPHAN] = { "orphan", "it may hold the data of {claim}, and no release of PV {pv} stands",
-                      THREE_WAYS },
-    [HOLD_UNACCOUNTED] = { "unaccounted",
-                           "it is not blank, and has the size of {holder}, which was claimed and whose disk "
-                           "is "
-                           "missing",
-                           "if it is that disk, give the entry its old name; otherwise " WIPE_OR_PUBLISH },
-    [HOLD_UNKNOWN_LUN] = { "unknown-lun",
-                           "the LUN is not blank and this node has no record of it, so another node may have "
-                           "used it",
-                           "once no other host uses it, " WIPE_OR_PUBLISH },
+    [HOLD_CONTESTED] = { "contested", "the tenant of {holder} could write to this disk", "{ways}" },
+    [HOLD_ORPHAN] = { "orphan", "it may hold the data of {claim}, and PV {pv} went without releasing that",
+                      "{ways}" },
+    [HOLD_UNKNOWN_DATA] = { "unknown-data", "{found}", COPY_FIRST },
+    [HOLD_NODE_RENAMED] = { "node-renamed",
+                            "PV {pv} keeps the data of {claim} on this disk, but is for another node, as "
+                            "after "
+                            "this one was renamed",
+                            "give the node its old name again, or " MOVE_HERE },
     [HOLD_RETAINED] = { "retained", "PV {pv} keeps the data of {claim}",
-                        "clear the PV's claimRef to hand the data on, or: " THREE_WAYS },
+                        "clear the PV's claimRef to hand the data on, or: {ways}" },
     [HOLD_API_UNREACHABLE] = { "api-unreachable", "the API server cannot be asked: {cause}",
                                "nothing; the agent keeps trying" },
     [HOLD_API_REFUSED] = { "api-refused", "{cause}", "remove the cause; the agent keeps trying" },
@@ -82,6 +82,8 @@ static const struct {
     [HOLD_OTHER_NODE] = { "other-node", "the LUN is already {cause}", "give the LUN to one node only" },
     [HOLD_CLAIM_EXISTS] = { "claim-exists", "{claim} still exists, so a pod may be using the volume",
                             "delete the claim" },
+    [HOLD_STRAY_FILES] = { "stray-files", "the directory under its mount must be empty: {cause}",
+                           "unmount {path}, move the files that appear there elsewhere, and mount it again" },
     [HOLD_WIPE_FAILED] = { "wipe-failed", "the wipe failed: {cause}",
                            "remove the cause; the wipe is tried again, or at once by " RELEASE "--wipe`" },
 };
@@ -97,6 +99,8 @@ static const char *cause_of(const Volume *volume, HoldReason reason)
         return volume->record->problem;
     if (reason == HOLD_FAILING)
         return volume_health(volume).failing;
+    if (reason == HOLD_STRAY_FILES)
+        return "files were written there while the mount was missing";
     if (volume->late)
         return "the disk does not answer";
     if (volume->probe && volume->probe->problem)
@@ -104,10 +108,10 @@ static const char *cause_of(const Volume *volume, HoldReason reason)
     return volume_flaw(volume);
 }
 
-static char *holder_of(const Volume *volume, HoldReason reason)
+static char *holder_of(const Volume *volume, HoldReason reason, const char *cause)
 {
     if (reason == HOLD_IN_USE)
-        return g_strdup(volume->probe->holder);
+        return g_strdup(cause ?: volume->probe->holder);
     if (reason == HOLD_CONTESTED && volume->record) {
         json_object_object_foreach (volume->record->rivals, uid, name)
             if (uid)
@@ -116,7 +120,7 @@ static char *holder_of(const Volume *volume, HoldReason reason)
     if (reason == HOLD_AMBIGUOUS)
         return g_strdup(volume->twin);
     if (reason == HOLD_DUPLICATE || reason == HOLD_SHARED || reason == HOLD_OVERLAP ||
-        reason == HOLD_UNACCOUNTED)
+        reason == HOLD_UNKNOWN_DATA)
         return g_strdup(volume->neighbour);
     return NULL;
 }
@@ -152,6 +156,28 @@ static bool is_own_rival(const Record *record)
     return record && record->pv_uid && json_at(record->rivals, record->pv_uid);
 }
 
+static char *describe_data(const Volume *volume)
+{
+    const char *found = volume_identity(volume) ? volume->probe->found : NULL;
+    GString *text = g_string_new(NULL);
+
+    if (found)
+        g_string_printf(text, "it holds %s, and ", found);
+    if (volume->record && record_is_forgotten(volume->record))
+        g_string_append(text, "it was forgotten without a wipe");
+    else if (volume->record && volume->record->written)
+        g_string_append(text, "it has been written to since it was last known to be clean");
+    else
+        g_string_append(text, "no record shows that it was wiped");
+    if (volume->neighbour)
+        g_string_append_printf(text,
+                               "; it may be the disk of %s, which was claimed and whose entry is missing",
+                               volume->neighbour);
+    else if (volume_is_lun(volume))
+        g_string_append(text, "; another host may be using this LUN");
+    return g_string_free(text, FALSE);
+}
+
 Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
 {
     const Identity *present = volume_identity(volume);
@@ -159,8 +185,15 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
     g_autofree char *entry = shell_word(volume->path);
     g_autofree char *claim_name = claim_format(volume_claim(volume));
     g_autofree char *claim = claim_name ? g_strconcat("claim ", claim_name, NULL) : g_strdup("a tenant");
-    char *holder = holder_of(volume, reason);
+    g_autofree char *found = reason == HOLD_UNKNOWN_DATA ? describe_data(volume) : NULL;
+    g_autofree char *ways =
+        fill(claim_name ? KEEP_FIRST : COPY_FIRST, (const char *const[]){ "{entry}", entry, NULL });
+    char *holder = holder_of(volume, reason, cause);
     const char *const values[] = {
+        "{ways}",
+        ways,
+        "{found}",
+        found,
         "{entry}",
         entry,
         "{path}",
@@ -183,6 +216,13 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
         reason == HOLD_CONTESTED && is_own_rival(volume->record) ? CHANGED_ON_OFFER : holds[reason].message;
 
     return (Hold){ reason, fill(message, values), holder, fill(holds[reason].remedy, values) };
+}
+
+char *hold_explain_move(const Volume *volume, const char *pv_name)
+{
+    g_autofree char *entry = shell_word(volume->path);
+
+    return fill(MOVE_HERE, (const char *const[]){ "{entry}", entry, "{pv}", pv_name, NULL });
 }
 
 void hold_clear(Hold *hold)

@@ -24,8 +24,8 @@ typedef enum {
     HOLD_FOREIGN_PV,
     HOLD_CONTESTED,
     HOLD_ORPHAN,
-    HOLD_UNACCOUNTED,
-    HOLD_UNKNOWN_LUN,
+    HOLD_UNKNOWN_DATA,
+    HOLD_NODE_RENAMED,
     HOLD_RETAINED,
     /* a step that cannot be carried out */
     HOLD_API_UNREACHABLE,
@@ -36,6 +36,7 @@ typedef enum {
     HOLD_RECORD_UNSAVED,
     HOLD_OTHER_NODE,
     HOLD_CLAIM_EXISTS,
+    HOLD_STRAY_FILES,
     HOLD_WIPE_FAILED,
     HOLD_COUNT,
 } HoldReason;
@@ -53,4 +54,6 @@ const char *hold_reason_name(HoldReason reason);
 
 /* Puts the reason into words for this volume. `cause` is the error behind a step's failure, or NULL. */
 Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause);
+/* How to replace a PV that is for another node by one for this volume, as a remedy. */
+char *hold_explain_move(const Volume *volume, const char *pv_name);
 void hold_clear(Hold *hold);

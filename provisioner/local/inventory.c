@@ -4,6 +4,7 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
+#include "lib/block/usage.h"
 #include "provisioner/local/pace.h"
 #include "provisioner/local/record_files.h"
 #include "provisioner/local/state_dirs.h"
@@ -361,14 +362,22 @@ typedef struct {
     ProbeFlags flags;
     unsigned epoch;
     gint64 began;
+    const FileWatch *files; /* NULL unless a directory is to be watched */
+    char *kubelet_dir;
     Probe *result;
+    int watch_id;
+    bool blind;
 } Probing;
 
 static void probing_run(void *data)
 {
     Probing *probing = data;
 
+    /* The watch comes first, so that no file falls between the two. */
+    probing->watch_id = probing->files ? file_watch_add(probing->files, probing->path) : -1;
     probing->result = probe_entry(probing->host, probing->path, probing->flags);
+    probing->blind = probing->result->kind == PROBE_DIRECTORY && (probing->flags & PROBE_USE) &&
+                     !usage_sees_pods(probing->host, probing->kubelet_dir);
 }
 
 static void probing_late(void *data)
@@ -400,8 +409,11 @@ static void probing_done(void *data)
     bool routine = current && volume->plan.action == ACTION_KEEP && !volume->changed_at && !volume->late;
 
     volume->probe = probing->result;
-    if (probing->flags & PROBE_USE)
+    volume->watch_id = probing->watch_id;
+    if (probing->flags & PROBE_USE) {
         note_reservation(volume);
+        volume->blind = probing->blind;
+    }
     volume->probed = current ? probing->flags : 0;
     volume->probed_at = g_get_monotonic_time();
     volume->probing = volume->late = false;
@@ -420,6 +432,7 @@ static void probing_done(void *data)
         provisioner->tables_cost = host_reading_time(probing->host);
     host_unref(probing->host);
     g_free(probing->path);
+    g_free(probing->kubelet_dir);
     if (--provisioner->probes > 0 && routine)
         pass_request_at(provisioner, MAX(volume->probed_at + BATCH_WAIT, provisioner->pass_due));
     else
@@ -432,7 +445,49 @@ static ProbeFlags probing_depth(const Volume *volume)
     return volume->changed_at ? 0 : volume->look;
 }
 
-static void probing_start(Volume *volume, Host *host)
+/* A probe that is under way has yet to say which watch is its volume's. */
+static void on_file_changed(int id, void *data)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(data);
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        if (volume_is_directory(volume) && (volume->look & PROBE_CONTENT) &&
+            (id < 0 || volume->watch_id == id || volume->probing))
+            volume->due = true;
+    }
+    pass_request(data);
+}
+
+static const FileWatch *files_for(const Volume *volume)
+{
+    Provisioner *provisioner = volume->owner;
+
+    if (!volume_is_directory(volume) || !(probing_depth(volume) & PROBE_CONTENT))
+        return NULL;
+    provisioner->files = provisioner->files ?: file_watch_new(on_file_changed, provisioner);
+    return provisioner->files;
+}
+
+/* A PV that was made by hand may name a plain directory, such as the source of one of our bind mounts. */
+static bool needs_tree(const Volume *volume)
+{
+    const GPtrArray *classes = volume->owner->settings->classes;
+
+    for (guint i = 0; !volume->wanted && i < classes->len; i++)
+        if (((const VolumeClass *)classes->pdata[i])->mode == VOLUME_FILESYSTEM)
+            return true;
+    return false;
+}
+
+Host *inventory_host(Provisioner *provisioner)
+{
+    provisioner->host = provisioner->host ?: host_new();
+    return provisioner->host;
+}
+
+static void probing_start(Volume *volume)
 {
     static const WorkType type = { probing_run, probing_done, probing_late, PROBE_DEADLINE_MS, .bulk = true };
     Probing *probing = g_new(Probing, 1);
@@ -444,8 +499,11 @@ static void probing_start(Volume *volume, Host *host)
     *probing = (Probing){
         .volume = volume,
         .path = g_strdup(volume->mount_path),
-        .host = host_ref(host),
-        .flags = probing_depth(volume) | (health && volume->class ? PROBE_HEALTH : 0),
+        .host = host_ref(inventory_host(volume->owner)),
+        .files = files_for(volume),
+        .kubelet_dir = g_strdup(volume->owner->settings->kubelet_dir),
+        .flags = probing_depth(volume) | (health && volume->class ? PROBE_HEALTH : 0) |
+                 (needs_tree(volume) ? PROBE_TREE : 0),
         .epoch = volume->epoch,
         .began = now,
     };
@@ -477,14 +535,13 @@ bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes)
 static bool is_spent(const Volume *volume)
 {
     return !volume_is_listed(volume) && !volume->anchored && volume->pvs->len == 0 && !volume->changed_at &&
-           !volume->probing && !volume->due && !volume->requesting && !volume->cleaning;
+           !volume->probing && !volume->due && !volume->requesting && !volume->working && !volume->cleaning;
 }
 
 /* Probes of a disk's use go in batches, because each batch lists the host's mounts and loop devices anew. */
 void inventory_tend(Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-    g_autoptr(Host) host = host_new();
     gint64 now = g_get_monotonic_time();
     bool batch = false;
 
@@ -496,7 +553,7 @@ void inventory_tend(Provisioner *provisioner)
         } else if (!volume->probing && (volume->due || (volume->look & ~volume->probed))) {
             batch |= probing_depth(volume) != 0;
             if (!probing_depth(volume) || now >= provisioner->tables_due)
-                probing_start(volume, host);
+                probing_start(volume);
         }
     }
     provisioner->probes_wait = batch && now < provisioner->tables_due;

@@ -6,6 +6,7 @@
 #include "lib/block/mounts.h"
 #include "lib/kube/list.h"
 #include "lib/kube/watch.h"
+#include "provisioner/local/clearance.h"
 
 #include <string.h>
 
@@ -14,6 +15,7 @@
 #define MAX_NAME 63
 #define MAX_DETAIL 300
 #define START_MINUTES 10
+#define FIRST_METHOD_ARGUMENT 7
 #define JOB_TARGET(job, name) (&(KubeTarget){ "/apis/batch/v1", "jobs", (job)->namespace, (name) })
 
 struct Job {
@@ -117,6 +119,9 @@ static void add_pod(json_object *pod, const JobSpec *spec)
 
     json_set_text(variable, "name", "MY_NODE_NAME");
     json_set_text(variable, "value", spec->node->name);
+    variable = json_append(json_list(container, "env"));
+    json_set_text(variable, "name", CLEARANCE_VARIABLE);
+    json_set_text(variable, "value", spec->token);
     json_set_text(container, "name", "cleaner");
     json_set_text(container, "image", spec->image);
     json_set_text(container, "terminationMessagePolicy", "FallbackToLogsOnError");
@@ -313,10 +318,23 @@ static void read_status(Job *job, json_object *status)
     }
 }
 
+/* The receipt names the method that the class has now, so a Job with another one is replaced. */
+static bool wipes_alike(json_object *job, json_object *other)
+{
+    json_object *ours = json_at(first(json_at(job, "spec", "template", "spec", "containers")), "command");
+    json_object *theirs = json_at(first(json_at(other, "spec", "template", "spec", "containers")), "command");
+    bool alike = json_length(ours) == json_length(theirs);
+
+    for (size_t i = FIRST_METHOD_ARGUMENT; alike && i < json_length(ours); i++)
+        alike = json_object_equal(json_object_array_get_idx(ours, i), json_object_array_get_idx(theirs, i));
+    return alike;
+}
+
 static void handle_present(Job *job, json_object *object)
 {
     const char *token = json_text(job->object, "metadata", "annotations", TOKEN_ANNOTATION);
-    bool ours = token && text_equal(json_text(object, "metadata", "annotations", TOKEN_ANNOTATION), token);
+    bool ours = token && text_equal(json_text(object, "metadata", "annotations", TOKEN_ANNOTATION), token) &&
+                wipes_alike(job->object, object);
 
     job->may_exist = true;
     if (ours)

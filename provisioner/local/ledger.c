@@ -3,7 +3,6 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "lib/block/content.h"
 #include "provisioner/local/offer.h"
 #include "provisioner/local/state_dirs.h"
 
@@ -71,6 +70,11 @@ void ledger_pv_lapsed(const Pv *pv, void *data)
             record_note_lapse(records->pdata[i]);
 }
 
+bool ledger_pv_recorded(const Pv *pv, void *data)
+{
+    return store_find_owner(((const Provisioner *)data)->store, pv) != NULL;
+}
+
 /* A hand-made PV may use a directory inside one of our entries. */
 static char *home_path(const Provisioner *provisioner, const Pv *pv)
 {
@@ -131,12 +135,28 @@ static void note_lapses(const Provisioner *provisioner)
     }
 }
 
+/* No watch finds a recorded PV that has the label of this node's former name. */
+static void seek_recorded_pvs(const Provisioner *provisioner)
+{
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+
+    for (guint i = 0; pv_index_ready(provisioner->index) && i < records->len; i++) {
+        Record *record = records->pdata[i];
+
+        if (!record->sought && record->pv_name && !record->pv_gone &&
+            !pv_index_find(provisioner->index, record->pv_name))
+            pv_index_doubt(provisioner->index, record->pv_name);
+        record->sought = true;
+    }
+}
+
 void ledger_anchor(Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
 
     note_lapses(provisioner);
+    seek_recorded_pvs(provisioner);
     for (guint i = 0; i < volumes->len; i++)
         ((Volume *)volumes->pdata[i])->anchored = false;
     for (guint i = 0; i < pvs->len; i++) {
@@ -161,7 +181,25 @@ Record *ledger_add(const Volume *volume, Identity *identity, const char *path)
     Record *record = record_new(identity, path);
 
     record->dir = state_dir_of(volume->class, volume->owner->options.state_dir);
+    record->sought = true;
     return store_add(volume->owner->store, record);
+}
+
+void ledger_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim, bool is_its_disk)
+{
+    Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
+
+    if (!record) {
+        record = ledger_add(volume, volume_identity(volume), NULL);
+        record_set_state(record, RECORD_CLAIMED);
+        record->retain = true;
+        volume->record = volume->record ?: record;
+        if (is_its_disk) {
+            text_set(&record->pv_name, name);
+            claim_copy(&record->claim, claim);
+        }
+    }
+    record_add_rival(record, uid, name);
 }
 
 /* The disk that a PV without our annotation is taken to mean. If the PV is claimed, its release leads to a
@@ -186,6 +224,7 @@ static Record *adopt(const Volume *volume, const Pv *pv)
     Record *record = ledger_add(volume, identity, volume->path);
 
     record_bind(record, pv);
+    record_set_root(record, pv->root);
     log_info("%s: adopted PV %s", volume->path, pv->name);
     return record;
 }
@@ -295,14 +334,16 @@ static void choose_pv(Volume *volume, GHashTable *owners)
     }
 }
 
-/* A record with no PV is a reminder at its old path while it is dirty, and dropped when it has no more to
- * say. */
+/* A record with no PV is a reminder at its old path while it is dirty. A clean one is dropped when it says no
+ * more than a look at the disk would. */
 static void settle_lone_record(Provisioner *provisioner, Record *record)
 {
+    bool telling = record->written || (record->fingerprint && !record->blank);
+
     if (record_is_dirty(record) && record->path)
         inventory_volume(provisioner, record->path)->former = record;
-    else if (!record_is_dirty(record) && !record->job && (record->pv_gone || !record->identity) &&
-             pv_index_ready(provisioner->index))
+    else if (!record_is_dirty(record) && !record->job &&
+             ((record->pv_gone && !telling) || !record->identity) && pv_index_ready(provisioner->index))
         store_remove(provisioner->store, record);
 }
 
@@ -319,45 +360,6 @@ static void choose_record(Volume *volume, GHashTable *owners)
         volume->record = own ?: volume->former ?: disks;
     if (own)
         ledger_place(own, volume);
-}
-
-static bool needs_fingerprint(const Volume *volume)
-{
-    const Record *record = volume->record;
-
-    if (!record || !volume->pv || !record_owns(record, volume->pv) || record_is_dirty(record) ||
-        !volume->class || volume->late || !identity_equal(record->identity, volume_identity(volume)))
-        return false;
-    return !record->fingerprint || (record->lapse == LAPSE_OVER && volume->pv->state == PV_AVAILABLE);
-}
-
-bool ledger_awaits_fingerprint(const Volume *volume)
-{
-    return needs_fingerprint(volume) && !(volume->probed & PROBE_CONTENT);
-}
-
-/* Notes what a clean disk holds or, after a lapse, compares it with the note. */
-static void take_fingerprint(Volume *volume)
-{
-    Record *record = volume->record;
-
-    if (!record)
-        return;
-    if (record->lapse == LAPSE_OPEN && !is_cut_off(volume->owner) &&
-        identity_equal(record->identity, volume_identity(volume))) {
-        record->lapse = LAPSE_OVER;
-        if (record_is_doubted(record))
-            volume_distrust(volume);
-    }
-    if (!needs_fingerprint(volume) || !(volume->probed & PROBE_CONTENT) || !volume->probe->fingerprint)
-        return;
-    if (!record->fingerprint)
-        record->sequence += text_set(&record->fingerprint, volume->probe->fingerprint);
-    /* guard: changed-on-offer */
-    if (!content_unchanged(record->fingerprint, volume->probe->fingerprint))
-        record_add_rival(record, volume->pv->uid, volume->pv->name);
-    if (record->lapse == LAPSE_OVER)
-        record->lapse = LAPSE_NONE;
 }
 
 GHashTable *ledger_update(Provisioner *provisioner)
@@ -397,7 +399,7 @@ GHashTable *ledger_update(Provisioner *provisioner)
     for (guint i = 0; i < all->len; i++) {
         choose_pv(all->pdata[i], owners);
         choose_record(all->pdata[i], owners);
-        take_fingerprint(all->pdata[i]);
+        proof_review(all->pdata[i], is_cut_off(provisioner));
     }
     return owners;
 }

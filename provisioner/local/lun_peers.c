@@ -28,15 +28,12 @@ static void on_read(json_object *object, const GError *error, void *data)
 {
     Volume *volume = data;
     Provisioner *provisioner = volume->owner;
-    const Node *node = cluster_node(provisioner->cluster);
-    g_autoptr(Pv) own = object ? pv_parse(object, node->name, node->hostname) : NULL;
 
     if (error && error->code == 404) {
         volume->step.lun_read = volume->requesting;
     } else if (error) {
         step_api_failed(volume, "look for another node's PV", error);
-    } else if (own) {
-        pv_index_learn(provisioner->index, object, volume->requesting);
+    } else if (pv_index_learn(provisioner->index, object, volume->requesting)) {
         volume->step.lun_read = volume->requesting;
     } else if (volume_is_lun(volume) && volume->class) {
         yield(volume, object);
@@ -47,7 +44,7 @@ static void on_read(json_object *object, const GError *error, void *data)
 
 bool step_read_peers(Volume *volume)
 {
-    if (!volume_is_lun(volume) || volume->step.lun_read >= volume->step.since)
+    if (!volume_is_lun(volume) || volume->step.lun_read >= step_since(volume))
         return true;
     g_autofree char *name = pv_lun_name(volume_identity(volume));
 

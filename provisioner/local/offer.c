@@ -10,12 +10,6 @@
 /* How long a deleted PV may go on looking alive before the deletion is repeated. */
 #define DELETION_WAIT (10 * G_TIME_SPAN_SECOND)
 
-static void warn_of_offer(const Volume *volume, const char *reason, const char *warning)
-{
-    log_warning("%s %s", volume->path, warning);
-    step_event(volume, true, reason, "%s %s", volume->path, warning);
-}
-
 void offer_arrived(const Volume *volume)
 {
     const ProvisionerOptions *options = &volume->owner->options;
@@ -27,18 +21,18 @@ void offer_arrived(const Volume *volume)
         g_autofree char *warning =
             g_strdup_printf("is offered although it holds %s", volume->probe->signature);
 
-        warn_of_offer(volume, "VolumeNotBlank", warning);
+        step_warn(volume, "VolumeNotBlank", warning);
     }
     if (identity->weak)
-        warn_of_offer(volume, "VolumeWeakIdentity",
-                      "has no serial number or UUID, so another disk in its place could pass for it");
+        step_warn(volume, "VolumeWeakIdentity",
+                  "has no serial number or UUID, so another disk in its place could pass for it");
+    if (volume_is_directory(volume) && volume->class->erases_blocks)
+        step_warn(volume, "VolumeWipeLimited",
+                  "is a directory, so its files will be deleted and its blocks not erased as its class asks");
     if (options->published)
         options->published(volume, (double)(g_get_monotonic_time() - volume->step.began) / G_USEC_PER_SEC,
                            options->data);
 }
-
-/* The claim that a LUN's lock names when the disk has had none. */
-static const Claim no_claim = { "diskwarden", "wipe", NULL };
 
 static bool is_lock(const Volume *volume)
 {
@@ -54,7 +48,7 @@ static void on_created(json_object *pv, const GError *error, void *data)
         if (!record_wants_wipe(volume->record) || !json_at(pv, "spec", "claimRef"))
             log_info("%s: published as PV %s, %s", volume->path, json_text(pv, "metadata", "name"),
                      json_text(pv, "spec", "capacity", "storage"));
-        pv_index_learn(provisioner->index, pv, volume->requesting);
+        (void)pv_index_learn(provisioner->index, pv, volume->requesting);
         volume->step.since = 0;
     } else if (volume->step.action == ACTION_PUBLISH || is_lock(volume)) {
         step_api_failed(volume, "create its PV", error);
@@ -79,6 +73,7 @@ static void announce(Volume *volume, const StorageClass *storage_class)
                                                   : pv_name(volume->entry, node->name, volume->class->name);
     Record *record = volume->record ?: ledger_add(volume, volume_identity(volume), volume->path);
 
+    volume->record = record;
     if (is_lock(volume))
         cleaning_order_by_policy(volume);
     /* A claim that lost its PV waits for one of the same name. */
@@ -92,23 +87,25 @@ static void announce(Volume *volume, const StorageClass *storage_class)
     if (is_lock(volume)) {
         record_set_state(record, RECORD_ORDERED);
         if (!record->claim.name)
-            claim_copy(&record->claim, &no_claim);
+            claim_copy(&record->claim, &lock_claim);
         text_set(&record->claim.uid, record->nonce);
     } else if (!is_kept(volume)) {
+        bool was_used = record_is_dirty(record);
+
         record_set_state(record, RECORD_OFFERED);
         /* A partition keeps its id when its length changes. */
         identity_unref(record->identity);
         record->identity = identity_ref(volume_identity(volume));
         claim_clear(&record->claim);
-        text_set(&record->fingerprint, volume->probe->fingerprint);
-        record->lapse = LAPSE_NONE;
+        proof_take(record, volume->probe);
+        if (!record->root && !was_used)
+            record_set_root(record, volume->probe->root);
         /* The PV may get a tenant and go without our ever seeing it. */
         record->retain = !text_equal(storage_class->policy, "Delete");
     }
     record->capacity = pv_capacity(volume->probe->size);
     record->sequence++;
     ledger_place(record, volume);
-    volume->record = record;
     volume->step.announced = true;
 }
 
@@ -122,6 +119,7 @@ static void create(Volume *volume, const StorageClass *storage_class)
         .size = volume->probe->size,
         .identity = record->identity,
         .nonce = record->nonce,
+        .root = record->root,
         .policy = is_kept(volume) && record->retain ? "Retain" : storage_class->policy,
         .claim = is_kept(volume) ? &claim : NULL,
         .node = cluster_node(volume->owner->cluster),
@@ -162,17 +160,21 @@ static const StorageClass *find_storage_class(Volume *volume, Delay *delay)
     return NULL;
 }
 
-/* The PV gets the Node's present UID and labels. */
-static bool confirm_node(Volume *volume, Delay *delay)
+/* An order to publish had its census when it was given. A policy has had none. */
+static CensusScope scope_of(const Volume *volume)
 {
-    Cluster *cluster = volume->owner->cluster;
-    const GError *error = cluster_node_error(cluster);
+    const Facts *facts = &volume->facts;
+    bool clean =
+        facts->past <= PAST_UNSEEN && (facts->content == CONTENT_PROVEN || facts->content == CONTENT_BLANK);
 
-    if (cluster_confirm_node(cluster, volume->step.since))
-        return true;
-    if (error)
-        *delay = (Delay){ error->code == 404 ? HOLD_NODE_UNUSABLE : HOLD_API_UNREACHABLE, error->message };
-    return false;
+    return clean || is_kept(volume) ? CENSUS_FOR_OFFER : CENSUS_ALWAYS;
+}
+
+/* An empty directory whose past is known, or that has none, can have no tenant. */
+static bool may_have_tenant(const Volume *volume)
+{
+    return !is_kept(volume) && !volume->step.announced &&
+           (volume->facts.past > PAST_CLEAN || volume->probe->found);
 }
 
 void step_publish(Volume *volume, Delay *delay)
@@ -183,14 +185,14 @@ void step_publish(Volume *volume, Delay *delay)
 
     if (!storage_class)
         return;
-    bool routine = volume->facts.past == PAST_NONE || volume->facts.past == PAST_CLEAN ||
-                   volume->step.announced || volume->step.failures > 0;
-    bool pvs = step_confirm_pvs(volume, routine ? CONFIRM_OFFER : CONFIRM_DOUBT, delay);
-    bool node = confirm_node(volume, delay);
-
-    if (!pvs || !node || (is_kept(volume) && !step_read_claim(volume, &volume->record->claim)))
+    if (may_have_tenant(volume) && !step_outwait_tenant(volume, delay))
         return;
-    if (!step_read_peers(volume))
+    /* The PV gets the Node's present UID and labels. These two go on beside the rest. */
+    bool node = step_confirm_node(volume, delay);
+    bool bare = is_kept(volume) || step_clear_mount_point(volume);
+
+    if ((is_kept(volume) && !step_read_claim(volume, &volume->record->claim)) || !step_read_peers(volume) ||
+        !step_confirm_pvs(volume, scope_of(volume), delay) || !node || !bare)
         return;
     if (g_get_monotonic_time() - volume->probed_at > PROBE_MAX_AGE) {
         volume_distrust(volume);
@@ -228,7 +230,7 @@ void step_withdraw(Volume *volume, Delay *delay)
     if (!step_is_due(volume, delay))
         return;
     /* Once a spent PV is gone, the record is all that says what became of the disk. */
-    if (pv_claimed(pv) && (ledger_awaits_fingerprint(volume) || !step_is_saved(volume, delay)))
+    if (pv_claimed(pv) && (proof_awaits_look(volume) || !step_is_saved(volume, delay)))
         return;
     if (volume->plan.reason != HOLD_NONE && !volume->step.announced) {
         Hold why = hold_explain(volume, volume->plan.reason, NULL);

@@ -18,6 +18,10 @@ static const char *const outcomes[ORDER_COUNT] = {
 };
 
 typedef struct {
+    Provisioner *provisioner;
+    char *name;
+    Order order;
+    Identity *identity; /* the disk that the census was asked about */
     char *message;
     OrderDone done;
     void *data;
@@ -64,6 +68,8 @@ static int check_disposable(Volume *volume, Order order, GError **error)
 
     if (facts->tie == TIE_FOREIGN)
         return refuse_for(volume, HOLD_FOREIGN_PV, error);
+    if (volume->plan.reason == HOLD_NODE_RENAMED)
+        return refuse_for(volume, HOLD_NODE_RENAMED, error);
     if (volume->pv && volume->pv->state == PV_BOUND && order != ORDER_KEEP_DATA)
         return dw_refuse(error, EBUSY, "PV %s is bound; delete its claim first", volume->pv->name);
     if (volume->pv && volume->pv->state == PV_RESERVED && order != ORDER_KEEP_DATA)
@@ -76,8 +82,9 @@ static int check_disposable(Volume *volume, Order order, GError **error)
     /* An order that waited for a use to end could strike much later, at data that is wanted by then. */
     if (order == ORDER_WIPE && facts->use == USE_BUSY)
         return refuse_for(volume, HOLD_IN_USE, error);
-    if (order == ORDER_WIPE && facts->use == USE_UNKNOWN) {
+    if (order == ORDER_WIPE)
         volume->order_due = g_get_monotonic_time() + REPEAT_WAIT;
+    if (order == ORDER_WIPE && facts->use == USE_UNKNOWN) {
         pass_request(volume->owner);
         return dw_refuse(error, EAGAIN, "it is not known yet whether it is in use; try again");
     }
@@ -95,7 +102,13 @@ static Record *restate(Volume *volume, RecordState state)
         text_set(&volume->former->path, NULL);
         volume->former->sequence++;
     }
+    /* For a directory that is clean, this is how an admin says that its root should stay as it is now. */
+    if (state == RECORD_CLEAN && !record_is_dirty(record))
+        record_set_root(record, NULL);
+    if (state == RECORD_ORDERED)
+        record_order_wipe(record);
     record_set_state(record, state);
+    record->written = record->by_policy = record->unknown = false;
     record_bind(record, volume->pv);
     g_clear_pointer(&record->rivals, json_object_put);
     text_set(&record->fingerprint, NULL);
@@ -138,7 +151,16 @@ static int accept_identity(Volume *volume, GError **error)
     return 0;
 }
 
-/* Drops the overlapping records that no entry shows, and so no other order can reach. */
+static void forget_record(const Volume *volume, Record *record)
+{
+    history_note_forgotten(volume, record);
+    if (record->identity)
+        record_forget(record);
+    else
+        store_remove(volume->owner->store, record);
+}
+
+/* Forgets the overlapping records that no entry shows, and so no other order can reach. */
 static bool forget_overlaps(const Volume *volume)
 {
     g_autoptr(GPtrArray) volumes = provisioner_volumes(volume->owner);
@@ -151,7 +173,7 @@ static bool forget_overlaps(const Volume *volume)
         Record *record = records->pdata[i];
 
         if (record_is_dirty(record) && identity_overlaps(record->identity, volume_identity(volume))) {
-            store_remove(volume->owner->store, record);
+            forget_record(volume, record);
             dropped = true;
         }
     }
@@ -169,63 +191,104 @@ static int forget(Volume *volume, GError **error)
     if (!volume->former)
         return dw_refuse(error, EINVAL,
                          "only the record of a missing disk can be forgotten; use --wipe or --publish");
-    store_remove(volume->owner->store, volume->former);
+    forget_record(volume, volume->former);
     return 0;
 }
 
-static int carry_out(Volume *volume, Order order, GError **error)
+static bool disposes(Order order)
+{
+    return order != ORDER_FORGET && order != ORDER_ACCEPT_IDENTITY;
+}
+
+static int check(Volume *volume, Order order, GError **error)
 {
     if (volume->plan.action == ACTION_WAIT || volume->requesting)
         return dw_refuse(error, EAGAIN, "it is changing right now; try again");
     if (volume->cleaning || (volume->record && volume->record->job))
         return dw_refuse(error, EBUSY, "it is being wiped");
+    return disposes(order) ? check_disposable(volume, order, error) : 0;
+}
+
+static int carry_out(Volume *volume, Order order, GError **error)
+{
     if (order == ORDER_FORGET)
         return forget(volume, error);
     if (order == ORDER_ACCEPT_IDENTITY)
         return accept_identity(volume, error);
-    if (check_disposable(volume, order, error) < 0)
-        return -1;
     if (order == ORDER_KEEP_DATA)
         return keep_data(volume, error);
     (void)restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
     return 0;
 }
 
-static Volume *take_order(Provisioner *provisioner, const char *name, Order order, GError **error)
+int orders_catch_up(Provisioner *provisioner, GError **error)
 {
+    const char *outage = provisioner_outage(provisioner);
+
+    if (outage && provisioner->options.read_only)
+        return dw_refuse(error, EHOSTUNREACH, "%s", outage);
+    pass_run(provisioner);
+    if (provisioner->current && !provisioner->stopping && !outage &&
+        (!provisioner->index || pv_index_is_current(provisioner->index)))
+        return 0;
     g_autofree char *unready = provisioner_unready(provisioner);
 
-    if (!provisioner->cluster) {
+    return dw_refuse(error, EAGAIN, "the agent cannot take orders now: %s",
+                     unready ?: "it is looking at the disks");
+}
+
+int orders_refuse_claimed(const Claimant *claimant, const GError *failure, GError **error)
+{
+    if (failure)
+        return dw_refuse(error, EHOSTUNREACH, "cannot tell whether a PV uses it: %s", failure->message);
+    /* guard: order-census */
+    if (claimant) {
+        g_autofree char *claim = claim_format(&claimant->claim);
+
+        return dw_refuse(error, EBUSY, "PV %s%s%s keeps the data of claim %s on this disk", claimant->name,
+                         claimant->node ? " of node " : "", claimant->node ?: "", claim ?: "unknown");
+    }
+    return 0;
+}
+
+/* The volume that the order is for, if it can be carried out as things stand. */
+static Volume *examine(const Pending *pending, GError **error)
+{
+    if (!pending->provisioner->cluster) {
         dw_refuse(error, ENOTSUP, "a standalone agent holds no volumes; see `diskwarden wipe`");
         return NULL;
     }
-    pass_run(provisioner);
-    if (!provisioner->current || provisioner->stopping || pv_index_problem(provisioner->index)) {
-        dw_refuse(error, EAGAIN, "the agent cannot take orders now: %s",
-                  unready ?: "it is looking at the disks");
+    if (orders_catch_up(pending->provisioner, error) < 0)
         return NULL;
-    }
-    Volume *volume = find_volume(provisioner, name, error);
+    Volume *volume = find_volume(pending->provisioner, pending->name, error);
 
-    if (volume && carry_out(volume, order, error) < 0) {
+    if (volume && check(volume, pending->order, error) < 0) {
         g_prefix_error(error, "%s: ", volume->path);
         return NULL;
     }
     return volume;
 }
 
-void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data)
+static void finish(Pending *pending, const GError *error)
 {
-    g_autoptr(GError) error = NULL;
-    Volume *volume = take_order(provisioner, name, order, &error);
+    pending->done(error ? NULL : pending->message, error, pending->data);
+    g_free(pending->name);
+    identity_unref(pending->identity);
+    g_free(pending->message);
+    g_free(pending);
+}
 
-    if (!volume) {
-        done(NULL, error, data);
+static void execute(Pending *pending, Volume *volume)
+{
+    Provisioner *provisioner = pending->provisioner;
+    g_autoptr(GError) error = NULL;
+
+    if (carry_out(volume, pending->order, &error) < 0) {
+        g_prefix_error(&error, "%s: ", volume->path);
+        finish(pending, error);
         return;
     }
-    Pending *pending = g_new(Pending, 1);
-
-    *pending = (Pending){ g_strdup_printf("%s %s", volume->path, outcomes[order]), done, data };
+    pending->message = g_strdup_printf("%s %s", volume->path, outcomes[pending->order]);
     log_info("by order of an admin, %s", pending->message);
     step_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", pending->message);
     g_queue_push_tail(&provisioner->orders, pending);
@@ -235,19 +298,66 @@ void provisioner_order(Provisioner *provisioner, const char *name, Order order, 
     pass_run(provisioner);
 }
 
+/* The record learns of the claim, so that `--keep-data` can give it the data once that PV has gone. */
+static void explain_claimant(Volume *volume, const Claimant *claimant, GError **error)
+{
+    g_autoptr(GError) refusal = g_steal_pointer(error);
+    g_autofree char *move = hold_explain_move(volume, claimant->name);
+
+    ledger_add_rival(volume, claimant->uid, claimant->name, &claimant->claim, true);
+    pass_request(volume->owner);
+    dw_refuse(error, EBUSY, "%s: %s; delete that claim and PV if the data is not wanted, or %s", volume->path,
+              refusal->message, move);
+}
+
+static void on_census(const Claimant *claimant, const GError *failure, void *data)
+{
+    Pending *pending = data;
+    g_autoptr(GError) error = NULL;
+    Volume *volume = examine(pending, &error);
+
+    if (volume && !identity_equal(volume_identity(volume), pending->identity))
+        dw_refuse(&error, EAGAIN, "%s: it is changing right now; try again", volume->path);
+    else if (volume && orders_refuse_claimed(claimant, failure, &error) < 0 && claimant)
+        explain_claimant(volume, claimant, &error);
+    if (error)
+        finish(pending, error);
+    else
+        execute(pending, volume);
+}
+
+void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data)
+{
+    g_autoptr(GError) error = NULL;
+    Pending *pending = g_new(Pending, 1);
+
+    *pending = (Pending){ provisioner, g_strdup(name), order, .done = done, .data = data };
+
+    Volume *volume = examine(pending, &error);
+
+    if (!volume) {
+        finish(pending, error);
+    } else if (!disposes(order)) {
+        execute(pending, volume);
+    } else {
+        pending->identity = identity_ref(volume_identity(volume));
+        census_ask(provisioner->census,
+                   &(CensusQuestion){ CENSUS_ALWAYS, pending->identity, volume_is_lun(volume) }, on_census,
+                   pending);
+    }
+}
+
 void orders_answer(Provisioner *provisioner)
 {
     const char *problem;
 
-    if (!store_is_idle(provisioner->store, &problem))
+    if (!store_is_idle(provisioner->store, &problem) || provisioner->filings > 0)
         return;
     for (Pending *pending; (pending = g_queue_pop_head(&provisioner->orders));) {
         g_autoptr(GError) error = NULL;
 
         if (problem)
             dw_refuse(&error, EIO, "%s once the order can be saved: %s", pending->message, problem);
-        pending->done(error ? NULL : pending->message, error, pending->data);
-        g_free(pending->message);
-        g_free(pending);
+        finish(pending, error);
     }
 }

@@ -67,7 +67,9 @@ static ProbeFlags probe_flags(const Volume *volume)
     /* While a wipe has the disk, it would only find that wipe. */
     if (volume->cleaning || (volume->record && volume->record->job))
         return 0;
-    if (volume->plan.look == LOOK_CONTENT || ledger_awaits_fingerprint(volume))
+    /* Listing a directory wakes no disk, so one that is on offer is listed at every look. */
+    if (volume->plan.look == LOOK_CONTENT || proof_awaits_look(volume) ||
+        (volume->plan.look == LOOK_USE && volume_is_directory(volume) && volume->facts.pv == PV_AVAILABLE))
         return PROBE_USE | PROBE_CONTENT;
     bool for_order = awaits_order(volume) || g_get_monotonic_time() < volume->order_due;
 
@@ -108,6 +110,7 @@ static void act(Volume *volume)
     if (action != ACTION_WAIT && action != volume->step.action)
         volume_reset_step(volume, action);
     note_findings(volume);
+    directory_review(volume);
     cleaning_review(volume, true);
     if (action == ACTION_PUBLISH || action == ACTION_LOCK)
         step_publish(volume, &delay);
@@ -160,7 +163,7 @@ static void plan_all(Provisioner *provisioner)
             continue;
         }
         /* guard: pvs-unknown */
-        if (!informed) {
+        if (!informed || provisioner->options.read_only) {
             observe(volume, outage);
             continue;
         }
@@ -208,6 +211,7 @@ void pass_run(Provisioner *provisioner)
         provisioner->decided |= provisioner->current;
         inventory_tend(provisioner);
     }
+    g_clear_pointer(&provisioner->host, host_unref);
     store_flush(provisioner->store);
     orders_answer(provisioner);
     provisioner_finish_startup(provisioner);

@@ -5,7 +5,9 @@
 #pragma once
 
 #include "lib/kube/events.h"
+#include "provisioner/local/census.h"
 #include "provisioner/local/cluster.h"
+#include "provisioner/local/file_watch.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/pv_index.h"
 #include "provisioner/local/store.h"
@@ -14,9 +16,12 @@ struct Provisioner {
     ProvisionerOptions options;
     Settings *settings;
     Store *store;
-    Cluster *cluster; /* these three are NULL outside a cluster, */
-    PvIndex *index;   /* and these two until the Node has been read */
+    Cluster *cluster; /* these four are NULL outside a cluster, */
+    PvIndex *index;   /* and these three until the Node has been read */
+    Census *census;
     KubeEvents *events;
+    FileWatch *files; /* on the directories that are offered; NULL until there is one */
+    Host *host;       /* what the work that a pass starts shares; NULL between passes */
 
     GTree *volumes;     /* host path -> Volume */
     GHashTable *loaded; /* the state directories whose records we have */
@@ -32,7 +37,8 @@ struct Provisioner {
     bool current; /* and the last one did */
     bool stopping;
     unsigned wipes;
-    GQueue orders; /* that wait for the records to be saved */
+    unsigned filings; /* receipts that are being written */
+    GQueue orders;    /* that wait for those and the records to be saved */
     GSource *timer;
     gint64 pass_due; /* see pace.h */
 };
@@ -51,6 +57,7 @@ void pass_run(Provisioner *provisioner);
 int inventory_attach(Provisioner *provisioner, GError **error);
 Volume *inventory_volume(Provisioner *provisioner, const char *path);
 GPtrArray *inventory_list(const Provisioner *provisioner);
+Host *inventory_host(Provisioner *provisioner);
 /* Chooses the volume's class, preferring the one with this name. */
 void inventory_classify(Volume *volume, const char *class_name);
 /* False while an entry that is new or changed has not been looked at. */
@@ -63,6 +70,7 @@ void inventory_tend(Provisioner *provisioner);
 void ledger_pv_changed(const Pv *pv, void *data);
 void ledger_pv_gone(const Pv *last, bool witnessed, void *data);
 void ledger_pv_lapsed(const Pv *pv, void *data);
+bool ledger_pv_recorded(const Pv *pv, void *data);
 /* For when records have been freed outside a pass. */
 void ledger_unlink_records(const Provisioner *provisioner);
 /* Makes a volume for each PV's path. */
@@ -72,8 +80,21 @@ GHashTable *ledger_update(Provisioner *provisioner);
 /* Notes that the record's disk is at this volume's entry. */
 void ledger_place(Record *record, const Volume *volume);
 Record *ledger_add(const Volume *volume, Identity *identity, const char *path);
-/* Whether the record lacks a fingerprint that can be taken now. */
-bool ledger_awaits_fingerprint(const Volume *volume);
+/* Notes that the tenant of another PV could write to the disk at the entry. `is_its_disk`: no other disk is
+ * known to be that PV's, so the data may be its claim's. */
+void ledger_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim,
+                      bool is_its_disk);
+
+/* proof.c: what proves a disk clean */
+/* Makes what the probe found the proof. */
+void proof_take(Record *record, const Probe *probe);
+/* Takes a proof that is lacking, and notes what contradicts one. */
+void proof_review(Volume *volume, bool cut_off);
+/* Whether that needs a look at the content, which can be taken now. */
+bool proof_awaits_look(const Volume *volume);
+ContentFact proof_content(const Volume *volume);
+/* Whether an Available device has grown beyond it, by however little. */
+bool proof_is_outgrown(const Volume *volume);
 
 /* survey.c: fills in the facts */
 void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners);
@@ -86,13 +107,35 @@ typedef struct {
 
 /* steps.c: what the steps share. Each of these is true when the step may go on, and may set the delay. */
 bool step_is_due(Volume *volume, Delay *delay);
-bool step_confirm_pvs(Volume *volume, Confirmation level, Delay *delay);
+/* The time after which what the step relies on must have been read. */
+gint64 step_since(Volume *volume);
+/* The check before anything is erased or offered: that the facts include every PV which reaches the disk. */
+bool step_confirm_pvs(Volume *volume, CensusScope scope, Delay *delay);
+bool step_confirm_node(Volume *volume, Delay *delay);
 bool step_read_claim(Volume *volume, const Claim *claim);
 bool step_is_saved(const Volume *volume, Delay *delay);
 void step_api_failed(Volume *volume, const char *what, const GError *error);
 /* An Event on the volume's PV, or on the Node if it has none. */
 void step_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
     G_GNUC_PRINTF(4, 5);
+
+/* The same as a warning, and in the log. The text goes on from the volume's path. */
+void step_warn(const Volume *volume, const char *reason, const char *warning);
+
+/* directories.c */
+/* Looks under the mount of a volume that has a PV, once for each state of that. */
+void directory_review(Volume *volume);
+/* True once nothing lies under the mount. */
+bool step_clear_mount_point(Volume *volume);
+/* True if the pods' mounts can be seen, and otherwise once a pod that lost its claim must have ended. */
+bool step_outwait_tenant(Volume *volume, Delay *delay);
+
+/* history.c */
+/* A new receipt that says which disk it is about, and whose data. */
+json_object *history_begin(const Volume *volume, const Record *record, const char *trigger);
+/* Copies the receipt into the record's state directory. */
+void history_file(Provisioner *provisioner, const Record *record, json_object *receipt);
+void history_note_forgotten(const Volume *volume, const Record *record);
 
 /* lun_peers.c: true unless it is a LUN and another node has, or may have, a PV for it */
 bool step_read_peers(Volume *volume);
@@ -102,7 +145,8 @@ void step_publish(Volume *volume, Delay *delay);
 void step_withdraw(Volume *volume, Delay *delay);
 
 /* cleaning.c */
-/* Turns a wipe that only the orphan policy asks for into an order, which outlasts a change of policy. */
+/* Turns a wipe that only orphanPolicy or unknownData asks for into an order, which outlasts a change of
+ * policy. */
 void cleaning_order_by_policy(Volume *volume);
 void step_wipe(Volume *volume, Delay *delay);
 /* Stops a wipe that the record no longer backs or, if `planned`, that the plan no longer wants. */
@@ -116,3 +160,7 @@ void cleaning_abandon(Volume *volume);
 
 /* orders.c */
 void orders_answer(Provisioner *provisioner);
+/* Runs a pass, and fails with EAGAIN unless that leaves the facts current. */
+int orders_catch_up(Provisioner *provisioner, GError **error);
+/* Fails unless a census succeeded and found nobody. */
+int orders_refuse_claimed(const Claimant *claimant, const GError *failure, GError **error);

@@ -90,6 +90,19 @@ static Plan orphan(const Facts *f)
     return hold(HOLD_ORPHAN);
 }
 
+static Plan publish_if_clean(const Facts *f)
+{
+    Plan plan = publish(f);
+
+    /* guard: proven-or-blank */
+    if (plan.action == ACTION_PUBLISH && f->content != CONTENT_PROVEN && f->content != CONTENT_BLANK &&
+        f->unknown_data != ORPHAN_PUBLISH)
+        plan = f->unknown_data == ORPHAN_WIPE ? wipe(f) : hold(HOLD_UNKNOWN_DATA);
+    if (plan.action != ACTION_KEEP && plan.reason != HOLD_DUPLICATE && plan.reason != HOLD_OVERLAP)
+        plan.look = LOOK_CONTENT;
+    return plan;
+}
+
 static Plan decide_without_pv(const Facts *f)
 {
     if (obstacle(f) != HOLD_NONE)
@@ -101,14 +114,9 @@ static Plan decide_without_pv(const Facts *f)
         f->past == PAST_RELEASED)
         return orphan(f);
     /* guard: changed-unseen */
-    if (f->past == PAST_UNSEEN && f->content == CONTENT_CHANGED)
+    if (f->past == PAST_UNSEEN && f->content == CONTENT_WRITTEN)
         return (Plan){ ACTION_HOLD, HOLD_ORPHAN, LOOK_CONTENT };
-    if (f->past == PAST_SUSPECT)
-        return (Plan){ ACTION_HOLD, HOLD_UNACCOUNTED, LOOK_CONTENT };
-    /* guard: lun-used-elsewhere */
-    if (f->past == PAST_ELSEWHERE)
-        return (Plan){ ACTION_HOLD, HOLD_UNKNOWN_LUN, LOOK_CONTENT };
-    return publish(f);
+    return f->past == PAST_KEPT ? publish(f) : publish_if_clean(f);
 }
 
 static Plan decide_available(const Facts *f)
@@ -119,6 +127,8 @@ static Plan decide_available(const Facts *f)
         return withdraw(f, obstacle(f));
     if (f->share == SHARE_DOOMED)
         return withdraw(f, HOLD_OVERLAP);
+    if (f->tie == TIE_MOVED)
+        return withdraw(f, HOLD_NONE);
     if (f->past == PAST_HANDED_ON)
         return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
     /* guard: cleared-claim */
@@ -128,6 +138,8 @@ static Plan decide_available(const Facts *f)
         return withdraw(f, HOLD_RESIZED);
     if (f->use == USE_BUSY)
         return (Plan){ withdraw(f, HOLD_IN_USE).action, HOLD_IN_USE, LOOK_USE };
+    if (f->content == CONTENT_WRITTEN || f->content == CONTENT_STRAYS)
+        return withdraw(f, f->content == CONTENT_WRITTEN ? HOLD_UNKNOWN_DATA : HOLD_STRAY_FILES);
     return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_USE };
 }
 
@@ -136,6 +148,8 @@ static Plan decide_in_service(const Facts *f)
 {
     if (obstacle(f) != HOLD_NONE)
         return hold(obstacle(f));
+    if (f->tie == TIE_MOVED)
+        return hold(HOLD_NODE_RENAMED);
     return f->resized ? hold(HOLD_RESIZED) : (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
 }
 
@@ -152,7 +166,7 @@ static Plan decide_left_data(const Facts *f)
 static Plan decide_spent(const Facts *f)
 {
     /* guard: unfinished-wipe */
-    if (f->tie != TIE_RECORDED || (f->past != PAST_CLEAN && f->past != PAST_KEPT))
+    if (f->tie == TIE_STRANGER || (f->past != PAST_CLEAN && f->past != PAST_KEPT))
         return decide_left_data(f);
     /* Its disk is dealt with, wherever that is now. */
     return withdraw(f, HOLD_NONE);

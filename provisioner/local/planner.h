@@ -22,6 +22,7 @@ typedef enum {
 typedef enum {
     TIE_NONE,     /* there is no PV */
     TIE_RECORDED, /* the PV is the one in the record */
+    TIE_MOVED,    /* and it names the node that this one was before a rename, or that had the disk */
     TIE_STRANGER, /* it is this node's provisioner's, but the record names another */
     TIE_FOREIGN,  /* someone made it by hand */
     TIE_UNSURE,   /* it may have just been deleted */
@@ -41,8 +42,6 @@ typedef enum {
     PAST_KEPT,      /* an offer to the old claim was ordered */
     PAST_CONTESTED, /* another PV's tenant could write to it */
     PAST_DAMAGED,
-    PAST_SUSPECT,   /* no record, but it may be the disk of a claimed PV whose own entry is missing */
-    PAST_ELSEWHERE, /* no record, but a LUN that is not blank, so another node may have used it */
     PAST_COUNT,
 } PastFact;
 
@@ -66,8 +65,11 @@ typedef enum {
 
 typedef enum {
     CONTENT_UNKNOWN,
-    CONTENT_SAME, /* as the record's fingerprint */
-    CONTENT_CHANGED,
+    CONTENT_PROVEN,  /* as when the record last knew it clean */
+    CONTENT_BLANK,   /* no record vouches for it, but it is blank */
+    CONTENT_DATA,    /* no record vouches for it, and it is not blank */
+    CONTENT_WRITTEN, /* written to since the record last knew it clean */
+    CONTENT_STRAYS,  /* only with a PV: there are files under its mount */
     CONTENT_COUNT,
 } ContentFact;
 
@@ -84,6 +86,7 @@ typedef struct {
     bool wanted; /* a class's namePattern takes the entry */
     bool lun;    /* other nodes may reach the disk */
     OrphanPolicy policy;
+    OrphanPolicy unknown_data;
 } Facts;
 
 typedef enum {

@@ -12,7 +12,7 @@ static void on_progress(void *data)
 static void on_cluster_progress(void *data)
 {
     static const PvIndexHandlers handlers = { ledger_pv_changed, ledger_pv_gone, ledger_pv_lapsed,
-                                              on_progress };
+                                              ledger_pv_recorded, on_progress };
     Provisioner *provisioner = data;
     const Node *node = cluster_node(provisioner->cluster);
 
@@ -20,7 +20,9 @@ static void on_cluster_progress(void *data)
         g_autofree char *name = pv_provisioner_name(node, provisioner->settings);
 
         provisioner->index = pv_index_new(provisioner->options.client, node, &handlers, provisioner);
-        provisioner->events = kube_events_new(provisioner->options.client, name, node->name);
+        provisioner->census = census_new(provisioner->options.client, provisioner->index);
+        if (!provisioner->options.read_only)
+            provisioner->events = kube_events_new(provisioner->options.client, name, node->name);
     }
     pass_request(provisioner);
 }
@@ -114,7 +116,8 @@ void provisioner_finish_startup(Provisioner *provisioner)
 {
     const Settings *settings = provisioner->settings;
 
-    if (!provisioner->cluster || !settings->remove_taint || !settings->taint_key)
+    if (!provisioner->cluster || provisioner->options.read_only || !settings->remove_taint ||
+        !settings->taint_key)
         return;
     g_autofree char *unready = provisioner_unready(provisioner);
 
@@ -169,6 +172,7 @@ void provisioner_stop(Provisioner *provisioner)
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
 
     provisioner->stopping = true;
+    census_stop(provisioner->census);
     for (guint i = 0; i < volumes->len; i++)
         cleaning_stop(volumes->pdata[i]);
     pass_run(provisioner);
@@ -184,6 +188,14 @@ bool provisioner_is_idle(const Provisioner *provisioner)
     return work_pending() == 0 && g_source_get_ready_time(provisioner->timer) < 0;
 }
 
+static void leave_cluster(Provisioner *provisioner)
+{
+    g_clear_pointer(&provisioner->events, kube_events_free);
+    g_clear_pointer(&provisioner->census, census_free);
+    g_clear_pointer(&provisioner->index, pv_index_free);
+    g_clear_pointer(&provisioner->cluster, cluster_free);
+}
+
 void provisioner_free(Provisioner *provisioner)
 {
     if (!provisioner)
@@ -192,9 +204,8 @@ void provisioner_free(Provisioner *provisioner)
 
     for (guint i = 0; i < volumes->len; i++)
         cleaning_abandon(volumes->pdata[i]);
-    g_clear_pointer(&provisioner->events, kube_events_free);
-    pv_index_free(provisioner->index);
-    cluster_free(provisioner->cluster);
+    leave_cluster(provisioner);
+    file_watch_free(provisioner->files);
     g_tree_unref(provisioner->volumes);
     store_free(provisioner->store);
     g_hash_table_unref(provisioner->loaded);
@@ -204,4 +215,17 @@ void provisioner_free(Provisioner *provisioner)
     settings_unref(provisioner->settings);
     g_free(provisioner->scan_problem);
     g_free(provisioner);
+}
+
+void provisioner_close(Provisioner *provisioner)
+{
+    gint64 deadline = g_get_monotonic_time() + G_TIME_SPAN_SECOND;
+
+    provisioner_stop(provisioner);
+    while (!provisioner_is_idle(provisioner) && g_get_monotonic_time() < deadline)
+        if (!g_main_context_iteration(NULL, FALSE))
+            g_usleep(G_TIME_SPAN_MILLISECOND);
+    leave_cluster(provisioner);
+    if (provisioner_is_idle(provisioner))
+        provisioner_free(provisioner);
 }

@@ -41,6 +41,8 @@ void provisioner_configure(Provisioner *provisioner, Settings *settings);
 void provisioner_stop(Provisioner *provisioner);
 bool provisioner_is_idle(const Provisioner *provisioner);
 void provisioner_free(Provisioner *provisioner);
+/* All three, for one that only looks. It is not freed while the probe of a disk that hangs refers to it. */
+void provisioner_close(Provisioner *provisioner);
 
 /* Reasons to look again: at everything, at one entry (or all, if `name` is NULL), at a device, at mounts. */
 void provisioner_scan(Provisioner *provisioner);
@@ -80,3 +82,10 @@ extern const char *const order_names[ORDER_COUNT];
  * perhaps at once: with a sentence when the order is on disk, or with an error. */
 typedef void (*OrderDone)(const char *message, const GError *error, void *data);
 void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data);
+
+/* Whether a device may be erased by hand: no PV reaches its bytes, whoever made it and whatever node it
+ * names, and no record says that one may. `done` is called once, perhaps at once: with the claim whose data
+ * it may hold, which is NULL if none is known, or with an error. EAGAIN and EHOSTUNREACH mean that it cannot
+ * be told. */
+void provisioner_check_erasure(Provisioner *provisioner, Identity *identity, bool lun, OrderDone done,
+                               void *data);

@@ -2,6 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/block/root.h"
 
 #include <string.h>
 
@@ -53,39 +54,16 @@ char *pv_label_value(const char *node)
     return hash;
 }
 
-json_object *pv_required_values(json_object *requirement, const char *key)
+static bool admits(json_object *terms, const Node *node)
 {
-    if (!text_equal(json_text(requirement, "key"), key) ||
-        !text_equal(json_text(requirement, "operator"), "In"))
-        return NULL;
-    return json_at(requirement, "values");
-}
-
-static bool requires_value(json_object *requirements, const char *key, const char *value)
-{
-    for (size_t i = 0; i < json_length(requirements); i++) {
-        json_object *values = pv_required_values(json_object_array_get_idx(requirements, i), key);
-
-        for (size_t j = 0; j < json_length(values); j++)
-            if (value && text_equal(json_as_text(json_object_array_get_idx(values, j)), value))
-                return true;
-    }
-    return false;
-}
-
-/* The index of the first affinity term that names this node, or -1. */
-static int term_of_node(json_object *spec, const char *node, const char *hostname)
-{
-    json_object *terms = json_at(spec, "nodeAffinity", "required", "nodeSelectorTerms");
-
     for (size_t i = 0; i < json_length(terms); i++) {
         json_object *term = json_object_array_get_idx(terms, i);
 
-        if (requires_value(json_at(term, "matchExpressions"), HOSTNAME_LABEL, hostname) ||
-            requires_value(json_at(term, "matchFields"), "metadata.name", node))
-            return (int)i;
+        /* Its other requirements are labels that the Node may have had, or get. */
+        if (term_names_node(term, node) || term_admits_node(term, node))
+            return true;
     }
-    return -1;
+    return !terms;
 }
 
 /* Whatever follows the name is a Node UID, and is ignored: a Node can be registered anew. */
@@ -118,20 +96,46 @@ static void read_annotation(Pv *pv, const char *text)
         pv->identity = identity_from_json(json_at(note, "identity"), NULL);
     /* It says which disk the PV means and we cannot read it, so we must not guess. */
     if (!pv->identity)
-        pv->owned = false;
+        pv->managed = false;
     pv->nonce = g_strdup(json_text(note, "nonce"));
+    pv->root = root_is_valid(json_at(note, "root")) ? json_object_get(json_at(note, "root")) : NULL;
 }
 
-Pv *pv_parse(json_object *object, const char *node, const char *hostname)
+static void set_owned(Pv *pv, bool owned, json_object *object)
+{
+    pv->owned = pv->managed && owned;
+    pv->retain =
+        !pv->owned || !text_equal(json_text(object, "spec", "persistentVolumeReclaimPolicy"), "Delete");
+    pv->state = state_of(pv, json_text(object, "status", "phase"));
+}
+
+void pv_take_over(Pv *pv, json_object *object)
+{
+    set_owned(pv, true, object);
+}
+
+/* Returns whether it was made for the node. */
+static bool place(Pv *pv, json_object *object, const Node *node)
+{
+    json_object *terms = json_at(object, "spec", "nodeAffinity", "required", "nodeSelectorTerms");
+    const char *label = json_text(object, "metadata", "labels", PV_NODE_LABEL);
+    g_autofree char *ours = pv_label_value(node->name);
+
+    pv->label = !label ? LABEL_NONE : text_equal(label, ours) ? LABEL_OURS : LABEL_OTHER;
+    pv->here = pv->label == LABEL_OURS || admits(terms, node);
+    /* The prefix alone would let node-1 take the PVs of node-1-b. */
+    return provisioned_for(json_at(object, "metadata"), node->name) &&
+           (pv->label == LABEL_OURS ||
+            (json_length(terms) > 0 && term_names_node(json_object_array_get_idx(terms, 0), node)));
+}
+
+Pv *pv_parse(json_object *object, const Node *node)
 {
     json_object *metadata = json_at(object, "metadata");
     json_object *spec = json_at(object, "spec");
-    const char *path = json_text(spec, "local", "path");
-    g_autofree char *label = pv_label_value(node);
-    bool labelled = text_equal(json_text(metadata, "labels", PV_NODE_LABEL), label);
-    int term = term_of_node(spec, node, hostname);
+    const char *path = json_text(spec, "local", "path") ?: json_text(spec, "hostPath", "path");
 
-    if (!path || !json_text(metadata, "name") || !json_text(metadata, "uid") || (!labelled && term < 0))
+    if (!path || !json_text(metadata, "name") || !json_text(metadata, "uid"))
         return NULL;
 
     Pv *pv = g_rc_box_new0(Pv);
@@ -147,13 +151,12 @@ Pv *pv_parse(json_object *object, const char *node, const char *hostname)
     claim_read(&pv->claim, json_at(spec, "claimRef"));
     pv->was_bound = json_text(metadata, "annotations", "pv.kubernetes.io/bound-by-controller") != NULL;
     pv->deleting = json_text(metadata, "deletionTimestamp") != NULL;
-    pv->labelled = labelled;
-    /* The prefix alone would let node-1 take the PVs of node-1-b. */
-    pv->owned = provisioned_for(metadata, node) && (labelled || term == 0);
+    pv->managed = json_text(spec, "local", "path") &&
+                  g_str_has_prefix(json_text(metadata, "annotations", PV_PROVISIONER_ANNOTATION) ?: "",
+                                   PV_PROVISIONER_PREFIX);
     if (annotation)
         read_annotation(pv, annotation);
-    pv->retain = !pv->owned || !text_equal(json_text(spec, "persistentVolumeReclaimPolicy"), "Delete");
-    pv->state = state_of(pv, json_text(object, "status", "phase"));
+    set_owned(pv, node && place(pv, object, node), object);
     return pv;
 }
 
@@ -173,6 +176,7 @@ static void pv_clear(void *data)
     claim_clear(&pv->claim);
     g_clear_pointer(&pv->identity, identity_unref);
     g_free(pv->nonce);
+    json_object_put(pv->root);
 }
 
 void pv_unref(Pv *pv)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/block/identity.h"
+#include "provisioner/local/node.h"
 #include "provisioner/local/settings.h"
 
 #define PV_NODE_LABEL "diskwarden.io/node"
@@ -9,7 +10,6 @@
 #define PV_ANNOTATION_VERSION 1
 #define PV_PROVISIONER_ANNOTATION "pv.kubernetes.io/provisioned-by"
 #define PV_PROVISIONER_PREFIX "local-volume-provisioner-"
-#define HOSTNAME_LABEL "kubernetes.io/hostname"
 
 typedef enum {
     PV_AVAILABLE,
@@ -18,6 +18,12 @@ typedef enum {
     PV_RELEASED, /* with the reclaim policy Delete */
     PV_RETAINED, /* released with any other policy, or failed */
 } PvState;
+
+typedef enum {
+    LABEL_NONE,
+    LABEL_OURS, /* PV_NODE_LABEL names this node */
+    LABEL_OTHER,
+} PvLabel;
 
 typedef struct {
     char *namespace; /* all three are NULL when there is no claim */
@@ -45,15 +51,21 @@ typedef struct {
     Claim claim;
     bool was_bound; /* it has the mark of a binding, which clearing the claimRef leaves behind */
     bool deleting;
-    bool owned;         /* made for this node by us or by the old provisioner, not by hand */
-    bool labelled;      /* carries our label */
-    Identity *identity; /* these two are from our annotation, and may be NULL */
+    bool managed; /* made by us or by the old provisioner, not by hand, */
+    bool owned;   /* and for this node, or for a disk whose record names it */
+    bool here;    /* a pod on this node can use it, or it has this node's label */
+    PvLabel label;
+    Identity *identity; /* these three are from our annotation, and may be NULL */
     char *nonce;
+    json_object *root;
     bool unsure; /* the index is finding out whether it still exists */
 } Pv;
 
-/* NULL unless the object is a local PV of this node. */
-Pv *pv_parse(json_object *object, const char *node, const char *hostname);
+/* NULL unless the object is a PV of the kind local or hostPath. With no node, it is neither here nor owned.
+ */
+Pv *pv_parse(json_object *object, const Node *node);
+/* Makes a managed PV this node's own, whichever node it was made for. */
+void pv_take_over(Pv *pv, json_object *object);
 Pv *pv_ref(Pv *pv);
 void pv_unref(Pv *pv);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pv, pv_unref)
@@ -65,5 +77,3 @@ static inline bool pv_claimed(const Pv *pv)
 
 /* The node's name, or a hash of one that is too long for a label value. */
 char *pv_label_value(const char *node);
-/* The borrowed values of a node selector's requirement if it is "KEY In VALUES", else NULL. */
-json_object *pv_required_values(json_object *requirement, const char *key);

@@ -6,6 +6,8 @@
 
 #define MIB (UINT64_C(1) << 20)
 #define GIB (UINT64_C(1) << 30)
+/* A longer description of a directory's root is kept in the record alone. */
+#define MAX_ROOT_BYTES 4096
 
 char *pv_name(const char *entry, const char *node, const char *class)
 {
@@ -63,6 +65,8 @@ static void add_annotations(json_object *annotations, const PvOffer *offer)
     json_set(note, "identity", identity_to_json(offer->identity));
     json_set_number(note, "size", offer->size);
     json_set_text(note, "nonce", offer->nonce);
+    if (offer->root && strlen(json_format(offer->root)) <= MAX_ROOT_BYTES)
+        json_set(note, "root", json_copy(offer->root));
     json_set_text(annotations, PV_PROVISIONER_ANNOTATION, provisioner);
     json_set_text(annotations, PV_VOLUME_ANNOTATION, json_format(note));
 }

@@ -4,13 +4,6 @@
 #include "provisioner/local/pv.h"
 
 typedef struct {
-    char *name;
-    char *uid; /* NULL until the Node has been read */
-    char *hostname;
-    json_object *labels;
-} Node;
-
-typedef struct {
     char *policy;
     json_object *mount_options; /* may be NULL */
 } StorageClass;
@@ -27,6 +20,7 @@ typedef struct {
     const Settings *settings;
     const VolumeClass *class;
     const StorageClass *storage_class;
+    json_object *root; /* of a directory, or NULL */
 } PvOffer;
 
 char *pv_name(const char *entry, const char *node, const char *class);

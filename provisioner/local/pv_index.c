@@ -3,9 +3,7 @@
 #include "lib/base/backoff.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "lib/kube/list.h"
 #include "lib/kube/watch.h"
-#include "provisioner/local/census.h"
 
 /* A read can find a PV gone before the watch says in what state it went. */
 #define WITNESS_WAIT_MS 2000
@@ -14,9 +12,12 @@
 /* A watch, and when its latest list began. */
 typedef struct {
     PvIndex *index;
-    const char *name; /* NULL for the watch by label */
+    const char *name; /* NULL for a watch by label, */
+    PvLabel label;    /* which follows the PVs of this kind */
     KubeWatch *watch;
     gint64 listing;
+    bool synced; /* once at least */
+    char *problem;
 } Feed;
 
 typedef struct {
@@ -39,22 +40,12 @@ struct PvIndex {
     void *data;
     GHashTable *entries; /* name -> Entry */
     GHashTable *graves;  /* UID -> when it was found gone; stops a slow answer from reviving it */
-    Feed feed;
-    char *watch_problem;
-    struct {
-        gint64 running; /* 0, or when it began */
-        gint64 done;    /* when the latest complete one began */
-        gint64 heard;   /* when the latest item came */
-        gint64 wasted;  /* on those that have failed since */
-        unsigned counting, size, failures;
-        char *problem;
-        guint timer;
-    } census;
+    Feed feeds[LABEL_OTHER];
+    guint restart;
 };
 
-static void census_start(PvIndex *index);
 static void entry_read(Entry *entry);
-static void feed_start(Feed *feed, const char *resource_version);
+static void feed_start(Feed *feed);
 
 static void entry_free(void *data)
 {
@@ -81,12 +72,12 @@ static Entry *entry_get(PvIndex *index, const char *name)
 }
 
 /* Gives the entry the watch that it needs, or frees it if nothing is left of it. */
-static void entry_settle(Entry *entry, const char *resource_version)
+static void entry_settle(Entry *entry)
 {
-    if (!entry->pv || entry->pv->labelled)
+    if (!entry->pv || entry->pv->label != LABEL_OTHER)
         g_clear_pointer(&entry->feed.watch, kube_watch_free);
     else if (!entry->feed.watch)
-        feed_start(&entry->feed, resource_version);
+        feed_start(&entry->feed);
     if (!entry->pv && !entry->reading && !entry->timer)
         g_hash_table_remove(entry->feed.index->entries, entry->name);
 }
@@ -131,6 +122,17 @@ static bool is_outdated(const PvIndex *index, const Pv *pv, gint64 began)
     return entry && entry->pv && pv->version < entry->pv->version && began <= entry->received;
 }
 
+static gboolean restart_feeds(void *data)
+{
+    PvIndex *index = data;
+
+    index->restart = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(index->feeds); i++)
+        if (kube_watch_is_current(index->feeds[i].watch))
+            feed_start(&index->feeds[i]);
+    return G_SOURCE_REMOVE;
+}
+
 static Entry *observe(PvIndex *index, Pv *pv, gint64 began)
 {
     if (is_outdated(index, pv, began))
@@ -153,23 +155,35 @@ static Entry *observe(PvIndex *index, Pv *pv, gint64 began)
     entry->seen = MAX(entry->seen, began);
     pv->unsure = entry->doubted != 0;
     index->handlers.changed(pv, index->data);
-    if (rolled_back)
-        census_start(index);
+    /* A watch that goes on from a version that etcd has forgotten would stay silent. */
+    if (rolled_back && !index->restart)
+        index->restart = g_timeout_add(0, restart_feeds, index);
     return entry;
 }
 
+/* NULL for a PV that is of no concern. */
 static Pv *parse(const PvIndex *index, json_object *object)
 {
-    return pv_parse(object, index->node->name, index->node->hostname);
+    g_autoptr(Pv) pv = pv_parse(object, index->node);
+    const Entry *entry = pv ? g_hash_table_lookup(index->entries, pv->name) : NULL;
+    bool known = entry && entry->pv && text_equal(entry->pv->uid, pv->uid);
+
+    if (!pv || (!pv->here && !entry))
+        return NULL;
+    /* guard: recorded-elsewhere */
+    if (!pv->owned && ((known && entry->pv->owned) || index->handlers.recorded(pv, index->data)))
+        pv_take_over(pv, object);
+    return pv->here || pv->owned || known ? g_steal_pointer(&pv) : NULL;
 }
 
-void pv_index_learn(PvIndex *index, json_object *object, gint64 began)
+bool pv_index_learn(PvIndex *index, json_object *object, gint64 began)
 {
     g_autoptr(Pv) pv = parse(index, object);
     Entry *entry = pv ? observe(index, pv, began) : NULL;
 
     if (entry)
-        entry_settle(entry, NULL);
+        entry_settle(entry);
+    return pv != NULL;
 }
 
 static gboolean on_no_witness(void *data)
@@ -178,7 +192,7 @@ static gboolean on_no_witness(void *data)
 
     entry->timer = 0;
     entry_bury(entry);
-    entry_settle(entry, NULL);
+    entry_settle(entry);
     return G_SOURCE_REMOVE;
 }
 
@@ -225,7 +239,7 @@ static void on_read(json_object *object, const GError *error, void *data)
         entry->failures = 0;
         entry_absent(entry, began);
     }
-    entry_settle(entry, NULL);
+    entry_settle(entry);
     index->handlers.progress(index->data);
 }
 
@@ -242,6 +256,13 @@ void pv_index_doubt(PvIndex *index, const char *name)
     entry_doubt(entry_get(index, name));
 }
 
+bool pv_index_is_seeking(const PvIndex *index, const char *name)
+{
+    const Entry *entry = g_hash_table_lookup(index->entries, name);
+
+    return entry && !entry->pv;
+}
+
 static void doubt_if_unlisted(Entry *entry, gint64 began)
 {
     if (entry->pv && !entry->doubted && entry->received < began)
@@ -250,7 +271,7 @@ static void doubt_if_unlisted(Entry *entry, gint64 began)
 
 static void on_changed(json_object *object, void *data)
 {
-    pv_index_learn(((Feed *)data)->index, object, 0);
+    (void)pv_index_learn(((Feed *)data)->index, object, 0);
 }
 
 /* A watch by label also says DELETED when only the label was removed, so a read has the last word. */
@@ -280,12 +301,12 @@ static void on_listed(json_object *object, void *data)
 {
     const Feed *feed = data;
 
-    pv_index_learn(feed->index, object, feed->listing);
+    (void)pv_index_learn(feed->index, object, feed->listing);
 }
 
 static void on_synced(void *data)
 {
-    const Feed *feed = data;
+    Feed *feed = data;
     PvIndex *index = feed->index;
     GHashTableIter iter;
     Entry *entry;
@@ -300,28 +321,42 @@ static void on_synced(void *data)
         index->handlers.lapsed(NULL, index->data);
         for (g_hash_table_iter_init(&iter, index->entries);
              g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
-            if (!entry->feed.watch)
+            if (entry->pv && entry->pv->label == feed->label)
                 doubt_if_unlisted(entry, feed->listing);
-        if (text_set(&index->watch_problem, NULL))
+        if (text_set(&feed->problem, NULL) && !pv_index_problem(index))
             log_info("the API server answers again");
+        feed->synced = true;
     }
     index->handlers.progress(index->data);
 }
 
 static void on_failed(const GError *error, void *data)
 {
-    const Feed *feed = data;
+    Feed *feed = data;
 
     if (feed->name)
         return;
-    if (!feed->index->watch_problem)
-        log_warning("lost the watch on PVs: %s", error->message);
-    text_set(&feed->index->watch_problem, error->message);
+    if (!pv_index_problem(feed->index))
+        log_warning("%s: %s", feed->synced ? "lost the watch on PVs" : "cannot list PVs", error->message);
+    text_set(&feed->problem, error->message);
     feed->index->handlers.lapsed(NULL, feed->index->data);
     feed->index->handlers.progress(feed->index->data);
 }
 
-static void feed_start(Feed *feed, const char *resource_version)
+/* A Node that was once named after its hostname left PVs with that label, which pods here can still use. */
+static char *selector_of(const Feed *feed)
+{
+    const Node *node = feed->index->node;
+    g_autofree char *name = pv_label_value(node->name);
+
+    if (feed->label == LABEL_NONE)
+        return g_strdup("!" PV_NODE_LABEL);
+    if (text_equal(name, node->hostname))
+        return g_strconcat(PV_NODE_LABEL "=", name, NULL);
+    return g_strdup_printf(PV_NODE_LABEL " in (%s,%s)", name, node->hostname);
+}
+
+static void feed_start(Feed *feed)
 {
     static const KubeWatchHandlers handlers = {
         .changed = on_changed,
@@ -331,102 +366,19 @@ static void feed_start(Feed *feed, const char *resource_version)
         .synced = on_synced,
         .failed = on_failed,
     };
-    g_autofree char *node = pv_label_value(feed->index->node->name);
-    g_autofree char *label = feed->name ? NULL : g_strconcat(PV_NODE_LABEL "=", node, NULL);
+    g_autofree char *labels = feed->name ? NULL : selector_of(feed);
 
-    feed->watch = kube_watch_new(feed->index->client, PV_TARGET(.name = feed->name, .labels = label),
-                                 resource_version, &handlers, feed);
+    kube_watch_free(feed->watch);
+    feed->watch = kube_watch_new(feed->index->client, PV_TARGET(.name = feed->name, .labels = labels), NULL,
+                                 &handlers, feed);
 }
 
-static void on_census_item(json_object *object, void *data)
-{
-    PvIndex *index = data;
-    g_autoptr(Pv) pv = parse(index, object);
-
-    index->census.counting++;
-    index->census.heard = g_get_monotonic_time();
-    if (pv)
-        (void)observe(index, pv, index->census.running);
-}
-
-static gboolean on_census_due(void *data)
-{
-    PvIndex *index = data;
-
-    index->census.timer = 0;
-    census_start(index);
-    return G_SOURCE_REMOVE;
-}
-
-static void census_complete(PvIndex *index, gint64 began, const char *resource_version)
-{
-    g_autoptr(GList) entries = g_hash_table_get_values(index->entries);
-
-    for (GList *link = entries; link; link = link->next) {
-        doubt_if_unlisted(link->data, began);
-        entry_settle(link->data, resource_version);
-    }
-    if (!index->feed.watch)
-        feed_start(&index->feed, resource_version);
-    index->census.done = began;
-    index->census.size = index->census.counting;
-    index->census.failures = 0;
-    index->census.wasted = 0;
-    index->census.timer = g_timeout_add_seconds(census_period_s(index->census.size), on_census_due, index);
-}
-
-static void census_fail(PvIndex *index, gint64 began)
-{
-    index->census.wasted += MAX(index->census.heard - began, 0);
-    index->census.timer =
-        g_timeout_add(census_retry_ms(++index->census.failures, index->census.wasted), on_census_due, index);
-}
-
-static void on_census_done(const char *resource_version, const GError *error, void *data)
-{
-    PvIndex *index = data;
-    gint64 began = index->census.running;
-
-    index->census.running = 0;
-    if (text_set(&index->census.problem, error ? error->message : NULL) && error)
-        log_warning("cannot list PVs: %s", error->message);
-    if (error)
-        census_fail(index, began);
-    else
-        census_complete(index, began, resource_version);
-    index->handlers.progress(index->data);
-}
-
-static void census_start(PvIndex *index)
-{
-    static const KubeListHandlers handlers = { .item = on_census_item, .done = on_census_done };
-
-    if (index->census.running || (index->census.failures > 0 && index->census.timer))
-        return;
-    g_clear_handle_id(&index->census.timer, g_source_remove);
-    index->census.running = g_get_monotonic_time();
-    index->census.counting = 0;
-    kube_list(index->client, PV_TARGET(), &handlers, index);
-}
-
-static bool needs_census(const PvIndex *index, gint64 since, Confirmation level)
-{
-    if (level == CONFIRM_OFFER)
-        return index->census.size <= CENSUS_BEFORE_OFFER_MAX_PVS;
-    return level == CONFIRM_DOUBT || index->census.size <= CENSUS_BEFORE_WIPE_MAX_PVS ||
-           since - index->census.done > CENSUS_BEFORE_WIPE_MAX_AGE;
-}
-
-bool pv_index_confirm(PvIndex *index, const char *name, gint64 since, Confirmation level)
+bool pv_index_confirm(PvIndex *index, const char *name, gint64 since)
 {
     Entry *entry = name ? g_hash_table_lookup(index->entries, name) : NULL;
 
-    if (index->census.done >= since)
-        return true;
-    if (needs_census(index, since, level)) {
-        census_start(index);
+    if (!pv_index_is_current(index))
         return false;
-    }
     if (!entry || entry->seen >= since)
         return true;
     entry_read(entry);
@@ -444,9 +396,11 @@ PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandler
         .data = data,
         .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
         .graves = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-        .feed.index = index,
     };
-    census_start(index);
+    for (PvLabel label = 0; label < G_N_ELEMENTS(index->feeds); label++) {
+        index->feeds[label] = (Feed){ .index = index, .label = label };
+        feed_start(&index->feeds[label]);
+    }
     return index;
 }
 
@@ -454,23 +408,30 @@ void pv_index_free(PvIndex *index)
 {
     if (!index)
         return;
-    g_clear_pointer(&index->feed.watch, kube_watch_free);
-    g_clear_handle_id(&index->census.timer, g_source_remove);
+    for (size_t i = 0; i < G_N_ELEMENTS(index->feeds); i++) {
+        kube_watch_free(index->feeds[i].watch);
+        g_free(index->feeds[i].problem);
+    }
+    g_clear_handle_id(&index->restart, g_source_remove);
     g_hash_table_unref(index->entries);
     g_hash_table_unref(index->graves);
-    g_free(index->watch_problem);
-    g_free(index->census.problem);
     g_free(index);
 }
 
 bool pv_index_ready(const PvIndex *index)
 {
-    return index && index->census.done != 0;
+    return index && index->feeds[LABEL_OURS].synced && index->feeds[LABEL_NONE].synced;
 }
 
 const char *pv_index_problem(const PvIndex *index)
 {
-    return index->watch_problem ?: index->census.problem;
+    return index->feeds[LABEL_OURS].problem ?: index->feeds[LABEL_NONE].problem;
+}
+
+bool pv_index_is_current(const PvIndex *index)
+{
+    return kube_watch_is_current(index->feeds[LABEL_OURS].watch) &&
+           kube_watch_is_current(index->feeds[LABEL_NONE].watch);
 }
 
 GPtrArray *pv_index_list(const PvIndex *index)

@@ -1,8 +1,9 @@
-/* This node's PVs, kept current at a cost that does not depend on the cluster's size.
+/* The PVs that a pod on this node can use, and those that its records name, kept current.
  *
- * A census, one paged list of all PVs, finds them. After it, those with our label are followed by one watch
- * and the others by a watch each. Lists, reads and events arrive in any order; the handlers see each PV move
- * forward only, unless the cluster itself was rolled back. */
+ * One watch follows the PVs with this node's label. Another follows those with no node's label, and drops the
+ * ones that are of no concern as it reads them. A PV with another node's label is followed by name, once
+ * something has shown that it matters. Lists, reads and events arrive in any order; the handlers see each PV
+ * move forward only, unless the cluster itself was rolled back. */
 #pragma once
 
 #include "lib/kube/client.h"
@@ -19,6 +20,8 @@ typedef struct {
     void (*gone)(const Pv *last, bool witnessed, void *data);
     /* Events of the PV, or of any if it is NULL, may have been lost. */
     void (*lapsed)(const Pv *pv, void *data);
+    /* Whether a record names the PV, which makes it this node's whatever node it was made for. */
+    bool (*recorded)(const Pv *pv, void *data);
     /* Something that the functions below report may have changed. */
     void (*progress)(void *data);
 } PvIndexHandlers;
@@ -27,28 +30,24 @@ typedef struct {
 PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandlers *handlers, void *data);
 void pv_index_free(PvIndex *index);
 
-/* Whether a census has finished. Before that, a PV's absence means nothing. */
+/* Whether both watches have had their first list. Before that, a PV's absence means nothing. */
 bool pv_index_ready(const PvIndex *index);
 /* Why the index may be out of date, or NULL. */
 const char *pv_index_problem(const PvIndex *index);
+/* Whether both watches are following events, and not catching up after a break. */
+bool pv_index_is_current(const PvIndex *index);
 
 /* A new array of borrowed Pv. */
 GPtrArray *pv_index_list(const PvIndex *index);
 const Pv *pv_index_find(const PvIndex *index, const char *name);
 
-/* Only a census finds a PV that was made by hand since the last one, and it costs as much as the cluster is
- * large. The graver the step, the larger the cluster in which one is taken. */
-typedef enum {
-    CONFIRM_OFFER,
-    CONFIRM_WIPE,
-    CONFIRM_DOUBT, /* always */
-} Confirmation;
+/* Whether the index is current, and the PV (`name` may be NULL) has been read from the server at or after
+ * `since`, a monotonic time. If not, starts such a read: ask again after `progress`. */
+bool pv_index_confirm(PvIndex *index, const char *name, gint64 since);
 
-/* Whether the PV (`name` may be NULL) has been read from the server at or after `since`, a monotonic time.
- * If not, starts such a read: ask again after `progress`. */
-bool pv_index_confirm(PvIndex *index, const char *name, gint64 since, Confirmation level);
-
-/* Takes in a PV from the answer to a request that began at the given time. */
-void pv_index_learn(PvIndex *index, json_object *object, gint64 began);
-/* Reads a PV again, because an answer contradicted what the index holds. */
+/* Takes in a PV from the answer to a request that began at the given time. False if it is of no concern. */
+bool pv_index_learn(PvIndex *index, json_object *object, gint64 began);
+/* Reads a PV by name, because an answer or a record contradicts what the index holds. */
 void pv_index_doubt(PvIndex *index, const char *name);
+/* Whether such a read has yet to say if a PV that the index lacks exists. */
+bool pv_index_is_seeking(const PvIndex *index, const char *name);

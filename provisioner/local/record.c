@@ -1,12 +1,20 @@
 #include "provisioner/local/record.h"
 
 #include "lib/base/text.h"
+#include "lib/block/root.h"
 
 #define KEY_LENGTH 32
 
 static const char *const state_names[] = {
     "offered", "clean", "claimed", "released", "ordered", "kept", "damaged",
 };
+
+const Claim lock_claim = { "diskwarden", "wipe", NULL };
+
+const char *record_state_name(RecordState state)
+{
+    return state_names[state];
+}
 
 char *record_key(const Identity *identity, const char *path)
 {
@@ -40,6 +48,7 @@ void record_free(Record *record)
     claim_clear(&record->claim);
     json_object_put(record->rivals);
     g_free(record->fingerprint);
+    json_object_put(record->root);
     json_object_put(record->checkpoint);
     g_free(record->job);
     g_free(record->wipe_token);
@@ -67,8 +76,13 @@ json_object *record_to_json(const Record *record)
     json_set_flag(object, "retain", record->retain);
     json_set_flag(object, "handedOn", record->handed_on);
     json_set_flag(object, "byPolicy", record->by_policy);
+    json_set_flag(object, "unknownData", record->unknown);
+    json_set_flag(object, "moving", record->moving);
     json_set(object, "rivals", json_copy(record->rivals));
     json_set_text(object, "fingerprint", record->fingerprint);
+    json_set_flag(object, "blank", record->blank);
+    json_set_flag(object, "written", record->written);
+    json_set(object, "root", json_copy(record->root));
     json_set(object, "checkpoint", json_copy(record->checkpoint));
     json_set_text(object, "job", record->job);
     json_set_text(object, "wipeToken", record->wipe_token);
@@ -83,10 +97,11 @@ static int check_fields(json_object *object, GError **error)
         json_type type;
         bool required;
     } fields[] = {
-        { "sequence", json_type_int, true },   { "state", json_type_string, true },
-        { "pvVersion", json_type_int, true },  { "pvGone", json_type_boolean, true },
-        { "retain", json_type_boolean, true }, { "handedOn", json_type_boolean, true },
-        { "rivals", json_type_object, false }, { "pvUid", json_type_string, false },
+        { "sequence", json_type_int, true },     { "state", json_type_string, true },
+        { "pvVersion", json_type_int, true },    { "pvGone", json_type_boolean, true },
+        { "retain", json_type_boolean, true },   { "handedOn", json_type_boolean, true },
+        { "rivals", json_type_object, false },   { "pvUid", json_type_string, false },
+        { "written", json_type_boolean, false }, { "moving", json_type_boolean, false },
     };
 
     if (json_number(object, "version") != RECORD_VERSION)
@@ -98,6 +113,8 @@ static int check_fields(json_object *object, GError **error)
         if ((value || fields[i].required) && !json_object_is_type(value, fields[i].type))
             return dw_refuse(error, EBADMSG, "\"%s\" is missing or of the wrong type", fields[i].key);
     }
+    if (json_at(object, "root") && !root_is_valid(json_at(object, "root")))
+        return dw_refuse(error, EBADMSG, "\"root\" is incomplete");
     if (!json_at(object, "identity") && !json_text(object, "path"))
         return dw_refuse(error, EBADMSG, "it has neither an identity nor a path");
     return 0;
@@ -132,8 +149,13 @@ Record *record_from_json(json_object *object, GError **error)
     record->retain = json_flag(object, "retain");
     record->handed_on = json_flag(object, "handedOn");
     record->by_policy = json_flag(object, "byPolicy");
+    record->unknown = json_flag(object, "unknownData");
+    record->moving = json_flag(object, "moving");
     record->rivals = json_copy(json_at(object, "rivals"));
     record->fingerprint = g_strdup(json_text(object, "fingerprint"));
+    record->blank = json_flag(object, "blank");
+    record->written = json_flag(object, "written");
+    record->root = json_copy(json_at(object, "root"));
     record->checkpoint = json_copy(json_at(object, "checkpoint"));
     record->job = g_strdup(json_text(object, "job"));
     record->wipe_token = g_strdup(json_text(object, "wipeToken"));
@@ -153,6 +175,19 @@ static bool is_clean_state(RecordState state)
 bool record_is_dirty(const Record *record)
 {
     return !is_clean_state(record->state) || record_has_rivals(record);
+}
+
+char *record_tenant(const Record *record)
+{
+    bool is_lock = text_equal(record->claim.namespace, lock_claim.namespace) &&
+                   text_equal(record->claim.name, lock_claim.name);
+
+    return record_is_dirty(record) && !is_lock ? claim_format(&record->claim) : NULL;
+}
+
+bool record_is_forgotten(const Record *record)
+{
+    return record->written && !record->fingerprint && !record_is_dirty(record);
 }
 
 bool record_wants_wipe(const Record *record)
@@ -178,12 +213,41 @@ void record_set_state(Record *record, RecordState state)
     if (record->state == state)
         return;
     record->state = state;
-    record->by_policy = false;
+    record->by_policy = record->unknown = false;
     g_clear_pointer(&record->checkpoint, json_object_put);
     g_clear_pointer(&record->wipe_token, g_free);
-    if (!is_clean_state(state))
+    if (!is_clean_state(state)) {
         g_clear_pointer(&record->fingerprint, g_free);
+        record->blank = record->written = false;
+    }
     record->sequence++;
+}
+
+void record_order_wipe(Record *record)
+{
+    if (is_clean_state(record->state)) {
+        claim_clear(&record->claim);
+        text_set(&record->pv_name, NULL);
+    }
+    record_set_state(record, RECORD_ORDERED);
+}
+
+void record_set_root(Record *record, json_object *root)
+{
+    json_object_put(record->root);
+    record->root = json_copy(root);
+    record->sequence++;
+}
+
+void record_forget(Record *record)
+{
+    record_set_state(record, RECORD_OFFERED);
+    record_bind(record, NULL);
+    claim_clear(&record->claim);
+    text_set(&record->pv_name, NULL);
+    text_set(&record->fingerprint, NULL);
+    g_clear_pointer(&record->rivals, json_object_put);
+    record->pv_gone = record->written = true;
 }
 
 void record_bind(Record *record, const Pv *pv)
@@ -192,7 +256,7 @@ void record_bind(Record *record, const Pv *pv)
     text_set(&record->nonce, NULL);
     record->pv_version = 0;
     record->pv_gone = false;
-    record->handed_on = false;
+    record->handed_on = record->moving = false;
     if (pv) {
         text_set(&record->pv_name, pv->name);
         record->capacity = pv->capacity;
@@ -247,6 +311,10 @@ static bool rollback_is_harmless(const Record *record, const Pv *pv)
 
 void record_observe(Record *record, const Pv *pv)
 {
+    bool moving = !pv->here && pv->state != PV_AVAILABLE;
+
+    record->sequence += record->moving != moving;
+    record->moving = moving;
     record->in_sight = true;
     if (record->pv_uid && pv->version == record->pv_version && !record->pv_gone)
         return;
@@ -286,7 +354,9 @@ static void discount_deletion(Record *record)
 void record_note_lapse(Record *record)
 {
     record->lapse = LAPSE_OPEN;
-    discount_deletion(record);
+    /* A write that was seen while the agent followed the PV was no tenant's. */
+    if (!record->written)
+        discount_deletion(record);
 }
 
 void record_witness_deletion(Record *record, const Pv *last)

@@ -38,16 +38,22 @@ typedef struct {
     Claim claim;
     bool retain;    /* no policy may wipe it */
     bool handed_on; /* an admin offered the data to another claim */
-    bool by_policy; /* RECORD_ORDERED: by the orphan policy */
+    bool by_policy; /* RECORD_ORDERED: by orphanPolicy, */
+    bool unknown;   /* or by unknownData */
+    bool moving;    /* its claimed PV is for this node under an earlier name, so its deletion is a move */
 
     /* UID -> name of each other claimed PV that reached this disk, until it is properly released. */
     json_object *rivals;
     char *fingerprint;       /* of the content when it was last known to be no tenant's */
+    bool blank;              /* and it was blank then */
+    bool written;            /* and it is known to have been written to since */
+    json_object *root;       /* of a directory when it was first offered, or NULL */
     json_object *checkpoint; /* of an unfinished wipe */
     char *wipe_token;        /* names the wipe under way; cleared by whatever makes that wipe void */
     char *job;               /* a cleaning Job that may exist */
 
-    /* These three are not stored. */
+    /* These are not stored. */
+    bool sought; /* the index was asked for its PV by name */
     Lapse lapse;
     bool job_is_new; /* this process named the Job */
     bool in_sight;   /* this process has followed the PV, or took the order, with no gap since */
@@ -58,6 +64,9 @@ typedef struct {
     char *problem;     /* why it is damaged, or could not be saved */
 } Record;
 
+/* The claim that a LUN's lock names when the disk has had none. */
+extern const Claim lock_claim;
+
 /* A record is found by identity, or by path while it has none. */
 char *record_key(const Identity *identity, const char *path);
 Record *record_new(Identity *identity, const char *path);
@@ -67,8 +76,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Record, record_free)
 json_object *record_to_json(const Record *record);
 Record *record_from_json(json_object *object, GError **error);
 
+const char *record_state_name(RecordState state);
+/* "namespace/name" of the claim whose data the disk may hold, or NULL. */
+char *record_tenant(const Record *record);
+
 /* Whether the disk may hold a tenant's data. */
 bool record_is_dirty(const Record *record);
+bool record_is_forgotten(const Record *record);
 bool record_has_rivals(const Record *record);
 bool record_wants_wipe(const Record *record);
 bool record_owns(const Record *record, const Pv *pv);
@@ -78,6 +92,12 @@ bool record_is_doubted(const Record *record);
 /* Each of the following raises the sequence if it changes anything. */
 
 void record_set_state(Record *record, RecordState state);
+/* What a clean disk has gained since is not its last claim's, so that is no longer named. */
+void record_order_wipe(Record *record);
+/* Copies the description, which may be NULL. */
+void record_set_root(Record *record, json_object *root);
+/* Leaves only the knowledge that the disk is not clean, whatever it may look like. */
+void record_forget(Record *record);
 /* Makes `pv`, which may be NULL, the recorded PV. Its state counts from the next record_observe(). */
 void record_bind(Record *record, const Pv *pv);
 /* Follows the recorded PV. */

@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SUFFIX ".json"
 #define MAX_RECORD_BYTES (1 << 20)
 
 static Record *read_record(const char *path, const char *key, GError **error)
@@ -36,7 +35,7 @@ static Record *read_record(const char *path, const char *key, GError **error)
 static Record *load_record(const char *records_dir, const char *name)
 {
     g_autofree char *path = g_build_filename(records_dir, name, NULL);
-    g_autofree char *key = g_strndup(name, strlen(name) - strlen(SUFFIX));
+    g_autofree char *key = g_strndup(name, strrchr(name, '.') - name);
     g_autoptr(GError) error = NULL;
     Record *record = read_record(path, key, &error);
 
@@ -62,7 +61,7 @@ GPtrArray *record_files_load(const char *dir, GError **error)
     GPtrArray *records = g_ptr_array_new();
 
     for (const char *name; listing && (name = g_dir_read_name(listing));)
-        if (g_str_has_suffix(name, SUFFIX))
+        if (g_str_has_suffix(name, RECORD_SUFFIX) || g_str_has_suffix(name, FORGOTTEN_SUFFIX))
             g_ptr_array_add(records, load_record(records_dir, name));
     return records;
 }
@@ -115,11 +114,16 @@ static int write_draft(RecordWrite *write)
 static int commit_draft(RecordWrite *write)
 {
     g_autofree char *draft = path_of(write, ".new");
-    g_autofree char *path = path_of(write, SUFFIX);
+    g_autofree char *path = path_of(write, write->forgotten ? FORGOTTEN_SUFFIX : RECORD_SUFFIX);
+    g_autofree char *other = path_of(write, write->forgotten ? RECORD_SUFFIX : FORGOTTEN_SUFFIX);
 
     if (record_files_sync(draft, &write->error) < 0)
         return -1;
-    return rename(draft, path) < 0 ? dw_fail(&write->error, errno, "cannot replace %s", path) : 0;
+    if (rename(draft, path) < 0)
+        return dw_fail(&write->error, errno, "cannot replace %s", path);
+    /* Should both survive a crash, the higher sequence counts. */
+    (void)unlink(other);
+    return 0;
 }
 
 static int sync_directory(RecordWrite *write, GHashTable *synced)
@@ -134,9 +138,11 @@ static int sync_directory(RecordWrite *write, GHashTable *synced)
 
 static void remove_file(RecordWrite *write)
 {
-    g_autofree char *path = path_of(write, SUFFIX);
+    g_autofree char *path = path_of(write, RECORD_SUFFIX);
+    g_autofree char *forgotten = path_of(write, FORGOTTEN_SUFFIX);
     g_autofree char *dir = g_path_get_dirname(path);
 
+    (void)unlink(forgotten);
     if (unlink(path) == 0)
         (void)record_files_sync(dir, &write->error);
     else if (errno != ENOENT)

@@ -4,6 +4,9 @@
 #include "provisioner/local/record.h"
 
 #define RECORDS_DIR "volumes"
+#define RECORD_SUFFIX ".json"
+/* In its place, for a disk that an admin had forgotten: it is no volume any more, but is not clean. */
+#define FORGOTTEN_SUFFIX ".forgotten"
 
 /* An array of Record, with one in the state RECORD_DAMAGED for each file that cannot be used. */
 GPtrArray *record_files_load(const char *dir, GError **error);
@@ -15,6 +18,7 @@ typedef struct {
     char *dir;
     char *key;
     char *text; /* NULL removes the file */
+    bool forgotten;
     uint64_t sequence;
     GError *error; /* set by record_files_write() */
 } RecordWrite;

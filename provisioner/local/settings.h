@@ -8,6 +8,7 @@ typedef enum {
     VOLUME_BLOCK,
 } VolumeMode;
 
+/* What becomes of data that no release covers. */
 typedef enum {
     ORPHAN_HOLD,
     ORPHAN_WIPE,
@@ -41,7 +42,10 @@ typedef struct {
     json_object *selector_terms; /* array of NodeSelectorTerm, or NULL; main loop only */
     WipeSpec wipe;
     char *cleaner_label; /* blockCleanerCommand[0] as written, otherwise the method's name */
+    bool erases_blocks;  /* the config asks in so many words for more than a directory can get */
     OrphanPolicy orphan_policy;
+    OrphanPolicy unknown_data;
+    uint64_t pod_grace_usec;
     GPtrArray *device_selectors; /* DeviceSelector; never NULL */
 } VolumeClass;
 

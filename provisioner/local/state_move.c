@@ -17,7 +17,8 @@ typedef struct {
 } Kind;
 
 static const Kind kinds[] = {
-    { RECORDS_DIR, ".json" },
+    { RECORDS_DIR, RECORD_SUFFIX },
+    { RECORDS_DIR, FORGOTTEN_SUFFIX },
     { "luns", ".json" },
     { "receipts", ".jsonl", true },
 };

@@ -1,6 +1,7 @@
 /* The checks that come before a step's one irreversible act. */
 #include "provisioner/local/pass.h"
 
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 
 bool step_is_due(Volume *volume, Delay *delay)
@@ -16,15 +17,58 @@ bool step_is_due(Volume *volume, Delay *delay)
     return !volume->requesting;
 }
 
-bool step_confirm_pvs(Volume *volume, Confirmation level, Delay *delay)
+gint64 step_since(Volume *volume)
 {
-    PvIndex *index = volume->owner->index;
-
     volume->step.since = volume->step.since ?: g_get_monotonic_time();
-    if (pv_index_confirm(index, volume->pv ? volume->pv->name : NULL, volume->step.since, level))
+    return volume->step.since;
+}
+
+static void on_census(const Claimant *claimant, const GError *error, void *data)
+{
+    Volume *volume = data;
+
+    if (error)
+        step_api_failed(volume, "list the PVs", error);
+    else if (!claimant)
+        volume->step.counted = volume->requesting;
+    /* An entry that changed meanwhile began another step. */
+    else if (volume->step.since && volume->step.since <= volume->requesting && volume_identity(volume) &&
+             volume->class)
+        ledger_add_rival(volume, claimant->uid, claimant->name, &claimant->claim, true);
+    volume->requesting = 0;
+    pass_request(volume->owner);
+}
+
+bool step_confirm_pvs(Volume *volume, CensusScope scope, Delay *delay)
+{
+    const Provisioner *provisioner = volume->owner;
+    gint64 since = step_since(volume);
+
+    if (pv_index_problem(provisioner->index))
+        *delay = (Delay){ HOLD_API_UNREACHABLE, pv_index_problem(provisioner->index) };
+    if (!pv_index_is_current(provisioner->index))
+        return false;
+    /* guard: census */
+    if (volume->step.counted < since) {
+        const CensusQuestion question = { scope, volume_identity(volume), volume_is_lun(volume),
+                                          volume->record ? volume->record->nonce : NULL };
+
+        volume->requesting = g_get_monotonic_time();
+        census_ask(provisioner->census, &question, on_census, volume);
+        return false;
+    }
+    return pv_index_confirm(provisioner->index, volume->pv ? volume->pv->name : NULL, since);
+}
+
+bool step_confirm_node(Volume *volume, Delay *delay)
+{
+    Cluster *cluster = volume->owner->cluster;
+    const GError *error = cluster_node_error(cluster);
+
+    if (cluster_confirm_node(cluster, step_since(volume)))
         return true;
-    if (pv_index_problem(index))
-        *delay = (Delay){ HOLD_API_UNREACHABLE, pv_index_problem(index) };
+    if (error)
+        *delay = (Delay){ error->code == 404 ? HOLD_NODE_UNUSABLE : HOLD_API_UNREACHABLE, error->message };
     return false;
 }
 
@@ -66,8 +110,7 @@ bool step_read_claim(Volume *volume, const Claim *claim)
 {
     const KubeTarget target = { "/api/v1", "persistentvolumeclaims", claim->namespace, claim->name };
 
-    volume->step.since = volume->step.since ?: g_get_monotonic_time();
-    if (!claim->namespace || !claim->name || volume->step.claim_read >= volume->step.since)
+    if (!claim->namespace || !claim->name || volume->step.claim_read >= step_since(volume))
         return true;
     volume->requesting = g_get_monotonic_time();
     kube_get(volume->owner->options.client, &target, on_claim, volume);
@@ -97,4 +140,10 @@ void step_event(const Volume *volume, bool warning, const char *reason, const ch
         event =
             (KubeEvent){ "PersistentVolume", volume->pv->name, volume->pv->uid, warning, reason, message };
     kube_events_emit(volume->owner->events, &event);
+}
+
+void step_warn(const Volume *volume, const char *reason, const char *warning)
+{
+    log_warning("%s %s", volume->path, warning);
+    step_event(volume, true, reason, "%s %s", volume->path, warning);
 }

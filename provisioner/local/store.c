@@ -327,6 +327,7 @@ static void add_write(GPtrArray *writes, const char *dir, const char *key, const
         .dir = g_strdup(dir),
         .key = g_strdup(key),
         .text = record ? g_strconcat(json_format_pretty(object), "\n", NULL) : NULL,
+        .forgotten = record && record_is_forgotten(record),
         .sequence = record ? record->sequence : 0,
     };
     g_ptr_array_add(writes, write);

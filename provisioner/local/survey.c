@@ -2,7 +2,6 @@
 #include "provisioner/local/pass.h"
 
 #include "lib/base/text.h"
-#include "lib/block/content.h"
 #include "lib/block/overlaps.h"
 
 /* Something that lays claim to a disk: an entry, a PV at an entry, or a record. */
@@ -41,7 +40,7 @@ static void add_volume_stakes(Survey *survey, const Volume *volume, GHashTable *
 
         add_stake(survey, (Stake){ recorded, volume, pv, record });
         if (!identity_equal(recorded, present))
-            add_stake(survey, (Stake){ present, volume, pv, record });
+            add_stake(survey, (Stake){ pv->owned ? present : volume_reach(volume), volume, pv, record });
     }
 }
 
@@ -121,15 +120,7 @@ static void note_rival(Volume *volume, const Stake *stake)
     /* Where a link strayed onto another tenant's disk, that disk's own wipe is still to come. */
     if (stake->record && record && record_is_dirty(record))
         return;
-    if (!record) {
-        record = ledger_add(volume, identity, NULL);
-        record_set_state(record, RECORD_CLAIMED);
-        record->retain = true;
-        text_set(&record->pv_name, stake->pv->name);
-        claim_copy(&record->claim, &stake->pv->claim);
-        volume->record = volume->record ?: record;
-    }
-    record_add_rival(record, stake->pv->uid, stake->pv->name);
+    ledger_add_rival(volume, stake->pv->uid, stake->pv->name, &stake->pv->claim, !stake->record);
 }
 
 static ShareFact share_with(Volume *volume, const Stake *stake)
@@ -199,24 +190,25 @@ static DiskFact disk_fact(const Volume *volume)
 
 static TieFact tie_fact(const Volume *volume)
 {
+    const PvIndex *index = volume->owner->index;
+    const Record *record = volume->record;
+
     if (!volume->pv)
-        return TIE_NONE;
+        return index && record && record->pv_name && pv_index_is_seeking(index, record->pv_name) ? TIE_UNSURE
+                                                                                                 : TIE_NONE;
     if (volume->pv->unsure)
         return TIE_UNSURE;
     if (!volume->pv->owned)
         return TIE_FOREIGN;
-    return volume->record && record_owns(volume->record, volume->pv) ? TIE_RECORDED : TIE_STRANGER;
-}
-
-static bool has_content(const Volume *volume)
-{
-    return (volume->probed & PROBE_CONTENT) && volume_identity(volume) && !volume->probe->holder;
+    if (!record || !record_owns(record, volume->pv))
+        return TIE_STRANGER;
+    return volume->pv->here ? TIE_RECORDED : TIE_MOVED;
 }
 
 /* The link of a PV that was adopted without its disk may have been renamed to this one. */
 static bool is_suspect(const Survey *survey, Volume *volume)
 {
-    if (volume->pv || !has_content(volume) || volume->probe->blank)
+    if (volume->pv || volume->facts.content != CONTENT_DATA || volume->facts.share != SHARE_NONE)
         return false;
     for (guint i = 0; i < survey->unplaced->len; i++) {
         const Record *record = survey->unplaced->pdata[i];
@@ -230,16 +222,12 @@ static bool is_suspect(const Survey *survey, Volume *volume)
     return false;
 }
 
-static PastFact past_fact(const Survey *survey, Volume *volume)
+static PastFact past_fact(const Volume *volume)
 {
     const Record *record = volume->record;
 
-    if (!record && is_suspect(survey, volume))
-        return PAST_SUSPECT;
     if (!record)
-        return volume_is_lun(volume) && !volume->pv && has_content(volume) && !volume->probe->blank
-                   ? PAST_ELSEWHERE
-                   : PAST_NONE;
+        return PAST_NONE;
     if (record_has_rivals(record))
         return PAST_CONTESTED;
     /* While we looked away and no PV held the LUN, another node may have given it a tenant. */
@@ -276,20 +264,13 @@ static UseFact use_fact(const Volume *volume)
     return volume->probe->holder ? USE_BUSY : USE_FREE;
 }
 
-static ContentFact content_fact(const Volume *volume)
-{
-    if (!has_content(volume))
-        return CONTENT_UNKNOWN;
-    return volume->record && content_unchanged(volume->record->fingerprint, volume->probe->fingerprint)
-               ? CONTENT_SAME
-               : CONTENT_CHANGED;
-}
-
 /* The total that ZFS and btrfs report drifts as their pools fill. */
 static bool is_resized(const Volume *volume)
 {
     if (!volume->pv || !volume_identity(volume))
         return false;
+    if (proof_is_outgrown(volume))
+        return true;
     uint64_t now = pv_capacity(volume->probe->size);
     uint64_t then = volume->pv->capacity;
 
@@ -307,12 +288,19 @@ static void gather(const Survey *survey, Volume *volume)
     facts->pv = volume->pv ? volume->pv->state : PV_AVAILABLE;
     facts->deleting = volume->pv && volume->pv->deleting;
     facts->resized = is_resized(volume);
-    facts->past = past_fact(survey, volume);
+    facts->past = past_fact(volume);
     facts->use = use_fact(volume);
-    facts->content = content_fact(volume);
+    facts->content = proof_content(volume);
     facts->wanted = volume->wanted;
     facts->lun = volume_is_lun(volume);
     facts->policy = volume->class ? volume->class->orphan_policy : ORPHAN_HOLD;
+    facts->unknown_data = volume->class ? volume->class->unknown_data : ORPHAN_HOLD;
+    /* guard: no-policy-for-a-move */
+    if (volume->record && volume->record->moving)
+        facts->policy = ORPHAN_HOLD;
+    /* guard: no-policy-for-a-suspect */
+    if (is_suspect(survey, volume))
+        facts->unknown_data = ORPHAN_HOLD;
 }
 
 void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners)

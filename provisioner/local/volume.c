@@ -14,6 +14,7 @@ Volume *volume_new(Provisioner *owner, const char *path)
     volume->entry = strrchr(volume->path, '/') + 1;
     volume->pvs = g_ptr_array_new_with_free_func((GDestroyNotify)pv_unref);
     volume->plan.action = ACTION_WAIT;
+    volume->watch_id = -1;
     return volume;
 }
 
@@ -34,6 +35,16 @@ void volume_free(Volume *volume)
 Identity *volume_identity(const Volume *volume)
 {
     return volume->probe && volume->probe->kind >= PROBE_DEVICE ? volume->probe->identity : NULL;
+}
+
+const Identity *volume_reach(const Volume *volume)
+{
+    return volume_identity(volume) ?: volume->probe ? volume->probe->tree : NULL;
+}
+
+bool volume_is_directory(const Volume *volume)
+{
+    return volume_identity(volume) && volume->probe->kind == PROBE_DIRECTORY;
 }
 
 bool volume_is_lun(const Volume *volume)
@@ -99,6 +110,7 @@ bool volume_is_listed(const Volume *volume)
 void volume_distrust(Volume *volume)
 {
     volume->probed = 0;
+    volume->beneath = BENEATH_UNKNOWN;
     volume->epoch++;
 }
 
@@ -109,7 +121,6 @@ void volume_reset_step(Volume *volume, Action action)
     volume->step = (Step){
         .action = action,
         .began = g_get_monotonic_time(),
-        .was_held = volume->hold.reason != HOLD_NONE,
     };
 }
 

@@ -15,7 +15,6 @@ typedef struct {
     gint64 began;
     gint64 since; /* 0, or the time after which the cluster must have been read */
     bool announced;
-    bool was_held;
     unsigned failures;
     gint64 retry_at;
     HoldReason reason; /* of the last failure */
@@ -23,7 +22,18 @@ typedef struct {
     gint64 lun_read;   /* when the last read that found no other node's PV for the LUN began */
     gint64 claim_read; /* when the last read of the claim began, */
     char *claim_uid;   /* and the UID that it found */
+    gint64 counted;    /* when the last census that found nobody in the way was asked for */
+    gint64 vacated;    /* 0, or since when no claim has had the directory */
+    gint64 quiet;      /* when the last look that found nothing at work in it began */
+    gint64 beneath_cleared;
 } Step;
+
+/* What is known of the directory that a volume's mount hides. */
+typedef enum {
+    BENEATH_UNKNOWN,
+    BENEATH_SEEN,
+    BENEATH_FILES,
+} Beneath;
 
 struct Volume {
     Provisioner *owner;
@@ -43,6 +53,13 @@ struct Volume {
     bool due, probing, late;
     Health drive; /* from the last probe that asked the drive */
     gint64 drive_at;
+
+    /* A directory: inventory.c and directories.c */
+    bool blind;   /* the pods' mounts of it cannot be seen */
+    int watch_id; /* in the provisioner's FileWatch, or -1 */
+    bool working; /* a task that refers to this volume is on a worker */
+    Beneath beneath;
+    bool strays_told;
 
     /* Set anew by each pass: ledger.c and survey.c */
     GPtrArray *pvs;
@@ -70,7 +87,10 @@ void volume_free(Volume *volume);
 
 /* That of the disk at the entry now, or NULL. */
 Identity *volume_identity(const Volume *volume);
+/* The same, or that of a plain directory at the path: what a PV with this path gives to a pod. */
+const Identity *volume_reach(const Volume *volume);
 bool volume_is_lun(const Volume *volume);
+bool volume_is_directory(const Volume *volume);
 /* Why what is at the entry cannot be a volume of its class, or NULL. */
 const char *volume_flaw(const Volume *volume);
 Health volume_health(const Volume *volume);

@@ -19,7 +19,7 @@ static void add_home(GPtrArray *homes, const char *name)
 static void add_pinned(GPtrArray *homes, json_object *requirements, const char *key)
 {
     for (size_t i = 0; i < json_length(requirements); i++) {
-        json_object *values = pv_required_values(json_object_array_get_idx(requirements, i), key);
+        json_object *values = requirement_values(json_object_array_get_idx(requirements, i), key);
 
         for (size_t j = 0; j < json_length(values); j++)
             add_home(homes, json_as_text(json_object_array_get_idx(values, j)));

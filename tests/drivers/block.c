@@ -39,6 +39,7 @@ static json_object *probe_to_json(const Probe *probe)
     json_set(object, "health", health_to_json(&probe->health));
     json_set_text(object, "holder", probe->holder);
     json_set_text(object, "signature", probe->signature);
+    json_set_text(object, "found", probe->found);
     json_set_text(object, "fingerprint", probe->fingerprint);
     return object;
 }
@@ -110,7 +111,7 @@ int main(int argc, char **argv)
 
         result = a && b ? json_object_new_boolean(identity_overlaps(a, b)) : NULL;
     } else if (argc == 4 && text_equal(argv[1], "unchanged")) {
-        result = json_object_new_boolean(content_unchanged(argv[2], argv[3]));
+        result = json_object_new_boolean(content_compare(argv[2], argv[3]) != MATCH_CHANGED);
     }
     if (!result) {
         fputs("bad arguments: see tests/drivers/block.c\n", stderr);

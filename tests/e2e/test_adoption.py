@@ -65,7 +65,7 @@ def test_a_link_renamed_before_the_adoption_does_not_free_the_disk(agent, node, 
     node.claim(warden.old_pv("a", disk))
     disk.fill(SECRET)
     (warden.directory / "a").rename(warden.directory / "b")
-    wait_hold(warden.start(), "b", "unaccounted")
+    wait_hold(warden.start(), "b", "unknown-data")
     stays_unpublished(warden, "b")
 
 

@@ -109,7 +109,7 @@ def test_the_agent_sees_a_tenants_mount_and_does_not_keep_it(release):
     assert agent_sees_it()
     release.release(tenant)
     release.wait_replaced(pv, zeroed=False)
-    assert not agent_sees_it()
+    assert not agent_sees_it() and "cannot see the pods" not in release.kubelet.pod_logs("kube-system")
 
 
 def test_node_cleanup_runs_unprivileged_and_removes_a_lost_volume(release):

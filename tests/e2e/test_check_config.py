@@ -50,7 +50,7 @@ def test_the_example_means_the_same_in_both_forms(configmap, tmp_path):
     assert found["storageClassMap"] == {"local-disk": {
         "hostDir": "/mnt/disks", "mountDir": "/mnt/disks", "volumeMode": "Block", "fsType": "ext4",
         "accessMode": "ReadWriteOnce", "namePattern": "*", "wipeMethod": "discard", "wipeVerify": "sample",
-        "wipeRateLimit": "0", "orphanPolicy": "hold"}}
+        "wipeRateLimit": "0", "orphanPolicy": "hold", "unknownData": "hold"}}
 
 
 def test_every_key_takes_effect():
@@ -64,7 +64,7 @@ def test_every_key_takes_effect():
         "udevProperties": {"ID_PATH": ["pci-0000:3b*"]}, "exclude": [{"serial": ["0123456"]}]}]
     del bulk["blockCleanerCommand"]
     bulk.update(volumeMode="Filesystem", accessMode="ReadWriteOnce", namePattern="*", wipeMethod="zero",
-                wipePasses="2", wipeRateLimit=expected.pop("wipeRateLimit") + "/s",
+                unknownData="hold", wipePasses="2", wipeRateLimit=expected.pop("wipeRateLimit") + "/s",
                 wipeVerify=expected.pop("wipeVerify"), orphanPolicy=expected.pop("orphanPolicy"))
     assert settings(EVERY_KEY) == expected
 

@@ -42,7 +42,7 @@ def test_a_pv_whose_claim_took_another_is_offered_again(agent, disks, cluster):
 
 
 def test_a_mounted_directory_goes_round(agent, node, disks):
-    warden = agent(pod=True, settings=FILESYSTEM)
+    warden = agent(pod=True, settings={**FILESYSTEM, "podGracePeriod": "1s"})
     mount = disks.filesystem(warden.directory / "dir1")
     pv = warden.wait_pv("dir1")
     assert (pv["spec"]["volumeMode"], pv["metadata"]["labels"][ZONE]) == ("Filesystem", "zone-a")
@@ -124,8 +124,8 @@ def test_any_name_stays_text(agent, disks, entry):
     assert any(entry in json.loads(line)["message"] for line in warden.logs().splitlines())
 
 
-def test_a_linked_disk_with_a_signature_is_offered_with_a_warning(agent, disks, cluster):
-    warden = agent()
+def test_a_disk_that_is_offered_with_a_signature_gets_a_warning(agent, disks, cluster):
+    warden = agent(settings={"unknownData": "publish"})
     warden.link("a", disks.make().mkfs())
     event, = wait_event(cluster, name(warden.wait_pv("a")), "VolumeNotBlank")
     assert event["type"] == "Warning" and "ext4" in event["message"]

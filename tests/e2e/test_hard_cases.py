@@ -230,9 +230,9 @@ def test_a_disk_that_was_never_seen_can_be_forgotten_after_its_entry_is_reused(a
     warden.wait_pv("a", after=pv)
 
     warden.link("b", disks.make().mkfs())
-    wait_hold(warden, "b", "unaccounted")
+    assert name(pv) in wait_hold(warden, "b", "unknown-data")["message"]
     assert order(warden, "a", "--forget").returncode == 0
-    warden.wait_pv("b")
+    warden.wait_for(lambda: name(pv) not in row(warden, "b")["hold"]["message"], "the suspicion to end")
 
 
 def test_a_partition_that_was_shrunk_makes_room_for_another(agent, node, disks):

@@ -4,6 +4,8 @@ import pytest
 import rig
 from rig.isolation import unique
 from rig.node import HOSTNAME
+from volumes import has_secret, set_policy, wait_state
+from wiping import OWN_RUN
 
 OLD_VERBS = ["list", "watch", "create", "delete"]
 
@@ -228,3 +230,28 @@ def test_the_old_provisioners_job_is_replaced_even_if_it_succeeded(scene, cluste
     pod = scene.wait_pod(after=old)
     assert not cluster.get("pod", old, scene.namespace)
     scene.succeed(pod)
+
+
+def test_a_job_erases_only_on_the_word_of_a_running_agent(scene, cluster):
+    """Its pod starts late, when the agent is down and an admin has rescued the volume."""
+    scene.allow()
+    scene.release()
+    scene.wait_pod()
+    container, = scene.job()["spec"]["template"]["spec"]["containers"]
+    argv = [*OWN_RUN, scene.warden.binary, *container["command"][1:]]
+    env = {variable["name"]: variable["value"] for variable in container["env"]}
+    scene.warden.kill()
+    set_policy(scene.warden, scene.pv, "Retain")
+    pod = rig.Daemon("job")
+    pod.spawn(argv, env)
+    try:
+        rig.holds_for(lambda: has_secret(scene.disk), "the data stays")
+        wait_state(scene.warden.start(), "a", "retained")
+        assert has_secret(scene.disk)
+    finally:
+        pod.kill()
+
+    set_policy(scene.warden, scene.pv, "Delete")
+    container, = rig.wait_for(scene.job, "another Job")["spec"]["template"]["spec"]["containers"]
+    rig.run(*argv, env={variable["name"]: variable["value"] for variable in container["env"]})
+    assert scene.disk.is_zero()

@@ -63,13 +63,13 @@ class Deployment:
     def states(self):
         return [volume["state"] for volume in json.loads(self.cli("list", "--json"))["volumes"]]
 
-    def start_tenant(self, mode):
+    def start_tenant(self, mode, **options):
         """A claim that names no PV, so that the scheduler chooses, and a pod that uses it."""
         self.cluster.create({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
             "spec": {"storageClassName": "local-disk", "volumeMode": mode, "accessModes": ["ReadWriteOnce"],
                      "resources": {"requests": {"storage": "1Mi"}}}})
-        return self.kubelet.start_pod("data", mode)
+        return self.kubelet.start_pod("data", mode, **options)
 
     def write_secret(self, pod, mode):
         target = "of=/data bs=4096 seek=1000" if mode == "Block" else "of=/data/file"
@@ -164,7 +164,7 @@ def test_a_disk_is_published_used_wiped_and_offered_again(deployment, mode, edit
 
 def test_a_directory_that_is_mounted_under_the_running_agent(deployment):
     kubelet = deployment.kubelet
-    deployment.deploy({"volumeMode: Block": "volumeMode: Filesystem"})
+    deployment.deploy({"volumeMode: Block": "volumeMode: Filesystem\n      podGracePeriod: 1s"})
     deployment.wait_agent()
     kubelet.mount(deployment.disk.name, deployment.disk.mkfs())
     pv = deployment.cluster.wait_phase("pv", deployment.pv_name, "Available")
@@ -175,6 +175,24 @@ def test_a_directory_that_is_mounted_under_the_running_agent(deployment):
     deployment.release(pod)
     deployment.wait_replaced(pv, zeroed=False)
     assert kubelet.shell(deployment.start_tenant("Filesystem"), "ls -A /data") == ""
+
+
+@pytest.mark.parametrize("grace, key", [pytest.param(30, "", marks=pytest.mark.release, id="default"),
+                                        pytest.param(4, "\n      podGracePeriod: 8s", id="short")])
+def test_a_force_deleted_pods_files_reach_no_other_pod(deployment, grace, key):
+    """The example gives the agent no sight of the pod, which goes on writing until it is killed."""
+    cluster, kubelet = deployment.cluster, deployment.kubelet
+    deployment.deploy({"volumeMode: Block": "volumeMode: Filesystem" + key})
+    kubelet.mount(deployment.disk.name, deployment.disk.mkfs())
+    pv = cluster.wait_phase("pv", deployment.pv_name, "Available")
+    pod = deployment.start_tenant("Filesystem", grace=grace, script=f"""
+        trap 'echo "{SECRET}" >/data/saved' TERM
+        while true; do echo "{SECRET}" >>/data/log; sleep 0.2; done""")
+    assert "warn" in next(line for line in deployment.cli("doctor").splitlines() if " pods " in line).lower()
+    cluster.delete("pvc", "data")
+    cluster.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+    deployment.wait_replaced(pv, zeroed=False)
+    assert kubelet.shell(deployment.start_tenant("Filesystem"), "sleep 1; ls -A /data") == ""
 
 
 def test_a_disk_that_a_pod_still_has_is_not_wiped(deployment):

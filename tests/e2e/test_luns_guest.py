@@ -245,7 +245,7 @@ def test_a_lun_with_unknown_data_waits_for_an_order_and_is_wiped_under_a_lock(gu
         backing.write(DATA)
     warden = guest_agent(config=lists(plain(node, [tgt.portal], ("a", lun))),
                          settings={**SLOW_WIPE, "wipeRateLimit": "64Ki"})
-    wait_hold(warden, "lun-a", "unknown-lun")
+    wait_hold(warden, "lun-a", "unknown-data")
     assert not node.pvs()
 
     warden.cli("release", "lun-a", "--wipe")

@@ -224,6 +224,8 @@ def test_a_mounted_disk_is_not_offered(agent, disks):
     assert str(mount) in wait_hold(warden, "a", "in-use")["holder"]
     stays_unpublished(warden, "a")
     disks.unmount(mount)
+    wait_hold(warden, "a", "unknown-data")
+    warden.cli("release", "a", "--publish")
     warden.wait_pv("a")
     disks.mount(disk, mount)
     warden.wait_for(lambda: not warden.pv("a"), "the PV to be withdrawn")

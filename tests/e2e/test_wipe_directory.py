@@ -76,7 +76,7 @@ def test_every_kind_of_entry_goes_and_nothing_outside(disks, outside, fs_type, s
     assert os.listdir(root) == []
     assert (report["method"], report["verification"]["level"]) == ("delete", "empty")
     assert report["files"] == 32 + (fs_type == "ext4")
-    assert stat.S_IMODE(root.stat().st_mode) == 0o2751 and os.listxattr(root) == []
+    assert stat.S_IMODE(root.stat().st_mode) == 0o755 and os.listxattr(root) == []
     assert bystander.read(4) == b"kept"
     (root / "next tenant").touch()
 

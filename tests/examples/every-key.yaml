@@ -43,6 +43,7 @@ storageClassMap:
     wipeVerify: sample
     wipeRateLimit: 1.5G
     orphanPolicy: publish
+    unknownData: wipe
     deviceSelectors:
       - path: /dev/nvme*
         model: ["Samsung SSD 9*", "INTEL*"]
@@ -60,3 +61,4 @@ storageClassMap:
     hostDir: /mnt/bulk
     mountDir: /mnt/bulk
     blockCleanerCommand: [/scripts/dd_zero.sh, "2"]
+    podGracePeriod: 5m

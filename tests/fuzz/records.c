@@ -166,9 +166,10 @@ static bool fuzz_fingerprints(const char *text, size_t length G_GNUC_UNUSED)
 {
     g_auto(GStrv) lines = fuzz_lines(text, 2);
 
-    if (!content_unchanged(lines[0], lines[1]))
+    if (content_compare(lines[0], lines[1]) == MATCH_CHANGED)
         return false;
-    require(content_unchanged(lines[0], lines[0]) && content_unchanged(lines[1], lines[1]));
+    require(content_compare(lines[0], lines[0]) == MATCH_SAME &&
+            content_compare(lines[1], lines[1]) == MATCH_SAME);
     return true;
 }
 

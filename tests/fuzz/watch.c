@@ -13,7 +13,7 @@
 
 static bool read_pv(json_object *object)
 {
-    g_autoptr(Pv) pv = pv_parse(object, NODE, "host-1");
+    g_autoptr(Pv) pv = pv_parse(object, &(Node){ NODE, .hostname = "host-1" });
 
     if (!pv)
         return false;

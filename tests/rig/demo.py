@@ -41,7 +41,7 @@ def show_command(agent, *command, naming):
 
 
 def publish(agent, disk):
-    step("An admin links a disk into /mnt/disks. It becomes a PersistentVolume.")
+    step("An admin links a blank disk into /mnt/disks. It becomes a PersistentVolume.")
     show(f"$ ln -s {disk} /mnt/disks/ssd1")
     agent.link("ssd1", disk)
     pv = agent.wait_pv("ssd1")
@@ -87,6 +87,22 @@ def release(agent, disk, pv, claim):
     show(f"A new PV after {seconds:.2f} s, and all {disk.size // rig.MiB} MiB read as zeroes.")
 
 
+def hold(agent, disks):
+    step("An admin links a disk that has been used before. Nothing proves it clean, so it is held.")
+    used = disks.make(64 * rig.MiB).mkfs()
+    show(f"$ ln -s {used} /mnt/disks/used")
+    agent.link("used", used)
+    agent.wait_for(lambda: agent.metrics().value("diskwarden_holds", reason="unknown-data"), "the hold")
+    show_command(agent, "list", naming=["unknown-data", "an ext4 filesystem"])
+    expect(not agent.pv("used") and not used.is_zero(), "no PV, and the data untouched")
+
+    step("The admin has no use for its data, and orders a wipe. Then the disk is offered.")
+    show_command(agent, "release", "used", "--wipe", naming=["will be wiped"])
+    agent.wait_pv("used")
+    show_pvs(agent.cluster)
+    expect(used.is_zero(), "a disk of zeroes")
+
+
 def report(agent):
     step("The agent tells what it has and what it did.")
     show_command(agent, "list", naming=["ssd1", agent.pv_name("ssd1")])
@@ -97,7 +113,7 @@ def report(agent):
     show("$ curl localhost:8080/metrics      (a few of its lines)")
     show("\n".join(line for line in metrics.text.splitlines()
                    if line.startswith(METRICS) and not line.endswith(" 0")))
-    expect(metrics.value(METRICS[-1]) == 1, "one wipe in the metrics")
+    expect(metrics.value(METRICS[-1]) == 2, "both wipes in the metrics")
 
 
 def main():
@@ -112,6 +128,7 @@ def main():
             claim = use(agent, disk, pv)
             refuse(agent, disk, disks)
             release(agent, disk, pv, claim)
+            hold(agent, disks)
             report(agent)
             step("The agent's log.")
             show(agent.logs())

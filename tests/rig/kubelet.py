@@ -143,16 +143,17 @@ class Kubelet(Daemon):
         """The output of every container that the node still has of the pods in a namespace."""
         return read_pod_logs(self.directory.glob(f"log/pods/{namespace}_*/*/*.log"))
 
-    def start_pod(self, claim, mode):
-        """Starts a sleeping pod with a claim at /data, as a device or a directory, and returns its name."""
+    def start_pod(self, claim, mode, script=None, grace=1):
+        """Starts a pod, by default a sleeping one, with a claim at /data, and returns its name."""
         name = unique("tenant")
         volume = ({"volumeDevices": [{"name": "data", "devicePath": "/data"}]} if mode == "Block" else
                   {"volumeMounts": [{"name": "data", "mountPath": "/data"}]})
+        command = {"command": ["sh", "-c", script]} if script else {}
         self.cluster.create({
             "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
-            "spec": {"containers": [{"name": "tenant", "image": image.SANDBOX, **volume}],
+            "spec": {"containers": [{"name": "tenant", "image": image.SANDBOX, **volume, **command}],
                      "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}],
-                     "terminationGracePeriodSeconds": 1},
+                     "terminationGracePeriodSeconds": grace},
         })
         self.cluster.wait_phase("pod", name, "Running")
         return name

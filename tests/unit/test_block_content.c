@@ -14,34 +14,34 @@ static void test_fingerprint_comparison(void **state G_GNUC_UNUSED)
 {
     static const struct {
         const char *what, *before, *now;
-        bool unchanged;
+        ContentMatch match;
     } cases[] = {
-        { "the same", DEVICE, DEVICE, true },
-        { "a write between the samples", DEVICE, "b1:100:" A ":" A ":boot,1,5:16,0", false },
-        { "a discard between the samples", DEVICE, "b1:100:" A ":" A ":boot,1,5:8,8", false },
-        { "another host wrote the start", DEVICE, "b1:100:" B ":" A ":boot,1,5:8,0", false },
-        { "another host wrote further on", DEVICE, "b1:100:" A ":" B ":boot,1,5:8,0", false },
-        { "a reboot", DEVICE, "b1:100:" A ":" A ":next,1,5:0,0", true },
-        { "a re-attach", DEVICE, "b1:100:" A ":" A ":boot,2,5:64,0", true },
-        { "a write and a reboot", DEVICE, "b1:100:" A ":" B ":next,1,5:8,0", false },
-        { "counting turned off", DEVICE, "b1:100:" A ":" A "::", true },
-        { "growth", DEVICE, "b1:200:" A ":" B ":boot,1,5:8,0", true },
-        { "growth and a write", DEVICE, "b1:200:" A ":" A ":boot,1,5:9,0", false },
-        { "growth and a reboot", DEVICE, "b1:200:" A ":" B ":next,1,5:8,0", false },
-        { "growth of a blank disk and a reboot", DEVICE, "b1:200:" A ":" A ":next,1,5:8,0", true },
-        { "growth without counters", "b1:100:" A ":" A "::", "b1:200:" A ":" B "::", false },
-        { "shrinking", DEVICE, "b1:50:" A ":" B ":boot,1,5:8,0", true },
-        { "shrinking and a write", DEVICE, "b1:50:" A ":" A ":boot,1,5:9,0", false },
-        { "the same directory", "d1:" A, "d1:" A, true },
-        { "another directory", "d1:" A, "d1:" B, false },
-        { "a directory for a device", DEVICE, "d1:" A, false },
-        { "a device for a directory", "d1:" A, DEVICE, false },
-        { "no earlier one", NULL, DEVICE, false },
-        { "no later one", DEVICE, NULL, false },
+        { "the same", DEVICE, DEVICE, MATCH_SAME },
+        { "a write between the samples", DEVICE, "b1:100:" A ":" A ":boot,1,5:16,0", MATCH_CHANGED },
+        { "a discard between the samples", DEVICE, "b1:100:" A ":" A ":boot,1,5:8,8", MATCH_CHANGED },
+        { "another host wrote the start", DEVICE, "b1:100:" B ":" A ":boot,1,5:8,0", MATCH_CHANGED },
+        { "another host wrote further on", DEVICE, "b1:100:" A ":" B ":boot,1,5:8,0", MATCH_CHANGED },
+        { "a reboot", DEVICE, "b1:100:" A ":" A ":next,1,5:0,0", MATCH_SAME },
+        { "a re-attach", DEVICE, "b1:100:" A ":" A ":boot,2,5:64,0", MATCH_SAME },
+        { "a write and a reboot", DEVICE, "b1:100:" A ":" B ":next,1,5:8,0", MATCH_CHANGED },
+        { "counting turned off", DEVICE, "b1:100:" A ":" A "::", MATCH_SAME },
+        { "growth", DEVICE, "b1:200:" A ":" B ":boot,1,5:8,0", MATCH_RESIZED },
+        { "growth and a write", DEVICE, "b1:200:" A ":" A ":boot,1,5:9,0", MATCH_CHANGED },
+        { "growth and a reboot", DEVICE, "b1:200:" A ":" B ":next,1,5:8,0", MATCH_RESIZED },
+        { "growth of a blank disk and a reboot", DEVICE, "b1:200:" A ":" A ":next,1,5:8,0", MATCH_RESIZED },
+        { "growth without counters", "b1:100:" A ":" A "::", "b1:200:" A ":" B "::", MATCH_RESIZED },
+        { "shrinking", DEVICE, "b1:50:" A ":" B ":boot,1,5:8,0", MATCH_SAME },
+        { "shrinking and a write", DEVICE, "b1:50:" A ":" A ":boot,1,5:9,0", MATCH_CHANGED },
+        { "the same directory", "d1:" A, "d1:" A, MATCH_SAME },
+        { "another directory", "d1:" A, "d1:" B, MATCH_CHANGED },
+        { "a directory for a device", DEVICE, "d1:" A, MATCH_CHANGED },
+        { "a device for a directory", "d1:" A, DEVICE, MATCH_CHANGED },
+        { "no earlier one", NULL, DEVICE, MATCH_CHANGED },
+        { "no later one", DEVICE, NULL, MATCH_CHANGED },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        if (content_unchanged(cases[i].before, cases[i].now) != cases[i].unchanged)
+        if (content_compare(cases[i].before, cases[i].now) != cases[i].match)
             fail_msg("%s", cases[i].what);
 }
 
@@ -60,7 +60,7 @@ static void test_malformed_fingerprint_equals_nothing(void **state G_GNUC_UNUSED
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        if (content_unchanged(cases[i], cases[i]))
+        if (content_compare(cases[i], cases[i]) != MATCH_CHANGED)
             fail_msg("\"%s\"", cases[i]);
 }
 
@@ -75,7 +75,7 @@ static void test_damaged_fingerprint_never_passes(void **state G_GNUC_UNUSED)
         size_t at = (size_t)g_rand_int_range(random, strlen("b1:100"), sizeof(text) - 1);
 
         text[at] = (char)(text[at] ^ g_rand_int_range(random, 1, 128));
-        if (content_unchanged(text, DEVICE))
+        if (content_compare(text, DEVICE) == MATCH_SAME)
             assert_in_range(at, epoch, epoch + strlen("boot,1,5") - 1);
     }
 }

@@ -8,9 +8,10 @@
 static void report(const char *condition, const Facts *f, Plan plan)
 {
     fail_msg("not so: %s\ndisk %d tie %d pv %d deleting %d resized %d past %d share %d use %d content %d "
-             "wanted %d lun %d policy %d: action %d, reason %s",
+             "wanted %d lun %d policy %d unknownData %d: action %d, reason %s",
              condition, f->disk, f->tie, f->pv, f->deleting, f->resized, f->past, f->share, f->use,
-             f->content, f->wanted, f->lun, f->policy, plan.action, hold_reason_name(plan.reason));
+             f->content, f->wanted, f->lun, f->policy, f->unknown_data, plan.action,
+             hold_reason_name(plan.reason));
 }
 
 static unsigned take(unsigned *number, unsigned base)
@@ -36,17 +37,37 @@ static bool combination(unsigned number, Facts *f)
     f->wanted = take(&number, 2);
     f->lun = take(&number, 2);
     f->policy = take(&number, ORPHAN_PUBLISH + 1);
+    f->unknown_data = take(&number, ORPHAN_PUBLISH + 1);
     return number == 0;
+}
+
+static bool is_recorded(const Facts *f)
+{
+    return f->tie == TIE_RECORDED || f->tie == TIE_MOVED;
+}
+
+/* No record speaks of a tenant, not even of one that may have come unseen. */
+static bool has_no_tenant(const Facts *f)
+{
+    return f->past == PAST_NONE || f->past == PAST_CLEAN ||
+           (f->past == PAST_UNSEEN && f->content != CONTENT_WRITTEN);
+}
+
+static bool is_proven_or_blank(const Facts *f)
+{
+    return f->content == CONTENT_PROVEN || f->content == CONTENT_BLANK;
 }
 
 static void check_wipe(const Facts *f, Plan plan)
 {
-    bool released = f->tie == TIE_RECORDED && f->pv == PV_RELEASED && f->past == PAST_RELEASED;
+    bool released = is_recorded(f) && f->pv == PV_RELEASED && f->past == PAST_RELEASED;
     bool orphan = f->policy == ORPHAN_WIPE && (f->past == PAST_CLAIMED || f->past == PAST_RELEASED);
+    bool unknown = f->unknown_data == ORPHAN_WIPE && has_no_tenant(f) && !is_proven_or_blank(f) &&
+                   f->content != CONTENT_UNKNOWN;
 
     REQUIRE(released || f->past == PAST_ORDERED ||
-            (f->tie == TIE_NONE && (f->past == PAST_ABANDONED || orphan)));
-    REQUIRE(f->tie == TIE_NONE || (f->tie == TIE_RECORDED && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
+            (f->tie == TIE_NONE && (f->past == PAST_ABANDONED || orphan || unknown)));
+    REQUIRE(f->tie == TIE_NONE || (is_recorded(f) && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
     REQUIRE(f->disk == DISK_PRESENT);
     REQUIRE(f->share == SHARE_NONE || f->share == SHARE_DOOMED);
     REQUIRE(f->use == USE_FREE);
@@ -55,8 +76,7 @@ static void check_wipe(const Facts *f, Plan plan)
 
 static void check_publish(const Facts *f, Plan plan)
 {
-    bool clean = f->past == PAST_NONE || f->past == PAST_CLEAN ||
-                 (f->past == PAST_UNSEEN && f->content == CONTENT_SAME);
+    bool clean = has_no_tenant(f) && (is_proven_or_blank(f) || f->unknown_data == ORPHAN_PUBLISH);
     bool orphan = f->past == PAST_CLAIMED || f->past == PAST_RETAINED || f->past == PAST_HANDED_ON;
 
     REQUIRE(clean || f->past == PAST_KEPT || (orphan && f->policy == ORPHAN_PUBLISH));
@@ -67,9 +87,9 @@ static void check_publish(const Facts *f, Plan plan)
 
 static void check_withdraw(const Facts *f, Plan plan)
 {
-    bool dealt_with = f->tie == TIE_RECORDED && (f->past == PAST_CLEAN || f->past == PAST_KEPT);
+    bool dealt_with = is_recorded(f) && (f->past == PAST_CLEAN || f->past == PAST_KEPT);
 
-    REQUIRE(f->tie == TIE_RECORDED || f->tie == TIE_STRANGER);
+    REQUIRE(is_recorded(f) || f->tie == TIE_STRANGER);
     REQUIRE(f->pv == PV_AVAILABLE || ((f->pv == PV_RELEASED || f->pv == PV_RETAINED) && dealt_with));
 }
 
@@ -82,7 +102,8 @@ static void check_keep(const Facts *f, Plan plan)
     }
     REQUIRE(f->tie == TIE_RECORDED && f->pv != PV_RELEASED && f->pv != PV_RETAINED);
     if (f->pv == PV_AVAILABLE)
-        REQUIRE(f->past == PAST_HANDED_ON || (f->past == PAST_CLEAN && f->use != USE_BUSY && !f->resized));
+        REQUIRE(f->past == PAST_HANDED_ON || (f->past == PAST_CLEAN && f->use != USE_BUSY && !f->resized &&
+                                              f->content != CONTENT_WRITTEN && f->content != CONTENT_STRAYS));
 }
 
 /* Only for a fact that a look at the disk, or the API server, is about to give. */
@@ -145,7 +166,7 @@ static void test_the_plain_cycle_moves_on(void **state G_GNUC_UNUSED)
                               .pv = steps[i].pv,
                               .past = steps[i].past,
                               .use = USE_FREE,
-                              .content = CONTENT_CHANGED,
+                              .content = CONTENT_BLANK,
                               .wanted = true };
 
         assert_int_equal(decide(&facts).action, steps[i].action);

@@ -98,7 +98,7 @@ static void test_states(void **state G_GNUC_UNUSED)
 
         json_set_text(json_child(object, "status"), "phase", cases[i].phase);
 
-        g_autoptr(Pv) pv = pv_parse(object, "node", "host");
+        g_autoptr(Pv) pv = pv_parse(object, &(Node){ "node", .hostname = "host" });
 
         if (pv->state != cases[i].state)
             fail_msg("case %zu: state %d", i, pv->state);
@@ -111,14 +111,14 @@ static void test_the_annotation(void **state G_GNUC_UNUSED)
 
     json_set_text(json_at(object, "metadata", "annotations"), PV_VOLUME_ANNOTATION, ANNOTATION_1);
 
-    g_autoptr(Pv) known = pv_parse(object, "node", "host");
+    g_autoptr(Pv) known = pv_parse(object, &(Node){ "node", .hostname = "host" });
 
     assert_true(known->owned);
     assert_string_equal(known->identity->id, "serial:S1");
     assert_string_equal(known->nonce, "n");
     json_set_text(json_at(object, "metadata", "annotations"), PV_VOLUME_ANNOTATION, "{\"version\":2}");
 
-    g_autoptr(Pv) later = pv_parse(object, "node", "host");
+    g_autoptr(Pv) later = pv_parse(object, &(Node){ "node", .hostname = "host" });
 
     assert_true(!later->owned && later->retain);
 }
@@ -141,7 +141,7 @@ static void test_a_pv_belongs_to_its_own_node_alone(void **state G_GNUC_UNUSED)
         g_autofree char *reader = random_node_name(random);
         g_autoptr(json_object) object = build(maker, "Delete", NULL);
         bool same = strcmp(maker, reader) == 0;
-        g_autoptr(Pv) pv = pv_parse(object, reader, same ? "host" : "other-host");
+        g_autoptr(Pv) pv = pv_parse(object, &(Node){ reader, .hostname = same ? "host" : "other-host" });
 
         assert_int_equal(pv && pv->owned, same);
         assert_in_range(strlen(json_text(object, "metadata", "labels", PV_NODE_LABEL)), 1, 63);

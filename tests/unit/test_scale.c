@@ -1,6 +1,6 @@
 /* The rules that keep the agent's load in proportion. */
+#include "lib/base/backoff.h"
 #include "lib/base/work.h"
-#include "provisioner/local/census.h"
 #include "provisioner/local/pace.h"
 #include "tests/unit/unit.h"
 
@@ -82,17 +82,6 @@ static void test_other_work_goes_before_a_backlog_of_probes(void **state G_GNUC_
     assert_in_range(backlog.begun_before_other, 0, 4);
 }
 
-static void test_an_idle_agent_reads_no_more_in_a_larger_cluster(void **state G_GNUC_UNUSED)
-{
-    seed();
-    for (unsigned pvs = 5; pvs <= 500000; pvs *= 10) {
-        double hours = census_period_s(pvs) / 3600.0;
-
-        assert_true(hours >= 6 && pvs / hours <= 5000 / 6.0);
-        assert_true(pvs > 5000 || hours <= 12);
-    }
-}
-
 /* The server shares itself out evenly, and can finish a list in time for a fifth of the agents at once. */
 static void test_agents_that_all_start_at_once_all_finish(void **state G_GNUC_UNUSED)
 {
@@ -126,7 +115,7 @@ static void test_agents_that_all_start_at_once_all_finish(void **state G_GNUC_UN
             } else if (now - agents[i].begins >= HISTORY_S) {
                 gint64 wasted = (gint64)++agents[i].failures * HISTORY_S * G_TIME_SPAN_SECOND;
 
-                agents[i].begins = now + 1 + (int)(census_retry_ms(agents[i].failures, wasted) / 1000);
+                agents[i].begins = now + 1 + (int)(backoff_wasted_ms(wasted) / 1000);
                 agents[i].read = 0;
             }
         }
@@ -135,8 +124,7 @@ static void test_agents_that_all_start_at_once_all_finish(void **state G_GNUC_UN
 
 static void test_a_server_that_was_only_away_is_soon_asked_again(void **state G_GNUC_UNUSED)
 {
-    assert_in_range(census_retry_ms(1, 0), 125, 250);
-    assert_in_range(census_retry_ms(1000, 0), 5000, 10000);
+    assert_int_equal(backoff_wasted_ms(0), 0);
 }
 
 int main(void)
@@ -145,7 +133,6 @@ int main(void)
         cmocka_unit_test(test_a_job_that_is_always_wanted_gets_its_share),
         cmocka_unit_test(test_a_few_runs_do_not_wait_and_none_waits_long),
         cmocka_unit_test(test_other_work_goes_before_a_backlog_of_probes),
-        cmocka_unit_test(test_an_idle_agent_reads_no_more_in_a_larger_cluster),
         cmocka_unit_test(test_agents_that_all_start_at_once_all_finish),
         cmocka_unit_test(test_a_server_that_was_only_away_is_soon_asked_again),
     };

@@ -1,0 +1,282 @@
+#include "provisioner/local/census.h"
+
+#include "lib/base/text.h"
+#include "lib/block/identity.h"
+#include "lib/iscsi/sessions.h"
+#include "lib/kube/list.h"
+
+#include <string.h>
+
+#define NAA_PREFIX "wwid:naa."
+
+typedef struct {
+    CensusScope scope;
+    Identity *identity;
+    bool lun;
+    char *nonce;
+    Claimant *claimant;
+    GQueue namesakes; /* Claimant: those that may mean another node's disk of the same identity */
+    CensusReply reply;
+    void *data;
+} Question;
+
+struct Census {
+    KubeClient *client;
+    PvIndex *index;
+    GQueue waiting;
+    GQueue asked; /* those of the list under way */
+    KubeList *list;
+    gint64 began;
+    GHashTable
+        *naas; /* "TARGET NUMBER" -> the NAA of that LUN, if this host has it; read when first needed */
+    guint starter;
+    bool stopped;
+};
+
+static void claimant_free(void *data)
+{
+    Claimant *claimant = data;
+
+    if (!claimant)
+        return;
+    g_free(claimant->name);
+    g_free(claimant->uid);
+    claim_clear(&claimant->claim);
+    g_free(claimant->node);
+    g_free(claimant);
+}
+
+static Claimant *claimant_new(json_object *pv)
+{
+    Claimant *claimant = g_new0(Claimant, 1);
+
+    claimant->name = g_strdup(json_text(pv, "metadata", "name"));
+    claimant->uid = g_strdup(json_text(pv, "metadata", "uid"));
+    claim_read(&claimant->claim, json_at(pv, "spec", "claimRef"));
+    claimant->node = g_strdup(json_text(pv, "metadata", "labels", PV_NODE_LABEL));
+    return claimant;
+}
+
+static void answer(Question *question, const GError *error)
+{
+    question->reply(error ? NULL : question->claimant, error, question->data);
+    identity_unref(question->identity);
+    g_free(question->nonce);
+    claimant_free(question->claimant);
+    g_queue_clear_full(&question->namesakes, claimant_free);
+    g_free(question);
+}
+
+static void answer_all(GQueue *questions, const GError *error)
+{
+    for (Question *question; (question = g_queue_pop_head(questions));)
+        answer(question, error);
+}
+
+static GHashTable *read_naas(void)
+{
+    g_autoptr(GPtrArray) sessions = sessions_read(NULL);
+    g_autoptr(GPtrArray) disks = sessions ? scsi_disks_read(NULL) : NULL;
+    GHashTable *naas = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+
+    for (guint i = 0; disks && i < disks->len; i++) {
+        const ScsiDisk *disk = disks->pdata[i];
+        const Session *session = sessions_by_id(sessions, disk->session);
+
+        if (session)
+            g_hash_table_insert(naas, g_strdup_printf("%s %d", session->target, disk->number),
+                                g_strdup(disk->naa));
+    }
+    return naas;
+}
+
+static const char *naa_of(const Identity *identity)
+{
+    return g_str_has_prefix(identity->disk ?: "", NAA_PREFIX) ? identity->disk + strlen(NAA_PREFIX) : NULL;
+}
+
+/* As a PV of the kinds fc and iscsi does, and one of the CSI drivers for iSCSI. */
+static bool names_lun(Census *census, json_object *spec, const char *naa)
+{
+    json_object *wwids = json_at(spec, "fc", "wwids");
+    json_object *iscsi = json_at(spec, "iscsi") ?: json_at(spec, "csi", "volumeAttributes");
+    char named[NAA_SIZE];
+
+    for (size_t i = 0; i < json_length(wwids); i++)
+        if (naa_parse(json_as_text(json_object_array_get_idx(wwids, i)) ?: "", named) &&
+            text_equal(named, naa))
+            return true;
+    if (!json_text(iscsi, "iqn"))
+        return false;
+    g_autofree char *key =
+        g_strdup_printf("%s %d", json_text(iscsi, "iqn"), json_object_get_int(json_at(iscsi, "lun")));
+
+    census->naas = census->naas ?: read_naas();
+    return text_equal(g_hash_table_lookup(census->naas, key), naa);
+}
+
+/* `annotated` is what the PV says of itself if it is local, and otherwise NULL. */
+static void compare(Census *census, Question *question, json_object *object, const Pv *annotated)
+{
+    const char *naa = naa_of(question->identity);
+    bool same = annotated && identity_overlaps(annotated->identity, question->identity);
+    /* Machines that were cloned or set up alike have disks of one serial, place or filesystem UUID. */
+    bool certain =
+        same && (question->lun || naa || (question->nonce && text_equal(question->nonce, annotated->nonce)));
+
+    if (question->claimant)
+        return;
+    /* guard: claimed-elsewhere */
+    if (certain || (question->lun && naa && names_lun(census, json_at(object, "spec"), naa)))
+        question->claimant = claimant_new(object);
+    /* guard: claimed-under-old-name */
+    if (same && !certain && question->scope == CENSUS_ALWAYS)
+        g_queue_push_tail(&question->namesakes, claimant_new(object));
+}
+
+static bool keeps_data(json_object *pv)
+{
+    bool given_up = text_equal(json_text(pv, "status", "phase"), "Released") &&
+                    text_equal(json_text(pv, "spec", "persistentVolumeReclaimPolicy"), "Delete");
+
+    return json_text(pv, "metadata", "name") && json_text(pv, "metadata", "uid") && !given_up &&
+           (json_text(pv, "spec", "claimRef", "name") ||
+            text_equal(json_text(pv, "status", "phase"), "Bound"));
+}
+
+static void on_item(json_object *object, void *data)
+{
+    Census *census = data;
+
+    if (pv_index_learn(census->index, object, census->began) || !keeps_data(object))
+        return;
+    g_autoptr(Pv) annotated = pv_parse(object, NULL);
+
+    for (GList *link = census->asked.head; link; link = link->next)
+        compare(census, link->data, object, annotated);
+}
+
+static void conclude(Census *census);
+static void schedule(Census *census);
+
+/* A disk that is not shared cannot be on two running nodes, so one that runs has its own. */
+static void on_node(json_object *node, const GError *error, void *data)
+{
+    Census *census = data;
+    Question *question = g_queue_peek_head(&census->asked);
+    gint64 ready = node_ready_since(node);
+
+    if (!question)
+        return;
+    if (error && !g_error_matches(error, KUBE_ERROR, 404))
+        answer(g_queue_pop_head(&census->asked), error);
+    else if (ready == 0 || ready == G_MAXINT64)
+        question->claimant = g_queue_pop_head(&question->namesakes);
+    else
+        claimant_free(g_queue_pop_head(&question->namesakes));
+    conclude(census);
+}
+
+static void conclude(Census *census)
+{
+    for (Question *question; (question = g_queue_peek_head(&census->asked));) {
+        const Claimant *namesake = question->claimant ? NULL : g_queue_peek_head(&question->namesakes);
+
+        if (namesake && namesake->node) {
+            kube_get(census->client, &(KubeTarget){ "/api/v1", "nodes", NULL, namesake->node }, on_node,
+                     census);
+            return;
+        }
+        if (namesake)
+            question->claimant = g_queue_pop_head(&question->namesakes);
+        answer(g_queue_pop_head(&census->asked), NULL);
+    }
+    schedule(census);
+}
+
+static void on_listed(const char *version G_GNUC_UNUSED, const GError *error, void *data)
+{
+    Census *census = data;
+
+    census->list = NULL;
+    g_clear_pointer(&census->naas, g_hash_table_unref);
+    if (error)
+        answer_all(&census->asked, error);
+    conclude(census);
+}
+
+static void refuse(GQueue *questions)
+{
+    g_autoptr(GError) error = g_error_new_literal(KUBE_ERROR, 0, "the agent is stopping");
+
+    answer_all(questions, error);
+}
+
+static gboolean start(void *data)
+{
+    static const KubeListHandlers handlers = { on_item, on_listed };
+    Census *census = data;
+    unsigned most = 1;
+
+    census->starter = 0;
+    if (census->stopped) {
+        refuse(&census->waiting);
+        return G_SOURCE_REMOVE;
+    }
+    for (Question *question; (question = g_queue_pop_head(&census->waiting));) {
+        most = most && question->scope ? MAX(most, question->scope) : 0;
+        g_queue_push_tail(&census->asked, question);
+    }
+    census->began = g_get_monotonic_time();
+    census->list = kube_list_start(census->client, PV_TARGET(), most, &handlers, census);
+    return G_SOURCE_REMOVE;
+}
+
+static void schedule(Census *census)
+{
+    if (!census->starter && g_queue_is_empty(&census->asked) && !g_queue_is_empty(&census->waiting))
+        census->starter = g_timeout_add(0, start, census);
+}
+
+void census_ask(Census *census, const CensusQuestion *question, CensusReply reply, void *data)
+{
+    Question *copy = g_new(Question, 1);
+
+    *copy = (Question){
+        .scope = question->scope,
+        .identity = identity_ref(question->identity),
+        .lun = question->lun,
+        .nonce = g_strdup(question->nonce),
+        .reply = reply,
+        .data = data,
+    };
+    g_queue_push_tail(&census->waiting, copy);
+    schedule(census);
+}
+
+Census *census_new(KubeClient *client, PvIndex *index)
+{
+    Census *census = g_new(Census, 1);
+
+    *census = (Census){ client, index };
+    return census;
+}
+
+void census_stop(Census *census)
+{
+    if (!census)
+        return;
+    census->stopped = true;
+    g_clear_pointer(&census->list, kube_list_cancel);
+    g_clear_handle_id(&census->starter, g_source_remove);
+    refuse(&census->asked);
+    refuse(&census->waiting);
+}
+
+void census_free(Census *census)
+{
+    if (!census)
+        return;
+    g_clear_pointer(&census->naas, g_hash_table_unref);
+    g_free(census);
+}

@@ -1,0 +1,73 @@
+/* The receipts that the agent writes: for a wipe, and for a disk that is forgotten without one. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "provisioner/local/receipts.h"
+
+typedef struct {
+    Provisioner *provisioner;
+    char *dir;
+    json_object *receipt;
+    GError *error;
+} Filing;
+
+static void filing_run(void *data)
+{
+    Filing *filing = data;
+
+    (void)receipts_append(filing->dir, filing->receipt, &filing->error);
+}
+
+static void filing_done(void *data)
+{
+    g_autofree Filing *filing = data;
+
+    if (filing->error)
+        log_warning("cannot keep a receipt: %s", filing->error->message);
+    g_clear_error(&filing->error);
+    json_object_put(filing->receipt);
+    g_free(filing->dir);
+    filing->provisioner->filings--;
+    orders_answer(filing->provisioner);
+}
+
+void history_file(Provisioner *provisioner, const Record *record, json_object *receipt)
+{
+    static const WorkType type = { .run = filing_run, .done = filing_done };
+    Filing *filing = g_new(Filing, 1);
+
+    *filing = (Filing){ provisioner, g_strdup(record->dir), json_copy(receipt) };
+    provisioner->filings++;
+    work_start(&type, filing);
+}
+
+json_object *history_begin(const Volume *volume, const Record *record, const char *trigger)
+{
+    json_object *receipt = json_object_new_object();
+    g_autofree char *claim = record_tenant(record);
+
+    json_set_number(receipt, "version", RECEIPT_VERSION);
+    json_set_text(receipt, "node", volume->owner->options.node_name);
+    json_set_text(receipt, "entry", volume->entry);
+    json_set_text(receipt, "class", volume_class_name(volume));
+    json_set(receipt, "identity", identity_to_json(record->identity));
+    json_set_text(receipt, "trigger", trigger);
+    json_set_text(receipt, "pv", record->pv_name);
+    json_set_text(receipt, "claim", claim);
+    return receipt;
+}
+
+void history_note_forgotten(const Volume *volume, const Record *record)
+{
+    g_autoptr(json_object) receipt = history_begin(volume, record, "forget");
+    g_autofree char *now = text_time(g_get_real_time());
+
+    json_set_text(receipt, "method", "none");
+    json_set_flag(receipt, "wiped", false);
+    json_set_text(receipt, "note", "forgotten and never wiped: the data may still be on the disk");
+    json_set_text(receipt, "finished", now);
+    log_write(LOG_LEVEL_WARNING, receipt, "%s: forgotten, and never wiped", volume->path);
+    history_file(volume->owner, record, receipt);
+}

@@ -1,0 +1,93 @@
+#include "provisioner/local/node.h"
+
+#include "lib/base/text.h"
+
+#define NAME_FIELD "metadata.name"
+
+json_object *requirement_values(json_object *requirement, const char *key)
+{
+    if (!text_equal(json_text(requirement, "key"), key) ||
+        !text_equal(json_text(requirement, "operator"), "In"))
+        return NULL;
+    return json_at(requirement, "values");
+}
+
+static bool lists(json_object *values, const char *value)
+{
+    for (size_t i = 0; value && i < json_length(values); i++)
+        if (text_equal(json_as_text(json_object_array_get_idx(values, i)), value))
+            return true;
+    return false;
+}
+
+static bool requires_value(json_object *requirements, const char *key, const char *value)
+{
+    for (size_t i = 0; i < json_length(requirements); i++)
+        if (lists(requirement_values(json_object_array_get_idx(requirements, i), key), value))
+            return true;
+    return false;
+}
+
+bool term_names_node(json_object *term, const Node *node)
+{
+    return requires_value(json_at(term, "matchExpressions"), HOSTNAME_LABEL, node->hostname) ||
+           requires_value(json_at(term, "matchFields"), NAME_FIELD, node->name);
+}
+
+/* `value` is NULL if the Node lacks the label. */
+static bool meets(json_object *requirement, const char *value)
+{
+    const char *operation = json_text(requirement, "operator");
+    json_object *values = json_at(requirement, "values");
+
+    if (text_equal(operation, "In") || text_equal(operation, "NotIn"))
+        return lists(values, value) == text_equal(operation, "In");
+    if (text_equal(operation, "Exists") || text_equal(operation, "DoesNotExist"))
+        return (value != NULL) == text_equal(operation, "Exists");
+    if (!text_equal(operation, "Gt") && !text_equal(operation, "Lt"))
+        return true;
+    const char *bound = json_length(values) ? json_as_text(json_object_array_get_idx(values, 0)) : NULL;
+    gint64 have, limit;
+
+    return value && bound && g_ascii_string_to_signed(value, 10, G_MININT64, G_MAXINT64, &have, NULL) &&
+           g_ascii_string_to_signed(bound, 10, G_MININT64, G_MAXINT64, &limit, NULL) &&
+           (text_equal(operation, "Gt") ? have > limit : have < limit);
+}
+
+bool term_admits_node(json_object *term, const Node *node)
+{
+    json_object *expressions = json_at(term, "matchExpressions"), *fields = json_at(term, "matchFields");
+
+    for (size_t i = 0; i < json_length(expressions); i++) {
+        json_object *requirement = json_object_array_get_idx(expressions, i);
+        const char *key = json_text(requirement, "key") ?: "";
+
+        if (!meets(requirement,
+                   text_equal(key, HOSTNAME_LABEL) ? node->hostname : json_text(node->labels, key)))
+            return false;
+    }
+    for (size_t i = 0; i < json_length(fields); i++)
+        if (!meets(json_object_array_get_idx(fields, i), node->name))
+            return false;
+    return json_length(expressions) + json_length(fields) > 0;
+}
+
+gint64 node_ready_since(json_object *object)
+{
+    json_object *conditions = json_at(object, "status", "conditions");
+
+    for (size_t i = 0; i < json_length(conditions); i++) {
+        json_object *condition = json_object_array_get_idx(conditions, i);
+
+        if (!text_equal(json_text(condition, "type"), "Ready") ||
+            text_equal(json_text(condition, "reason"), "NodeStatusNeverUpdated"))
+            continue;
+        g_autoptr(GDateTime) since =
+            g_date_time_new_from_iso8601(json_text(condition, "lastTransitionTime") ?: "", NULL);
+
+        if (!text_equal(json_text(condition, "status"), "True"))
+            return G_MAXINT64;
+        return MAX(since ? g_date_time_to_unix(since) * G_USEC_PER_SEC : 0, 1);
+    }
+    return 0;
+}

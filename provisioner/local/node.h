@@ -1,0 +1,26 @@
+/* This machine's Node, and whether a PV's affinity lets pods use it here. */
+#pragma once
+
+#include "lib/base/json.h"
+
+#define HOSTNAME_LABEL "kubernetes.io/hostname"
+
+typedef struct {
+    char *name;
+    char *uid; /* NULL until the Node has been read */
+    char *hostname;
+    json_object *labels;
+    gint64
+        ready_since; /* real time; G_MAXINT64 while its kubelet does not report, and 0 if it never had one */
+} Node;
+
+/* The borrowed values of a node selector's requirement if it is "KEY In VALUES", else NULL. */
+json_object *requirement_values(json_object *requirement, const char *key);
+
+/* Whether a NodeSelectorTerm lists the Node's name or hostname, and whether the Node meets it. An operator
+ * that we do not know counts as met. */
+bool term_names_node(json_object *term, const Node *node);
+bool term_admits_node(json_object *term, const Node *node);
+
+/* Node.ready_since, from a Node object. */
+gint64 node_ready_since(json_object *object);

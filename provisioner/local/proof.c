@@ -1,0 +1,149 @@
+/* What proves a disk clean: the fingerprint in its record, for as long as the disk still matches it. */
+#include "provisioner/local/pass.h"
+
+#include "lib/base/text.h"
+#include "lib/block/content.h"
+
+void proof_take(Record *record, const Probe *probe)
+{
+    text_set(&record->fingerprint, probe->fingerprint);
+    record->blank = !probe->found;
+    record->written = false;
+    record->lapse = LAPSE_NONE;
+    record->sequence++;
+}
+
+static bool has_content(const Volume *volume)
+{
+    return (volume->probed & PROBE_CONTENT) && volume_identity(volume) && volume->probe->fingerprint;
+}
+
+static ContentMatch match(const Record *record, const Probe *probe)
+{
+    ContentMatch found = content_compare(record->fingerprint, probe->fingerprint);
+
+    /* The test for a blank disk reads more than a fingerprint does. */
+    if (found == MATCH_SAME && record->blank && probe->found)
+        return MATCH_CHANGED;
+    /* Unlike a device, a directory can be seen whole. */
+    return probe->kind == PROBE_DIRECTORY && !probe->found ? MATCH_SAME : found;
+}
+
+static bool is_clean_and_here(const Volume *volume)
+{
+    const Record *record = volume->record;
+
+    return record && !record_is_dirty(record) && volume->class && !volume->late &&
+           (!volume->pv || record_owns(record, volume->pv)) &&
+           identity_equal(record->identity, volume_identity(volume));
+}
+
+static bool is_on_offer(const Volume *volume)
+{
+    return volume->pv && volume->pv->state == PV_AVAILABLE;
+}
+
+/* A PV that is adopted, and an order to publish, vouch for whatever the first look finds. */
+static bool needs_look(const Volume *volume)
+{
+    const Record *record = volume->record;
+
+    if (!is_clean_and_here(volume))
+        return false;
+    if (!record->fingerprint)
+        return !record->written && (volume->pv || record->state == RECORD_CLEAN);
+    return record->lapse == LAPSE_OVER && is_on_offer(volume);
+}
+
+bool proof_awaits_look(const Volume *volume)
+{
+    return needs_look(volume) && !(volume->probed & PROBE_CONTENT);
+}
+
+/* After a lapse a tenant may have come and gone, so a change is no mere unknown data. */
+static void compare_after_lapse(Volume *volume)
+{
+    Record *record = volume->record;
+    ContentMatch found = record->fingerprint ? match(record, volume->probe) : MATCH_SAME;
+
+    /* guard: changed-on-offer */
+    if (found == MATCH_CHANGED)
+        record_add_rival(record, volume->pv->uid, volume->pv->name);
+    /* The kernel counts writes anew after each boot. */
+    if (found == MATCH_SAME && !record->written &&
+        !text_equal(record->fingerprint, volume->probe->fingerprint)) {
+        Lapse lapse = record->lapse;
+
+        proof_take(record, volume->probe);
+        record->lapse = lapse;
+    }
+    if (record->lapse == LAPSE_OVER)
+        record->lapse = LAPSE_NONE;
+}
+
+static bool shows_write(const Volume *volume)
+{
+    if (has_content(volume))
+        return match(volume->record, volume->probe) == MATCH_CHANGED;
+    return (volume->probed & PROBE_USE) &&
+           content_was_written(volume->record->fingerprint, volume->probe->counters);
+}
+
+void proof_review(Volume *volume, bool cut_off)
+{
+    Record *record = volume->record;
+
+    if (!record)
+        return;
+    if (record->lapse == LAPSE_OPEN && !cut_off &&
+        identity_equal(record->identity, volume_identity(volume))) {
+        record->lapse = LAPSE_OVER;
+        if (record_is_doubted(record))
+            volume_distrust(volume);
+    }
+    if (needs_look(volume) && has_content(volume))
+        compare_after_lapse(volume);
+    if (!is_clean_and_here(volume) || !record->fingerprint)
+        return;
+    if (is_on_offer(volume) && !record->root && has_content(volume) && volume->probe->root)
+        record_set_root(record, volume->probe->root);
+    /* The kernel's count does not outlast a reboot, so the record has to remember what it showed. */
+    bool watched = is_on_offer(volume) ? record->lapse == LAPSE_NONE : !volume->pv && record->pv_gone;
+
+    /* guard: written-on-offer */
+    if (watched && !record->written && shows_write(volume)) {
+        record->written = true;
+        record->sequence++;
+    }
+}
+
+ContentFact proof_content(const Volume *volume)
+{
+    const Record *record = volume->record;
+    bool clean = record && !record_is_dirty(record);
+
+    if (volume->pv && clean && record->written)
+        return CONTENT_WRITTEN;
+    if (volume->pv)
+        return volume->beneath == BENEATH_FILES ? CONTENT_STRAYS : CONTENT_UNKNOWN;
+    if (!has_content(volume))
+        return CONTENT_UNKNOWN;
+    ContentFact unproven = volume->probe->found ? CONTENT_DATA : CONTENT_BLANK;
+
+    if (!clean || (volume->probe->kind == PROBE_DIRECTORY && unproven == CONTENT_BLANK))
+        return unproven;
+    if (record->written)
+        return CONTENT_WRITTEN;
+    if (!record->fingerprint)
+        return record->pv_gone ? unproven : CONTENT_WRITTEN;
+    ContentMatch found = match(record, volume->probe);
+
+    return found == MATCH_SAME ? CONTENT_PROVEN : found == MATCH_RESIZED ? unproven : CONTENT_WRITTEN;
+}
+
+bool proof_is_outgrown(const Volume *volume)
+{
+    uint64_t size = volume->record ? content_size(volume->record->fingerprint) : 0;
+
+    return size && is_on_offer(volume) && volume->probe->size > size;
+}
