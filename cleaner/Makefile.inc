@@ -1,5 +1,5 @@
 libdiskwarden_a_SOURCES += \
-	cleaner/checkpoint.c cleaner/checkpoint.h \
+	cleaner/checkpoint.c cleaner/checkpoint.h cleaner/checkpoint_rename.h \
 	cleaner/child.c cleaner/child.h \
 	cleaner/command_job.c \
 	cleaner/device_job.c \

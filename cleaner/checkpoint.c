@@ -1,5 +1,7 @@
 #include "cleaner/checkpoint.h"
 
+#include "cleaner/checkpoint_rename.h"
+
 #define CHECKPOINT_VERSION 1
 
 /* The rate limit is left out: changing it need not cost the work done. */

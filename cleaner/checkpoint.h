@@ -10,6 +10,3 @@ json_object *checkpoint_to_json(const Order *order, const char *volume_id, Posit
 /* If the checkpoint is sound and belongs to this volume, size and spec, sets the order's seed and start and
  * returns true. Whether the disk is still as it was left is for the child to find out. */
 bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *order, int64_t *ret_started);
-
-/* The volume that was known as `from` is `to` from now on. Another volume's checkpoint, or NULL, is left. */
-void checkpoint_rename(json_object *checkpoint, const char *from, const char *to);

@@ -1,4 +1,5 @@
 #include "cleaner/checkpoint.h"
+#include "cleaner/checkpoint_rename.h"
 #include "tests/unit/unit.h"
 
 static const Order shred = { .method = WIPE_SHRED, .passes = 3, .size = 1 << 30, .sector = 4096 };
@@ -62,6 +63,12 @@ static void test_it_is_for_one_volume_and_one_spec(void **state G_GNUC_UNUSED)
     assert_false(applies(NULL, "disk", shred));
     slower.rate_limit = 1 << 20;
     assert_true(applies(checkpoint, "disk", slower));
+
+    checkpoint_rename(NULL, "disk", "disk2");
+    checkpoint_rename(checkpoint, "another", "disk2");
+    assert_false(applies(checkpoint, "disk2", shred));
+    checkpoint_rename(checkpoint, "disk", "disk2");
+    assert_true(applies(checkpoint, "disk2", shred) && !applies(checkpoint, "disk", shred));
 }
 
 static void test_impossible_values_are_refused(void **state G_GNUC_UNUSED)
