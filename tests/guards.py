@@ -62,6 +62,7 @@ TESTS = {
     "same-identity": [WIPE + "a_link_retargeted_while_bound_wipes_neither_disk",
                       WIPE + "another_disk_under_the_same_device_name_is_not_wiped"],
     "right-disk": [WIPE + "a_filesystem_volume_whose_mount_is_missing_is_left_alone"],
+    "shared-alias": [DRIVES + "a_record_that_could_mean_two_disks_is_held"],
     "wipe-alias": [DRIVES + "an_expected_eui_wipes_only_where_one_drive_can_be_meant"],
     "wipe-identity": [BY_HAND + "a_link_retargeted_during_the_question_wipes_nothing"],
     # 3. No dirty disk is offered

@@ -101,7 +101,7 @@ static int check(const WipeOptions *options, const Probe *probe, WipeVerdict *ve
 {
     const char *token = g_getenv(CLEARANCE_VARIABLE);
 
-    if (options->expected && !identity_equal(options->expected, probe->identity))
+    if (options->expected && identity_likeness(probe->identity, options->expected) == LIKENESS_NONE)
         return dw_refuse(error, ESTALE, "%s is %s, not %s", probe->device, probe->identity->id,
                          options->expected->id);
     if (!options->expected || !token)

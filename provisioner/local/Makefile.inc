@@ -1,4 +1,5 @@
 libdiskwarden_a_SOURCES += \
+	provisioner/local/aliases.c provisioner/local/aliases.h \
 	provisioner/local/census.c provisioner/local/census.h \
 	provisioner/local/cleaning.c \
 	provisioner/local/clearance.c provisioner/local/clearance.h \
@@ -37,3 +38,4 @@ libdiskwarden_a_SOURCES += \
 
 unit_tests += tests/unit/test_planner tests/unit/test_pv tests/unit/test_record
 unit_tests += tests/unit/test_job tests/unit/test_scale
+unit_tests += tests/unit/test_aliases

@@ -120,9 +120,12 @@ static void compare(Census *census, Question *question, json_object *object, con
 {
     const char *naa = naa_of(question->identity);
     bool same = annotated && identity_overlaps(annotated->identity, question->identity);
+    /* A WWN that is only an alias, or an enclosure's, can be that of a disk in every machine. */
+    bool unique = same && naa && !question->identity->weak &&
+                  text_equal(annotated->identity->disk, question->identity->disk);
     /* Machines that were cloned or set up alike have disks of one serial, place or filesystem UUID. */
-    bool certain =
-        same && (question->lun || naa || (question->nonce && text_equal(question->nonce, annotated->nonce)));
+    bool certain = same && (question->lun || unique ||
+                            (question->nonce && text_equal(question->nonce, annotated->nonce)));
 
     if (question->claimant)
         return;

@@ -3,6 +3,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/local/aliases.h"
 #include "provisioner/local/offer.h"
 #include "provisioner/local/state_dirs.h"
 
@@ -217,9 +218,11 @@ static Identity *identify(const Volume *volume, const Pv *pv)
 
 static Record *adopt(const Volume *volume, const Pv *pv)
 {
-    Identity *identity = pv->identity ?: identify(volume, pv);
+    if (!pv->owned || !volume->class)
+        return NULL;
+    Identity *identity = aliases_resolve(volume, pv) ?: identify(volume, pv);
 
-    if (!pv->owned || !volume->class || store_find(volume->owner->store, identity, volume->path))
+    if (store_find(volume->owner->store, identity, volume->path))
         return NULL;
     Record *record = ledger_add(volume, identity, volume->path);
 

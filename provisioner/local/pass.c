@@ -4,6 +4,7 @@
 #include "lib/base/cpu_time.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/local/aliases.h"
 #include "provisioner/local/pace.h"
 
 /* The API server forgets an Event after an hour. */
@@ -146,6 +147,7 @@ static void observe(Volume *volume, const char *outage)
 
 static void plan_all(Provisioner *provisioner)
 {
+    aliases_pin_records(provisioner);
     g_autoptr(GHashTable) owners = ledger_update(provisioner);
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     bool informed = pv_index_ready(provisioner->index);

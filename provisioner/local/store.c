@@ -268,8 +268,12 @@ GPtrArray *store_list(const Store *store)
 Record *store_find(const Store *store, const Identity *identity, const char *path)
 {
     g_autofree char *key = record_key(identity, path);
+    Record *record = g_hash_table_lookup(store->records, key);
+    /* A damaged record cannot be filed anew, so it stays under the alias. */
+    g_autoptr(Identity) formerly = record ? NULL : identity_under_alias(identity);
+    Record *former = formerly ? store_find(store, formerly, NULL) : NULL;
 
-    return g_hash_table_lookup(store->records, key);
+    return former && former->state == RECORD_DAMAGED ? former : record;
 }
 
 static gboolean owns(void *key G_GNUC_UNUSED, void *record, void *pv)

@@ -1,4 +1,5 @@
 """NVMe drives and LUNs on a made-up /sys, with partitions of a loop device as their media."""
+import contextlib
 import json
 import os
 
@@ -48,6 +49,22 @@ class Machine:
         drive = self.add(f"pci0000:00/nvme/nvme{len(self.drives)}",
                          {"nsid": 1, "device/model": MODEL, "device/transport": transport})
         return drive.lose_eui().set({"device/serial": drive.serial, **({"wwid": wwid} if wwid else {})})
+
+    def sata(self):
+        drive = self.add(f"pci0000:00/host{len(self.drives)}/block",
+                         {"device/vendor": "ATA", "device/wwid": "naa.5002538f41a2b3c4"})
+        (drive.dir / "device/vpd_pg80").write_bytes(b"\0\x80\0\2" + drive.serial.encode())
+        return drive
+
+    @contextlib.contextmanager
+    def known_by_wwid(self):
+        """With their serials hidden, disks are recorded as earlier releases recorded them."""
+        serials = [path for name in ("serial", "vpd_pg80") for path in self.sys.glob(f"devices/**/{name}")]
+        for path in serials:
+            path.rename(path.with_suffix(".hidden"))
+        yield
+        for path in serials:
+            path.with_suffix(".hidden").rename(path)
 
     def agent(self, **options):
         warden = self._agent(start=False, **options)
@@ -121,3 +138,100 @@ def test_a_lun_on_any_fabric_gets_one_pv_among_all_nodes(machine, make_node, tra
     second.link("b", lun.medium)
     first.start().wait_for(lambda: volumes(first).get("a", {}).get("pv"), "the LUN's PV")
     wait_hold(second.start(), "b", "other-node")
+
+
+def records(warden):
+    paths = warden.directory.glob(".diskwarden/volumes/*.json")
+    return {path: json.loads(path.read_text()) for path in paths}
+
+
+def recorded_ids(warden):
+    with contextlib.suppress(FileNotFoundError):
+        return sorted(record["identity"]["id"] for record in records(warden).values())
+
+
+def wait_state(warden, entry, state):
+    warden.wait_for(lambda: any(record["path"].endswith(f"/{entry}") and record["state"] == state
+                                for record in records(warden).values()), f"{entry} to be recorded as {state}")
+
+
+@pytest.mark.parametrize("left", ["all records", "no record", "both forms"])
+def test_what_names_drives_by_wwid_keeps_meaning_them(machine, node, left):
+    first, second, spare, warden = machine.nvme(EUI), machine.nvme(), machine.sata(), machine.agent()
+    with machine.known_by_wwid():
+        for entry, drive in zip("abc", (first, second, spare)):
+            warden.link(entry, drive.medium)
+        warden.start()
+        pvs = {entry: warden.wait_pv(entry) for entry in "abc"}
+        claims = {entry: node.claim(pvs[entry]) for entry in "ab"}
+        first.medium.fill()
+        second.medium.fill()
+        wait_state(warden, "a", "claimed")
+        wait_state(warden, "b", "claimed")
+        warden.stop()
+    before = records(warden)
+    pinned = ["serial:Fast_One_S0_1", "serial:Fast_One_S1_1", "wwid:naa.5002538f41a2b3c4,serial=S2"]
+    assert not set(pinned) & set(recorded_ids(warden))
+
+    if left == "no record":
+        for path in before:
+            path.unlink()
+    warden.start().wait_for(lambda: recorded_ids(warden) == pinned, "the records to be pinned")
+    warden.stop()
+    if left == "both forms":
+        for path, record in before.items():
+            path.write_text(json.dumps(record))
+    pass_eui(first, second)
+    claims["b"].delete()
+    warden.start().wait_pv("b", after=pvs["b"])
+
+    assert second.medium.is_zero() and first.medium.read(6) == b"tenant"
+    assert all(warden.pv(entry)["metadata"]["uid"] == pvs[entry]["metadata"]["uid"] for entry in "ac")
+    assert "held (" not in warden.logs() and recorded_ids(warden) == pinned
+
+
+@pytest.mark.parametrize("kind", ["sata", "nvme"])
+def test_a_record_that_could_mean_two_disks_is_held(machine, node, kind):
+    ours, _ = (machine.sata(), machine.sata()) if kind == "sata" else (machine.nvme(EUI), machine.nvme())
+    warden = machine.agent()
+    with machine.known_by_wwid():
+        warden.link("a", ours.medium)
+        claim = node.claim(warden.start().wait_pv("a"))
+        ours.medium.fill()
+        with open(os.open(ours.medium, os.O_RDONLY | os.O_EXCL)):
+            claim.delete()
+            wait_state(warden, "a", "released")
+            warden.stop()
+
+    wait_hold(warden.start(), "a", "identity-changed")
+    assert ours.medium.read(6) == b"tenant"
+    warden.cli("release", "a", "--accept-identity")
+    warden.wait_for(lambda: "wiping" in warden.logs(), "the wipe to begin")
+
+
+def test_a_damaged_record_under_a_wwid_still_holds_its_drive(machine, node):
+    drive, warden = machine.nvme(EUI), machine.agent()
+    with machine.known_by_wwid():
+        warden.link("a", drive.medium)
+        warden.start().wait_pv("a")
+        warden.stop()
+    [damaged] = records(warden)
+    damaged.write_text("{")
+
+    wait_hold(warden.start(), "a", "record-damaged")
+    warden.wait_for(lambda: not warden.pv("a"), "the PV to be withdrawn")
+    warden.wait_for(lambda: warden.cli("release", "a", "--wipe", status=None).returncode == 0, "the order")
+    warden.wait_pv("a")
+    assert not damaged.exists()
+
+
+def test_another_nodes_disk_of_the_same_batch_stops_no_wipe(machine, node, make_node):
+    theirs, ours, far = machine.sata(), machine.sata(), make_node()
+    other, warden = machine.agent(node=far), machine.agent()
+    with machine.known_by_wwid():
+        other.link("a", theirs.medium)
+        far.claim(other.start().wait_pv("a"))
+        other.stop()
+    warden.link("a", ours.medium)
+    node.claim(warden.start().wait_pv("a")).delete()
+    warden.wait_for(lambda: "wiping" in warden.logs(), "the wipe to begin")
