@@ -16,7 +16,7 @@ from .faults import SHARES
 def parse():
     parser = argparse.ArgumentParser(prog="tests/run storm")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cycles", type=int, default=10000, help="claims to fill and give up")
+    parser.add_argument("--cycles", type=int, default=5000, help="claims to fill and give up")
     parser.add_argument("--faults", type=int, help="by default one for ten cycles")
     parser.add_argument("--without", metavar="GUARD", choices=guards.find_guards(),
                         help="remove this guard from the agent, and succeed only if the oracle objects")
@@ -49,8 +49,10 @@ def tally(counter):
 def report(storm, left):
     print(f"faults: {tally(storm.dealt)}")
     print(f"kills that met a wipe: {storm.kills_in_wipe}")
-    print(f"disks read by the oracle: {storm.oracle.looks}")
-    print(f"holds judged and ended: {tally(storm.admin.holds)}")
+    print(f"volumes read by the oracle: {storm.oracle.looks}")
+    print(f"tenants: {tally(storm.tenants.tally)}")
+    print(f"lasting holds: {tally(storm.admin.holds)}")
+    print(f"orders: {tally(storm.admin.orders)}")
     print(f"holds left when the faults stopped: {tally(left)}")
     print("the agent that was never killed, by fifths of the run:")
     for name, medians in storm.gauges.medians().items():

@@ -1,74 +1,82 @@
-"""A node of the storm: its agent, its disks, and where each link leads."""
+"""A node of the storm: its agent, its disks and directories, and where each entry leads."""
 import contextlib
 import json
 
 import rig
-from rig import KiB
 from rig.isolation import unique
 
-DISKS = 8
-PIECE = 64 * KiB  # Disks are made, grown and read in whole pieces.
+from .directory import Directory
+from .drive import PIECE, BlockDrive
+
+DISKS, DIRECTORIES = 8, 4
+GRACE = 2  # Seconds that a blind agent gives a directory's last pod.
 TMPFS = ("-t", "tmpfs", "-o")
 
 
-class Drive:
-    """A disk, and what the storm knows that it did to it."""
-
-    def __init__(self, host, disk):
-        self.host, self.disk = host, disk
-        self.name = disk.backing.stem
-        self.entry = None  # Its own link.
-        self.attached = True
-        self.busy = False  # A fault has it.
-        self.tenant = None  # The last one to write to it.
-        self._pasts = [set(), set()]
-
-    def note(self, event):
-        """Remembers something that can explain a hold."""
-        self._pasts[-1].add(event)
-
-    def offered(self):
-        """A new PV makes the past void. One more is kept, since the storm learns of a PV late."""
-        self._pasts = [self._pasts[-1], set()]
-
-    @property
-    def past(self):
-        return set().union(*self._pasts)
-
-
 class Host(contextlib.ExitStack):
-    """Two classes, Delete and Retain, with a discovery directory each."""
+    """Four classes with a discovery directory each: Delete and Retain for disks, and for directories.
 
-    def __init__(self, cluster, disks, orphan_policy, own_state_dir=False):
+    A blind host's agent takes itself for a pod that lacks the kubelet's directory."""
+
+    def __init__(self, cluster, disks, orphan_policy, own_state_dir=False, blind=False):
         super().__init__()
-        self.orphan_policy, self.own_state_dir = orphan_policy, own_state_dir
+        self.orphan_policy, self.own_state_dir, self.blind = orphan_policy, own_state_dir, blind
         self.node = self.enter_context(rig.Node(cluster))
-        self.name = self.node.name
-        self.classes = [self.node.storage_class, self.node.add_storage_class(reclaimPolicy="Retain")]
+        self.classes = [self.node.storage_class, *(self.node.add_storage_class(reclaimPolicy=policy)
+                                                   for policy in ("Retain", "Delete", "Retain"))]
         state = disks.mount("state", None, *TMPFS, "size=4m") if own_state_dir else None
-        self.directories = [disks.mount("links", None, *TMPFS, "size=4m") / "disks" for _ in self.classes]
+        self.discovery = [disks.mount("links", None, *TMPFS, "size=4m") / "disks" for _ in self.classes]
+        self.pods = disks.mount("pods", None, *TMPFS, "size=4m")
         self.agent = self.enter_context(
-            rig.Agent(self.node, config={"orphanPolicy": orphan_policy}, directory=self.directories[0],
+            rig.Agent(self.node, config={"orphanPolicy": orphan_policy}, directory=self.discovery[0],
                       args=["--state-dir", state] if state else [], proxy=True))
-        self.agent.directories[self.classes[1]] = self.directories[1]
-        self.agent.configure(classes={name: {} for name in self.classes})
-        for directory in self.directories:
+        if blind:
+            self.agent.env.update(KUBERNETES_SERVICE_HOST="127.0.0.1",
+                                  KUBERNETES_SERVICE_PORT=self.agent.proxy.port)
+            self.agent.configure({"kubeletDir": str(rig.scratch("kubelet"))})
+        self.agent.directories.update(zip(self.classes, self.discovery))
+        self.agent.configure(classes=self.settings({}))
+        for directory in self.discovery:
             directory.mkdir()
-        self.state_dirs = [state] if state else [path / ".diskwarden" for path in self.directories]
+        self.state_dirs = [state] if state else [path / ".diskwarden" for path in self.discovery]
         self.links = {}  # Path -> Drive
         self.outages = set()  # The faults that keep the agent from running.
         self.active = set()  # The kinds of fault that it has now.
         backing = disks.mount("disks", None, *TMPFS, "size=1g")
-        self.drives = [Drive(self, disks.make(8 * PIECE, directory=backing)) for _ in range(DISKS)]
-        for index, drive in enumerate(self.drives):
+        self.disks = [BlockDrive(self, disks.make(8 * PIECE, directory=backing)) for _ in range(DISKS)]
+        for index, drive in enumerate(self.disks):
+            drive.change_identity()  # To the name of its label.
             drive.entry = self.new_entry(retain=index == 0)
             self.link(drive.entry, drive)
+        filesystem = disks.mount(disks.make(directory=backing).mkfs())
+        self.directories = [Directory(self, filesystem, self.discovery[2 + (index == 0)] / unique("entry"))
+                            for index in range(DIRECTORIES)]
+        for drive in self.directories:
+            self.callback(drive.close)
+            self.links[drive.entry] = drive
+        self.drives = self.disks + self.directories
+
+    @property
+    def name(self):
+        return self.node.name
+
+    def settings(self, disk_keys):
+        """Each class with its keys."""
+        directory_keys = {"volumeMode": "Filesystem", "podGracePeriod": f"{GRACE}s"}
+        return dict(zip(self.classes, [disk_keys, disk_keys, directory_keys, directory_keys]))
+
+    def rename(self):
+        """Registers a Node of another name, under which the agent next starts."""
+        self.node = self.agent.node = rig.Node(self.node.cluster)
+        self.agent.env["MY_NODE_NAME"] = self.name
+        self.push(self.node)
+        self.callback(self.agent.kill)  # Or it would replace the PVs that go with this Node.
 
     def new_entry(self, retain):
-        return self.directories[retain] / unique("entry")
+        return self.discovery[retain] / unique("entry")
 
     def link(self, path, drive):
-        self.agent.link(path.name, drive.disk, self.classes[self.directories.index(path.parent)])
+        self.agent.link(path.name, drive.disk, self.classes[self.discovery.index(path.parent)])
         self.links[path] = drive
 
     def unlink(self, path):
@@ -81,12 +89,15 @@ class Host(contextlib.ExitStack):
         return drive if drive and drive.attached else None
 
     def named_in(self, text):
-        """The drive whose file an identity names, or None."""
-        return next((drive for drive in self.drives if f"/{drive.disk.backing.name}#" in text), None)
+        """The drive that an identity names, be it a present or an earlier one, or None."""
+        return next((drive for drive in self.drives if f"/{drive.name}." in text), None)
 
     def note(self, event):
         for drive in self.drives:
             drive.note(event)
+
+    def records(self):
+        return sorted(path for top in self.state_dirs for path in top.glob("volumes/*.json"))
 
     def cli(self, *arguments):
         return self.agent.cli(*arguments, *self.agent.args, status=None)

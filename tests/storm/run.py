@@ -11,6 +11,7 @@ from rig.waiting import DEADLINE
 
 from . import faults
 from .admin import Admin
+from .crowd import Crowd
 from .gauges import Gauges
 from .host import Host
 from .oracle import EXPLANATIONS, Oracle, Violation
@@ -26,16 +27,17 @@ class Storm(contextlib.ExitStack):
         super().__init__()
         self.cluster, self.seed = cluster, seed
         disks = self.enter_context(rig.Disks())
-        self.mortals = [self.enter_context(Host(cluster, disks, "hold")),
+        self.mortals = [self.enter_context(Host(cluster, disks, "hold", blind=True)),
                         self.enter_context(Host(cluster, disks, "wipe", own_state_dir=True))]
         survivor = self.enter_context(Host(cluster, disks, "hold"))
         self.hosts = [*self.mortals, survivor]
+        self.crowd = self.enter_context(Crowd(cluster, self.hosts))
         self.view = View(cluster, self.hosts)
         self.oracle = Oracle(self.view)
         self.tenants = Tenants(cluster, self.view, self.oracle, seed)
-        self.admin = Admin(self.view, self.oracle, self.tenants)
+        self.callback(self.tenants.end_pods)
+        self.admin = Admin(cluster, self.view, self.oracle, self.tenants, self.note, seed)
         self.gauges = Gauges(survivor.agent)
-        self.active = set()
         self.dealt = collections.Counter()
         self.kills_in_wipe = 0
         self.journal = []  # (time, cycles, what)
@@ -50,21 +52,22 @@ class Storm(contextlib.ExitStack):
         for number, fault in enumerate(itertools.islice(deck, count)):
             self._until(lambda: self.tenants.cycles * count >= number * cycles and not self.oracle.exposed
                         and len(self._running) < MAX_FAULTS_AT_ONCE, f"the turn of fault {number}")
-            self._note(f"fault {number}: {fault.__name__}")
+            self.note(f"fault {number}: {fault.__name__}")
             self.dealt[fault.__name__] += 1
             self._running[fault(self, random.Random(f"fault {number} {self.seed}"))] = 0
             progress()
         self._until(lambda: self.tenants.cycles >= cycles - 1 and not self._running, "the last fault to end")
-        self.admin.giving_orders = False
+        self.admin.wiping = False
         self._until(lambda: self.tenants.cycles >= cycles, "the last cycle")
         self.tenants.arriving = False
         self._until(lambda: self._is_calm(EXPLANATIONS), "every disk to be Available, or held for good")
         left = self._judge_holds()
-        self.admin.giving_orders = True
+        self.admin.wiping = True
         self._until(lambda: self._is_calm({}), "every disk to be Available after the admin's orders")
+        self.oracle.check_bystanders(self.hosts, self.crowd)
         return left
 
-    def _note(self, what):
+    def note(self, what):
         self.journal.append((time.time(), self.tenants.cycles, what))
 
     def _until(self, condition, what):
@@ -77,11 +80,11 @@ class Storm(contextlib.ExitStack):
 
     def _turn(self):
         for change, volume in self.view.changes(timeout=0.01):
-            self._note(f"{change} {volume.name} {volume.path.name} {volume.made_for.name} {volume.phase} "
-                       f"{volume.item['spec'].get('claimRef', {}).get('name', '')}")
+            self.note(f"{change} {volume.name} {volume.path.name} {volume.made_for.name} {volume.phase} "
+                      f"{volume.claim_name or ''}")
             if change == "ADDED":
                 volume.made_for.offered()
-            if volume.claim_uid:
+            if volume.claim_name:
                 volume.made_for.note("claimed")
             if "deletionTimestamp" in volume.item["metadata"] and not self._has_its_node(volume):
                 volume.made_for.note("node deleted")
@@ -107,7 +110,7 @@ class Storm(contextlib.ExitStack):
     def _advance(self, fault):
         pause = next(fault, None)
         if pause is None:
-            self._note(f"end of {fault.__name__}")
+            self.note(f"end of {fault.__name__}")
             del self._running[fault]
         else:
             self._running[fault] = time.monotonic() + pause
@@ -120,7 +123,7 @@ class Storm(contextlib.ExitStack):
                 return row["hold"]["reason"] in holds
             return row["state"] == "available" and volume and self.oracle.check_offer(volume)
 
-        return not self.tenants.living and all(
+        return not self.tenants.living and not self.tenants.pods and all(
             (rows := self.admin.rows[host]) and {row["path"] for row in rows} == set(map(str, host.links))
             and all(settled(row) for row in rows) for host in self.hosts)
 

@@ -5,6 +5,8 @@ import queue
 import threading
 from pathlib import Path
 
+SELECTOR = "diskwarden.io/node,!crowd"
+
 
 class Volume:
     """One state of a PV. `made_for` is the drive that its annotation names."""
@@ -13,31 +15,34 @@ class Volume:
         self.host, self.item = host, item
         metadata, spec = item["metadata"], item["spec"]
         self.name, self.uid = metadata["name"], metadata["uid"]
+        self.node = metadata["labels"]["diskwarden.io/node"]
         self.path = Path(spec["local"]["path"])
         self.made_for = host.named_in(metadata["annotations"]["diskwarden.io/volume"])
         self.phase = item["status"].get("phase")
         self.claim_uid = spec.get("claimRef", {}).get("uid")
+        self.claim_name = spec.get("claimRef", {}).get("name")
         self.retain = spec["persistentVolumeReclaimPolicy"] == "Retain"
         self.on_offer = "claimRef" not in spec and "deletionTimestamp" not in metadata
 
     @property
     def drive(self):
-        return self.host.reached_by(self.path)
+        """What a pod would get. None runs on a node under a name that it no longer has."""
+        return self.host.reached_by(self.path) if self.node == self.host.name else None
 
 
 class View:
     def __init__(self, cluster, hosts):
-        self.cluster, self._hosts = cluster, {host.name: host for host in hosts}
-        self._selector = f"diskwarden.io/node in ({','.join(self._hosts)})"
+        self.cluster, self._hosts = cluster, {name: host for host in hosts for name in host.classes}
         self.volumes = {}  # UID -> Volume
         self.connect()
 
-    def _parse(self, item):
-        return Volume(self._hosts[item["metadata"]["labels"]["diskwarden.io/node"]], item)
+    def _parse(self, items):
+        return [Volume(host, item) for item in items
+                if (host := self._hosts.get(item["spec"].get("storageClassName")))]
 
     def connect(self):
-        items, events = self.cluster.list_and_watch("pv", labelSelector=self._selector)
-        self.volumes = {volume.uid: volume for volume in map(self._parse, items)}
+        items, events = self.cluster.list_and_watch("pv", labelSelector=SELECTOR)
+        self.volumes = {volume.uid: volume for volume in self._parse(items)}
         self._events = queue.SimpleQueue()
         threading.Thread(target=self._pump, args=[events, self._events], daemon=True).start()
 
@@ -58,12 +63,17 @@ class View:
             if event["type"] == "ERROR":
                 self.connect()
                 return
-            volume = self._parse(event["object"])
-            if event["type"] == "DELETED":
-                self.volumes.pop(volume.uid, None)
-            else:
-                self.volumes[volume.uid] = volume
-            yield event["type"], volume
+            for volume in self._parse([event["object"]]):
+                if event["type"] == "DELETED":
+                    self.volumes.pop(volume.uid, None)
+                else:
+                    self.volumes[volume.uid] = volume
+                yield event["type"], volume
+
+    def fetch(self, host):
+        """The host's PVs as the API server has them, which the watch may not have told yet."""
+        items = self.cluster.list("pv", labelSelector=SELECTOR)
+        return [volume for volume in self._parse(items) if volume.host is host]
 
     def of(self, host):
         return [volume for volume in self.volumes.values() if volume.host is host]
