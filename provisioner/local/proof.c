@@ -43,7 +43,8 @@ static bool is_on_offer(const Volume *volume)
     return volume->pv && volume->pv->state == PV_AVAILABLE;
 }
 
-/* A PV that is adopted, and an order to publish, vouch for whatever the first look finds. */
+/* An adopted PV that anyone may claim, and an order to publish, vouch for whatever the first look finds. One
+ * that is reserved may be keeping its claim's data. */
 static bool needs_look(const Volume *volume)
 {
     const Record *record = volume->record;
@@ -51,7 +52,7 @@ static bool needs_look(const Volume *volume)
     if (!is_clean_and_here(volume))
         return false;
     if (!record->fingerprint)
-        return !record->written && (volume->pv || record->state == RECORD_CLEAN);
+        return !record->written && (is_on_offer(volume) || record->state == RECORD_CLEAN);
     return record->lapse == LAPSE_OVER && is_on_offer(volume);
 }
 

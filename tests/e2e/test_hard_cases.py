@@ -122,6 +122,22 @@ def test_a_wipe_is_refused_while_the_pv_is_reserved(agent, disks, cluster):
     assert disk.is_zero()
 
 
+def test_kept_data_is_not_offered_when_the_records_and_then_its_pv_go(agent, disks, cluster):
+    warden, disk = agent(), disks.make()
+    first = orphan(warden, "a", disk)
+    assert order(warden, "a", "--keep-data").returncode == 0
+    reserved = warden.wait_pv("a", after=first)
+    warden.stop()
+    shutil.rmtree(warden.directory / ".diskwarden")
+
+    wait_state(warden.start(), "a", "available")
+    rig.holds_for(lambda: warden.pv("a"), "the PV stays reserved")
+    cluster.delete("pv", name(reserved))
+    wait_hold(warden, "a", "unknown-data")
+    stays_unpublished(warden, "a")
+    assert has_secret(disk)
+
+
 def test_a_tenancy_that_began_and_ended_unseen_is_not_offered_to_the_next(agent, node, disks, cluster):
     warden, disk = agent(), disks.make()
     warden.link("a", disk)
