@@ -1,6 +1,7 @@
 #include "cleaner/checkpoint.h"
 
 #include "cleaner/checkpoint_rename.h"
+#include "lib/block/content.h"
 
 #define CHECKPOINT_VERSION 1
 
@@ -62,4 +63,19 @@ void checkpoint_rename(json_object *checkpoint, const char *from, const char *to
 {
     if (g_strcmp0(json_text(checkpoint, "wipe", "volume"), from) == 0)
         json_set_text(json_at(checkpoint, "wipe"), "volume", to);
+}
+
+void checkpoint_seal(json_object *checkpoint, int fd)
+{
+    g_autofree char *fingerprint = content_fingerprint(fd, NULL);
+
+    json_set_text(checkpoint, "fingerprint", fingerprint);
+}
+
+bool checkpoint_is_sealed(json_object *checkpoint, int fd)
+{
+    const char *seal = json_text(checkpoint, "fingerprint");
+    g_autofree char *now = content_is_counted(seal) ? content_fingerprint(fd, NULL) : NULL;
+
+    return now && strcmp(now, seal) == 0;
 }

@@ -10,3 +10,8 @@ json_object *checkpoint_to_json(const Order *order, const char *volume_id, Posit
 /* If the checkpoint is sound and belongs to this volume, size and spec, sets the order's seed and start and
  * returns true. Whether the disk is still as it was left is for the child to find out. */
 bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *order, int64_t *ret_started);
+
+/* A wipe that is stopped notes the device's fingerprint while it still has the claim. The second tells
+ * whether the kernel has counted no write since. Both read the device. */
+void checkpoint_seal(json_object *checkpoint, int fd);
+bool checkpoint_is_sealed(json_object *checkpoint, int fd);

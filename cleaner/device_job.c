@@ -90,7 +90,8 @@ static void prepare(void *data)
         dw_fail(&wipe->error, errno, "cannot get random bytes");
         return;
     }
-    (void)checkpoint_apply(wipe->checkpoint, wipe->identity->id, &job->order, &job->first_started);
+    if (checkpoint_apply(wipe->checkpoint, wipe->identity->id, &job->order, &job->first_started))
+        job->order.unwritten = checkpoint_is_sealed(wipe->checkpoint, wipe->fd);
     if (job->order.method == WIPE_NVME_FORMAT && nvme_check_format(wipe->fd, &cause) < 0) {
         /* The zeroing that stood in for a format can go on. Anything else would be misreported. */
         if (!(job->order.start.unsupported & 1U << MEANS_FORMAT))
@@ -232,18 +233,20 @@ static void handle(DeviceJob *job, const Message *message)
         job->last.text[sizeof(job->last.text) - 1] = '\0';
         return;
     }
-    if (message->kind == MESSAGE_RESUMED) {
+    if (message->kind == MESSAGE_RESUMED)
         wipe->started = job->first_started;
+    if (message->kind != MESSAGE_PROGRESS) {
+        json_object_put(wipe->reached);
+        wipe->reached = checkpoint_to_json(&job->order, wipe->identity->id, message->position, wipe->started);
+    }
+    if (message->kind == MESSAGE_RESUMED) {
         json_set_number(wipe->report, "resumedAt", message->done);
         log_info("the wipe of %s resumes at %.0f%%", wipe->path,
                  100 * (double)message->done / (double)MAX(message->total, 1));
     } else if (message->kind == MESSAGE_RESTARTED) {
-        log_warning("%s is not as its last wipe left it, so the wipe starts over", wipe->path);
+        log_warning("nothing shows that %s is as its last wipe left it, so the wipe starts over", wipe->path);
     } else if (message->kind == MESSAGE_CHECKPOINT && wipe->handlers.checkpoint && !wipe->cancelled) {
-        g_autoptr(json_object) checkpoint =
-            checkpoint_to_json(&job->order, wipe->identity->id, message->position, wipe->started);
-
-        wipe->handlers.checkpoint(checkpoint, wipe->data);
+        wipe->handlers.checkpoint(wipe->reached, wipe->data);
     }
     wipe_tell_progress(wipe, phase_names[message->phase], message->done, message->total);
 }

@@ -215,6 +215,17 @@ static int check_finished(Eraser *eraser, unsigned pass, uint64_t length, GError
     return disk_compare(eraser->setup->disk, &transfer, error);
 }
 
+/* Fails with EFBIG for more than is worth reading. */
+static int check_zeroed(Eraser *eraser, uint64_t length, GError **error)
+{
+    Extent done = { 0, length };
+    Transfer transfer = { { PATTERN_ZERO }, &done, done.length > 0, DISK_PIECE_BYTES };
+
+    if (done.length > RESUME_READ_BYTES)
+        return dw_refuse(error, EFBIG, "to zero it again is no slower than to read it");
+    return disk_compare(eraser->setup->disk, &transfer, error);
+}
+
 static int check_untouched(Eraser *eraser, GError **error)
 {
     const Position *at = &eraser->at;
@@ -227,14 +238,11 @@ static int check_untouched(Eraser *eraser, GError **error)
                       : disk_compare(eraser->setup->disk, &markers, error)) < 0 ||
         check_finished(eraser, at->pass, at->offset, error) < 0)
         return -1;
-    if (at->pass + 1 < eraser->passes)
-        return 0;
-
-    /* No later pass covers what a stranger wrote here, so look harder where one would have begun. */
-    Extent head = { 0, MIN(at->pass < eraser->passes ? at->offset : size, RESUME_READ_BYTES) };
-    Transfer transfer = { { PATTERN_ZERO }, &head, head.length > 0, DISK_PIECE_BYTES };
-
-    return disk_compare(eraser->setup->disk, &transfer, error);
+    /* No later pass covers what a stranger wrote to the part of the last one that is done. */
+    /* guard: resume-is-proven */
+    if (at->pass + 1 >= eraser->passes && !eraser->order->unwritten)
+        return check_zeroed(eraser, at->pass < eraser->passes ? at->offset : size, error);
+    return 0;
 }
 
 static int begin(Eraser *eraser, GError **error)
@@ -246,7 +254,16 @@ static int begin(Eraser *eraser, GError **error)
         return 0;
     if (at->pass == 0 && at->offset == 0)
         return place_markers(eraser, error);
-    if (at->pass < eraser->passes + needs_confirming(eraser) && check_untouched(eraser, &cause) == 0) {
+    bool goes_on =
+        at->pass < eraser->passes + needs_confirming(eraser) && check_untouched(eraser, &cause) == 0;
+
+    /* The passes before the last need not be repeated with it. */
+    if (cause && cause->code == EFBIG && eraser->passes > 1) {
+        eraser->at.pass = eraser->passes - 1;
+        eraser->at.offset = 0;
+        goes_on = true;
+    }
+    if (goes_on) {
         /* What was read before the claim lapsed proves nothing now. */
         if (at->pass == eraser->passes)
             eraser->at.offset = 0;

@@ -9,6 +9,7 @@ struct Wipe {
     Identity *identity;
     WipeSpec spec;
     json_object *checkpoint;
+    json_object *reached; /* the checkpoint for where this try is known to be, or NULL */
     json_object *root;
     WipeHandlers handlers;
     void *data;

@@ -40,6 +40,7 @@ typedef struct {
     unsigned sector;
     uint8_t seed[SEED_BYTES]; /* decides the random stream, the markers and where they go */
     Position start;
+    bool unwritten; /* the kernel has counted no write since the try that ended at `start` */
     bool formatted; /* the agent has just done what MESSAGE_FORMAT asked */
     unsigned partition_count;
     Extent partitions[MAX_PARTITIONS];

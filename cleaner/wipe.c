@@ -1,5 +1,6 @@
 #include "cleaner/job.h"
 
+#include "cleaner/checkpoint.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "lib/block/usage.h"
@@ -150,6 +151,8 @@ static void close_volume(void *data)
 {
     Wipe *wipe = data;
 
+    if (wipe->reached && g_atomic_int_get(&wipe->cancelled))
+        checkpoint_seal(wipe->reached, wipe->fd);
     dw_close(&wipe->fd);
 }
 
@@ -161,11 +164,14 @@ static void closed(void *data)
         g_clear_error(&wipe->error);
         dw_refuse(&wipe->error, ECANCELED, "the wipe of %s was cancelled", wipe->path);
     }
+    if (wipe->cancelled && wipe->reached && wipe->handlers.checkpoint)
+        wipe->handlers.checkpoint(wipe->reached, wipe->data);
     add_times(wipe);
     wipe->handlers.finished(wipe->error ? NULL : wipe->report, wipe->error, wipe->data);
     g_clear_error(&wipe->error);
     json_object_put(wipe->report);
     json_object_put(wipe->checkpoint);
+    json_object_put(wipe->reached);
     json_object_put(wipe->root);
     g_strfreev(wipe->spec.command);
     identity_unref(wipe->identity);

@@ -30,6 +30,9 @@ ContentMatch content_compare(const char *before, const char *now);
 /* The size that a device had when its fingerprint was taken, or 0 for anything else. */
 uint64_t content_size(const char *fingerprint);
 
+/* Whether it has the kernel's count of writes, which not every device keeps. It may be NULL. */
+bool content_is_counted(const char *fingerprint);
+
 /* The fingerprint of an open block device. */
 char *content_fingerprint(int fd, GError **error);
 

@@ -285,6 +285,11 @@ uint64_t content_size(const char *fingerprint)
     return fields ? size : 0;
 }
 
+bool content_is_counted(const char *fingerprint)
+{
+    return content_size(fingerprint) > 0 && !g_str_has_suffix(fingerprint, ":");
+}
+
 bool content_was_written(const char *fingerprint, const char *counters)
 {
     uint64_t size;

@@ -141,7 +141,7 @@ class TestAmong600PVs:
 
     @pytest.mark.parametrize("policy", ["hold", "wipe", "publish"])
     def test_without_records_the_pv_of_the_old_name_still_counts(self, agent, make_node, disks, cluster,
-                                                             policy):
+                                                                 policy):
         old, disk = agent(), disks.make()
         pv, claim = let(old, "a", disk)
         warden = rename(agent, old, make_node, start=False, settings={"unknownData": policy})

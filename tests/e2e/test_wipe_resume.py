@@ -1,7 +1,9 @@
 """Checkpoints: a wipe goes on where it was killed, but only on the same, untouched disk."""
+import signal
+
 import pytest
 
-from rig import MiB, wait_for
+from rig import GiB, MiB, wait_for
 from wiping import Background, drive, is_gone, plain_disk
 
 SIZE = 16 * MiB
@@ -94,3 +96,21 @@ def test_the_zeroing_that_stands_in_for_a_format_resumes(disk):
     assert report["resumedAt"] == position(checkpoint) and disk.is_zero()
     assert report["fallbacks"][0] == {"from": "nvme-format",
                                       "reason": "the device is not a whole NVMe namespace"}
+
+
+@pytest.mark.parametrize("how, written", [("stop", False), ("stop", True), ("kill", True)])
+def test_gigabytes_count_as_done_only_if_the_kernel_saw_no_write(disks, how, written):
+    disk, spec = disks.make(8 * GiB), {"method": "zero"}
+    with Background.drive(disk, rateLimit=2 * GiB, **spec) as wipe:
+        child = wipe.child()
+        wipe.wait_for(lambda: any(each["offset"] > 2 * GiB for each in wipe.events().all("checkpoint")),
+                      "the checkpoint", interval=0.01)
+        if how == "stop":
+            wipe.signal(signal.SIGTERM)
+            wipe.wait_exit()
+    wait_for(lambda: is_gone(child), "the child to die")
+    place = GiB + 123 * MiB + 12345
+    if written:
+        disk.write(b"secret", place)
+    report = drive(disk, checkpoint=wipe.events().all("checkpoint")[-1], **spec).report
+    assert ("resumedAt" in report) != written and disk.read(6, place) == bytes(6)
