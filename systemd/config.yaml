@@ -19,6 +19,8 @@ storageClassMap: {}
 #    volumeMode: Block
 #    # auto, discard, secure-discard, zero, shred, quick or nvme-format.
 #    wipeMethod: auto
+#    # For a disk that is not blank and that no record proves clean: hold, wipe or publish.
+#    unknownData: hold
 #    # Also take blank disks that match. "diskwarden list --all" shows which those are.
 #    #deviceSelectors:
 #    #  - transport: nvme

@@ -1,4 +1,4 @@
-"""PVs of other nodes, by the ten thousand."""
+"""PVs of other nodes or other drivers, by the ten thousand."""
 import base64
 import uuid
 
@@ -27,10 +27,13 @@ class Crowd:
             model = agent.start().wait_pv("model")
             if bound:
                 cluster.wait_phase("pv", node.claim(model).pv_name, "Bound")
-            self._name, self._uid = model["metadata"]["name"], model["metadata"]["uid"]
-            stored, = cluster._call_etcd("kv/range", {"key": self._key(self._name)})["kvs"]
-            self._stored = base64.b64decode(stored["value"])
+            self._take(model)
             agent.stop()
+
+    def _take(self, model):
+        self._name, self._uid = model["metadata"]["name"], model["metadata"]["uid"]
+        stored, = self.cluster._call_etcd("kv/range", {"key": self._key(self._name)})["kvs"]
+        self._stored = base64.b64decode(stored["value"])
 
     @staticmethod
     def _node(number):
@@ -63,3 +66,20 @@ class Crowd:
 
     def change(self, serial):
         self.cluster.patch("pv", self.name(serial % self.size), {"metadata": {"labels": {"n": str(serial)}}})
+
+
+class DriversCrowd(Crowd):
+    """Copies of a Bound PV of some CSI driver, which has no label of ours."""
+
+    def __init__(self, cluster):
+        self.cluster, self.size = cluster, 0
+        name = f"pvc-{uuid.uuid4()}"
+        model = cluster.create({
+            "apiVersion": "v1", "kind": "PersistentVolume",
+            "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": "csi.example.com"}},
+            "spec": {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
+                     "storageClassName": "other", "volumeMode": "Filesystem",
+                     "csi": {"driver": "csi.example.com", "volumeHandle": name, "fsType": "ext4"}}})
+        rig.Claim(cluster, model).wait_bound()
+        cluster.wait_phase("pv", name, "Bound")
+        self._take(model)

@@ -46,7 +46,7 @@ def latencies(cluster, where):
             released = until(events, claim.pv_name, "Released")
             cycles.append(until(events, claim.pv_name, "Available") - released)
             assert disk.read(MiB) == bytes(MiB)
-    for what, times, target in ("link to PV", offers, 50), ("Released to Available", cycles, 500):
+    for what, times, target in ("link to PV", offers, 25), ("Released to Available", cycles, 500):
         report(f"{what}, median, {where}", 1000 * statistics.median(times), "ms", target)
         report(f"{what}, slowest, {where}", 1000 * max(times), "ms")
 

@@ -9,7 +9,7 @@ from _crowd import Crowd
 from _measure import cpu, finish, memory, report, traffic
 from rig import KiB
 
-AGENTS, WATCHES_EACH = 100, 2
+AGENTS, WATCHES_EACH = 100, 3
 MORE_WATCHES, CHANGES = 2000, 300
 
 

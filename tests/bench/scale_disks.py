@@ -132,9 +132,9 @@ class Run:
 
 
 class Adopted(Run):
-    """The disks have the old provisioner's PVs, each of which needs a watch of its own."""
+    """The disks have the old provisioner's PVs."""
 
-    most_mib = None  # The watches do not fit in the others' limit; docs/scale.md says why they stay.
+    most_mib = 24
 
     def provide(self, entry):
         self.agent.old_pv(entry, self.disks.make(GiB))
@@ -187,10 +187,10 @@ def main():
                             50 if what == "scrape" else None)
                 if few.cpu:
                     compare(kind, f"{what}, CPU", 1000 * few.cpu, 1000 * many.cpu, "ms")
-            limit = KINDS[kind].most_mib
+            limits = {"resident": KINDS[kind].most_mib, "peak resident": Run.most_mib}
             for what, few in sizes.items():
                 unit = "" if what in ("threads", "descriptors") else "MiB"
-                compare(kind, what, few, big_sizes[what], unit, limit if unit else None)
+                compare(kind, what, few, big_sizes[what], unit, limits.get(what))
     finish()
 
 

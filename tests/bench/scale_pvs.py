@@ -1,12 +1,12 @@
-"""An agent among 5,000 and 50,000 PVs of other nodes. docs/scale.md has the method and the figures."""
+"""An agent among 5,000 and 50,000 PVs of other nodes or drivers. docs/scale.md has the method."""
 import itertools
 import statistics
 import time
 
 import rig
-from _crowd import Crowd
+from _crowd import Crowd, DriversCrowd
 from _measure import cpu, finish, memory, report, traffic
-from rig import GiB, KiB, MiB
+from rig import GiB, KiB
 
 SIZES, VOLUMES = (5000, 50000), 10
 CHANGES_PER_SECOND = 20
@@ -21,7 +21,7 @@ def wait_ready(agent):
     agent.wait_for(lambda: agent._status("/ready") == 200, "the agent to be ready", timeout=600)
 
 
-def start(agent, among):
+def start(agent, among, most_kib):
     cluster = agent.cluster
     asked, served, started = len(agent.requests()), server_cpu(cluster), time.monotonic()
     wait_ready(agent.start())
@@ -29,7 +29,7 @@ def start(agent, among):
     report(f"start: the agent's CPU, {among}", cpu(agent), "s")
     report(f"start: CPU of the API server and etcd, {among}", server_cpu(cluster) - served, "s")
     report(f"start: requests, {among}", len(agent.requests()) - asked, "")
-    report(f"start: traffic, {among}", traffic(cluster, [agent])[1] / MiB, "MiB")
+    report(f"start: traffic, {among}", traffic(cluster, [agent])[1] / KiB, "KiB", most_kib)
 
 
 def steady_minute(agent, crowd, among):
@@ -60,7 +60,7 @@ def relist(agent, among):
            statistics.median(cost(resourceVersion=0) for _ in range(9)), "ms")
 
 
-def census_peak(cluster, among):
+def start_peak(cluster, among):
     """Of an agent with no disks, because reads of disks move the peak by 1 MiB from one start to the next."""
     with rig.Node(cluster) as node, rig.Agent(node) as agent:
         wait_ready(agent.start())
@@ -70,8 +70,9 @@ def census_peak(cluster, among):
 
 
 def figures(agent, crowd):
-    among = f"{crowd.size} PVs"
-    start(agent, among)
+    ours = not isinstance(crowd, DriversCrowd)
+    among = f"{crowd.size} of other {'nodes' if ours else 'drivers'}"
+    start(agent, among, 256 if ours else None)
     time.sleep(2)
     requests, kib = steady_minute(agent, crowd, among)
     used = memory(agent)
@@ -79,14 +80,14 @@ def figures(agent, crowd):
     report(f"of that, anonymous, {among}", used["RssAnon"], "MiB", 4)
     report(f"peak resident, {among}", used["VmHWM"], "MiB")
     agent.stop()
-    relist(agent, among)
-    return used["VmRSS"], census_peak(agent.cluster, among), requests, kib
+    if ours:
+        relist(agent, among)
+    return used["VmRSS"], start_peak(agent.cluster, among), requests, kib
 
 
-def main():
-    rig.isolate()
+def growth(make_crowd):
     with rig.Cluster() as cluster, rig.Disks() as disks, rig.Agent(rig.Node(cluster)) as agent:
-        crowd = Crowd(cluster, bound=True)
+        crowd = make_crowd(cluster)
         for index in range(VOLUMES):
             agent.link(f"disk{index}", disks.make(GiB))
         agent.start()
@@ -95,11 +96,19 @@ def main():
         agent.stop()
         cluster.stop_controller_manager()  # It would release the copies, whose claim has gone.
         few, many = [figures(agent, crowd.grow(size)) for size in SIZES]
+    return [after - before for before, after in zip(few, many)]
+
+
+def main():
+    rig.isolate()
     # The allowances are for the allocator, and for one bookmark more or less in a minute.
-    for (what, unit, allowance), before, after in zip(
-            [("resident memory", "MiB", 0.5), ("the peak with no disks", "MiB", 0.5),
-             ("steady requests", "", 0), ("steady traffic", "KiB", 0.5)], few, many):
-        report(f"growth in {what}", after - before, unit, allowance)
+    limits = [("resident memory", "MiB", 0.5), ("the peak with no disks", "MiB", 0.5),
+              ("steady requests", "", 0), ("steady traffic", "KiB", 0.5)]
+    for (what, unit, most), grown in zip(limits, growth(lambda cluster: Crowd(cluster, bound=True))):
+        report(f"among other nodes' PVs, growth in {what}", grown, unit, most)
+    # Other drivers' changes reach every agent, so only its memory has a limit.
+    for (what, unit, most), grown in zip(limits[:2], growth(DriversCrowd)):
+        report(f"among other drivers' PVs, growth in {what}", grown, unit, most)
     finish()
 
 
