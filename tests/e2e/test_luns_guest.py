@@ -248,6 +248,15 @@ def test_a_lun_with_unknown_data_waits_for_an_order_and_is_wiped_under_a_lock(gu
     wait_hold(warden, "lun-a", "unknown-data")
     assert not node.pvs()
 
+    # Any node can use the LUN through a PV of the kind iscsi.
+    direct = node.claim(node.cluster.create({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"direct-{node.name}"},
+        "spec": {"capacity": {"storage": "16Mi"}, "accessModes": ["ReadWriteOnce"], "volumeMode": "Block",
+                 "storageClassName": "by-hand",
+                 "iscsi": {"targetPortal": tgt.portal, "iqn": lun.target.iqn, "lun": lun.number}}}))
+    assert direct.pv_name in warden.cli("release", "lun-a", "--wipe", status=1).stderr
+    node.cluster.delete("pv", direct.pv_name, force=True)
+
     warden.cli("release", "lun-a", "--wipe")
     wait_state(warden, "lun-a", "wiping")
     lock = node.cluster.wait_phase("pv", pv_name(lun), "Released")
