@@ -21,7 +21,7 @@ def anchors(page):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in README, *DOCS:
+    for page in README, TOP / "CHANGELOG.md", *DOCS:
         for name, anchor in links(page):
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
