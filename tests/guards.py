@@ -55,6 +55,8 @@ TESTS = {
     "recorded-elsewhere": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-move": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-suspect": [UNKNOWN + "no_policy_wipes_what_may_be_the_disk_of_a_claimed_pv"],
+    "relabelled-node": [CROWD + "nor_if_that_pv_is_for_a_label_that_came_later"],
+    "foreign-paths-are-fresh": [CLAIMED + "a_pv_whose_link_was_made_after_it_keeps_the_wipe_off"],
     "wipe-no-pv": [CLAIMED + "a_wipe_by_hand_is_refused_for_a_pv_that_is_none_of_ours"],
     "wipe-no-record": [CLAIMED + "without_agent_and_cluster_a_wipe_is_refused_from_the_record"],
     "job-clearance": ["tests/e2e/test_jobs.py::test_a_job_erases_only_on_the_word_of_a_running_agent"],

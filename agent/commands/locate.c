@@ -27,7 +27,7 @@ int location_resolve(Location *location)
     return 0;
 }
 
-int location_resolve_optional(Location *location)
+int location_resolve_optional(Location *location, const char *entry)
 {
     g_autoptr(GError) error = NULL;
     const char *path = location->config ?: config_default_path();
@@ -35,7 +35,7 @@ int location_resolve_optional(Location *location)
     if (location->state_dir)
         return location_resolve(location);
     if (!location->config && access(path, F_OK) < 0 && errno == ENOENT) {
-        location->dirs = g_new0(char *, 1);
+        location->dirs = state_dirs_likely(entry);
         return 0;
     }
     location->settings = config_load(path, NULL, &error);

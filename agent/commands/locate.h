@@ -19,9 +19,9 @@ typedef struct {
 
 /* Fills in `dirs`. Returns 0, or EXIT_USAGE after saying why. */
 int location_resolve(Location *location);
-/* The same where no agent need be set up: with no flag and no default configuration, `dirs` is empty. One
- * that cannot be read may hide an agent, and is an error. */
-int location_resolve_optional(Location *location);
+/* The same where no agent need be set up: with no flag and no default configuration, `dirs` are the likely
+ * ones for the entry. One that cannot be read may hide an agent, and is an error. */
+int location_resolve_optional(Location *location, const char *entry);
 /* The same for `settings`, which are read once. */
 int location_load_settings(Location *location);
 

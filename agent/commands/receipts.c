@@ -29,8 +29,8 @@ static void add_row(Table *table, json_object *receipt)
 
     table_add(table, (const char *const[]){ json_text(receipt, "finished"), json_text(receipt, "entry"),
                                             json_text(receipt, "class"), json_text(receipt, "device"),
-                                            wiped ? json_text(receipt, "method") : "never wiped", size, took,
-                                            json_text(receipt, "verification", "level"),
+                                            wiped ? json_text(receipt, "method") : "never wiped by the agent",
+                                            size, took, json_text(receipt, "verification", "level"),
                                             json_text(receipt, "trigger"), json_text(receipt, "pv"),
                                             json_text(receipt, "claim") });
 }

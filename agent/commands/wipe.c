@@ -123,7 +123,7 @@ int command_wipe(int argc, char **argv)
     (void)signal(SIGINT, give_up);
     if (wipe_options_parse(argc, argv, &options) != 0)
         return EXIT_USAGE;
-    if (location_resolve_optional(&options.agent) != 0)
+    if (location_resolve_optional(&options.agent, options.device) != 0)
         return EXIT_USAGE;
     /* The agent is asked first: looking for a holder takes the claim, which could fail a pod's mount. */
     g_autoptr(Probe) probe = probe_entry(host, options.device, 0);

@@ -127,7 +127,11 @@ static int look_alone(const WipeOptions *options, KubeClient *client, const Prob
                                                                          : g_get_host_name(),
                                             -1);
     const ProvisionerOptions look = {
-        .client = client, .read_only = true, .node_name = node, .state_dir = options->agent.state_dir
+        .client = client,
+        .read_only = true,
+        .node_name = node,
+        .state_dir = options->agent.state_dir,
+        .state_dirs = options->agent.settings ? NULL : options->agent.dirs,
     };
     Provisioner *provisioner = provisioner_new(&look, settings, error);
 

@@ -54,6 +54,9 @@ static int bare_open(Host *host, const char *path, Bare *bare, GError **error)
     if (own != 0)
         return MIN(own, 0);
     bare->parent = open_tree(AT_FDCWD, parent, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    /* An unbindable mount cannot be copied, and neither can the kubelet give any of it to a pod. */
+    if (bare->parent < 0 && errno == EINVAL)
+        return 0;
     if (bare->parent >= 0)
         bare->fd = openat(bare->parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (bare->fd < 0 || statx(bare->fd, "", AT_EMPTY_PATH, 0, &st) < 0)

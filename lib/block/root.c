@@ -151,13 +151,13 @@ static int restore_xflags(int fd, json_object *wanted)
     return ioctl(fd, FS_IOC_FSSETXATTR, &more);
 }
 
-static int restore_flags(int fd, json_object *wanted)
+static int set_flags(int fd, uint64_t wanted)
 {
     unsigned flags = 0;
 
     if (ioctl(fd, FS_IOC_GETFLAGS, &flags) < 0)
         return -1;
-    flags = (flags & ~SETTABLE_FLAGS) | (json_number(wanted, "flags") & SETTABLE_FLAGS);
+    flags = (flags & ~SETTABLE_FLAGS) | (wanted & SETTABLE_FLAGS);
     return ioctl(fd, FS_IOC_SETFLAGS, &flags);
 }
 
@@ -173,6 +173,10 @@ int root_restore(int fd, json_object *description, GError **error)
 
     if (json_number(now, "flags") & ~json_number(wanted, "flags") & FS_ENCRYPT_FL)
         return dw_refuse(error, EPERM, "a tenant encrypted its root, which must be made and mounted anew");
+    uint64_t locked = json_number(now, "flags") & (FS_IMMUTABLE_FL | FS_APPEND_FL);
+
+    if (locked && set_flags(fd, json_number(now, "flags") & ~locked) < 0)
+        return dw_fail(error, errno, "cannot unlock its root");
     /* Where root may not change owners, as on most NFS exports, no tenant has either. */
     if ((differs(now, wanted, "uid") || differs(now, wanted, "gid")) &&
         fchown(fd, json_number(wanted, "uid"), json_number(wanted, "gid")) < 0 &&
@@ -188,7 +192,7 @@ int root_restore(int fd, json_object *description, GError **error)
                   differs(now, wanted, "extentSize") || differs(now, wanted, "cowExtentSize");
 
     if ((xflags && restore_xflags(fd, wanted) < 0) ||
-        (differs(now, wanted, "flags") && restore_flags(fd, wanted) < 0))
+        ((locked || differs(now, wanted, "flags")) && set_flags(fd, json_number(wanted, "flags")) < 0))
         return dw_fail(error, errno, "cannot restore the flags of its root");
     return 0;
 }

@@ -13,6 +13,7 @@ typedef struct {
     CensusScope scope;
     Identity *identity;
     bool lun;
+    gint64 since;
     char *nonce;
     Claimant *claimant;
     GQueue namesakes; /* Claimant: those that may mean another node's disk of the same identity */
@@ -22,7 +23,10 @@ typedef struct {
 
 struct Census {
     KubeClient *client;
+    const Node *node;
     PvIndex *index;
+    CensusGate gate;
+    void *data;
     GQueue waiting;
     GQueue asked; /* those of the list under way */
     KubeList *list;
@@ -46,10 +50,11 @@ static void claimant_free(void *data)
     g_free(claimant);
 }
 
-static Claimant *claimant_new(json_object *pv)
+static Claimant *claimant_new(json_object *pv, bool sure)
 {
     Claimant *claimant = g_new0(Claimant, 1);
 
+    claimant->sure = sure;
     claimant->name = g_strdup(json_text(pv, "metadata", "name"));
     claimant->uid = g_strdup(json_text(pv, "metadata", "uid"));
     claim_read(&claimant->claim, json_at(pv, "spec", "claimRef"));
@@ -131,10 +136,10 @@ static void compare(Census *census, Question *question, json_object *object, con
         return;
     /* guard: claimed-elsewhere */
     if (certain || (question->lun && naa && names_lun(census, json_at(object, "spec"), naa)))
-        question->claimant = claimant_new(object);
+        question->claimant = claimant_new(object, true);
     /* guard: claimed-under-old-name */
     if (same && !certain && question->scope == CENSUS_ALWAYS)
-        g_queue_push_tail(&question->namesakes, claimant_new(object));
+        g_queue_push_tail(&question->namesakes, claimant_new(object, false));
 }
 
 static bool keeps_data(json_object *pv)
@@ -160,20 +165,21 @@ static void on_item(json_object *object, void *data)
 }
 
 static void conclude(Census *census);
-static void schedule(Census *census);
 
-/* A disk that is not shared cannot be on two running nodes, so one that runs has its own. */
+/* A disk that is not shared cannot be on two running nodes, so one that runs has its own. But a Node stays
+ * Ready for a while after its machine has been given another name. */
 static void on_node(json_object *node, const GError *error, void *data)
 {
     Census *census = data;
     Question *question = g_queue_peek_head(&census->asked);
     gint64 ready = node_ready_since(node);
+    bool same_machine = census->node->machine && text_equal(node_machine(node), census->node->machine);
 
     if (!question)
         return;
     if (error && !g_error_matches(error, KUBE_ERROR, 404))
         answer(g_queue_pop_head(&census->asked), error);
-    else if (ready == 0 || ready == G_MAXINT64)
+    else if (same_machine || ready == 0 || ready == G_MAXINT64)
         question->claimant = g_queue_pop_head(&question->namesakes);
     else
         claimant_free(g_queue_pop_head(&question->namesakes));
@@ -194,7 +200,7 @@ static void conclude(Census *census)
             question->claimant = g_queue_pop_head(&question->namesakes);
         answer(g_queue_pop_head(&census->asked), NULL);
     }
-    schedule(census);
+    census_resume(census);
 }
 
 static void on_listed(const char *version G_GNUC_UNUSED, const GError *error, void *data)
@@ -222,22 +228,37 @@ static gboolean start(void *data)
     unsigned most = 1;
 
     census->starter = 0;
+    if (!g_queue_is_empty(&census->asked))
+        return G_SOURCE_REMOVE;
     if (census->stopped) {
         refuse(&census->waiting);
         return G_SOURCE_REMOVE;
     }
-    for (Question *question; (question = g_queue_pop_head(&census->waiting));) {
-        most = most && question->scope ? MAX(most, question->scope) : 0;
-        g_queue_push_tail(&census->asked, question);
+    for (guint left = census->waiting.length; left > 0; left--) {
+        Question *question = g_queue_pop_head(&census->waiting);
+        g_autoptr(GError) error = NULL;
+        int open = census->gate(question->since, question->scope, &error, census->data);
+
+        if (open < 0)
+            answer(question, error);
+        else
+            g_queue_push_tail(open ? &census->asked : &census->waiting, question);
     }
+    for (GList *link = census->asked.head; link; link = link->next) {
+        CensusScope scope = ((Question *)link->data)->scope;
+
+        most = most && scope ? MAX(most, scope) : 0;
+    }
+    if (g_queue_is_empty(&census->asked))
+        return G_SOURCE_REMOVE;
     census->began = g_get_monotonic_time();
     census->list = kube_list_start(census->client, PV_TARGET(), most, &handlers, census);
     return G_SOURCE_REMOVE;
 }
 
-static void schedule(Census *census)
+void census_resume(Census *census)
 {
-    if (!census->starter && g_queue_is_empty(&census->asked) && !g_queue_is_empty(&census->waiting))
+    if (census && !census->starter && g_queue_is_empty(&census->asked) && !g_queue_is_empty(&census->waiting))
         census->starter = g_timeout_add(0, start, census);
 }
 
@@ -249,19 +270,20 @@ void census_ask(Census *census, const CensusQuestion *question, CensusReply repl
         .scope = question->scope,
         .identity = identity_ref(question->identity),
         .lun = question->lun,
+        .since = question->since ?: g_get_monotonic_time(),
         .nonce = g_strdup(question->nonce),
         .reply = reply,
         .data = data,
     };
     g_queue_push_tail(&census->waiting, copy);
-    schedule(census);
+    census_resume(census);
 }
 
-Census *census_new(KubeClient *client, PvIndex *index)
+Census *census_new(KubeClient *client, const Node *node, PvIndex *index, CensusGate gate, void *data)
 {
     Census *census = g_new(Census, 1);
 
-    *census = (Census){ client, index };
+    *census = (Census){ client, node, index, gate, data };
     return census;
 }
 

@@ -21,6 +21,7 @@ typedef struct {
     CensusScope scope;
     Identity *identity;
     bool lun;
+    gint64 since;      /* what the answer relies on must be no older; 0 for now */
     const char *nonce; /* of the volume's own PV, by which a copy is known; may be NULL */
 } CensusQuestion;
 
@@ -29,12 +30,18 @@ typedef struct {
     char *uid;
     Claim claim;
     char *node; /* from its label; may be NULL */
+    bool sure;  /* otherwise it may mean another node's disk of the same identity */
 } Claimant;
 
 /* Called once, with borrowed arguments, of which one at most is not NULL. */
 typedef void (*CensusReply)(const Claimant *claimant, const GError *error, void *data);
 
-Census *census_new(KubeClient *client, PvIndex *index);
+/* Whether what a list is judged by has been read at or after `since`: 1, 0 while it is being read, or -1. */
+typedef int (*CensusGate)(gint64 since, CensusScope scope, GError **error, void *data);
+
+Census *census_new(KubeClient *client, const Node *node, PvIndex *index, CensusGate gate, void *data);
+/* Asks the gate again. */
+void census_resume(Census *census);
 /* Fails the questions that are open, and any that come later. */
 void census_stop(Census *census);
 /* After census_stop(). Free the client before the loop runs again. */

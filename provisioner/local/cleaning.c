@@ -126,11 +126,13 @@ static void on_proof(void *data)
 {
     Cleaning *cleaning = data;
     const Probe *proof = cleaning->proof;
+    /* A loop device can end in part of a sector, which the report leaves out. */
+    uint64_t wiped = MAX(cleaning->outcome.bytes, json_number(cleaning->report, "bytes"));
     g_autoptr(GError) error = NULL;
 
     /* guard: proof-is-of-the-wipe */
     if (!identity_equal(proof->identity, cleaning->identity) ||
-        (proof->kind == PROBE_DEVICE ? proof->size > json_number(cleaning->report, "bytes") : !!proof->found))
+        (proof->kind == PROBE_DEVICE ? proof->size > wiped : !!proof->found))
         dw_refuse(&error, ESTALE, "%s",
                   proof->problem ?: "the volume changed or grew while it was being wiped");
     conclude(cleaning, error);
@@ -365,10 +367,11 @@ void step_wipe(Volume *volume, Delay *delay)
         volume->step.since = 0;
         return;
     }
-    if (!claim_is_gone(volume, delay) || !step_outwait_tenant(volume, delay) || !step_read_peers(volume))
+    if (!step_is_informed(volume, delay) || !claim_is_gone(volume, delay) ||
+        !step_outwait_tenant(volume, delay) || !step_read_peers(volume))
         return;
     /* guard: fresh-read */
-    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_ALWAYS, delay))
+    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_ALWAYS))
         return;
     announce(volume);
     /* A probe in flight may have the exclusive claim that the wipe needs. */

@@ -77,6 +77,9 @@ static void take_node(Cluster *cluster, json_object *object)
     Node *node = &cluster->node;
 
     text_set(&node->uid, json_text(object, "metadata", "uid"));
+    text_set(&node->machine, node_machine(object));
+    node->relabelled +=
+        node->labels && !json_object_equal(node->labels, json_at(object, "metadata", "labels"));
     json_object_put(node->labels);
     node->labels = json_object_get(json_at(object, "metadata", "labels"));
     /* Our PVs still name the last hostname, should the label be taken off. */
@@ -240,6 +243,7 @@ void cluster_free(Cluster *cluster)
     g_free(cluster->node.name);
     g_free(cluster->node.uid);
     g_free(cluster->node.hostname);
+    g_free(cluster->node.machine);
     json_object_put(cluster->node.labels);
     g_free(cluster);
 }

@@ -7,6 +7,9 @@
 #include "lib/base/work.h"
 #include "lib/block/activity.h"
 #include "lib/block/mount_point.h"
+#include "lib/block/root.h"
+
+#include <fcntl.h>
 
 typedef struct {
     Volume *volume;
@@ -15,10 +18,21 @@ typedef struct {
     unsigned epoch;
     gint64 began;
     uint64_t quiet_usec;
+    Identity *identity;
+    json_object *root; /* to restore, or NULL */
     int result;
     char *place;
     GError *error;
 } Task;
+
+/* A tenant can change the root and leave no file, and its PV go unseen. */
+static json_object *root_to_restore(const Volume *volume)
+{
+    json_object *first = volume->record ? volume->record->root : NULL;
+    bool empty = volume->plan.action == ACTION_PUBLISH && !volume->probe->found;
+
+    return empty && first && !json_object_equal(first, volume->probe->root) ? json_copy(first) : NULL;
+}
 
 static void task_start(Volume *volume, const WorkType *type)
 {
@@ -31,6 +45,8 @@ static void task_start(Volume *volume, const WorkType *type)
         .epoch = volume->epoch,
         .began = g_get_monotonic_time(),
         .quiet_usec = volume->class->pod_grace_usec / 2,
+        .identity = identity_ref(volume_identity(volume)),
+        .root = root_to_restore(volume),
     };
     volume->working = true;
     work_start(type, task);
@@ -42,6 +58,8 @@ static void task_end(Task *task)
     pass_request(task->volume->owner);
     g_free(task->path);
     host_unref(task->host);
+    identity_unref(task->identity);
+    json_object_put(task->root);
     g_free(task->place);
     g_clear_error(&task->error);
     g_free(task);
@@ -86,6 +104,12 @@ static void clear_beneath(void *data)
     Task *task = data;
 
     task->result = mount_point_clear(task->host, task->path, &task->place, &task->error);
+    if (task->result < 0 || !task->root)
+        return;
+    dw_autoclose int fd = open(task->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (identity_verify(fd, task->identity, &task->error) == 0)
+        (void)root_restore(fd, task->root, &task->error);
 }
 
 static void cleared_beneath(void *data)
@@ -100,7 +124,8 @@ static void cleared_beneath(void *data)
     if (task->place)
         step_warn(volume, "VolumeStrayFiles", warning);
     if (task->error && volume->step.action == ACTION_PUBLISH)
-        volume_fail_step(volume, HOLD_STRAY_FILES, task->error->message);
+        volume_fail_step(volume, task->result < 0 ? HOLD_STRAY_FILES : HOLD_WIPE_FAILED,
+                         task->error->message);
     if (!task->error) {
         volume->step.beneath_cleared = task->began;
         volume->beneath = BENEATH_SEEN;
@@ -109,7 +134,7 @@ static void cleared_beneath(void *data)
     task_end(task);
 }
 
-bool step_clear_mount_point(Volume *volume)
+bool step_prepare_directory(Volume *volume)
 {
     static const WorkType type = { clear_beneath, cleared_beneath };
 

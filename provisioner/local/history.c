@@ -66,8 +66,9 @@ void history_note_forgotten(const Volume *volume, const Record *record)
 
     json_set_text(receipt, "method", "none");
     json_set_flag(receipt, "wiped", false);
-    json_set_text(receipt, "note", "forgotten and never wiped: the data may still be on the disk");
+    json_set_text(receipt, "note",
+                  "forgotten, and never wiped by the agent: the data may still be on the disk");
     json_set_text(receipt, "finished", now);
-    log_write(LOG_LEVEL_WARNING, receipt, "%s: forgotten, and never wiped", volume->path);
+    log_write(LOG_LEVEL_WARNING, receipt, "%s: forgotten, and never wiped by the agent", volume->path);
     history_file(volume->owner, record, receipt);
 }

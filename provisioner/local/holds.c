@@ -83,7 +83,8 @@ static const struct {
     [HOLD_CLAIM_EXISTS] = { "claim-exists", "{claim} still exists, so a pod may be using the volume",
                             "delete the claim" },
     [HOLD_STRAY_FILES] = { "stray-files", "the directory under its mount must be empty: {cause}",
-                           "unmount {path}, move the files that appear there elsewhere, and mount it again" },
+                           "remove the cause, or unmount {path}, move the files that appear there elsewhere, "
+                           "and mount it again" },
     [HOLD_WIPE_FAILED] = { "wipe-failed", "the wipe failed: {cause}",
                            "remove the cause; the wipe is tried again, or at once by " RELEASE "--wipe`" },
 };
@@ -163,15 +164,9 @@ static char *describe_data(const Volume *volume)
 
     if (found)
         g_string_printf(text, "it holds %s, and ", found);
-    if (volume->record && record_is_forgotten(volume->record))
-        g_string_append(text, "it was forgotten without a wipe");
-    else if (volume->record && volume->record->written)
-        g_string_append(text, "it has been written to since it was last known to be clean");
-    else
-        g_string_append(text, "no record shows that it was wiped");
+    g_string_append(text, volume->taint ?: "no record shows that it was wiped");
     if (volume->neighbour)
-        g_string_append_printf(text,
-                               "; it may be the disk of %s, which was claimed and whose entry is missing",
+        g_string_append_printf(text, "; it may be the disk of %s, which was claimed and is missing",
                                volume->neighbour);
     else if (volume_is_lun(volume))
         g_string_append(text, "; another host may be using this LUN");
@@ -215,7 +210,11 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
     const char *message =
         reason == HOLD_CONTESTED && is_own_rival(volume->record) ? CHANGED_ON_OFFER : holds[reason].message;
 
-    return (Hold){ reason, fill(message, values), holder, fill(holds[reason].remedy, values) };
+    /* A PV for another node can hand nothing on. */
+    const char *remedy =
+        reason == HOLD_RETAINED && volume->facts.tie == TIE_MOVED ? "{ways}" : holds[reason].remedy;
+
+    return (Hold){ reason, fill(message, values), holder, fill(remedy, values) };
 }
 
 char *hold_explain_move(const Volume *volume, const char *pv_name)

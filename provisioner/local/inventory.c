@@ -169,7 +169,8 @@ static const VolumeClass *class_with_state_in(const Provisioner *provisioner, co
 int inventory_attach(Provisioner *provisioner, GError **error)
 {
     const ProvisionerOptions *options = &provisioner->options;
-    g_auto(GStrv) dirs = state_dirs(provisioner->settings, options->state_dir);
+    g_auto(GStrv) dirs = options->state_dirs ? g_strdupv((char **)options->state_dirs)
+                                             : state_dirs(provisioner->settings, options->state_dir);
     bool locked = false;
 
     if (options->state_dir && !options->read_only)
@@ -416,6 +417,7 @@ static void probing_done(void *data)
     }
     volume->probed = current ? probing->flags : 0;
     volume->probed_at = g_get_monotonic_time();
+    volume->probe_began = probing->began;
     volume->probing = volume->late = false;
     if (current)
         volume->changed_at = 0;
@@ -530,6 +532,25 @@ bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes)
         }
     }
     return provisioner->scanned;
+}
+
+bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since)
+{
+    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
+    bool all = true;
+
+    for (guint i = 0; i < volumes->len; i++) {
+        Volume *volume = volumes->pdata[i];
+
+        if (!volume->pv || volume->pv->owned || volume->late || volume->probe_began >= since)
+            continue;
+        all = false;
+        if (!volume->probing) {
+            volume->due = true;
+            pass_request(provisioner);
+        }
+    }
+    return all;
 }
 
 static bool is_spent(const Volume *volume)

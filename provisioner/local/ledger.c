@@ -203,6 +203,14 @@ void ledger_add_rival(Volume *volume, const char *uid, const char *name, const C
     record_add_rival(record, uid, name);
 }
 
+void ledger_add_claimant(Volume *volume, const Claimant *claimant)
+{
+    bool is_new = !store_find(volume->owner->store, volume_identity(volume), NULL);
+
+    ledger_add_rival(volume, claimant->uid, claimant->name, &claimant->claim, true);
+    store_find(volume->owner->store, volume_identity(volume), NULL)->moving |= is_new && !claimant->sure;
+}
+
 /* The disk that a PV without our annotation is taken to mean. If the PV is claimed, its release leads to a
  * wipe, so the disk must at least have the right size. */
 static Identity *identify(const Volume *volume, const Pv *pv)
@@ -228,6 +236,7 @@ static Record *adopt(const Volume *volume, const Pv *pv)
 
     record_bind(record, pv);
     record_set_root(record, pv->root);
+    record->blank = pv->blank;
     log_info("%s: adopted PV %s", volume->path, pv->name);
     return record;
 }
@@ -330,6 +339,9 @@ static void choose_pv(Volume *volume, GHashTable *owners)
         inventory_classify(volume, chosen ? chosen->class : NULL);
         if (chosen && g_hash_table_contains(owners, chosen->uid))
             offer_arrived(volume);
+        volume_reset_step(volume, ACTION_KEEP);
+        volume_distrust(volume);
+    } else if (before && chosen && !text_equal(before->claim.uid, chosen->claim.uid)) {
         volume_reset_step(volume, ACTION_KEEP);
         volume_distrust(volume);
     } else if (before && chosen && before->state != chosen->state) {

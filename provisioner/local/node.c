@@ -91,3 +91,10 @@ gint64 node_ready_since(json_object *object)
     }
     return 0;
 }
+
+const char *node_machine(json_object *object)
+{
+    const char *uuid = json_text(object, "status", "nodeInfo", "systemUUID");
+
+    return uuid && *uuid ? uuid : NULL;
+}

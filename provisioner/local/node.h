@@ -12,6 +12,8 @@ typedef struct {
     json_object *labels;
     gint64
         ready_since; /* real time; G_MAXINT64 while its kubelet does not report, and 0 if it never had one */
+    char *machine;   /* see node_machine() */
+    unsigned relabelled; /* how often its labels were found changed */
 } Node;
 
 /* The borrowed values of a node selector's requirement if it is "KEY In VALUES", else NULL. */
@@ -24,3 +26,5 @@ bool term_admits_node(json_object *term, const Node *node);
 
 /* Node.ready_since, from a Node object. */
 gint64 node_ready_since(json_object *object);
+/* The borrowed UUID of a Node object's hardware, or NULL. */
+const char *node_machine(json_object *object);

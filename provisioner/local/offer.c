@@ -120,6 +120,7 @@ static void create(Volume *volume, const StorageClass *storage_class)
         .identity = record->identity,
         .nonce = record->nonce,
         .root = record->root,
+        .blank = record->blank,
         .policy = is_kept(volume) && record->retain ? "Retain" : storage_class->policy,
         .claim = is_kept(volume) ? &claim : NULL,
         .node = cluster_node(volume->owner->cluster),
@@ -183,16 +184,15 @@ void step_publish(Volume *volume, Delay *delay)
         return;
     const StorageClass *storage_class = find_storage_class(volume, delay);
 
-    if (!storage_class)
+    if (!storage_class || !step_is_informed(volume, delay))
         return;
     if (may_have_tenant(volume) && !step_outwait_tenant(volume, delay))
         return;
-    /* The PV gets the Node's present UID and labels. These two go on beside the rest. */
-    bool node = step_confirm_node(volume, delay);
-    bool bare = is_kept(volume) || step_clear_mount_point(volume);
-
-    if ((is_kept(volume) && !step_read_claim(volume, &volume->record->claim)) || !step_read_peers(volume) ||
-        !step_confirm_pvs(volume, scope_of(volume), delay) || !node || !bare)
+    if (is_kept(volume) ? !step_read_claim(volume, &volume->record->claim) : !step_prepare_directory(volume))
+        return;
+    /* The PV gets the Node's present UID and labels. */
+    if (!step_confirm_node(volume, delay) || !step_read_peers(volume) ||
+        !step_confirm_pvs(volume, scope_of(volume)))
         return;
     if (g_get_monotonic_time() - volume->probed_at > PROBE_MAX_AGE) {
         volume_distrust(volume);

@@ -79,12 +79,13 @@ static int check_disposable(Volume *volume, Order order, GError **error)
         return refuse_for(volume, planner_disk_reason(facts->disk), error);
     if (facts->share == SHARE_PV || facts->share == SHARE_ENTRY)
         return refuse_for(volume, volume->pv ? HOLD_SHARED : HOLD_DUPLICATE, error);
-    /* An order that waited for a use to end could strike much later, at data that is wanted by then. */
-    if (order == ORDER_WIPE && facts->use == USE_BUSY)
+    /* An order that waited for a use to end could strike much later, at data that is wanted by then, or
+     * that the admin never saw. */
+    if (order != ORDER_KEEP_DATA && facts->use == USE_BUSY)
         return refuse_for(volume, HOLD_IN_USE, error);
-    if (order == ORDER_WIPE)
+    if (order != ORDER_KEEP_DATA)
         volume->order_due = g_get_monotonic_time() + REPEAT_WAIT;
-    if (order == ORDER_WIPE && facts->use == USE_UNKNOWN) {
+    if (order != ORDER_KEEP_DATA && facts->use == USE_UNKNOWN) {
         pass_request(volume->owner);
         return dw_refuse(error, EAGAIN, "it is not known yet whether it is in use; try again");
     }
@@ -108,7 +109,7 @@ static Record *restate(Volume *volume, RecordState state)
     if (state == RECORD_ORDERED)
         record_order_wipe(record);
     record_set_state(record, state);
-    record->written = record->by_policy = record->unknown = false;
+    record->blank = record->written = record->by_policy = record->unknown = false;
     record_bind(record, volume->pv);
     g_clear_pointer(&record->rivals, json_object_put);
     text_set(&record->fingerprint, NULL);
@@ -304,10 +305,14 @@ static void explain_claimant(Volume *volume, const Claimant *claimant, GError **
     g_autoptr(GError) refusal = g_steal_pointer(error);
     g_autofree char *move = hold_explain_move(volume, claimant->name);
 
-    ledger_add_rival(volume, claimant->uid, claimant->name, &claimant->claim, true);
+    ledger_add_claimant(volume, claimant);
     pass_request(volume->owner);
-    dw_refuse(error, EBUSY, "%s: %s; delete that claim and PV if the data is not wanted, or %s", volume->path,
-              refusal->message, move);
+    dw_refuse(error, EBUSY, "%s: %s%s delete that claim and PV if the data is not wanted, or %s",
+              volume->path, refusal->message,
+              claimant->sure ? ";"
+                             : ", unless that node is another machine with a disk of the same "
+                               "identity: then try again when it is Ready. Otherwise",
+              move);
 }
 
 static void on_census(const Claimant *claimant, const GError *failure, void *data)

@@ -53,7 +53,8 @@ static void show_hold(Volume *volume, HoldReason reason, const char *cause)
     }
 }
 
-/* An order to wipe is refused while the disk is in use, so its use has to be known before one comes. */
+/* An order to wipe or publish is refused while the disk is in use, so its use has to be known before one
+ * comes. */
 static bool awaits_order(const Volume *volume)
 {
     const Facts *facts = &volume->facts;
@@ -83,6 +84,8 @@ static void note_findings(Volume *volume)
     if (volume->pv || !volume->record || volume->facts.disk != DISK_PRESENT)
         return;
     if (volume->facts.past == PAST_UNSEEN && volume->plan.reason == HOLD_ORPHAN) {
+        /* Its last known claim was wiped, so whoever wrote this is unknown. */
+        claim_clear(&volume->record->claim);
         record_set_state(volume->record, RECORD_CLAIMED);
         pass_request(volume->owner);
     }
@@ -214,6 +217,7 @@ void pass_run(Provisioner *provisioner)
         inventory_tend(provisioner);
     }
     g_clear_pointer(&provisioner->host, host_unref);
+    census_resume(provisioner->census);
     store_flush(provisioner->store);
     orders_answer(provisioner);
     provisioner_finish_startup(provisioner);

@@ -62,6 +62,9 @@ Host *inventory_host(Provisioner *provisioner);
 void inventory_classify(Volume *volume, const char *class_name);
 /* False while an entry that is new or changed has not been looked at. */
 bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes);
+/* Whether the path of each PV that is not ours has been followed at or after `since`, or hangs. No event
+ * tells of a change to those. If not, has them looked at. */
+bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since);
 /* Starts the probes that are due, and frees the volumes of which nothing is left. */
 void inventory_tend(Provisioner *provisioner);
 
@@ -84,6 +87,8 @@ Record *ledger_add(const Volume *volume, Identity *identity, const char *path);
  * known to be that PV's, so the data may be its claim's. */
 void ledger_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim,
                       bool is_its_disk);
+/* The same for what a census found. */
+void ledger_add_claimant(Volume *volume, const Claimant *claimant);
 
 /* proof.c: what proves a disk clean */
 /* Makes what the probe found the proof. */
@@ -107,10 +112,11 @@ typedef struct {
 
 /* steps.c: what the steps share. Each of these is true when the step may go on, and may set the delay. */
 bool step_is_due(Volume *volume, Delay *delay);
+bool step_is_informed(Volume *volume, Delay *delay);
 /* The time after which what the step relies on must have been read. */
 gint64 step_since(Volume *volume);
 /* The check before anything is erased or offered: that the facts include every PV which reaches the disk. */
-bool step_confirm_pvs(Volume *volume, CensusScope scope, Delay *delay);
+bool step_confirm_pvs(Volume *volume, CensusScope scope);
 bool step_confirm_node(Volume *volume, Delay *delay);
 bool step_read_claim(Volume *volume, const Claim *claim);
 bool step_is_saved(const Volume *volume, Delay *delay);
@@ -125,8 +131,8 @@ void step_warn(const Volume *volume, const char *reason, const char *warning);
 /* directories.c */
 /* Looks under the mount of a volume that has a PV, once for each state of that. */
 void directory_review(Volume *volume);
-/* True once nothing lies under the mount. */
-bool step_clear_mount_point(Volume *volume);
+/* True once nothing lies under the mount and, if the volume is empty, its root is as at its first offer. */
+bool step_prepare_directory(Volume *volume);
 /* True if the pods' mounts can be seen, and otherwise once a pod that lost its claim must have ended. */
 bool step_outwait_tenant(Volume *volume, Delay *delay);
 

@@ -20,9 +20,10 @@ static bool has_content(const Volume *volume)
 
 static ContentMatch match(const Record *record, const Probe *probe)
 {
-    ContentMatch found = content_compare(record->fingerprint, probe->fingerprint);
+    ContentMatch found =
+        record->fingerprint ? content_compare(record->fingerprint, probe->fingerprint) : MATCH_SAME;
 
-    /* The test for a blank disk reads more than a fingerprint does. */
+    /* The test for a blank disk reads more than a fingerprint does, and a PV's annotation has only that. */
     if (found == MATCH_SAME && record->blank && probe->found)
         return MATCH_CHANGED;
     /* Unlike a device, a directory can be seen whole. */
@@ -65,7 +66,7 @@ bool proof_awaits_look(const Volume *volume)
 static void compare_after_lapse(Volume *volume)
 {
     Record *record = volume->record;
-    ContentMatch found = record->fingerprint ? match(record, volume->probe) : MATCH_SAME;
+    ContentMatch found = match(record, volume->probe);
 
     /* guard: changed-on-offer */
     if (found == MATCH_CHANGED)
@@ -129,7 +130,8 @@ ContentFact proof_content(const Volume *volume)
         return volume->beneath == BENEATH_FILES ? CONTENT_STRAYS : CONTENT_UNKNOWN;
     if (!has_content(volume))
         return CONTENT_UNKNOWN;
-    ContentFact unproven = volume->probe->found ? CONTENT_DATA : CONTENT_BLANK;
+    bool tainted = volume->taint && volume->probe->kind == PROBE_DEVICE;
+    ContentFact unproven = volume->probe->found || tainted ? CONTENT_DATA : CONTENT_BLANK;
 
     if (!clean || (volume->probe->kind == PROBE_DIRECTORY && unproven == CONTENT_BLANK))
         return unproven;

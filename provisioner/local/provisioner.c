@@ -8,6 +8,24 @@ static void on_progress(void *data)
     pass_request(data);
 }
 
+/* The Node's labels say which PVs are of concern, and their paths what they reach. A Node that is gone has no
+ * pods. */
+static int census_gate(gint64 since, CensusScope scope, GError **error, void *data)
+{
+    Provisioner *provisioner = data;
+    const GError *failure = cluster_node_error(provisioner->cluster);
+    bool node = cluster_confirm_node(provisioner->cluster, since);
+
+    if (!node && failure && failure->code != 404) {
+        g_propagate_error(error, g_error_copy(failure));
+        return -1;
+    }
+    /* guard: foreign-paths-are-fresh */
+    if (scope != CENSUS_FOR_OFFER && !inventory_confirm_foreign(provisioner, since))
+        return 0;
+    return node || failure;
+}
+
 /* Which PVs are ours depends on the Node's hostname label, so they wait for the Node. */
 static void on_cluster_progress(void *data)
 {
@@ -20,10 +38,13 @@ static void on_cluster_progress(void *data)
         g_autofree char *name = pv_provisioner_name(node, provisioner->settings);
 
         provisioner->index = pv_index_new(provisioner->options.client, node, &handlers, provisioner);
-        provisioner->census = census_new(provisioner->options.client, provisioner->index);
+        provisioner->census =
+            census_new(provisioner->options.client, node, provisioner->index, census_gate, provisioner);
         if (!provisioner->options.read_only)
             provisioner->events = kube_events_new(provisioner->options.client, name, node->name);
     }
+    if (provisioner->index)
+        pv_index_follow_node(provisioner->index);
     pass_request(provisioner);
 }
 

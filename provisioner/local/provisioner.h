@@ -20,6 +20,7 @@ typedef struct {
     bool read_only;     /* for a look at the node while no agent runs */
     const char *node_name;
     const char *state_dir;
+    char *const *state_dirs; /* for a look with no configuration: where records may be; or NULL */
     const char *job_namespace;
     const char *job_image;
 

@@ -98,6 +98,7 @@ static void read_annotation(Pv *pv, const char *text)
     if (!pv->identity)
         pv->managed = false;
     pv->nonce = g_strdup(json_text(note, "nonce"));
+    pv->blank = json_flag(note, "blank");
     pv->root = root_is_valid(json_at(note, "root")) ? json_object_get(json_at(note, "root")) : NULL;
 }
 

@@ -55,9 +55,10 @@ typedef struct {
     bool owned;   /* and for this node, or for a disk whose record names it */
     bool here;    /* a pod on this node can use it, or it has this node's label */
     PvLabel label;
-    Identity *identity; /* these three are from our annotation, and may be NULL */
+    Identity *identity; /* these four are from our annotation, and may be NULL */
     char *nonce;
     json_object *root;
+    bool blank;  /* when it was offered */
     bool unsure; /* the index is finding out whether it still exists */
 } Pv;
 

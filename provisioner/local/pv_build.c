@@ -65,6 +65,8 @@ static void add_annotations(json_object *annotations, const PvOffer *offer)
     json_set(note, "identity", identity_to_json(offer->identity));
     json_set_number(note, "size", offer->size);
     json_set_text(note, "nonce", offer->nonce);
+    if (offer->blank)
+        json_set_flag(note, "blank", true);
     if (offer->root && strlen(json_format(offer->root)) <= MAX_ROOT_BYTES)
         json_set(note, "root", json_copy(offer->root));
     json_set_text(annotations, PV_PROVISIONER_ANNOTATION, provisioner);

@@ -21,6 +21,7 @@ typedef struct {
     const VolumeClass *class;
     const StorageClass *storage_class;
     json_object *root; /* of a directory, or NULL */
+    bool blank;
 } PvOffer;
 
 char *pv_name(const char *entry, const char *node, const char *class);

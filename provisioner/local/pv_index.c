@@ -42,6 +42,7 @@ struct PvIndex {
     GHashTable *graves;  /* UID -> when it was found gone; stops a slow answer from reviving it */
     Feed feeds[LABEL_OTHER];
     guint restart;
+    unsigned relabelled; /* the Node's, when the PVs without a label were last listed */
 };
 
 static void entry_read(Entry *entry);
@@ -392,6 +393,7 @@ PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandler
     *index = (PvIndex){
         .client = client,
         .node = node,
+        .relabelled = node->relabelled,
         .handlers = *handlers,
         .data = data,
         .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
@@ -416,6 +418,14 @@ void pv_index_free(PvIndex *index)
     g_hash_table_unref(index->entries);
     g_hash_table_unref(index->graves);
     g_free(index);
+}
+
+void pv_index_follow_node(PvIndex *index)
+{
+    /* guard: relabelled-node */
+    if (index->relabelled != index->node->relabelled)
+        feed_start(&index->feeds[LABEL_NONE]);
+    index->relabelled = index->node->relabelled;
 }
 
 bool pv_index_ready(const PvIndex *index)

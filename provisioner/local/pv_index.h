@@ -30,6 +30,9 @@ typedef struct {
 PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandlers *handlers, void *data);
 void pv_index_free(PvIndex *index);
 
+/* Lists again if the Node's labels have changed, since they decide which PVs a pod here can use. */
+void pv_index_follow_node(PvIndex *index);
+
 /* Whether both watches have had their first list. Before that, a PV's absence means nothing. */
 bool pv_index_ready(const PvIndex *index);
 /* Why the index may be out of date, or NULL. */

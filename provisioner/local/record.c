@@ -225,7 +225,7 @@ void record_set_state(Record *record, RecordState state)
 
 void record_order_wipe(Record *record)
 {
-    if (is_clean_state(record->state)) {
+    if (is_clean_state(record->state) || (record->moving && !record->pv_uid)) {
         claim_clear(&record->claim);
         text_set(&record->pv_name, NULL);
     }

@@ -92,7 +92,8 @@ bool record_is_doubted(const Record *record);
 /* Each of the following raises the sequence if it changes anything. */
 
 void record_set_state(Record *record, RecordState state);
-/* What a clean disk has gained since is not its last claim's, so that is no longer named. */
+/* The claim is no longer named if the disk was clean, since what it has gained is not that claim's, nor if it
+ * is only that of a PV with the disk's identity. */
 void record_order_wipe(Record *record);
 /* Copies the description, which may be NULL. */
 void record_set_root(Record *record, json_object *root);

@@ -171,3 +171,26 @@ char **state_dirs_with_sockets(const Settings *settings, const char *chosen)
 {
     return list_dirs(settings, chosen, true);
 }
+
+static void add_existing(GPtrArray *dirs, const char *parent, const char *name)
+{
+    g_autofree char *dir = g_build_filename(parent, name, NULL);
+
+    if (g_file_test(dir, G_FILE_TEST_IS_DIR))
+        add_once(dirs, g_steal_pointer(&dir));
+}
+
+char **state_dirs_likely(const char *entry)
+{
+    GPtrArray *dirs = g_ptr_array_new();
+    const char *home = given_home() ?: STATE_HOME;
+    g_autoptr(GDir) listing = g_dir_open(home, 0, NULL);
+    g_autofree char *beside = g_path_get_dirname(entry);
+
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        add_existing(dirs, home, name);
+    add_existing(dirs, beside, STATE_DIR_NAME);
+    add_existing(dirs, "/mnt/disks", STATE_DIR_NAME);
+    g_ptr_array_add(dirs, NULL);
+    return (char **)g_ptr_array_free(dirs, FALSE);
+}

@@ -42,5 +42,9 @@ char *state_dir_inside(const VolumeClass *class);
 /* Those of all classes, each once. A node with CSI drivers alone has one under kubeletDir, for the lock and
  * the socket. `settings` may be NULL if `chosen` is not. */
 char **state_dirs(const Settings *settings, const char *chosen);
-/* The same, and after them those in which an agent listens that does not see the state home. */
+/* Those that exist where an agent with an unknown configuration usually has them: in the state home, in
+ * /mnt/disks, and beside `entry`. */
+char **state_dirs_likely(const char *entry);
+/* The same as state_dirs(), and after them those in which an agent listens that does not see the state home.
+ */
 char **state_dirs_with_sockets(const Settings *settings, const char *chosen);

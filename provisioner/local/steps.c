@@ -34,23 +34,32 @@ static void on_census(const Claimant *claimant, const GError *error, void *data)
     /* An entry that changed meanwhile began another step. */
     else if (volume->step.since && volume->step.since <= volume->requesting && volume_identity(volume) &&
              volume->class)
-        ledger_add_rival(volume, claimant->uid, claimant->name, &claimant->claim, true);
+        ledger_add_claimant(volume, claimant);
     volume->requesting = 0;
     pass_request(volume->owner);
 }
 
-bool step_confirm_pvs(Volume *volume, CensusScope scope, Delay *delay)
+bool step_is_informed(Volume *volume, Delay *delay)
+{
+    const PvIndex *index = volume->owner->index;
+
+    if (pv_index_is_current(index))
+        return true;
+    if (pv_index_problem(index))
+        *delay = (Delay){ HOLD_API_UNREACHABLE, pv_index_problem(index) };
+    /* What was read before the break would be out of date after it. */
+    volume->step.since = 0;
+    return false;
+}
+
+bool step_confirm_pvs(Volume *volume, CensusScope scope)
 {
     const Provisioner *provisioner = volume->owner;
     gint64 since = step_since(volume);
 
-    if (pv_index_problem(provisioner->index))
-        *delay = (Delay){ HOLD_API_UNREACHABLE, pv_index_problem(provisioner->index) };
-    if (!pv_index_is_current(provisioner->index))
-        return false;
     /* guard: census */
     if (volume->step.counted < since) {
-        const CensusQuestion question = { scope, volume_identity(volume), volume_is_lun(volume),
+        const CensusQuestion question = { scope, volume_identity(volume), volume_is_lun(volume), since,
                                           volume->record ? volume->record->nonce : NULL };
 
         volume->requesting = g_get_monotonic_time();

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     GArray *stakes;
     Overlaps *overlaps;  /* of their identities */
-    GPtrArray *unplaced; /* dirty Record without an identity */
+    GPtrArray *unplaced; /* dirty Record whose disk is at no entry */
 } Survey;
 
 static void add_stake(Survey *survey, Stake stake)
@@ -62,6 +62,8 @@ static ShareFact share_with_entry(Volume *volume, const Volume *other)
 {
     if (other == volume || !volume_identity(volume))
         return SHARE_NONE;
+    volume->undecided |=
+        volume->class && other->class && volume->class->unknown_data != other->class->unknown_data;
     if (identity_equal(volume_identity(volume), volume_identity(other)) &&
         volume->probe->devno != other->probe->devno)
         text_set(&volume->twin, other->path);
@@ -88,9 +90,15 @@ static ShareFact share_with_pv(const Volume *volume, const Stake *stake)
     return SHARE_YIELDING;
 }
 
-static ShareFact share_with_record(const Volume *volume, const Record *record)
+static ShareFact share_with_record(Volume *volume, const Record *record)
 {
-    if (record == volume->record)
+    if (record_is_forgotten(record)) {
+        volume->taint = "it was forgotten without a wipe";
+        volume->undecided = true;
+    } else if (record->written && !volume->taint) {
+        volume->taint = "it has been written to since it was last known to be clean";
+    }
+    if (record == volume->record || !record_is_dirty(record))
         return SHARE_NONE;
     bool doomed =
         record_wants_wipe(record) && (record->pv_gone || !record->pv_uid) && !record_has_rivals(record);
@@ -139,6 +147,8 @@ static ShareFact share_fact(const Survey *survey, Volume *volume)
 
     text_set(&volume->twin, NULL);
     text_set(&volume->neighbour, NULL);
+    volume->taint = NULL;
+    volume->undecided = false;
     if (!identity)
         return SHARE_NONE;
     const GArray *found = overlaps_find(survey->overlaps, identity);
@@ -205,7 +215,7 @@ static TieFact tie_fact(const Volume *volume)
     return volume->pv->here ? TIE_RECORDED : TIE_MOVED;
 }
 
-/* The link of a PV that was adopted without its disk may have been renamed to this one. */
+/* A claimed disk that is missing may be this one, under another link and another identity or none. */
 static bool is_suspect(const Survey *survey, Volume *volume)
 {
     if (volume->pv || volume->facts.content != CONTENT_DATA || volume->facts.share != SHARE_NONE)
@@ -299,7 +309,7 @@ static void gather(const Survey *survey, Volume *volume)
     if (volume->record && volume->record->moving)
         facts->policy = ORPHAN_HOLD;
     /* guard: no-policy-for-a-suspect */
-    if (is_suspect(survey, volume))
+    if (is_suspect(survey, volume) || volume->undecided)
         facts->unknown_data = ORPHAN_HOLD;
 }
 
@@ -309,16 +319,23 @@ void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *ow
     g_autoptr(Overlaps) overlaps = overlaps_new();
     g_autoptr(GPtrArray) unplaced = g_ptr_array_new();
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
     Survey survey = { stakes, overlaps, unplaced };
 
-    for (guint i = 0; i < volumes->len; i++)
+    for (guint i = 0; i < volumes->len; i++) {
+        const Identity *identity = volume_identity(volumes->pdata[i]);
+
         add_volume_stakes(&survey, volumes->pdata[i], owners);
+        if (identity)
+            g_hash_table_add(present, identity->id);
+    }
     for (guint i = 0; i < records->len; i++) {
         Record *record = records->pdata[i];
 
-        if (record_is_dirty(record) && record->identity)
+        if (record_is_dirty(record) || record->written)
             add_stake(&survey, (Stake){ record->identity, NULL, NULL, record });
-        else if (record_is_dirty(record) && record->path)
+        if (record_is_dirty(record) && record->path &&
+            !(record->identity && g_hash_table_contains(present, record->identity->id)))
             g_ptr_array_add(unplaced, record);
     }
     for (guint i = 0; i < volumes->len; i++)

@@ -48,6 +48,7 @@ struct Volume {
     ProbeFlags probed; /* which of the probe's deeper findings still count */
     ProbeFlags look;   /* which the plan needs */
     gint64 probed_at;
+    gint64 probe_began;
     gint64 changed_at; /* 0, or when the entry was new or changed, until a probe shows how */
     unsigned epoch;    /* rises whenever a probe in flight loses its worth */
     bool due, probing, late;
@@ -69,6 +70,8 @@ struct Volume {
     bool anchored;  /* a PV names this path */
     char *neighbour;
     char *twin;
+    const char *taint; /* a static phrase: why it is not clean though it may look blank, or NULL */
+    bool undecided;    /* no policy applies: it had a tenant, or an overlapping entry's class has another */
     Facts facts;
     Plan plan;
 

@@ -8,8 +8,8 @@ import pytest
 import rig
 from rig.isolation import unique
 from rig.node import HOSTNAME, ZONE
-from volumes import (SECRET, has_secret, let, name, row, stays_unpublished, stays_untouched, uid, wait_hold,
-                     wait_saved, wait_state, wipes_begun)
+from volumes import (SECRET, has_secret, let, name, row, stays_unpublished, stays_untouched, uid,
+                     wait_decision, wait_hold, wait_saved, wait_state, wipes_begun)
 from wiping import OWN_RUN
 
 LABEL = "diskwarden.io/node"
@@ -64,6 +64,11 @@ def rename(agent, warden, make_node, **options):
     return agent(node=make_node(), directory=warden.directory, classes={warden.storage_class: {}}, **options)
 
 
+def set_ready(cluster, node, status):
+    ready = {"type": "Ready", "status": status}
+    cluster.patch("node", f"{node.name}/status", {"status": {"conditions": [ready]}})
+
+
 def follow(warden, remedy):
     """Runs the commands of a remedy as they are printed."""
     for command in re.findall(r"`(.*?)`", remedy):
@@ -98,6 +103,14 @@ class TestAmong600PVs:
     def test_a_disk_linked_at_the_path_of_a_pv_made_by_hand_is_not_offered(self, agent, node, disks, make_pv):
         warden = agent().wait_ready()
         make_pv(local(node, warden.directory / "a"))
+        warden.link("a", disks.make())
+        wait_hold(warden, "a", "foreign-pv")
+        stays_unpublished(warden, "a")
+
+    def test_nor_if_that_pv_is_for_a_label_that_came_later(self, agent, node, disks, cluster, make_pv):
+        warden = agent().wait_ready()
+        make_pv({"local": {"path": str(warden.directory / "a")}, **affinity("database", "In", node.name)})
+        cluster.patch("node", node.name, {"metadata": {"labels": {"database": node.name}}})
         warden.link("a", disks.make())
         wait_hold(warden, "a", "foreign-pv")
         stays_unpublished(warden, "a")
@@ -157,20 +170,6 @@ class TestAmong600PVs:
         rig.wait_for(lambda: name(pv) in map(name, warden.node.pvs()), "the PV to be for the new name")
         cluster.wait_phase("pvc", claim.name, "Bound")
         assert has_secret(disk)
-
-
-def test_a_running_node_with_a_disk_of_the_same_identity_is_another(agent, make_node, disks, cluster):
-    """As two virtual machines have that were set up alike."""
-    twin, disk = agent(), disks.make()
-    let(twin, "a", disk)
-    twin.stop()
-    cluster.patch("node", f"{twin.node.name}/status",
-                  {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
-    warden = agent(node=make_node())
-    warden.link("a", disk)
-    wait_hold(warden, "a", "unknown-data")
-    warden.cli("release", "a", "--wipe")
-    warden.wait_pv("a")
 
 
 @pytest.mark.parametrize("here", [True, False], ids=["by path", "by annotation"])
@@ -245,3 +244,82 @@ def test_the_receipt_of_a_wipe_by_hand_names_the_claim(agent, disks, cluster):
     assert wipe_by_hand(warden, disk, "--config", warden.config_dir).returncode == 0
     assert [receipt["claim"] for receipt in warden.json("receipts")] == [f"default/{claim.name}"]
     assert row(warden, "a")["state"] == "held"
+
+
+def test_a_pv_for_a_label_that_the_node_gained_keeps_the_wipe_off(agent, node, disks, cluster, make_pv):
+    warden, disk = agent(), disks.make()
+    _, claim = let(warden, "a", disk)
+    cluster.patch("node", node.name, {"metadata": {"labels": {"database": node.name}}})
+    make_pv({"local": {"path": disk.path}, **affinity("database", "In", node.name)})
+    claim.delete()
+    wait_decision(warden, "a")
+    stays_untouched(warden, disk)
+
+
+def test_an_order_sees_a_pv_for_a_label_that_the_node_gained(agent, node, disks, cluster, make_pv):
+    warden, disk = agent(), disks.make()
+    disk.fill(SECRET)
+    warden.link("a", disk)
+    wait_hold(warden, "a", "unknown-data")
+    cluster.patch("node", node.name, {"metadata": {"labels": {"database": node.name}}})
+    make_pv({"local": {"path": str(warden.directory / "a")}, **affinity("database", "In", node.name)})
+    warden.cli("release", "a", "--wipe", status=1)
+
+
+def test_a_pv_whose_link_was_made_after_it_keeps_the_wipe_off(agent, node, disks, make_pv):
+    warden, disk = agent(), disks.make()
+    _, claim = let(warden, "a", disk)
+    link = disks.directory / "database"
+    make_pv(local(node, link))
+    rig.holds_for(lambda: not row(warden, "a").get("hold"), "the PV reaches nothing")
+    link.symlink_to(disk)
+    claim.delete()
+    wait_decision(warden, "a")
+    stays_untouched(warden, disk)
+
+
+def test_a_running_node_with_a_disk_of_the_same_identity_is_another(agent, make_node, disks, cluster):
+    """As two virtual machines have that were set up alike."""
+    twin, disk = agent(), disks.make()
+    let(twin, "a", disk)
+    twin.stop()
+    set_ready(cluster, twin.node, "Unknown")
+    warden = agent(node=make_node())
+    warden.link("a", disk)
+    wait_hold(warden, "a", "unknown-data")
+    assert "when it is Ready" in warden.cli("release", "a", "--wipe", status=1).stderr
+    set_ready(cluster, twin.node, "True")
+    warden.cli("release", "a", "--wipe")
+    receipt, = warden.wait_for(lambda: warden.json("receipts"), "the receipt")
+    assert "claim" not in receipt and "pv" not in receipt
+
+
+def test_a_ready_node_of_the_same_machine_is_not_another(agent, make_node, disks, cluster):
+    old, disk = agent(), disks.make()
+    let(old, "a", disk)
+    set_ready(cluster, old.node, "True")
+    warden = rename(agent, old, make_node, start=False, settings={"unknownData": "wipe"})
+    for each in old.node, warden.node:
+        cluster.patch("node", f"{each.name}/status", {"status": {"nodeInfo": {"systemUUID": "u"}}})
+    shutil.rmtree(warden.directory / ".diskwarden")
+    wait_decision(warden.start(), "a")
+    stays_untouched(warden, disk)
+
+
+def test_a_wipe_by_hand_of_an_entry_reads_the_record_beside_it(agent, disks):
+    warden, disk = agent(), disks.make()
+    let(warden, "a", disk)
+    wait_saved(warden, "claimed")
+    warden.stop()
+    done = wipe_by_hand(warden, warden.directory / "a", KUBECONFIG=None)
+    assert done.returncode == 1 and has_secret(disk), done.stderr
+
+
+def test_a_wipe_by_hand_without_config_reads_the_state_home(agent, disks):
+    home = rig.scratch("home")
+    warden, disk = agent(env={"DISKWARDEN_STATE_HOME": home}), disks.make()
+    let(warden, "a", disk)
+    warden.stop()
+    assert list(home.glob("*/volumes/*.json"))
+    done = wipe_by_hand(warden, disk, KUBECONFIG=None)
+    assert done.returncode == 1 and has_secret(disk), done.stderr

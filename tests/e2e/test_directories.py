@@ -254,3 +254,54 @@ def test_a_class_that_asks_to_shred_directories_is_told_and_the_receipt_is_true(
     assert (receipt["requested"], receipt["method"], receipt["verification"]["level"]) == (
         "shred", "delete", "empty")
     assert [fallback["from"] for fallback in receipt["fallbacks"]] == ["shred"]
+
+
+def test_an_empty_directory_whose_tenant_went_unseen_has_its_first_root(agent, node, disks, cluster):
+    warden = agent(settings=FILESYSTEM)
+    root = disks.filesystem(warden.directory / "a")
+    pv = warden.wait_pv("a")
+    first = look_of(root)
+    warden.stop()
+    claim = node.claim(pv)
+    spoil(root)
+    claim.delete()
+    cluster.delete("pv", name(pv), force=True)
+    warden.start().wait_pv("a", after=pv)
+    assert look_of(root) == first
+
+
+def test_a_second_tenant_during_an_outage_gets_its_grace_period(agent, node, disks, cluster):
+    warden = blind(agent, "3s", proxy=True)
+    root = disks.filesystem(warden.directory / "a")
+    pv = warden.wait_pv("a")
+    node.claim(pv).delete()
+    warden.wait_for(lambda: "waits 3 seconds" in warden.logs(), "the wait")
+    warden.proxy.cut()
+    cluster.patch("pv", name(pv), {"spec": {"claimRef": None}})
+    second = node.claim(cluster.wait_phase("pv", name(pv), "Available"))
+    (root / "table").write_bytes(SECRET)
+    rig.holds_for(lambda: not wipes_begun(warden), "the first wait runs out", seconds=3)
+    second.delete()
+    cluster.wait_phase("pv", name(pv), "Released")
+    cluster.compact()
+    warden.proxy.restore()
+    warden.wait_for(lambda: wipes_begun(warden), "the wipe")
+    assert warden.logs().count("waits 3 seconds") == 2
+
+
+def test_a_directory_under_an_unbindable_mount_is_offered(agent, disks):
+    directory = disks.mount("links", None, "-t", "tmpfs")
+    rig.run("mount", "--make-unbindable", directory)
+    disks.filesystem(directory / "a")
+    warden = agent(settings=FILESYSTEM, directory=directory)
+    assert warden.wait_pv("a")
+
+
+def test_our_own_available_pv_proves_nothing_once_its_record_is_lost(agent, disks):
+    warden = agent(settings=FILESYSTEM)
+    root = disks.filesystem(warden.directory / "a")
+    warden.wait_pv("a")
+    warden.stop()
+    (root / "late").write_bytes(SECRET)
+    shutil.rmtree(warden.directory / ".diskwarden")
+    warden.start().wait_for(lambda: not warden.pv("a"), "the PV to be withdrawn")

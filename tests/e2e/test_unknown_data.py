@@ -8,7 +8,8 @@ import pytest
 import rig
 from rig import MiB
 from volumes import (SECRET, has_secret, let, name, records, row, set_policy, stays_unpublished,
-                     stays_untouched, uid, wait_event, wait_hold, wait_saved, wait_state, wipes_begun)
+                     stays_untouched, uid, wait_decision, wait_event, wait_hold, wait_saved, wait_state,
+                     wipes_begun)
 
 QUICK = {"blockCleanerCommand": None, "wipeMethod": "quick"}
 
@@ -171,20 +172,6 @@ def test_a_disk_that_is_written_to_while_on_offer_is_withdrawn(agent, disks, clu
     wait_state(warden, "a", "available")
 
 
-def test_a_wiped_disk_that_is_used_before_its_offer_is_held(agent, node, disks, cluster):
-    gone = node.add_storage_class()
-    warden, disk = agent(classes={gone: {}}), disks.make()
-    _, claim = let(warden, "a", disk)
-    cluster.delete("sc", gone)
-    claim.delete()
-    wait_hold(warden, "a", "no-storage-class")
-    warden.stop()
-    disk.fill(SECRET)
-    node.add_storage_class(gone)
-    warden.start().wait_for(lambda: row(warden, "a").get("state") == "held", "a hold")
-    stays_unpublished(warden, "a")
-
-
 def test_a_disk_that_grows_during_its_wipe_is_wiped_again(agent, disks):
     warden = agent(settings={"blockCleanerCommand": None, "wipeMethod": "zero", "wipeRateLimit": "8Mi"})
     disk = disks.make(8 * MiB)
@@ -211,3 +198,102 @@ def test_the_receipt_of_a_replacement_names_no_claim(agent, disks, cluster):
     receipt, = warden.wait_for(lambda: warden.json("receipts"), "the receipt")
     assert new.backing.name in receipt["identity"]["id"] and not {"claim", "pv"} & receipt.keys()
     assert has_secret(dead) and len(records(warden)) == 2
+
+
+def test_data_that_came_after_a_wipe_is_not_the_old_claims(agent, node, disks, cluster):
+    gone = node.add_storage_class()
+    warden, disk = agent(classes={gone: {}}), disks.make()
+    _, claim = let(warden, "a", disk)
+    cluster.delete("sc", gone)
+    claim.delete()
+    wait_hold(warden, "a", "no-storage-class")
+    warden.stop()
+    disk.fill(b"somebody else's\n")
+    node.add_storage_class(gone)
+    hold = warden.start().wait_for(lambda: row(warden, "a").get("hold"), "a hold")
+    warden.cli("release", "a", "--wipe")
+    warden.wait_pv("a")
+    warden.wait_for(lambda: len(warden.json("receipts")) == 2, "the receipt")
+    claims = [receipt.get("claim") for receipt in warden.json("receipts")]
+    assert claims.count(f"default/{claim.name}") == 1 and claim.name not in hold["message"]
+
+
+@pytest.mark.parametrize("returns", ["whole", "partition"])
+def test_a_forgotten_disk_is_held_under_another_extent(agent, node, disks, cluster, returns):
+    warden, disk = agent(), disks.make()
+    first = disk.partition(24 * MiB)[0] if returns == "whole" else disk
+    warden.link("a", first)
+    pv = warden.wait_pv("a")
+    node.claim(pv)
+    wait_saved(warden, "claimed")
+    first.write(SECRET, 3 * MiB + 12345)
+    warden.unlink("a")
+    cluster.delete("pv", name(pv), force=True)
+    warden.wait_for(lambda: not row(warden, "a").get("pv"), "the PV to be seen gone")
+    warden.cli("release", "a", "--forget")
+    if returns == "whole":
+        for offset in 0, 31 * MiB:
+            disk.write(bytes(MiB), offset)
+        rig.run("partx", "--delete", disk.path)
+    second = disk if returns == "whole" else disk.partition(24 * MiB)[0]
+    warden.link("b", second)
+    warden.wait_for(lambda: warden.pv("b") or row(warden, "b").get("hold"), "a decision")
+    assert SECRET in second.read()
+    stays_unpublished(warden, "b")
+
+
+def test_no_policy_wipes_a_bound_disk_whose_identity_and_link_changed(agent, disks):
+    warden, disk = agent(settings={"unknownData": "wipe"}), disks.make()
+    let(warden, "old-id", disk)
+    warden.stop()
+    warden.unlink("old-id")
+    again = disks.make()
+    again.write(disk.read())
+    disk.detach()
+    warden.link("new-id", again)
+    wait_decision(warden.start(), "new-id")
+    stays_untouched(warden, again)
+
+
+def test_a_forgotten_retain_disk_is_not_wiped_by_policy(agent, disks, cluster):
+    warden, disk = agent(settings={"unknownData": "wipe"}), disks.make()
+    pv, _ = let(warden, "a", disk)
+    set_policy(warden, pv, "Retain")
+    warden.unlink("a")
+    cluster.delete("pv", name(pv), force=True)
+    warden.wait_for(lambda: not row(warden, "a").get("pv"), "the PV to be seen gone")
+    warden.cli("release", "a", "--forget")
+    warden.link("a", disk)
+    wait_decision(warden, "a")
+    stays_untouched(warden, disk)
+
+
+def test_a_size_that_is_no_multiple_of_the_sector_cycles(agent, disks):
+    warden, disk = agent(), disks.make(32 * MiB + 512, sector_size=4096)
+    warden.link("a", disk)
+    pv = warden.wait_pv("a")
+    warden.node.claim(pv).delete()
+    warden.wait_pv("a", after=pv)
+
+
+def test_one_class_does_not_wipe_what_another_holds(agent, node, disks):
+    wiping = {"unknownData": "wipe", "namePattern": "all"}
+    warden = agent(start=False, settings=wiping)
+    warden.directories[other := node.add_storage_class()] = warden.directory
+    warden.configure(classes={node.storage_class: wiping, other: {"namePattern": "part"}})
+    disk = disks.make()
+    part, = disk.partition(16 * MiB)
+    part.fill(SECRET)
+    warden.link("part", part)
+    wait_hold(warden.start(), "part", "unknown-data")
+    warden.link("all", disk)
+    wait_decision(warden, "all")
+    stays_untouched(warden, part)
+
+
+def test_an_order_to_publish_is_refused_while_the_data_can_still_change(agent, disks):
+    warden, disk = agent(), disks.make().mkfs()
+    mount = disks.mount(disk)
+    warden.link("a", disk)
+    wait_hold(warden, "a", "in-use")
+    assert str(mount) in warden.cli("release", "a", "--publish", status=1).stderr

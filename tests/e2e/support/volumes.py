@@ -99,3 +99,9 @@ def by_hand(warden, path):
                             warden.node.add_storage_class())
     warden.cluster.patch("pv", name(pv), {"metadata": {"annotations": None}})
     return pv
+
+
+def wait_decision(warden, entry):
+    """Returns once a wipe has begun or the entry is held."""
+    __tracebackhide__ = True
+    warden.wait_for(lambda: wipes_begun(warden) or row(warden, entry).get("hold"), "a decision")
