@@ -157,9 +157,10 @@ def test_a_disk_in_use_is_neither_offered_nor_wiped(guest, guest_agent):
     all_are_held()
     assert agent.node.pvs() == []
 
-    # A link is consent, so the signatures alone keep nothing back.
     for user in users:
         user.deactivate()
+    wait_metric(agent, "holds", len(HOLDERS), reason="unknown-data")
+    agent.configure(settings={"unknownData": "publish"})
     pvs, claims = claim_all(agent, disks)
 
     for user in users:
