@@ -53,7 +53,7 @@ static char *describe_content(Host *host, const char *path)
 
     if (probe->kind != PROBE_DEVICE)
         return g_strdup_printf("unknown (%s)", probe->problem);
-    return g_strdup(probe->found ?: "nothing at its ends and in samples, which does not mean no data");
+    return g_strdup(probe->signature ?: "no known signature, which does not mean no data");
 }
 
 static void show(Host *host, const WipeOptions *options, const Probe *probe)

@@ -46,22 +46,22 @@ static int is_erased(Reader *reader, uint64_t offset, uint64_t length, GError **
 /* Plain dm-crypt, a database on the raw device and a table that wipefs erased have no signature. */
 static int find_data(Reader *reader, char **ret_found, GError **error)
 {
-    const char *place = "in its first MiB";
+    const char *place = "its first MiB";
     int erased = is_erased(reader, 0, END_BYTES, error);
 
     if (erased > 0) {
-        place = "in its last MiB";
+        place = "its last MiB";
         erased = is_erased(reader, reader->size - MIN(reader->size, END_BYTES), END_BYTES, error);
     }
     for (unsigned i = 1; erased > 0 && i < STRETCHES; i++) {
         uint64_t offset = reader->size / STRETCHES * i + reader->size % STRETCHES * i / STRETCHES;
 
-        place = "between its ends";
+        place = "a sample between its ends";
         erased = is_erased(reader, offset - offset % ALIGNMENT, MAX(SAMPLE_BYTES, reader->sector), error);
     }
     if (erased < 0)
         return -1;
-    *ret_found = erased ? NULL : g_strconcat("data of an unknown kind ", place, NULL);
+    *ret_found = erased ? NULL : g_strconcat(place, " holds data of an unknown kind", NULL);
     return 0;
 }
 
@@ -88,7 +88,7 @@ int blank_test(int fd, char **ret_found, char **ret_signature, GError **error)
     if (content_signature(fd, &signature, error) < 0)
         return -1;
     if (signature)
-        *ret_found = g_strdup(signature);
+        *ret_found = g_strconcat("it holds ", signature, NULL);
     else if (read_device(fd, ret_found, error) < 0)
         return -1;
     if (ret_signature)

@@ -113,7 +113,7 @@ static int look_inside_directory(Host *host, Probe *probe, int fd, ProbeFlags fl
         return 0;
     probe->fingerprint = content_fingerprint_directory(fd, &has_files, error);
     probe->signature = has_files ? g_strdup("files") : NULL;
-    probe->found = g_strdup(probe->signature);
+    probe->found = has_files ? g_strdup("it holds files") : NULL;
     probe->root = probe->fingerprint ? root_describe(fd, error) : NULL;
     return probe->root ? 0 : -1;
 }

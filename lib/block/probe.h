@@ -43,8 +43,8 @@ typedef struct {
     char *holder;   /* PROBE_USE: a sentence that says who uses it, or NULL */
     char *counters; /* PROBE_USE, for a device: for content_was_written() */
 
-    char *signature; /* PROBE_CONTENT: as content_signature(); for a directory with files, "files" */
-    char *found;     /* PROBE_CONTENT: the signature, or other data as blank_test() names it; NULL if blank */
+    char *signature;   /* PROBE_CONTENT: as content_signature(); for a directory with files, "files" */
+    char *found;       /* PROBE_CONTENT: a sentence that says why it is not blank, or NULL */
     char *fingerprint; /* PROBE_CONTENT: for content_compare(); a stored format */
     json_object *root; /* PROBE_CONTENT, for a directory: as root_describe() */
 } Probe;

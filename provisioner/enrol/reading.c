@@ -27,7 +27,7 @@ static ReadingKind examine(Host *host, const char *node, const Identity *identit
     if (blank_test(fd, &found, NULL, error) == 0 && !found)
         return READING_BLANK;
     if (found)
-        dw_refuse(error, ENOTEMPTY, "it holds %s", found);
+        dw_refuse(error, ENOTEMPTY, "%s", found);
     return READING_REFUSED;
 }
 

@@ -163,7 +163,7 @@ static char *describe_data(const Volume *volume)
     GString *text = g_string_new(NULL);
 
     if (found)
-        g_string_printf(text, "it holds %s, and ", found);
+        g_string_printf(text, "%s, and ", found);
     g_string_append(text, volume->taint ?: "no record shows that it was wiped");
     if (volume->neighbour)
         g_string_append_printf(text, "; it may be the disk of %s, which was claimed and is missing",
