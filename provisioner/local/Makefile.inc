@@ -19,6 +19,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/pace.h \
 	provisioner/local/pass.c provisioner/local/pass.h \
 	provisioner/local/planner.c provisioner/local/planner.h \
+	provisioner/local/probing.c \
 	provisioner/local/proof.c \
 	provisioner/local/provisioner.c provisioner/local/provisioner.h \
 	provisioner/local/pv.c provisioner/local/pv.h \

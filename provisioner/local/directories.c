@@ -41,7 +41,7 @@ static void task_start(Volume *volume, const WorkType *type)
     *task = (Task){
         .volume = volume,
         .path = g_strdup(volume->mount_path),
-        .host = host_ref(inventory_host(volume->owner)),
+        .host = host_ref(probing_host(volume->owner)),
         .epoch = volume->epoch,
         .began = g_get_monotonic_time(),
         .quiet_usec = volume->class->pod_grace_usec / 2,

@@ -57,7 +57,6 @@ void pass_run(Provisioner *provisioner);
 int inventory_attach(Provisioner *provisioner, GError **error);
 Volume *inventory_volume(Provisioner *provisioner, const char *path);
 GPtrArray *inventory_list(const Provisioner *provisioner);
-Host *inventory_host(Provisioner *provisioner);
 /* Chooses the volume's class, preferring the one with this name. */
 void inventory_classify(Volume *volume, const char *class_name);
 /* False while an entry that is new or changed has not been looked at. */
@@ -67,6 +66,13 @@ bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes);
 bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since);
 /* Starts the probes that are due, and frees the volumes of which nothing is left. */
 void inventory_tend(Provisioner *provisioner);
+
+/* probing.c */
+/* How closely the next probe looks. */
+ProbeFlags probing_depth(const Volume *volume);
+void probing_start(Volume *volume);
+/* The view of the host that the work of this pass shares. */
+Host *probing_host(Provisioner *provisioner);
 
 /* ledger.c: which PV and which record belong to which volume */
 /* PvIndexHandlers, with the provisioner as their data. */

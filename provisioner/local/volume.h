@@ -55,7 +55,7 @@ struct Volume {
     Health drive; /* from the last probe that asked the drive */
     gint64 drive_at;
 
-    /* A directory: inventory.c and directories.c */
+    /* A directory: probing.c and directories.c */
     bool blind;   /* the pods' mounts of it cannot be seen */
     int watch_id; /* in the provisioner's FileWatch, or -1 */
     bool working; /* a task that refers to this volume is on a worker */
