@@ -8,26 +8,24 @@ from rig.isolation import unique
 
 from . import manifests
 
-SIZE = 520
-
 
 class Crowd:
     """Those that have a path have one of the storm's own, as on nodes that are set up alike."""
 
-    def __init__(self, cluster, hosts):
-        self.cluster, self._name = cluster, unique("crowd")
+    def __init__(self, cluster, hosts, size):
+        self.cluster, self._size, self._name = cluster, size, unique("crowd")
         self._paths = [str(path) for host in hosts for path in host.links]
         self._made = {}
 
     def __enter__(self):
         with ThreadPoolExecutor(4) as pool:
-            self._made = self._gists(pool.map(self.cluster.create, map(self._member, range(SIZE))))
+            self._made = self._gists(pool.map(self.cluster.create, map(self._member, range(self._size))))
         return self
 
     def __exit__(self, *_):
         self.cluster.revive()
         self.cluster.request("DELETE", f"/api/v1/persistentvolumes?labelSelector=crowd%3D{self._name}")
-        rig.wait_for(lambda: not self._list(), "the crowd of PVs to go", interval=0.5)
+        rig.wait_for(lambda: not self._list(), "the crowd of PVs to go", interval=0.2)
 
     def _list(self):
         return self.cluster.list("pv", labelSelector=f"crowd={self._name}")

@@ -20,10 +20,11 @@ from .view import View
 
 SWEEP = 0.25  # Seconds between two checks of all disks.
 MAX_FAULTS_AT_ONCE = 6
+CROWD = 520  # An agent lists all PVs before a routine wipe only in a cluster of up to 500.
 
 
 class Storm(contextlib.ExitStack):
-    def __init__(self, cluster, seed):
+    def __init__(self, cluster, seed, crowd=CROWD):
         super().__init__()
         self.cluster, self.seed = cluster, seed
         disks = self.enter_context(rig.Disks())
@@ -31,7 +32,7 @@ class Storm(contextlib.ExitStack):
                         self.enter_context(Host(cluster, disks, "wipe", own_state_dir=True))]
         survivor = self.enter_context(Host(cluster, disks, "hold"))
         self.hosts = [*self.mortals, survivor]
-        self.crowd = self.enter_context(Crowd(cluster, self.hosts))
+        self.crowd = self.enter_context(Crowd(cluster, self.hosts, crowd))
         self.view = View(cluster, self.hosts)
         self.oracle = Oracle(self.view)
         self.tenants = Tenants(cluster, self.view, self.oracle, seed)
