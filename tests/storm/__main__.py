@@ -28,7 +28,7 @@ def parse():
 def use_mutant(guard):
     directory = rig.scratch("mutant")
     source = guards.without(guard, guards.find_guards()[guard].read_text())
-    guards.Mutant(Path(os.environ["DISKWARDEN_BUILD"]), directory).link(source)
+    guards.Mutant(Path(os.environ["DISKWARDEN_BUILD"]), directory).link(source, units=[])
     os.environ["DISKWARDEN_BUILD"] = str(directory)
 
 
