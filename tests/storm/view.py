@@ -17,7 +17,8 @@ class Volume:
         self.name, self.uid = metadata["name"], metadata["uid"]
         self.node = metadata["labels"]["diskwarden.io/node"]
         self.path = Path(spec["local"]["path"])
-        self.made_for = host.named_in(metadata["annotations"]["diskwarden.io/volume"])
+        self.annotation = metadata["annotations"]["diskwarden.io/volume"]
+        self.made_for = host.named_in(self.annotation)
         self.phase = item["status"].get("phase")
         self.claim_uid = spec.get("claimRef", {}).get("uid")
         self.claim_name = spec.get("claimRef", {}).get("name")

@@ -31,6 +31,9 @@ def restore_etcd(storm, dice):
         storm.oracle.restored = set(storm.view.volumes)
         for each in storm.hosts:
             each.note("restored")
+        for volume in storm.view.volumes.values():
+            if volume.made_for.label not in volume.annotation:  # It is back from before that change.
+                volume.made_for.note("new identity")
         storm.tenants.after_restore(storm.hosts)
     for each in storm.hosts:
         each.active -= {"node", "by hand"}
