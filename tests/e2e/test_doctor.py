@@ -129,4 +129,5 @@ def test_the_example_passes_and_a_crash_is_explained(deployment):  # noqa: F811
     deployment.kubelet.link(deployment.disk.name, deployment.disk)
     cluster.wait_phase("pv", deployment.pv_name, "Available")
     text = deployment.cli("doctor", "--json")
-    assert not findings(text, "warn") and "reach this pod" in findings(text, "ok")["propagation"]
+    assert list(findings(text, "warn")) == ["state"]  # The node's /mnt/disks is on tmpfs.
+    assert "reach this pod" in findings(text, "ok")["propagation"]

@@ -140,6 +140,8 @@ def test_the_link_never_leads_to_another_lun(guest, guest_agent, node, tgt):
 
     # With no tenant, the config may point the name elsewhere.
     warden.configure(lists(plain(node, [tgt.portal], ("a", twin))))
+    assert "forgotten" in wait_hold(warden, "lun-a", "unknown-data")["message"]  # It has the old one's NAA.
+    warden.cli("release", "lun-a", "--publish")
     wait_pv(warden, twin)
     assert session_targets(guest) == [twin.target.iqn] and len(node.pvs()) == 1
     assert not wipes_begun(warden)
