@@ -281,7 +281,7 @@ def main():
             for test in TESTS[name]:
                 unnoticed = passes(Path(directory), test)
                 missed += unnoticed
-                print(f"{name:30}{'MISSED' if unnoticed else 'caught'} by {test.split('::')[-1]}", flush=True)
+                print(f"{name:35}{'MISSED' if unnoticed else 'caught'} by {test.split('::')[-1]}", flush=True)
     sys.exit(f"{missed} tests pass without their guard" if missed else 0)
 
 

@@ -145,6 +145,8 @@ def test_a_disk_in_use_is_neither_offered_nor_wiped(guest, guest_agent):
     disks = {entry: guest.add_disk() for entry in HOLDERS}
     users = [make(disks[entry]).activate() for entry, (make, _) in HOLDERS.items()]
     agent = guest_agent(args=OFTEN)
+    for entry, disk in disks.items():
+        assert HOLDERS[entry][1] in agent.cli("wipe", disk.device, "--yes", status=1).stderr
 
     def all_are_held():
         wait_metric(agent, "holds", len(HOLDERS), reason="in-use")
@@ -173,7 +175,7 @@ def test_a_disk_in_use_is_neither_offered_nor_wiped(guest, guest_agent):
     all_are_held()
     for entry, disk in disks.items():
         agent.cli("release", entry, "--wipe", status=1)
-        assert HOLDERS[entry][1] in agent.cli("wipe", disk.device, "--yes", status=1).stderr
+        assert pvs[entry]["metadata"]["name"] in agent.cli("wipe", disk.device, "--yes", status=1).stderr
     agent.restart()
     all_are_held()
     assert ": wiping " not in agent.logs()
