@@ -1,5 +1,4 @@
 """The agent's node service on SCSI disks: LUKS, failing reads, disks that vanish, and kill -9."""
-import errno
 import json
 import os
 
@@ -179,28 +178,14 @@ def test_a_new_block_volume_is_encrypted(machine, guest):
     machine.assert_clean()
 
 
-def fail_reads(disk, sector=None):
-    """Of that sector, or of all."""
-    name, (file, *_, top) = unique("unreadable"), disk.nodes()
-    fault = {"event": "none", "iotype": "read", "errno": errno.EIO, **({"sector": sector} if sector else {})}
-    disk.guest.qmp("blockdev-add", {"node-name": name, "driver": "blkdebug", "image": file["node-name"],
-                                    "inject-error": [fault]})
-    disk.guest.qmp("blockdev-reopen", {"options": [{**top, "file": name}]})
-    return name
-
-
 def test_a_disk_that_fails_reads_is_never_formatted(machine, guest):
     volume = machine.volume("hetzner", size=16 * MiB)
     # Everywhere; under a superblock; and at each end where libblkid does not look or does not notice.
     for sector in None, 2, 3 * MiB // 512 + 64, 15 * MiB // 512 - 64:
-        fault = fail_reads(volume.disk, sector)
-        try:
+        with volume.disk.failing_reads(sector):
             refusal("INTERNAL", "cannot read", volume.publish)
             if not sector:
                 refusal("INTERNAL", "cannot read", volume.publish, secrets=SECRETS)
-        finally:
-            volume.disk.fail_writes(False)
-            guest.qmp("blockdev-del", {"node-name": fault})
         assert volume.disk.is_zeroed()
     volume.up()
     guest.run(f"echo offline >/sys/block/{os.path.basename(volume.disk.device)}/device/state")

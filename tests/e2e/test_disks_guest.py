@@ -227,9 +227,8 @@ def test_health_of_scsi_disks(guest, guest_agent):
     assert metrics.value("diskwarden_disk_present") == 2 and "diskwarden_disk_wear_ratio" not in metrics
 
     # Errors are counted, and alone they withdraw nothing.
-    disk.fail_writes()
-    guest.run(f"! dd if=/dev/zero of={disk.device} bs=4k count=1 oflag=direct")
-    disk.fail_writes(False)
+    with disk.failing_reads():
+        guest.run(f"! dd if={disk.device} of=/dev/null bs=4k count=1 iflag=direct")
     guest.settle()
     errors = io_errors()
     assert errors > rows["a"]["health"]["ioErrors"]

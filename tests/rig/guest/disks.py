@@ -1,5 +1,6 @@
 """An emulated disk: a sparse file on the host, and the qemu objects that show it to the guest."""
 
+import contextlib
 import errno
 import os
 
@@ -82,6 +83,21 @@ class Disk:
         """From now on every write and discard ends in an I/O error, or no longer does. Reads still work."""
         self.failing = failing
         self.guest.qmp("blockdev-reopen", {"options": [self.nodes()[-1]]})
+
+    @contextlib.contextmanager
+    def failing_reads(self, sector=None):
+        """Reads of that sector, or of all, end in an I/O error."""
+        file, *_, top = self.nodes()
+        name = f"{top['node-name']}-unreadable"
+        fault = {"event": "none", "iotype": "read", "errno": errno.EIO, **_given(sector=sector)}
+        self.guest.qmp("blockdev-add", {"node-name": name, "driver": "blkdebug", "image": file["node-name"],
+                                        "inject-error": [fault]})
+        self.guest.qmp("blockdev-reopen", {"options": [{**top, "file": name}]})
+        try:
+            yield
+        finally:
+            self.guest.qmp("blockdev-reopen", {"options": [top]})
+            self.guest.qmp("blockdev-del", {"node-name": name})
 
     def set_critical_warning(self, bits):
         """Sets the critical warning byte of an NVMe controller's health log; 4 is "reliability degraded"."""
