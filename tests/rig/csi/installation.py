@@ -26,10 +26,13 @@ def make_site(backend, guest, node_name):
 
 
 def failed_calls(program):
-    """{(method, code)} of the CSI calls that the controller or the agent has answered with an error."""
+    """{(method, code)} of the CSI calls that the controller or the agent has answered with an error.
+
+    The kubelet may ask for the usage of a volume that it is unmounting. NotFound is the right answer to that.
+    """
     return {(labels["method"], labels["code"])
             for labels, count in program.metrics().series("diskwarden_csi_calls_total")
-            if count and labels["code"] != "OK"}
+            if count and labels["code"] != "OK"} - {("NodeGetVolumeStats", "NotFound")}
 
 
 class Installation(contextlib.ExitStack):
