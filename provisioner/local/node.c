@@ -2,8 +2,6 @@
 
 #include "lib/base/text.h"
 
-#define NAME_FIELD "metadata.name"
-
 json_object *requirement_values(json_object *requirement, const char *key)
 {
     if (!text_equal(json_text(requirement, "key"), key) ||
@@ -34,8 +32,7 @@ bool term_names_node(json_object *term, const Node *node)
            requires_value(json_at(term, "matchFields"), NAME_FIELD, node->name);
 }
 
-/* `value` is NULL if the Node lacks the label. */
-static bool meets(json_object *requirement, const char *value)
+int requirement_is_met(json_object *requirement, const char *value)
 {
     const char *operation = json_text(requirement, "operator");
     json_object *values = json_at(requirement, "values");
@@ -46,11 +43,12 @@ static bool meets(json_object *requirement, const char *value)
         return (value != NULL) == text_equal(operation, "Exists");
     if (!text_equal(operation, "Gt") && !text_equal(operation, "Lt"))
         return true;
-    const char *bound = json_length(values) ? json_as_text(json_object_array_get_idx(values, 0)) : NULL;
+    const char *bound = json_length(values) == 1 ? json_as_text(json_object_array_get_idx(values, 0)) : NULL;
     gint64 have, limit;
 
-    return value && bound && g_ascii_string_to_signed(value, 10, G_MININT64, G_MAXINT64, &have, NULL) &&
-           g_ascii_string_to_signed(bound, 10, G_MININT64, G_MAXINT64, &limit, NULL) &&
+    if (!bound || !g_ascii_string_to_signed(bound, 10, G_MININT64, G_MAXINT64, &limit, NULL))
+        return -1;
+    return value && g_ascii_string_to_signed(value, 10, G_MININT64, G_MAXINT64, &have, NULL) &&
            (text_equal(operation, "Gt") ? have > limit : have < limit);
 }
 
@@ -61,13 +59,13 @@ bool term_admits_node(json_object *term, const Node *node)
     for (size_t i = 0; i < json_length(expressions); i++) {
         json_object *requirement = json_object_array_get_idx(expressions, i);
         const char *key = json_text(requirement, "key") ?: "";
+        const char *value = text_equal(key, HOSTNAME_LABEL) ? node->hostname : json_text(node->labels, key);
 
-        if (!meets(requirement,
-                   text_equal(key, HOSTNAME_LABEL) ? node->hostname : json_text(node->labels, key)))
+        if (requirement_is_met(requirement, value) <= 0)
             return false;
     }
     for (size_t i = 0; i < json_length(fields); i++)
-        if (!meets(json_object_array_get_idx(fields, i), node->name))
+        if (requirement_is_met(json_object_array_get_idx(fields, i), node->name) <= 0)
             return false;
     return json_length(expressions) + json_length(fields) > 0;
 }

@@ -4,6 +4,7 @@
 #include "lib/base/json.h"
 
 #define HOSTNAME_LABEL "kubernetes.io/hostname"
+#define NAME_FIELD "metadata.name"
 
 typedef struct {
     char *name;
@@ -18,6 +19,9 @@ typedef struct {
 
 /* The borrowed values of a node selector's requirement if it is "KEY In VALUES", else NULL. */
 json_object *requirement_values(json_object *requirement, const char *key);
+/* 1 or 0, for a label or field with this value, which is NULL if the Node lacks it. An operator that we do
+ * not know gives 1, and a Gt or Lt whose bound is no number gives -1. */
+int requirement_is_met(json_object *requirement, const char *value);
 
 /* Whether a NodeSelectorTerm lists the Node's name or hostname, and whether the Node meets it. An operator
  * that we do not know counts as met. */

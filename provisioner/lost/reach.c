@@ -3,8 +3,6 @@
 #include "lib/base/text.h"
 #include "provisioner/local/pv.h"
 
-#define NAME_FIELD "metadata.name"
-
 static json_object *terms_of(json_object *pv)
 {
     return json_at(pv, "spec", "nodeAffinity", "required", "nodeSelectorTerms");
@@ -52,40 +50,7 @@ GPtrArray *reach_homes(json_object *pv, bool *ret_open)
     return homes;
 }
 
-static bool is_listed(json_object *values, const char *value)
-{
-    for (size_t i = 0; value && i < json_length(values); i++)
-        if (text_equal(json_as_text(json_object_array_get_idx(values, i)), value))
-            return true;
-    return false;
-}
-
-static bool compares(json_object *values, const char *value, bool greater)
-{
-    const char *bound = json_length(values) == 1 ? json_as_text(json_object_array_get_idx(values, 0)) : NULL;
-    gint64 have = 0, limit = 0;
-
-    if (!bound || !g_ascii_string_to_signed(bound, 10, G_MININT64, G_MAXINT64, &limit, NULL))
-        return true;
-    return value && g_ascii_string_to_signed(value, 10, G_MININT64, G_MAXINT64, &have, NULL) &&
-           (greater ? have > limit : have < limit);
-}
-
-/* `value` is NULL if the node lacks the label. */
-static bool satisfies(json_object *requirement, const char *value)
-{
-    const char *verb = json_text(requirement, "operator");
-    json_object *values = json_at(requirement, "values");
-
-    if (text_equal(verb, "In") || text_equal(verb, "NotIn"))
-        return is_listed(values, value) == text_equal(verb, "In");
-    if (text_equal(verb, "Exists") || text_equal(verb, "DoesNotExist"))
-        return (value != NULL) == text_equal(verb, "Exists");
-    if (text_equal(verb, "Gt") || text_equal(verb, "Lt"))
-        return compares(values, value, text_equal(verb, "Gt"));
-    return true;
-}
-
+/* A requirement that cannot be read counts as met, so that no node is called lost for it. */
 static bool term_matches(json_object *term, const char *node, json_object *labels)
 {
     json_object *expressions = json_at(term, "matchExpressions"), *fields = json_at(term, "matchFields");
@@ -93,13 +58,14 @@ static bool term_matches(json_object *term, const char *node, json_object *label
     for (size_t i = 0; i < json_length(expressions); i++) {
         json_object *requirement = json_object_array_get_idx(expressions, i);
 
-        if (!satisfies(requirement, json_text(labels, json_text(requirement, "key") ?: "")))
+        if (requirement_is_met(requirement, json_text(labels, json_text(requirement, "key") ?: "")) == 0)
             return false;
     }
     for (size_t i = 0; i < json_length(fields); i++) {
         json_object *requirement = json_object_array_get_idx(fields, i);
 
-        if (text_equal(json_text(requirement, "key"), NAME_FIELD) && !satisfies(requirement, node))
+        if (text_equal(json_text(requirement, "key"), NAME_FIELD) &&
+            requirement_is_met(requirement, node) == 0)
             return false;
     }
     /* As in the scheduler, an empty term matches nothing. */
