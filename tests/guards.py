@@ -48,6 +48,7 @@ TESTS = {
     "relink-same-disk": ["tests/e2e/test_relink_guest.py::test_a_selectors_link_comes_back_under_a_bound_pv"],
     "fresh-read": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by path]"],
     "census": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by path]",
+               CROWD + "so_does_one_with_another_nodes_label",
                CROWD + "without_records_the_pv_of_the_old_name_still_counts[publish]"],
     "claimed-elsewhere": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by annotation]"],
     "claimed-under-old-name": [CROWD + "without_records_the_pv_of_the_old_name_still_counts[wipe]"],

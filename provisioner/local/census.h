@@ -14,7 +14,7 @@ typedef struct Census Census;
 typedef enum {
     CENSUS_ALWAYS = 0, /* where no release of our own accounts for the data */
     CENSUS_FOR_OFFER = 100,
-    CENSUS_FOR_RELEASE = 500,
+    CENSUS_FOR_RELEASE = G_MAXINT, /* any size too, but a PV that may mean another disk does not count */
 } CensusScope;
 
 typedef struct {

@@ -100,6 +100,14 @@ class TestAmong600PVs:
         assert second.pv_name in warden.cli("release", "a", "--wipe", status=1).stderr
         stays_untouched(warden, disk)
 
+    def test_so_does_one_with_another_nodes_label(self, agent, node, disks, make_pv):
+        warden, disk = agent(), disks.make()
+        _, claim = let(warden, "a", disk)
+        second = make_pv(local(node, disk.path), labels={LABEL: "other"})
+        claim.delete()
+        assert second.pv_name in wait_hold(warden, "a", "shared-device")["holder"]
+        stays_untouched(warden, disk)
+
     def test_a_disk_linked_at_the_path_of_a_pv_made_by_hand_is_not_offered(self, agent, node, disks, make_pv):
         warden = agent().wait_ready()
         make_pv(local(node, warden.directory / "a"))
@@ -122,11 +130,9 @@ class TestAmong600PVs:
         claim.delete()
         warden.wait_pv("a", after=pv)
 
-    def test_a_start_and_a_cycle_read_none_of_them(self, agent, disks):
-        warden, disk = agent(), disks.make()
-        pv, claim = let(warden, "a", disk)
-        claim.delete()
-        warden.wait_pv("a", after=pv)
+    def test_a_start_and_an_offer_read_none_of_them(self, agent, disks):
+        warden = agent()
+        let(warden, "a", disks.make())
         lists = [event["requestURI"] for event in warden.requests()
                  if event["verb"] == "list" and "/persistentvolumes?" in event["requestURI"]]
         assert lists and all("labelSelector" in uri or "limit=1&" in uri for uri in lists)
