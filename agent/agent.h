@@ -2,7 +2,6 @@
 #pragma once
 
 #include "agent/config/reload.h"
-#include "agent/luns/luns.h"
 #include "agent/notify.h"
 #include "agent/options.h"
 #include "agent/serve/control.h"
@@ -10,9 +9,10 @@
 #include "agent/serve/registry.h"
 #include "agent/triggers.h"
 #include "provisioner/csi/node/node.h"
-#include "provisioner/enrol/enrol.h"
-#include "provisioner/enrol/relink.h"
 #include "provisioner/local/provisioner.h"
+#include "provisioner/local/sources/luns/luns.h"
+#include "provisioner/local/sources/selectors/enrol.h"
+#include "provisioner/local/sources/selectors/relink.h"
 
 typedef struct {
     RunOptions options;

@@ -2,7 +2,7 @@
 #include "agent/agent.h"
 
 #include "agent/csi_views.h"
-#include "agent/luns/views.h"
+#include "agent/lun_views.h"
 #include "lib/base/text.h"
 
 #define OLD "local_volume_provisioner_"

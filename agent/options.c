@@ -4,8 +4,8 @@
 #include "agent/serve/listener.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "provisioner/backends/backend.h"
 #include "provisioner/csi/service.h"
+#include "provisioner/drivers/backend.h"
 
 #include <stdio.h>
 #include <string.h>

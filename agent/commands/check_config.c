@@ -2,8 +2,8 @@
 
 #include "agent/config/config.h"
 #include "agent/config/summary.h"
-#include "agent/luns/lists.h"
-#include "provisioner/backends/truenas/truenas.h"
+#include "provisioner/drivers/truenas/truenas.h"
+#include "provisioner/local/sources/luns/lists.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 
 #include "agent/commands/commands.h"
 #include "agent/csi_views.h"
-#include "agent/luns/views.h"
+#include "agent/lun_views.h"
 #include "lib/base/table.h"
 #include "lib/base/text.h"
 

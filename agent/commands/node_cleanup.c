@@ -5,7 +5,7 @@
 #include "agent/serve/registry.h"
 #include "lib/base/log.h"
 #include "lib/base/units.h"
-#include "provisioner/lost/controller.h"
+#include "provisioner/control/lost/controller.h"
 
 #include <signal.h>
 

@@ -3,7 +3,7 @@
 #include "agent/commands/truenas_text.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "provisioner/backends/truenas/truenas.h"
+#include "provisioner/drivers/truenas/truenas.h"
 
 #include <stdio.h>
 

@@ -3,10 +3,10 @@
 #include "agent/config/keys.h"
 #include "agent/config/kubernetes.h"
 #include "agent/config/values.h"
-#include "agent/luns/lists.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/iscsi/check.h"
+#include "provisioner/local/sources/luns/lists.h"
 
 #include <string.h>
 

@@ -1,10 +1,10 @@
 #include "agent/config/summary.h"
 
-#include "agent/luns/lists.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/yaml/scalar.h"
 #include "provisioner/csi/node/node.h"
+#include "provisioner/local/sources/luns/lists.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "agent/doctor/adoption.h"
 
 #include "lib/base/text.h"
-#include "provisioner/backends/node_driver.h"
+#include "provisioner/drivers/node_driver.h"
 
 #include <string.h>
 

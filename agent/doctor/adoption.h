@@ -4,7 +4,7 @@
 #pragma once
 
 #include "agent/doctor/checks.h"
-#include "provisioner/backends/backend.h"
+#include "provisioner/drivers/backend.h"
 
 typedef struct {
     Checks *checks;

@@ -2,7 +2,7 @@
 #include "agent/doctor/backend.h"
 
 #include "lib/base/text.h"
-#include "provisioner/backends/unread.h"
+#include "provisioner/drivers/unread.h"
 
 #define STORAGE_API "/apis/storage.k8s.io/v1"
 #define SNAPSHOT_API "/apis/snapshot.storage.k8s.io/v1"

@@ -2,9 +2,9 @@
 #include "agent/doctor/node.h"
 
 #include "agent/config/config.h"
-#include "agent/luns/lists.h"
 #include "agent/serve/control.h"
 #include "lib/base/text.h"
+#include "provisioner/local/sources/luns/lists.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <unistd.h>

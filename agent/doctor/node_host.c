@@ -1,10 +1,10 @@
 /* Directories, mounts and udev, as this process sees them. */
 #include "agent/doctor/node.h"
 
-#include "agent/luns/lists.h"
 #include "lib/base/text.h"
 #include "lib/block/mounts.h"
 #include "lib/block/usage.h"
+#include "provisioner/local/sources/luns/lists.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <fcntl.h>

@@ -1,12 +1,12 @@
 /* open-iscsi and each TrueNAS are asked directly. The state of a LUN is the running agent's. */
 #include "agent/doctor/node.h"
 
-#include "agent/luns/lists.h"
 #include "lib/base/text.h"
 #include "lib/iscsi/initiator.h"
 #include "lib/iscsi/library.h"
 #include "lib/iscsi/on_host.h"
-#include "provisioner/backends/truenas/truenas.h"
+#include "provisioner/drivers/truenas/truenas.h"
+#include "provisioner/local/sources/luns/lists.h"
 
 #include <string.h>
 

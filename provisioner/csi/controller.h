@@ -1,9 +1,9 @@
 /* The Controller service: checks each request, and hands it to a back end. */
 #pragma once
 
-#include "provisioner/backends/backend.h"
 #include "provisioner/csi/node_lookup.h"
 #include "provisioner/csi/service.h"
+#include "provisioner/drivers/backend.h"
 
 /* The `self` of the methods. It may be changed while the service is idle. */
 typedef struct {

@@ -1,5 +1,5 @@
 /* Prints enrol_survey() for a config, with no agent and no cluster: enrol CONFIG */
-#include "provisioner/enrol/enrol.h"
+#include "provisioner/local/sources/selectors/enrol.h"
 #include "agent/config/config.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Usage: truenas_driver CONFIG STEP...
  * Keeps one client across steps, as the agent does. A step prints a line of JSON. SIGUSR1 is "the signal". */
 #include "lib/base/json.h"
-#include "provisioner/backends/truenas/truenas.h"
+#include "provisioner/drivers/truenas/truenas.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -6,11 +6,11 @@
 #include "lib/iscsi/names.h"
 #include "lib/kube/kubeconfig.h"
 #include "lib/yaml/tree.h"
-#include "provisioner/backends/hetzner/config.h"
-#include "provisioner/backends/proxmox/class.h"
-#include "provisioner/backends/proxmox/config.h"
-#include "provisioner/backends/proxmox/names.h"
-#include "provisioner/backends/truenas/config.h"
+#include "provisioner/drivers/hetzner/config.h"
+#include "provisioner/drivers/proxmox/class.h"
+#include "provisioner/drivers/proxmox/config.h"
+#include "provisioner/drivers/proxmox/names.h"
+#include "provisioner/drivers/truenas/config.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <unistd.h>

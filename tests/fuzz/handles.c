@@ -1,11 +1,11 @@
 /* The names and contexts that come back to us from PVs, storage classes and storage servers. */
-#include "provisioner/backends/hetzner/names.h"
-#include "provisioner/backends/proxmox/names.h"
-#include "provisioner/backends/truenas/csi/context.h"
-#include "provisioner/backends/truenas/csi/names.h"
-#include "provisioner/backends/truenas/marks.h"
 #include "provisioner/csi/paging.h"
 #include "provisioner/csi/service.h"
+#include "provisioner/drivers/hetzner/names.h"
+#include "provisioner/drivers/proxmox/names.h"
+#include "provisioner/drivers/truenas/csi/context.h"
+#include "provisioner/drivers/truenas/csi/names.h"
+#include "provisioner/drivers/truenas/marks.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ALPHANUMERIC G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS

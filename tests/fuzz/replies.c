@@ -1,7 +1,7 @@
 /* What TrueNAS, Proxmox and Hetzner answer, read by the back ends' own operations. After the part, a line
  * names the operation, and a script for server.h follows. */
-#include "provisioner/backends/backend.h"
-#include "provisioner/backends/truenas/truenas.h"
+#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/truenas/truenas.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"
 #include "tests/fuzz/websocket.h"

@@ -1,7 +1,7 @@
 #include "tests/fuzz/server.h"
 
 #include "lib/net/websocket.h"
-#include "provisioner/backends/api_pool.h"
+#include "provisioner/drivers/api_pool.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fnmatch.h>

@@ -2,9 +2,9 @@
 #include "lib/kube/watch.h"
 #include "lib/kube/call.h"
 #include "lib/kube/split.h"
+#include "provisioner/control/lost/reach.h"
 #include "provisioner/local/job.h"
 #include "provisioner/local/pv.h"
-#include "provisioner/lost/reach.h"
 #include "tests/fuzz/fuzz.h"
 
 #define NODE "node-1"

@@ -1,8 +1,8 @@
 /* Selectors and disks for the tests of enrolment. */
 #pragma once
 
-#include "provisioner/enrol/disk.h"
 #include "provisioner/local/settings.h"
+#include "provisioner/local/sources/selectors/disk.h"
 
 #define GLOBS(...) ((char *[]){ __VA_ARGS__, NULL })
 

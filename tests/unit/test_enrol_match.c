@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "lib/base/text.h"
-#include "provisioner/enrol/match.h"
+#include "provisioner/local/sources/selectors/match.h"
 #include "tests/unit/enrol_fixtures.h"
 
 #include <string.h>

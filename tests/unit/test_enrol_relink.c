@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "provisioner/enrol/relink.h"
+#include "provisioner/local/sources/selectors/relink.h"
 #include "tests/unit/enrol_fixtures.h"
 
 enum {

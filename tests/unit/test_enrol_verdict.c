@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "lib/base/text.h"
-#include "provisioner/enrol/verdict.h"
+#include "provisioner/local/sources/selectors/verdict.h"
 #include "tests/unit/enrol_fixtures.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/backends/hetzner/names.h"
+#include "provisioner/drivers/hetzner/names.h"
 
 #define WORD(most) "[a-zA-Z0-9]([-a-zA-Z0-9_.]{0," #most "}[a-zA-Z0-9])?"
 

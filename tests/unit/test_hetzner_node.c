@@ -3,8 +3,8 @@
 
 #include "lib/base/text.h"
 #include "lib/block/sysfs.h"
-#include "provisioner/backends/hetzner/names.h"
-#include "provisioner/backends/node_driver.h"
+#include "provisioner/drivers/hetzner/names.h"
+#include "provisioner/drivers/node_driver.h"
 
 #define REGION "topology.kubernetes.io/region"
 #define IN(location) "{\"" HETZNER_LOCATION_KEY "\":\"" location "\"}"

@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/backends/hetzner/reply.h"
+#include "provisioner/drivers/hetzner/reply.h"
 
 #define VOLUME                                                                                               \
     "{'id':4294967297,'size':10.0,'server':7,'status':'available','location':{'name':'fsn1'},"               \

@@ -1,8 +1,8 @@
 /* Which PVs count as lost, and the order in which they and their claims go. */
 #include "lib/base/text.h"
+#include "provisioner/control/lost/reach.h"
+#include "provisioner/control/lost/removal.h"
 #include "provisioner/local/pv.h"
-#include "provisioner/lost/reach.h"
-#include "provisioner/lost/removal.h"
 #include "tests/unit/unit.h"
 
 #define PICK(random, array) (array)[g_rand_int_range((random), 0, G_N_ELEMENTS(array))]

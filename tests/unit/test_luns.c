@@ -1,7 +1,7 @@
 /* Which LUNs a node gets, what is remembered of them, and their links. */
 #include "agent/config/config.h"
-#include "agent/luns/link.h"
-#include "agent/luns/lists.h"
+#include "provisioner/local/sources/luns/link.h"
+#include "provisioner/local/sources/luns/lists.h"
 #include "tests/unit/harness.h"
 
 #include <sys/stat.h>

@@ -1,9 +1,9 @@
 #include "tests/unit/harness.h"
 
 #include "lib/block/sysfs.h"
-#include "provisioner/backends/node_driver.h"
-#include "provisioner/backends/proxmox/class.h"
-#include "provisioner/backends/proxmox/names.h"
+#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/proxmox/class.h"
+#include "provisioner/drivers/proxmox/names.h"
 
 #define PICK(random, ...) pick((random), (const char *const[]){ __VA_ARGS__, NULL })
 

@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/backends/truenas/marks.h"
+#include "provisioner/drivers/truenas/marks.h"
 
 #define SECRET "1-Sup3rSecretKey"
 #define HTTP "httpConnection: {protocol: http, host: nas, apiKey: " SECRET "}\n"

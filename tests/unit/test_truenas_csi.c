@@ -1,7 +1,7 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/backends/truenas/csi/context.h"
-#include "provisioner/backends/truenas/csi/names.h"
+#include "provisioner/drivers/truenas/csi/context.h"
+#include "provisioner/drivers/truenas/csi/names.h"
 
 #define ROUNDS 5000
 

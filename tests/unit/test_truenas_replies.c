@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/backends/truenas/view.h"
+#include "provisioner/drivers/truenas/view.h"
 
 #define SECRET "1-Sup3rSecretKey"
 

@@ -1,9 +1,9 @@
 /* The calls of csi.v1.Node. */
 #pragma once
 
-#include "provisioner/backends/node_driver.h"
 #include "provisioner/csi/node/ledger.h"
 #include "provisioner/csi/service.h"
+#include "provisioner/drivers/node_driver.h"
 
 /* The `self` of the methods. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include "lib/base/text.h"
 #include "provisioner/csi/node/plugin.h"
 #include "provisioner/csi/node/task.h"
-#include "provisioner/enrol/foreign.h"
+#include "provisioner/local/sources/selectors/foreign.h"
 
 #define TICK_S 1
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/backends/node_driver.h"
 #include "provisioner/csi/service.h"
+#include "provisioner/drivers/node_driver.h"
 #include "provisioner/local/settings.h"
 
 /* An element of the settings' csi_drivers. */

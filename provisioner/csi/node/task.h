@@ -2,9 +2,9 @@
 #pragma once
 
 #include "lib/block/sysfs.h"
-#include "provisioner/backends/node_driver.h"
 #include "provisioner/csi/node/ledger.h"
 #include "provisioner/csi/node/spot.h"
+#include "provisioner/drivers/node_driver.h"
 
 /* While it is open, its name and number cannot pass to another device. */
 typedef struct {

@@ -1,0 +1,132 @@
+#include "provisioner/control/lost/removal.h"
+
+#include "lib/base/text.h"
+#include "provisioner/control/lost/reach.h"
+#include "provisioner/local/pv.h"
+
+static bool is_deleting(json_object *object)
+{
+    return json_at(object, "metadata", "deletionTimestamp") != NULL;
+}
+
+RemovalStep removal_decide(json_object *pv, json_object *claim)
+{
+    const char *claim_uid = json_text(pv, "spec", "claimRef", "uid"),
+               *phase = json_text(pv, "status", "phase");
+    bool retain = text_equal(json_text(pv, "spec", "persistentVolumeReclaimPolicy"), "Retain");
+
+    if (claim_uid && text_equal(claim_uid, json_text(claim, "metadata", "uid"))) {
+        if (is_deleting(claim) ||
+            !text_equal(json_text(claim, "spec", "volumeName"), json_text(pv, "metadata", "name")))
+            return REMOVAL_WAIT;
+        return retain ? REMOVAL_DELETE_CLAIM : REMOVAL_RETAIN;
+    }
+    if (is_deleting(pv))
+        return REMOVAL_WAIT;
+    if (!claim_uid)
+        return text_equal(phase, "Bound") ? REMOVAL_WAIT : REMOVAL_DELETE_PV;
+    if (!text_equal(phase, "Released") && !text_equal(phase, "Failed"))
+        return REMOVAL_WAIT;
+    /* A Retain of the admin's own stands. Released, the PV is in no StatefulSet's way. */
+    return retain && !json_at(pv, "metadata", "annotations", LOST_POLICY_ANNOTATION) ? REMOVAL_WAIT
+                                                                                     : REMOVAL_DELETE_PV;
+}
+
+static KubeTarget claim_target(json_object *pv)
+{
+    return (KubeTarget){ "/api/v1", "persistentvolumeclaims",
+                         json_text(pv, "spec", "claimRef", "namespace") ?: "",
+                         json_text(pv, "spec", "claimRef", "name") };
+}
+
+int removal_read_claim(KubeSync *sync, json_object *pv, json_object **ret_claim, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    KubeTarget target = claim_target(pv);
+
+    *ret_claim = json_text(pv, "spec", "claimRef", "uid") ? kube_sync_get(sync, &target, &failure) : NULL;
+    if (!failure || kube_error_is(failure, 404))
+        return 0;
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return -1;
+}
+
+static json_object *keep_reaching(json_object *node, const void *pv)
+{
+    return reach_from((json_object *)pv, json_text(node, "metadata", "name"),
+                      json_at(node, "metadata", "labels"))
+               ? json_object_new_boolean(true)
+               : NULL;
+}
+
+/* A list, even for one name: a 404 can come from a proxy, and an empty list only from the API server. */
+static int none_reaches(KubeSync *sync, json_object *pv, const char *name, const char *labels, GError **error)
+{
+    g_autoptr(json_object) nodes = kube_sync_list(
+        sync, &(KubeTarget){ "/api/v1", "nodes", NULL, name, labels }, keep_reaching, pv, error);
+
+    return nodes ? json_length(nodes) == 0 : -1;
+}
+
+int removal_confirm(KubeSync *sync, json_object *pv, GError **error)
+{
+    bool open = false;
+    g_autoptr(GPtrArray) homes = reach_homes(pv, &open);
+    int lost = homes->len > 0;
+
+    /* Any node may match an open term, and no selector can ask for a name that is no label value. */
+    for (guint i = 0; i < homes->len; i++)
+        open |= !g_regex_match_simple("^[[:alnum:]]([-_.[:alnum:]]{0,61}[[:alnum:]])?\\z", homes->pdata[i],
+                                      G_REGEX_RAW, 0);
+    if (lost && open)
+        return none_reaches(sync, pv, NULL, NULL, error);
+    for (guint i = 0; lost == 1 && i < homes->len; i++) {
+        g_autofree char *labels = g_strconcat(HOSTNAME_LABEL "=", homes->pdata[i], NULL);
+        guint first = 0;
+
+        if (g_ptr_array_find_with_equal_func(homes, homes->pdata[i], g_str_equal, &first) && first < i)
+            continue;
+        lost = none_reaches(sync, pv, homes->pdata[i], NULL, error);
+        if (lost == 1)
+            lost = none_reaches(sync, pv, NULL, labels, error);
+    }
+    return lost;
+}
+
+static int retain(KubeSync *sync, const KubeTarget *target, json_object *pv, GError **error)
+{
+    g_autoptr(json_object) patch = json_object_new_object();
+    json_object *metadata = json_child(patch, "metadata");
+
+    json_set_text(metadata, "uid", json_text(pv, "metadata", "uid"));
+    json_set_text(metadata, "resourceVersion", json_text(pv, "metadata", "resourceVersion"));
+    json_set_text(json_child(metadata, "annotations"), LOST_POLICY_ANNOTATION,
+                  json_text(pv, "spec", "persistentVolumeReclaimPolicy") ?: "");
+    json_set_text(json_child(patch, "spec"), "persistentVolumeReclaimPolicy", "Retain");
+
+    g_autoptr(json_object) patched = kube_sync_patch(sync, target, patch, error);
+
+    return patched ? 1 : -1;
+}
+
+int removal_take(KubeSync *sync, RemovalStep step, json_object *pv, json_object *claim, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    bool of_claim = step == REMOVAL_DELETE_CLAIM;
+    KubeTarget target =
+        of_claim ? claim_target(pv)
+                 : (KubeTarget){ "/api/v1", "persistentvolumes", NULL, json_text(pv, "metadata", "name") };
+    json_object *metadata = json_at(of_claim ? claim : pv, "metadata");
+    KubeDeletion unchanged = { json_text(metadata, "uid"), json_text(metadata, "resourceVersion") };
+
+    g_return_val_if_fail(step != REMOVAL_WAIT, 0);
+
+    int taken = step == REMOVAL_RETAIN ? retain(sync, &target, pv, &failure)
+                                       : kube_sync_delete(sync, &target, &unchanged, &failure);
+
+    if (kube_error_is(failure, 404) || kube_error_is(failure, 409))
+        return 0;
+    if (failure)
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return taken;
+}

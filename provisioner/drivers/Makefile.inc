@@ -1,0 +1,11 @@
+libdiskwarden_a_SOURCES += \
+	provisioner/drivers/api_pool.c \
+	provisioner/drivers/api_pool.h \
+	provisioner/drivers/backend.c \
+	provisioner/drivers/backend.h \
+	provisioner/drivers/fields.c \
+	provisioner/drivers/fields.h \
+	provisioner/drivers/node_driver.h \
+	provisioner/drivers/table.c \
+	provisioner/drivers/unread.c \
+	provisioner/drivers/unread.h

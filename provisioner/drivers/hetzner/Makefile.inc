@@ -1,0 +1,17 @@
+libdiskwarden_a_SOURCES += \
+	provisioner/drivers/hetzner/change.c \
+	provisioner/drivers/hetzner/client.c \
+	provisioner/drivers/hetzner/client.h \
+	provisioner/drivers/hetzner/config.c \
+	provisioner/drivers/hetzner/config.h \
+	provisioner/drivers/hetzner/create.c \
+	provisioner/drivers/hetzner/hetzner.c \
+	provisioner/drivers/hetzner/list.c \
+	provisioner/drivers/hetzner/names.c \
+	provisioner/drivers/hetzner/names.h \
+	provisioner/drivers/hetzner/node.c \
+	provisioner/drivers/hetzner/operations.h \
+	provisioner/drivers/hetzner/reply.c \
+	provisioner/drivers/hetzner/reply.h
+
+unit_tests += tests/unit/test_hetzner_names tests/unit/test_hetzner_node tests/unit/test_hetzner_replies

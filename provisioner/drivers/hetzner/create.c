@@ -1,0 +1,166 @@
+/* Creating a volume. Its name, unique in the project, is what a repeated call finds it by. */
+#include "lib/base/text.h"
+#include "provisioner/drivers/hetzner/operations.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    const VolumeOrder *order;
+    const char *name;
+    uint64_t size;
+    json_object *labels;
+    HetznerVolume volume;
+} Creation;
+
+char *hetzner_home_location(Hetzner *hetzner, GError **error)
+{
+    const HetznerConfig *config = hetzner->config;
+    g_autoptr(json_object) server = NULL;
+
+    if (config->location)
+        return g_strdup(config->location);
+    if (config->server && !(server = hetzner_read_server(hetzner, config->server, error))) {
+        g_prefix_error(error, "HCLOUD_SERVER_ID: ");
+        return NULL;
+    }
+    if (!server && config->server_name &&
+        hetzner_find(hetzner, "servers", config->server_name, &server, error) < 0)
+        return NULL;
+    char *location = g_strdup(json_text(server, "location", "name"));
+
+    if (!location)
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                        "the request has no topology, and the controller knows no server of its own: "
+                        "set HCLOUD_VOLUME_DEFAULT_LOCATION");
+    return location;
+}
+
+/* The first location among the topologies that equals `wanted`, or the first of all if that is NULL. */
+static const char *offered_location(json_object *topologies, const char *wanted)
+{
+    for (size_t i = 0; i < json_length(topologies); i++) {
+        const char *location = hetzner_topology_location(json_object_array_get_idx(topologies, i));
+
+        if (location && (!wanted || g_str_equal(location, wanted)))
+            return location;
+    }
+    return NULL;
+}
+
+/* Waits for the action that makes the volume. If it fails, the volume was never handed out, and goes. */
+static int finish(Hetzner *hetzner, uint64_t id, json_object *action, GError **error)
+{
+    g_autoptr(json_object) ended = hetzner_follow(hetzner, action, error);
+    g_autoptr(GError) failure = NULL;
+
+    if (!ended)
+        return -1;
+    if (hetzner_action_state(ended, NULL) == HETZNER_ACTION_SUCCEEDED)
+        return 0;
+    hetzner_explain(0, ended, error);
+    if (hetzner_delete_volume(hetzner, id, &failure) < 0 && failure->code != GRPC_NOT_FOUND)
+        return hetzner_uncertain(error);
+    return -1;
+}
+
+static int start(Hetzner *hetzner, Creation *creation, GError **error)
+{
+    g_autofree char *location = g_strdup(offered_location(creation->order->topologies, NULL))
+                                    ?: hetzner_home_location(hetzner, error);
+
+    if (!location)
+        return -1;
+    g_autoptr(json_object) body = json_object_new_object();
+
+    json_set_text(body, "name", creation->name);
+    json_set_number(body, "size", creation->size / HETZNER_GB);
+    json_set_text(body, "location", location);
+    json_set(body, "labels", json_object_get(creation->labels));
+    g_autoptr(json_object) reply = hetzner_call(hetzner, error, "create_volume", "POST", body, "/volumes");
+
+    if (!reply || hetzner_parse_volume(json_at(reply, "volume"), &creation->volume, error) < 0)
+        return -1;
+    return finish(hetzner, creation->volume.id, json_at(reply, "action"), error);
+}
+
+/* Takes up the action of an earlier call. */
+static int resume(Hetzner *hetzner, uint64_t id, GError **error)
+{
+    g_autoptr(json_object) reply = hetzner_call(hetzner, error, "list_actions", "GET", NULL,
+                                                "/volumes/%" PRIu64 "/actions?sort=id:asc", id);
+    json_object *actions = json_at(reply, "actions");
+
+    if (!reply)
+        return hetzner_uncertain(error);
+    for (size_t i = 0; i < json_length(actions); i++) {
+        json_object *action = json_object_array_get_idx(actions, i);
+
+        if (text_equal(json_text(action, "command"), "create_volume"))
+            return finish(hetzner, id, action, error);
+    }
+    return grpc_fail(error, HETZNER_TRY_AGAIN, "volume %" PRIu64 " is still being created", id);
+}
+
+static bool fits(const Creation *creation)
+{
+    const VolumeOrder *order = creation->order;
+    const HetznerVolume *volume = &creation->volume;
+
+    return volume->size >= order->size.required &&
+           (!order->size.limit || volume->size <= order->size.limit) &&
+           (!json_length(order->topologies) || offered_location(order->topologies, volume->location));
+}
+
+/* Looks first, because a project that an earlier call filled up would refuse before it saw the name. */
+static int try_create(Hetzner *hetzner, void *data, GError **error)
+{
+    Creation *creation = data;
+    HetznerVolume *volume = &creation->volume;
+    g_autoptr(json_object) found = NULL;
+
+    if (hetzner_find(hetzner, "volumes", creation->name, &found, error) < 0)
+        return (*error)->code == HETZNER_TRY_AGAIN ? -1 : hetzner_uncertain(error);
+    if (!found)
+        return start(hetzner, creation, error);
+    if (hetzner_parse_volume(found, volume, error) < 0)
+        return -1;
+    if (!fits(creation))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS,
+                         "the volume %s exists with %" PRIu64 " GB in %s, which does not fit the request",
+                         creation->name, volume->size / HETZNER_GB, volume->location);
+    /* It may hold data by now, whatever its first action said. */
+    /* guard: hetzner-finished-volume */
+    if (!volume->creating)
+        return 0;
+    return resume(hetzner, volume->id, error);
+}
+
+static int check_order(const VolumeOrder *order, const char *format_options, GError **error)
+{
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+
+    if (json_length(order->topologies) && !offered_location(order->topologies, NULL))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "no topology of the request is a cloud server's with the key " HETZNER_LOCATION_KEY);
+    return hetzner_split_options(format_options, words, error);
+}
+
+RemoteVolume *hetzner_create(void *self, const VolumeOrder *order, GError **error)
+{
+    Hetzner *hetzner = self;
+    const char *format_options = hetzner_parameter(order->parameters, HETZNER_FORMAT_OPTIONS);
+    g_autofree char *name = hetzner_volume_name(order->name);
+    g_autoptr(json_object) labels = hetzner_volume_labels(hetzner->config->labels, order->parameters, error);
+    Creation creation = { .order = order, .name = name, .labels = labels };
+
+    if (!labels || check_order(order, format_options, error) < 0 ||
+        backend_choose_size(order->size, HETZNER_SIZES, &creation.size, error) < 0 ||
+        hetzner_operate(hetzner, try_create, &creation, error) < 0)
+        return NULL;
+    creation.volume.creating = false;
+    RemoteVolume *volume = hetzner_describe(hetzner, &creation.volume);
+
+    volume->context = json_object_new_object();
+    json_set_text(volume->context, HETZNER_FORMAT_OPTIONS, format_options ?: "");
+    return volume;
+}

@@ -1,0 +1,184 @@
+#include "provisioner/drivers/proxmox/client.h"
+
+#include "lib/base/text.h"
+
+#define CONNECTIONS 4 /* pveproxy has three workers */
+#define MAX_REPLY (32 << 20)
+#define TASK_PATIENCE (3 * G_TIME_SPAN_MINUTE)
+#define TICKET_LIFE G_TIME_SPAN_HOUR /* half of what the server grants */
+#define MAX_ATTEMPTS 10
+#define MAX_FAILED_POLLS 3
+
+ProxmoxClient *proxmox_client_new(const ProxmoxClusterConfig *config, const BackendOptions *options)
+{
+    ProxmoxClient *client = g_new0(ProxmoxClient, 1);
+
+    client->config = config;
+    client->pool = api_pool_new(options, CONNECTIONS);
+    return client;
+}
+
+void proxmox_client_free(ProxmoxClient *client)
+{
+    api_pool_free(client->pool);
+    g_free(client->ticket);
+    g_free(client->csrf_token);
+    g_free(client);
+}
+
+static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, const char *const *headers,
+                          GError **error)
+{
+    const ProxmoxClusterConfig *config = client->config;
+    bool has_body = text_equal(request->method, "POST") || text_equal(request->method, "PUT");
+    g_autoptr(GString) url = g_string_new(config->url), form = g_string_new(NULL);
+
+    for (const char *const *segment = request->path; *segment; segment++) {
+        /* Names come from earlier replies, and escaping leaves dots as they are. */
+        if (!(*segment)[strspn(*segment, ".")]) {
+            (void)grpc_fail(error, GRPC_UNAVAILABLE, "\"%s\" can name nothing in a URL", *segment);
+            return NULL;
+        }
+        g_string_append_uri_escaped(g_string_append_c(url, '/'), *segment, NULL, FALSE);
+    }
+    for (const char *const *field = request->fields; field && *field; field += 2) {
+        g_string_append_printf(form, "%s%s=", form->len ? "&" : "", field[0]);
+        g_string_append_uri_escaped(form, field[1], NULL, FALSE);
+    }
+    if (!has_body && form->len)
+        g_string_append_printf(url, "?%s", form->str);
+    HttpRequest http = {
+        .method = request->method ?: "GET",
+        .url = url->str,
+        .headers = headers,
+        .body = has_body ? form->str : NULL,
+        .access = { .authority = config->authority, .insecure = config->insecure, .pin = config->pin },
+        .max_body = MAX_REPLY,
+        .deadline_ms = config->timeout_ms,
+    };
+
+    return api_pool_call(client->pool, request->operation, &http, error);
+}
+
+static bool fits_header(const char *text)
+{
+    return text && g_regex_match_simple("^[ -~\\x80-\\xff]+\\z", text, G_REGEX_RAW, 0);
+}
+
+static int log_in(ProxmoxClient *client, GError **error)
+{
+    ProxmoxRequest request = { "login", "POST", PROXMOX_LIST("access", "ticket"),
+                               PROXMOX_LIST("username", client->config->username, "password",
+                                            client->config->password) };
+    g_autoptr(ApiReply) reply = transmit(client, &request, NULL, error);
+
+    if (!reply || proxmox_reply_check(reply, error) < 0)
+        return -1;
+    json_object *data = json_at(reply->body, "data");
+    const char *ticket = json_text(data, "ticket"), *csrf_token = json_text(data, "CSRFPreventionToken");
+
+    if (!fits_header(ticket) || !fits_header(csrf_token) || proxmox_number(data, "NeedTFA"))
+        return grpc_fail(error, GRPC_UNAUTHENTICATED, "a password alone gets no ticket: use an API token");
+    text_set(&client->ticket, ticket);
+    text_set(&client->csrf_token, csrf_token);
+    client->renew_at = g_get_monotonic_time() + TICKET_LIFE;
+    return 0;
+}
+
+static ApiReply *transmit_with_ticket(ProxmoxClient *client, const ProxmoxRequest *request, bool renew,
+                                      GError **error)
+{
+    g_autoptr(ApiTurn) turn = api_pool_take_turn(client->pool, "login", client->config->timeout_ms, error);
+
+    if (!turn)
+        return NULL;
+    if ((renew || !client->ticket || g_get_monotonic_time() > client->renew_at) && log_in(client, error) < 0)
+        return NULL;
+    g_autofree char *cookie = g_strconcat("Cookie: PVEAuthCookie=", client->ticket, NULL);
+    g_autofree char *csrf = g_strconcat("CSRFPreventionToken: ", client->csrf_token, NULL);
+
+    api_pool_end_turn(g_steal_pointer(&turn));
+    return transmit(client, request, PROXMOX_LIST(cookie, csrf), error);
+}
+
+static ApiReply *call(ProxmoxClient *client, const ProxmoxRequest *request, GError **error)
+{
+    if (client->config->token) {
+        g_autofree char *header = g_strconcat("Authorization: PVEAPIToken=", client->config->token, NULL);
+
+        return transmit(client, request, PROXMOX_LIST(header), error);
+    }
+    g_autoptr(ApiReply) reply = transmit_with_ticket(client, request, false, error);
+
+    return reply && reply->status == 401 ? transmit_with_ticket(client, request, true, error)
+                                         : g_steal_pointer(&reply);
+}
+
+static int blame(const ProxmoxClient *client, const ProxmoxRequest *request, GError **error)
+{
+    g_autofree char *path = g_strjoinv("/", (char **)request->path);
+
+    g_prefix_error(error, "Proxmox cluster %s, %s /%s: ", client->config->region, request->method ?: "GET",
+                   path);
+    return -1;
+}
+
+json_object *proxmox_get(ProxmoxClient *client, const ProxmoxRequest *request, json_type type, GError **error)
+{
+    g_autoptr(ApiReply) reply = call(client, request, error);
+
+    if (reply && proxmox_reply_check(reply, error) == 0) {
+        if (json_object_is_type(json_at(reply->body, "data"), type))
+            return json_object_get(json_at(reply->body, "data"));
+        (void)grpc_fail(error, GRPC_UNAVAILABLE, "the reply holds no %s", json_type_to_name(type));
+    }
+    blame(client, request, error);
+    return NULL;
+}
+
+static int await_task(ProxmoxClient *client, const char *member, const char *upid, bool *unsure,
+                      GError **error)
+{
+    ProxmoxRequest poll = { "task_status", NULL, PROXMOX_LIST("nodes", member, "tasks", upid, "status"),
+                            NULL };
+    gint64 deadline = g_get_monotonic_time() + TASK_PATIENCE;
+
+    for (unsigned pause_ms = 10, failures = 0;; pause_ms = MIN(pause_ms * 2, 500)) {
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(json_object) status = proxmox_get(client, &poll, json_type_object, &failure);
+        int r = proxmox_task_check(status, error);
+
+        if (r <= 0)
+            return r;
+        failures = failure ? failures + 1 : 0;
+        if (failures == MAX_FAILED_POLLS || g_get_monotonic_time() > deadline ||
+            api_pool_pause(client->pool, pause_ms, NULL) < 0) {
+            *unsure = true;
+            return grpc_fail(error, GRPC_UNAVAILABLE, "the task may still run%s%s", failure ? ": " : "",
+                             failure ? failure->message : "");
+        }
+    }
+}
+
+int proxmox_change(ProxmoxClient *client, const ProxmoxRequest *request, bool *unsure, GError **error)
+{
+    g_autoptr(ApiReply) reply = call(client, request, error);
+
+    if (!reply || !proxmox_reply_is_final(reply))
+        *unsure = true;
+    if (!reply || proxmox_reply_check(reply, error) < 0)
+        return blame(client, request, error);
+    const char *upid = json_text(reply->body, "data");
+    g_autofree char *member = proxmox_task_member(upid);
+
+    return member && await_task(client, member, upid, unsure, error) < 0 ? blame(client, request, error) : 0;
+}
+
+bool proxmox_try_again(ProxmoxClient *client, unsigned attempt, GError **error)
+{
+    if (attempt + 1 >= MAX_ATTEMPTS || !proxmox_lost_race(*error) ||
+        api_pool_pause(client->pool, (unsigned)g_random_int_range(0, 40 << MIN(attempt, 5)), NULL) < 0)
+        return false;
+    g_clear_error(error);
+    return true;
+}

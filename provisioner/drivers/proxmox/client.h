@@ -1,0 +1,36 @@
+/* Requests to one Proxmox cluster, from any thread. Errors are GRPC_ERROR. */
+#pragma once
+
+#include "provisioner/drivers/proxmox/config.h"
+#include "provisioner/drivers/proxmox/reply.h"
+
+typedef struct {
+    const ProxmoxClusterConfig *config;
+    ApiPool *pool;
+    /* After a login with a password. They belong to whoever has the turn "login". */
+    char *ticket, *csrf_token;
+    gint64 renew_at;
+} ProxmoxClient;
+
+ProxmoxClient *proxmox_client_new(const ProxmoxClusterConfig *config, const BackendOptions *options);
+void proxmox_client_free(ProxmoxClient *client);
+
+#define PROXMOX_LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+typedef struct {
+    const char *operation;     /* static; the observer gets it */
+    const char *method;        /* NULL is GET */
+    const char *const *path;   /* its segments, which are escaped here */
+    const char *const *fields; /* key, value, key, value...; may be NULL */
+} ProxmoxRequest;
+
+/* The reply's data, which must be of that type. */
+json_object *proxmox_get(ProxmoxClient *client, const ProxmoxRequest *request, json_type type,
+                         GError **error);
+
+/* Also waits for the task, if one starts. Sets *unsure if it fails while the server may still be at work. */
+int proxmox_change(ProxmoxClient *client, const ProxmoxRequest *request, bool *unsure, GError **error);
+
+/* Pauses and returns true if attempt number `attempt` (from 0) lost a race and another is due. Clears the
+ * error then. */
+bool proxmox_try_again(ProxmoxClient *client, unsigned attempt, GError **error);

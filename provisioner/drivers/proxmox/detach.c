@@ -1,0 +1,137 @@
+#include "provisioner/drivers/proxmox/identity.h"
+#include "provisioner/drivers/proxmox/notes.h"
+#include "provisioner/drivers/proxmox/proxmox.h"
+
+ProxmoxEdit proxmox_config_edit(const char *operation, const char *key, const char *value)
+{
+    return (ProxmoxEdit){ operation, "POST", "config", { g_strdup(key), g_strdup(value) } };
+}
+
+int proxmox_check_seat(const ProxmoxGuest *guest, ProxmoxSeat seat, const char *volid, GError **error)
+{
+    /* guard: pve-foreign-drive */
+    if (seat.key && !seat.by_csi)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "%s is %s of VM %u, which no CSI driver attached: detach it in Proxmox", volid,
+                         seat.key, guest->id);
+    if (seat.replaced)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "another disk is pending as %s of VM %u: apply or revert that in Proxmox", seat.key,
+                         guest->id);
+    return 0;
+}
+
+int proxmox_edit_pending_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid,
+                             GError **error G_GNUC_UNUSED)
+{
+    ProxmoxSeat seat = proxmox_guest_seat(guest, volid);
+
+    if (seat.by_csi && !seat.drive)
+        *edit = proxmox_config_edit("revert", "revert", seat.key);
+    return 0;
+}
+
+int proxmox_edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error)
+{
+    ProxmoxSeat seat = proxmox_guest_seat(guest, volid);
+
+    if (proxmox_check_seat(guest, seat, volid, error) < 0)
+        return -1;
+    if (!seat.drive)
+        return proxmox_edit_pending_out(guest, edit, volid, error);
+    *edit = proxmox_config_edit("detach", "delete", seat.key);
+    return 0;
+}
+
+/* Whether the error only says that there is nothing to do. If not, it is passed on. */
+static bool is_gone(GError **failure, GError **error)
+{
+    if ((*failure)->code == GRPC_NOT_FOUND)
+        return true;
+    g_propagate_error(error, g_steal_pointer(failure));
+    return false;
+}
+
+static int edit_out_if_awaited(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error)
+{
+    return grpc_check_awaited(error) < 0 ? -1 : proxmox_edit_out(guest, edit, volid, error);
+}
+
+static int unplug(ProxmoxClient *client, json_object *survey, unsigned vmid, char *volid, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    bool unsure = false;
+    g_autoptr(ProxmoxGuest) guest =
+        proxmox_guest_edit(client, survey, vmid, edit_out_if_awaited, volid, &unsure, &failure);
+
+    return guest || is_gone(&failure, error) ? 0 : -1;
+}
+
+/* For every node, or with `unknown` for one whose VM we cannot tell. */
+static int unplug_all(const ProxmoxVolume *volume, const GError *unknown, GError **error)
+{
+    g_autoptr(GError) doubt = NULL;
+    g_autoptr(GPtrArray) holders = proxmox_holders(volume, &doubt);
+
+    for (guint i = 0; i < holders->len; i++) {
+        unsigned vmid = ((ProxmoxGuest *)holders->pdata[i])->id;
+
+        /* guard: pve-unknown-node */
+        if (unknown)
+            return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                             "%s is attached to VM %u, which may be another node: detach it in Proxmox (%s)",
+                             volume->handle->volid, vmid, unknown->message);
+        if (unplug(volume->client, volume->survey, vmid, volume->handle->volid, error) < 0)
+            return -1;
+    }
+    return doubt ? grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message) : 0;
+}
+
+/* Needs only the VM, so it also works for a volume whose storage is gone or down. Sets *ret_unknown if the VM
+ * may exist but cannot be told. */
+static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *survey,
+                       const AttachOrder *order, char *volid, GError **ret_unknown, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    bool absent;
+    g_autoptr(ProxmoxGuest) guest =
+        proxmox_identify(client, survey, order, self->config->by_uuid_only, &absent, &failure);
+
+    if (guest)
+        return unplug(client, survey, guest->id, volid, error);
+    if (!is_gone(&failure, error))
+        return -1;
+    if (!absent)
+        *ret_unknown = g_steal_pointer(&failure);
+    return 0;
+}
+
+int proxmox_detach(void *self, const AttachOrder *order, GError **error)
+{
+    g_autoptr(ProxmoxHandle) handle = proxmox_handle_parse(order->handle);
+    g_autoptr(GError) failure = NULL, unknown = NULL;
+
+    if (!handle)
+        return 0;
+    ProxmoxClient *client = proxmox_client_for(self, handle->region);
+
+    if (!client)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the config has no cluster for the region %s",
+                         handle->region);
+    g_autoptr(json_object) survey = proxmox_survey(client, error);
+
+    if (!survey ||
+        (order->node_id && unplug_node(self, client, survey, order, handle->volid, &unknown, error) < 0))
+        return -1;
+    g_autoptr(ProxmoxVolume) volume =
+        proxmox_volume_open(client, g_steal_pointer(&handle), survey, NULL, &failure);
+    bool search = unknown || !order->node_id;
+
+    /* A replicated volume of the old driver has no notes. */
+    if (!volume)
+        return (!search && failure->code == GRPC_FAILED_PRECONDITION) || is_gone(&failure, error) ? 0 : -1;
+    if (search && unplug_all(volume, unknown, error) < 0)
+        return -1;
+    return order->node_id ? proxmox_note_remove(volume, proxmox_attach_note(order->node_id), error)
+                          : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, UINT64_MAX, error);
+}

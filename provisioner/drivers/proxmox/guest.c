@@ -1,0 +1,222 @@
+#include "provisioner/drivers/proxmox/guest.h"
+
+#include "lib/base/text.h"
+
+#define TURN_PATIENCE_MS 120000
+#define MAX_EDITS 3
+
+static json_object *find_setting(const ProxmoxGuest *guest, const char *key)
+{
+    for (size_t i = 0; i < json_length(guest->settings); i++)
+        if (text_equal(json_text(json_object_array_get_idx(guest->settings, i), "key"), key))
+            return json_object_array_get_idx(guest->settings, i);
+    return NULL;
+}
+
+const char *proxmox_guest_value(const ProxmoxGuest *guest, const char *key)
+{
+    return json_text(find_setting(guest, key), "value");
+}
+
+static ProxmoxGuest *read_entry(ProxmoxClient *client, json_object *entry, unsigned vmid, GError **error)
+{
+    if (!entry) {
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "Proxmox cluster %s has no VM %u", client->config->region,
+                        vmid);
+        return NULL;
+    }
+    g_autoptr(ProxmoxGuest) guest = g_new0(ProxmoxGuest, 1);
+    g_autofree char *id = g_strdup_printf("%u", vmid);
+
+    *guest =
+        (ProxmoxGuest){ vmid, g_strdup(json_text(entry, "node")), g_strdup(json_text(entry, "name")), NULL };
+    /* Unlike /config, this shows both what is in effect and what is pending. */
+    ProxmoxRequest request = { "vm_config", NULL,
+                               PROXMOX_LIST("nodes", guest->member, json_text(entry, "type"), id, "pending"),
+                               NULL };
+
+    guest->settings = proxmox_get(client, &request, json_type_array, error);
+    if (guest->settings && !proxmox_guest_value(guest, "digest")) {
+        (void)grpc_fail(error, GRPC_UNAVAILABLE, "the config of VM %u came without a digest", vmid);
+        return NULL;
+    }
+    return guest->settings ? g_steal_pointer(&guest) : NULL;
+}
+
+ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *survey, unsigned vmid, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    ProxmoxGuest *guest = read_entry(client, proxmox_find_guest(survey, vmid), vmid, &failure);
+
+    if (guest)
+        return guest;
+    if (!strstr(failure->message, "does not exist")) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return NULL;
+    }
+    g_autoptr(json_object) later = proxmox_survey(client, error);
+
+    return later ? read_entry(client, proxmox_find_guest(later, vmid), vmid, error) : NULL;
+}
+
+void proxmox_guest_free(ProxmoxGuest *guest)
+{
+    if (!guest)
+        return;
+    g_free(guest->member);
+    g_free(guest->name);
+    json_object_put(guest->settings);
+    g_free(guest);
+}
+
+unsigned proxmox_guest_free_slot(const ProxmoxGuest *guest)
+{
+    for (unsigned slot = 1; slot <= PROXMOX_LAST_SLOT; slot++) {
+        g_autofree char *key = g_strdup_printf("scsi%u", slot);
+
+        /* guard: pve-slot-taken */
+        if (find_setting(guest, key))
+            continue;
+        return slot;
+    }
+    return 0;
+}
+
+/* An unusedN entry is no drive: nothing has that disk open. */
+static bool is_drive(const char *key)
+{
+    g_autofree char *bus = key ? g_strndup(key, strcspn(key, G_CSET_DIGITS)) : NULL;
+
+    return proxmox_list_has("scsi,virtio,sata,ide,efidisk,tpmstate,vmstate,mp,rootfs", bus);
+}
+
+static bool holds(const char *drive, const char *volid)
+{
+    g_autofree char *found = proxmox_drive_volid(drive);
+
+    return text_equal(found, volid);
+}
+
+static bool is_by_csi(const char *key, const char *drive)
+{
+    g_autofree char *wwn = proxmox_option(drive, "wwn"), *lower = g_ascii_strdown(wwn ?: "", -1);
+
+    return key && g_str_has_prefix(key, "scsi") && g_str_has_prefix(lower, "0x") &&
+           proxmox_is_slot_wwn(lower + 2);
+}
+
+ProxmoxSeat proxmox_guest_seat(const ProxmoxGuest *guest, const char *volid)
+{
+    ProxmoxSeat seat = { 0 };
+
+    for (size_t i = 0; i < json_length(guest->settings) && !seat.drive; i++) {
+        json_object *setting = json_object_array_get_idx(guest->settings, i);
+        const char *key = json_text(setting, "key"), *value = json_text(setting, "value");
+        const char *pending = json_text(setting, "pending");
+
+        if (!is_drive(key))
+            continue;
+        if (holds(value, volid))
+            seat = (ProxmoxSeat){ key, value, proxmox_number(setting, "delete") > 0,
+                                  pending && !holds(pending, volid), is_by_csi(key, value) };
+        else if (holds(pending, volid))
+            seat = (ProxmoxSeat){ .key = key, .by_csi = is_by_csi(key, pending) };
+    }
+    return seat;
+}
+
+char *proxmox_csi_volid(json_object *setting)
+{
+    const char *value = json_text(setting, "value");
+
+    return is_by_csi(json_text(setting, "key"), value) ? proxmox_drive_volid(value) : NULL;
+}
+
+GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt)
+{
+    GPtrArray *holders = g_ptr_array_new_with_free_func((GDestroyNotify)proxmox_guest_free);
+    g_autoptr(GError) first = NULL;
+    g_autoptr(json_object) survey = proxmox_survey(volume->client, &first);
+    g_autoptr(GHashTable) silent = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (size_t i = 0; i < json_length(survey); i++) {
+        json_object *entry = json_object_array_get_idx(survey, i);
+        const char *member = json_text(entry, "node");
+        g_autoptr(GError) failure = NULL;
+
+        if (!proxmox_is_guest(entry) || !proxmox_volume_reaches(volume, member) ||
+            g_hash_table_contains(silent, member))
+            continue;
+        g_autoptr(ProxmoxGuest) guest =
+            proxmox_guest_read(volume->client, survey, (unsigned)proxmox_number(entry, "vmid"), &failure);
+
+        if (guest && proxmox_guest_seat(guest, volume->handle->volid).key)
+            g_ptr_array_add(holders, g_steal_pointer(&guest));
+        if (!failure || failure->code == GRPC_NOT_FOUND)
+            continue;
+        g_hash_table_add(silent, (char *)member);
+        if (!first)
+            first = g_steal_pointer(&failure);
+    }
+    if (first)
+        (void)grpc_fail(doubt, GRPC_UNAVAILABLE, "cannot tell whether a VM has %s: %s", volume->handle->volid,
+                        first->message);
+    return holders;
+}
+
+int proxmox_guest_check_lock(const ProxmoxGuest *guest, GError **error)
+{
+    const char *lock = proxmox_guest_value(guest, "lock");
+
+    return lock ? grpc_fail(error, GRPC_UNAVAILABLE, "VM %u is locked (%.30s)", guest->id, lock) : 0;
+}
+
+static int send_edit(ProxmoxClient *client, const ProxmoxGuest *guest, const ProxmoxEdit *edit, bool *unsure,
+                     GError **error)
+{
+    g_autofree char *id = g_strdup_printf("%u", guest->id);
+    ProxmoxRequest request = { edit->operation, edit->method,
+                               PROXMOX_LIST("nodes", guest->member, "qemu", id, edit->leaf),
+                               PROXMOX_LIST("digest", proxmox_guest_value(guest, "digest"), edit->fields[0],
+                                            edit->fields[1], edit->fields[2], edit->fields[3]) };
+
+    return proxmox_guest_check_lock(guest, error) < 0 ? -1 : proxmox_change(client, &request, unsure, error);
+}
+
+static void clear_edit(ProxmoxEdit *edit)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(edit->fields); i++)
+        g_free(edit->fields[i]);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ProxmoxEdit, clear_edit)
+
+ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *survey, unsigned vmid,
+                                 ProxmoxEditor editor, void *data, bool *unsure, GError **error)
+{
+    g_autofree char *object = g_strdup_printf("VM %u", vmid);
+    /* Side by side, our own edits would only spoil each other's digests. */
+    g_autoptr(ApiTurn) turn = api_pool_take_turn(client->pool, object, TURN_PATIENCE_MS, error);
+
+    for (unsigned edits = 0, races = 0; turn;) {
+        g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(client, survey, vmid, error);
+        g_auto(ProxmoxEdit) edit = { 0 };
+        g_autoptr(GError) failure = NULL;
+
+        if (!guest || editor(guest, &edit, data, error) < 0)
+            break;
+        if (!edit.method)
+            return g_steal_pointer(&guest);
+        if (edits == MAX_EDITS) {
+            (void)grpc_fail(error, GRPC_UNAVAILABLE,
+                            "the change to VM %u stays pending: its option hotplug must include disk", vmid);
+            break;
+        }
+        if (send_edit(client, guest, &edit, unsure, &failure) == 0) {
+            edits++;
+        } else if (!proxmox_try_again(client, races++, &failure)) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            break;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,53 @@
+/* The config of a VM or container, with its pending changes, and the search for those that have a volume. */
+#pragma once
+
+#include "provisioner/drivers/proxmox/storage.h"
+
+typedef struct {
+    unsigned id;
+    char *member;
+    char *name;            /* may be NULL */
+    json_object *settings; /* an array of {key, value, pending, delete} */
+} ProxmoxGuest;
+
+/* Follows a guest that has migrated since the survey. NOT_FOUND if it is gone. */
+ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *survey, unsigned vmid, GError **error);
+void proxmox_guest_free(ProxmoxGuest *guest);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxGuest, proxmox_guest_free)
+
+/* The value in effect, or NULL. */
+const char *proxmox_guest_value(const ProxmoxGuest *guest, const char *key);
+/* The lowest slot with nothing in it and nothing pending, or 0. */
+unsigned proxmox_guest_free_slot(const ProxmoxGuest *guest);
+
+/* Where a guest has a volume. The texts are borrowed. */
+typedef struct {
+    const char *key;   /* "scsi3"; NULL if it has not */
+    const char *drive; /* NULL if the volume is only pending there */
+    bool leaving;      /* its removal is pending */
+    bool replaced;     /* another disk is pending in its place */
+    bool by_csi;       /* plugged by us or the old driver */
+} ProxmoxSeat;
+
+ProxmoxSeat proxmox_guest_seat(const ProxmoxGuest *guest, const char *volid);
+/* The volid of a setting, if a CSI driver plugged it and it is in effect. */
+char *proxmox_csi_volid(json_object *setting);
+
+/* The guests that have the volume, in effect or pending, among all that can reach it. If some cannot be read,
+ * the array is returned all the same and *doubt is set. */
+GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt);
+
+/* What to do about a guest's config: nothing if `method` stays NULL. */
+typedef struct {
+    const char *operation, *method, *leaf;
+    char *fields[4]; /* one or two pairs */
+} ProxmoxEdit;
+
+typedef int (*ProxmoxEditor)(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error);
+
+/* Reads the config, and sends what `editor` makes of it with its digest, until nothing is left to do. Returns
+ * the last reading. */
+ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *survey, unsigned vmid,
+                                 ProxmoxEditor editor, void *data, bool *unsure, GError **error);
+/* UNAVAILABLE during a backup, migration or the like. */
+int proxmox_guest_check_lock(const ProxmoxGuest *guest, GError **error);

@@ -1,0 +1,127 @@
+#include "provisioner/drivers/proxmox/identity.h"
+
+#include "lib/base/text.h"
+
+#define PROVIDER_PREFIX "proxmox://"
+
+/* The VM id that the node or its Node states, or 0. */
+static unsigned stated_vmid(const AttachOrder *order)
+{
+    const char *own = strchr(order->node_id, '/'), *provider = json_text(order->node, "spec", "providerID");
+    unsigned id = own ? proxmox_parse_vmid(own + 1) : 0;
+
+    if (!id && provider && g_str_has_prefix(provider, PROVIDER_PREFIX))
+        id = proxmox_parse_vmid(strrchr(provider, '/') + 1);
+    return id
+               ?: proxmox_parse_vmid(
+                      json_text(order->node, "metadata", "annotations", "proxmox.sinextra.dev/instance-id"));
+}
+
+typedef enum {
+    UUID_UNKNOWN,
+    UUID_SAME,
+    UUID_DIFFERS
+} UuidMatch;
+
+static UuidMatch match_uuid(const ProxmoxGuest *guest, json_object *node)
+{
+    const char *reported = json_text(node, "status", "nodeInfo", "systemUUID");
+    g_autofree char *configured = proxmox_option(proxmox_guest_value(guest, "smbios1"), "uuid");
+
+    /* Without SMBIOS, the kubelet reports the machine id, which has no dashes. */
+    if (!configured || !reported || !g_uuid_string_is_valid(reported))
+        return UUID_UNKNOWN;
+    return g_ascii_strcasecmp(configured, reported) == 0 ? UUID_SAME : UUID_DIFFERS;
+}
+
+static bool is_vm(json_object *entry)
+{
+    return proxmox_is_guest(entry) && text_equal(json_text(entry, "type"), "qemu") &&
+           !proxmox_number(entry, "template");
+}
+
+/* The VM with the Node's UUID, or else the only one with its name. */
+static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const AttachOrder *order,
+                            bool by_uuid_only, GError **error)
+{
+    g_autofree char *name = g_strndup(order->node_id, strcspn(order->node_id, "/"));
+    g_autoptr(ProxmoxGuest) namesake = NULL;
+    g_autoptr(GError) failure = NULL;
+    unsigned namesakes = 0;
+
+    for (size_t i = 0; i < json_length(survey); i++) {
+        json_object *entry = json_object_array_get_idx(survey, i);
+        const char *vm_name = json_text(entry, "name") ?: "";
+
+        if (!is_vm(entry) || (!by_uuid_only && g_ascii_strncasecmp(vm_name, name, strlen(name)) != 0))
+            continue;
+        g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(
+            client, survey, (unsigned)proxmox_number(entry, "vmid"), failure ? NULL : &failure);
+        UuidMatch match = guest ? match_uuid(guest, order->node) : UUID_UNKNOWN;
+
+        if (match == UUID_SAME)
+            return g_steal_pointer(&guest);
+        if (match == UUID_UNKNOWN && !by_uuid_only && g_ascii_strcasecmp(vm_name, name) == 0 &&
+            namesakes++ == 0)
+            namesake = g_steal_pointer(&guest);
+    }
+    /* guard: pve-namesakes */
+    if (namesakes > 1)
+        g_clear_pointer(&namesake, proxmox_guest_free);
+    if (!namesake && failure)
+        g_propagate_error(error, g_steal_pointer(&failure));
+    else if (!namesake)
+        (void)grpc_fail(error, GRPC_NOT_FOUND,
+                        "Proxmox cluster %s has %s VM for the node %s: give the Node a providerID or the "
+                        "annotation proxmox.sinextra.dev/instance-id",
+                        client->config->region, namesakes ? "more than one" : "no", name);
+    return g_steal_pointer(&namesake);
+}
+
+ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *survey, const AttachOrder *order,
+                               bool by_uuid_only, bool *ret_absent, GError **error)
+{
+    const char *region = proxmox_region_of(json_at(order->node, "metadata", "labels"));
+    unsigned vmid = stated_vmid(order);
+
+    *ret_absent = true;
+    /* guard: pve-node-region */
+    if (region && !text_equal(region, client->config->region)) {
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "the node %s is in the region %s, and the volume in %s",
+                        order->node_id, region, client->config->region);
+        return NULL;
+    }
+    if (!vmid) {
+        *ret_absent = false;
+        return search(client, survey, order, by_uuid_only, error);
+    }
+    g_autoptr(ProxmoxGuest) guest =
+        proxmox_guest_read(client, is_vm(proxmox_find_guest(survey, vmid)) ? survey : NULL, vmid, error);
+
+    /* A clone of a VM keeps its SMBIOS serial, and the id of a deleted VM is given out again. */
+    /* guard: pve-node-uuid */
+    if (guest && match_uuid(guest, order->node) == UUID_DIFFERS) {
+        (void)grpc_fail(error, GRPC_NOT_FOUND,
+                        "the node %s claims to be VM %u, which has another SMBIOS UUID", order->node_id,
+                        vmid);
+        return NULL;
+    }
+    return g_steal_pointer(&guest);
+}
+
+char *proxmox_guess_node_id(const ProxmoxGuest *guest)
+{
+    const char *smbios = proxmox_guest_value(guest, "smbios1");
+    g_autofree char *serial = proxmox_option(smbios, "serial"), *encoded = proxmox_option(smbios, "base64");
+
+    if (serial && strlen(serial) > 1 && text_equal(encoded, "1")) {
+        gsize length;
+
+        g_base64_decode_inplace(serial, &length);
+        serial[length] = '\0';
+    }
+    g_autofree char *host = proxmox_smbios_host(serial);
+    g_autofree char *name = g_ascii_strdown(proxmox_is_name(host) ? host : guest->name ?: "vm", -1);
+
+    return proxmox_smbios_vmid(serial) ? g_strdup_printf("%s/%u", name, guest->id) : g_steal_pointer(&name);
+}

@@ -1,0 +1,171 @@
+/* Volumes with their nodes, at one request for each storage and each VM. */
+#include "lib/base/text.h"
+#include "provisioner/drivers/proxmox/notes.h"
+#include "provisioner/drivers/proxmox/proxmox.h"
+
+RemoteVolume *proxmox_describe(const ProxmoxHandle *handle, uint64_t size, const char *members)
+{
+    RemoteVolume *volume = g_new0(RemoteVolume, 1);
+    g_auto(GStrv) zones = g_strsplit(handle->zone ?: members ?: "", ",", -1);
+
+    volume->handle = proxmox_handle_format(handle);
+    volume->size = size;
+    volume->topologies = json_object_new_array();
+    for (char **zone = zones; *zone; zone++)
+        json_object_array_add(volume->topologies, proxmox_topology(handle->region, *zone));
+    if (!*zones)
+        json_object_array_add(volume->topologies, proxmox_topology(handle->region, NULL));
+    return volume;
+}
+
+static void add_node(RemoteVolume *volume, char *node_id)
+{
+    guint count = volume->nodes ? g_strv_length(volume->nodes) : 0;
+
+    volume->nodes = g_renew(char *, volume->nodes, count + 2);
+    volume->nodes[count] = node_id;
+    volume->nodes[count + 1] = NULL;
+    if (count > 0)
+        text_set(&volume->trouble, "it is attached to more than one VM");
+}
+
+RemoteVolume *proxmox_get_volume(void *self, const char *handle, GError **error)
+{
+    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, handle, error);
+    g_autoptr(GError) doubt = NULL;
+
+    if (!volume || proxmox_volume_require(volume, error) < 0)
+        return NULL;
+    g_autoptr(GPtrArray) holders = proxmox_holders(volume, &doubt);
+    uint64_t size = proxmox_promised_size(volume->handle, volume->content, proxmox_volume_size(volume));
+    RemoteVolume *result = proxmox_describe(volume->handle, size, json_text(volume->settings, "nodes"));
+
+    result->trouble = doubt ? g_strdup(doubt->message) : NULL;
+    for (guint i = 0; i < holders->len; i++)
+        if (proxmox_guest_seat(holders->pdata[i], volume->handle->volid).drive)
+            add_node(result, proxmox_node_id(self, volume->handle->region, holders->pdata[i]));
+    return result;
+}
+
+typedef struct {
+    Proxmox *self;
+    ProxmoxClient *client;
+    json_object *survey;
+    GPtrArray *volumes;
+    GHashTable *by_handle; /* borrowed from `volumes` */
+} Listing;
+
+static RemoteVolume *add_volume(const Listing *listing, RemoteVolume *volume)
+{
+    g_ptr_array_add(listing->volumes, volume);
+    g_hash_table_insert(listing->by_handle, volume->handle, volume);
+    return volume;
+}
+
+static int list_storage(const Listing *listing, json_object *entry, GError **error)
+{
+    const char *id = json_text(entry, "storage"), *member = json_text(entry, "node");
+    bool shared = proxmox_number(entry, "shared");
+    g_autoptr(GPtrArray) members = proxmox_storage_members(listing->survey, id);
+
+    if (!proxmox_storage_works(listing->survey, id, member) ||
+        (shared && !text_equal(members->pdata[0], member)))
+        return 0;
+    g_autoptr(json_object) settings = shared ? proxmox_storage_settings(listing->client, id, error) : NULL;
+
+    if (shared && !settings)
+        return -1;
+    g_autoptr(json_object) content =
+        proxmox_storage_content(listing->client, member, id, listing->self->config->owner, error);
+
+    for (size_t i = 0; i < json_length(content); i++) {
+        json_object *disk = json_object_array_get_idx(content, i);
+        g_autoptr(ProxmoxHandle) handle = proxmox_handle_of_volid(
+            listing->client->config->region, shared ? NULL : member, json_text(disk, "volid"));
+
+        if (handle)
+            add_volume(listing, proxmox_describe(
+                                    handle, proxmox_promised_size(handle, content, proxmox_entry_size(disk)),
+                                    json_text(settings, "nodes")));
+    }
+    return content ? 0 : -1;
+}
+
+static bool is_shared(json_object *survey, const char *volid)
+{
+    g_autofree char *id = g_strndup(volid, strcspn(volid, ":"));
+
+    for (size_t i = 0; i < json_length(survey); i++)
+        if (proxmox_is_storage(json_object_array_get_idx(survey, i), id, NULL))
+            return proxmox_number(json_object_array_get_idx(survey, i), "shared");
+    return false;
+}
+
+static void add_attachment(const Listing *listing, const ProxmoxGuest *guest, const char *volid)
+{
+    const char *region = listing->client->config->region;
+    g_autoptr(ProxmoxHandle) handle =
+        proxmox_handle_of_volid(region, is_shared(listing->survey, volid) ? NULL : guest->member, volid);
+
+    if (!handle)
+        return;
+    g_autofree char *text = proxmox_handle_format(handle);
+    /* That of a hand-made PV may have another owner, and so be known only from here. */
+    RemoteVolume *volume = g_hash_table_lookup(listing->by_handle, text)
+                               ?: add_volume(listing, proxmox_describe(handle, 0, NULL));
+
+    add_node(volume, proxmox_node_id(listing->self, region, guest));
+}
+
+static int list_guest(const Listing *listing, json_object *entry, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+
+    if (!text_equal(json_text(entry, "type"), "qemu") ||
+        !proxmox_member_is_online(listing->survey, json_text(entry, "node")))
+        return 0;
+    g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(listing->client, listing->survey,
+                                                       (unsigned)proxmox_number(entry, "vmid"), &failure);
+
+    if (!guest)
+        return failure->code == GRPC_NOT_FOUND ? 0 : grpc_fail(error, failure->code, "%s", failure->message);
+    for (size_t i = 0; i < json_length(guest->settings); i++) {
+        g_autofree char *volid = proxmox_csi_volid(json_object_array_get_idx(guest->settings, i));
+
+        if (volid)
+            add_attachment(listing, guest, volid);
+    }
+    return 0;
+}
+
+/* What is on a member that is down is left out, so that the attachments on the others are still repaired. */
+static int list_cluster(Listing listing, GError **error)
+{
+    g_autoptr(json_object) survey = proxmox_survey(listing.client, error);
+
+    listing.survey = survey;
+    for (size_t i = 0; i < json_length(survey); i++) {
+        json_object *entry = json_object_array_get_idx(survey, i);
+
+        if (proxmox_is_storage(entry, NULL, NULL) &&
+
+            list_storage(&listing, entry, error) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < json_length(survey); i++)
+        if (list_guest(&listing, json_object_array_get_idx(survey, i), error) < 0)
+            return -1;
+    return survey ? 0 : -1;
+}
+
+GPtrArray *proxmox_list(void *data, GError **error)
+{
+    Proxmox *self = data;
+    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
+    g_autoptr(GHashTable) by_handle = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (guint i = 0; i < self->clients->len; i++)
+        if (list_cluster((Listing){ self, self->clients->pdata[i], NULL, volumes, by_handle }, error) < 0)
+            return NULL;
+    return g_steal_pointer(&volumes);
+}

@@ -1,0 +1,125 @@
+#include "provisioner/drivers/proxmox/notes.h"
+
+static GArray *find_notes(const ProxmoxHandle *handle, json_object *content)
+{
+    GArray *notes = g_array_new(FALSE, FALSE, sizeof(ProxmoxNote));
+    ProxmoxNote note;
+
+    for (size_t i = 0; i < json_length(content); i++)
+        if (proxmox_note_parse(handle, json_text(json_object_array_get_idx(content, i), "volid"), &note))
+            g_array_append_val(notes, note);
+    return notes;
+}
+
+static bool is_written(const ProxmoxVolume *volume, ProxmoxNote wanted)
+{
+    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+
+    for (guint i = 0; i < notes->len; i++) {
+        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
+
+        if (note.kind == wanted.kind && note.number == wanted.number)
+            return true;
+    }
+    return false;
+}
+
+int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
+{
+    if (proxmox_storage_kind(volume->settings) == PROXMOX_STORES_OTHER)
+        return grpc_fail(error, GRPC_UNAVAILABLE,
+                         "on this type of storage, %s can grow only while it is attached",
+                         volume->handle->volid);
+    if (is_written(volume, note))
+        return 0;
+    /* A zeroing that was cut short leaves del-NAME behind, and then no disk of that name can be removed. */
+    if (proxmox_storage_zeroes(volume->settings))
+        note.salt = (uint32_t)g_random_int_range(1, G_MAXINT32);
+    g_autofree char *disk = proxmox_note_disk(volume->handle, note);
+
+    return proxmox_disk_make(volume, disk, PROXMOX_MIB, error);
+}
+
+static int remove_range(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t least, uint64_t most,
+                        GError **error)
+{
+    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+
+    for (guint i = 0; i < notes->len; i++) {
+        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
+        g_autofree char *disk = proxmox_note_disk(volume->handle, note);
+
+        if (note.kind == kind && note.number >= least && note.number <= most &&
+            proxmox_disk_remove(volume, disk, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
+{
+    return remove_range(volume, note.kind, note.number, note.number, error);
+}
+
+int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t most, GError **error)
+{
+    return remove_range(volume, kind, 0, most, error);
+}
+
+static char *find_rival(const ProxmoxVolume *volume, ProxmoxNote own)
+{
+    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+
+    for (guint i = 0; i < notes->len; i++) {
+        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
+
+        if (note.kind != PROXMOX_NOTE_GROW && (note.kind != own.kind || note.number != own.number))
+            return proxmox_note_disk(volume->handle, note);
+    }
+    return NULL;
+}
+
+int proxmox_announce(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autofree char *rival = find_rival(volume, note);
+
+    /* The attachment that left this note may yet land. Only a success or a detachment settles that. */
+    volume->unsure |= note.kind == PROXMOX_NOTE_ATTACH && is_written(volume, note);
+    bool written = !rival && proxmox_storage_kind(volume->settings) != PROXMOX_STORES_OTHER &&
+                   proxmox_note_write(volume, note, &failure) == 0;
+
+    /* On a full storage, volumes must still be attached and deleted. */
+    if (failure && failure->code != GRPC_RESOURCE_EXHAUSTED) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return -1;
+    }
+    if (!rival)
+        rival = find_rival(volume, note);
+    /* guard: pve-rival-note */
+    if (rival) {
+        proxmox_retract(volume, note);
+        return grpc_fail(error, GRPC_ABORTED,
+                         "another call is attaching or deleting %s; if none is, remove the disk %s:%s on %s",
+                         volume->handle->volid, volume->handle->storage, rival, volume->member);
+    }
+    return written;
+}
+
+void proxmox_retract(ProxmoxVolume *volume, ProxmoxNote note)
+{
+    /* guard: pve-unsure-note */
+    if (volume->unsure)
+        return;
+    (void)proxmox_note_remove(volume, note, NULL);
+}
+
+uint64_t proxmox_promised_size(const ProxmoxHandle *handle, json_object *content, uint64_t size)
+{
+    g_autoptr(GArray) notes = find_notes(handle, content);
+
+    for (guint i = 0; i < notes->len; i++)
+        if (g_array_index(notes, ProxmoxNote, i).kind == PROXMOX_NOTE_GROW)
+            size = MAX(size, g_array_index(notes, ProxmoxNote, i).number * PROXMOX_MIB);
+    return size;
+}

@@ -1,0 +1,22 @@
+/* Notes about a volume, kept as the names of 1 MiB disks beside it. With the five privileges, that is the one
+ * place where two replicas can both write and read, and that outlasts them.
+ *
+ * Whoever is about to attach or delete a volume first writes a note and then looks for others' notes, so of
+ * two at least one sees the other and gives way. No note expires: after a crash, Kubernetes repeats or undoes
+ * the call, and that removes it. */
+#pragma once
+
+#include "provisioner/drivers/proxmox/storage.h"
+
+/* 1 if the note is written, and 0 if the storage can take none. ABORTED if another call came first. */
+int proxmox_announce(ProxmoxVolume *volume, ProxmoxNote note, GError **error);
+/* For a call that has failed. The note stays while the server may still do what it announced. */
+void proxmox_retract(ProxmoxVolume *volume, ProxmoxNote note);
+
+int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error);
+int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error);
+/* Removes the notes of a kind whose number is at most `most`. */
+int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t most, GError **error);
+
+/* The volume's size, or the larger one that it will get at its next attachment. */
+uint64_t proxmox_promised_size(const ProxmoxHandle *handle, json_object *content, uint64_t size);

@@ -1,0 +1,120 @@
+/* Free space, and what `doctor` says of the clusters. */
+#include "lib/base/text.h"
+#include "provisioner/drivers/proxmox/class.h"
+#include "provisioner/drivers/proxmox/proxmox.h"
+
+/* Raises *most to the room on the emptiest matching storage: a volume cannot span two. */
+static int find_room(ProxmoxClient *client, const char *storage, const char *zone, uint64_t *most,
+                     GError **error)
+{
+    g_autoptr(json_object) survey = proxmox_survey(client, error);
+
+    for (size_t i = 0; i < json_length(survey); i++) {
+        json_object *entry = json_object_array_get_idx(survey, i);
+        uint64_t room;
+
+        if (!proxmox_is_storage(entry, storage, zone) ||
+            !proxmox_storage_works(survey, json_text(entry, "storage"), json_text(entry, "node")))
+            continue;
+        if (proxmox_storage_room(client, json_text(entry, "node"), json_text(entry, "storage"), &room,
+                                 error) < 0)
+            return -1;
+        *most = MAX(*most, room);
+    }
+    return survey ? 0 : -1;
+}
+
+int proxmox_capacity(void *data, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
+                     GError **error)
+{
+    const Proxmox *self = data;
+    g_autoptr(json_object) class = proxmox_class_read(parameters, true, error);
+    const char *region = proxmox_region_of(topology);
+    uint64_t most = 0;
+
+    if (!class)
+        return -1;
+    for (guint i = 0; i < self->clients->len; i++) {
+        ProxmoxClient *client = self->clients->pdata[i];
+
+        if ((!region || text_equal(region, client->config->region)) &&
+            find_room(client, json_text(class, "storage"), proxmox_zone_of(topology), &most, error) < 0)
+            return -1;
+    }
+    *ret_bytes = most;
+    return 0;
+}
+
+static bool granted_somewhere(json_object *permissions, const char *tree, const char *privilege)
+{
+    json_object_object_foreach (permissions, path, privileges) {
+        if (g_str_has_prefix(path, tree) && json_at(privileges, privilege))
+            return true;
+    }
+    return false;
+}
+
+static int check_privileges(ProxmoxClient *client, GError **error)
+{
+    static const char *const needed[][2] = {
+        { "/vms", "VM.Config.Disk" },
+        { "/storage", "Datastore.Allocate" },
+        { "/storage", "Datastore.AllocateSpace" },
+        { "/storage", "Datastore.Audit" },
+    };
+    ProxmoxRequest request = { "permissions", NULL, PROXMOX_LIST("access", "permissions"), NULL };
+    g_autoptr(json_object) permissions = proxmox_get(client, &request, json_type_object, error);
+
+    if (!permissions)
+        return -1;
+    const char *lacking = json_at(permissions, "/vms", "VM.Audit") ? NULL : "VM.Audit for all VMs";
+
+    for (size_t i = 0; i < G_N_ELEMENTS(needed) && !lacking; i++)
+        if (!granted_somewhere(permissions, needed[i][0], needed[i][1]))
+            lacking = needed[i][1];
+    if (!lacking)
+        return 0;
+    return grpc_fail(
+        error, GRPC_PERMISSION_DENIED,
+        "in Proxmox cluster %s the token lacks %s: grant it on /, also to the token itself if it has "
+        "privilege separation",
+        client->config->region, lacking);
+}
+
+static int describe_cluster(const Proxmox *self, ProxmoxClient *client, GString *line, GError **error)
+{
+    g_autoptr(json_object) survey =
+        check_privileges(client, error) < 0 ? NULL : proxmox_survey(client, error);
+    unsigned members = 0;
+
+    if (!survey)
+        return -1;
+    g_string_append_printf(line, "%sProxmox cluster %s answers", line->len ? "; " : "",
+                           client->config->region);
+    for (size_t i = 0; i < json_length(survey); i++) {
+        json_object *entry = json_object_array_get_idx(survey, i);
+        const char *member = json_text(entry, "node");
+
+        if (!text_equal(json_text(entry, "type"), "node") || !member)
+            continue;
+        members++;
+        if (!proxmox_member_is_online(survey, member))
+            g_string_append_printf(line, ", but %s is down", member);
+    }
+    g_string_append_printf(line, " (members: %u)", members);
+    if (proxmox_find_guest(survey, self->config->owner))
+        g_string_append_printf(line, "; VM %u exists, and destroying it would destroy the volumes",
+                               self->config->owner);
+    return 0;
+}
+
+char *proxmox_check(void *data, GError **error)
+{
+    const Proxmox *self = data;
+    g_autoptr(GString) line = g_string_new(NULL);
+
+    for (guint i = 0; i < self->clients->len; i++)
+        if (describe_cluster(self, self->clients->pdata[i], line, error) < 0)
+            return NULL;
+    return text_printable(line->str);
+}

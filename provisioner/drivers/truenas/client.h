@@ -1,0 +1,67 @@
+/* API calls, the same on both generations. Private to this directory. */
+#pragma once
+
+#include "lib/net/websocket.h"
+#include "provisioner/drivers/truenas/reply.h"
+
+#define MAX_REPLY (32 << 20)
+
+struct TruenasClient {
+    TruenasConfig *config;
+    HttpCaller *caller;
+
+    GMutex turn;      /* held for a whole operation; guards what follows */
+    unsigned release; /* 0 until the server is known, and again after the connection failed */
+    char *release_name;
+    WebSocket *socket; /* NULL with REST */
+    bool rest_refused; /* the key works over the WebSocket only */
+    gint64 opened, last_used;
+    uint64_t last_id;
+
+    /* Optional: told of each call, as the counters are. */
+    void (*observe)(const char *method, bool failed, double seconds, void *data);
+    void *observer;
+
+    GMutex counters_lock;
+    GArray *counters;
+};
+
+/* Takes the client's turn, until the locker is freed, and connects. NULL on failure. */
+GMutexLocker *nas_begin(TruenasClient *client, GError **error);
+
+static inline bool nas_is_core(const TruenasClient *client)
+{
+    return client->release < RELEASE(20, 0);
+}
+
+#define SNAPSHOT_METHOD(client, action)                                                                      \
+    ((client)->release >= RELEASE(25, 10) ? "pool.snapshot." action : "zfs.snapshot." action)
+
+/* `method` is static. `params` is an array, or NULL for none, and is taken over. `ret_result` may be NULL. */
+int nas_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
+             GError **error);
+/* A call whose result has to be a list of objects. */
+json_object *nas_query(TruenasClient *client, const char *method, json_object *params, GError **error);
+
+/* An array of the values, which are taken over; none may be NULL. */
+#define list_of(...) list_from((json_object *const[]){ __VA_ARGS__, NULL })
+json_object *list_from(json_object *const *values);
+/* The filter [field, operator, value]. */
+json_object *filter_on(const char *field, const char *comparison, const char *value);
+
+/* For the two transports. */
+HttpRequest nas_request(const TruenasClient *client, const char *verb, const char *url);
+/* Restates an error of lib/net, forgets the server, and returns -1. */
+int nas_lost(TruenasClient *client, const GError *cause, GError **error);
+
+int nas_rest_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
+                  GError **error);
+/* The newest release in the server's list of API versions, or 0 if it has none. It sends no credentials. */
+int nas_rest_newest_api(TruenasClient *client, unsigned *ret_release, GError **error);
+
+/* Logs in over the WebSocket if that is the API to use, and safe for the key. `newest` is as above. */
+int nas_choose_api(TruenasClient *client, unsigned newest, GError **error);
+
+int nas_rpc_open(TruenasClient *client, GError **error);
+int nas_rpc_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
+                 GError **error);

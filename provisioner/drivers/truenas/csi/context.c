@@ -1,0 +1,116 @@
+#include "provisioner/drivers/truenas/csi/context.h"
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/iscsi/chap.h"
+#include "lib/iscsi/check.h"
+#include "provisioner/drivers/truenas/csi/names.h"
+
+#include <string.h>
+
+#define MAX_PORTALS 16
+#define SETTING_PREFIX "node-db."
+
+void lun_address_clear(LunAddress *address)
+{
+    g_clear_pointer(&address->target, g_free);
+    g_clear_pointer(&address->portals, g_ptr_array_unref);
+}
+
+static int bad_attribute(const char *key, const char *cause, GError **error)
+{
+    return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the volume attribute %s %s", key, cause);
+}
+
+static int add_portals(json_object *context, const char *key, GPtrArray *portals, GError **error)
+{
+    g_auto(GStrv) words = g_strsplit(json_text(context, key) ?: "", ",", -1);
+
+    for (char **word = words; *word; word++) {
+        if (!*g_strstrip(*word))
+            continue;
+        g_autofree char *portal = portal_parse(*word, NULL);
+
+        if (!portal)
+            return bad_attribute(key, "must be written as host, host:port or [IPv6 address]:port", error);
+        if (!g_ptr_array_find_with_equal_func(portals, portal, g_str_equal, NULL))
+            g_ptr_array_add(portals, g_steal_pointer(&portal));
+        if (portals->len > MAX_PORTALS)
+            return bad_attribute(key, "has more than " G_STRINGIFY(MAX_PORTALS) " portals", error);
+    }
+    return 0;
+}
+
+int lun_address_parse(const NodeVolume *volume, LunAddress *address, GError **error)
+{
+    json_object *context = volume->context;
+    const char *naa = json_text(volume->publish_context, "naa") ?: json_text(context, "naa");
+    g_autofree char *lun = g_strstrip(g_strdup(json_text(context, "lun") ?: "0"));
+    guint64 number = 0;
+
+    address->target = g_strstrip(g_strdup(json_text(context, "iqn") ?: ""));
+    address->portals = g_ptr_array_new_with_free_func(g_free);
+    if (!text_equal(json_text(context, "node_attach_driver") ?: "iscsi", "iscsi"))
+        return bad_attribute("node_attach_driver", "must be iscsi", error);
+    if (!target_name_valid(address->target))
+        return bad_attribute("iqn", "is missing, or names no target", error);
+    if (!parse_number(lun, 0, LUN_HIGHEST, &number))
+        return bad_attribute("lun", "must be a number from 0 to " G_STRINGIFY(LUN_HIGHEST), error);
+    address->number = (int)number;
+    if (naa && !naa_parse(naa, address->naa))
+        return bad_attribute("naa", "must be 16 or 32 hex digits", error);
+    if (add_portals(context, "portal", address->portals, error) < 0 ||
+        add_portals(context, "portals", address->portals, error) < 0)
+        return -1;
+    return address->portals->len ? 0 : bad_attribute("portal", "is missing", error);
+}
+
+static int add_setting(const char *name, const char *secret, GString *lines, GError **error)
+{
+    g_autofree char *value = g_strstrip(g_strdup(secret ?: "")), *shown = text_printable(name);
+
+    /* guard: nas-csi-secret-mount-flags */
+    if (*value && text_equal(name, "mount_flags"))
+        return grpc_fail(
+            error, GRPC_INVALID_ARGUMENT,
+            "the node-stage secret's mount_flags is not supported: put the options in mountOptions "
+            "of the StorageClass and of its PVs, and remove the key");
+    if (!g_str_has_prefix(name, SETTING_PREFIX)) {
+        if (*value)
+            log_warning("the node-stage secret's %.100s is not a known key, and is ignored", shown);
+        return 0;
+    }
+    const char *key = name + strlen(SETTING_PREFIX);
+
+    if (!g_ascii_isalpha(*key) || key[strspn(key, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._[]")] ||
+        (*value && !chap_word_valid(value)))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "the node-stage secret's %.100s must name a setting of open-iscsi, and be one line "
+                         "of at most %d bytes",
+                         shown, CHAP_MAX_BYTES);
+    if (*value)
+        g_string_append_printf(lines, "%s = %s\n", key, value);
+    return 0;
+}
+
+char *node_record_lines(json_object *secrets, json_object *context, GError **error)
+{
+    g_autoptr(json_object) settings = json_object_new_object();
+    g_autoptr(GString) lines = g_string_new(NULL);
+
+    for (unsigned due = 1; secrets && due <= CLASS_KEY_RANKS; due++) {
+        json_object_object_foreach (secrets, key, secret) {
+            unsigned rank;
+            const char *name = class_key_unscoped(json_text(context, "provisioner_driver_instance_id"),
+                                                  json_text(context, "provisioner_driver"), key, &rank);
+
+            if (rank == due)
+                json_set_text(settings, name, json_as_text(secret));
+        }
+    }
+    json_object_object_foreach (settings, name, value)
+        if (add_setting(name, json_as_text(value), lines, error) < 0)
+            return NULL;
+    return g_strdup(lines->str);
+}

@@ -1,0 +1,193 @@
+/* Creating a volume. Each step is taken only if its result is missing, so a call goes on from wherever
+ * another one, or democratic-csi, stopped. */
+#include "provisioner/drivers/truenas/csi/operations.h"
+
+#include "lib/base/text.h"
+#include "provisioner/drivers/truenas/csi/source.h"
+
+#define USUAL_SIZE (UINT64_C(1) << 30)
+/* Each time another controller, at the same work, may have been one step ahead. */
+#define ATTEMPTS 6
+
+typedef struct {
+    TruenasClient *client;
+    const VolumeOrder *order;
+    const char *handle;
+    Source source; /* all 0 for a blank volume */
+    Zvol zvol;
+    bool nothing_made; /* is certain, so that a failure can be final */
+} Creation;
+
+static void creation_clear(Creation *creation)
+{
+    source_clear(&creation->source);
+    zvol_clear(&creation->zvol);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Creation, creation_clear)
+
+static const char *source_type(const VolumeOrder *order)
+{
+    return order->source_volume ? "volume" : order->source_snapshot ? "snapshot" : NULL;
+}
+
+/* The two that make the zvol ours come last. */
+static json_object *first_marks(const Creation *creation)
+{
+    const VolumeOrder *order = creation->order;
+    const ZvolRecord *record = &creation->zvol.job.view.record;
+    json_object *marks = json_object_new_object();
+
+    json_set_text(marks, DRIVER, creation->client->config->driver);
+    json_set_text(marks, INSTANCE, creation->client->config->instance_id);
+    json_set_text(marks, EXPORT_NAME, record->export_name);
+    changes_set_number(marks, BLOCK_SIZE, creation->source.block_size ?: record->block_size);
+    json_set_text(marks, SOURCE_TYPE, source_type(order));
+    json_set_text(marks, SOURCE_ID, order->source_volume ?: order->source_snapshot);
+    json_set_text(marks, MANAGED, "true");
+    json_set_text(marks, VOLUME_NAME, order->name);
+    return marks;
+}
+
+/* It stands in for the marks on CORE, until they are set. */
+static char *first_comment(const View *view)
+{
+    return name_hashed("diskwarden-csi1-", view->dataset);
+}
+
+static int choose_size(Creation *creation, uint64_t least, uint64_t unit, GError **error)
+{
+    const SizeRules rules = { unit, least, MAX_VOLUME_SIZE, least ?: USUAL_SIZE };
+
+    return backend_choose_size(creation->order->size, &rules, &creation->zvol.job.size, error);
+}
+
+static int check_new(Creation *creation, GError **error)
+{
+    Source *source = &creation->source;
+    const NasJob *job = &creation->zvol.job;
+
+    if (source->snapshot && source_read(source, error) < 0)
+        return -1;
+    /* guard: nas-csi-source-is-ours */
+    if (source->snapshot && !source->usable)
+        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(creation->order),
+                         creation->order->source_volume ?: creation->order->source_snapshot);
+    if (choose_size(creation, source->size,
+                    source->unit ?: MAX(job->view.zvol_block_size, job->view.record.block_size), error) < 0 ||
+        nas_service_check(creation->client, error) < 0)
+        return -1;
+    return nas_job_check_export(job, error) < 0 ? -1 : nas_job_check_space(job, error);
+}
+
+static int make(Creation *creation, GError **error)
+{
+    Zvol *zvol = &creation->zvol;
+
+    creation->nothing_made = true;
+    if (check_new(creation, error) < 0)
+        return -1;
+    creation->nothing_made = false;
+    g_autoptr(json_object) marks = first_marks(creation);
+    g_autoptr(json_object) list = properties_as_list(marks);
+    g_autofree char *comment = first_comment(&zvol->job.view);
+
+    if ((creation->source.snapshot ? source_make(&creation->source, error)
+                                   : nas_job_make_zvol(&zvol->job, list, comment, error)) < 0 ||
+        zvol_read_volume(creation->client, creation->handle, zvol, error) < 0)
+        return -1;
+    return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->job.view.dataset);
+}
+
+static int mark(Creation *creation, GError **error)
+{
+    Zvol *zvol = &creation->zvol;
+    View *view = &zvol->job.view;
+    Source *source = &creation->source;
+    g_autofree char *comment = first_comment(view);
+
+    if (source->snapshot &&
+        (source_check_made(source, zvol, error) < 0 || (!source->unit && source_read(source, error) < 0)))
+        return -1;
+    /* guard: nas-csi-create-takes-nothing */
+    if (!source->snapshot && !text_equal(json_text(zvol->row, "comments", "rawvalue"), comment))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists, and is not a CSI volume", view->dataset);
+    view->record.block_size = source->block_size ?: view->record.block_size;
+    return zvol_set(zvol, first_marks(creation), error);
+}
+
+static int check_same_order(const Creation *creation, GError **error)
+{
+    const VolumeOrder *order = creation->order;
+    const Zvol *zvol = &creation->zvol;
+    const View *view = &zvol->job.view;
+    bool may_grow = creation->source.snapshot && !zvol_is_live(zvol);
+
+    if (zvol_is_deleted(zvol))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted volume, which its snapshots keep",
+                         view->dataset);
+    /* guard: nas-csi-same-order */
+    if (!text_equal(zvol_get(zvol, VOLUME_NAME), order->name) ||
+        !text_equal(zvol_get(zvol, SOURCE_ID), order->source_volume ?: order->source_snapshot))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name or source", view->dataset);
+    if ((view->size < order->size.required && !may_grow) ||
+        (order->size.limit && view->size > order->size.limit))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with a size of %" G_GUINT64_FORMAT " bytes",
+                         view->dataset, view->size);
+    return 0;
+}
+
+/* A clone or copy has its source's size, and no settings of its own. */
+static int shape(Creation *creation, GError **error)
+{
+    NasJob *job = &creation->zvol.job;
+    g_autoptr(json_object) settings = json_object_new_object();
+
+    if (choose_size(creation, job->view.size, MAX(job->view.zvol_block_size, job->view.record.block_size),
+                    error) < 0 ||
+        (job->size > job->view.size && nas_job_grow_zvol(job, error) < 0))
+        return -1;
+    json_set_text(settings, "compression", job->config->compression);
+    json_set_text(settings, "deduplication", job->config->dedup);
+    if (job->config->reserve)
+        json_set_number(settings, "refreservation", job->view.size);
+    if (json_object_object_length(settings) == 0)
+        return 0;
+    return nas_call(job->client, "pool.dataset.update",
+                    list_of(json_object_new_string(job->view.dataset), json_object_get(settings)), NULL,
+                    error);
+}
+
+static int complete(Creation *creation, GError **error)
+{
+    Zvol *zvol = &creation->zvol;
+    const Source *source = &creation->source;
+
+    if (zvol_read_volume(creation->client, creation->handle, zvol, error) < 0 ||
+        (!zvol->row && make(creation, error) < 0) || (!zvol_is_volume(zvol) && mark(creation, error) < 0) ||
+        check_same_order(creation, error) < 0 || (source->snapshot && source_tidy(source, zvol, error) < 0))
+        return -1;
+    if (zvol_is_live(zvol))
+        return 0;
+    return source->snapshot && shape(creation, error) < 0 ? -1 : zvol_export(zvol, error);
+}
+
+RemoteVolume *nas_csi_create(TruenasClient *client, const VolumeOrder *order, GError **error)
+{
+    g_autofree char *handle = name_in_zfs(order->name);
+    g_auto(Creation) creation = { client, order, handle };
+    g_autoptr(GError) cause = NULL;
+
+    if (source_type(order) && source_plan(client, order, handle, &creation.source, error) < 0)
+        return NULL;
+    for (int left = ATTEMPTS; complete(&creation, &cause) < 0; g_clear_error(&cause)) {
+        if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_FAILED) && !creation.nothing_made && --left)
+            continue;
+        /* After a final code, nobody would come back for the half-made volume. */
+        /* guard: nas-csi-not-final */
+        if (cause->domain == TRUENAS_ERROR && !creation.nothing_made)
+            cause->code = TRUENAS_ERROR_FAILED;
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return NULL;
+    }
+    return zvol_describe(&creation.zvol, error);
+}

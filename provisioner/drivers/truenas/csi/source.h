@@ -1,0 +1,33 @@
+/* What a new zvol is cloned or copied from. Neither step can set properties, so until the next one the zvol
+ * is known by the snapshot that it came from. */
+#pragma once
+
+#include "provisioner/drivers/truenas/csi/zfs.h"
+
+typedef struct {
+    TruenasClient *client;
+    char *dataset;  /* the new one */
+    char *snapshot; /* in full */
+    bool temporary; /* the snapshot is taken for this alone */
+    bool copy;      /* or else a clone */
+
+    /* From source_read(). */
+    bool usable;
+    uint64_t size, unit;
+    unsigned block_size;
+} Source;
+
+void source_clear(Source *source);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
+
+/* Fills in the first members for the order's source, asking the server nothing. */
+int source_plan(TruenasClient *client, const VolumeOrder *order, const char *handle, Source *source,
+                GError **error);
+/* A source that is gone is not usable, and no error: the zvol may have been made from it before. */
+int source_read(Source *source, GError **error);
+
+/* Fails unless the zvol, which exists and has no marks, is what source_make() made. */
+int source_check_made(const Source *source, const Zvol *zvol, GError **error);
+int source_make(const Source *source, GError **error);
+/* Removes the snapshots that only the making needed. The zvol has its marks by now. */
+int source_tidy(const Source *source, const Zvol *zvol, GError **error);

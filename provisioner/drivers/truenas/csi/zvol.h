@@ -1,0 +1,82 @@
+/* A dataset as the CSI back end sees it: its ZFS user properties, which are a stored format that
+ * docs/csi-truenas.md describes, and its export. Errors in this directory are TRUENAS_ERROR or GRPC_ERROR;
+ * backend.c turns the first kind into the second. */
+#pragma once
+
+#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/truenas/csi/names.h"
+#include "provisioner/drivers/truenas/job.h"
+
+#define MANAGED "democratic-csi:managed_resource"
+#define FINISHED "democratic-csi:provision_success"
+#define VOLUME_NAME "democratic-csi:csi_volume_name"
+#define SHARE_CONTEXT "democratic-csi:csi_share_volume_context"
+#define DRIVER "democratic-csi:volume_context_provisioner_driver"
+#define INSTANCE "democratic-csi:volume_context_provisioner_instance_id"
+#define EXPORT_NAME "democratic-csi:freenas_iscsi_assets_name"
+#define TARGET_ID "democratic-csi:freenas_iscsi_target_id"
+#define EXTENT_ID "democratic-csi:freenas_iscsi_extent_id"
+#define MAPPING_ID "democratic-csi:freenas_iscsi_targettoextent_id"
+#define SOURCE_TYPE "democratic-csi:csi_volume_content_source_type"
+#define SOURCE_ID "democratic-csi:csi_volume_content_source_id"
+#define SNAPSHOT_NAME "democratic-csi:csi_snapshot_name"
+#define SNAPSHOT_SOURCE "democratic-csi:csi_snapshot_source_volume_id"
+
+/* The 1 is the format's version. */
+#define OWN_PREFIX "diskwarden:csi1."
+#define BLOCK_SIZE OWN_PREFIX "block-size"
+/* These two hold the dataset's name, so they count for no child or copy. */
+#define DELETED OWN_PREFIX "deleted"
+#define SNAPSHOT_HOME OWN_PREFIX "snapshot-home" /* a filesystem that goes with its last child */
+#define DELETED_SNAPSHOT OWN_PREFIX "deleted-snapshot."
+#define HOLDER OWN_PREFIX "holder."
+#define CLAIM OWN_PREFIX "claim."
+#define LAST_HOLDER OWN_PREFIX "last-holder"
+
+#define MAX_VOLUME_SIZE (UINT64_C(1) << 60)
+
+typedef struct {
+    NasJob job;
+    json_object *row;        /* borrowed; NULL if the dataset does not exist */
+    json_object *properties; /* name to text */
+} Zvol;
+
+void zvol_clear(Zvol *zvol);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Zvol, zvol_clear)
+
+/* Each replaces an earlier look, and needs zvol_clear() even if it fails. A missing dataset is no error. */
+int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
+              GError **error);
+/* Without its export. */
+int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **error);
+/* With it. A handle that can name no volume is NOT_FOUND. */
+int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
+/* The same, and NOT_FOUND unless it is a finished volume of ours that is not deleted. */
+int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
+
+/* From the API's {name: {rawvalue: text}} to {name: text}. */
+json_object *properties_flatten(json_object *properties);
+/* The API's list of keys and values, from a map in which null removes a key. */
+json_object *properties_as_list(json_object *map);
+
+static inline const char *zvol_get(const Zvol *zvol, const char *property)
+{
+    return json_text(zvol->properties, property);
+}
+/* Takes over such a map. CORE sets one property at a time, in the map's order. */
+int zvol_set(Zvol *zvol, json_object *changes, GError **error);
+/* NULL removes it. */
+int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **error);
+void changes_remove(json_object *changes, const char *property);
+void changes_set_number(json_object *changes, const char *property, uint64_t number);
+
+/* These two include what is unfinished or deleted. The first needs the export. */
+bool zvol_is_volume(const Zvol *zvol);
+bool zvol_is_detached_snapshot(const Zvol *zvol);
+bool zvol_is_deleted(const Zvol *zvol);
+/* Finished and not deleted. */
+bool zvol_is_live(const Zvol *zvol);
+
+/* Makes the missing parts of the export, records them, and marks the volume as finished. */
+int zvol_export(Zvol *zvol, GError **error);
+RemoteVolume *zvol_describe(const Zvol *zvol, GError **error);

@@ -1,0 +1,175 @@
+#include "provisioner/local/sources/luns/lists.h"
+
+#include "lib/base/text.h"
+#include "lib/iscsi/check.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#define LONGEST_NAME 200
+
+static void lun_spec_free(void *data)
+{
+    LunSpec *spec = data;
+
+    g_free(spec->name);
+    g_free(spec->class);
+    g_free(spec->target);
+    g_free(spec);
+}
+
+static void lun_list_free(void *data)
+{
+    LunList *list = data;
+
+    g_strfreev(list->nodes);
+    json_object_put(list->labels);
+    g_free(list->class);
+    g_free(list->backend);
+    g_strfreev(list->portals);
+    chap_account_clear(&list->chap);
+    chap_account_clear(&list->mutual);
+    g_ptr_array_unref(list->luns);
+    g_free(list);
+}
+
+LunList *lun_list_add(Settings *settings)
+{
+    LunList *list = g_new0(LunList, 1);
+
+    list->luns = g_ptr_array_new_with_free_func(lun_spec_free);
+    g_ptr_array_set_free_func(settings->lun_lists, lun_list_free);
+    g_ptr_array_add(settings->lun_lists, list);
+    return list;
+}
+
+LunSpec *lun_spec_add(LunList *list)
+{
+    LunSpec *spec = g_new(LunSpec, 1);
+
+    *spec = (LunSpec){ .number = LUN_ANY };
+    g_ptr_array_add(list->luns, spec);
+    return spec;
+}
+
+bool lun_lists_use_labels(const Settings *settings)
+{
+    for (guint i = 0; i < settings->lun_lists->len; i++)
+        if (((const LunList *)settings->lun_lists->pdata[i])->labels)
+            return true;
+    return false;
+}
+
+char *lun_expand(const char *text, const char *node)
+{
+    GString *expanded = g_string_new(text);
+
+    (void)g_string_replace(expanded, LUN_NODE_VARIABLE, node, 0);
+    return g_string_free(expanded, FALSE);
+}
+
+int lun_name_check(const char *name, GError **error)
+{
+    if (g_ascii_isalnum(*name) && strlen(name) <= LONGEST_NAME &&
+        !name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-._")])
+        return 0;
+    return dw_refuse(
+        error, EINVAL,
+        "\"%s\" is not a LUN's name: up to %d letters, digits, '-', '.' and '_', beginning with a "
+        "letter or digit; " LUN_NODE_VARIABLE " stands for the node's",
+        name, LONGEST_NAME);
+}
+
+static void wish_clear(void *data)
+{
+    Wish *wish = data;
+
+    settings_unref(wish->settings);
+    g_free(wish->name);
+    g_free(wish->entry);
+    g_free(wish->target);
+    g_free(wish->flaw);
+}
+
+Wish *wish_ref(Wish *wish)
+{
+    return wish ? g_atomic_rc_box_acquire(wish) : NULL;
+}
+
+void wish_unref(Wish *wish)
+{
+    if (wish)
+        g_atomic_rc_box_release_full(wish, wish_clear);
+}
+
+/* The config was checked, but not with this node's name in it. */
+static char *find_flaw(const Wish *wish)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (lun_name_check(wish->name, &error) < 0 || (wish->target && iqn_check(wish->target, &error) < 0))
+        return text_printable(error->message);
+    if (!volume_class_matches(wish->class, wish->entry))
+        return g_strdup_printf("the namePattern of class %s does not take its entry, %s", wish->class->name,
+                               wish->entry);
+    return NULL;
+}
+
+static Wish *wish_new(Settings *settings, const LunList *list, const LunSpec *spec, const char *node)
+{
+    Wish *wish = g_atomic_rc_box_new(Wish);
+
+    *wish = (Wish){ settings_ref(settings),
+                    list,
+                    spec,
+                    settings_class(settings, spec->class),
+                    .name = lun_expand(spec->name, node),
+                    .target = spec->target ? lun_expand(spec->target, node) : NULL };
+    wish->entry = g_strconcat(LUN_ENTRY_PREFIX, wish->name, NULL);
+    wish->flaw = find_flaw(wish);
+    return wish;
+}
+
+static bool selects(const LunList *list, const char *node, json_object *labels)
+{
+    bool named = !list->nodes;
+
+    for (char **glob = list->nodes; glob && *glob; glob++)
+        named |= fnmatch(*glob, node, FNM_CASEFOLD) == 0;
+    if (!named || !list->labels || !labels)
+        return named;
+    json_object_object_foreach (list->labels, key, value)
+        if (!text_equal(json_text(labels, key), json_as_text(value)))
+            return false;
+    return true;
+}
+
+GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *labels)
+{
+    GPtrArray *wishes = g_ptr_array_new_with_free_func((GDestroyNotify)wish_unref);
+    g_autoptr(GHashTable) named = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (guint i = 0; i < settings->lun_lists->len; i++) {
+        const LunList *list = settings->lun_lists->pdata[i];
+
+        if (!selects(list, node, labels))
+            continue;
+        for (guint k = 0; k < list->luns->len; k++) {
+            Wish *wish = wish_new(settings, list, list->luns->pdata[k], node);
+            Wish *first = g_hash_table_lookup(named, wish->name);
+
+            wish->unsure = list->labels && !labels;
+            if (!first) {
+                g_hash_table_insert(named, wish->name, wish);
+                g_ptr_array_add(wishes, wish);
+                continue;
+            }
+            if (first->unsure || wish->unsure)
+                first->unsure = true;
+            else
+                (void)text_set(&first->flaw, "two items of lunLists give this node a LUN of that name");
+            wish_unref(wish);
+        }
+    }
+    return wishes;
+}

@@ -1,0 +1,9 @@
+/* Devices that are not this node's to take, however blank they are. */
+#pragma once
+
+#include "provisioner/local/sources/selectors/disk.h"
+
+/* What the device is, such as "a Hetzner Cloud volume", or NULL for a disk of the node's own. */
+const char *foreign_kind(const Disk *disk);
+/* The name of our CSI back end whose volumes look like the disk, or NULL. */
+const char *foreign_backend(const Disk *disk);
