@@ -29,18 +29,18 @@ static int parse_arguments(const FlagSet *set, int argc, char **argv, void *opti
         if (text_equal(argv[i], "--") && i + 1 == argc)
             break;
         if (argv[i][0] != '-')
-            return dw_refuse(error, EINVAL, "unexpected \"%s\"; see \"diskwarden %s --help\"", argv[i],
-                             set->command);
+            return dw_fail(error, EINVAL, "unexpected \"%s\"; see \"diskwarden %s --help\"", argv[i],
+                           set->command);
         g_auto(GStrv) parts = g_strsplit(argv[i], "=", 2);
         const Flag *flag = find_flag(set, parts[0]);
         const char *value = parts[1];
 
         if (!flag)
-            return dw_refuse(error, EINVAL, "unknown option %s; see \"diskwarden %s --help\"", parts[0],
-                             set->command);
+            return dw_fail(error, EINVAL, "unknown option %s; see \"diskwarden %s --help\"", parts[0],
+                           set->command);
         /* "--state-dir --standalone" is a forgotten value, not a directory of that name. */
         if (!value && flag->operand && (i + 1 == argc || g_str_has_prefix(argv[i + 1], "--")))
-            return dw_refuse(error, EINVAL, "%s needs a value: %s", parts[0], flag->operand);
+            return dw_fail(error, EINVAL, "%s needs a value: %s", parts[0], flag->operand);
         if (!value)
             value = flag->operand ? argv[++i] : "true";
         if (apply(flag, parts[0], value, options, error) < 0)

@@ -17,7 +17,7 @@
 static int parse_text(const char *text, void *field, GError **error)
 {
     if (!*text)
-        return dw_refuse(error, EINVAL, "the value is empty");
+        return dw_fail(error, EINVAL, "the value is empty");
     (void)text_set(field, text);
     return 0;
 }
@@ -45,9 +45,9 @@ static int parse_address(const char *text, void *field, GError **error)
 static int parse_route(const char *text, void *field, GError **error)
 {
     if (text[0] != '/')
-        return dw_refuse(error, EINVAL, "\"%s\" does not begin with a slash", text);
+        return dw_fail(error, EINVAL, "\"%s\" does not begin with a slash", text);
     if (text_equal(text, "/ready") || text_equal(text, "/healthz"))
-        return dw_refuse(error, EINVAL, "%s is taken by a health check", text);
+        return dw_fail(error, EINVAL, "%s is taken by a health check", text);
     return parse_text(text, field, error);
 }
 
@@ -94,7 +94,7 @@ static int parse_verbosity(const char *text, void *field, GError **error)
     gint64 verbosity;
 
     if (!g_ascii_string_to_signed(text, 10, G_MININT32, G_MAXINT32, &verbosity, NULL))
-        return dw_refuse(error, EINVAL, "\"%s\" is not a whole number", text);
+        return dw_fail(error, EINVAL, "\"%s\" is not a whole number", text);
     if (verbosity >= DEBUG_VERBOSITY)
         *(LogLevel *)field = LOG_LEVEL_DEBUG;
     return 0;
@@ -105,7 +105,7 @@ static int parse_backend(const char *text, void *field, GError **error)
     g_autofree char *lower = g_ascii_strdown(text, -1);
 
     if (!backend_find(lower))
-        return dw_refuse(error, EINVAL, "\"%s\" is not truenas, proxmox or hetzner", text);
+        return dw_fail(error, EINVAL, "\"%s\" is not truenas, proxmox or hetzner", text);
     return parse_text(lower, field, error);
 }
 
@@ -119,7 +119,7 @@ static int parse_endpoint(const char *text, void *field, GError **error)
     static const char scheme[] = "unix://";
 
     if (g_ascii_strncasecmp(text, scheme, strlen(scheme)) != 0 || !text[strlen(scheme)])
-        return dw_refuse(error, EINVAL, "\"%s\" is not a socket such as unix:///csi/csi.sock", text);
+        return dw_fail(error, EINVAL, "\"%s\" is not a socket such as unix:///csi/csi.sock", text);
     return parse_text(text + strlen(scheme), field, error);
 }
 
@@ -193,8 +193,8 @@ int controller_options_parse(int argc, char **argv, RunOptions *options, GError 
     if (flags_parse(&controller, argc, argv, options, error) < 0)
         return -1;
     if (!options->help && (!options->backend || !options->endpoint))
-        return dw_refuse(error, EINVAL, "%s is missing; see \"diskwarden controller --help\"",
-                         options->backend ? "--endpoint" : "--backend");
+        return dw_fail(error, EINVAL, "%s is missing; see \"diskwarden controller --help\"",
+                       options->backend ? "--endpoint" : "--backend");
     return 0;
 }
 
@@ -204,10 +204,9 @@ int run_options_parse(int argc, char **argv, RunOptions *options, GError **error
     if (flags_parse(&run, argc, argv, options, error) < 0)
         return -1;
     if (!options->node_name && !options->standalone && !options->help)
-        return dw_refuse(
-            error, EINVAL,
-            "the node's name is not known: give --node-name NAME, or set MY_NODE_NAME (in a pod, "
-            "from spec.nodeName); outside a cluster, use --standalone");
+        return dw_fail(error, EINVAL,
+                       "the node's name is not known: give --node-name NAME, or set MY_NODE_NAME (in a pod, "
+                       "from spec.nodeName); outside a cluster, use --standalone");
     return 0;
 }
 

@@ -94,7 +94,7 @@ void requests_handle(ControlCall *call, json_object *request, void *agent)
     else if (text_equal(command, "release"))
         (void)take_order(call, agent, request, &error);
     else
-        dw_refuse(&error, ENOTSUP, "the running agent, %s, does not know this command", PACKAGE_STRING);
+        dw_fail(&error, ENOTSUP, "the running agent, %s, does not know this command", PACKAGE_STRING);
     if (error)
         control_answer(call, NULL, error);
 }

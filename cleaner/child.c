@@ -27,7 +27,7 @@ int child_spawn(const char *const *words, char **environment, const int *from, c
     if (!g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)argv, (const char *const *)environment,
                                           flags, NULL, NULL, -1, -1, -1, from, to, count, ret_pid, NULL, NULL,
                                           NULL, &cause))
-        return dw_refuse(error, ECHILD, "cannot start the cleaner: %s", cause->message);
+        return dw_fail(error, ECHILD, "cannot start the cleaner: %s", cause->message);
     return 0;
 }
 

@@ -89,7 +89,7 @@ static int tidy_device(int fd, uint64_t *ret_size, GError **error)
 
     /* A script may well have left its writes in a cache. */
     if (fsync(fd) < 0 || ioctl(fd, BLKGETSIZE64, ret_size) < 0)
-        return dw_fail(error, errno, "cannot flush the device");
+        return dw_fail_errno(error, errno, "cannot flush the device");
     g_autoptr(GArray) partitions = partitions_list(fd, error);
 
     if (!partitions || partitions->len == 0)
@@ -137,7 +137,7 @@ static void on_exit_of_supervisor(GPid pid, int status, void *data)
     g_autofree char *how = child_describe_status(status);
     g_autofree char *said = text_printable(job->last_line ? job->last_line : "it printed nothing");
 
-    dw_refuse(&wipe->error, EIO, "%s %s: %s", wipe->spec.command[0], how, said);
+    dw_fail(&wipe->error, EIO, "%s %s: %s", wipe->spec.command[0], how, said);
     conclude(job);
 }
 
@@ -160,13 +160,13 @@ static int spawn(CommandJob *job, GError **error)
     int ends[2];
 
     if (!wipe->spec.command || !wipe->spec.command[0])
-        return dw_refuse(error, EINVAL, "the command is empty");
+        return dw_fail(error, EINVAL, "the command is empty");
     g_strv_builder_add_many(builder, "supervise", parent, NULL);
     g_strv_builder_addv(builder, (const char **)wipe->spec.command);
     g_auto(GStrv) words = g_strv_builder_end(builder);
 
     if (pipe2(ends, O_CLOEXEC) < 0)
-        return dw_fail(error, errno, "cannot make a pipe");
+        return dw_fail_errno(error, errno, "cannot make a pipe");
     dw_autoclose int out = ends[0], in = ends[1];
     const int from[] = { in, in }, to[] = { STDOUT_FILENO, STDERR_FILENO };
 

@@ -60,11 +60,11 @@ static int measure(int fd, Order *order, GError **error)
 
     if (ioctl(fd, BLKGETSIZE64, &order->size) < 0 || ioctl(fd, BLKSSZGET, &sector) < 0 ||
         ioctl(fd, BLKROGET, &read_only) < 0)
-        return dw_fail(error, errno, "cannot measure the device");
+        return dw_fail_errno(error, errno, "cannot measure the device");
     if (read_only)
-        return dw_refuse(error, EROFS, "the device is read-only");
+        return dw_fail(error, EROFS, "the device is read-only");
     if (sector <= 0 || order->size < (unsigned)sector)
-        return dw_refuse(error, ENOMEDIUM, "the device is empty");
+        return dw_fail(error, ENOMEDIUM, "the device is empty");
     order->sector = sector;
     order->size -= order->size % order->sector;
 
@@ -87,7 +87,7 @@ static void prepare(void *data)
     if (measure(wipe->fd, &job->order, &wipe->error) < 0)
         return;
     if (getrandom(job->order.seed, SEED_BYTES, 0) != SEED_BYTES) {
-        dw_fail(&wipe->error, errno, "cannot get random bytes");
+        dw_fail_errno(&wipe->error, errno, "cannot get random bytes");
         return;
     }
     if (checkpoint_apply(wipe->checkpoint, wipe->identity->id, &job->order, &job->first_started))
@@ -118,7 +118,7 @@ static void tidy(void *data)
 
     /* A format goes around the page cache, which lives on while anyone has the device open. */
     if (job->order.method == WIPE_NVME_FORMAT && ioctl(wipe->fd, BLKFLSBUF, 0) < 0)
-        dw_fail(&wipe->error, errno, "cannot drop cached pages");
+        dw_fail_errno(&wipe->error, errno, "cannot drop cached pages");
     else
         (void)partitions_remove(wipe->fd, &wipe->error);
 }
@@ -193,13 +193,12 @@ static void child_gone(DeviceJob *job)
     } else if (last->kind == MESSAGE_FAILED) {
         g_autofree char *text = text_printable(last->text);
 
-        dw_refuse(&wipe->error, last->errnum > 0 && last->errnum != ECANCELED ? last->errnum : EIO, "%s",
-                  text);
+        dw_fail(&wipe->error, last->errnum > 0 && last->errnum != ECANCELED ? last->errnum : EIO, "%s", text);
         conclude(job);
     } else {
         g_autofree char *how = child_describe_status(job->status);
 
-        dw_refuse(&wipe->error, ECHILD, "the cleaner %s", how);
+        dw_fail(&wipe->error, ECHILD, "the cleaner %s", how);
         conclude(job);
     }
 }
@@ -295,12 +294,12 @@ static int spawn(DeviceJob *job, GError **error)
     int orders[2], messages[2];
 
     if (pipe2(orders, O_CLOEXEC | O_NONBLOCK) < 0)
-        return dw_fail(error, errno, "cannot make a pipe");
+        return dw_fail_errno(error, errno, "cannot make a pipe");
     dw_autoclose int order_out = orders[0], order_in = orders[1];
 
     if (write(order_in, &job->order, sizeof(job->order)) != sizeof(job->order) ||
         pipe2(messages, O_CLOEXEC) < 0)
-        return dw_fail(error, errno, "cannot pass the order to the cleaner");
+        return dw_fail_errno(error, errno, "cannot pass the order to the cleaner");
     dw_autoclose int message_out = messages[0], message_in = messages[1];
     const int from[] = { order_out, job->wipe->fd, message_in };
     const int to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };

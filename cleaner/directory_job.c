@@ -37,7 +37,7 @@ static void empty(void *data)
     child_set_idle_io(true);
     if (tree_empty(wipe->fd, &wipe->cancelled, &job->removed, &wipe->error) == 0 &&
         root_restore(wipe->fd, wipe->root, &wipe->error) == 0 && syncfs(wipe->fd) < 0)
-        dw_fail(&wipe->error, errno, "cannot flush its filesystem");
+        dw_fail_errno(&wipe->error, errno, "cannot flush its filesystem");
     child_set_idle_io(false);
 }
 

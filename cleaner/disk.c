@@ -153,16 +153,16 @@ static int examine(const Queue *queue, const Slot *slot, GError **error)
         /* The kernel's EILSEQ is a failed integrity check, which must not pass for leftover data. */
         int errnum = slot->result < 0 && slot->result != -EILSEQ ? (int)-slot->result : EIO;
 
-        return dw_fail(error, errnum, "cannot %s at byte %" PRIu64, queue->writing ? "write" : "read",
-                       extent.offset);
+        return dw_fail_errno(error, errnum, "cannot %s at byte %" PRIu64, queue->writing ? "write" : "read",
+                             extent.offset);
     }
     if (!queue->writing) {
         uint64_t same = pattern_match(queue->disk->patterns, transfer->pattern, extent, slot->buffer);
 
         if (same < extent.length)
-            return dw_refuse(error, EILSEQ, "the block at byte %" PRIu64 " does not read back as %s",
-                             extent.offset + same,
-                             transfer->pattern.kind == PATTERN_ZERO ? "zeroes" : "it was written");
+            return dw_fail(error, EILSEQ, "the block at byte %" PRIu64 " does not read back as %s",
+                           extent.offset + same,
+                           transfer->pattern.kind == PATTERN_ZERO ? "zeroes" : "it was written");
     }
     return transfer->advanced ? transfer->advanced(extent.offset + extent.length, transfer->data, error) : 0;
 }
@@ -207,7 +207,7 @@ int disk_compare(Disk *disk, const Transfer *transfer, GError **error)
 int disk_flush(Disk *disk, GError **error)
 {
     if (fdatasync(disk->fd) < 0)
-        return dw_fail(error, errno == EILSEQ ? EIO : errno, "cannot flush the device's cache");
+        return dw_fail_errno(error, errno == EILSEQ ? EIO : errno, "cannot flush the device's cache");
     return 0;
 }
 

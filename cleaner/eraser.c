@@ -90,7 +90,7 @@ static int tell(Eraser *eraser, MessageKind kind, GError **error)
         eraser->checkpoint_done = message.done;
     }
     if (!eraser->setup->send(&message, eraser->setup->data))
-        return dw_refuse(error, ECANCELED, "the agent has gone");
+        return dw_fail(error, ECANCELED, "the agent has gone");
     return 0;
 }
 
@@ -168,8 +168,8 @@ static int sweep_by_device(Eraser *eraser, Means means, GError **error)
         int64_t took = g_get_monotonic_time() - began;
 
         if (errnum != 0)
-            return dw_fail(error, errnum == EILSEQ ? EIO : errnum, "cannot %s at byte %" PRIu64,
-                           means == MEANS_OFFLOAD ? "zero" : "discard", extent.offset);
+            return dw_fail_errno(error, errnum == EILSEQ ? EIO : errnum, "cannot %s at byte %" PRIu64,
+                                 means == MEANS_OFFLOAD ? "zero" : "discard", extent.offset);
         if (advanced(extent.offset + extent.length, eraser, error) < 0)
             return -1;
         /* Growth is capped: the next stretch may be full where this one was already unmapped. */
@@ -222,7 +222,7 @@ static int check_zeroed(Eraser *eraser, uint64_t length, GError **error)
     Transfer transfer = { { PATTERN_ZERO }, &done, done.length > 0, DISK_PIECE_BYTES };
 
     if (done.length > RESUME_READ_BYTES)
-        return dw_refuse(error, EFBIG, "to zero it again is no slower than to read it");
+        return dw_fail(error, EFBIG, "to zero it again is no slower than to read it");
     return disk_compare(eraser->setup->disk, &transfer, error);
 }
 
@@ -302,7 +302,7 @@ static int offload_again(Eraser *eraser, GError **error)
     g_autoptr(GError) cause = NULL;
 
     if (setup->erase(setup->fd, MEANS_OFFLOAD, (Extent){ 0, eraser->order->sector }) == EOPNOTSUPP)
-        return dw_fail(error, EOPNOTSUPP, "cannot zero");
+        return dw_fail_errno(error, EOPNOTSUPP, "cannot zero");
     if (place_markers(eraser, error) < 0)
         return -1;
     if (sweep_by_device(eraser, MEANS_OFFLOAD, &cause) == 0 &&
@@ -311,14 +311,14 @@ static int offload_again(Eraser *eraser, GError **error)
     if ((cause->code == EOPNOTSUPP || cause->code == EILSEQ) &&
         (disk_write(setup->disk, &unmark, error) < 0 || disk_flush(setup->disk, error) < 0))
         return -1;
-    return dw_refuse(error, cause->code, "%s", cause->message);
+    return dw_fail(error, cause->code, "%s", cause->message);
 }
 
 /* Notes that a means is no good, if that is what the failure says. An I/O error is never passed over. */
 static int rule_out(Eraser *eraser, Means means, const GError *cause, GError **error)
 {
     if (means == MEANS_WRITE || (cause->code != EOPNOTSUPP && cause->code != EILSEQ))
-        return dw_refuse(error, cause->code, "%s", cause->message);
+        return dw_fail(error, cause->code, "%s", cause->message);
     *(cause->code == EILSEQ ? &eraser->at.left_data : &eraser->at.unsupported) |= 1U << means;
     return 0;
 }

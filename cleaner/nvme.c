@@ -42,12 +42,12 @@ static uint32_t dword_at(const uint8_t *bytes)
 int nvme_judge_controller(const uint8_t controller[NVME_IDENTIFY_BYTES], GError **error)
 {
     if (!(controller[CONTROLLER_OACS] & OACS_FORMAT))
-        return dw_refuse(error, EOPNOTSUPP, "the controller has no Format command");
+        return dw_fail(error, EOPNOTSUPP, "the controller has no Format command");
     if (dword_at(controller + CONTROLLER_NN) == 1)
         return 0;
     /* A list would miss a namespace that is made a moment later. */
     if (controller[CONTROLLER_FNA] & (FNA_FORMATS_ALL | FNA_ERASES_ALL))
-        return dw_refuse(error, EOPNOTSUPP, "the controller formats all its namespaces together");
+        return dw_fail(error, EOPNOTSUPP, "the controller formats all its namespaces together");
     /* Only the longer list has the namespaces that are detached, or attached to another host. */
     return controller[CONTROLLER_OACS] & OACS_MANAGES_NAMESPACES ? IDENTIFY_ALLOCATED_LIST
                                                                  : IDENTIFY_ATTACHED_LIST;
@@ -58,9 +58,9 @@ int nvme_judge_namespaces(const uint8_t list[NVME_IDENTIFY_BYTES], uint32_t id, 
 {
     for (size_t at = 0; at < NVME_IDENTIFY_BYTES; at += sizeof(id))
         if (dword_at(list + at) != 0 && dword_at(list + at) != id)
-            return dw_refuse(error, EOPNOTSUPP, "the drive has another namespace");
+            return dw_fail(error, EOPNOTSUPP, "the drive has another namespace");
     if (dword_at(list) != id)
-        return dw_refuse(error, EOPNOTSUPP, "the controller does not list the namespace");
+        return dw_fail(error, EOPNOTSUPP, "the controller does not list the namespace");
     return 0;
 }
 
@@ -78,14 +78,14 @@ static int send_command(int fd, struct nvme_admin_cmd *command, const char *name
     int code = status & STATUS_MASK;
 
     if (status < 0)
-        return dw_fail(error, errno, "cannot send NVMe %s", name);
+        return dw_fail_errno(error, errno, "cannot send NVMe %s", name);
     if (status == 0)
         return 0;
     bool unsupported =
         code == STATUS_INVALID_OPCODE || code == STATUS_INVALID_FIELD || code == STATUS_INVALID_FORMAT;
 
-    return dw_refuse(error, unsupported ? EOPNOTSUPP : EIO, "the controller answers %s with status 0x%x",
-                     name, (unsigned)code);
+    return dw_fail(error, unsupported ? EOPNOTSUPP : EIO, "the controller answers %s with status 0x%x", name,
+                   (unsigned)code);
 }
 
 static int identify(int fd, uint32_t what, uint32_t id, uint8_t answer[NVME_IDENTIFY_BYTES], GError **error)
@@ -111,7 +111,7 @@ static int check(int fd, GError **error)
     int id = !device->partition && sysfs_has(device->dir, "nsid") ? ioctl(fd, NVME_IOCTL_ID) : 0;
 
     if (id <= 0)
-        return dw_refuse(error, EOPNOTSUPP, "the device is not a whole NVMe namespace");
+        return dw_fail(error, EOPNOTSUPP, "the device is not a whole NVMe namespace");
     if (identify(fd, IDENTIFY_CONTROLLER, 0, controller, error) < 0)
         return -1;
     int which_list = nvme_judge_controller(controller, error);

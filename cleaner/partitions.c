@@ -21,7 +21,7 @@ GArray *partitions_list(int fd, GError **error)
         uint64_t number;
 
         if (!sysfs_number(device->dir, "partition", &number)) {
-            dw_refuse(error, EIO, "cannot read the number of the partition %s", device->node);
+            dw_fail(error, EIO, "cannot read the number of the partition %s", device->node);
             return NULL;
         }
         Partition partition = { (int)number, { device->start, device->size } };
@@ -48,7 +48,7 @@ int partitions_remove(int fd, GError **error)
         while (ioctl(fd, BLKPG, &request) < 0 && errno != ENXIO) {
             /* udev opens a partition for a moment after each event. */
             if (errno != EBUSY || ++tries == REMOVE_TRIES)
-                return dw_fail(error, errno, "cannot remove the device of partition %d", partition.pno);
+                return dw_fail_errno(error, errno, "cannot remove the device of partition %d", partition.pno);
             g_usleep(REMOVE_PAUSE_USEC);
         }
     }

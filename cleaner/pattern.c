@@ -24,7 +24,7 @@ Patterns *patterns_new(const uint8_t seed[SEED_BYTES], unsigned random_passes, G
         return g_steal_pointer(&patterns);
     patterns->cipher = EVP_CIPHER_CTX_new();
     if (!patterns->cipher || !EVP_EncryptInit_ex(patterns->cipher, EVP_aes_128_ctr(), NULL, seed, NULL)) {
-        dw_refuse(error, ENOTSUP, "OpenSSL does not offer AES-128-CTR");
+        dw_fail(error, ENOTSUP, "OpenSSL does not offer AES-128-CTR");
         return NULL;
     }
     return g_steal_pointer(&patterns);

@@ -73,13 +73,12 @@ static int allow(scmp_filter_ctx filter, uint32_t architecture, const Rule *rule
     for (const Rule *rule = rules; rule < rules + count; rule++) {
         /* libseccomp would silently leave out a call that the architecture lacks. */
         if (seccomp_syscall_resolve_name_arch(architecture, rule->call) < 0)
-            return dw_refuse(error, ENOSYS, "the sandbox needs %s, which this architecture lacks",
-                             rule->call);
+            return dw_fail(error, ENOSYS, "the sandbox needs %s, which this architecture lacks", rule->call);
         int result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(rule->call),
                                             rule->condition.op != 0, &rule->condition);
 
         if (result < 0)
-            return dw_fail(error, -result, "cannot allow %s in the sandbox", rule->call);
+            return dw_fail_errno(error, -result, "cannot allow %s in the sandbox", rule->call);
     }
     return 0;
 }
@@ -91,7 +90,7 @@ scmp_filter_ctx sandbox_filter(uint32_t architecture, bool probing, GError **err
     if (!filter ||
         (architecture != seccomp_arch_native() &&
          (seccomp_arch_add(filter, architecture) < 0 || seccomp_arch_remove(filter, SCMP_ARCH_NATIVE) < 0)))
-        dw_refuse(error, ENOTSUP, "libseccomp cannot make a filter for this architecture");
+        dw_fail(error, ENOTSUP, "libseccomp cannot make a filter for this architecture");
     else if (allow(filter, architecture, wiping_rules, G_N_ELEMENTS(wiping_rules), error) == 0 &&
              allow(filter, architecture, probing_rules, probing ? G_N_ELEMENTS(probing_rules) : 0, error) ==
                  0)
@@ -110,10 +109,10 @@ static int drop_privileges(GError **error)
     for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0; capability++)
         continue;
     if (syscall(SYS_capset, &header, none) < 0)
-        return dw_fail(error, errno, "cannot drop capabilities");
+        return dw_fail_errno(error, errno, "cannot drop capabilities");
     /* A core dump could hold blocks of the tenant's data. */
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
-        return dw_fail(error, errno, "cannot give up privileges");
+        return dw_fail_errno(error, errno, "cannot give up privileges");
     return 0;
 }
 
@@ -129,7 +128,7 @@ int sandbox_enter(int parent, bool probing, GError **error)
         return -1;
     /* After the change of credentials, which may reset it. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 || getppid() != parent)
-        return dw_refuse(error, ECANCELED, "the agent has gone");
+        return dw_fail(error, ECANCELED, "the agent has gone");
 
     scmp_filter_ctx filter = sandbox_filter(seccomp_arch_native(), probing, error);
 
@@ -138,5 +137,5 @@ int sandbox_enter(int parent, bool probing, GError **error)
     int result = seccomp_load(filter);
 
     seccomp_release(filter);
-    return result < 0 ? dw_fail(error, -result, "cannot load the seccomp filter") : 0;
+    return result < 0 ? dw_fail_errno(error, -result, "cannot load the seccomp filter") : 0;
 }

@@ -24,15 +24,15 @@ typedef struct {
 static int use_cache(const Search *search, bool cached, GError **error)
 {
     if (fcntl(search->fd, F_SETFL, cached ? 0 : O_DIRECT) < 0)
-        return dw_fail(error, errno, "cannot switch direct I/O");
+        return dw_fail_errno(error, errno, "cannot switch direct I/O");
     int errnum = posix_fadvise(search->fd, 0, 0, POSIX_FADV_DONTNEED);
 
-    return errnum == 0 ? 0 : dw_fail(error, errnum, "cannot drop cached pages");
+    return errnum == 0 ? 0 : dw_fail_errno(error, errnum, "cannot drop cached pages");
 }
 
 static int fail_probe(Extent region, GError **error)
 {
-    return dw_refuse(error, EIO, "cannot look for signatures from byte %" PRIu64, region.offset);
+    return dw_fail(error, EIO, "cannot look for signatures from byte %" PRIu64, region.offset);
 }
 
 blkid_probe signatures_prepare(int fd)
@@ -79,7 +79,7 @@ static int add_region(Search *search, Extent region, GError **error)
         if (memcmp(&g_array_index(search->regions, Extent, i), &region, sizeof(region)) == 0)
             return 0;
     if (search->regions->len > MAX_REGIONS)
-        return dw_refuse(error, E2BIG, "it has more than %d partitions; use another method", MAX_REGIONS);
+        return dw_fail(error, E2BIG, "it has more than %d partitions; use another method", MAX_REGIONS);
     g_array_append_val(search->regions, region);
     return 0;
 }
@@ -101,7 +101,7 @@ static int add_partitions_of(Search *search, Extent region, GError **error)
 
     /* Away from the start of the device, libblkid 2.38 also fails on a sound DOS table that has swap. */
     if (!list && probe == search->whole)
-        return dw_refuse(error, EBADMSG, "its partition table cannot be followed; use another method");
+        return dw_fail(error, EBADMSG, "its partition table cannot be followed; use another method");
     for (int i = 0; i < count; i++) {
         blkid_partition partition = blkid_partlist_get_partition(list, i);
         Extent inner = { region.offset + (uint64_t)blkid_partition_get_start(partition) * BLKID_SECTOR,
@@ -146,8 +146,7 @@ static int find_signature(const Search *search, Extent region, Extent *ret_magic
     else if (blkid_probe_lookup_value(probe, "PTMAGIC_OFFSET", &offset, NULL) == 0)
         (void)blkid_probe_lookup_value(probe, "PTMAGIC", NULL, &length);
     else
-        return dw_refuse(error, ENOTSUP,
-                         "libblkid cannot locate a signature that it sees; use another method");
+        return dw_fail(error, ENOTSUP, "libblkid cannot locate a signature that it sees; use another method");
     *ret_magic = (Extent){ region.offset + g_ascii_strtoull(offset, NULL, 10), length };
     return 1;
 }
@@ -177,7 +176,7 @@ static int clear_signatures(Search *search, Extent region, GError **error)
         if (clear(search, magic.offset, magic.length, error) < 0)
             return -1;
     }
-    return dw_refuse(error, EIO, "signatures from byte %" PRIu64 " do not go away", region.offset);
+    return dw_fail(error, EIO, "signatures from byte %" PRIu64 " do not go away", region.offset);
 }
 
 int signatures_erase(Disk *disk, blkid_probe whole, const Order *order, uint64_t *ret_verified,

@@ -38,8 +38,8 @@ static int fail_at(const char *action, const char *name, GError **error)
     g_autofree char *printable = text_printable(name);
 
     if (errnum == EBUSY || errnum == EXDEV)
-        return dw_refuse(error, EBUSY, "something is mounted on \"%s\" inside it", printable);
-    return dw_fail(error, errnum, "cannot %s \"%s\"", action, printable);
+        return dw_fail(error, EBUSY, "something is mounted on \"%s\" inside it", printable);
+    return dw_fail_errno(error, errnum, "cannot %s \"%s\"", action, printable);
 }
 
 /* Clears the flags that stop even root, and returns the flags as they were if it did. A failure shows when
@@ -98,7 +98,7 @@ static int move_up(Walk *walk, int dir, const char *name, int fd, GError **error
         return fail_at("move", name, error);
     /* Nothing can be moved out of a btrfs subvolume or a project quota, so it gets a root of its own. */
     if (walk->nesting == MAX_NESTED_WALKS)
-        return dw_refuse(error, EXDEV, "subvolumes or project quotas are nested too deeply in it");
+        return dw_fail(error, EXDEV, "subvolumes or project quotas are nested too deeply in it");
     return empty((Walk){ fd, walk->cancelled, walk->removed, walk->nesting + 1 }, error) < 0 ? -1 : 1;
 }
 
@@ -132,7 +132,7 @@ static int remove_entry(Walk *walk, int dir, const char *name, unsigned depth, G
     int gone;
 
     if (g_atomic_int_get(walk->cancelled))
-        return dw_refuse(error, ECANCELED, "cancelled");
+        return dw_fail(error, ECANCELED, "cancelled");
     if (unlinkat(dir, name, 0) == 0)
         gone = 1;
     else if (errno == ENOENT)
@@ -157,7 +157,7 @@ static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GEr
     *ret_any = false;
     if (!stream) {
         dw_close(&fd);
-        return dw_fail(error, errno, "cannot read a directory");
+        return dw_fail_errno(error, errno, "cannot read a directory");
     }
     while (errno = 0, (entry = readdir(stream))) {
         if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
@@ -166,7 +166,7 @@ static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GEr
         if (remove_entry(walk, fd, entry->d_name, depth, error) < 0)
             return -1;
     }
-    return errno == 0 ? 0 : dw_fail(error, errno, "cannot read a directory");
+    return errno == 0 ? 0 : dw_fail_errno(error, errno, "cannot read a directory");
 }
 
 /* By name, because reading a root that once held a million entries stays slow. */
@@ -190,9 +190,9 @@ static int empty(Walk walk, GError **error)
     /* Only a reading that finds nothing proves the directory empty. */
     for (int round = 0; any; round++) {
         if (round == MAX_ROUNDS && walk.move_errnum)
-            return dw_fail(error, walk.move_errnum, "cannot move a deep directory up");
+            return dw_fail_errno(error, walk.move_errnum, "cannot move a deep directory up");
         if (round == MAX_ROUNDS)
-            return dw_refuse(error, EBUSY, "something is still creating files in it");
+            return dw_fail(error, EBUSY, "something is still creating files in it");
         walk.move_errnum = 0;
         int fd = openat(walk.root, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 

@@ -14,12 +14,12 @@ static int open_volume(Wipe *wipe, GError **error)
 
     /* Looked at first, because merely opening a FIFO or a character device can have effects. */
     if (stat(wipe->path, &st) < 0)
-        return dw_fail(error, errno, "cannot inspect %s", wipe->path);
+        return dw_fail_errno(error, errno, "cannot inspect %s", wipe->path);
     if (!S_ISDIR(st.st_mode) && !S_ISBLK(st.st_mode))
-        return dw_refuse(error, ESTALE, "%s is neither a block device nor a directory", wipe->path);
+        return dw_fail(error, ESTALE, "%s is neither a block device nor a directory", wipe->path);
     wipe->is_directory = S_ISDIR(st.st_mode);
     wipe->fd = open(wipe->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (wipe->is_directory ? O_DIRECTORY : 0));
-    return wipe->fd < 0 ? dw_fail(error, errno, "cannot open %s", wipe->path) : 0;
+    return wipe->fd < 0 ? dw_fail_errno(error, errno, "cannot open %s", wipe->path) : 0;
 }
 
 static char *descriptor_path(int fd)
@@ -52,9 +52,9 @@ static int unclaim(Wipe *wipe, GError **error)
     wipe->node = g_file_read_link(path, NULL);
     wipe->fd = open(wipe->node ? wipe->node : wipe->path, O_RDONLY | O_CLOEXEC);
     if (wipe->fd < 0 || fstat(claimed, &checked) < 0 || fstat(wipe->fd, &named) < 0)
-        return dw_fail(error, errno, "cannot resolve %s", wipe->path);
+        return dw_fail_errno(error, errno, "cannot resolve %s", wipe->path);
     if (!wipe->node || !S_ISBLK(named.st_mode) || named.st_rdev != checked.st_rdev)
-        return dw_refuse(error, ESTALE, "%s is no longer the device that was checked", wipe->path);
+        return dw_fail(error, ESTALE, "%s is no longer the device that was checked", wipe->path);
     return 0;
 }
 
@@ -162,7 +162,7 @@ static void closed(void *data)
 
     if (wipe->cancelled) {
         g_clear_error(&wipe->error);
-        dw_refuse(&wipe->error, ECANCELED, "the wipe of %s was cancelled", wipe->path);
+        dw_fail(&wipe->error, ECANCELED, "the wipe of %s was cancelled", wipe->path);
     }
     if (wipe->cancelled && wipe->reached && wipe->handlers.checkpoint)
         wipe->handlers.checkpoint(wipe->reached, wipe->data);

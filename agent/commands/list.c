@@ -30,7 +30,7 @@ static GPtrArray *ask_identities(const Location *location, GError **error)
         }
         return g_steal_pointer(&known);
     }
-    dw_refuse(error, EAGAIN, "the agent does not know yet which disks are volumes; see its log");
+    dw_fail(error, EAGAIN, "the agent does not know yet which disks are volumes; see its log");
     return NULL;
 }
 

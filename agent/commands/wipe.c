@@ -15,11 +15,11 @@
 static int refuse_unfit(const WipeOptions *options, const Probe *probe, GError **error)
 {
     if (probe->kind == PROBE_ABSENT)
-        return dw_refuse(error, ENOENT, "%s does not exist", options->device);
+        return dw_fail(error, ENOENT, "%s does not exist", options->device);
     if (probe->kind == PROBE_FAILED || probe->kind == PROBE_DANGLING)
-        return dw_refuse(error, EIO, "%s", probe->problem);
+        return dw_fail(error, EIO, "%s", probe->problem);
     if (probe->kind != PROBE_DEVICE)
-        return dw_refuse(error, ENOTBLK, "%s is not a block device", options->device);
+        return dw_fail(error, ENOTBLK, "%s is not a block device", options->device);
     return 0;
 }
 
@@ -86,7 +86,7 @@ static int confirm(GError **error)
 
     (void)fputs("\nThis cannot be undone. Type \"yes\" to erase it: ", stderr);
     if (!fgets(answer, sizeof(answer), stdin) || g_ascii_strcasecmp(g_strstrip(answer), "yes") != 0)
-        return dw_refuse(error, ECANCELED, "nothing was erased");
+        return dw_fail(error, ECANCELED, "nothing was erased");
     return 0;
 }
 
@@ -102,8 +102,8 @@ static int check(const WipeOptions *options, const Probe *probe, WipeVerdict *ve
     const char *token = g_getenv(CLEARANCE_VARIABLE);
 
     if (options->expected && identity_likeness(probe->identity, options->expected) == LIKENESS_NONE)
-        return dw_refuse(error, ESTALE, "%s is %s, not %s", probe->device, probe->identity->id,
-                         options->expected->id);
+        return dw_fail(error, ESTALE, "%s is %s, not %s", probe->device, probe->identity->id,
+                       options->expected->id);
     if (!options->expected || !token)
         return wipe_check(options, probe, verdict, error);
     /* guard: job-clearance */

@@ -26,8 +26,8 @@ static int refuse_csi(json_object *listing, const Probe *probe, GError **error)
 
             /* guard: wipe-not-csi */
             if (text_equal(json_text(volume, "device"), disk->node))
-                return dw_refuse(error, EBUSY, "it holds the CSI volume %s; delete its claim",
-                                 json_text(volume, "handle") ?: "?");
+                return dw_fail(error, EBUSY, "it holds the CSI volume %s; delete its claim",
+                               json_text(volume, "handle") ?: "?");
         }
     }
     return 0;
@@ -176,7 +176,7 @@ int wipe_check(const WipeOptions *options, const Probe *probe, WipeVerdict *verd
         if (check_alone(options, probe, verdict, &failure) == 0)
             return 0;
     }
-    return dw_refuse(error, EBUSY, "%s is not erased: %s", probe->device, failure->message);
+    return dw_fail(error, EBUSY, "%s is not erased: %s", probe->device, failure->message);
 }
 
 void wipe_verdict_clear(WipeVerdict *verdict)

@@ -8,10 +8,10 @@ static int parse_passes(const char *text, WipeSpec *spec, GError **error)
     guint64 passes = wipe_default_passes(spec->method);
 
     if (text && spec->method != WIPE_SHRED && spec->method != WIPE_ZERO)
-        return dw_refuse(error, EINVAL, "only --method shred and --method zero have passes");
+        return dw_fail(error, EINVAL, "only --method shred and --method zero have passes");
     if (text && !parse_number(text, spec->method == WIPE_ZERO, WIPE_MAX_PASSES, &passes))
-        return dw_refuse(error, EINVAL, "\"%s\" is not a number from %d to %d", text,
-                         spec->method == WIPE_ZERO, WIPE_MAX_PASSES);
+        return dw_fail(error, EINVAL, "\"%s\" is not a number from %d to %d", text, spec->method == WIPE_ZERO,
+                       WIPE_MAX_PASSES);
     spec->passes = passes;
     return 0;
 }

@@ -158,10 +158,10 @@ static int refuse_manifest(const YamlNode *documents, GError **error)
         const YamlNode *kind = mapping_find(documents->items[i].value, "kind");
 
         if (kind && kind->text && mapping_find(documents->items[i].value, "apiVersion"))
-            return dw_refuse(error, EMEDIUMTYPE,
-                             "%s:%u: this is a Kubernetes manifest (kind: %.63s), not a configuration; give "
-                             "a directory with a file for each key of the ConfigMap's \"data\"",
-                             kind->file, kind->line, kind->text);
+            return dw_fail(error, EMEDIUMTYPE,
+                           "%s:%u: this is a Kubernetes manifest (kind: %.63s), not a configuration; give "
+                           "a directory with a file for each key of the ConfigMap's \"data\"",
+                           kind->file, kind->line, kind->text);
     }
     return 0;
 }
@@ -249,7 +249,7 @@ Settings *config_parse(const ConfigSource *source, ConfigReport *report, GError 
     g_autofree char *more =
         g_strdup_printf(" (and %u more; \"diskwarden check-config\" lists them)", report->errors->len - 1);
 
-    dw_refuse(error, EINVAL, "%s%s", (char *)report->errors->pdata[0], report->errors->len > 1 ? more : "");
+    dw_fail(error, EINVAL, "%s%s", (char *)report->errors->pdata[0], report->errors->len > 1 ? more : "");
     return NULL;
 }
 

@@ -95,8 +95,8 @@ static int check_not_emptied(const ConfigSource *running, const ConfigSource *so
             const ConfigFile *before = running->files->pdata[k];
 
             if (text_equal(before->key, file->key) && g_bytes_get_size(before->content) > 0)
-                return dw_refuse(error, ENODATA, "%s has been emptied%s", file->path,
-                                 file->key ? "; to get the key's default, remove the file" : "");
+                return dw_fail(error, ENODATA, "%s has been emptied%s", file->path,
+                               file->key ? "; to get the key's default, remove the file" : "");
         }
     }
     return 0;
@@ -117,8 +117,8 @@ static Settings *take(ConfigReloader *reloader, Look *look)
     if (!settings)
         return NULL;
     if (reloader->has_classes && !report.has_class_map) {
-        dw_refuse(&look->error, ENODATA, "%s: storageClassMap is gone; to drop every class, set it to {}",
-                  reloader->path);
+        dw_fail(&look->error, ENODATA, "%s: storageClassMap is gone; to drop every class, set it to {}",
+                reloader->path);
         return NULL;
     }
     reloader->has_classes = settings->classes->len > 0;

@@ -48,11 +48,11 @@ static int add_file(ConfigSource *source, int dir_fd, const char *key, const cha
 
     g_ptr_array_add(source->files, g_memdup2(&file, sizeof(file)));
     if (source->files->len > CONFIG_MAX_FILES)
-        return dw_refuse(error, EFBIG, "%s holds more than %d files", source->path, CONFIG_MAX_FILES);
+        return dw_fail(error, EFBIG, "%s holds more than %d files", source->path, CONFIG_MAX_FILES);
     for (guint i = 0; i < source->files->len; i++)
         total += g_bytes_get_size(((ConfigFile *)source->files->pdata[i])->content);
     if (total > YAML_MAX_BYTES)
-        return dw_refuse(error, EFBIG, "%s holds more than %d MiB", source->path, YAML_MAX_BYTES >> 20);
+        return dw_fail(error, EFBIG, "%s holds more than %d MiB", source->path, YAML_MAX_BYTES >> 20);
     return 0;
 }
 
@@ -74,12 +74,12 @@ static int add_entry(ConfigSource *source, int dir_fd, const char *name, GError 
     if (config_source_ignores(name) || (source->is_configmap && links_into_configmap(dir_fd, name)))
         return 0;
     if (fstatat(dir_fd, name, &st, 0) < 0)
-        return dw_fail(error, errno, "cannot read %s", path);
+        return dw_fail_errno(error, errno, "cannot read %s", path);
     if (S_ISDIR(st.st_mode))
         return 0;
     /* Someone will pass the discovery directory by mistake, and its entries are tenants' disks. */
     if (!S_ISREG(st.st_mode))
-        return dw_refuse(error, EINVAL, "%s is not a regular file", path);
+        return dw_fail(error, EINVAL, "%s is not a regular file", path);
     return add_file(source, dir_fd, name, path, error);
 }
 
@@ -88,13 +88,13 @@ static int add_directory(ConfigSource *source, const char *path, GError **error)
     g_autoptr(DIR) dir = opendir(path);
 
     if (!dir)
-        return dw_fail(error, errno, "cannot read %s", path);
+        return dw_fail_errno(error, errno, "cannot read %s", path);
     for (;;) {
         errno = 0;
         const struct dirent *entry = readdir(dir);
 
         if (!entry)
-            return errno ? dw_fail(error, errno, "cannot read %s", path) : 0;
+            return errno ? dw_fail_errno(error, errno, "cannot read %s", path) : 0;
         if (add_entry(source, dirfd(dir), entry->d_name, error) < 0)
             return -1;
     }
@@ -122,7 +122,7 @@ static int read_directory(ConfigSource *source, GError **error)
         g_propagate_error(error, g_steal_pointer(&failure));
         return -1;
     }
-    return dw_refuse(error, EAGAIN, "%s keeps changing while it is read", source->path);
+    return dw_fail(error, EAGAIN, "%s keeps changing while it is read", source->path);
 }
 
 static int compare_files(const void *a, const void *b)

@@ -44,10 +44,10 @@ static int find_agent(const char *const *dirs, GError **error)
         g_string_append_printf(tried, "%s%s", i ? ", " : "", dir);
     }
     if (blind_errno == EACCES && geteuid() != 0)
-        return dw_refuse(error, EACCES, "only root may talk to the agent: no access to %s", blind_dir);
+        return dw_fail(error, EACCES, "only root may talk to the agent: no access to %s", blind_dir);
     if (blind_dir)
-        return dw_fail(error, blind_errno, "cannot reach the agent in %s", blind_dir);
-    return dw_refuse(error, ENOTCONN, "no agent is running: none listens in %s", tried->str);
+        return dw_fail_errno(error, blind_errno, "cannot reach the agent in %s", blind_dir);
+    return dw_fail(error, ENOTCONN, "no agent is running: none listens in %s", tried->str);
 }
 
 static int exchange(int fd, json_object *request, GString *reply, GError **error)
@@ -61,9 +61,9 @@ static int exchange(int fd, json_object *request, GString *reply, GError **error
     if (control_receive(fd, reply, CONTROL_MAX_ANSWER_BYTES) == 0)
         return 0;
     if (errno == EAGAIN)
-        return dw_refuse(error, ETIMEDOUT, "the agent gave no answer in %d seconds; it may still act on this",
-                         PATIENCE_SECONDS);
-    return dw_fail(error, errno, "cannot read the agent's answer");
+        return dw_fail(error, ETIMEDOUT, "the agent gave no answer in %d seconds; it may still act on this",
+                       PATIENCE_SECONDS);
+    return dw_fail_errno(error, errno, "cannot read the agent's answer");
 }
 
 json_object *control_ask(const char *const *dirs, json_object *request, GError **error)
@@ -80,8 +80,8 @@ json_object *control_ask(const char *const *dirs, json_object *request, GError *
     if (json_at(envelope, "answer"))
         return json_object_get(json_at(envelope, "answer"));
     if (message) /* ENOTCONN is kept for "no agent" */
-        dw_refuse(error, code == ENOTCONN ? EIO : code, "%s", message);
+        dw_fail(error, code == ENOTCONN ? EIO : code, "%s", message);
     else
-        dw_refuse(error, ECONNRESET, "the agent hung up without a complete answer");
+        dw_fail(error, ECONNRESET, "the agent hung up without a complete answer");
     return NULL;
 }

@@ -186,7 +186,7 @@ ControlServer *control_server_new(const char *dir, ControlHandler handler, void 
     int fd = dir_fd < 0 ? -1 : listen_in(dir_fd);
 
     if (fd < 0) {
-        dw_fail(error, errno, "cannot listen on %s/" CONTROL_SOCKET_NAME, dir);
+        dw_fail_errno(error, errno, "cannot listen on %s/" CONTROL_SOCKET_NAME, dir);
         return NULL;
     }
     ControlServer *server = g_new(ControlServer, 1);

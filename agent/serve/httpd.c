@@ -240,7 +240,7 @@ Httpd *httpd_new(const char *address, const char *metrics_path, const HttpdHandl
                                      options, MHD_OPTION_NOTIFY_CONNECTION, on_connection, httpd,
                                      MHD_OPTION_NOTIFY_COMPLETED, on_completed, httpd, MHD_OPTION_END);
     if (!httpd->daemon) {
-        dw_fail(error, errno, "cannot serve HTTP on %s", address);
+        dw_fail_errno(error, errno, "cannot serve HTTP on %s", address);
         httpd_free(httpd);
         return NULL;
     }

@@ -16,8 +16,8 @@ static char *split(const char *address, const char **ret_port, GError **error)
     g_autofree char *host = bracketed ? g_strndup(address + 1, length - 2) : g_strndup(address, length);
 
     if (!colon || strpbrk(host, bracketed ? "[]" : "[]:") || !parse_number(colon + 1, 0, G_MAXUINT16, NULL)) {
-        dw_refuse(error, EINVAL, "\"%s\" is not an address such as :8080, 127.0.0.1:8080 or [::1]:8080",
-                  address);
+        dw_fail(error, EINVAL, "\"%s\" is not an address such as :8080, 127.0.0.1:8080 or [::1]:8080",
+                address);
         return NULL;
     }
     *ret_port = colon + 1;
@@ -68,14 +68,14 @@ int listener_open(const char *address, GError **error)
     int status = getaddrinfo(*host ? host : NULL, port, &hints, &found);
 
     if (status != 0)
-        return dw_refuse(error, EADDRNOTAVAIL, "cannot listen on %s: %s", address, gai_strerror(status));
+        return dw_fail(error, EADDRNOTAVAIL, "cannot listen on %s: %s", address, gai_strerror(status));
     /* The IPv6 wildcard takes both families. For a name such as localhost, clients expect IPv4. */
     int fd = listen_at(prefer(found, *host ? AF_INET : AF_INET6));
 
     if (fd < 0 && errno == EAFNOSUPPORT)
         fd = listen_at(prefer(found, AF_INET));
     if (fd < 0)
-        dw_fail(error, errno, "cannot listen on %s", address);
+        dw_fail_errno(error, errno, "cannot listen on %s", address);
     freeaddrinfo(found);
     return fd;
 }

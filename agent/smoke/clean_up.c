@@ -53,7 +53,7 @@ static int remove_objects(Run *run, GError **error)
         if (kube_error_is(failure, 404))
             return 0;
     } while (kube_sync_pause(run->sync, POLL_MS / 2, NULL));
-    return dw_refuse(error, ETIMEDOUT, "they are marked for deletion, but not gone yet");
+    return dw_fail(error, ETIMEDOUT, "they are marked for deletion, but not gone yet");
 }
 
 /* The provisioner removes the PV only after the volume. */

@@ -4,7 +4,7 @@
 
 G_DEFINE_QUARK(diskwarden_error, dw_error)
 
-int dw_fail(GError **error, int errnum, const char *format, ...)
+int dw_fail_errno(GError **error, int errnum, const char *format, ...)
 {
     va_list args;
 
@@ -15,7 +15,7 @@ int dw_fail(GError **error, int errnum, const char *format, ...)
     return -1;
 }
 
-int dw_refuse(GError **error, int errnum, const char *format, ...)
+int dw_fail(GError **error, int errnum, const char *format, ...)
 {
     va_list args;
 

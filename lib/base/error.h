@@ -11,10 +11,10 @@
 GQuark dw_error_quark(void);
 
 /* Sets the error to "<message>: <text of errnum>" and returns -1. */
-int dw_fail(GError **error, int errnum, const char *format, ...) G_GNUC_PRINTF(3, 4);
+int dw_fail_errno(GError **error, int errnum, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
 /* The same for a message that already gives the cause: nothing is appended. */
-int dw_refuse(GError **error, int errnum, const char *format, ...) G_GNUC_PRINTF(3, 4);
+int dw_fail(GError **error, int errnum, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
 /* Closes *fd if it is open and sets it to -1. Keeps errno. */
 void dw_close(int *fd);

@@ -27,10 +27,10 @@ static int check_counts(const char *text, size_t length, GError **error)
         else if (c == '"' || c == '\'') /* json-c takes a key in either */
             quote = c;
         else if ((c == '{' || c == '[') && ++collections > MAX_COLLECTIONS)
-            return dw_refuse(error, EMSGSIZE, "the JSON text has more than %d objects and arrays",
-                             MAX_COLLECTIONS);
+            return dw_fail(error, EMSGSIZE, "the JSON text has more than %d objects and arrays",
+                           MAX_COLLECTIONS);
         else if (c == ',' && ++commas >= MAX_VALUES)
-            return dw_refuse(error, EMSGSIZE, "the JSON text has more than %d values", MAX_VALUES);
+            return dw_fail(error, EMSGSIZE, "the JSON text has more than %d values", MAX_VALUES);
     }
     return 0;
 }
@@ -44,15 +44,15 @@ static json_object *parse(const char *text, size_t length, int flags, GError **e
     enum json_tokener_error status = json_tokener_get_error(tokener);
 
     if (status == json_tokener_continue)
-        dw_refuse(error, EBADMSG, "the JSON text is cut short");
+        dw_fail(error, EBADMSG, "the JSON text is cut short");
     else if (status == json_tokener_error_depth)
-        dw_refuse(error, EMSGSIZE, "the JSON text is nested too deep: the limit is %d", JSON_MAX_DEPTH);
+        dw_fail(error, EMSGSIZE, "the JSON text is nested too deep: the limit is %d", JSON_MAX_DEPTH);
     else if (status != json_tokener_success)
-        dw_refuse(error, EBADMSG, "invalid JSON: %s", json_tokener_error_desc(status));
+        dw_fail(error, EBADMSG, "invalid JSON: %s", json_tokener_error_desc(status));
     else if (json_tokener_get_parse_end(tokener) != length) /* json-c stops at a NUL */
-        dw_refuse(error, EBADMSG, "invalid JSON: more follows the value");
+        dw_fail(error, EBADMSG, "invalid JSON: more follows the value");
     else if (!json_object_is_type(value, json_type_object) && !json_object_is_type(value, json_type_array))
-        dw_refuse(error, EBADMSG, "expected a JSON object or array");
+        dw_fail(error, EBADMSG, "expected a JSON object or array");
     else
         return g_steal_pointer(&value);
     return NULL;

@@ -13,7 +13,7 @@ int text_lookup(const char *const *names, size_t count, const char *name, GError
             return (int)i;
         g_string_append_printf(choices, "%s%s", i ? ", " : "", names[i]);
     }
-    return dw_refuse(error, EINVAL, "\"%s\" is not one of: %s", name ? name : "", choices->str);
+    return dw_fail(error, EINVAL, "\"%s\" is not one of: %s", name ? name : "", choices->str);
 }
 
 char *text_printable(const char *text)

@@ -62,12 +62,12 @@ int parse_duration(const char *text, uint64_t *ret_usec, GError **error)
         long double factor = factor_of(time_units, G_N_ELEMENTS(time_units), p, length);
 
         if (!valid || factor == 0)
-            return dw_refuse(error, EINVAL, "\"%s\" is not a duration such as 90s, 5m or 1h30m", text);
+            return dw_fail(error, EINVAL, "\"%s\" is not a duration such as 90s, 5m or 1h30m", text);
         total += value * factor;
         p += length;
     } while (*p);
     if (total * 1000 > G_MAXINT64)
-        return dw_refuse(error, ERANGE, "the duration \"%s\" is too long", text);
+        return dw_fail(error, ERANGE, "the duration \"%s\" is too long", text);
     *ret_usec = (uint64_t)roundl(total);
     return 0;
 }
@@ -83,11 +83,11 @@ int parse_quantity(const char *text, uint64_t *ret_bytes, GError **error)
     if (g_ascii_tolower(*p) == 'e' && parse_number(p + 1, 0, 18, &exponent))
         factor = powl(10, exponent);
     if (!valid || factor == 0)
-        return dw_refuse(error, EINVAL, "\"%s\" is not a size such as 4096, 500Mi or 2T", text);
+        return dw_fail(error, EINVAL, "\"%s\" is not a size such as 4096, 500Mi or 2T", text);
     /* 0.1 has no exact binary form: without the allowance 0.1k could come out as 101. */
     value = ceill(value * factor - 1e-4L);
     if (value > G_MAXINT64)
-        return dw_refuse(error, ERANGE, "the size \"%s\" is too large", text);
+        return dw_fail(error, ERANGE, "the size \"%s\" is too large", text);
     *ret_bytes = (uint64_t)value;
     return 0;
 }

@@ -35,14 +35,14 @@ static int check_entry(const Walk *walk, int handle, unsigned depth, GError **er
     struct stat st;
 
     if (fstat(handle, &st) < 0)
-        return dw_fail(error, errno, "cannot inspect a file in it");
+        return dw_fail_errno(error, errno, "cannot inspect a file in it");
     gint64 age = walk->now - (st.st_ctim.tv_sec * G_USEC_PER_SEC + st.st_ctim.tv_nsec / 1000);
 
     /* A time far in the future is a clock's mistake, and would keep it busy until then. */
     if (ABS(age) < walk->quiet || (age < 0 && walk->now - age <= g_get_real_time()))
-        return dw_refuse(error, EBUSY, "something is still writing to it");
+        return dw_fail(error, EBUSY, "something is still writing to it");
     if (S_ISREG(st.st_mode) && walk->leases && is_open_elsewhere(link))
-        return dw_refuse(error, EBUSY, "a process still has a file in it open");
+        return dw_fail(error, EBUSY, "a process still has a file in it open");
     if (!S_ISDIR(st.st_mode) || depth == MAX_DEPTH)
         return 0;
     g_autoptr(GDir) listing = g_dir_open(link, 0, error);
@@ -65,7 +65,7 @@ int activity_check(const char *path, uint64_t quiet_usec, GError **error)
     struct statfs fs;
 
     if (root < 0 || fstatfs(root, &fs) < 0)
-        return dw_fail(error, errno, "cannot open %s", path);
+        return dw_fail_errno(error, errno, "cannot open %s", path);
     const Walk walk = {
         .now = g_get_real_time(),
         .quiet = (gint64)quiet_usec,

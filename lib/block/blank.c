@@ -33,7 +33,7 @@ static int is_erased(Reader *reader, uint64_t offset, uint64_t length, GError **
         ssize_t got = pread(reader->fd, reader->buffer, MIN(end - offset, BUFFER_BYTES), (off_t)offset);
 
         if (got <= 0)
-            return dw_fail(error, got < 0 ? errno : EIO, "cannot read it at byte %" PRIu64, offset);
+            return dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read it at byte %" PRIu64, offset);
         if (reader->fill < 0)
             reader->fill = reader->buffer[0] == 0xff ? 0xff : 0;
         if (reader->buffer[0] != reader->fill || memcmp(reader->buffer, reader->buffer + 1, got - 1) != 0)
@@ -73,7 +73,7 @@ static int read_device(int fd, char **ret_found, GError **error)
     int sector = 0;
 
     if (direct < 0 || ioctl(direct, BLKGETSIZE64, &size) < 0 || ioctl(direct, BLKSSZGET, &sector) < 0)
-        return dw_fail(error, errno, "cannot prepare to read it");
+        return dw_fail_errno(error, errno, "cannot prepare to read it");
     Reader reader = { direct, size - size % sector, sector, g_aligned_alloc(1, BUFFER_BYTES, ALIGNMENT), -1 };
     int result = find_data(&reader, ret_found, error);
 

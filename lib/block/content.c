@@ -64,7 +64,7 @@ int content_identify(int fd, Content *ret_content, GError **error)
     g_auto(blkid_probe) probe = blkid_new_probe();
 
     if (own < 0)
-        return dw_fail(error, errno, "cannot open the device to look for signatures");
+        return dw_fail_errno(error, errno, "cannot open the device to look for signatures");
     /* What was written through a partition, the whole disk or another host has bypassed this cache. */
     (void)posix_fadvise(own, 0, 0, POSIX_FADV_DONTNEED);
     /* A superblock with a bad checksum is still somebody's data. */
@@ -73,11 +73,11 @@ int content_identify(int fd, Content *ret_content, GError **error)
                                                      BLKID_SUBLKS_LABEL | BLKID_SUBLKS_BADCSUM) < 0 ||
         blkid_probe_enable_partitions(probe, 1) < 0 ||
         blkid_probe_set_partitions_flags(probe, BLKID_PARTS_FORCE_GPT) < 0)
-        return dw_refuse(error, EIO, "cannot prepare to look for signatures");
+        return dw_fail(error, EIO, "cannot prepare to look for signatures");
     int result = blkid_do_safeprobe(probe);
 
     if (result < 0 && result != BLKID_AMBIVALENT)
-        return dw_refuse(error, EIO, "cannot read the device to look for signatures");
+        return dw_fail(error, EIO, "cannot read the device to look for signatures");
     if (result == 0)
         *ret_content = (Content){ describe(probe), g_strdup(value_of(probe, "TYPE")),
                                   g_strdup(value_of(probe, "UUID")), g_strdup(value_of(probe, "LABEL")) };

@@ -66,8 +66,8 @@ static int hash_range(Reader *reader, GChecksum *sum, uint64_t offset, uint64_t 
         ssize_t got = pread(reader->fd, reader->buffer, MIN(end - offset, CHUNK), (off_t)offset);
 
         if (got <= 0)
-            return dw_fail(error, got < 0 ? errno : EIO, "cannot read %s at byte %" PRIu64, reader->node,
-                           offset);
+            return dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read %s at byte %" PRIu64,
+                                 reader->node, offset);
         g_checksum_update(sum, reader->buffer, got);
         offset += (uint64_t)got;
     }
@@ -113,7 +113,7 @@ char *content_counters(const BlockDevice *device, GError **error)
         return g_strdup(":");
     /* A partition that is deleted and added again counts from zero, in a new sysfs directory. */
     if (stat(device->dir, &st) < 0) {
-        dw_fail(error, errno, "cannot inspect %s", device->dir);
+        dw_fail_errno(error, errno, "cannot inspect %s", device->dir);
         return NULL;
     }
     char *next = line;
@@ -140,7 +140,7 @@ char *content_fingerprint(int fd, GError **error)
         sync_file_range(direct, 0, 0,
                         SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) <
             0) {
-        dw_fail(error, errno, "cannot read %s", device->node);
+        dw_fail_errno(error, errno, "cannot read %s", device->node);
         return NULL;
     }
     Reader reader = {
@@ -219,7 +219,7 @@ char *content_fingerprint_directory(int fd, bool *ret_has_files, GError **error)
         has_files = true;
     }
     if (errno != 0) {
-        dw_fail(error, errno, "cannot list the directory");
+        dw_fail_errno(error, errno, "cannot list the directory");
         return NULL;
     }
     GString *text = g_string_new("d1:");

@@ -163,7 +163,7 @@ static char *path_of(int fd, GError **error)
     char *path = g_file_read_link(link, NULL);
 
     if (!path)
-        dw_refuse(error, EIO, "cannot read %s", link);
+        dw_fail(error, EIO, "cannot read %s", link);
     return path;
 }
 
@@ -174,13 +174,13 @@ const Mount *host_mount_of(Host *host, int fd, const Mounts **ret_mounts, GError
     const Mounts *mounts = NULL;
 
     if (top == 0)
-        dw_refuse(error, EINVAL, "%s is not a mount point", path);
+        dw_fail(error, EINVAL, "%s is not a mount point", path);
     int id = top > 0 ? mount_id_of(fd, error) : -1;
 
     if (id < 0)
         return NULL;
     if (g_str_has_suffix(path, " (deleted)") && access(path, F_OK) < 0) {
-        dw_refuse(error, ENOTSUP, "the mounted directory no longer exists: %s", path);
+        dw_fail(error, ENOTSUP, "the mounted directory no longer exists: %s", path);
         return NULL;
     }
     /* The mount may be younger than the table, and mount ids are reused. */
@@ -195,7 +195,7 @@ const Mount *host_mount_of(Host *host, int fd, const Mounts **ret_mounts, GError
             return mount;
         }
     }
-    dw_refuse(error, ESTALE, "%s is no longer in the mount table", path);
+    dw_fail(error, ESTALE, "%s is no longer in the mount table", path);
     return NULL;
 }
 
@@ -207,7 +207,7 @@ static int locate(Protected *item, GError **error)
 
     while ((fd = open(existing, O_PATH | O_CLOEXEC)) < 0) {
         if ((errno != ENOENT && errno != ENOTDIR) || strcmp(existing, "/") == 0)
-            return dw_fail(error, errno, "cannot look at %s", existing);
+            return dw_fail_errno(error, errno, "cannot look at %s", existing);
         char *parent = g_path_get_dirname(existing);
 
         g_free(existing);
@@ -242,7 +242,7 @@ int host_check_tree(Host *host, const Mounts *mounts, const Mount *mount, GError
     if (!found && mounts_reach(mounts, mount, mount->parent_id, parent))
         found = parent;
     if (found)
-        return dw_refuse(error, ENOTSUP, "the tree mounted on %s contains %s, which must never be emptied",
-                         mount->target, found);
+        return dw_fail(error, ENOTSUP, "the tree mounted on %s contains %s, which must never be emptied",
+                       mount->target, found);
     return 0;
 }

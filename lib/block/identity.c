@@ -149,7 +149,7 @@ Identity *identity_from_json(json_object *object, GError **error)
     const char *damaged = damaged_member(object);
 
     if (damaged) {
-        dw_refuse(error, EBADMSG, "the identity has no valid \"%s\"", damaged);
+        dw_fail(error, EBADMSG, "the identity has no valid \"%s\"", damaged);
         return NULL;
     }
     Identity *identity = identity_new(g_strdup(json_text(object, "id")));
@@ -197,14 +197,14 @@ int identity_verify(int fd, const Identity *expected, GError **error)
     g_autoptr(Identity) found = identify(fd, &device, &failure);
 
     if (!expected)
-        return dw_refuse(error, ESTALE, "no identity was recorded for the volume");
+        return dw_fail(error, ESTALE, "no identity was recorded for the volume");
     if (!found)
-        return dw_refuse(error, ESTALE, "cannot confirm that this is %s: %s", expected->id, failure->message);
+        return dw_fail(error, ESTALE, "cannot confirm that this is %s: %s", expected->id, failure->message);
     Likeness likeness = identity_likeness(found, expected);
 
     if (likeness == LIKENESS_NONE)
-        return dw_refuse(error, ESTALE, "%s is %s, not %s", device ? device->node : "the mounted directory",
-                         found->id, expected->id);
+        return dw_fail(error, ESTALE, "%s is %s, not %s", device ? device->node : "the mounted directory",
+                       found->id, expected->id);
     /* guard: wipe-alias */
     if (likeness == LIKENESS_ALIAS && identity_confirm_alias(found, error) < 0)
         return -1;

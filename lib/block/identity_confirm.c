@@ -17,8 +17,8 @@ static int refuse_loop_twin(const BlockDevice *disk, GError **error)
                        text_equal(other->path, ours->path);
 
         if (other->devno != ours->devno && (same_id || loops_overlap(ours, other)))
-            return dw_refuse(error, ESTALE, "%s and %s are both attached to %s", ours->node, other->node,
-                             ours->path);
+            return dw_fail(error, ESTALE, "%s and %s are both attached to %s", ours->node, other->node,
+                           ours->path);
     }
     return 0;
 }
@@ -39,11 +39,11 @@ static int refuse_twin(const BlockDevice *disk, GError **error)
         g_autoptr(Identity) theirs = identity_of_device(other, &failure);
 
         if (!theirs && failure->code != ENXIO)
-            return dw_refuse(error, ESTALE, "cannot tell %s from %s: %s", disk->node, other->node,
-                             failure->message);
+            return dw_fail(error, ESTALE, "cannot tell %s from %s: %s", disk->node, other->node,
+                           failure->message);
         if (identity_equal(ours, theirs))
-            return dw_refuse(error, ESTALE, "%s and %s have the same identity, %s", disk->node, other->node,
-                             ours->id);
+            return dw_fail(error, ESTALE, "%s and %s have the same identity, %s", disk->node, other->node,
+                           ours->id);
     }
     return 0;
 }
@@ -97,8 +97,8 @@ int identity_confirm_alias(const Identity *present, GError **error)
         const Identity *drive = drives->pdata[i];
 
         if (identity_rivalry(drive, present) != RIVALRY_NONE)
-            return dw_refuse(error, ESTALE, "%s could mean %s as well as %s", present->alias, drive->disk,
-                             present->disk);
+            return dw_fail(error, ESTALE, "%s could mean %s as well as %s", present->alias, drive->disk,
+                           present->disk);
     }
     return drives ? 0 : -1;
 }

@@ -344,7 +344,7 @@ static int name_zvol(const BlockDevice *disk, Identity **ret_identity, GError **
     if (fd < 0)
         return -1;
     if (ioctl(fd, GET_DATASET_NAME, dataset) < 0)
-        return errno == ENOTTY ? 0 : dw_fail(error, errno, "cannot ask %s for its dataset", disk->node);
+        return errno == ENOTTY ? 0 : dw_fail_errno(error, errno, "cannot ask %s for its dataset", disk->node);
     g_autofree char *escaped = identity_escape(dataset);
 
     (void)name_by_place(disk, ret_identity, error);
@@ -368,7 +368,7 @@ Identity *identity_of_device(const BlockDevice *device, GError **error)
             return NULL;
     /* The attributes of a disk that is being removed vanish one by one. */
     if (!sysfs_has(device->dir, "dev")) {
-        dw_refuse(error, ENXIO, "%s has been removed", device->node);
+        dw_fail(error, ENXIO, "%s has been removed", device->node);
         return NULL;
     }
     /* What a USB disk reports may be its enclosure's, and stay when another disk is put in. */

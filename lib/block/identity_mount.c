@@ -60,7 +60,7 @@ static int uuid_from_superblock(const Mount *mount, const BlockDevice *device, c
         blkid_probe_filter_superblocks_type(probe, BLKID_FLTR_ONLYIN,
                                             g_str_has_prefix(mount->type, "ext") ? ext : own) < 0 ||
         blkid_do_safeprobe(probe) < 0)
-        return dw_refuse(error, EIO, "cannot read the filesystem UUID of %s", device->node);
+        return dw_fail(error, EIO, "cannot read the filesystem UUID of %s", device->node);
     (void)blkid_probe_lookup_value(probe, "UUID", &uuid, NULL);
     *ret_uuid = g_strdup(uuid);
     return 0;
@@ -75,11 +75,11 @@ static int read_uuid(int fd, const Mount *mount, const BlockDevice *device, char
 
     if (text_equal(mount->type, "btrfs")) {
         if (ioctl(fd, BTRFS_IOC_FS_INFO, &btrfs) < 0)
-            return dw_fail(error, errno, "cannot read the filesystem UUID of %s", mount->target);
+            return dw_fail_errno(error, errno, "cannot read the filesystem UUID of %s", mount->target);
         *ret_uuid = format_uuid(btrfs.fsid);
     } else if (text_equal(mount->type, "xfs")) {
         if (ioctl(fd, GET_XFS_GEOMETRY, &xfs) < 0)
-            return dw_fail(error, errno, "cannot read the filesystem UUID of %s", mount->target);
+            return dw_fail_errno(error, errno, "cannot read the filesystem UUID of %s", mount->target);
         *ret_uuid = format_uuid(xfs.uuid);
     } else if (g_str_has_prefix(mount->type, "ext") && ioctl(fd, GET_GENERIC_UUID, &generic) == 0) {
         *ret_uuid = format_uuid(generic.uuid);
@@ -123,7 +123,7 @@ static Identity *tree_by_place(int fd, const Mount *mount, GError **error)
     if (!boot)
         return NULL;
     if (fstatfs(fd, &fs) < 0) {
-        dw_fail(error, errno, "cannot inspect %s", mount->target);
+        dw_fail_errno(error, errno, "cannot inspect %s", mount->target);
         return NULL;
     }
     g_autofree char *instance = g_strdup_printf("%s,%u,%08x%08x", boot, minor(mount->devno),

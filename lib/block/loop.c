@@ -28,7 +28,7 @@ Loop *loop_new(const BlockDevice *disk, GError **error)
     if (sysfs_read(disk->dir, "loop/backing_file", &path, NULL, error) < 0)
         return NULL;
     if (!path || !*path) {
-        dw_refuse(error, ENXIO, "%s is not attached to a file", disk->node);
+        dw_fail(error, ENXIO, "%s is not attached to a file", disk->node);
         return NULL;
     }
     dw_autoclose int fd = block_device_open(disk, error);
@@ -36,7 +36,7 @@ Loop *loop_new(const BlockDevice *disk, GError **error)
     if (fd < 0)
         return NULL;
     if (ioctl(fd, LOOP_GET_STATUS64, &info) < 0) {
-        dw_fail(error, errno, "cannot ask %s what it is attached to", disk->node);
+        dw_fail_errno(error, errno, "cannot ask %s what it is attached to", disk->node);
         return NULL;
     }
     strip_suffix(path, "\n");

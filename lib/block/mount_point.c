@@ -33,7 +33,7 @@ static int is_own_source(Host *host, const char *path, GError **error)
     const Mounts *mounts = NULL;
 
     if (fd < 0)
-        return dw_fail(error, errno, "cannot open %s", path);
+        return dw_fail_errno(error, errno, "cannot open %s", path);
     const Mount *mount = host_mount_of(host, fd, &mounts, error);
 
     if (!mount)
@@ -60,7 +60,7 @@ static int bare_open(Host *host, const char *path, Bare *bare, GError **error)
     if (bare->parent >= 0)
         bare->fd = openat(bare->parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (bare->fd < 0 || statx(bare->fd, "", AT_EMPTY_PATH, 0, &st) < 0)
-        return dw_fail(error, errno, "cannot look under the mount at %s", path);
+        return dw_fail_errno(error, errno, "cannot look under the mount at %s", path);
     if (st.stx_attributes & STATX_ATTR_IMMUTABLE)
         return 0;
     g_autofree char *link = descriptor_link(bare->fd);
@@ -102,18 +102,18 @@ int mount_point_clear(Host *host, const char *path, char **ret_place, GError **e
     if ((mkdirat(bare.parent, SHELTER, 0700) < 0 && errno != EEXIST) ||
         mkdirat(bare.parent, place, 0700) < 0 ||
         (shelter = openat(bare.parent, place, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-        return dw_fail(error, errno, "cannot make room for the files under the mount at %s", path);
+        return dw_fail_errno(error, errno, "cannot make room for the files under the mount at %s", path);
     for (; name; name = g_dir_read_name(bare.listing)) {
         if (renameat2(bare.fd, name, shelter, name, RENAME_NOREPLACE) < 0) {
             int cause = errno;
 
             /* This removes it only if nothing was moved. */
             (void)unlinkat(bare.parent, place, AT_REMOVEDIR);
-            return dw_fail(error, cause, "cannot move the files under the mount at %s", path);
+            return dw_fail_errno(error, cause, "cannot move the files under the mount at %s", path);
         }
     }
     if (fsync(shelter) < 0 || fsync(bare.fd) < 0)
-        return dw_fail(error, errno, "cannot flush the directory under the mount at %s", path);
+        return dw_fail_errno(error, errno, "cannot flush the directory under the mount at %s", path);
     *ret_place = g_steal_pointer(&place);
     return 0;
 }

@@ -77,7 +77,7 @@ Mounts *mounts_read(const char *mountinfo, GError **error)
     if (r == 0)
         r = mnt_table_parse_file(table, mountinfo);
     if (r != 0) {
-        dw_fail(error, ABS(r), "cannot read %s", mountinfo);
+        dw_fail_errno(error, ABS(r), "cannot read %s", mountinfo);
         return NULL;
     }
     Mounts *mounts = g_new(Mounts, 1);
@@ -183,7 +183,7 @@ int mount_id_of(int fd, GError **error)
     const char *field = info ? strstr(info, "mnt_id:") : NULL;
 
     if (!field)
-        return dw_refuse(error, ENOSYS, "cannot tell mounts apart: /proc is not mounted");
+        return dw_fail(error, ENOSYS, "cannot tell mounts apart: /proc is not mounted");
     return (int)g_ascii_strtoll(field + strlen("mnt_id:"), NULL, 10);
 }
 
@@ -193,7 +193,7 @@ int mount_is_top(int fd, GError **error)
     struct stat st, parent_st;
 
     if (parent < 0 || fstat(fd, &st) < 0 || fstat(parent, &parent_st) < 0)
-        return dw_fail(error, errno, "cannot inspect the directory's parent");
+        return dw_fail_errno(error, errno, "cannot inspect the directory's parent");
     int id = mount_id_of(fd, error);
     int parent_id = id < 0 ? -1 : mount_id_of(parent, error);
 

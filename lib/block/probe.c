@@ -52,7 +52,7 @@ static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeF
     dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0)
-        return dw_fail(error, errno, "cannot open %s", probe->device);
+        return dw_fail_errno(error, errno, "cannot open %s", probe->device);
     probe->fingerprint = content_fingerprint(fd, error);
     if (!probe->fingerprint)
         return -1;
@@ -64,7 +64,7 @@ static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeF
     g_autoptr(Identity) after = identity_of_descriptor(fd, error);
 
     if (after && !identity_equal(after, probe->identity))
-        return dw_refuse(error, ESTALE, "%s changed while it was being read", probe->device);
+        return dw_fail(error, ESTALE, "%s changed while it was being read", probe->device);
     return after ? 0 : -1;
 }
 
@@ -78,11 +78,11 @@ static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeF
     probe->device = g_strdup(device->node);
     probe->size = device->size;
     if (device->size == 0) {
-        dw_refuse(error, ENXIO, "%s has size 0", device->node);
+        dw_fail(error, ENXIO, "%s has size 0", device->node);
         return PROBE_DANGLING;
     }
     if (device->partition && device->size <= EXTENDED_PARTITION_BYTES) {
-        dw_refuse(error, ENOTSUP, "%s is an extended partition, or too small to use", device->node);
+        dw_fail(error, ENOTSUP, "%s is an extended partition, or too small to use", device->node);
         return PROBE_UNSUPPORTED;
     }
     probe->identity = identity_of_device(device, error);
@@ -126,7 +126,7 @@ static ProbeKind probe_directory(Host *host, Probe *probe, const char *path, Pro
     struct statvfs fs;
 
     if (fd < 0 || fstatvfs(fd, &fs) < 0) {
-        dw_fail(error, errno, "cannot open %s", path);
+        dw_fail_errno(error, errno, "cannot open %s", path);
         return (*error)->code == ENOENT ? PROBE_ABSENT : PROBE_FAILED;
     }
     const Mount *mount = host_mount_of(host, fd, &mounts, error);
@@ -142,7 +142,7 @@ static ProbeKind probe_directory(Host *host, Probe *probe, const char *path, Pro
     if (!probe->identity)
         return (*error)->code == ENOTSUP ? PROBE_UNSUPPORTED : PROBE_FAILED;
     if (probe->size == 0) {
-        dw_refuse(error, ENOTSUP, "the %s filesystem on %s has no size", mount->type, path);
+        dw_fail(error, ENOTSUP, "the %s filesystem on %s has no size", mount->type, path);
         return PROBE_UNSUPPORTED;
     }
     probe->devno = device ? device->devno : mount->devno;
@@ -158,7 +158,7 @@ static ProbeKind probe_path(Host *host, Probe *probe, const char *path, ProbeFla
     struct stat st;
 
     if (lstat(path, &st) < 0) {
-        dw_fail(error, errno, "cannot look at %s", path);
+        dw_fail_errno(error, errno, "cannot look at %s", path);
         return (*error)->code == ENOENT || (*error)->code == ENOTDIR ? PROBE_ABSENT : PROBE_FAILED;
     }
     if (S_ISDIR(st.st_mode))
@@ -170,15 +170,15 @@ static ProbeKind probe_path(Host *host, Probe *probe, const char *path, ProbeFla
         int cause = errno;
         g_autofree char *target = g_file_read_link(path, NULL);
 
-        dw_fail(error, cause, "cannot follow %s to %s", path, target ? target : "a device");
+        dw_fail_errno(error, cause, "cannot follow %s to %s", path, target ? target : "a device");
         return cause == ENOENT || cause == ENOTDIR || cause == ELOOP ? PROBE_DANGLING : PROBE_FAILED;
     }
     if (S_ISDIR(st.st_mode)) {
-        dw_refuse(error, EINVAL, "%s is a link to a directory; mount or bind-mount it there instead", path);
+        dw_fail(error, EINVAL, "%s is a link to a directory; mount or bind-mount it there instead", path);
         return PROBE_UNMOUNTED;
     }
     if (!S_ISBLK(st.st_mode)) {
-        dw_refuse(error, ENOTSUP, "%s is neither a block device nor a mount point", path);
+        dw_fail(error, ENOTSUP, "%s is neither a block device nor a mount point", path);
         return PROBE_UNSUPPORTED;
     }
     g_autofree char *pinned = descriptor_link(node);

@@ -31,13 +31,13 @@ static int describe_attributes(int fd, json_object *attributes, GError **error)
     ssize_t length = flistxattr(fd, names, XATTR_LIST_MAX);
 
     if (length < 0 && errno != ENOTSUP)
-        return dw_fail(error, errno, "cannot list the extended attributes of its root");
+        return dw_fail_errno(error, errno, "cannot list the extended attributes of its root");
     for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
         g_autofree char *name = g_uri_escape_string(names + at, NULL, FALSE);
         ssize_t size = fgetxattr(fd, names + at, value, XATTR_SIZE_MAX);
 
         if (size < 0 && errno != ENODATA && errno != ENOTSUP)
-            return dw_fail(error, errno, "cannot read the attribute %s of its root", name);
+            return dw_fail_errno(error, errno, "cannot read the attribute %s of its root", name);
         g_autofree char *text = size < 0 ? NULL : g_base64_encode(value, size);
 
         /* XFS shows root its ACLs a second time, under these names. */
@@ -55,7 +55,7 @@ json_object *root_describe(int fd, GError **error)
     struct stat st;
 
     if (fstat(fd, &st) < 0) {
-        dw_fail(error, errno, "cannot inspect its root");
+        dw_fail_errno(error, errno, "cannot inspect its root");
         return NULL;
     }
     /* A filesystem that has neither refuses in its own way. */
@@ -123,7 +123,7 @@ static int restore_attributes(int fd, json_object *now, json_object *wanted, GEr
         /* A label, and the ACL of NFS, can be replaced and never removed. */
         if (unused && !json_at(wanted, extra) && !g_strv_contains(labels, name) &&
             fremovexattr(fd, name) < 0 && errno != ENODATA && errno != ENOTSUP && errno != EINVAL)
-            return dw_fail(error, errno, "cannot remove the attribute %s of its root", extra);
+            return dw_fail_errno(error, errno, "cannot remove the attribute %s of its root", extra);
     }
     json_object_object_foreach (wanted, key, text) {
         g_autofree char *name = g_uri_unescape_string(key, NULL);
@@ -132,7 +132,7 @@ static int restore_attributes(int fd, json_object *now, json_object *wanted, GEr
 
         if (!text_equal(json_text(now, key), json_as_text(text)) && fsetxattr(fd, name, value, size, 0) < 0 &&
             errno != ENOTSUP)
-            return dw_fail(error, errno, "cannot restore the attribute %s of its root", key);
+            return dw_fail_errno(error, errno, "cannot restore the attribute %s of its root", key);
     }
     return 0;
 }
@@ -172,27 +172,27 @@ int root_restore(int fd, json_object *description, GError **error)
     struct stat st;
 
     if (json_number(now, "flags") & ~json_number(wanted, "flags") & FS_ENCRYPT_FL)
-        return dw_refuse(error, EPERM, "a tenant encrypted its root, which must be made and mounted anew");
+        return dw_fail(error, EPERM, "a tenant encrypted its root, which must be made and mounted anew");
     uint64_t locked = json_number(now, "flags") & (FS_IMMUTABLE_FL | FS_APPEND_FL);
 
     if (locked && set_flags(fd, json_number(now, "flags") & ~locked) < 0)
-        return dw_fail(error, errno, "cannot unlock its root");
+        return dw_fail_errno(error, errno, "cannot unlock its root");
     /* Where root may not change owners, as on most NFS exports, no tenant has either. */
     if ((differs(now, wanted, "uid") || differs(now, wanted, "gid")) &&
         fchown(fd, json_number(wanted, "uid"), json_number(wanted, "gid")) < 0 &&
         (description || errno != EPERM))
-        return dw_fail(error, errno, "cannot restore the owner of its root");
+        return dw_fail_errno(error, errno, "cannot restore the owner of its root");
     if (restore_attributes(fd, json_at(now, "attributes"), json_at(wanted, "attributes"), error) < 0)
         return -1;
     /* An ACL sets the mode too, so the mode is read again. */
     if (fstat(fd, &st) < 0 ||
         ((st.st_mode & ALLPERMS) != mode && fchmod(fd, mode) < 0 && (description || errno != EPERM)))
-        return dw_fail(error, errno, "cannot restore the mode of its root");
+        return dw_fail_errno(error, errno, "cannot restore the mode of its root");
     bool xflags = differs(now, wanted, "xflags") || differs(now, wanted, "project") ||
                   differs(now, wanted, "extentSize") || differs(now, wanted, "cowExtentSize");
 
     if ((xflags && restore_xflags(fd, wanted) < 0) ||
         ((locked || differs(now, wanted, "flags")) && set_flags(fd, json_number(wanted, "flags")) < 0))
-        return dw_fail(error, errno, "cannot restore the flags of its root");
+        return dw_fail_errno(error, errno, "cannot restore the flags of its root");
     return 0;
 }

@@ -70,15 +70,15 @@ static int confirm_page(int fd, const char *disk_dir, uint8_t number, const char
     if (ioctl(fd, SG_IO, &request) < 0) {
         if (errno == ENOTTY)
             return 0;
-        return dw_fail(error, errno, "cannot ask %s for its identity", node);
+        return dw_fail_errno(error, errno, "cannot ask %s for its identity", node);
     }
     if ((request.info & SG_INFO_OK_MASK) != SG_INFO_OK)
-        return dw_refuse(error, EIO, "%s does not answer when asked for its identity", node);
+        return dw_fail(error, EIO, "%s does not answer when asked for its identity", node);
     g_autoptr(GBytes) before = scsi_unit_names((const uint8_t *)copy, length);
     g_autoptr(GBytes) now = scsi_unit_names(answer, length);
 
     if (!g_bytes_equal(before, now))
-        return dw_refuse(error, ESTALE, "%s is no longer the disk that the kernel scanned: rescan it", node);
+        return dw_fail(error, ESTALE, "%s is no longer the disk that the kernel scanned: rescan it", node);
     return 0;
 }
 

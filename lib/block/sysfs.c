@@ -43,7 +43,7 @@ int sysfs_read(const char *dir, const char *name, char **ret_value, size_t *ret_
     /* SCSI answers ENXIO or EINVAL for a page that the disk lacks; ENODEV is a device that has just gone. */
     if (length < 0 && errno != ENOENT && errno != ENOTDIR && errno != ENXIO && errno != EINVAL &&
         errno != ENODEV)
-        return dw_fail(error, errno, "cannot read %s", path);
+        return dw_fail_errno(error, errno, "cannot read %s", path);
     buffer[MAX(length, 0)] = '\0';
     *ret_value = length < 0 ? NULL : g_memdup2(buffer, (size_t)length + 1);
     if (ret_length)
@@ -97,7 +97,7 @@ char *sysfs_boot_id(GError **error)
     char *id = NULL;
 
     if (sysfs_text("/proc/sys/kernel/random", "boot_id", &id, error) == 0 && !id)
-        dw_refuse(error, ENOENT, "cannot read the boot id: /proc is not mounted");
+        dw_fail(error, ENOENT, "cannot read the boot id: /proc is not mounted");
     return id;
 }
 
@@ -110,13 +110,13 @@ static int read_required(const char *dir, const char *name, uint64_t *ret_number
     if (sysfs_text(dir, name, &text, error) < 0)
         return -1;
     if (!text)
-        return dw_refuse(error, ENXIO, "the device at %s is gone", dir);
+        return dw_fail(error, ENXIO, "the device at %s is gone", dir);
     uint64_t number = g_ascii_strtoull(text, &end, 10);
 
     if (*end == ':')
         number = makedev(number, g_ascii_strtoull(end + 1, &end, 10));
     if (*end)
-        return dw_refuse(error, EBADMSG, "%s/%s is not a number", dir, name);
+        return dw_fail(error, EBADMSG, "%s/%s is not a number", dir, name);
     *ret_number = number;
     return 0;
 }
@@ -128,7 +128,7 @@ BlockDevice *block_device_at(const char *dir, GError **error)
 
     device->dir = realpath(dir, NULL);
     if (!device->dir) {
-        dw_fail(error, errno == ENOENT ? ENXIO : errno, "cannot find %s", dir);
+        dw_fail_errno(error, errno == ENOENT ? ENXIO : errno, "cannot find %s", dir);
         return NULL;
     }
     device->partition = sysfs_has(device->dir, "partition");
@@ -156,9 +156,9 @@ BlockDevice *block_device_new(dev_t devno, GError **error)
     if (device)
         return device;
     if (!sysfs_has(root, "dev/block"))
-        dw_refuse(error, ENOSYS, "cannot look at block devices: %s is not mounted", root);
+        dw_fail(error, ENOSYS, "cannot look at block devices: %s is not mounted", root);
     else if (failure->code == ENXIO)
-        dw_refuse(error, ENXIO, "the kernel has no block device %u:%u", major(devno), minor(devno));
+        dw_fail(error, ENXIO, "the kernel has no block device %u:%u", major(devno), minor(devno));
     else
         g_propagate_error(error, g_steal_pointer(&failure));
     return NULL;
@@ -177,18 +177,18 @@ BlockDevice *block_device_of_descriptor(int fd, GError **error)
     struct stat st;
 
     if (fstat(fd, &st) < 0) {
-        dw_fail(error, errno, "cannot inspect the open device");
+        dw_fail_errno(error, errno, "cannot inspect the open device");
         return NULL;
     }
     if (!S_ISBLK(st.st_mode)) {
-        dw_refuse(error, ENOTBLK, "not a block device");
+        dw_fail(error, ENOTBLK, "not a block device");
         return NULL;
     }
     g_autoptr(BlockDevice) device = block_device_new(st.st_rdev, error);
 
     if (device && ioctl(fd, BLKGETDISKSEQ, &opened) == 0 &&
         sysfs_number(device->disk_dir, "diskseq", &present) && opened != present) {
-        dw_refuse(error, ENXIO, "%s was replaced after it was opened", device->node);
+        dw_fail(error, ENXIO, "%s was replaced after it was opened", device->node);
         return NULL;
     }
     return g_steal_pointer(&device);
@@ -229,7 +229,7 @@ static GPtrArray *list_devices(const char *path, const char *mark, GError **erro
         }
     }
     if (errno != 0) {
-        dw_fail(error, errno, "cannot list %s", path);
+        dw_fail_errno(error, errno, "cannot list %s", path);
         return NULL;
     }
     return g_steal_pointer(&devices);
@@ -272,7 +272,7 @@ int block_device_open(const BlockDevice *device, GError **error)
     if (!has_node || (fd < 0 && errno == ENOENT))
         fd = open_without_node(device->devno);
     if (fd < 0)
-        return dw_fail(error, errno, "cannot open %s%s", device->node,
-                       has_node ? "" : ", which is missing from this /dev");
+        return dw_fail_errno(error, errno, "cannot open %s%s", device->node,
+                             has_node ? "" : ", which is missing from this /dev");
     return fd;
 }

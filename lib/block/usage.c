@@ -141,9 +141,9 @@ static int refuse_member(const GPtrArray *family, unsigned index, const char *pr
     const BlockDevice *member = family->pdata[index];
 
     if (index == 0)
-        return dw_refuse(error, EBUSY, "%s %s", device->node, predicate);
-    return dw_refuse(error, EBUSY, "%s, %s of %s, %s", member->node,
-                     member->partition ? "a partition" : "the disk", device->node, predicate);
+        return dw_fail(error, EBUSY, "%s %s", device->node, predicate);
+    return dw_fail(error, EBUSY, "%s, %s of %s, %s", member->node,
+                   member->partition ? "a partition" : "the disk", device->node, predicate);
 }
 
 static int refuse_named_claim(Host *host, const GPtrArray *family, GError **error)
@@ -215,9 +215,9 @@ static int claim_family(Host *host, const GPtrArray *family, const char *path, i
         if (result == 0)
             return 0;
         if (result == ESTALE)
-            return dw_refuse(error, ESTALE, "%s changed while it was being opened", path);
+            return dw_fail(error, ESTALE, "%s changed while it was being opened", path);
         if (result != EBUSY)
-            return dw_fail(error, result, "cannot open %s", device->node);
+            return dw_fail_errno(error, result, "cannot open %s", device->node);
         if (refuse_named_claim(host, family, error) < 0)
             return -1;
         if (tries == NAMELESS_TRIES)
@@ -258,9 +258,9 @@ static int claim(Host *host, const char *path, int flags, int *ret_fd, GError **
     struct stat st;
 
     if (stat(path, &st) < 0)
-        return dw_fail(error, errno, "cannot open %s", path);
+        return dw_fail_errno(error, errno, "cannot open %s", path);
     if (!S_ISBLK(st.st_mode))
-        return dw_refuse(error, ENOTBLK, "%s is not a block device", path);
+        return dw_fail(error, ENOTBLK, "%s is not a block device", path);
     g_autoptr(GPtrArray) family = family_of(st.st_rdev, error);
 
     if (!family || claim_family(host, family, path, flags, ret_fd, error) < 0 ||
@@ -290,14 +290,14 @@ static int refuse_backing_files(Host *host, int fd, const Mount *mount, GError *
     if (!loops)
         return -1;
     if (fstat(fd, &st) < 0)
-        return dw_fail(error, errno, "cannot inspect %s", mount->target);
+        return dw_fail_errno(error, errno, "cannot inspect %s", mount->target);
     for (unsigned i = 0; i < loops->len; i++) {
         const Loop *loop = loops->pdata[i];
 
         if (loop->file_devno == st.st_dev &&
             (path_within(loop->path, mount->root) || path_within(loop->path, mount->target)))
-            return dw_refuse(error, EBUSY, "%s holds %s, the file behind %s", mount->target, loop->path,
-                             loop->node);
+            return dw_fail(error, EBUSY, "%s holds %s, the file behind %s", mount->target, loop->path,
+                           loop->node);
     }
     return 0;
 }
@@ -312,8 +312,7 @@ int usage_check_directory(Host *host, int fd, GError **error)
     const Mount *child = g_hash_table_lookup(mounts->by_parent_id, &ours->id);
 
     if (child)
-        return dw_refuse(error, EBUSY, "%s has another filesystem mounted on %s", ours->target,
-                         child->target);
+        return dw_fail(error, EBUSY, "%s has another filesystem mounted on %s", ours->target, child->target);
     /* A pod that started while the mount was missing has the directory under it. */
     const Mount *below = NULL;
     g_autofree char *covered = mounts_covered(mounts, ours, &below);
@@ -325,7 +324,7 @@ int usage_check_directory(Host *host, int fd, GError **error)
 
         /* guard: pod-has-directory */
         if (has_volume || (covered && other->devno == below->devno && path_within(other->root, covered)))
-            return dw_refuse(error, EBUSY, "%s is mounted by the kubelet on %s", ours->target, other->target);
+            return dw_fail(error, EBUSY, "%s is mounted by the kubelet on %s", ours->target, other->target);
     }
     return refuse_backing_files(host, fd, ours, error);
 }

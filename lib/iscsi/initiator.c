@@ -122,7 +122,7 @@ static int append_to(const char *path, const GString *text, GError **error)
 
     if (fd < 0 || fchmod(fd, 0600) < 0 || write(fd, text->str, text->len) != (ssize_t)text->len ||
         fsync(fd) < 0)
-        return dw_fail(error, errno, "cannot add the CHAP settings to %s", path);
+        return dw_fail_errno(error, errno, "cannot add the CHAP settings to %s", path);
     return 0;
 }
 

@@ -55,7 +55,7 @@ static int register_on_host(void *data, GError **error)
     if (g_file_get_contents(path, &before, NULL, NULL) && text_equal(before, text))
         return 0;
     if (g_mkdir_with_parents(CONFIG_DIR, 0755) < 0)
-        return dw_fail(error, errno, "cannot make " CONFIG_DIR);
+        return dw_fail_errno(error, errno, "cannot make " CONFIG_DIR);
     if (!g_file_set_contents_full(path, text, -1,
                                   G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0644, error))
         return -1;
@@ -80,7 +80,7 @@ static int unregister_on_host(void *data, GError **error)
         return 0;
     /* It also fails for a WWID that is not listed, and one that stays listed does no harm. */
     (void)run((void *)ARGUMENTS("multipath", "-w", wwid), NULL);
-    return unlink(path) < 0 ? dw_fail(error, errno, "cannot remove %s", path) : 0;
+    return unlink(path) < 0 ? dw_fail_errno(error, errno, "cannot remove %s", path) : 0;
 }
 
 static int on_map(const char *verb, const BlockDevice *map, GError **error)

@@ -51,7 +51,7 @@ char *portal_parse(const char *text, GError **error)
     char *portal = portal_join(host, port);
 
     if (!portal)
-        dw_refuse(error, EINVAL, "\"%s\" is not a portal: write HOST, HOST:PORT or [IPV6]:PORT", text);
+        dw_fail(error, EINVAL, "\"%s\" is not a portal: write HOST, HOST:PORT or [IPV6]:PORT", text);
     return portal;
 }
 
@@ -80,11 +80,10 @@ int iqn_check(const char *name, GError **error)
 
     if (typed && name[4] && target_name_valid(name))
         return 0;
-    return dw_refuse(
-        error, EINVAL,
-        "\"%s\" is not an iSCSI name: iqn., eui. or naa., then letters, digits, '-', '.', '_' and "
-        "':', up to %d in all",
-        name, LONGEST_IQN);
+    return dw_fail(error, EINVAL,
+                   "\"%s\" is not an iSCSI name: iqn., eui. or naa., then letters, digits, '-', '.', '_' and "
+                   "':', up to %d in all",
+                   name, LONGEST_IQN);
 }
 
 bool naa_parse(const char *text, char ret_naa[static NAA_SIZE])

@@ -114,7 +114,7 @@ static int await_exit(GPid pid, const char *name, GError **error)
         g_usleep(POLL_USEC);
     }
     if (ended < 0)
-        return dw_fail(error, errno, "cannot wait for %s", name);
+        return dw_fail_errno(error, errno, "cannot wait for %s", name);
     if (!WIFEXITED(status))
         return lun_fail(error, LUN_ERROR_FAILED, "%s was ended by signal %d", name, WTERMSIG(status));
     return WEXITSTATUS(status);

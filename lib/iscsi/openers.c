@@ -44,7 +44,7 @@ int openers_check(const BlockDevice *disk, GError **error)
         g_autofree char *name = sysfs_label(process, "comm");
 
         if (!text_equal(name, "multipathd"))
-            return dw_refuse(error, EBUSY, "%s is open in process %s (%s)", disk->node, pid, name ?: "ended");
+            return dw_fail(error, EBUSY, "%s is open in process %s (%s)", disk->node, pid, name ?: "ended");
     }
     return dir ? 0 : -1;
 }

@@ -50,17 +50,17 @@ static int reread(KubeAuth *auth, KubeSecret *secret, GError **error)
     if (!secret->file)
         return 0;
     if (stat(secret->file, &st) < 0)
-        return dw_fail(error, errno, "cannot read %s", secret->file);
+        return dw_fail_errno(error, errno, "cannot read %s", secret->file);
     if (!S_ISREG(st.st_mode) || st.st_size > MAX_FILE)
-        return dw_refuse(error, EINVAL, "%s is not a regular file of at most 1 MiB", secret->file);
+        return dw_fail(error, EINVAL, "%s is not a regular file of at most 1 MiB", secret->file);
     if (!g_file_get_contents(secret->file, &content, NULL, error))
         return -1;
     char *text = g_str_has_prefix(content, "\xef\xbb\xbf") ? content + 3 : content;
 
     if (token && (!*g_strstrip(text) || !is_token(text)))
-        return dw_refuse(error, EINVAL, "%s does not hold a token", secret->file);
+        return dw_fail(error, EINVAL, "%s does not hold a token", secret->file);
     if (!token && !strstr(text, "-----BEGIN "))
-        return dw_refuse(error, EINVAL, "%s does not hold PEM data", secret->file);
+        return dw_fail(error, EINVAL, "%s does not hold PEM data", secret->file);
     update(auth, secret, text);
     return 0;
 }

@@ -33,7 +33,7 @@ static int read_text(json_object *object, const char *key, char **ret_text, GErr
     json_object *value = json_at(object, key);
 
     if (json_object_is_type(value, json_type_object) || json_object_is_type(value, json_type_array))
-        return dw_refuse(error, EINVAL, "%s must be text", key);
+        return dw_fail(error, EINVAL, "%s must be text", key);
     *ret_text = g_strdup(scalar(value));
     return 0;
 }
@@ -44,7 +44,7 @@ static int read_flag(json_object *object, const char *key, bool *ret_flag, GErro
 
     if (read_text(object, key, &text, NULL) < 0 ||
         (text && g_ascii_strcasecmp(text, "true") != 0 && g_ascii_strcasecmp(text, "false") != 0))
-        return dw_refuse(error, EINVAL, "%s must be true or false", key);
+        return dw_fail(error, EINVAL, "%s must be true or false", key);
     *ret_flag = text && g_ascii_strcasecmp(text, "true") == 0;
     return 0;
 }
@@ -73,12 +73,12 @@ static int read_pem(json_object *object, const char *key, const char *directory,
     if (!encoded)
         return read_path(object, key, directory, &secret->file, error);
     if (encoded[strspn(encoded, BASE64_CHARACTERS)])
-        return dw_refuse(error, EINVAL, "%s is not base64", data_key);
+        return dw_fail(error, EINVAL, "%s is not base64", data_key);
     g_autofree guchar *decoded = g_base64_decode(encoded, &length);
     g_autofree char *pem = g_strndup((const char *)decoded, length);
 
     if (!pem || !strstr(pem, "-----BEGIN "))
-        return dw_refuse(error, EINVAL, "%s does not hold PEM data", data_key);
+        return dw_fail(error, EINVAL, "%s does not hold PEM data", data_key);
     kube_secret_set(secret, pem);
     return 0;
 }
@@ -96,15 +96,15 @@ static json_object *find_entry(json_object *document, const char *kind, const ch
         if (!text_equal(scalar(json_at(entry, "name")), name))
             continue;
         if (found) {
-            dw_refuse(error, EINVAL, "%s has two entries named \"%s\"", plural, name);
+            dw_fail(error, EINVAL, "%s has two entries named \"%s\"", plural, name);
             return NULL;
         }
         found = entry;
     }
     if (!found)
-        dw_refuse(error, EINVAL, "%s has no entry named \"%s\"", plural, name);
+        dw_fail(error, EINVAL, "%s has no entry named \"%s\"", plural, name);
     else if (!json_object_is_type(json_at(found, kind), json_type_object))
-        dw_refuse(error, EINVAL, "the entry \"%s\" of %s has no mapping \"%s\"", name, plural, kind);
+        dw_fail(error, EINVAL, "the entry \"%s\" of %s has no mapping \"%s\"", name, plural, kind);
     else
         return json_at(found, kind);
     return NULL;
@@ -120,7 +120,7 @@ static int set_server(KubeConfig *config, const char *address, GError **error)
         !text_equal(printable, url) || g_uri_get_userinfo(uri) || g_uri_get_query(uri) ||
         g_uri_get_fragment(uri) ||
         !g_strv_contains((const char *const[]){ "https", "http", NULL }, g_uri_get_scheme(uri)))
-        return dw_refuse(error, EINVAL, "server must be a URL such as https://HOST:PORT");
+        return dw_fail(error, EINVAL, "server must be a URL such as https://HOST:PORT");
     config->server = g_uri_to_string(uri);
     for (size_t length = strlen(config->server); config->server[length - 1] == '/'; length--)
         config->server[length - 1] = '\0';
@@ -132,7 +132,7 @@ static int check_proxy(KubeConfig *config, GError **error)
     const char *scheme = g_uri_peek_scheme(config->proxy);
 
     if (!scheme || !g_strv_contains((const char *const[]){ "http", "https", "socks5", NULL }, scheme))
-        return dw_refuse(error, EINVAL, "proxy-url must begin with http://, https:// or socks5://");
+        return dw_fail(error, EINVAL, "proxy-url must begin with http://, https:// or socks5://");
     return 0;
 }
 
@@ -148,9 +148,9 @@ static int read_cluster(KubeConfig *config, json_object *cluster, const char *di
         read_pem(cluster, "certificate-authority", directory, &config->authority, error) < 0)
         return -1;
     if (!server)
-        return dw_refuse(error, EINVAL, "server is missing");
+        return dw_fail(error, EINVAL, "server is missing");
     if (config->insecure && is_given(&config->authority))
-        return dw_refuse(error, EINVAL, "insecure-skip-tls-verify contradicts certificate-authority");
+        return dw_fail(error, EINVAL, "insecure-skip-tls-verify contradicts certificate-authority");
     if (config->proxy && check_proxy(config, error) < 0)
         return -1;
     for (size_t i = 0; i < json_length(extensions) && !config->exec_config; i++) {
@@ -171,9 +171,9 @@ static int read_command(KubeExec *exec, json_object *object, const char *directo
     if (read_text(object, "command", &command, error) < 0)
         return -1;
     if (!command)
-        return dw_refuse(error, EINVAL, "command is missing");
+        return dw_fail(error, EINVAL, "command is missing");
     if (args && !json_object_is_type(args, json_type_array))
-        return dw_refuse(error, EINVAL, "args must be a list");
+        return dw_fail(error, EINVAL, "args must be a list");
     /* A bare name is looked up in PATH. */
     g_autofree char *program =
         strchr(command, '/') ? g_canonicalize_filename(command, directory) : g_strdup(command);
@@ -183,7 +183,7 @@ static int read_command(KubeExec *exec, json_object *object, const char *directo
         json_object *arg = json_object_array_get_idx(args, i);
 
         if (!scalar(arg) && !json_as_text(arg))
-            return dw_refuse(error, EINVAL, "args must be a list of text");
+            return dw_fail(error, EINVAL, "args must be a list of text");
         g_strv_builder_add(argv, json_object_get_string(arg));
     }
     exec->argv = g_strv_builder_end(argv);
@@ -195,14 +195,14 @@ static int read_environment(KubeExec *exec, json_object *variables, GError **err
     g_autoptr(GStrvBuilder) env = g_strv_builder_new();
 
     if (variables && !json_object_is_type(variables, json_type_array))
-        return dw_refuse(error, EINVAL, "env must be a list");
+        return dw_fail(error, EINVAL, "env must be a list");
     for (size_t i = 0; i < json_length(variables); i++) {
         json_object *variable = json_object_array_get_idx(variables, i);
         const char *name = scalar(json_at(variable, "name"));
         const char *value = scalar(json_at(variable, "value"));
 
         if (!name || strchr(name, '='))
-            return dw_refuse(error, EINVAL, "each entry of env needs a name, without \"=\"");
+            return dw_fail(error, EINVAL, "each entry of env needs a name, without \"=\"");
         g_strv_builder_add_many(env, name, value ? value : "", NULL);
     }
     exec->env = g_strv_builder_end(env);
@@ -219,9 +219,9 @@ static int read_exec(KubeExec *exec, json_object *object, const char *directory,
         return -1;
     if (!text_equal(exec->api_version, "client.authentication.k8s.io/v1") &&
         !text_equal(exec->api_version, "client.authentication.k8s.io/v1beta1"))
-        return dw_refuse(error, ENOTSUP, "apiVersion must be client.authentication.k8s.io/v1 or /v1beta1");
+        return dw_fail(error, ENOTSUP, "apiVersion must be client.authentication.k8s.io/v1 or /v1beta1");
     if (text_equal(json_text(object, "interactiveMode"), "Always"))
-        return dw_refuse(error, ENOTSUP, "interactiveMode Always is not supported: there is no terminal");
+        return dw_fail(error, ENOTSUP, "interactiveMode Always is not supported: there is no terminal");
     return 0;
 }
 
@@ -237,8 +237,8 @@ static int read_user(KubeConfig *config, json_object *user, const char *director
 
         if (scalar(value) || json_length(value) > 0 ||
             (json_object_is_type(value, json_type_object) && json_object_object_length(value) > 0))
-            return dw_refuse(error, ENOTSUP, "%s is not supported: use a token, a client certificate or exec",
-                             unsupported[i]);
+            return dw_fail(error, ENOTSUP, "%s is not supported: use a token, a client certificate or exec",
+                           unsupported[i]);
     }
     if (read_text(user, "token", &token, error) < 0 ||
         read_path(user, "tokenFile", directory, &config->token.file, error) < 0 ||
@@ -247,7 +247,7 @@ static int read_user(KubeConfig *config, json_object *user, const char *director
         return -1;
     kube_secret_set(&config->token, token ? g_strstrip(token) : NULL);
     if (is_given(&config->certificate) != is_given(&config->key))
-        return dw_refuse(error, EINVAL, "client-certificate and client-key must be given together");
+        return dw_fail(error, EINVAL, "client-certificate and client-key must be given together");
     /* As with kubectl, a credential that is written down wins over the plugin. */
     if (!json_at(user, "exec") || is_given(&config->token) || is_given(&config->certificate))
         return 0;
@@ -295,7 +295,7 @@ static KubeConfig *parse_parts(const Part *parts, const char *current, GError **
     for (const Part *part = parts; !current && part->directory; part++)
         current = scalar(json_at(part->document, "current-context"));
     if (!current) {
-        dw_refuse(error, EINVAL, "current-context is not set");
+        dw_fail(error, EINVAL, "current-context is not set");
         return NULL;
     }
     json_object *context =
@@ -304,7 +304,7 @@ static KubeConfig *parse_parts(const Part *parts, const char *current, GError **
     const char *user = scalar(json_at(context, "user"));
 
     if (context && !cluster)
-        dw_refuse(error, EINVAL, "context \"%s\": cluster is missing", current);
+        dw_fail(error, EINVAL, "context \"%s\": cluster is missing", current);
     if (!cluster || read_entry(config, parts, "cluster", cluster, read_cluster, error) < 0)
         return NULL;
     /* Credentials are never sent in the clear: plain HTTP is for a proxy that signs in by itself. */
@@ -375,7 +375,7 @@ KubeConfig *kube_config_find(const char *path, const char *context, GError **err
         return load_files((const char *const *)present->pdata, context, error);
     if (!context && g_getenv("KUBERNETES_SERVICE_HOST"))
         return kube_config_in_cluster(error);
-    dw_refuse(error, ENOENT, "there is no kubeconfig at %s: give --kubeconfig, or set KUBECONFIG", places);
+    dw_fail(error, ENOENT, "there is no kubeconfig at %s: give --kubeconfig, or set KUBECONFIG", places);
     return NULL;
 }
 
@@ -386,17 +386,17 @@ KubeConfig *kube_config_in_cluster(GError **error)
     const char *port = g_getenv("KUBERNETES_SERVICE_PORT");
 
     if (!host || !*host || !port || !*port) {
-        dw_refuse(error, EINVAL,
-                  "no kubeconfig was given, and this is not a pod: KUBERNETES_SERVICE_HOST and "
-                  "KUBERNETES_SERVICE_PORT are not both set");
+        dw_fail(error, EINVAL,
+                "no kubeconfig was given, and this is not a pod: KUBERNETES_SERVICE_HOST and "
+                "KUBERNETES_SERVICE_PORT are not both set");
         return NULL;
     }
     g_autofree char *url = g_strdup_printf(
         strchr(host, ':') && host[0] != '[' ? "https://[%s]:%s" : "https://%s:%s", host, port);
 
     if (set_server(config, url, NULL) < 0) {
-        dw_refuse(error, EINVAL, "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT give the bad URL %s",
-                  url);
+        dw_fail(error, EINVAL, "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT give the bad URL %s",
+                url);
         return NULL;
     }
     config->authority.file = g_strdup(SERVICE_ACCOUNT "/ca.crt");

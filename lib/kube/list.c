@@ -97,11 +97,11 @@ static void on_page_done(json_object *unused G_GNUC_UNUSED, const GError *error,
     bool more = token && *token;
 
     if (rest && (!version || !*version))
-        dw_refuse(&invalid, EBADMSG, "the list has no resourceVersion");
+        dw_fail(&invalid, EBADMSG, "the list has no resourceVersion");
     else if (more && !text_set(&list->token, token))
-        dw_refuse(&invalid, EBADMSG, "the list repeats a page");
+        dw_fail(&invalid, EBADMSG, "the list repeats a page");
     else if (more && ++list->pages >= MAX_PAGES)
-        dw_refuse(&invalid, EMSGSIZE, "the list has more than %d pages", MAX_PAGES);
+        dw_fail(&invalid, EMSGSIZE, "the list has more than %d pages", MAX_PAGES);
     /* The first page of a bounded list has one item, and the server tells how many follow. */
     uint64_t remaining = json_number(rest, "metadata", "remainingItemCount");
     bool too_many = list->most && list->pages == 1 && (!remaining || remaining >= list->most);

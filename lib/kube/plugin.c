@@ -69,11 +69,11 @@ static int read_credential(json_object *reply, const char *api_version, KubeCred
 
     if (!text_equal(json_text(reply, "kind"), "ExecCredential") ||
         !text_equal(json_text(reply, "apiVersion"), api_version))
-        return dw_refuse(error, EBADMSG, "its output is not an ExecCredential of %s", api_version);
+        return dw_fail(error, EBADMSG, "its output is not an ExecCredential of %s", api_version);
     if (!credential.certificate != !credential.key || (!credential.token && !credential.certificate))
-        return dw_refuse(error, EBADMSG, "it gave neither a token nor a certificate with its key");
+        return dw_fail(error, EBADMSG, "it gave neither a token nor a certificate with its key");
     if (expiry && !time)
-        return dw_refuse(error, EBADMSG, "its expirationTimestamp is not an RFC 3339 time");
+        return dw_fail(error, EBADMSG, "its expirationTimestamp is not an RFC 3339 time");
     *ret_credential = credential;
     return 0;
 }
@@ -104,10 +104,10 @@ static int read_output(KubePlugin *plugin, GError **error)
     while ((length = read(plugin->output_fd, buffer, sizeof buffer)) > 0) {
         g_string_append_len(plugin->output, buffer, length);
         if (plugin->output->len > MAX_OUTPUT)
-            return dw_refuse(error, EMSGSIZE, "it wrote more than %d bytes", MAX_OUTPUT);
+            return dw_fail(error, EMSGSIZE, "it wrote more than %d bytes", MAX_OUTPUT);
     }
     if (length < 0 && errno != EAGAIN && errno != EINTR)
-        return dw_fail(error, errno, "cannot read its output");
+        return dw_fail_errno(error, errno, "cannot read its output");
     return length == 0;
 }
 
@@ -172,8 +172,8 @@ KubePlugin *kube_plugin_start(const KubeConfig *config, unsigned deadline_ms, Ku
     if (!g_spawn_async_with_pipes(
             NULL, exec->argv, env, G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES,
             prepare_child, NULL, &plugin->pid, NULL, &plugin->output_fd, NULL, &failure)) {
-        dw_refuse(error, ENOEXEC, "exec plugin %s: %s%s%s", exec->argv[0], failure->message,
-                  exec->install_hint ? ": " : "", exec->install_hint ? exec->install_hint : "");
+        dw_fail(error, ENOEXEC, "exec plugin %s: %s%s%s", exec->argv[0], failure->message,
+                exec->install_hint ? ": " : "", exec->install_hint ? exec->install_hint : "");
         return NULL;
     }
     (void)g_unix_set_fd_nonblocking(plugin->output_fd, TRUE, NULL);

@@ -47,7 +47,7 @@ static void scan(Scanner *scanner, char c)
 
 static int refuse_size(GError **error)
 {
-    return dw_refuse(error, EMSGSIZE, "an object is larger than %zu bytes", KUBE_MAX_OBJECT);
+    return dw_fail(error, EMSGSIZE, "an object is larger than %zu bytes", KUBE_MAX_OBJECT);
 }
 
 static int take_around(KubeSplit *split, char c, GError **error)
@@ -60,7 +60,7 @@ static int take_around(KubeSplit *split, char c, GError **error)
         split->key_from = split->rest->len;
     if (top && c == '[' && g_str_has_prefix(split->rest->str + split->key_from, "\"items\"")) {
         if (split->had_items)
-            return dw_refuse(error, EBADMSG, "the list has two sets of items");
+            return dw_fail(error, EBADMSG, "the list has two sets of items");
         split->had_items = true;
         split->place = FIRST_OBJECT;
     }
@@ -81,7 +81,7 @@ static int take_between(KubeSplit *split, char c, GError **error)
         split->place = AROUND_ITEMS;
         return take_around(split, c, error);
     }
-    return dw_refuse(error, EBADMSG, "invalid JSON: expected an object");
+    return dw_fail(error, EBADMSG, "invalid JSON: expected an object");
 }
 
 static int take_object(KubeSplit *split, const char **bytes, size_t *length, json_object **ret_object,
@@ -132,7 +132,7 @@ int kube_split_next(KubeSplit *split, const char **bytes, size_t *length, json_o
 int kube_split_end(KubeSplit *split, json_object **ret_rest, GError **error)
 {
     if (split->place != (split->mode == KUBE_SPLIT_ITEMS ? AROUND_ITEMS : FIRST_OBJECT))
-        return dw_refuse(error, EBADMSG, "the JSON text is cut short");
+        return dw_fail(error, EBADMSG, "the JSON text is cut short");
     if (split->mode == KUBE_SPLIT_EVENTS)
         return 0;
     g_autoptr(json_object) rest = json_parse(split->rest->str, split->rest->len, error);
@@ -143,7 +143,7 @@ int kube_split_end(KubeSplit *split, json_object **ret_rest, GError **error)
     /* Go writes an empty list as null. Anything else without items must not pass for an empty set. */
     if (!json_object_object_get_ex(rest, "items", &items) || (items && !split->had_items) ||
         json_length(items) > 0)
-        return dw_refuse(error, EBADMSG, "the answer is not a list");
+        return dw_fail(error, EBADMSG, "the answer is not a list");
     *ret_rest = g_steal_pointer(&rest);
     return 0;
 }

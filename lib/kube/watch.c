@@ -198,7 +198,7 @@ static void take_event(KubeWatch *watch, json_object *event)
         return;
     }
     if (!type || !g_strv_contains(types, type) || !version || !*version) {
-        dw_refuse(&error, EBADMSG, "a watch event has an unknown type or no resourceVersion");
+        dw_fail(&error, EBADMSG, "a watch event has an unknown type or no resourceVersion");
         reject_stream(watch, error);
         return;
     }

@@ -44,9 +44,9 @@ void http_caller_cancel(HttpCaller *caller)
 int caller_check(HttpCaller *caller, const Easy *easy, gint64 deadline, GError **error)
 {
     if (g_atomic_int_get(&caller->cancelled))
-        return dw_refuse(error, ECANCELED, "the call to %s was cancelled", easy->peer);
+        return dw_fail(error, ECANCELED, "the call to %s was cancelled", easy->peer);
     if (g_get_monotonic_time() >= deadline)
-        return dw_refuse(error, ETIMEDOUT, "%s did not answer in time", easy->peer);
+        return dw_fail(error, ETIMEDOUT, "%s did not answer in time", easy->peer);
     return 0;
 }
 
@@ -58,15 +58,15 @@ int caller_wait(HttpCaller *caller, const Easy *easy, struct curl_waitfd *socket
     int left_ms = (int)CLAMP((deadline - g_get_monotonic_time()) / 1000 + 1, 1, G_MAXINT);
     CURLMcode code = curl_multi_poll(caller->multi, socket, socket ? 1 : 0, left_ms, NULL);
 
-    return code == CURLM_OK ? 0 : dw_refuse(error, EIO, "%s: %s", easy->peer, curl_multi_strerror(code));
+    return code == CURLM_OK ? 0 : dw_fail(error, EIO, "%s: %s", easy->peer, curl_multi_strerror(code));
 }
 
 static int explain(const Easy *easy, CURLcode code, GError **error)
 {
     if (code == CURLE_SSL_PINNEDPUBKEYNOTMATCH)
-        return dw_refuse(error, EKEYREJECTED, "%s shows a certificate other than the pinned one", easy->peer);
+        return dw_fail(error, EKEYREJECTED, "%s shows a certificate other than the pinned one", easy->peer);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
-        return dw_refuse(error, EKEYREJECTED, "%s: %s", easy->peer, easy->detail);
+        return dw_fail(error, EKEYREJECTED, "%s: %s", easy->peer, easy->detail);
     easy_explain(easy, code, error);
     return -1;
 }
@@ -85,7 +85,7 @@ int caller_perform(HttpCaller *caller, Easy *easy, gint64 deadline, GError **err
         if (caller_wait(caller, easy, NULL, deadline, error) < 0)
             return -1;
     }
-    return dw_refuse(error, EIO, "%s: %s", easy->peer, curl_multi_strerror(code));
+    return dw_fail(error, EIO, "%s: %s", easy->peer, curl_multi_strerror(code));
 }
 
 void caller_release(HttpCaller *caller, Easy *easy)
@@ -145,7 +145,7 @@ int http_call(HttpCaller *caller, const HttpRequest *request, GString *text, GEr
     }
     if (body.overflowed) {
         g_clear_error(error);
-        dw_refuse(error, EMSGSIZE, "the reply of %s is larger than %zu bytes", easy.peer, request->max_body);
+        dw_fail(error, EMSGSIZE, "the reply of %s is larger than %zu bytes", easy.peer, request->max_body);
     }
     caller_release(caller, &easy);
     return (int)status;

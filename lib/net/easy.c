@@ -76,7 +76,7 @@ static int set_url(Easy *easy, const HttpRequest *request, GError **error)
     g_autoptr(GUri) uri = g_uri_parse(request->url, G_URI_FLAGS_ENCODED, NULL);
 
     if (!uri || !g_uri_get_host(uri))
-        return dw_refuse(error, EINVAL, "the server's address is not a URL");
+        return dw_fail(error, EINVAL, "the server's address is not a URL");
     bool tls = g_str_equal(g_uri_get_scheme(uri), "https");
     int port = g_uri_get_port(uri) >= 0 ? g_uri_get_port(uri) : tls ? 443 : 80;
 
@@ -106,12 +106,12 @@ int easy_prepare(Easy *easy, const HttpRequest *request, GError **error)
 {
     easy->curl = curl_easy_init();
     if (!easy->curl)
-        return dw_refuse(error, ENOMEM, "libcurl cannot start a transfer");
+        return dw_fail(error, ENOMEM, "libcurl cannot start a transfer");
     if (set_url(easy, request, error) < 0)
         return -1;
     for (const char *const *header = request->headers; header && *header; header++) {
         if (strpbrk(*header, "\r\n"))
-            return dw_refuse(error, EINVAL, "a header for %s holds a line break", easy->peer);
+            return dw_fail(error, EINVAL, "a header for %s holds a line break", easy->peer);
         easy->headers = curl_slist_append(easy->headers, *header);
     }
     easy->headers = curl_slist_append(easy->headers, "Expect:");
@@ -159,13 +159,13 @@ void easy_explain(const Easy *easy, CURLcode code, GError **error)
     (void)curl_easy_getinfo(easy->curl, CURLINFO_OS_ERRNO, &errnum);
     /* libcurl's own words quote the address, with its password. */
     if (g_str_has_prefix(easy->detail, "Unsupported proxy"))
-        dw_refuse(error, EINVAL, "%s: the proxy's address is malformed or has an unknown scheme", easy->peer);
+        dw_fail(error, EINVAL, "%s: the proxy's address is malformed or has an unknown scheme", easy->peer);
     else if (code == CURLE_COULDNT_CONNECT && errnum != 0)
-        dw_fail(error, (int)errnum, "cannot connect to %s", easy->peer);
+        dw_fail_errno(error, (int)errnum, "cannot connect to %s", easy->peer);
     else if (code == CURLE_OUT_OF_MEMORY) /* libcurl 7.88 has one code for both */
-        dw_refuse(error, EIO, "%s sent a header of more than %d bytes, or memory ran out", easy->peer,
-                  CURL_MAX_HTTP_HEADER);
+        dw_fail(error, EIO, "%s sent a header of more than %d bytes, or memory ran out", easy->peer,
+                CURL_MAX_HTTP_HEADER);
     else
-        dw_refuse(error, code == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO, "%s: %s", easy->peer,
-                  easy->detail[0] ? easy->detail : curl_easy_strerror(code));
+        dw_fail(error, code == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO, "%s: %s", easy->peer,
+                easy->detail[0] ? easy->detail : curl_easy_strerror(code));
 }

@@ -32,17 +32,17 @@ static int remove_stale(const struct sockaddr_un *address, GError **error)
     struct stat file;
 
     if (lstat(path, &file) < 0)
-        return errno == ENOENT ? 0 : dw_fail(error, errno, "cannot listen on %s", path);
+        return errno == ENOENT ? 0 : dw_fail_errno(error, errno, "cannot listen on %s", path);
     if (!S_ISSOCK(file.st_mode))
-        return dw_refuse(error, EEXIST, "cannot listen on %s: it exists, and is not a socket", path);
+        return dw_fail(error, EEXIST, "cannot listen on %s: it exists, and is not a socket", path);
     dw_autoclose int fd = new_socket();
 
     if (fd < 0)
-        return dw_fail(error, errno, "cannot listen on %s", path);
+        return dw_fail_errno(error, errno, "cannot listen on %s", path);
     if (connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno == EAGAIN)
-        return dw_refuse(error, EADDRINUSE, "cannot listen on %s: another process serves it", path);
+        return dw_fail(error, EADDRINUSE, "cannot listen on %s: another process serves it", path);
     if (errno != ECONNREFUSED || unlink(path) < 0)
-        return dw_fail(error, errno, "cannot replace %s", path);
+        return dw_fail_errno(error, errno, "cannot replace %s", path);
     return 0;
 }
 
@@ -77,8 +77,8 @@ static int start_listening(GrpcServer *server, const char *path, GError **error)
     struct sockaddr_un *address = &server->address;
 
     if (g_strlcpy(address->sun_path, path, sizeof(address->sun_path)) >= sizeof(address->sun_path))
-        return dw_refuse(error, ENAMETOOLONG, "cannot listen on %s: a socket's path has at most %zu bytes",
-                         path, sizeof(address->sun_path) - 1);
+        return dw_fail(error, ENAMETOOLONG, "cannot listen on %s: a socket's path has at most %zu bytes",
+                       path, sizeof(address->sun_path) - 1);
     if (remove_stale(address, error) < 0)
         return -1;
     dw_autoclose int fd = new_socket();
@@ -86,7 +86,7 @@ static int start_listening(GrpcServer *server, const char *path, GError **error)
     /* The file takes its mode from the descriptor, so it is never open to others. */
     if (fd < 0 || fchmod(fd, 0600) < 0 || bind(fd, (struct sockaddr *)address, sizeof(*address)) < 0 ||
         listen(fd, SOMAXCONN) < 0 || lstat(path, &server->file) < 0)
-        return dw_fail(error, errno, "cannot listen on %s", path);
+        return dw_fail_errno(error, errno, "cannot listen on %s", path);
     server->fd = g_steal_fd(&fd);
     (void)resume(server);
     return 0;

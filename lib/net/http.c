@@ -134,7 +134,7 @@ static void attach(HttpTransfer *transfer)
     transfer->added = code == CURLM_OK;
     if (transfer->added)
         return;
-    dw_refuse(&transfer->error, EIO, "%s: %s", transfer->easy.peer, curl_multi_strerror(code));
+    dw_fail(&transfer->error, EIO, "%s: %s", transfer->easy.peer, curl_multi_strerror(code));
     end(transfer);
 }
 
@@ -180,7 +180,7 @@ static void collect_results(HttpClient *client)
         if (message->data.result != CURLE_OK)
             easy_explain(&transfer->easy, message->data.result, &transfer->error);
         else if (!transfer->status)
-            dw_refuse(&transfer->error, EIO, "%s hung up without an answer", transfer->easy.peer);
+            dw_fail(&transfer->error, EIO, "%s hung up without an answer", transfer->easy.peer);
         end(transfer);
     }
 }
@@ -278,9 +278,9 @@ static gboolean on_deadline(void *data)
     HttpTransfer *transfer = data;
 
     transfer->timer = 0;
-    dw_refuse(&transfer->error, ETIMEDOUT, "%s did not %s within %.0f s", transfer->easy.peer,
-              transfer->status ? "finish its answer" : "answer",
-              (double)(g_get_monotonic_time() - transfer->started) / G_USEC_PER_SEC);
+    dw_fail(&transfer->error, ETIMEDOUT, "%s did not %s within %.0f s", transfer->easy.peer,
+            transfer->status ? "finish its answer" : "answer",
+            (double)(g_get_monotonic_time() - transfer->started) / G_USEC_PER_SEC);
     end(transfer);
     if (transfer->sent)
         http_client_reset(transfer->client);
@@ -332,8 +332,8 @@ static size_t on_body(char *bytes, size_t size G_GNUC_UNUSED, size_t length, voi
     } else if (length <= transfer->max_body - transfer->body->len) {
         g_string_append_len(transfer->body, bytes, (gssize)length);
     } else {
-        dw_refuse(&transfer->error, EMSGSIZE, "%s sent an answer of more than %zu bytes", transfer->easy.peer,
-                  transfer->max_body);
+        dw_fail(&transfer->error, EMSGSIZE, "%s sent an answer of more than %zu bytes", transfer->easy.peer,
+                transfer->max_body);
         end(transfer);
     }
     return length;
@@ -400,7 +400,7 @@ void http_client_reset(HttpClient *client)
 
         if (transfer->ended)
             continue;
-        dw_refuse(&transfer->error, ECONNRESET, "the connection to %s went silent", transfer->easy.peer);
+        dw_fail(&transfer->error, ECONNRESET, "the connection to %s went silent", transfer->easy.peer);
         end(transfer);
     }
     client->reset_wanted = true;

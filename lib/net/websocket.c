@@ -47,7 +47,7 @@ static ssize_t write_some(WebSocket *socket, const void *bytes, size_t size)
 
 static int hung_up(const WebSocket *socket, GError **error)
 {
-    return dw_refuse(error, ECONNRESET, "%s closed the connection", socket->easy.peer);
+    return dw_fail(error, ECONNRESET, "%s closed the connection", socket->easy.peer);
 }
 
 static int await(WebSocket *socket, short events, gint64 deadline, GError **error)
@@ -125,7 +125,7 @@ static int read_head(WebSocket *socket, GString *head, gint64 deadline, GError *
         char byte;
 
         if (head->len >= MAX_HEAD)
-            return dw_refuse(error, EPROTO, "the headers from %s are too long", socket->easy.peer);
+            return dw_fail(error, EPROTO, "the headers from %s are too long", socket->easy.peer);
         if (read_some(socket, &byte, 1) > 0)
             g_string_append_c(head, byte);
         else if (await(socket, CURL_WAIT_POLLIN, deadline, error) < 0)
@@ -145,8 +145,8 @@ static int check_head(const WebSocket *socket, const char *head, const char *key
     const char *value = strcasestr(head, name);
 
     if (status != 101)
-        return dw_refuse(error, status >= 500 ? EIO : EPROTO,
-                         "%s answered the WebSocket upgrade with status %u", socket->easy.peer, status);
+        return dw_fail(error, status >= 500 ? EIO : EPROTO,
+                       "%s answered the WebSocket upgrade with status %u", socket->easy.peer, status);
     g_checksum_update(hash, (const guchar *)key, -1);
     g_checksum_update(hash, (const guchar *)ACCEPT_GUID, -1);
     g_checksum_get_digest(hash, digest, &length);
@@ -155,7 +155,7 @@ static int check_head(const WebSocket *socket, const char *head, const char *key
     if (value)
         value += strlen(name) + strspn(value + strlen(name), " \t");
     if (!value || !g_str_has_prefix(value, expected))
-        return dw_refuse(error, EPROTO, "%s did not confirm the WebSocket upgrade", socket->easy.peer);
+        return dw_fail(error, EPROTO, "%s did not confirm the WebSocket upgrade", socket->easy.peer);
     return 0;
 }
 
@@ -166,7 +166,7 @@ static int upgrade(WebSocket *socket, const char *url, gint64 deadline, GError *
     guint8 nonce[16];
 
     if (RAND_bytes(nonce, sizeof(nonce)) != 1)
-        return dw_refuse(error, EIO, "no random numbers for a WebSocket to %s", socket->easy.peer);
+        return dw_fail(error, EIO, "no random numbers for a WebSocket to %s", socket->easy.peer);
     g_autofree char *key = g_base64_encode(nonce, sizeof(nonce));
     g_autofree char *request =
         g_strdup_printf("GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: " PACKAGE_NAME "/" PACKAGE_VERSION "\r\n"
@@ -191,7 +191,7 @@ static int start(WebSocket *socket, const HttpRequest *request, GError **error)
     gint64 deadline = deadline_in(request->deadline_ms);
 
     if (!g_str_has_prefix(request->url, "https://"))
-        return dw_refuse(error, EINVAL, "a WebSocket needs an https address");
+        return dw_fail(error, EINVAL, "a WebSocket needs an https address");
     if (easy_prepare(&socket->easy, request, error) < 0)
         return -1;
     (void)curl_easy_setopt(socket->easy.curl, CURLOPT_CONNECT_ONLY, 1L);
@@ -206,7 +206,7 @@ static int start(WebSocket *socket, const HttpRequest *request, GError **error)
     if (upgrade(socket, request->url, deadline, error) < 0)
         return -1;
     if (wslay_event_context_client_init(&socket->frames, &callbacks, socket) != 0)
-        return dw_fail(error, ENOMEM, "cannot start a WebSocket to %s", socket->easy.peer);
+        return dw_fail_errno(error, ENOMEM, "cannot start a WebSocket to %s", socket->easy.peer);
     wslay_event_config_set_max_recv_msg_length(socket->frames, socket->max_message);
     return 0;
 }
@@ -248,8 +248,8 @@ static void turn(WebSocket *socket)
 static int check_frames(const WebSocket *socket, GError **error)
 {
     if (socket->frames_received > MAX_FRAMES)
-        return dw_refuse(error, EMSGSIZE, "%s sent more than %d WebSocket frames for one request",
-                         socket->easy.peer, MAX_FRAMES);
+        return dw_fail(error, EMSGSIZE, "%s sent more than %d WebSocket frames for one request",
+                       socket->easy.peer, MAX_FRAMES);
     return 0;
 }
 
@@ -259,17 +259,17 @@ static int check_open(WebSocket *socket, GError **error)
     unsigned received = wslay_event_get_status_code_received(socket->frames);
 
     if (wslay_event_get_close_received(socket->frames))
-        return dw_refuse(error, received == WSLAY_CODE_POLICY_VIOLATION ? EACCES : ECONNRESET,
-                         "%s closed the WebSocket with status %u", peer, received);
+        return dw_fail(error, received == WSLAY_CODE_POLICY_VIOLATION ? EACCES : ECONNRESET,
+                       "%s closed the WebSocket with status %u", peer, received);
     if (wslay_event_get_status_code_sent(socket->frames) == WSLAY_CODE_MESSAGE_TOO_BIG)
-        return dw_refuse(error, EMSGSIZE, "the reply of %s is larger than %zu bytes", peer,
-                         socket->max_message);
+        return dw_fail(error, EMSGSIZE, "the reply of %s is larger than %zu bytes", peer,
+                       socket->max_message);
     if (check_frames(socket, error) < 0)
         return -1;
     if (socket->broken)
         return hung_up(socket, error);
     if (!wslay_event_want_read(socket->frames))
-        return dw_refuse(error, EPROTO, "%s sent a WebSocket frame that is not valid", peer);
+        return dw_fail(error, EPROTO, "%s sent a WebSocket frame that is not valid", peer);
     return 0;
 }
 

@@ -81,7 +81,7 @@ G_GNUC_PRINTF(3, 4) static int refuse(const Loader *loader, unsigned line, const
     va_start(args, format);
     g_autofree char *cause = g_strdup_vprintf(format, args);
     va_end(args);
-    return dw_refuse(loader->error, EBADMSG, "%s:%u: %s", loader->file, line, cause);
+    return dw_fail(loader->error, EBADMSG, "%s:%u: %s", loader->file, line, cause);
 }
 
 /* A word of the file as it goes into a message, with a space before it. */
@@ -368,7 +368,7 @@ const YamlNode *yaml_tree_parse(YamlTree *tree, const char *file, GBytes *conten
     };
 
     if (!yaml_parser_initialize(&parser)) {
-        dw_fail(error, ENOMEM, "cannot parse %s", file);
+        dw_fail_errno(error, ENOMEM, "cannot parse %s", file);
         return NULL;
     }
     yaml_parser_set_input(&parser, feed, &loader);
@@ -395,8 +395,8 @@ const YamlNode *yaml_tree_parse(YamlTree *tree, const char *file, GBytes *conten
 int yaml_only_document(const YamlNode *documents, const YamlNode **ret_document, GError **error)
 {
     if (documents->count > 1)
-        return dw_refuse(error, EBADMSG, "%s:%u: a second YAML document begins here; only one is allowed",
-                         documents->file, documents->items[1].value->line);
+        return dw_fail(error, EBADMSG, "%s:%u: a second YAML document begins here; only one is allowed",
+                       documents->file, documents->items[1].value->line);
     *ret_document = documents->count ? documents->items[0].value : NULL;
     return 0;
 }

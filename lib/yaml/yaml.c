@@ -46,11 +46,11 @@ static int read_all(int fd, const char *path, GByteArray *content, GError **erro
         ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer, sizeof(buffer)));
 
         if (count < 0)
-            return dw_fail(error, errno, "cannot read %s", path);
+            return dw_fail_errno(error, errno, "cannot read %s", path);
         if (count == 0)
             return 0;
         if (content->len + count > YAML_MAX_BYTES)
-            return dw_refuse(error, EFBIG, "%s is larger than %d MiB", path, YAML_MAX_BYTES >> 20);
+            return dw_fail(error, EFBIG, "%s is larger than %d MiB", path, YAML_MAX_BYTES >> 20);
         g_byte_array_append(content, buffer, count);
     }
 }
@@ -60,7 +60,7 @@ GBytes *yaml_read_at(int dir_fd, const char *name, const char *path, GError **er
     dw_autoclose int fd = openat(dir_fd, name, O_RDONLY | O_NOCTTY | O_CLOEXEC);
 
     if (fd < 0) {
-        dw_fail(error, errno, "cannot read %s", path);
+        dw_fail_errno(error, errno, "cannot read %s", path);
         return NULL;
     }
     g_autoptr(GByteArray) content = g_byte_array_new();

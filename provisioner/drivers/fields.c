@@ -72,7 +72,7 @@ void field_error(const Section *section, const char *key, const char *format, ..
     g_autofree char *message = g_strdup_vprintf(format, args);
     va_end(args);
     if (!section->reader->error)
-        dw_refuse(&section->reader->error, EINVAL, "%s %s", place, message);
+        dw_fail(&section->reader->error, EINVAL, "%s %s", place, message);
 }
 
 void field_warning(const Section *section, const char *key, const char *text)

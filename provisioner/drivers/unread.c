@@ -41,8 +41,8 @@ static void report(const Place *place, UnreadFate fate, const char *why)
     /* guard: risky-key-refused */
     if (fate == UNREAD_REFUSED) {
         if (!reader->error)
-            dw_refuse(&reader->error, EINVAL, "%s%s", text,
-                      why ? "" : ", and to ignore it could put data at risk");
+            dw_fail(&reader->error, EINVAL, "%s%s", text,
+                    why ? "" : ", and to ignore it could put data at risk");
         return;
     }
     if (place->remarked)

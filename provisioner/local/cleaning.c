@@ -133,8 +133,8 @@ static void on_proof(void *data)
     /* guard: proof-is-of-the-wipe */
     if (!identity_equal(proof->identity, cleaning->identity) ||
         (proof->kind == PROBE_DEVICE ? proof->size > wiped : !!proof->found))
-        dw_refuse(&error, ESTALE, "%s",
-                  proof->problem ?: "the volume changed or grew while it was being wiped");
+        dw_fail(&error, ESTALE, "%s",
+                proof->problem ?: "the volume changed or grew while it was being wiped");
     conclude(cleaning, error);
 }
 

@@ -36,11 +36,12 @@ int clearance_await(const char *entry, const char *token, GError **error)
         struct flock lock = lock_of(token, F_WRLCK);
 
         if (fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0)
-            return dw_fail(error, errno, "cannot look for the agent's word in the directory of %s", entry);
+            return dw_fail_errno(error, errno, "cannot look for the agent's word in the directory of %s",
+                                 entry);
         if (lock.l_type != F_UNLCK)
             return 0;
         g_usleep(PAUSE);
     }
-    return dw_refuse(error, EPERM, "no running agent confirms that %s is still released; nothing was erased",
-                     entry);
+    return dw_fail(error, EPERM, "no running agent confirms that %s is still released; nothing was erased",
+                   entry);
 }

@@ -273,9 +273,9 @@ const StorageClass *cluster_storage_class(const Cluster *cluster, const char *na
     const StorageClass *class = cluster->classes ? g_hash_table_lookup(cluster->classes, name) : NULL;
 
     if (!class)
-        dw_refuse(error, ENOENT, "there is no StorageClass %s", name);
+        dw_fail(error, ENOENT, "there is no StorageClass %s", name);
     else if (!text_equal(class->policy, "Delete") && !text_equal(class->policy, "Retain"))
-        dw_refuse(error, EINVAL, "StorageClass %s has the reclaim policy %s", name, class->policy);
+        dw_fail(error, EINVAL, "StorageClass %s has the reclaim policy %s", name, class->policy);
     else
         return class;
     return NULL;

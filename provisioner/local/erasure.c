@@ -25,12 +25,11 @@ static int refuse_for_pvs(const Provisioner *provisioner, const Identity *identi
             /* guard: wipe-no-pv */
             if (identity_overlaps(identity, volume_reach(volume)) ||
                 identity_overlaps(identity, record ? record->identity : pv->identity))
-                return dw_refuse(
-                    error, EBUSY,
-                    "it holds the volume %s, whose PV is %s%s%s; %s, or see \"diskwarden release "
-                    "--help\"",
-                    volume->path, pv->name, claim ? ", for claim " : "", claim ?: "",
-                    pv->state == PV_BOUND ? "delete the claim" : "remove the entry and the PV");
+                return dw_fail(error, EBUSY,
+                               "it holds the volume %s, whose PV is %s%s%s; %s, or see \"diskwarden release "
+                               "--help\"",
+                               volume->path, pv->name, claim ? ", for claim " : "", claim ?: "",
+                               pv->state == PV_BOUND ? "delete the claim" : "remove the entry and the PV");
         }
     }
     return 0;
@@ -63,13 +62,12 @@ static int refuse_for_records(const Provisioner *provisioner, const Identity *id
 
         /* guard: wipe-no-record */
         if ((record == own || identity_overlaps(identity, meant)) && record_objects(provisioner, record))
-            return dw_refuse(
-                error, EBUSY,
-                "the agent's record of %s says \"%s\" (PV %s, claim %s). Use \"diskwarden release "
-                "ENTRY --wipe\" while the agent runs; if it never will again and the data is not "
-                "wanted, remove %s/volumes/%s.json",
-                record->path ?: "it", record_state_name(record->state), record->pv_name ?: "none",
-                claim ?: "none", record->dir, record->key);
+            return dw_fail(error, EBUSY,
+                           "the agent's record of %s says \"%s\" (PV %s, claim %s). Use \"diskwarden release "
+                           "ENTRY --wipe\" while the agent runs; if it never will again and the data is not "
+                           "wanted, remove %s/volumes/%s.json",
+                           record->path ?: "it", record_state_name(record->state), record->pv_name ?: "none",
+                           claim ?: "none", record->dir, record->key);
     }
     return 0;
 }

@@ -189,7 +189,7 @@ int inventory_attach(Provisioner *provisioner, GError **error)
     if (store_lock_only(provisioner->store, RUNTIME_DIR, NULL, error) < 0)
         return -1;
     if (!store_has_lock(provisioner->store, RUNTIME_DIR))
-        return dw_refuse(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
+        return dw_fail(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
     announce_lock(provisioner, RUNTIME_DIR);
     return 0;
 }

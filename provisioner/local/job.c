@@ -165,7 +165,7 @@ static void look(Job *job);
 static void conclude(Job *job, int code, const char *cause)
 {
     if (!job->over && cause)
-        dw_refuse(&job->outcome, code, "Job %s/%s: %s", job->namespace, job->name, cause);
+        dw_fail(&job->outcome, code, "Job %s/%s: %s", job->namespace, job->name, cause);
     job->over = true;
 }
 

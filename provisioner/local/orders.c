@@ -40,14 +40,14 @@ static Volume *find_volume(const Provisioner *provisioner, const char *name, GEr
             !text_equal(path, volume->mount_path) && !(volume->pv && text_equal(path, volume->pv->name)))
             continue;
         if (found) {
-            dw_refuse(error, EINVAL, "\"%s\" could be %s or %s; give the path", name, found->path,
-                      volume->path);
+            dw_fail(error, EINVAL, "\"%s\" could be %s or %s; give the path", name, found->path,
+                    volume->path);
             return NULL;
         }
         found = volume;
     }
     if (!found)
-        dw_refuse(error, ENOENT, "there is no entry \"%s\"; see `diskwarden list`", name);
+        dw_fail(error, ENOENT, "there is no entry \"%s\"; see `diskwarden list`", name);
     return found;
 }
 
@@ -55,7 +55,7 @@ static int refuse_for(const Volume *volume, HoldReason reason, GError **error)
 {
     Hold hold = hold_explain(volume, reason, NULL);
 
-    dw_refuse(error, EBUSY, "%s; %s", hold.message, hold.remedy);
+    dw_fail(error, EBUSY, "%s; %s", hold.message, hold.remedy);
     hold_clear(&hold);
     return -1;
 }
@@ -71,10 +71,9 @@ static int check_disposable(Volume *volume, Order order, GError **error)
     if (volume->plan.reason == HOLD_NODE_RENAMED)
         return refuse_for(volume, HOLD_NODE_RENAMED, error);
     if (volume->pv && volume->pv->state == PV_BOUND && order != ORDER_KEEP_DATA)
-        return dw_refuse(error, EBUSY, "PV %s is bound; delete its claim first", volume->pv->name);
+        return dw_fail(error, EBUSY, "PV %s is bound; delete its claim first", volume->pv->name);
     if (volume->pv && volume->pv->state == PV_RESERVED && order != ORDER_KEEP_DATA)
-        return dw_refuse(error, EBUSY, "PV %s is reserved for a claim; delete the PV first",
-                         volume->pv->name);
+        return dw_fail(error, EBUSY, "PV %s is reserved for a claim; delete the PV first", volume->pv->name);
     if (facts->disk != DISK_PRESENT && !replaced)
         return refuse_for(volume, planner_disk_reason(facts->disk), error);
     if (facts->share == SHARE_PV || facts->share == SHARE_ENTRY)
@@ -87,7 +86,7 @@ static int check_disposable(Volume *volume, Order order, GError **error)
         volume->order_due = g_get_monotonic_time() + REPEAT_WAIT;
     if (order != ORDER_KEEP_DATA && facts->use == USE_UNKNOWN) {
         pass_request(volume->owner);
-        return dw_refuse(error, EAGAIN, "it is not known yet whether it is in use; try again");
+        return dw_fail(error, EAGAIN, "it is not known yet whether it is in use; try again");
     }
     return 0;
 }
@@ -124,9 +123,9 @@ static int keep_data(Volume *volume, GError **error)
     const Pv *pv = volume->pv;
 
     if (!volume_claim(volume)->name)
-        return dw_refuse(error, EINVAL, "no claim is known for it; use --publish or --wipe");
+        return dw_fail(error, EINVAL, "no claim is known for it; use --publish or --wipe");
     if (pv && pv->state == PV_AVAILABLE)
-        return dw_refuse(error, EINVAL, "PV %s is Available; set its claimRef to reserve it", pv->name);
+        return dw_fail(error, EINVAL, "PV %s is Available; set its claimRef to reserve it", pv->name);
     bool in_service = pv && (pv->state == PV_BOUND || pv->state == PV_RESERVED);
     Record *record = restate(volume, in_service ? RECORD_CLAIMED : RECORD_KEPT);
 
@@ -140,13 +139,13 @@ static int accept_identity(Volume *volume, GError **error)
     Store *store = volume->owner->store;
 
     if (volume->facts.disk != DISK_OTHER || !volume->record)
-        return dw_refuse(error, EINVAL, "its identity has not changed");
+        return dw_fail(error, EINVAL, "its identity has not changed");
     const Record *taken = store_find(store, volume_identity(volume), NULL);
 
     if (volume->facts.share >= SHARE_YIELDING && volume->facts.share != SHARE_DATA)
-        return dw_refuse(error, EBUSY, "the disk that is there now belongs to %s", volume->neighbour);
+        return dw_fail(error, EBUSY, "the disk that is there now belongs to %s", volume->neighbour);
     if (taken && record_is_dirty(taken) && (taken->path || taken->state == RECORD_DAMAGED))
-        return dw_refuse(error, EBUSY, "the disk that is there now holds the data of another volume");
+        return dw_fail(error, EBUSY, "the disk that is there now holds the data of another volume");
     g_clear_pointer(&volume->record->checkpoint, json_object_put);
     store_move(store, volume->record, volume_identity(volume));
     return 0;
@@ -186,12 +185,12 @@ static int forget(Volume *volume, GError **error)
     if (volume->plan.reason == HOLD_OVERLAP && forget_overlaps(volume))
         return 0;
     if (volume->pv && (!volume->former || volume->former == volume->record))
-        return dw_refuse(error, EBUSY, "PV %s still exists; delete it first", volume->pv->name);
+        return dw_fail(error, EBUSY, "PV %s still exists; delete it first", volume->pv->name);
     if (!volume->former && volume->facts.disk == DISK_MISSING)
         return 0;
     if (!volume->former)
-        return dw_refuse(error, EINVAL,
-                         "only the record of a missing disk can be forgotten; use --wipe or --publish");
+        return dw_fail(error, EINVAL,
+                       "only the record of a missing disk can be forgotten; use --wipe or --publish");
     forget_record(volume, volume->former);
     return 0;
 }
@@ -204,9 +203,9 @@ static bool disposes(Order order)
 static int check(Volume *volume, Order order, GError **error)
 {
     if (volume->plan.action == ACTION_WAIT || volume->requesting)
-        return dw_refuse(error, EAGAIN, "it is changing right now; try again");
+        return dw_fail(error, EAGAIN, "it is changing right now; try again");
     if (volume->cleaning || (volume->record && volume->record->job))
-        return dw_refuse(error, EBUSY, "it is being wiped");
+        return dw_fail(error, EBUSY, "it is being wiped");
     return disposes(order) ? check_disposable(volume, order, error) : 0;
 }
 
@@ -227,27 +226,27 @@ int orders_catch_up(Provisioner *provisioner, GError **error)
     const char *outage = provisioner_outage(provisioner);
 
     if (outage && provisioner->options.read_only)
-        return dw_refuse(error, EHOSTUNREACH, "%s", outage);
+        return dw_fail(error, EHOSTUNREACH, "%s", outage);
     pass_run(provisioner);
     if (provisioner->current && !provisioner->stopping && !outage &&
         (!provisioner->index || pv_index_is_current(provisioner->index)))
         return 0;
     g_autofree char *unready = provisioner_unready(provisioner);
 
-    return dw_refuse(error, EAGAIN, "the agent cannot take orders now: %s",
-                     unready ?: "it is looking at the disks");
+    return dw_fail(error, EAGAIN, "the agent cannot take orders now: %s",
+                   unready ?: "it is looking at the disks");
 }
 
 int orders_refuse_claimed(const Claimant *claimant, const GError *failure, GError **error)
 {
     if (failure)
-        return dw_refuse(error, EHOSTUNREACH, "cannot tell whether a PV uses it: %s", failure->message);
+        return dw_fail(error, EHOSTUNREACH, "cannot tell whether a PV uses it: %s", failure->message);
     /* guard: order-census */
     if (claimant) {
         g_autofree char *claim = claim_format(&claimant->claim);
 
-        return dw_refuse(error, EBUSY, "PV %s%s%s keeps the data of claim %s on this disk", claimant->name,
-                         claimant->node ? " of node " : "", claimant->node ?: "", claim ?: "unknown");
+        return dw_fail(error, EBUSY, "PV %s%s%s keeps the data of claim %s on this disk", claimant->name,
+                       claimant->node ? " of node " : "", claimant->node ?: "", claim ?: "unknown");
     }
     return 0;
 }
@@ -256,7 +255,7 @@ int orders_refuse_claimed(const Claimant *claimant, const GError *failure, GErro
 static Volume *examine(const Pending *pending, GError **error)
 {
     if (!pending->provisioner->cluster) {
-        dw_refuse(error, ENOTSUP, "a standalone agent holds no volumes; see `diskwarden wipe`");
+        dw_fail(error, ENOTSUP, "a standalone agent holds no volumes; see `diskwarden wipe`");
         return NULL;
     }
     if (orders_catch_up(pending->provisioner, error) < 0)
@@ -307,12 +306,12 @@ static void explain_claimant(Volume *volume, const Claimant *claimant, GError **
 
     ledger_add_claimant(volume, claimant);
     pass_request(volume->owner);
-    dw_refuse(error, EBUSY, "%s: %s%s delete that claim and PV if the data is not wanted, or %s",
-              volume->path, refusal->message,
-              claimant->sure ? ";"
-                             : ", unless that node is another machine with a disk of the same "
-                               "identity: then try again when it is Ready. Otherwise",
-              move);
+    dw_fail(error, EBUSY, "%s: %s%s delete that claim and PV if the data is not wanted, or %s", volume->path,
+            refusal->message,
+            claimant->sure ? ";"
+                           : ", unless that node is another machine with a disk of the same "
+                             "identity: then try again when it is Ready. Otherwise",
+            move);
 }
 
 static void on_census(const Claimant *claimant, const GError *failure, void *data)
@@ -322,7 +321,7 @@ static void on_census(const Claimant *claimant, const GError *failure, void *dat
     Volume *volume = examine(pending, &error);
 
     if (volume && !identity_equal(volume_identity(volume), pending->identity))
-        dw_refuse(&error, EAGAIN, "%s: it is changing right now; try again", volume->path);
+        dw_fail(&error, EAGAIN, "%s: it is changing right now; try again", volume->path);
     else if (volume && orders_refuse_claimed(claimant, failure, &error) < 0 && claimant)
         explain_claimant(volume, claimant, &error);
     if (error)
@@ -362,7 +361,7 @@ void orders_answer(Provisioner *provisioner)
         g_autoptr(GError) error = NULL;
 
         if (problem)
-            dw_refuse(&error, EIO, "%s once the order can be saved: %s", pending->message, problem);
+            dw_fail(&error, EIO, "%s once the order can be saved: %s", pending->message, problem);
         finish(pending, error);
     }
 }

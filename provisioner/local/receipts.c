@@ -76,11 +76,11 @@ int receipts_append(const char *state_dir, json_object *receipt, GError **error)
     g_autofree char *line = g_strconcat("\n", json_format(copy), "\n", NULL);
 
     if (strlen(line) > RECEIPT_MAX_BYTES)
-        return dw_refuse(error, EMSGSIZE,
-                         "cannot keep a receipt of %zu bytes in %s/" DIR_NAME ": the limit is %d",
-                         strlen(line), state_dir, RECEIPT_MAX_BYTES);
+        return dw_fail(error, EMSGSIZE,
+                       "cannot keep a receipt of %zu bytes in %s/" DIR_NAME ": the limit is %d", strlen(line),
+                       state_dir, RECEIPT_MAX_BYTES);
     if (append_line(state_dir, line) < 0)
-        return dw_fail(error, errno, "cannot keep a receipt in %s/" DIR_NAME, state_dir);
+        return dw_fail_errno(error, errno, "cannot keep a receipt in %s/" DIR_NAME, state_dir);
     return 0;
 }
 
@@ -171,7 +171,7 @@ json_object *receipts_read(const char *const *state_dirs, GError **error)
 
     for (guint i = 0; i < count && result == 0; i++)
         if (read_history(state_dirs[i], seen, &histories[i]) < 0)
-            result = dw_fail(error, errno, "cannot read the receipts in %s/" DIR_NAME, state_dirs[i]);
+            result = dw_fail_errno(error, errno, "cannot read the receipts in %s/" DIR_NAME, state_dirs[i]);
     for (json_object *receipt; (receipt = take_oldest(histories, count));)
         (void)json_object_array_add(receipts, receipt);
     return result < 0 ? NULL : g_steal_pointer(&receipts);

@@ -105,18 +105,18 @@ static int check_fields(json_object *object, GError **error)
     };
 
     if (json_number(object, "version") != RECORD_VERSION)
-        return dw_refuse(error, EPROTO, "its version is not %d, the one that this release reads",
-                         RECORD_VERSION);
+        return dw_fail(error, EPROTO, "its version is not %d, the one that this release reads",
+                       RECORD_VERSION);
     for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
         json_object *value = json_at(object, fields[i].key);
 
         if ((value || fields[i].required) && !json_object_is_type(value, fields[i].type))
-            return dw_refuse(error, EBADMSG, "\"%s\" is missing or of the wrong type", fields[i].key);
+            return dw_fail(error, EBADMSG, "\"%s\" is missing or of the wrong type", fields[i].key);
     }
     if (json_at(object, "root") && !root_is_valid(json_at(object, "root")))
-        return dw_refuse(error, EBADMSG, "\"root\" is incomplete");
+        return dw_fail(error, EBADMSG, "\"root\" is incomplete");
     if (!json_at(object, "identity") && !json_text(object, "path"))
-        return dw_refuse(error, EBADMSG, "it has neither an identity nor a path");
+        return dw_fail(error, EBADMSG, "it has neither an identity nor a path");
     return 0;
 }
 

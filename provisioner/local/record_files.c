@@ -17,7 +17,7 @@ static Record *read_record(const char *path, const char *key, GError **error)
     struct stat st;
 
     if (stat(path, &st) == 0 && (!S_ISREG(st.st_mode) || st.st_size > MAX_RECORD_BYTES)) {
-        dw_refuse(error, EFBIG, "it is not a regular file of at most 1 MiB");
+        dw_fail(error, EFBIG, "it is not a regular file of at most 1 MiB");
         return NULL;
     }
     if (!g_file_get_contents(path, &text, &length, error))
@@ -26,7 +26,7 @@ static Record *read_record(const char *path, const char *key, GError **error)
     g_autoptr(Record) record = object ? record_from_json(object, error) : NULL;
 
     if (record && !text_equal(record->key, key)) {
-        dw_refuse(error, EBADMSG, "it describes another disk than its name says");
+        dw_fail(error, EBADMSG, "it describes another disk than its name says");
         return NULL;
     }
     return g_steal_pointer(&record);
@@ -86,7 +86,7 @@ int record_files_sync(const char *path, GError **error)
 {
     dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-    return fd < 0 || fsync(fd) < 0 ? dw_fail(error, errno, "cannot sync %s", path) : 0;
+    return fd < 0 || fsync(fd) < 0 ? dw_fail_errno(error, errno, "cannot sync %s", path) : 0;
 }
 
 static int make_records_dir(const char *dir, GError **error)
@@ -95,7 +95,7 @@ static int make_records_dir(const char *dir, GError **error)
     g_autofree char *parent = g_path_get_dirname(dir);
 
     if (mkdir(path, 0700) < 0)
-        return errno == EEXIST ? 0 : dw_fail(error, errno, "cannot make %s", path);
+        return errno == EEXIST ? 0 : dw_fail_errno(error, errno, "cannot make %s", path);
     return record_files_sync(dir, error) < 0 ? -1 : record_files_sync(parent, error);
 }
 
@@ -120,7 +120,7 @@ static int commit_draft(RecordWrite *write)
     if (record_files_sync(draft, &write->error) < 0)
         return -1;
     if (rename(draft, path) < 0)
-        return dw_fail(&write->error, errno, "cannot replace %s", path);
+        return dw_fail_errno(&write->error, errno, "cannot replace %s", path);
     /* Should both survive a crash, the higher sequence counts. */
     (void)unlink(other);
     return 0;
@@ -146,7 +146,7 @@ static void remove_file(RecordWrite *write)
     if (unlink(path) == 0)
         (void)record_files_sync(dir, &write->error);
     else if (errno != ENOENT)
-        dw_fail(&write->error, errno, "cannot remove %s", path);
+        dw_fail_errno(&write->error, errno, "cannot remove %s", path);
 }
 
 /* Each stage runs over the whole batch, so that the filesystem can commit the files together. */
@@ -167,7 +167,7 @@ void record_files_write(GPtrArray *writes)
             failed |= sync_directory(all[i], synced) < 0;
     for (guint i = 0; i < writes->len; i++) {
         if (!all[i]->text && failed)
-            dw_refuse(&all[i]->error, EAGAIN, "a record in %s waits for another to be written", all[i]->dir);
+            dw_fail(&all[i]->error, EAGAIN, "a record in %s waits for another to be written", all[i]->dir);
         else if (!all[i]->text)
             remove_file(all[i]);
     }

@@ -48,7 +48,7 @@ static GString *read_file(const char *path, GError **error)
     if (found < 0 && errno == ENOENT)
         return g_string_new(NULL);
     if (found == 0 && (!S_ISREG(st.st_mode) || st.st_size > MAX_FILE_BYTES)) {
-        dw_refuse(error, EFBIG, "%s is not a regular file of at most 16 MiB", path);
+        dw_fail(error, EFBIG, "%s is not a regular file of at most 16 MiB", path);
         return NULL;
     }
     return g_file_get_contents(path, &text, &length, error) ? g_string_new_len(text, (gssize)length) : NULL;
@@ -121,7 +121,7 @@ static int take_file(Move *move, const Kind *kind, const char *name, GError **er
     if (!kind->is_history && is_older(original, copy))
         return 0;
     if (g_mkdir_with_parents(dir, 0700) < 0)
-        return dw_fail(error, errno, "cannot make %s", dir);
+        return dw_fail_errno(error, errno, "cannot make %s", dir);
     move->taken++;
     return kind->is_history ? add_lines(copy, text, error) : write_file(copy, text->str, text->len, error);
 }
@@ -150,7 +150,7 @@ static int take_all(Move *move, const char *list, GError **error)
     gsize listed = move->hashes->len;
 
     if (g_mkdir_with_parents(move->to, 0700) < 0)
-        return dw_fail(error, errno, "cannot make %s", move->to);
+        return dw_fail_errno(error, errno, "cannot make %s", move->to);
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         if (take_kind(move, &kinds[i], error) < 0)
             return -1;

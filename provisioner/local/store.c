@@ -85,12 +85,12 @@ static bool same_file(const struct stat *a, const struct stat *b)
 static int take_lock(const Store *store, StateDir *dir, GError **error)
 {
     if (mkdir(dir->path, 0700) < 0 && errno != EEXIST)
-        return dw_fail(error, errno, "cannot make the state directory %s", dir->path);
+        return dw_fail_errno(error, errno, "cannot make the state directory %s", dir->path);
     /* The directory itself is locked: there is no file to lose, and its inode cannot be used again. */
     dw_autoclose int fd = open(dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0 || fstat(fd, &dir->st) < 0 || access(dir->path, W_OK) < 0)
-        return dw_fail(error, errno, "cannot use the state directory %s", dir->path);
+        return dw_fail_errno(error, errno, "cannot use the state directory %s", dir->path);
     for (guint i = 0; i < store->dirs->len; i++) {
         const StateDir *other = store->dirs->pdata[i];
 
@@ -99,8 +99,8 @@ static int take_lock(const Store *store, StateDir *dir, GError **error)
     }
     if (flock(fd, LOCK_EX | LOCK_NB) < 0)
         return errno == EWOULDBLOCK
-                   ? dw_refuse(error, EBUSY, "another agent is running: it has locked %s", dir->path)
-                   : dw_fail(error, errno, "cannot lock %s", dir->path);
+                   ? dw_fail(error, EBUSY, "another agent is running: it has locked %s", dir->path)
+                   : dw_fail_errno(error, errno, "cannot lock %s", dir->path);
     dir->lock = g_steal_fd(&fd);
     return 0;
 }

@@ -193,7 +193,7 @@ GBytes *__wrap_yaml_read_at(int dir_fd G_GNUC_UNUSED, const char *name, const ch
         return g_bytes_new(file_text, file_length);
     if (g_str_equal(name, "./secret"))
         return g_bytes_new_static("1-abc\n", strlen("1-abc\n"));
-    dw_fail(error, ENOENT, "cannot read %s", path);
+    dw_fail_errno(error, ENOENT, "cannot read %s", path);
     return NULL;
 }
 

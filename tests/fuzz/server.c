@@ -69,7 +69,7 @@ static const Reply *find_reply(const char *verb, const char *what, GError **erro
     if (found)
         found->used = true;
     else
-        dw_fail(error, ECONNRESET, "no reply");
+        dw_fail_errno(error, ECONNRESET, "no reply");
     return found;
 }
 

@@ -10,9 +10,9 @@ static void test_errors(void **state G_GNUC_UNUSED)
     GError *error = NULL;
     int fd = dup(STDERR_FILENO), copy = fd;
 
-    assert_int_equal(dw_fail(&error, ENOENT, "cannot open %s", "100%s"), -1);
+    assert_int_equal(dw_fail_errno(&error, ENOENT, "cannot open %s", "100%s"), -1);
     assert_error(&error, ENOENT, "cannot open 100%s: No such file or directory");
-    assert_int_equal(dw_refuse(&error, EBUSY, "%s is mounted", "sda"), -1);
+    assert_int_equal(dw_fail(&error, EBUSY, "%s is mounted", "sda"), -1);
     assert_string_equal(error->message, "sda is mounted");
     g_clear_error(&error);
     dw_close(&fd);

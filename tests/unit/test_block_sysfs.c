@@ -36,7 +36,7 @@ int __wrap_block_device_open(const BlockDevice *device, GError **error)
     g_autofree char *path = g_build_filename(device->dir, "dataset", NULL);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-    return fd < 0 ? dw_fail(error, errno, "cannot open %s", device->node) : fd;
+    return fd < 0 ? dw_fail_errno(error, errno, "cannot open %s", device->node) : fd;
 }
 
 int __wrap_ioctl(int fd, unsigned long request, char *answer)

@@ -19,7 +19,7 @@ static void handle(ControlCall *call, json_object *request, void *data G_GNUC_UN
 
     handled++;
     if (json_number(request, "fail"))
-        dw_refuse(&error, (int)json_number(request, "fail"), "disk1 is mounted");
+        dw_fail(&error, (int)json_number(request, "fail"), "disk1 is mounted");
     if (json_flag(request, "hold"))
         g_queue_push_tail(&held, call);
     else

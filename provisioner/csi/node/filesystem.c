@@ -158,7 +158,7 @@ static int open_writable(const Mount *mount, GError **error)
     dw_autoclose int fd = open(mount->target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0)
-        return dw_fail(error, errno, "cannot open %s", mount->target);
+        return dw_fail_errno(error, errno, "cannot open %s", mount->target);
     g_auto(Spot) spot = { 0 };
 
     if (spot_look(mount->target, &spot, error) < 0)
@@ -176,8 +176,8 @@ static int ask_growth(const Mount *mount, unsigned long request, void *argument,
         return -1;
     if (ioctl(fd, request, argument) == 0)
         return 0;
-    return dw_fail(error, errno, "cannot grow the %s filesystem%s", mount->type,
-                   errno == EPERM ? " (that needs CAP_SYS_RESOURCE, and e2fsck after an error)" : "");
+    return dw_fail_errno(error, errno, "cannot grow the %s filesystem%s", mount->type,
+                         errno == EPERM ? " (that needs CAP_SYS_RESOURCE, and e2fsck after an error)" : "");
 }
 
 static int grow(const OpenDevice *top, const Mount *mount, GError **error)

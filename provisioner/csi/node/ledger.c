@@ -76,7 +76,7 @@ static json_object *parse_file(const char *path, GError **error)
     if (stat(path, &st) < 0 && errno == ENOENT)
         return NULL;
     if (stat(path, &st) == 0 && (!S_ISREG(st.st_mode) || st.st_size > MAX_RECORD_BYTES)) {
-        dw_refuse(error, EFBIG, "it is not a regular file of at most 1 MiB");
+        dw_fail(error, EFBIG, "it is not a regular file of at most 1 MiB");
         return NULL;
     }
     return g_file_get_contents(path, &text, &length, error) ? json_parse(text, length, error) : NULL;
@@ -89,10 +89,10 @@ static json_object *read_record(const NodeLedger *ledger, const char *path)
     g_autofree char *proper = node_ledger_path(ledger, json_text(record, "handle") ?: "", SUFFIX);
 
     if (record && json_number(record, "version") != RECORD_VERSION)
-        dw_refuse(&error, EBADMSG, "its version is not %d", RECORD_VERSION);
+        dw_fail(&error, EBADMSG, "its version is not %d", RECORD_VERSION);
     else if (record && (!json_text(record, "handle") || !text_equal(path, proper) ||
                         !json_object_is_type(json_at(record, "paths"), json_type_object)))
-        dw_refuse(&error, EBADMSG, "it does not describe the volume that its name says");
+        dw_fail(&error, EBADMSG, "it does not describe the volume that its name says");
     if (!error)
         return g_steal_pointer(&record);
     log_warning("ignoring the record %s: %s", path, error->message);
@@ -174,11 +174,11 @@ int node_ledger_save(NodeLedger *ledger, json_object *record, GError **error)
     g_autofree char *draft = node_ledger_path(ledger, json_text(record, "handle"), ".new");
 
     if (g_mkdir_with_parents(ledger->dir, 0700) < 0)
-        return dw_fail(error, errno, "cannot make %s", ledger->dir);
+        return dw_fail_errno(error, errno, "cannot make %s", ledger->dir);
     if (!g_file_set_contents_full(draft, json_format(record), -1, G_FILE_SET_CONTENTS_NONE, 0600, error))
         return -1;
     if (rename(draft, path) < 0)
-        return dw_fail(error, errno, "cannot write %s", path);
+        return dw_fail_errno(error, errno, "cannot write %s", path);
     summarise(ledger, record);
     return 0;
 }
@@ -190,7 +190,7 @@ int node_ledger_forget(NodeLedger *ledger, const char *handle, GError **error)
 
     (void)unlink(draft);
     if (unlink(path) < 0 && errno != ENOENT)
-        return dw_fail(error, errno, "cannot remove %s", path);
+        return dw_fail_errno(error, errno, "cannot remove %s", path);
     g_autoptr(GMutexLocker) held = g_mutex_locker_new(&ledger->mutex);
 
     g_tree_remove(ledger->rows, handle);

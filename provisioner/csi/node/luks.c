@@ -178,7 +178,7 @@ static int zero_ends(const OpenDevice *mapping, GError **error)
     uint64_t head[] = { 0, length }, tail[] = { size - length, length };
 
     if (fd < 0 || ioctl(fd, BLKZEROOUT, head) < 0 || ioctl(fd, BLKZEROOUT, tail) < 0)
-        return dw_fail(error, errno, "cannot write to %s", mapping->device->node);
+        return dw_fail_errno(error, errno, "cannot write to %s", mapping->device->node);
     return 0;
 }
 

@@ -50,7 +50,7 @@ void mount_options_clear(MountOptions *options)
 
 static int make_directory(const char *path, GError **error)
 {
-    return g_mkdir_with_parents(path, 0750) < 0 ? dw_fail(error, errno, "cannot make %s", path) : 0;
+    return g_mkdir_with_parents(path, 0750) < 0 ? dw_fail_errno(error, errno, "cannot make %s", path) : 0;
 }
 
 /* Not libmount's own call, which would run helpers, keep a table, and fall back to read-only. */
@@ -75,13 +75,13 @@ int mount_device(const char *node, const char *path, const char *type, const Mou
                          "cannot mount %s: something else holds it, such as a pod that has it from before an "
                          "error",
                          node);
-    return dw_fail(error, errno, "cannot mount %s as %s", node, type);
+    return dw_fail_errno(error, errno, "cannot mount %s as %s", node, type);
 }
 
 static int bind(const char *source, const char *path, GError **error)
 {
     if (mount(source, path, NULL, MS_BIND, NULL) < 0)
-        return dw_fail(error, errno, "cannot bind %s to %s", source, path);
+        return dw_fail_errno(error, errno, "cannot bind %s to %s", source, path);
     return 0;
 }
 
@@ -97,7 +97,7 @@ int mount_bind_node(const char *node, const char *path, GError **error)
     if (make_directory(parent, error) < 0)
         return -1;
     if (mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
-        return dw_fail(error, errno, "cannot make %s", path);
+        return dw_fail_errno(error, errno, "cannot make %s", path);
     return bind(node, path, error);
 }
 
@@ -115,7 +115,7 @@ int mount_restrict(const char *path, unsigned long flags, GError **error)
 
     if (statvfs(path, &st) < 0 ||
         mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | ((flags | st.f_flag) & OF_ONE_MOUNT), NULL) < 0)
-        return dw_fail(error, errno, "cannot set the flags of the mount at %s", path);
+        return dw_fail_errno(error, errno, "cannot set the flags of the mount at %s", path);
     return 0;
 }
 
@@ -127,7 +127,7 @@ int mount_remove(const char *path, GError **error)
         if (errno == EINVAL || errno == ENOENT || errno == ENOTDIR)
             return 0;
         if (errno != EBUSY)
-            return dw_fail(error, errno, "cannot unmount %s", path);
+            return dw_fail_errno(error, errno, "cannot unmount %s", path);
         tries++;
         g_usleep(BUSY_PAUSE_USEC);
     }
@@ -140,7 +140,8 @@ int mount_point_remove(const char *path, GError **error)
     struct stat st;
 
     if (lstat(path, &st) < 0)
-        return errno == ENOENT || errno == ENOTDIR ? 0 : dw_fail(error, errno, "cannot inspect %s", path);
+        return errno == ENOENT || errno == ENOTDIR ? 0
+                                                   : dw_fail_errno(error, errno, "cannot inspect %s", path);
     bool directory = S_ISDIR(st.st_mode);
 
     /* guard: csi-keep-data */
@@ -152,5 +153,5 @@ int mount_point_remove(const char *path, GError **error)
     if (errno == ENOTEMPTY)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "%s holds files that are not on the volume, so it stays; move them away", path);
-    return dw_fail(error, errno, "cannot remove %s", path);
+    return dw_fail_errno(error, errno, "cannot remove %s", path);
 }

@@ -148,8 +148,7 @@ static int check_vacant(const Plugin *plugin, GError **error)
 
     /* guard: csi-old-driver */
     if (taken)
-        return dw_refuse(error, EADDRINUSE, "waiting for the driver that serves %s to leave this node",
-                         taken);
+        return dw_fail(error, EADDRINUSE, "waiting for the driver that serves %s to leave this node", taken);
     return 0;
 }
 
@@ -157,7 +156,7 @@ static int make_parent(const char *path, GError **error)
 {
     g_autofree char *dir = g_path_get_dirname(path);
 
-    return g_mkdir_with_parents(dir, 0750) < 0 ? dw_fail(error, errno, "cannot make %s", dir) : 0;
+    return g_mkdir_with_parents(dir, 0750) < 0 ? dw_fail_errno(error, errno, "cannot make %s", dir) : 0;
 }
 
 static int serve(Plugin *plugin, GError **error)
@@ -240,7 +239,8 @@ static void inquire(Plugin *plugin)
     g_autoptr(GError) error = NULL;
 
     if (access(plugin->kubelet_dir, F_OK) < 0)
-        dw_fail(&error, errno, "cannot find the kubelet's directory %s (kubeletDir)", plugin->kubelet_dir);
+        dw_fail_errno(&error, errno, "cannot find the kubelet's directory %s (kubeletDir)",
+                      plugin->kubelet_dir);
     if (error || check_vacant(plugin, &error) < 0) {
         wait_because(plugin, PLUGIN_WAITING, error->message);
         return;

@@ -53,11 +53,11 @@ int program_run(const char *const *argv, const char *input, GError **error)
     GPid child;
 
     if (input && strlen(input) > PROGRAM_MAX_INPUT)
-        return dw_refuse(error, E2BIG, "the input of %s is over %d bytes", argv[0], PROGRAM_MAX_INPUT);
+        return dw_fail(error, E2BIG, "the input of %s is over %d bytes", argv[0], PROGRAM_MAX_INPUT);
     dw_autoclose int in = pipe_of(input ?: "");
 
     if (in < 0)
-        return dw_fail(error, errno, "cannot prepare to run %s", argv[0]);
+        return dw_fail_errno(error, errno, "cannot prepare to run %s", argv[0]);
     dw_autoclose int out = output_open(argv[0], error);
 
     if (out < 0)
@@ -67,6 +67,6 @@ int program_run(const char *const *argv, const char *input, GError **error)
                                 &self, &child, in, out, out, error))
         return -1;
     if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-        return dw_fail(error, errno, "cannot wait for %s", argv[0]);
+        return dw_fail_errno(error, errno, "cannot wait for %s", argv[0]);
     return status == 0 ? 0 : explain(argv[0], status, out, error);
 }

@@ -33,7 +33,7 @@ static int mount_id_at(const char *path, GError **error)
 {
     dw_autoclose int fd = open(path, O_PATH | O_CLOEXEC);
 
-    return fd < 0 ? dw_fail(error, errno, "cannot inspect %s", path) : mount_id_of(fd, error);
+    return fd < 0 ? dw_fail_errno(error, errno, "cannot inspect %s", path) : mount_id_of(fd, error);
 }
 
 static int find_devices(Spot *spot, int fd, GError **error)
@@ -71,7 +71,8 @@ int spot_look(const char *path, Spot *ret_spot, GError **error)
     dw_autoclose int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 
     if (fd < 0)
-        return errno == ENOENT || errno == ENOTDIR ? 0 : dw_fail(error, errno, "cannot inspect %s", path);
+        return errno == ENOENT || errno == ENOTDIR ? 0
+                                                   : dw_fail_errno(error, errno, "cannot inspect %s", path);
     int id = mount_id_of(fd, error);
     int parent_id = id < 0 ? -1 : mount_id_at(parent, error);
 
@@ -159,10 +160,10 @@ int spot_check_propagation(const char *dir, GError **error)
 
     /* guard: csi-propagation */
     if (mount && (!mount->peers || only_receives(mount)))
-        return dw_refuse(error, EXDEV,
-                         "the kubelet would not see mounts under %s, and pods would write to the node's own "
-                         "disk: mount it with mountPropagation: Bidirectional, or under systemd install the "
-                         "drop-in for CSI",
-                         dir);
+        return dw_fail(error, EXDEV,
+                       "the kubelet would not see mounts under %s, and pods would write to the node's own "
+                       "disk: mount it with mountPropagation: Bidirectional, or under systemd install the "
+                       "drop-in for CSI",
+                       dir);
     return 0;
 }

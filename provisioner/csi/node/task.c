@@ -25,13 +25,13 @@ OpenDevice *open_device_new(dev_t devno, GError **error)
 
     opened->fd = open(node, O_RDONLY | O_DIRECT | O_CLOEXEC);
     if (opened->fd < 0 || fstat(opened->fd, &st) < 0) {
-        dw_fail(error, errno, "cannot open %s%s", node,
-                errno == ENOENT ? " (is the host's /dev mounted?)" : "");
+        dw_fail_errno(error, errno, "cannot open %s%s", node,
+                      errno == ENOENT ? " (is the host's /dev mounted?)" : "");
         return NULL;
     }
     if (!S_ISBLK(st.st_mode) || st.st_rdev != devno) {
-        dw_refuse(error, ESTALE,
-                  "%s is not the device that the kernel calls so (is the host's /dev mounted?)", node);
+        dw_fail(error, ESTALE, "%s is not the device that the kernel calls so (is the host's /dev mounted?)",
+                node);
         return NULL;
     }
     /* What the driver reads in sysfs must be about the device that is open. */
@@ -70,8 +70,8 @@ uint8_t *open_device_read(const OpenDevice *opened, uint64_t offset, size_t leng
 
     if (got == (ssize_t)length)
         return g_steal_pointer(&bytes);
-    dw_fail(error, got < 0 ? errno : EIO, "cannot read %s at byte %" G_GUINT64_FORMAT, opened->device->node,
-            offset);
+    dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read %s at byte %" G_GUINT64_FORMAT,
+                  opened->device->node, offset);
     return NULL;
 }
 

@@ -32,9 +32,9 @@ static char *parse_token(const char *bytes, size_t length, const char *source, G
         valid = valid && g_ascii_isgraph(*c);
     if (valid && *token && strlen(token) <= MAX_TOKEN)
         return g_strdup(token);
-    dw_refuse(error, EINVAL,
-              "%s must hold the API token and nothing else: one word of up to %d ASCII characters", source,
-              MAX_TOKEN);
+    dw_fail(error, EINVAL,
+            "%s must hold the API token and nothing else: one word of up to %d ASCII characters", source,
+            MAX_TOKEN);
     return NULL;
 }
 
@@ -61,8 +61,8 @@ static int load_token(HetznerConfig *config, const char *path, GError **error)
     else if (given)
         config->token = parse_token(given, strlen(given), "HCLOUD_TOKEN", error);
     else
-        dw_refuse(error, EINVAL,
-                  "no API token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE, or give --backend-config");
+        dw_fail(error, EINVAL,
+                "no API token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE, or give --backend-config");
     return config->token ? 0 : -1;
 }
 
@@ -75,7 +75,7 @@ static int load_endpoint(HetznerConfig *config, GError **error)
 
     if ((!text_equal(scheme, "https") && !text_equal(scheme, "http")) || !*(g_uri_get_host(uri) ?: "") ||
         strpbrk(config->endpoint, "?#@ ") || !text_equal(printable, config->endpoint))
-        return dw_refuse(error, EINVAL, "HCLOUD_ENDPOINT must be a URL such as " DEFAULT_ENDPOINT);
+        return dw_fail(error, EINVAL, "HCLOUD_ENDPOINT must be a URL such as " DEFAULT_ENDPOINT);
     while (g_str_has_suffix(config->endpoint, "/"))
         *strrchr(config->endpoint, '/') = '\0';
     return 0;
@@ -89,7 +89,7 @@ static int load_poll_interval(HetznerConfig *config, GError **error)
 
     if (duration[strspn(duration, G_CSET_DIGITS ".") + 1] || parse_duration(duration, &usec, NULL) < 0 ||
         usec / 1000 < MIN_POLL_MS || usec / 1000 > MAX_POLL_MS)
-        return dw_refuse(error, EINVAL, "HCLOUD_POLLING_INTERVAL_SECONDS must be a number from 0.01 to 60");
+        return dw_fail(error, EINVAL, "HCLOUD_POLLING_INTERVAL_SECONDS must be a number from 0.01 to 60");
     config->poll_ms = (unsigned)(usec / 1000);
     return 0;
 }
@@ -100,7 +100,7 @@ static int load_labels(HetznerConfig *config, GError **error)
 
     config->labels = json_object_new_object();
     if (hetzner_add_labels(config->labels, g_getenv("HCLOUD_VOLUME_EXTRA_LABELS"), &failure) < 0)
-        return dw_refuse(error, EINVAL, "HCLOUD_VOLUME_EXTRA_LABELS: %s", failure->message);
+        return dw_fail(error, EINVAL, "HCLOUD_VOLUME_EXTRA_LABELS: %s", failure->message);
     return 0;
 }
 
@@ -111,7 +111,7 @@ static int load_server(HetznerConfig *config, GError **error)
     config->server = hetzner_parse_id(id);
     config->server_name = variable("KUBE_NODE_NAME");
     if (id && !config->server)
-        return dw_refuse(error, EINVAL, "HCLOUD_SERVER_ID must be the number of a server");
+        return dw_fail(error, EINVAL, "HCLOUD_SERVER_ID must be the number of a server");
     return 0;
 }
 
@@ -121,7 +121,7 @@ int hetzner_default_location(char **ret_location, GError **error)
     g_autofree char *location = given ? g_ascii_strdown(given, -1) : NULL;
 
     if (location && !hetzner_is_location(location))
-        return dw_refuse(error, EINVAL, "HCLOUD_VOLUME_DEFAULT_LOCATION must be a location such as fsn1");
+        return dw_fail(error, EINVAL, "HCLOUD_VOLUME_DEFAULT_LOCATION must be a location such as fsn1");
     *ret_location = g_steal_pointer(&location);
     return 0;
 }
@@ -134,7 +134,7 @@ int hetzner_provided_by(bool *ret_enabled, GError **error)
     int index = given ? text_lookup(words, G_N_ELEMENTS(words), given, NULL) : 0;
 
     if (index < 0)
-        return dw_refuse(error, EINVAL, "ENABLE_PROVIDED_BY_TOPOLOGY must be true or false");
+        return dw_fail(error, EINVAL, "ENABLE_PROVIDED_BY_TOPOLOGY must be true or false");
     *ret_enabled = index % 2;
     return 0;
 }

@@ -322,7 +322,7 @@ static TruenasConfig *load(const char *path, const UnreadRule *rules, GError **e
     if (field_reader_open(&reader, path, &top, error) < 0)
         return NULL;
     if (!top.node) {
-        dw_refuse(error, EINVAL, "%s must be a mapping with httpConnection, zfs and iscsi", path);
+        dw_fail(error, EINVAL, "%s must be a mapping with httpConnection, zfs and iscsi", path);
         return NULL;
     }
     g_autoptr(TruenasConfig) config = g_atomic_rc_box_new0(TruenasConfig);

@@ -68,7 +68,7 @@ static bool contains(const char *outer, const char *inner)
 static void *open_nas(const BackendOptions *options, GError **error)
 {
     if (!options->config) {
-        dw_refuse(error, EINVAL, "the truenas back end needs --backend-config");
+        dw_fail(error, EINVAL, "the truenas back end needs --backend-config");
         return NULL;
     }
     g_autoptr(TruenasConfig) config = truenas_config_load_for_csi(options->config, error);
@@ -77,10 +77,10 @@ static void *open_nas(const BackendOptions *options, GError **error)
         return NULL;
     if (config->snapshot_parent && (contains(config->parent, config->snapshot_parent) ||
                                     contains(config->snapshot_parent, config->parent))) {
-        dw_refuse(error, EINVAL,
-                  "%s: zfs.detachedSnapshotsDatasetParentName and zfs.datasetParentName must not lie inside "
-                  "each other",
-                  options->config);
+        dw_fail(error, EINVAL,
+                "%s: zfs.detachedSnapshotsDatasetParentName and zfs.datasetParentName must not lie inside "
+                "each other",
+                options->config);
         return NULL;
     }
     for (char **warning = config->warnings; *warning; warning++)

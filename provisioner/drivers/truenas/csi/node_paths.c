@@ -175,7 +175,7 @@ static int flush(const BlockDevice *device, GError **error)
 {
     dw_autoclose int fd = block_device_open(device, error);
 
-    return fd < 0 ? -1 : fsync(fd) < 0 ? dw_fail(error, errno, "cannot flush %s", device->node) : 0;
+    return fd < 0 ? -1 : fsync(fd) < 0 ? dw_fail_errno(error, errno, "cannot flush %s", device->node) : 0;
 }
 
 static int release_device(const NodePaths *paths, GError **error)

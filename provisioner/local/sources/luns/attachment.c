@@ -200,7 +200,7 @@ static int sync_directory(const char *path, GError **error)
 {
     dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-    return fd < 0 || fsync(fd) < 0 ? dw_fail(error, errno, "cannot sync %s", path) : 0;
+    return fd < 0 || fsync(fd) < 0 ? dw_fail_errno(error, errno, "cannot sync %s", path) : 0;
 }
 
 int attachment_save(const Attachment *attachment, GError **error)
@@ -215,7 +215,7 @@ int attachment_save(const Attachment *attachment, GError **error)
     if (g_file_get_contents(file, &before, NULL, NULL) && text_equal(before, text))
         return 0;
     if (mkdir(dir, 0700) == 0 ? sync_directory(attachment->dir, error) < 0
-                              : errno != EEXIST && dw_fail(error, errno, "cannot make %s", dir) < 0)
+                              : errno != EEXIST && dw_fail_errno(error, errno, "cannot make %s", dir) < 0)
         return -1;
     if (!g_file_set_contents_full(file, text, -1,
                                   G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600, error))
@@ -228,5 +228,5 @@ int attachment_remove(const Attachment *attachment, GError **error)
     g_autofree char *file = file_of(attachment);
 
     target_reserve(attachment->name, NULL);
-    return unlink(file) < 0 && errno != ENOENT ? dw_fail(error, errno, "cannot remove %s", file) : 0;
+    return unlink(file) < 0 && errno != ENOENT ? dw_fail_errno(error, errno, "cannot remove %s", file) : 0;
 }

@@ -26,7 +26,7 @@ int link_remove(const Attachment *attachment, GError **error)
     g_autofree char *target = read_own(attachment);
 
     if (target && unlink(attachment->path) < 0)
-        return dw_fail(error, errno, "cannot remove the link %s", attachment->path);
+        return dw_fail_errno(error, errno, "cannot remove the link %s", attachment->path);
     return target != NULL;
 }
 
@@ -44,5 +44,5 @@ int link_make(const Attachment *attachment, const char *target, GError **error)
         return lun_fail(error, LUN_ERROR_ENTRY_TAKEN,
                         "%s exists and is not a link to this LUN: move it away, or rename the LUN",
                         attachment->host_path);
-    return dw_fail(error, errno, "cannot make the link %s", attachment->path);
+    return dw_fail_errno(error, errno, "cannot make the link %s", attachment->path);
 }

@@ -73,11 +73,10 @@ int lun_name_check(const char *name, GError **error)
     if (g_ascii_isalnum(*name) && strlen(name) <= LONGEST_NAME &&
         !name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-._")])
         return 0;
-    return dw_refuse(
-        error, EINVAL,
-        "\"%s\" is not a LUN's name: up to %d letters, digits, '-', '.' and '_', beginning with a "
-        "letter or digit; " LUN_NODE_VARIABLE " stands for the node's",
-        name, LONGEST_NAME);
+    return dw_fail(error, EINVAL,
+                   "\"%s\" is not a LUN's name: up to %d letters, digits, '-', '.' and '_', beginning with a "
+                   "letter or digit; " LUN_NODE_VARIABLE " stands for the node's",
+                   name, LONGEST_NAME);
 }
 
 static void wish_clear(void *data)

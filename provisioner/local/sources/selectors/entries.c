@@ -92,12 +92,12 @@ int entries_link(const char *path, const char *target, dev_t devno, GError **err
     struct stat st;
 
     if (fd < 0)
-        return dw_fail(error, errno, "cannot open %s", directory);
+        return dw_fail_errno(error, errno, "cannot open %s", directory);
     if (stat(target, &st) < 0 || !S_ISBLK(st.st_mode) || st.st_rdev != devno)
-        return dw_refuse(error, ESTALE, "%s no longer leads to the disk that was examined", target);
+        return dw_fail(error, ESTALE, "%s no longer leads to the disk that was examined", target);
     if (symlinkat(target, fd, name) < 0)
-        return dw_fail(error, errno, "cannot make the link %s", path);
+        return dw_fail_errno(error, errno, "cannot make the link %s", path);
     if (fsync(fd) < 0)
-        return dw_fail(error, errno, "made the link %s, but cannot sync it", path);
+        return dw_fail_errno(error, errno, "made the link %s, but cannot sync it", path);
     return 0;
 }

@@ -268,7 +268,7 @@ static int add_links(GPtrArray *disks, GError **error)
     int result = glob("/dev/disk/by-*/*", GLOB_ERR, NULL, &links);
 
     if (result != 0 && result != GLOB_NOMATCH && access("/dev/disk", F_OK) == 0)
-        return dw_refuse(error, EIO, "cannot list the links in /dev/disk");
+        return dw_fail(error, EIO, "cannot list the links in /dev/disk");
     for (guint i = 0; i < disks->len; i++)
         g_hash_table_insert(by_devno, &((Disk *)disks->pdata[i])->devno, disks->pdata[i]);
     for (size_t i = 0; i < links.gl_pathc; i++) {
@@ -303,7 +303,7 @@ GPtrArray *inventory_read(GError **error)
 
         /* A disk that is left out could be another's twin, so only one that has just gone may be. */
         if (!device && errno != ENODEV && errno != ENOENT) {
-            dw_fail(error, errno, "cannot inspect %s", path);
+            dw_fail_errno(error, errno, "cannot inspect %s", path);
             return NULL;
         }
         Disk *disk = device ? read_disk(device) : NULL;

@@ -11,11 +11,11 @@ static ReadingKind examine(Host *host, const char *node, const Identity *identit
     g_autoptr(Probe) probe = probe_entry(host, node, PROBE_HEALTH);
 
     if (probe->kind != PROBE_DEVICE) {
-        dw_refuse(error, ENODEV, "%s", probe->problem ? probe->problem : "it is not a block device");
+        dw_fail(error, ENODEV, "%s", probe->problem ? probe->problem : "it is not a block device");
         return READING_UNREAD;
     }
     if (probe->health.failing) {
-        dw_refuse(error, EIO, "it is failing: %s", probe->health.failing);
+        dw_fail(error, EIO, "it is failing: %s", probe->health.failing);
         return READING_UNREAD;
     }
     dw_autoclose int fd = usage_claim_device(host, node, O_RDONLY, error);
@@ -27,7 +27,7 @@ static ReadingKind examine(Host *host, const char *node, const Identity *identit
     if (blank_test(fd, &found, NULL, error) == 0 && !found)
         return READING_BLANK;
     if (found)
-        dw_refuse(error, ENOTEMPTY, "%s", found);
+        dw_fail(error, ENOTEMPTY, "%s", found);
     return READING_REFUSED;
 }
 

@@ -35,9 +35,9 @@ static int replace_link(const char *directory, const Retarget *retarget, const D
     (void)mkdir(aside, 0700);
     (void)unlink(draft);
     if (!leads_to(retarget->link, disk) || !leads_to(retarget->target, disk))
-        return dw_refuse(error, ESTALE, "%s no longer leads to %s", retarget->link, disk->node);
+        return dw_fail(error, ESTALE, "%s no longer leads to %s", retarget->link, disk->node);
     if (fd < 0 || symlink(retarget->target, draft) < 0 || rename(draft, retarget->link) < 0 || fsync(fd) < 0)
-        return dw_fail(error, errno, "cannot point %s at %s", retarget->link, retarget->target);
+        return dw_fail_errno(error, errno, "cannot point %s at %s", retarget->link, retarget->target);
     return 0;
 }
 
