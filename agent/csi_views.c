@@ -18,17 +18,16 @@ void csi_add_metrics(Registry *registry, json_object *listing)
 {
     json_object *drivers = json_at(listing, "csiDrivers");
 
-    for (size_t i = 0; i < json_length(drivers); i++) {
-        json_object *driver = json_object_array_get_idx(drivers, i), *volumes = json_at(driver, "volumes");
+    json_each (driver, drivers) {
+        json_object *volumes = json_at(driver, "volumes");
         const char *name = json_text(driver, "name"), *state = json_text(driver, "state");
 
         if (!text_equal(state, "unsuited"))
             registry_add(registry, &registered, text_equal(state, "registered"), name);
         registry_add(registry, &volume_count, (double)json_length(volumes), name);
         registry_add(registry, &abnormal, 0, name);
-        for (size_t j = 0; j < json_length(volumes); j++)
-            registry_add(registry, &abnormal,
-                         json_at(json_object_array_get_idx(volumes, j), "trouble") != NULL, name);
+        json_each (volume, volumes)
+            registry_add(registry, &abnormal, json_at(volume, "trouble") != NULL, name);
     }
 }
 
@@ -36,8 +35,7 @@ static void add_volumes(Table *table, json_object *driver)
 {
     json_object *volumes = json_at(driver, "volumes");
 
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *row = json_object_array_get_idx(volumes, i);
+    json_each (row, volumes) {
         g_autofree char *paths = g_strdup_printf("%zu", json_length(json_at(row, "paths")));
 
         table_add(table, (const char *const[]){
@@ -55,9 +53,7 @@ void csi_print(json_object *listing)
         (const char *const[]){ "CSI-VOLUME", "DRIVER", "DEVICE", "LUKS", "PATHS", "TROUBLE", NULL });
     size_t volumes = 0;
 
-    for (size_t i = 0; i < json_length(drivers); i++) {
-        json_object *row = json_object_array_get_idx(drivers, i);
-
+    json_each (row, drivers) {
         table_add(driver_table, (const char *const[]){ json_text(row, "name"), json_text(row, "backend"),
                                                        json_text(row, "state"), json_text(row, "nodeId"),
                                                        json_text(row, "problem") });

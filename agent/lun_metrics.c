@@ -35,8 +35,7 @@ static void add_lun(Registry *registry, json_object *lun, json_object *portals)
     json_object *paths = json_at(lun, "paths");
     bool seen = false, up = false;
 
-    for (size_t i = 0; i < json_length(paths); i++) {
-        json_object *path = json_object_array_get_idx(paths, i);
+    json_each (path, paths) {
         const char *portal = json_text(path, "portal");
 
         seen |= json_at(path, "session") != NULL;
@@ -72,8 +71,7 @@ static void add_server(Registry *registry, json_object *nas)
         registry_add(registry, &pool_available, (double)json_number(nas, "available"), backend, dataset);
         registry_add(registry, &pool_used, (double)json_number(nas, "used"), backend, dataset);
     }
-    for (size_t i = 0; i < json_length(json_at(nas, "calls")); i++) {
-        json_object *call = json_object_array_get_idx(json_at(nas, "calls"), i);
+    json_each (call, json_at(nas, "calls")) {
         const char *method = json_text(call, "method");
 
         registry_add(registry, &calls, (double)json_number(call, "calls"), backend, method);
@@ -90,10 +88,10 @@ void luns_add_metrics(Registry *registry, json_object *listing)
 
     for (size_t i = 0; luns && i < G_N_ELEMENTS(states); i++)
         registry_add(registry, &lun_count, 0, states[i]);
-    for (size_t i = 0; i < json_length(luns); i++)
-        add_lun(registry, json_object_array_get_idx(luns, i), portals);
+    json_each (lun, luns)
+        add_lun(registry, lun, portals);
     json_object_object_foreach (portals, portal, reachable)
         registry_add(registry, &portal_up, json_as_flag(reachable), portal);
-    for (size_t i = 0; i < json_length(servers); i++)
-        add_server(registry, json_object_array_get_idx(servers, i));
+    json_each (server, servers)
+        add_server(registry, server);
 }

@@ -37,8 +37,7 @@ static void print_luns(json_object *luns)
                                             "TARGET", "SESSIONS", "WHY",  NULL };
     g_autoptr(Table) table = table_new(headings);
 
-    for (size_t i = 0; i < json_length(luns); i++) {
-        json_object *row = json_object_array_get_idx(luns, i);
+    json_each (row, luns) {
         g_autofree char *size = json_size_text(row, "size");
         g_autofree char *portals = portals_of(json_at(row, "paths"));
         const char *why = json_text(row, "problem", "reason")
@@ -51,14 +50,13 @@ static void print_luns(json_object *luns)
     }
     (void)putchar('\n');
     table_print(table);
-    for (size_t i = 0; i < json_length(luns); i++) {
-        json_object *row = json_object_array_get_idx(luns, i), *drift = json_at(row, "drift");
+    json_each (row, luns) {
+        json_object *drift = json_at(row, "drift");
 
         print_remark(json_text(row, "name"), "", json_text(row, "problem", "message"));
         print_remark(json_text(row, "name"), "", json_text(row, "note"));
-        for (size_t k = 0; k < json_length(drift); k++)
-            print_remark(json_text(row, "name"),
-                         "drift: ", json_as_text(json_object_array_get_idx(drift, k)));
+        json_each (item, drift)
+            print_remark(json_text(row, "name"), "drift: ", json_as_text(item));
     }
 }
 
@@ -66,9 +64,9 @@ static char *count_calls(json_object *calls)
 {
     uint64_t total = 0, failed = 0;
 
-    for (size_t i = 0; i < json_length(calls); i++) {
-        total += json_number(json_object_array_get_idx(calls, i), "calls");
-        failed += json_number(json_object_array_get_idx(calls, i), "failures");
+    json_each (call, calls) {
+        total += json_number(call, "calls");
+        failed += json_number(call, "failures");
     }
     return g_strdup_printf("%" PRIu64 "/%" PRIu64, total, failed);
 }
@@ -79,8 +77,7 @@ static void print_servers(json_object *servers)
                                             "AVAILABLE", "CALLS/FAILED", "WHY", NULL };
     g_autoptr(Table) table = table_new(headings);
 
-    for (size_t i = 0; i < json_length(servers); i++) {
-        json_object *row = json_object_array_get_idx(servers, i);
+    json_each (row, servers) {
         g_autofree char *used = json_size_text(row, "used");
         g_autofree char *available = json_size_text(row, "available");
         g_autofree char *calls = count_calls(json_at(row, "calls"));
@@ -91,11 +88,8 @@ static void print_servers(json_object *servers)
     }
     (void)putchar('\n');
     table_print(table);
-    for (size_t i = 0; i < json_length(servers); i++) {
-        json_object *row = json_object_array_get_idx(servers, i);
-
+    json_each (row, servers)
         print_remark(json_text(row, "backendConfig"), "", json_text(row, "problem", "message"));
-    }
 }
 
 void luns_print(json_object *listing)

@@ -41,8 +41,7 @@ static void print_volumes(json_object *volumes)
                                             "STATE", "PV",     "CLAIM", "WHY",   NULL };
     g_autoptr(Table) table = table_new(headings);
 
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *row = json_object_array_get_idx(volumes, i);
+    json_each (row, volumes) {
         g_autofree char *size = json_size_text(row, "size");
         g_autofree char *health = health_of(json_at(row, "health"));
         g_autofree char *note = note_of(row);
@@ -57,9 +56,7 @@ static void print_volumes(json_object *volumes)
 
 static void print_holds(json_object *volumes)
 {
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *row = json_object_array_get_idx(volumes, i);
-
+    json_each (row, volumes) {
         if (!json_at(row, "hold"))
             continue;
         g_autofree char *entry = text_printable(json_text(row, "entry") ?: "");
@@ -76,8 +73,7 @@ static void print_disks(json_object *disks)
                                             "VERDICT", "CLASS", "WHY",   NULL };
     g_autoptr(Table) table = table_new(headings);
 
-    for (size_t i = 0; i < json_length(disks); i++) {
-        json_object *row = json_object_array_get_idx(disks, i);
+    json_each (row, disks) {
         g_autofree char *size = json_size_text(row, "size");
 
         table_add(table, (const char *const[]){ json_text(row, "device"), size, json_text(row, "model"),

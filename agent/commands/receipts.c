@@ -41,8 +41,8 @@ static void print_table(json_object *receipts)
                                             "TOOK",     "VERIFIED", "TRIGGER", "PV",     "CLAIM",  NULL };
     g_autoptr(Table) table = table_new(headings);
 
-    for (size_t i = 0; i < json_length(receipts); i++)
-        add_row(table, json_object_array_get_idx(receipts, i));
+    json_each (receipt, receipts)
+        add_row(table, receipt);
     table_print(table);
 }
 

@@ -8,8 +8,8 @@
 
 void truenas_print_each(const char *label, json_object *texts)
 {
-    for (size_t i = 0; i < json_length(texts); i++) {
-        g_autofree char *line = text_printable(json_as_text(json_object_array_get_idx(texts, i)));
+    json_each (text, texts) {
+        g_autofree char *line = text_printable(json_as_text(text));
 
         (void)printf("%s%s\n", label, line);
     }
@@ -70,9 +70,9 @@ void truenas_print_list(json_object *result)
     (void)printf("%s over %s; iSCSI is %s; %s has %s used and %s available\n", json_text(result, "release"),
                  json_text(result, "api"), json_flag(result, "iscsiRunning") ? "on" : "off",
                  json_text(result, "dataset"), used, available);
-    for (size_t i = 0; i < json_length(volumes); i++)
-        add_row(table, json_object_array_get_idx(volumes, i));
+    json_each (item, volumes)
+        add_row(table, item);
     table_print(table);
-    for (size_t i = 0; i < json_length(volumes); i++)
-        print_drift(json_object_array_get_idx(volumes, i));
+    json_each (volume, volumes)
+        print_drift(volume);
 }

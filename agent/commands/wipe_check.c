@@ -21,9 +21,7 @@ static int refuse_csi(json_object *listing, const Probe *probe, GError **error)
     for (size_t i = 0; disk && i < json_length(drivers); i++) {
         json_object *volumes = json_at(json_object_array_get_idx(drivers, i), "volumes");
 
-        for (size_t j = 0; j < json_length(volumes); j++) {
-            json_object *volume = json_object_array_get_idx(volumes, j);
-
+        json_each (volume, volumes) {
             /* guard: wipe-not-csi */
             if (text_equal(json_text(volume, "device"), disk->node))
                 return dw_fail(error, EBUSY, "it holds the CSI volume %s; delete its claim",

@@ -62,12 +62,11 @@ json_object *admin_agent_container(json_object *daemon_set)
 {
     json_object *containers = json_at(daemon_set, "spec", "template", "spec", "containers");
 
-    for (size_t i = 0; i < json_length(containers); i++) {
-        json_object *container = json_object_array_get_idx(containers, i);
+    json_each (container, containers) {
         json_object *variables = json_at(container, "env");
 
-        for (size_t j = 0; j < json_length(variables); j++)
-            if (text_equal(json_text(json_object_array_get_idx(variables, j), "name"), "MY_NODE_NAME"))
+        json_each (variable, variables)
+            if (text_equal(json_text(variable, "name"), "MY_NODE_NAME"))
                 return container;
     }
     return json_length(containers) > 0 ? json_object_array_get_idx(containers, 0) : NULL;

@@ -55,8 +55,8 @@ static const char *name_of(json_object *object)
 
 static bool has_text(json_object *array, const char *text)
 {
-    for (size_t i = 0; i < json_length(array); i++)
-        if (text_equal(json_as_text(json_object_array_get_idx(array, i)), text))
+    json_each (item, array)
+        if (text_equal(json_as_text(item), text))
             return true;
     return false;
 }
@@ -117,11 +117,11 @@ static void judge_settings(const Adoption *adoption, const char *check, json_obj
 static void judge_topology(const Adoption *adoption, const char *check, json_object *object,
                            json_object *terms, const char *member)
 {
-    for (size_t i = 0; i < json_length(terms); i++) {
-        json_object *conditions = json_at(json_object_array_get_idx(terms, i), member);
+    json_each (term, terms) {
+        json_object *conditions = json_at(term, member);
 
-        for (size_t j = 0; j < json_length(conditions); j++) {
-            const char *key = json_text(json_object_array_get_idx(conditions, j), "key") ?: "";
+        json_each (condition, conditions) {
+            const char *key = json_text(condition, "key") ?: "";
 
             if (g_strv_contains(traits_of(adoption)->topology_keys, key))
                 continue;
@@ -243,8 +243,8 @@ static PodRole container_role(const Adoption *adoption, json_object *container)
          strstr(json_text(container, "image") ?: "", old_image)))
         return POD_OF_OLD_DRIVER;
     /* A registrar gives a node plugin away, whatever its image is called. */
-    for (size_t i = 0; i < json_length(args); i++) {
-        const char *arg = json_as_text(json_object_array_get_idx(args, i)) ?: "";
+    json_each (item, args) {
+        const char *arg = json_as_text(item) ?: "";
 
         if (strstr(arg, "-kubelet-registration-path=") && strstr(arg, socket_dir))
             return POD_OF_OLD_DRIVER;

@@ -95,8 +95,7 @@ static void check_classes(const Inquest *inquest, json_object *classes)
 {
     const Adoption *adoption = &inquest->adoption;
 
-    for (size_t i = 0; i < json_length(classes); i++) {
-        json_object *class = json_object_array_get_idx(classes, i);
+    json_each (class, classes) {
         bool all_read = check_parameters(inquest, class);
 
         if (adoption_judge_class(adoption, class) && all_read)
@@ -112,8 +111,8 @@ static void check_nodes(const Inquest *inquest)
     g_autoptr(json_object) nodes = list(inquest, "topology", "/api/v1", "nodes", keep_metadata);
     size_t sound = 0;
 
-    for (size_t i = 0; i < json_length(nodes); i++)
-        sound += adoption_judge_node(&inquest->adoption, json_object_array_get_idx(nodes, i));
+    json_each (node, nodes)
+        sound += adoption_judge_node(&inquest->adoption, node);
     if (sound > 0)
         check_pass(inquest->adoption.checks, "topology", "%zu of %zu Nodes have the labels", sound,
                    json_length(nodes));
@@ -137,8 +136,8 @@ static void check_secrets(Checks *checks, json_object *const *lists, size_t coun
     g_autoptr(GHashTable) secrets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < json_length(lists[i]); j++)
-            adoption_sidecar_secrets(json_object_array_get_idx(lists[i], j), secrets);
+        json_each (item, lists[i])
+            adoption_sidecar_secrets(item, secrets);
     g_autofree char *names = some_of(secrets);
 
     if (*names)
@@ -155,8 +154,8 @@ static void check_pods(const Inquest *inquest)
     g_autoptr(GHashTable) old = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     bool ours = false;
 
-    for (size_t i = 0; i < json_length(pods); i++) {
-        json_object *pod = json_object_array_get_idx(pods, i), *metadata = json_at(pod, "metadata");
+    json_each (pod, pods) {
+        json_object *metadata = json_at(pod, "metadata");
 
         if (adoption_pod_role(adoption, pod) == POD_OF_OUR_CONTROLLER)
             ours = true;

@@ -169,9 +169,7 @@ static void print_object(json_object *object)
 
     print_line("%s %s/%s: %s", json_text(object, "kind"), json_text(object, "namespace"),
                json_text(object, "name"), json_text(object, "status"));
-    for (size_t i = 0; i < json_length(containers); i++) {
-        json_object *container = json_object_array_get_idx(containers, i);
-
+    json_each (container, containers) {
         print_line("  Container %s (%s), %u restarts: %s", json_text(container, "name"),
                    json_text(container, "image"), (unsigned)json_number(container, "restarts"),
                    json_text(container, "state"));
@@ -188,16 +186,13 @@ void evidence_print(json_object *report)
     if (json_length(objects) == 0)
         return;
     (void)putchar('\n');
-    for (size_t i = 0; i < json_length(objects); i++)
-        print_object(json_object_array_get_idx(objects, i));
+    json_each (object, objects)
+        print_object(object);
     print_line("Events:%s", json_length(events) ? "" : " none");
-    for (size_t i = 0; i < json_length(events); i++) {
-        json_object *event = json_object_array_get_idx(events, i);
-
+    json_each (event, events)
         print_line("  %.19sZ %s %s %s: %s (x%u): %s", json_text(event, "time"), json_text(event, "type"),
                    json_text(event, "kind"), json_text(event, "name"), json_text(event, "reason"),
                    (unsigned)json_number(event, "count"), json_text(event, "message"));
-    }
-    for (size_t i = 0; i < json_length(gaps); i++)
-        print_line("Could not read %s", json_as_text(json_object_array_get_idx(gaps, i)));
+    json_each (gap, gaps)
+        print_line("Could not read %s", json_as_text(gap));
 }

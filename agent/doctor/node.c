@@ -54,8 +54,8 @@ static void check_volumes(Checks *checks, json_object *volumes)
     static const char *const mild[] = { "retained", "resized", "claim-exists", "unsuitable", NULL };
     unsigned held = 0;
 
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *volume = json_object_array_get_idx(volumes, i), *hold = json_at(volume, "hold");
+    json_each (volume, volumes) {
+        json_object *hold = json_at(volume, "hold");
         const char *reason = json_text(hold, "reason");
 
         if (!reason)

@@ -114,9 +114,9 @@ static void check_class(Checks *checks, const char *name, json_object *classes)
 {
     json_object *class = NULL;
 
-    for (size_t i = 0; i < json_length(classes); i++)
-        if (text_equal(json_text(json_object_array_get_idx(classes, i), "metadata", "name"), name))
-            class = json_object_array_get_idx(classes, i);
+    json_each (item, classes)
+        if (text_equal(json_text(item, "metadata", "name"), name))
+            class = item;
     const char *provisioner = json_text(class, "provisioner") ?: "";
 
     if (!class)

@@ -39,9 +39,9 @@ bool exam_has_driver(const Exam *exam, const char *backend)
 
 static json_object *find_named(json_object *rows, const char *name)
 {
-    for (size_t i = 0; i < json_length(rows); i++)
-        if (text_equal(json_text(json_object_array_get_idx(rows, i), "name"), name))
-            return json_object_array_get_idx(rows, i);
+    json_each (row, rows)
+        if (text_equal(json_text(row, "name"), name))
+            return row;
     return NULL;
 }
 
@@ -76,9 +76,7 @@ static void check_mounts(const Exam *exam)
     const char *dir = exam->settings->kubelet_dir;
     bool served = false, confined = false;
 
-    for (size_t i = 0; i < json_length(rows); i++) {
-        json_object *row = json_object_array_get_idx(rows, i);
-
+    json_each (row, rows) {
         confined |= strstr(json_text(row, "problem") ?: "", "mountPropagation") != NULL;
         served |= text_equal(json_text(row, "state"), "offered") ||
                   text_equal(json_text(row, "state"), "registered");
@@ -213,14 +211,11 @@ static void check_registration(const Exam *exam, const CsiDriver *driver, json_o
 
 static void check_volumes(Checks *checks, json_object *volumes)
 {
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *volume = json_object_array_get_idx(volumes, i);
-
+    json_each (volume, volumes)
         if (json_text(volume, "trouble"))
             check_fail(checks, "csi-volume",
                        "read the kernel's log and check the server, then delete the pods that use it",
                        "%s: %s", json_text(volume, "handle") ?: "", json_text(volume, "trouble"));
-    }
 }
 
 void exam_csi(const Exam *exam)

@@ -157,8 +157,8 @@ static void check_pods(const Exam *exam)
     json_object *volumes = json_at(exam->listing, "volumes");
     bool has_directories = false;
 
-    for (size_t i = 0; i < json_length(volumes); i++)
-        has_directories |= text_equal(json_text(json_object_array_get_idx(volumes, i), "kind"), "directory");
+    json_each (volume, volumes)
+        has_directories |= text_equal(json_text(volume, "kind"), "directory");
     if (!has_directories)
         check_skip(exam->checks, "pods", "the agent lists no mounted directory");
     else if (usage_sees_pods(host, kubelet_dir))

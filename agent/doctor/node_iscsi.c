@@ -138,9 +138,9 @@ static void check_lun(Checks *checks, json_object *lun)
     else
         check_warn(checks, "lun", "wait for the agent; `diskwarden list` shows more", "%s: %s", name,
                    json_text(lun, "note") ?: state);
-    for (size_t i = 0; i < json_length(drift); i++)
+    json_each (item, drift)
         check_warn(checks, "lun", "make the config and the server agree", "%s: %s", name,
-                   json_as_text(json_object_array_get_idx(drift, i)) ?: "");
+                   json_as_text(item) ?: "");
 }
 
 void exam_iscsi(const Exam *exam)
@@ -159,8 +159,8 @@ void exam_iscsi(const Exam *exam)
         if (backend && g_hash_table_add(asked, backend))
             check_truenas(exam->checks, backend);
     }
-    for (size_t i = 0; i < json_length(luns); i++)
-        check_lun(exam->checks, json_object_array_get_idx(luns, i));
+    json_each (lun, luns)
+        check_lun(exam->checks, lun);
     if (!exam->listing && exam->wishes->len > 0)
         check_skip(exam->checks, "lun", "only a running agent knows their state");
 }

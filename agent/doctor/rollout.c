@@ -64,14 +64,11 @@ Trouble trouble_of_rollout(json_object *set)
     /* A Deployment's pods are made by a ReplicaSet, so it has no Event of its own about a refusal. */
     json_object *conditions = json_at(set, "status", "conditions");
 
-    for (size_t i = 0; i < json_length(conditions); i++) {
-        json_object *condition = json_object_array_get_idx(conditions, i);
-
+    json_each (condition, conditions)
         if (text_equal(json_text(condition, "type"), "ReplicaFailure"))
             return trouble_new("pod-refused", "create what the message names, or lift that limit",
                                "%s %s/%s cannot make its pods: %s", pods.kind, namespace, name,
                                json_text(condition, "message") ?: "");
-    }
     if (!is_current(set) || pods.available < pods.wanted)
         return trouble_new("incomplete", "see its pods and events in this report, or give a longer --timeout",
                            "%s %s/%s wants %u pods: %u up to date, %u available", pods.kind, namespace, name,
@@ -143,8 +140,8 @@ static int add_controllers(KubeSync *sync, Scope *scope, json_object *sets, GErr
         g_propagate_error(error, g_steal_pointer(&failure));
         return -1;
     }
-    for (size_t i = 0; i < json_length(controllers); i++)
-        (void)json_object_array_add(sets, json_object_get(json_object_array_get_idx(controllers, i)));
+    json_each (controller, controllers)
+        (void)json_object_array_add(sets, json_object_get(controller));
     return 0;
 }
 
@@ -155,8 +152,8 @@ static json_object *look(KubeSync *sync, Scope *scope, GError **error)
 
     if (!sets || add_controllers(sync, scope, sets, error) < 0)
         return NULL;
-    for (size_t i = 0; i < json_length(sets); i++) {
-        json_object *set = json_object_array_get_idx(sets, i), *pods = list_pods(sync, set, error);
+    json_each (set, sets) {
+        json_object *pods = list_pods(sync, set, error);
 
         if (!pods)
             return NULL;
@@ -176,8 +173,7 @@ static void assess(json_object *set, Outlook *outlook)
     g_auto(Trouble) own = trouble_of_rollout(set);
 
     outlook->troubled |= own.reason != NULL;
-    for (size_t i = 0; i < json_length(pods); i++) {
-        json_object *pod = json_object_array_get_idx(pods, i);
+    json_each (pod, pods) {
         g_auto(Trouble) trouble = trouble_of_pod(pod);
         bool loops = text_equal(trouble.reason, "crash") && restarts_of(pod) > 0;
 
@@ -209,8 +205,8 @@ static json_object *await(const Checks *checks, KubeSync *sync, Scope *scope, GE
         } else {
             g_propagate_error(error, g_steal_pointer(&failure));
         }
-        for (size_t i = 0; i < json_length(sets); i++)
-            assess(json_object_array_get_idx(sets, i), &outlook);
+        json_each (set, sets)
+            assess(set, &outlook);
         if (outlook.troubled)
             troubled_at = g_get_monotonic_time();
         if (json_length(last) == 0 || outlook.hopeless || g_get_monotonic_time() - troubled_at >= STEADY)
@@ -226,8 +222,7 @@ static void check_pods(Checks *checks, KubeSync *sync, json_object *pods)
 {
     unsigned troubled = 0, restarted = 0;
 
-    for (size_t i = 0; i < json_length(pods); i++) {
-        json_object *pod = json_object_array_get_idx(pods, i);
+    json_each (pod, pods) {
         g_auto(Trouble) trouble = trouble_of_pod(pod);
 
         if (trouble.reason && ++troubled <= MAX_EXPLAINED_PODS) {
@@ -285,6 +280,6 @@ void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint6
     if (scope.blind)
         check_warn(checks, "rollout", "get the right to list deployments",
                    "the controllers are not checked, since this account may not list Deployments");
-    for (size_t i = 0; i < json_length(sets); i++)
-        check_set(checks, sync, json_object_array_get_idx(sets, i));
+    json_each (set, sets)
+        check_set(checks, sync, set);
 }

@@ -59,8 +59,8 @@ GPtrArray *pod_containers(json_object *pod)
     GPtrArray *statuses = g_ptr_array_new();
 
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
-        for (size_t j = 0; j < json_length(lists[i]); j++)
-            g_ptr_array_add(statuses, json_object_array_get_idx(lists[i], j));
+        json_each (item, lists[i])
+            g_ptr_array_add(statuses, item);
     return statuses;
 }
 
@@ -115,9 +115,9 @@ static json_object *condition(json_object *pod, const char *type)
 {
     json_object *conditions = json_at(pod, "status", "conditions");
 
-    for (size_t i = 0; i < json_length(conditions); i++)
-        if (text_equal(json_text(json_object_array_get_idx(conditions, i), "type"), type))
-            return json_object_array_get_idx(conditions, i);
+    json_each (item, conditions)
+        if (text_equal(json_text(item, "type"), type))
+            return item;
     return NULL;
 }
 

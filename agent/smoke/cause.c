@@ -33,12 +33,9 @@ json_object *smoke_model(json_object *volumes, const char *mode)
 {
     json_object *model = NULL;
 
-    for (size_t i = 0; i < json_length(volumes); i++) {
-        json_object *pv = json_object_array_get_idx(volumes, i);
-
+    json_each (pv, volumes)
         if (has_mode(pv, mode) && (!model || (is_free(pv) && !is_free(model))))
             model = pv;
-    }
     return model;
 }
 

@@ -86,9 +86,9 @@ static void shape_claim(Run *run)
 
     spec->mode = spec->mode ?: json_text(run->model, "spec", "volumeMode") ?: "Filesystem";
     spec->size = spec->size ?: on_demand ? "1Gi" : "1Mi";
-    for (size_t i = 0; i < json_length(modes); i++)
+    json_each (mode, modes)
         if (!spec->access_mode || text_equal(spec->access_mode, "ReadOnlyMany"))
-            spec->access_mode = json_as_text(json_object_array_get_idx(modes, i));
+            spec->access_mode = json_as_text(mode);
     spec->access_mode = spec->access_mode ?: "ReadWriteOnce";
 }
 

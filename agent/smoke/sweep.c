@@ -96,7 +96,7 @@ bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
         return false;
     }
     sweep->done = true;
-    for (size_t i = 0; i < json_length(claims); i++)
-        sweep->done &= judge(sweep, sync, json_object_array_get_idx(claims, i), asked_at, removed);
+    json_each (claim, claims)
+        sweep->done &= judge(sweep, sync, claim, asked_at, removed);
     return !sweep->done;
 }

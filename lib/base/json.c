@@ -133,6 +133,14 @@ size_t json_length(json_object *array)
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
 
+bool json_next(json_object *array, size_t *index, json_object **ret_item)
+{
+    if (*index >= json_length(array))
+        return false;
+    *ret_item = json_object_array_get_idx(array, (*index)++);
+    return true;
+}
+
 char *json_size_text(json_object *object, const char *key)
 {
     json_object *value = json_at(object, key);

@@ -32,6 +32,12 @@ size_t json_length(json_object *array);       /* 0 unless an array */
 /* The member as text_size() writes it, to be freed, or NULL if there is none. */
 char *json_size_text(json_object *object, const char *key);
 
+/* Loops over the borrowed items of an array. Anything else has none. */
+#define json_each(item, array)                                                                               \
+    for (size_t item##_index = 0; item##_index != SIZE_MAX; item##_index = SIZE_MAX)                         \
+        for (json_object *item##_array = (array), *item; json_next(item##_array, &item##_index, &item);)
+bool json_next(json_object *array, size_t *index, json_object **ret_item);
+
 /* json_set() takes over the value. A NULL value or text sets nothing. */
 void json_set(json_object *object, const char *key, json_object *value);
 void json_set_text(json_object *object, const char *key, const char *text);

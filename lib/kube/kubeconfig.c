@@ -90,9 +90,7 @@ static json_object *find_entry(json_object *document, const char *kind, const ch
     json_object *entries = json_at(document, plural);
     json_object *found = NULL;
 
-    for (size_t i = 0; i < json_length(entries); i++) {
-        json_object *entry = json_object_array_get_idx(entries, i);
-
+    json_each (entry, entries) {
         if (!text_equal(scalar(json_at(entry, "name")), name))
             continue;
         if (found) {
@@ -179,9 +177,7 @@ static int read_command(KubeExec *exec, json_object *object, const char *directo
         strchr(command, '/') ? g_canonicalize_filename(command, directory) : g_strdup(command);
 
     g_strv_builder_add(argv, program);
-    for (size_t i = 0; i < json_length(args); i++) {
-        json_object *arg = json_object_array_get_idx(args, i);
-
+    json_each (arg, args) {
         if (!scalar(arg) && !json_as_text(arg))
             return dw_fail(error, EINVAL, "args must be a list of text");
         g_strv_builder_add(argv, json_object_get_string(arg));
@@ -196,8 +192,7 @@ static int read_environment(KubeExec *exec, json_object *variables, GError **err
 
     if (variables && !json_object_is_type(variables, json_type_array))
         return dw_fail(error, EINVAL, "env must be a list");
-    for (size_t i = 0; i < json_length(variables); i++) {
-        json_object *variable = json_object_array_get_idx(variables, i);
+    json_each (variable, variables) {
         const char *name = scalar(json_at(variable, "name"));
         const char *value = scalar(json_at(variable, "value"));
 

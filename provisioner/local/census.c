@@ -107,9 +107,8 @@ static bool names_lun(Census *census, json_object *spec, const char *naa)
     json_object *iscsi = json_at(spec, "iscsi") ?: json_at(spec, "csi", "volumeAttributes");
     char named[NAA_SIZE];
 
-    for (size_t i = 0; i < json_length(wwids); i++)
-        if (naa_parse(json_as_text(json_object_array_get_idx(wwids, i)) ?: "", named) &&
-            text_equal(named, naa))
+    json_each (wwid, wwids)
+        if (naa_parse(json_as_text(wwid) ?: "", named) && text_equal(named, naa))
             return true;
     if (!json_text(iscsi, "iqn"))
         return false;

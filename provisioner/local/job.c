@@ -306,9 +306,7 @@ static void read_status(Job *job, json_object *status)
 
     job->ran = true;
     await_start(job, status);
-    for (size_t i = 0; i < json_length(conditions); i++) {
-        json_object *condition = json_object_array_get_idx(conditions, i);
-
+    json_each (condition, conditions) {
         if (!text_equal(json_text(condition, "status"), "True"))
             continue;
         if (text_equal(json_text(condition, "type"), "Complete"))

@@ -20,8 +20,8 @@ static bool lists(json_object *values, const char *value)
 
 static bool requires_value(json_object *requirements, const char *key, const char *value)
 {
-    for (size_t i = 0; i < json_length(requirements); i++)
-        if (lists(requirement_values(json_object_array_get_idx(requirements, i), key), value))
+    json_each (requirement, requirements)
+        if (lists(requirement_values(requirement, key), value))
             return true;
     return false;
 }
@@ -56,16 +56,15 @@ bool term_admits_node(json_object *term, const Node *node)
 {
     json_object *expressions = json_at(term, "matchExpressions"), *fields = json_at(term, "matchFields");
 
-    for (size_t i = 0; i < json_length(expressions); i++) {
-        json_object *requirement = json_object_array_get_idx(expressions, i);
+    json_each (requirement, expressions) {
         const char *key = json_text(requirement, "key") ?: "";
         const char *value = text_equal(key, HOSTNAME_LABEL) ? node->hostname : json_text(node->labels, key);
 
         if (requirement_is_met(requirement, value) <= 0)
             return false;
     }
-    for (size_t i = 0; i < json_length(fields); i++)
-        if (requirement_is_met(json_object_array_get_idx(fields, i), node->name) <= 0)
+    json_each (field, fields)
+        if (requirement_is_met(field, node->name) <= 0)
             return false;
     return json_length(expressions) + json_length(fields) > 0;
 }
@@ -74,9 +73,7 @@ gint64 node_ready_since(json_object *object)
 {
     json_object *conditions = json_at(object, "status", "conditions");
 
-    for (size_t i = 0; i < json_length(conditions); i++) {
-        json_object *condition = json_object_array_get_idx(conditions, i);
-
+    json_each (condition, conditions) {
         if (!text_equal(json_text(condition, "type"), "Ready") ||
             text_equal(json_text(condition, "reason"), "NodeStatusNeverUpdated"))
             continue;

@@ -56,9 +56,7 @@ char *pv_label_value(const char *node)
 
 static bool admits(json_object *terms, const Node *node)
 {
-    for (size_t i = 0; i < json_length(terms); i++) {
-        json_object *term = json_object_array_get_idx(terms, i);
-
+    json_each (term, terms) {
         /* Its other requirements are labels that the Node may have had, or get. */
         if (term_names_node(term, node) || term_admits_node(term, node))
             return true;

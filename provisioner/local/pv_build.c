@@ -91,8 +91,8 @@ static void add_affinity(json_object *terms, const PvOffer *offer)
     json_set_text(hostname, "key", HOSTNAME_LABEL);
     json_set_text(hostname, "operator", "In");
     json_append_text(json_list(hostname, "values"), offer->node->hostname);
-    for (size_t i = 0; i < json_length(extra); i++)
-        (void)json_object_array_add(terms, json_copy(json_object_array_get_idx(extra, i)));
+    json_each (item, extra)
+        (void)json_object_array_add(terms, json_copy(item));
 }
 
 static void add_spec(json_object *spec, const PvOffer *offer)

@@ -16,11 +16,11 @@ static void add_home(GPtrArray *homes, const char *name)
 
 static void add_pinned(GPtrArray *homes, json_object *requirements, const char *key)
 {
-    for (size_t i = 0; i < json_length(requirements); i++) {
-        json_object *values = requirement_values(json_object_array_get_idx(requirements, i), key);
+    json_each (requirement, requirements) {
+        json_object *values = requirement_values(requirement, key);
 
-        for (size_t j = 0; j < json_length(values); j++)
-            add_home(homes, json_as_text(json_object_array_get_idx(values, j)));
+        json_each (value, values)
+            add_home(homes, json_as_text(value));
     }
 }
 
@@ -44,9 +44,9 @@ GPtrArray *reach_homes(json_object *pv, bool *ret_open)
         return homes;
     /* A node whose hostname label was changed is not lost. */
     add_home(homes, json_text(pv, "metadata", "labels", PV_NODE_LABEL));
-    for (size_t i = 0; i < json_length(owners); i++)
-        if (text_equal(json_text(json_object_array_get_idx(owners, i), "kind"), "Node"))
-            add_home(homes, json_text(json_object_array_get_idx(owners, i), "name"));
+    json_each (owner, owners)
+        if (text_equal(json_text(owner, "kind"), "Node"))
+            add_home(homes, json_text(owner, "name"));
     return homes;
 }
 
@@ -55,19 +55,13 @@ static bool term_matches(json_object *term, const char *node, json_object *label
 {
     json_object *expressions = json_at(term, "matchExpressions"), *fields = json_at(term, "matchFields");
 
-    for (size_t i = 0; i < json_length(expressions); i++) {
-        json_object *requirement = json_object_array_get_idx(expressions, i);
-
+    json_each (requirement, expressions)
         if (requirement_is_met(requirement, json_text(labels, json_text(requirement, "key") ?: "")) == 0)
             return false;
-    }
-    for (size_t i = 0; i < json_length(fields); i++) {
-        json_object *requirement = json_object_array_get_idx(fields, i);
-
+    json_each (requirement, fields)
         if (text_equal(json_text(requirement, "key"), NAME_FIELD) &&
             requirement_is_met(requirement, node) == 0)
             return false;
-    }
     /* As in the scheduler, an empty term matches nothing. */
     return json_length(expressions) + json_length(fields) > 0;
 }
@@ -81,8 +75,8 @@ bool reach_from(json_object *pv, const char *node, json_object *labels)
         if (text_equal(homes->pdata[i], node) ||
             text_equal(homes->pdata[i], json_text(labels, HOSTNAME_LABEL)))
             return true;
-    for (size_t i = 0; i < json_length(terms); i++)
-        if (term_matches(json_object_array_get_idx(terms, i), node, labels))
+    json_each (term, terms)
+        if (term_matches(term, node, labels))
             return true;
     return false;
 }

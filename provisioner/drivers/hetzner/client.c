@@ -165,11 +165,11 @@ int hetzner_read_settled(Hetzner *hetzner, uint64_t id, HetznerVolume *ret_volum
 
     if (!json_object_is_type(actions, json_type_array))
         return reply ? fail_without_list("actions", error) : -1;
-    for (size_t i = 0; i < json_length(actions); i++) {
+    json_each (action, actions) {
         g_autoptr(json_object) ended = NULL;
 
         /* guard: hetzner-running-action */
-        if (!(ended = hetzner_follow(hetzner, json_object_array_get_idx(actions, i), error)))
+        if (!(ended = hetzner_follow(hetzner, action, error)))
             return -1;
     }
     return hetzner_read_volume(hetzner, id, ret_volume, error);

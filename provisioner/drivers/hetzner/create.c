@@ -38,8 +38,8 @@ char *hetzner_home_location(Hetzner *hetzner, GError **error)
 /* The first location among the topologies that equals `wanted`, or the first of all if that is NULL. */
 static const char *offered_location(json_object *topologies, const char *wanted)
 {
-    for (size_t i = 0; i < json_length(topologies); i++) {
-        const char *location = hetzner_topology_location(json_object_array_get_idx(topologies, i));
+    json_each (topology, topologies) {
+        const char *location = hetzner_topology_location(topology);
 
         if (location && (!wanted || g_str_equal(location, wanted)))
             return location;
@@ -92,12 +92,9 @@ static int resume(Hetzner *hetzner, uint64_t id, GError **error)
 
     if (!reply)
         return hetzner_uncertain(error);
-    for (size_t i = 0; i < json_length(actions); i++) {
-        json_object *action = json_object_array_get_idx(actions, i);
-
+    json_each (action, actions)
         if (text_equal(json_text(action, "command"), "create_volume"))
             return finish(hetzner, id, action, error);
-    }
     return grpc_fail(error, HETZNER_TRY_AGAIN, "volume %" PRIu64 " is still being created", id);
 }
 

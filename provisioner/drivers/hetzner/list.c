@@ -58,10 +58,10 @@ static int read_page(Hetzner *hetzner, unsigned page, GArray *volumes, GError **
 
     if (!json_object_is_type(list, json_type_array))
         return reply ? grpc_fail(error, GRPC_UNAVAILABLE, "Hetzner's API sent no list of volumes") : -1;
-    for (size_t i = 0; i < json_length(list); i++) {
+    json_each (item, list) {
         HetznerVolume volume;
 
-        if (hetzner_parse_volume(json_object_array_get_idx(list, i), &volume, error) < 0)
+        if (hetzner_parse_volume(item, &volume, error) < 0)
             return -1;
         g_array_append_val(volumes, volume);
     }

@@ -61,12 +61,9 @@ static int try_cluster(Creation *creation, ProxmoxClient *client, GError **error
 
     if (json_length(topologies) == 0)
         add_members(creation, having, NULL);
-    for (size_t i = 0; i < json_length(topologies); i++) {
-        json_object *topology = json_object_array_get_idx(topologies, i);
-
+    json_each (topology, topologies)
         if (text_equal(proxmox_region_of(topology), client->config->region))
             add_members(creation, having, proxmox_zone_of(topology));
-    }
     return creation->survey ? 0 : -1;
 }
 

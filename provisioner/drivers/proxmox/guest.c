@@ -7,9 +7,9 @@
 
 static json_object *find_setting(const ProxmoxGuest *guest, const char *key)
 {
-    for (size_t i = 0; i < json_length(guest->settings); i++)
-        if (text_equal(json_text(json_object_array_get_idx(guest->settings, i), "key"), key))
-            return json_object_array_get_idx(guest->settings, i);
+    json_each (setting, guest->settings)
+        if (text_equal(json_text(setting, "key"), key))
+            return setting;
     return NULL;
 }
 
@@ -139,8 +139,7 @@ GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt)
     g_autoptr(json_object) survey = proxmox_survey(volume->client, &first);
     g_autoptr(GHashTable) silent = g_hash_table_new(g_str_hash, g_str_equal);
 
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
+    json_each (entry, survey) {
         const char *member = json_text(entry, "node");
         g_autoptr(GError) failure = NULL;
 

@@ -49,8 +49,7 @@ static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const At
     g_autoptr(GError) failure = NULL;
     unsigned namesakes = 0;
 
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
+    json_each (entry, survey) {
         const char *vm_name = json_text(entry, "name") ?: "";
 
         if (!is_vm(entry) || (!by_uuid_only && g_ascii_strncasecmp(vm_name, name, strlen(name)) != 0))

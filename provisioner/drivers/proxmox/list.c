@@ -78,8 +78,7 @@ static int list_storage(const Listing *listing, json_object *entry, GError **err
     g_autoptr(json_object) content =
         proxmox_storage_content(listing->client, member, id, listing->self->config->owner, error);
 
-    for (size_t i = 0; i < json_length(content); i++) {
-        json_object *disk = json_object_array_get_idx(content, i);
+    json_each (disk, content) {
         g_autoptr(ProxmoxHandle) handle = proxmox_handle_of_volid(
             listing->client->config->region, shared ? NULL : member, json_text(disk, "volid"));
 
@@ -95,9 +94,9 @@ static bool is_shared(json_object *survey, const char *volid)
 {
     g_autofree char *id = g_strndup(volid, strcspn(volid, ":"));
 
-    for (size_t i = 0; i < json_length(survey); i++)
-        if (proxmox_is_storage(json_object_array_get_idx(survey, i), id, NULL))
-            return proxmox_number(json_object_array_get_idx(survey, i), "shared");
+    json_each (item, survey)
+        if (proxmox_is_storage(item, id, NULL))
+            return proxmox_number(item, "shared");
     return false;
 }
 
@@ -129,8 +128,8 @@ static int list_guest(const Listing *listing, json_object *entry, GError **error
 
     if (!guest)
         return failure->code == GRPC_NOT_FOUND ? 0 : grpc_fail(error, failure->code, "%s", failure->message);
-    for (size_t i = 0; i < json_length(guest->settings); i++) {
-        g_autofree char *volid = proxmox_csi_volid(json_object_array_get_idx(guest->settings, i));
+    json_each (setting, guest->settings) {
+        g_autofree char *volid = proxmox_csi_volid(setting);
 
         if (volid)
             add_attachment(listing, guest, volid);
@@ -144,16 +143,13 @@ static int list_cluster(Listing listing, GError **error)
     g_autoptr(json_object) survey = proxmox_survey(listing.client, error);
 
     listing.survey = survey;
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
-
+    json_each (entry, survey)
         if (proxmox_is_storage(entry, NULL, NULL) &&
 
             list_storage(&listing, entry, error) < 0)
             return -1;
-    }
-    for (size_t i = 0; i < json_length(survey); i++)
-        if (list_guest(&listing, json_object_array_get_idx(survey, i), error) < 0)
+    json_each (item, survey)
+        if (list_guest(&listing, item, error) < 0)
             return -1;
     return survey ? 0 : -1;
 }

@@ -5,8 +5,8 @@ static GArray *find_notes(const ProxmoxHandle *handle, json_object *content)
     GArray *notes = g_array_new(FALSE, FALSE, sizeof(ProxmoxNote));
     ProxmoxNote note;
 
-    for (size_t i = 0; i < json_length(content); i++)
-        if (proxmox_note_parse(handle, json_text(json_object_array_get_idx(content, i), "volid"), &note))
+    json_each (item, content)
+        if (proxmox_note_parse(handle, json_text(item, "volid"), &note))
             g_array_append_val(notes, note);
     return notes;
 }

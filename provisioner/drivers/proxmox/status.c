@@ -9,8 +9,7 @@ static int find_room(ProxmoxClient *client, const char *storage, const char *zon
 {
     g_autoptr(json_object) survey = proxmox_survey(client, error);
 
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
+    json_each (entry, survey) {
         uint64_t room;
 
         if (!proxmox_is_storage(entry, storage, zone) ||
@@ -91,8 +90,7 @@ static int describe_cluster(const Proxmox *self, ProxmoxClient *client, GString 
         return -1;
     g_string_append_printf(line, "%sProxmox cluster %s answers", line->len ? "; " : "",
                            client->config->region);
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
+    json_each (entry, survey) {
         const char *member = json_text(entry, "node");
 
         if (!text_equal(json_text(entry, "type"), "node") || !member)

@@ -31,35 +31,26 @@ bool proxmox_is_guest(json_object *entry)
 
 json_object *proxmox_find_guest(json_object *survey, unsigned vmid)
 {
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
-
+    json_each (entry, survey)
         if (proxmox_is_guest(entry) && proxmox_number(entry, "vmid") == vmid)
             return entry;
-    }
     return NULL;
 }
 
 bool proxmox_member_is_online(json_object *survey, const char *member)
 {
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
-
+    json_each (entry, survey)
         if (is_a(entry, "node") && text_equal(json_text(entry, "node"), member))
             return !text_equal(json_text(entry, "status"), "offline");
-    }
     return false;
 }
 
 bool proxmox_storage_works(json_object *survey, const char *id, const char *member)
 {
-    for (size_t i = 0; i < json_length(survey); i++) {
-        json_object *entry = json_object_array_get_idx(survey, i);
-
+    json_each (entry, survey)
         if (proxmox_is_storage(entry, id, member))
             return text_equal(json_text(entry, "status"), "available") &&
                    proxmox_member_is_online(survey, member);
-    }
     return false;
 }
 
@@ -76,9 +67,9 @@ GPtrArray *proxmox_storage_members(json_object *survey, const char *id)
 {
     GPtrArray *members = g_ptr_array_new();
 
-    for (size_t i = 0; i < json_length(survey); i++)
-        if (proxmox_is_storage(json_object_array_get_idx(survey, i), id, NULL))
-            g_ptr_array_add(members, json_object_array_get_idx(survey, i));
+    json_each (item, survey)
+        if (proxmox_is_storage(item, id, NULL))
+            g_ptr_array_add(members, item);
     /* A fixed order has both replicas ask the same member, which no cache of NFS can then mislead. */
     g_ptr_array_sort(members, compare_storages);
     for (guint i = 0; i < members->len; i++)
@@ -230,9 +221,9 @@ json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk)
 {
     g_autofree char *volid = g_strconcat(volume->handle->storage, ":", disk, NULL);
 
-    for (size_t i = 0; i < json_length(volume->content); i++)
-        if (text_equal(json_text(json_object_array_get_idx(volume->content, i), "volid"), volid))
-            return json_object_array_get_idx(volume->content, i);
+    json_each (item, volume->content)
+        if (text_equal(json_text(item, "volid"), volid))
+            return item;
     return NULL;
 }
 

@@ -148,8 +148,8 @@ json_object *nas_query(TruenasClient *client, const char *method, json_object *p
     /* A reply that we cannot read must not pass for "there is none". */
     bool valid = json_object_is_type(rows, json_type_array);
 
-    for (size_t i = 0; i < json_length(rows); i++)
-        valid &= json_object_is_type(json_object_array_get_idx(rows, i), json_type_object);
+    json_each (row, rows)
+        valid &= json_object_is_type(row, json_type_object);
     if (valid)
         return g_steal_pointer(&rows);
     truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply of %s to %s is not a list of objects",

@@ -135,8 +135,8 @@ static int spare_initiator_groups(TruenasClient *client, const TruenasRun *run, 
     g_autoptr(GError) cause = NULL;
     bool named = false;
 
-    for (size_t i = 0; i < json_length(groups); i++)
-        named |= json_number(json_object_array_get_idx(groups, i), "initiator") != 0;
+    json_each (group, groups)
+        named |= json_number(group, "initiator") != 0;
     if (!named || nas_is_core(client) || client->release >= RELEASE(25, 4))
         return 0;
     if (view->mapping &&

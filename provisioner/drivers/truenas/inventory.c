@@ -6,17 +6,17 @@
 
 json_object *row_with_text(json_object *rows, const char *key, const char *text)
 {
-    for (size_t i = 0; i < json_length(rows); i++)
-        if (text_equal(json_text(json_object_array_get_idx(rows, i), key), text))
-            return json_object_array_get_idx(rows, i);
+    json_each (row, rows)
+        if (text_equal(json_text(row, key), text))
+            return row;
     return NULL;
 }
 
 json_object *row_with_number(json_object *rows, const char *key, uint64_t number)
 {
-    for (size_t i = 0; i < json_length(rows); i++)
-        if (json_number(json_object_array_get_idx(rows, i), key) == number)
-            return json_object_array_get_idx(rows, i);
+    json_each (row, rows)
+        if (json_number(row, key) == number)
+            return row;
     return NULL;
 }
 
@@ -174,8 +174,7 @@ GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **er
     g_autoptr(json_object) rows = nas_query(client, "iscsi.global.sessions", NULL, error);
     GPtrArray *sessions = rows ? g_ptr_array_new_with_free_func(session_free) : NULL;
 
-    for (size_t i = 0; i < json_length(rows); i++) {
-        json_object *row = json_object_array_get_idx(rows, i);
+    json_each (row, rows) {
         const char *target = json_text(row, "target"); /* a discovery session has none */
 
         if (!target || (iqn && g_ascii_strcasecmp(target, iqn) != 0))

@@ -33,8 +33,7 @@ static void add_parameter(GString *url, const char *name, json_object *value)
 
 static void add_query(GString *url, json_object *filters, json_object *options)
 {
-    for (size_t i = 0; i < json_length(filters); i++) {
-        json_object *filter = json_object_array_get_idx(filters, i);
+    json_each (filter, filters) {
         const char *comparison = json_as_text(json_object_array_get_idx(filter, 1));
         g_autofree char *name = g_strconcat(json_as_text(json_object_array_get_idx(filter, 0)),
                                             text_equal(comparison, "=") ? NULL : "__", comparison, NULL);
@@ -122,7 +121,7 @@ int nas_rest_newest_api(TruenasClient *client, unsigned *ret_release, GError **e
     g_autoptr(json_object) versions = status == 200 ? json_parse(reply->str, reply->len, NULL) : NULL;
 
     *ret_release = 0;
-    for (size_t i = 0; i < json_length(versions); i++)
-        *ret_release = MAX(*ret_release, reply_release(json_as_text(json_object_array_get_idx(versions, i))));
+    json_each (version, versions)
+        *ret_release = MAX(*ret_release, reply_release(json_as_text(version)));
     return 0;
 }

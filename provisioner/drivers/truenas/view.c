@@ -15,19 +15,13 @@ static void find_extents(View *view)
 
     if (view->recorded && text_equal(json_text(named, "path"), view->disk))
         view->extent = named;
-    for (size_t i = 0; i < json_length(extents); i++) {
-        json_object *row = json_object_array_get_idx(extents, i);
-
+    json_each (row, extents)
         if (text_equal(json_text(row, "path"), view->disk) && is_marked(view, row, "comment") &&
             !is_marked(view, view->extent, "comment"))
             view->extent = row;
-    }
-    for (size_t i = 0; i < json_length(extents); i++) {
-        json_object *row = json_object_array_get_idx(extents, i);
-
+    json_each (row, extents)
         if (text_equal(json_text(row, "path"), view->disk) && row != view->extent)
             view->other_extent = row;
-    }
 }
 
 json_object *view_find_mapping(const View *view, json_object *target)
@@ -161,8 +155,7 @@ int view_check_exclusive(const View *view, GError **error)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
                             "the target %s has lost our mark: its alias was \"%s\"", name_of(view->target),
                             view->mark);
-    for (size_t i = 0; i < json_length(mappings); i++) {
-        json_object *row = json_object_array_get_idx(mappings, i);
+    json_each (row, mappings) {
         bool our_target = view->target && json_number(row, "target") == json_number(view->target, "id");
         bool our_extent = view->extent && json_number(row, "extent") == json_number(view->extent, "id");
 

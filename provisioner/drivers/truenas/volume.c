@@ -102,8 +102,8 @@ static void compare_target(GPtrArray *drift, const View *view, const TruenasConf
         else
             g_ptr_array_add(drift, g_strconcat(what, " is missing", NULL));
     }
-    for (size_t i = 0; i < json_length(groups); i++) {
-        uint64_t portal = json_number(json_object_array_get_idx(groups, i), "portal");
+    json_each (item, groups) {
+        uint64_t portal = json_number(item, "portal");
 
         if (!row_with_number(wanted_groups, "portal", portal))
             g_ptr_array_add(
@@ -241,8 +241,8 @@ GPtrArray *truenas_list(TruenasClient *client, GError **error)
 
     if (!parent || nas_inventory_read(client, below, &inventory, error) < 0)
         return NULL;
-    for (size_t i = 0; i < json_length(inventory.zvols); i++) {
-        const char *dataset = json_text(json_object_array_get_idx(inventory.zvols, i), "id");
+    json_each (zvol, inventory.zvols) {
+        const char *dataset = json_text(zvol, "id");
 
         if (dataset && g_str_has_prefix(dataset, below) &&
             add_volume(client, &inventory, dataset + strlen(below), volumes, error) < 0)

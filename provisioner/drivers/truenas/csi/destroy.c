@@ -71,8 +71,8 @@ static bool has_children(const NasInventory *inventory, const char *dataset)
 {
     g_autofree char *below = g_strconcat(dataset, "/", NULL);
 
-    for (size_t i = 0; i < json_length(inventory->zvols); i++)
-        if (g_str_has_prefix(json_text(json_object_array_get_idx(inventory->zvols, i), "id") ?: "", below))
+    json_each (zvol, inventory->zvols)
+        if (g_str_has_prefix(json_text(zvol, "id") ?: "", below))
             return true;
     return false;
 }
@@ -86,8 +86,8 @@ static int sweep_below(TruenasClient *client, const char *parent, GError **error
 
     if (nas_inventory_read_datasets(client, below, &inventory, error) < 0)
         return -1;
-    for (size_t i = 0; i < json_length(inventory.zvols); i++) {
-        const char *dataset = json_text(json_object_array_get_idx(inventory.zvols, i), "id") ?: "";
+    json_each (item, inventory.zvols) {
+        const char *dataset = json_text(item, "id") ?: "";
         g_autoptr(GError) cause = NULL;
         g_auto(Zvol) zvol = { 0 };
 

@@ -80,8 +80,8 @@ static bool has_address(json_object *node, const char *address)
 {
     json_object *addresses = json_at(node, "status", "addresses");
 
-    for (size_t i = 0; i < json_length(addresses); i++)
-        if (text_equal(json_text(json_object_array_get_idx(addresses, i), "address"), address))
+    json_each (item, addresses)
+        if (text_equal(json_text(item, "address"), address))
             return true;
     return false;
 }
@@ -108,8 +108,8 @@ bool node_may_still_use(json_object *node, const char *handle)
 
     if (row_with_text(json_at(node, "spec", "taints"), "key", OUT_OF_SERVICE))
         return false;
-    for (size_t i = 0; i < json_length(volumes); i++)
-        if (g_str_has_suffix(json_as_text(json_object_array_get_idx(volumes, i)) ?: "", suffix))
+    json_each (volume, volumes)
+        if (g_str_has_suffix(json_as_text(volume) ?: "", suffix))
             return true;
     return false;
 }

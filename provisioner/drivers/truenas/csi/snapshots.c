@@ -45,8 +45,8 @@ static int list_detached(TruenasClient *client, const char *path, GPtrArray *sna
 
     if (nas_inventory_read_datasets(client, whole, &inventory, error) < 0)
         return -1;
-    for (size_t i = 0; i < json_length(inventory.zvols); i++) {
-        const char *dataset = json_text(json_object_array_get_idx(inventory.zvols, i), "id") ?: "";
+    json_each (item, inventory.zvols) {
+        const char *dataset = json_text(item, "id") ?: "";
         g_auto(Zvol) zvol = { 0 };
 
         if (zvol_find(client, &inventory, dataset, &zvol, error) < 0)

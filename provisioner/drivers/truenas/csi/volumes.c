@@ -20,8 +20,8 @@ GPtrArray *nas_csi_list(TruenasClient *client, GError **error)
 
     if (!parent || nas_inventory_read(client, below, &inventory, error) < 0)
         return NULL;
-    for (size_t i = 0; i < json_length(inventory.zvols); i++) {
-        const char *dataset = json_text(json_object_array_get_idx(inventory.zvols, i), "id") ?: "";
+    json_each (item, inventory.zvols) {
+        const char *dataset = json_text(item, "id") ?: "";
         g_auto(Zvol) zvol = { 0 };
 
         if (!g_str_has_prefix(dataset, below) || !name_is_plain(dataset + strlen(below)))

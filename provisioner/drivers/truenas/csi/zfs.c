@@ -78,8 +78,7 @@ GPtrArray *zfs_snapshots(TruenasClient *client, const char *path, GError **error
                         error);
     g_autoptr(GPtrArray) snapshots = rows ? g_ptr_array_new_with_free_func(snapshot_free) : NULL;
 
-    for (size_t i = 0; i < json_length(rows); i++) {
-        json_object *row = json_object_array_get_idx(rows, i);
+    json_each (row, rows) {
         const char *name = json_text(row, "name") ?: "";
 
         if (!strchr(name, '@')) {
@@ -164,9 +163,8 @@ int zfs_copy_check_idle(TruenasClient *client, const char *dataset, GError **err
         client, "core.get_jobs",
         list_of(list_of(filter_on("method", "=", COPY_METHOD), filter_on("state", "=", "RUNNING"))), error);
 
-    for (size_t i = 0; i < json_length(jobs); i++)
-        if (row_with_text(json_at(json_object_array_get_idx(jobs, i), "arguments"), "target_dataset",
-                          dataset))
+    json_each (job, jobs)
+        if (row_with_text(json_at(job, "arguments"), "target_dataset", dataset))
             return still_copying(dataset, error);
     return jobs ? 0 : -1;
 }

@@ -69,9 +69,7 @@ static void find_export(Zvol *zvol)
     const NasInventory *inventory = view->inventory;
     json_object *named = row_with_text(inventory->targets, "name", view->record.export_name);
 
-    for (size_t i = 0; i < json_length(inventory->extents); i++) {
-        json_object *row = json_object_array_get_idx(inventory->extents, i);
-
+    json_each (row, inventory->extents) {
         if (!text_equal(json_text(row, "path"), view->disk))
             continue;
         if (text_equal(json_text(row, "name"), view->record.export_name))

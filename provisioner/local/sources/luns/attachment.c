@@ -102,8 +102,7 @@ static json_object *to_json(const Attachment *attachment)
 
 static bool read_logins(Attachment *attachment, json_object *rows)
 {
-    for (size_t i = 0; i < json_length(rows); i++) {
-        json_object *row = json_object_array_get_idx(rows, i);
+    json_each (row, rows) {
         g_autofree char *portal = portal_parse(json_text(row, "portal") ?: "", NULL);
 
         if (!portal)

@@ -185,9 +185,8 @@ static char *sentence_for(json_object *status)
                                json_text(status, "device"));
     if (problem || json_text(status, "note"))
         g_string_append_printf(text, ": %s", problem ?: json_text(status, "note"));
-    for (size_t i = 0; i < json_length(json_at(status, "drift")); i++)
-        g_string_append_printf(text, "; drift: %s",
-                               json_as_text(json_object_array_get_idx(json_at(status, "drift"), i)));
+    json_each (item, json_at(status, "drift"))
+        g_string_append_printf(text, "; drift: %s", json_as_text(item));
     return g_string_free(text, FALSE);
 }
 
