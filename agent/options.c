@@ -5,7 +5,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "provisioner/csi/service.h"
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/driver.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -102,11 +102,13 @@ static int parse_verbosity(const char *text, void *field, GError **error)
 
 static int parse_backend(const char *text, void *field, GError **error)
 {
-    g_autofree char *lower = g_ascii_strdown(text, -1);
+    const Driver *driver = driver_find(text);
 
-    if (!backend_find(lower))
-        return dw_fail(error, EINVAL, "\"%s\" is not truenas, proxmox or hetzner", text);
-    return parse_text(lower, field, error);
+    if (!driver)
+        return dw_fail(error, EINVAL, "\"%s\" is not %s", text, driver_choices());
+    if (driver->volumes_on_node)
+        return dw_fail(error, EINVAL, "%s needs no controller: the agents make its volumes", driver->name);
+    return parse_text(driver->name, field, error);
 }
 
 static int parse_driver_name(const char *text, void *field, GError **error)

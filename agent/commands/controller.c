@@ -24,6 +24,7 @@ static const Metric durations = { "diskwarden_backend_request_duration_seconds",
 
 typedef struct {
     RunOptions options;
+    const char *csi_name;
     BackendOptions backend_options;
     CsiController csi;
     void *next_server;  /* opened from a newer config, and not yet in use */
@@ -39,7 +40,7 @@ typedef struct {
 static void count_request(const char *operation, bool failed, double seconds, void *data)
 {
     Controller *controller = data;
-    const char *backend = controller->csi.backend->name;
+    const char *backend = controller->csi.driver->name;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&controller->mutex);
 
     registry_add(controller->counters, &requests, 1, backend, operation, failed ? "error" : "ok");
@@ -87,7 +88,7 @@ static bool config_changed(Controller *controller)
 static void close_server(const Controller *controller, void **server)
 {
     if (*server)
-        controller->csi.backend->close(g_steal_pointer(server));
+        controller->csi.driver->volumes->close(g_steal_pointer(server));
 }
 
 static gboolean reopen(void *data)
@@ -97,7 +98,7 @@ static gboolean reopen(void *data)
 
     g_atomic_int_set(&controller->csi.outdated, true);
     close_server(controller, &controller->next_server);
-    controller->next_server = controller->csi.backend->open(&controller->backend_options, &error);
+    controller->next_server = controller->csi.driver->volumes->open(&controller->backend_options, &error);
     if (!controller->next_server)
         log_error("keeping the configuration as it was: %s; deletes wait until that is corrected",
                   error->message);
@@ -126,11 +127,11 @@ static gboolean on_tick(void *data)
 static int open_backend(Controller *controller, GError **error)
 {
     const RunOptions *options = &controller->options;
-    const Backend *backend = controller->csi.backend = backend_find(options->backend);
-    const char *name = options->driver_name ?: backend->driver_name;
+    const Driver *driver = controller->csi.driver = driver_find(options->backend);
+    const Backend *backend = driver->volumes;
 
-    controller->backend_options =
-        (BackendOptions){ options->backend_config, name, count_request, controller };
+    controller->csi_name = options->driver_name ?: driver->csi_name;
+    controller->backend_options = (BackendOptions){ options->backend_config, count_request, controller };
     (void)config_changed(controller);
     controller->csi.server = backend->open(&controller->backend_options, error);
     if (!controller->csi.server)
@@ -149,12 +150,12 @@ static int start_listening(Controller *controller, GError **error)
     if (options->listen &&
         !(controller->httpd = httpd_new(options->listen, "/metrics", &routes, controller, error)))
         return -1;
-    controller->methods = csi_controller_methods(controller->csi.backend);
+    controller->methods = csi_controller_methods(controller->csi.driver->volumes);
     controller->service = csi_service_new(
         &(CsiServiceOptions){
             .socket = options->endpoint,
-            .driver_name = controller->backend_options.driver_name,
-            .topology = controller->csi.backend->topology,
+            .driver_name = controller->csi_name,
+            .topology = controller->csi.driver->volumes->topology,
             .service = &csi__v1__controller__descriptor,
             .methods = controller->methods,
             .self = &controller->csi,
@@ -174,8 +175,8 @@ static void serve(Controller *controller)
 {
     guint tick = g_timeout_add_seconds(TICK_SECONDS, on_tick, controller);
 
-    log_info("%s serves %s from %s at %s", PACKAGE_STRING, controller->backend_options.driver_name,
-             controller->csi.backend->name, controller->options.endpoint);
+    log_info("%s serves %s from %s at %s", PACKAGE_STRING, controller->csi_name, controller->csi.driver->name,
+             controller->options.endpoint);
     while (!controller->stopping) {
         change_over_if_idle(controller);
         g_main_context_iteration(NULL, TRUE);
@@ -183,7 +184,7 @@ static void serve(Controller *controller)
     g_source_remove(tick);
     /* Every call is safe to cut short, and the sidecars repeat it against the other replica. */
     csi_service_stop(controller->service);
-    controller->csi.backend->cancel(controller->csi.server);
+    controller->csi.driver->volumes->cancel(controller->csi.server);
     if (controller->csi.nodes)
         node_lookup_cancel(controller->csi.nodes);
     daemon_drain(is_idle, controller->service, "a call that does not end");

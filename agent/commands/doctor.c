@@ -40,17 +40,16 @@ static int examine_node(Checks *checks, const AdminFlags *flags, NodeOptions *op
 
 static int examine_backend(Checks *checks, const AdminFlags *flags, const char *name, BackendWish *wish)
 {
-    g_autofree char *lower = g_ascii_strdown(name, -1);
     g_autoptr(GError) error = NULL;
 
-    wish->backend = backend_find(lower);
-    if (!wish->backend)
-        return command_fail(EXIT_USAGE, "--backend must be truenas, proxmox or hetzner");
+    wish->driver = driver_find(name);
+    if (!wish->driver)
+        return command_fail(EXIT_USAGE, "--backend must be %s", driver_choices());
     if (admin_timeout(flags, "5m", &wish->timeout_usec) != 0)
         return EXIT_USAGE;
-    wish->driver = wish->driver ?: wish->backend->driver_name;
-    json_set_text(checks->report, "backend", wish->backend->name);
-    json_set_text(checks->report, "driver", wish->driver);
+    wish->csi_name = wish->csi_name ?: wish->driver->csi_name;
+    json_set_text(checks->report, "backend", wish->driver->name);
+    json_set_text(checks->report, "driver", wish->csi_name);
 
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
     /* A server can be checked before there is a cluster. */
@@ -130,7 +129,7 @@ int command_doctor(int argc, char **argv)
     json_set_number(report, "version", REPORT_VERSION);
     json_set_text(report, "scope", backend ? "backend" : for_node ? "node" : "cluster");
 
-    BackendWish wish = { .config = backend_config, .driver = driver };
+    BackendWish wish = { .config = backend_config, .csi_name = driver };
     int status = backend    ? examine_backend(&checks, &admin, backend, &wish)
                  : for_node ? examine_node(&checks, &admin, &options)
                             : examine_cluster(&checks, &admin);

@@ -12,11 +12,14 @@
 
 static void read_backend(Reader *reader, const YamlNode *node, void *field)
 {
-    static const char *const names[] = { "truenas", "proxmox", "hetzner", NULL };
+    const char *names[MAX_DRIVERS + 1] = { 0 };
+
+    for (size_t i = 0; i < MAX_DRIVERS && all_drivers[i]; i++)
+        names[i] = all_drivers[i]->name;
     int choice = value_choice(reader, node, names);
 
     if (choice >= 0)
-        *(const NodeDriver **)field = node_driver_find(names[choice]);
+        *(const Driver **)field = all_drivers[choice];
 }
 
 static void read_name(Reader *reader, const YamlNode *node, void *field)
@@ -49,7 +52,7 @@ static void read_driver(Reader *reader, const YamlNode *node, void *data)
     if (!read_mapping(reader, node, &driver_keys, driver) || !settings->kubelet_dir)
         return;
     if (!driver->name)
-        driver->name = g_strdup(backend_find(driver->driver->backend)->driver_name);
+        driver->name = g_strdup(driver->driver->csi_name);
     g_autofree char *longest = csi_driver_registration(settings->kubelet_dir, driver->name);
     size_t most = sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1;
 

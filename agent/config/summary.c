@@ -206,7 +206,7 @@ static void put_csi_drivers(GString *out, const Settings *settings)
     for (guint i = 0; i < settings->csi_drivers->len; i++) {
         const CsiDriver *driver = settings->csi_drivers->pdata[i];
 
-        put_text(out, "- backend", driver->driver->backend);
+        put_text(out, "- backend", driver->driver->name);
         put_text(out, "  name", driver->name);
     }
 }

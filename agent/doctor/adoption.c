@@ -1,47 +1,12 @@
 #include "agent/doctor/adoption.h"
 
 #include "lib/base/text.h"
-#include "provisioner/drivers/node_driver.h"
 
 #include <string.h>
 
-#define REGION "topology.kubernetes.io/region"
-#define ZONE "topology.kubernetes.io/zone"
-#define LOCATION "csi.hetzner.cloud/location"
 #define PREFIX "csi.storage.k8s.io/"
 #define FIX_DRIVER "delete the CSIDriver and let the chart make it again, which leaves mounted volumes alone"
 #define FIX_MOVE "copy its data to a new claim first, or keep the old driver and give ours another name"
-
-/* What a back end has in common with the driver that it replaces. */
-typedef struct {
-    const char *backend;
-    const char *old_image;         /* a part of the name of its images, if it serves one driver name only */
-    const char *topology_keys[4];  /* that nodes report, or keep from elsewhere */
-    const char *node_labels[2][3]; /* a node needs one label of each row */
-    const char *needed;            /* a class parameter */
-    const char *unsupported[3];    /* flags among the parameters of a class or the attributes of a PV */
-} Traits;
-
-static const Traits all_traits[] = {
-    { "truenas" },
-    { "proxmox",
-      "/proxmox-csi-",
-      { REGION, ZONE },
-      { { REGION, "topology.proxmox.sinextra.dev/region" }, { ZONE, "topology.proxmox.sinextra.dev/node" } },
-      "storage",
-      { "replicate" } },
-    { "hetzner", "/hcloud-csi-driver", { LOCATION, REGION }, { { LOCATION, REGION } } },
-};
-
-static const Traits *traits_of(const Adoption *adoption)
-{
-    static const Traits none;
-
-    for (size_t i = 0; i < G_N_ELEMENTS(all_traits); i++)
-        if (text_equal(all_traits[i].backend, adoption->backend->name))
-            return &all_traits[i];
-    return &none;
-}
 
 static unsigned findings(const Adoption *adoption)
 {
@@ -69,16 +34,16 @@ bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver)
     if (!json_flag(spec, "attachRequired"))
         check_fail(adoption->checks, "csi-driver", FIX_DRIVER,
                    "%s has attachRequired: false, so nothing keeps a volume from two nodes at once",
-                   adoption->driver);
+                   adoption->csi_name);
     if (has_text(json_at(spec, "volumeLifecycleModes"), "Ephemeral"))
         check_warn(adoption->checks, "csi-driver",
                    "give such pods an `ephemeral` volume with a claim template",
-                   "%s allows inline volumes, which diskwarden does not serve", adoption->driver);
-    if (json_flag(spec, "storageCapacity") && !text_equal(adoption->backend->name, "proxmox"))
+                   "%s allows inline volumes, which diskwarden does not serve", adoption->csi_name);
+    if (json_flag(spec, "storageCapacity") && !adoption->driver->checks.publishes_capacity)
         check_warn(
             adoption->checks, "csi-driver", "set it to false, or give the provisioner --enable-capacity",
             "%s has storageCapacity: true, and the chart publishes none for %s, so pods may stay Pending",
-            adoption->driver, adoption->backend->name);
+            adoption->csi_name, adoption->driver->name);
     return findings(adoption) == before;
 }
 
@@ -100,14 +65,13 @@ static bool can_format(const char *fs_type)
 static void judge_settings(const Adoption *adoption, const char *check, json_object *object,
                            json_object *settings, const char *fix)
 {
-    const NodeDriver *driver = node_driver_find(adoption->backend->name);
+    const NodeDriver *node = adoption->driver->node;
     g_autoptr(GPtrArray) unused = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GError) error = NULL;
 
-    if (driver && driver->tune &&
-        driver->tune(&(NodeVolume){ "", settings }, "ext4", unused, unused, &error) < 0)
+    if (node->tune && node->tune(&(NodeVolume){ "", settings }, "ext4", unused, unused, &error) < 0)
         check_fail(adoption->checks, check, fix, "%s: %s", name_of(object), error->message);
-    for (const char *const *key = traits_of(adoption)->unsupported; *key; key++)
+    for (const char *const *key = adoption->driver->checks.unsupported; *key; key++)
         if (is_set(json_text(settings, *key)))
             check_fail(adoption->checks, check, fix, "%s has %s: %s, which diskwarden does not support",
                        name_of(object), *key, json_text(settings, *key));
@@ -123,7 +87,7 @@ static void judge_topology(const Adoption *adoption, const char *check, json_obj
         json_each (condition, conditions) {
             const char *key = json_text(condition, "key") ?: "";
 
-            if (g_strv_contains(traits_of(adoption)->topology_keys, key))
+            if (g_strv_contains(adoption->driver->checks.topology_keys, key))
                 continue;
             check_warn(adoption->checks, check, "see to it that every new node gets that label",
                        "%s asks for the node label %s, which diskwarden does not set by default",
@@ -136,7 +100,7 @@ static void judge_topology(const Adoption *adoption, const char *check, json_obj
 bool adoption_judge_class(const Adoption *adoption, json_object *class)
 {
     json_object *parameters = json_at(class, "parameters");
-    const char *needed = traits_of(adoption)->needed;
+    const char *needed = adoption->driver->checks.parameter;
     const char *fs_type = json_text(parameters, PREFIX "fstype") ?: json_text(parameters, "fsType");
     unsigned before = findings(adoption);
 
@@ -182,11 +146,11 @@ bool adoption_judge_volume(const Adoption *adoption, json_object *pv)
 
 bool adoption_judge_node(const Adoption *adoption, json_object *node)
 {
-    const Traits *traits = traits_of(adoption);
+    const DriverChecks *needs = &adoption->driver->checks;
     json_object *labels = json_at(node, "metadata", "labels");
 
-    for (size_t i = 0; i < G_N_ELEMENTS(traits->node_labels) && traits->node_labels[i][0]; i++) {
-        const char *const *keys = traits->node_labels[i];
+    for (size_t i = 0; i < G_N_ELEMENTS(needs->node_labels) && needs->node_labels[i][0]; i++) {
+        const char *const *keys = needs->node_labels[i];
 
         if (json_text(labels, keys[0]) || json_text(labels, keys[1]))
             continue;
@@ -230,17 +194,16 @@ void adoption_sidecar_secrets(json_object *object, GHashTable *secrets)
 
 static PodRole container_role(const Adoption *adoption, json_object *container)
 {
-    g_autofree char *ours = g_strconcat("--driver-name=", adoption->driver, NULL);
-    g_autofree char *theirs = g_strconcat("--csi-name=", adoption->driver, NULL);
-    g_autofree char *socket_dir = g_strconcat("/plugins/", adoption->driver, "/", NULL);
-    const char *old_image = traits_of(adoption)->old_image;
+    g_autofree char *ours = g_strconcat("--driver-name=", adoption->csi_name, NULL);
+    g_autofree char *theirs = g_strconcat("--csi-name=", adoption->csi_name, NULL);
+    g_autofree char *socket_dir = g_strconcat("/plugins/", adoption->csi_name, "/", NULL);
+    const char *old_image = adoption->driver->replaces.image;
     json_object *args = json_at(container, "args");
 
     if (has_text(args, "controller") && has_text(args, ours))
         return POD_OF_OUR_CONTROLLER;
-    if (has_text(args, theirs) ||
-        (old_image && text_equal(adoption->driver, adoption->backend->driver_name) &&
-         strstr(json_text(container, "image") ?: "", old_image)))
+    if (has_text(args, theirs) || (old_image && text_equal(adoption->csi_name, adoption->driver->csi_name) &&
+                                   strstr(json_text(container, "image") ?: "", old_image)))
         return POD_OF_OLD_DRIVER;
     /* A registrar gives a node plugin away, whatever its image is called. */
     json_each (item, args) {

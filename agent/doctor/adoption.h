@@ -4,12 +4,12 @@
 #pragma once
 
 #include "agent/doctor/checks.h"
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/driver.h"
 
 typedef struct {
     Checks *checks;
-    const Backend *backend;
-    const char *driver;
+    const Driver *driver;
+    const char *csi_name;
 } Adoption;
 
 bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver);

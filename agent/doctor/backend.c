@@ -23,7 +23,7 @@ static void *ring(void *data)
     Alarm *alarm = data;
 
     if (!g_async_queue_timeout_pop(alarm->done, alarm->wish->timeout_usec))
-        alarm->wish->backend->cancel(alarm->server);
+        alarm->wish->driver->volumes->cancel(alarm->server);
     return NULL;
 }
 
@@ -74,7 +74,8 @@ void inquest_volumes(const Inquest *inquest, json_object *pvs)
         const char *handle = json_text(pv, "spec", "csi", "volumeHandle") ?: "";
         bool suits = adoption_judge_volume(adoption, pv);
         g_autoptr(GError) error = NULL;
-        g_autoptr(RemoteVolume) volume = ask ? adoption->backend->get(inquest->server, handle, &error) : NULL;
+        g_autoptr(RemoteVolume) volume =
+            ask ? adoption->driver->volumes->get(inquest->server, handle, &error) : NULL;
 
         if (volume)
             sound += judge_found(adoption->checks, pv, volume) && suits;
@@ -82,7 +83,7 @@ void inquest_volumes(const Inquest *inquest, json_object *pvs)
             ask = report_failure(inquest, "volume", pv, handle, error);
     }
     if (count == 0)
-        check_skip(adoption->checks, "volume", "no PV has the driver %s", adoption->driver);
+        check_skip(adoption->checks, "volume", "no PV has the driver %s", adoption->csi_name);
     else if (!inquest->server)
         check_skip(adoption->checks, "volume", "the server cannot be asked for the %zu PVs", count);
     else if (sound > 0)
@@ -104,7 +105,8 @@ static int find_snapshot(const Inquest *inquest, json_object *content)
                    "%s has not been taken yet", name);
         return 0;
     }
-    g_autoptr(GPtrArray) found = adoption->backend->list_snapshots(inquest->server, handle, NULL, &error);
+    g_autoptr(GPtrArray) found =
+        adoption->driver->volumes->list_snapshots(inquest->server, handle, NULL, &error);
 
     if (found && found->len > 0)
         return 1;
@@ -120,11 +122,11 @@ void inquest_snapshots(const Inquest *inquest, json_object *contents)
 
     if (count == 0) {
         check_skip(adoption->checks, "snapshot", "no VolumeSnapshotContent has the driver %s",
-                   adoption->driver);
-    } else if (!adoption->backend->list_snapshots) {
+                   adoption->csi_name);
+    } else if (!adoption->driver->volumes->list_snapshots) {
         check_fail(adoption->checks, "snapshot", "restore or delete them while the old driver runs",
                    "%zu VolumeSnapshotContents have the driver %s, and our %s back end has no snapshots",
-                   count, adoption->driver, adoption->backend->name);
+                   count, adoption->csi_name, adoption->driver->name);
     } else if (!inquest->server) {
         check_skip(adoption->checks, "snapshot", "the server cannot be asked for the %zu snapshots", count);
     } else {
@@ -142,10 +144,9 @@ void inquest_snapshots(const Inquest *inquest, json_object *contents)
 
 int doctor_backend(Checks *checks, KubeSync *sync, const BackendWish *wish)
 {
-    const Backend *backend = wish->backend;
+    const Backend *backend = wish->driver->volumes;
     g_autoptr(GError) error = NULL;
-    Alarm alarm = { wish,
-                    backend->open(&(BackendOptions){ wish->config, wish->driver, ignore_request }, &error) };
+    Alarm alarm = { wish, backend->open(&(BackendOptions){ wish->config, ignore_request }, &error) };
 
     if (!alarm.server) {
         check_fail(checks, "config", "give the controller's --backend-config and variables, or correct them",
@@ -164,7 +165,8 @@ int doctor_backend(Checks *checks, KubeSync *sync, const BackendWish *wish)
         check_fail(checks, "backend", kube_sync_over(sync) ? FIX_AGAIN : FIX_SERVER, "%s%s",
                    kube_sync_over(sync) ? "no answer within the timeout: " : "", error->message);
     if (sync->client && !kube_sync_over(sync))
-        inquest_cluster(&(Inquest){ { checks, backend, wish->driver }, sync, line ? alarm.server : NULL });
+        inquest_cluster(
+            &(Inquest){ { checks, wish->driver, wish->csi_name }, sync, line ? alarm.server : NULL });
     g_async_queue_push(alarm.done, &alarm);
     (void)g_thread_join(thread);
     g_async_queue_unref(alarm.done);

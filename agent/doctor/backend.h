@@ -6,9 +6,9 @@
 #include "lib/kube/sync.h"
 
 typedef struct {
-    const Backend *backend;
+    const Driver *driver;
     const char *config; /* may be NULL */
-    const char *driver;
+    const char *csi_name;
     gint64 timeout_usec; /* for everything */
 } BackendWish;
 

@@ -26,7 +26,7 @@ static json_object *keep_of_driver(json_object *item, const void *data)
     const char *driver = json_text(item, "provisioner") ?: json_text(item, "driver");
 
     driver = driver ?: json_text(item, "spec", "csi", "driver") ?: json_text(item, "spec", "driver");
-    return text_equal(driver, ((const Adoption *)data)->driver) ? json_object_get(item) : NULL;
+    return text_equal(driver, ((const Adoption *)data)->csi_name) ? json_object_get(item) : NULL;
 }
 
 static json_object *keep_metadata(json_object *item, const void *data G_GNUC_UNUSED)
@@ -63,14 +63,14 @@ static bool check_driver(const Inquest *inquest)
     const Adoption *adoption = &inquest->adoption;
     g_autoptr(GError) error = NULL;
     g_autoptr(json_object) driver = kube_sync_get(
-        inquest->sync, &(KubeTarget){ STORAGE_API, "csidrivers", NULL, adoption->driver }, &error);
+        inquest->sync, &(KubeTarget){ STORAGE_API, "csidrivers", NULL, adoption->csi_name }, &error);
 
     if (kube_error_is(error, 404))
-        check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->driver);
+        check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->csi_name);
     else if (error)
         report_unread(inquest, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
     else if (adoption_judge_driver(adoption, driver))
-        check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->driver);
+        check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->csi_name);
     return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
 }
 
@@ -79,7 +79,7 @@ static bool check_parameters(const Inquest *inquest, json_object *class)
 {
     if (!inquest->server)
         return true;
-    g_autoptr(GPtrArray) keys = backend_unread_parameters(inquest->adoption.backend, inquest->server,
+    g_autoptr(GPtrArray) keys = backend_unread_parameters(inquest->adoption.driver->volumes, inquest->server,
                                                           json_at(class, "parameters"), false);
 
     for (guint i = 0; i < keys->len; i++)
@@ -103,7 +103,7 @@ static void check_classes(const Inquest *inquest, json_object *classes)
                        json_text(class, "metadata", "name") ?: "");
     }
     if (classes && json_length(classes) == 0)
-        check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->driver);
+        check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->csi_name);
 }
 
 static void check_nodes(const Inquest *inquest)
@@ -169,10 +169,10 @@ static void check_pods(const Inquest *inquest)
     if (*names)
         check_flag(adoption->checks, ours ? CHECK_FAIL : CHECK_WARN, "old-driver",
                    "delete its Deployment and DaemonSet before diskwarden takes the name; mounts stay",
-                   "another driver serves %s%s: pods %s", adoption->driver,
+                   "another driver serves %s%s: pods %s", adoption->csi_name,
                    ours ? " beside diskwarden's controller" : "", names);
     else if (pods)
-        check_pass(adoption->checks, "old-driver", "no pod of another driver serves %s", adoption->driver);
+        check_pass(adoption->checks, "old-driver", "no pod of another driver serves %s", adoption->csi_name);
 }
 
 void inquest_cluster(const Inquest *inquest)
@@ -183,7 +183,7 @@ void inquest_cluster(const Inquest *inquest)
         list(inquest, "storage-class", STORAGE_API, "storageclasses", keep_of_driver);
 
     check_classes(inquest, classes);
-    if (inquest->adoption.backend->topology)
+    if (inquest->adoption.driver->volumes->topology)
         check_nodes(inquest);
     check_pods(inquest);
 

@@ -35,9 +35,6 @@ typedef struct {
 /* NULL if it is unset or empty. */
 const char *exam_variable(const char *name);
 
-/* Whether csiDrivers has one of that back end. */
-bool exam_has_driver(const Exam *exam, const char *backend);
-
 void exam_api(Exam *exam);
 void exam_host(const Exam *exam);
 void exam_iscsi(const Exam *exam);

@@ -29,14 +29,6 @@ static const struct {
     { "cryptsetup", "cryptsetup-bin", "an encrypted volume", CHECK_WARN, true },
 };
 
-bool exam_has_driver(const Exam *exam, const char *backend)
-{
-    for (guint i = 0; i < exam->settings->csi_drivers->len; i++)
-        if (text_equal(((CsiDriver *)exam->settings->csi_drivers->pdata[i])->driver->backend, backend))
-            return true;
-    return false;
-}
-
 static json_object *find_named(json_object *rows, const char *name)
 {
     json_each (row, rows)
@@ -109,7 +101,7 @@ static void check_tools(const Exam *exam)
     bool encrypts = false, complete = true;
 
     for (guint i = 0; i < exam->settings->csi_drivers->len; i++)
-        encrypts |= ((CsiDriver *)exam->settings->csi_drivers->pdata[i])->driver->mapper_name != NULL;
+        encrypts |= ((CsiDriver *)exam->settings->csi_drivers->pdata[i])->driver->node->mapper_name != NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(tools); i++) {
         if ((tools[i].for_luks && !encrypts) || has_program(tools[i].program))
             continue;
@@ -150,7 +142,7 @@ static char *check_identity(const Exam *exam, const CsiDriver *driver)
     g_autoptr(GError) error = NULL;
     NodeInfo info = { 0 };
 
-    if (driver->driver->describe(exam->node_name, exam->node, &info, &error) < 0) {
+    if (driver->driver->node->describe(exam->node_name, exam->node, &info, &error) < 0) {
         /* One DaemonSet may well serve machines of several kinds. */
         bool elsewhere = g_error_matches(error, GRPC_ERROR, GRPC_FAILED_PRECONDITION);
 

@@ -5,6 +5,7 @@
 #include "lib/iscsi/initiator.h"
 #include "lib/iscsi/library.h"
 #include "lib/iscsi/on_host.h"
+#include "provisioner/csi/node/node.h"
 #include "provisioner/drivers/truenas/truenas.h"
 #include "provisioner/local/sources/luns/lists.h"
 
@@ -143,12 +144,20 @@ static void check_lun(Checks *checks, json_object *lun)
                    json_as_text(item) ?: "");
 }
 
+static bool driver_needs_iscsid(const Settings *settings)
+{
+    for (guint i = 0; i < settings->csi_drivers->len; i++)
+        if (((CsiDriver *)settings->csi_drivers->pdata[i])->driver->checks.needs_iscsid)
+            return true;
+    return false;
+}
+
 void exam_iscsi(const Exam *exam)
 {
     json_object *luns = json_at(exam->listing, "luns");
     g_autoptr(GHashTable) asked = g_hash_table_new(g_str_hash, g_str_equal);
 
-    if (exam->wishes->len == 0 && json_length(luns) == 0 && !exam_has_driver(exam, "truenas")) {
+    if (exam->wishes->len == 0 && json_length(luns) == 0 && !driver_needs_iscsid(exam->settings)) {
         check_skip(exam->checks, "iscsid", "this node has no LUN");
         return;
     }

@@ -45,7 +45,7 @@ static int get_capabilities(void *self, CsiCall *call, const void *request G_GNU
         Csi__V1__ControllerRpc *rpc = csi_new(call, &csi__v1__controller_rpc__descriptor);
 
         rpc->type = all->values[i].value;
-        if (rpc->type != RPC(UNKNOWN) && offers(controller->backend, rpc->type))
+        if (rpc->type != RPC(UNKNOWN) && offers(controller->driver->volumes, rpc->type))
             reply->capabilities[reply->n_capabilities++]->rpc = rpc;
     }
     return 0;

@@ -3,11 +3,11 @@
 
 #include "provisioner/csi/node_lookup.h"
 #include "provisioner/csi/service.h"
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/driver.h"
 
 /* The `self` of the methods. It may be changed while the service is idle. */
 typedef struct {
-    const Backend *backend;
+    const Driver *driver;
     void *server;      /* what the back end's `open` returned */
     NodeLookup *nodes; /* may be NULL */
     int outdated;      /* atomic, and changed at any time: there is a newer config than that of `server` */

@@ -23,7 +23,7 @@ int csi_delete_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, v
 
     if (csi_check_config_current(controller, error) < 0)
         return -1;
-    return controller->backend->destroy(controller->server, request->volume_id, error);
+    return controller->driver->volumes->destroy(controller->server, request->volume_id, error);
 }
 
 static int find_node(const CsiController *controller, CsiCall *call, AttachOrder *order, GError **error)
@@ -52,7 +52,7 @@ int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GErr
         find_node(controller, call, &order, error) < 0)
         return -1;
     order.block = !request->volume_capability->mount;
-    g_autoptr(json_object) context = controller->backend->attach(controller->server, &order, error);
+    g_autoptr(json_object) context = controller->driver->volumes->attach(controller->server, &order, error);
 
     csi_set_map(call, reply, publish_context, context);
     return *error ? -1 : 0;
@@ -66,7 +66,7 @@ int csi_detach_volume(void *self, CsiCall *call, const void *in, void *out G_GNU
 
     if (find_node(controller, call, &order, error) < 0)
         return -1;
-    return controller->backend->detach(controller->server, &order, error);
+    return controller->driver->volumes->detach(controller->server, &order, error);
 }
 
 int csi_expand_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, void *out, GError **error)
@@ -82,7 +82,8 @@ int csi_expand_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, v
         return -1;
     if (!range.required && !range.limit)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range gives no size");
-    if (controller->backend->expand(controller->server, request->volume_id, range, block, &size, error) < 0)
+    if (controller->driver->volumes->expand(controller->server, request->volume_id, range, block, &size,
+                                            error) < 0)
         return -1;
     reply->capacity_bytes = (int64_t)size;
     /* Also for a raw device: the node's kernel has to read the size again. */

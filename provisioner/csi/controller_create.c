@@ -32,7 +32,7 @@ static int read_capabilities(const Csi__V1__CreateVolumeRequest *request, Volume
 }
 
 /* A source that is not understood must never end in an empty volume. */
-static int read_source(const Backend *backend, const Csi__V1__ContentSource *source, VolumeOrder *order,
+static int read_source(const Driver *driver, const Csi__V1__ContentSource *source, VolumeOrder *order,
                        GError **error)
 {
     if (!source)
@@ -43,9 +43,9 @@ static int read_source(const Backend *backend, const Csi__V1__ContentSource *sou
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "volume_content_source needs one snapshot or one volume");
     /* guard: csi-source-supported */
-    if (order->source_volume ? !backend->clones : !backend->snapshot)
+    if (order->source_volume ? !driver->volumes->clones : !driver->volumes->snapshot)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the %s back end cannot make a volume from %s",
-                         backend->name, order->source_volume ? "another volume" : "a snapshot");
+                         driver->name, order->source_volume ? "another volume" : "a snapshot");
     if (order->source_volume && g_str_equal(order->source_volume, order->name))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "a volume cannot be its own source");
     return 0;
@@ -109,15 +109,15 @@ int csi_create_volume(void *self, CsiCall *call, const void *in, void *out, GErr
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "a VolumeAttributesClass is not supported");
     if (csi_check_name(request->name, error) < 0 || csi_check_range(range, error) < 0 ||
         read_capabilities(request, &order, error) < 0 ||
-        read_source(controller->backend, request->volume_content_source, &order, error) < 0 ||
-        backend_check_parameters(controller->backend, controller->server, order.parameters, false, error) <
-            0 ||
+        read_source(controller->driver, request->volume_content_source, &order, error) < 0 ||
+        backend_check_parameters(controller->driver->volumes, controller->server, order.parameters, false,
+                                 error) < 0 ||
         lock_order(call, &order, error) < 0)
         return -1;
     if (range)
         order.size = (SizeRange){ range->required_bytes, range->limit_bytes };
     order.topologies = read_topologies(call, request->accessibility_requirements);
-    RemoteVolume *volume = controller->backend->create(controller->server, &order, error);
+    RemoteVolume *volume = controller->driver->volumes->create(controller->server, &order, error);
 
     if (!csi_keep(call, volume, (GDestroyNotify)remote_volume_free))
         return -1;

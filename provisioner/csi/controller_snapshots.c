@@ -20,12 +20,13 @@ int csi_create_snapshot(void *self, CsiCall *call, const void *in, void *out, GE
     json_object *parameters = csi_map(call, request, parameters);
 
     if (csi_check_name(request->name, error) < 0 ||
-        backend_check_parameters(controller->backend, controller->server, parameters, true, error) < 0 ||
+        backend_check_parameters(controller->driver->volumes, controller->server, parameters, true, error) <
+            0 ||
         csi_lock(call, "snapshot name", request->name, error) < 0 ||
         csi_lock(call, "volume", request->source_volume_id, error) < 0)
         return -1;
-    RemoteSnapshot *snapshot = controller->backend->snapshot(controller->server, request->name,
-                                                             request->source_volume_id, parameters, error);
+    RemoteSnapshot *snapshot = controller->driver->volumes->snapshot(
+        controller->server, request->name, request->source_volume_id, parameters, error);
 
     if (!csi_keep(call, snapshot, (GDestroyNotify)remote_snapshot_free))
         return -1;
@@ -41,7 +42,7 @@ int csi_delete_snapshot(void *self, CsiCall *call, const void *in, void *out G_G
     if (csi_check_config_current(controller, error) < 0 ||
         csi_lock(call, "snapshot", request->snapshot_id, error) < 0)
         return -1;
-    return controller->backend->destroy_snapshot(controller->server, request->snapshot_id, error);
+    return controller->driver->volumes->destroy_snapshot(controller->server, request->snapshot_id, error);
 }
 
 static const char *handle_of(const void *snapshot)
@@ -58,8 +59,8 @@ int csi_list_snapshots(void *self, CsiCall *call, const void *in, void *out, GEr
     if (paging_check(request->max_entries, request->starting_token, error) < 0)
         return -1;
     GPtrArray *all =
-        controller->backend->list_snapshots(controller->server, csi_optional(request->snapshot_id),
-                                            csi_optional(request->source_volume_id), error);
+        controller->driver->volumes->list_snapshots(controller->server, csi_optional(request->snapshot_id),
+                                                    csi_optional(request->source_volume_id), error);
 
     if (!csi_keep(call, all, (GDestroyNotify)g_ptr_array_unref))
         return -1;

@@ -6,6 +6,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/fields.c \
 	provisioner/drivers/fields.h \
 	provisioner/drivers/node_driver.h \
-	provisioner/drivers/table.c \
+	provisioner/drivers/driver.c provisioner/drivers/driver.h \
 	provisioner/drivers/unread.c \
 	provisioner/drivers/unread.h

@@ -60,7 +60,6 @@ typedef struct {
 
 typedef struct {
     const char *config; /* a path, or NULL */
-    const char *driver_name;
     /* Called from any thread after each request to the server. `operation` is static and holds no id. */
     void (*observe)(const char *operation, bool failed, double seconds, void *data);
     void *data;
@@ -68,8 +67,6 @@ typedef struct {
 
 /* Each `self` is what `open` returned. A function that is NULL is not offered. */
 typedef struct {
-    const char *name;
-    const char *driver_name; /* of the driver that it replaces */
     bool topology;
     bool clones; /* `create` takes a source volume */
     bool needs_node;
@@ -107,11 +104,6 @@ typedef struct {
     /* RemoteSnapshots. Either filter may be NULL. */
     GPtrArray *(*list_snapshots)(void *self, const char *handle, const char *volume, GError **error);
 } Backend;
-
-extern const Backend truenas_backend, proxmox_backend, hetzner_backend;
-
-/* NULL for an unknown name. */
-const Backend *backend_find(const char *name);
 
 /* The keys of a class's parameters that neither the back end nor the sidecars read. They are borrowed. */
 GPtrArray *backend_unread_parameters(const Backend *backend, void *self, json_object *parameters,

@@ -24,7 +24,6 @@ typedef struct {
 } NodeVolume;
 
 typedef struct {
-    const char *backend;
     bool stages; /* or else each pod's path is mounted from the device, as the driver that it replaces did */
 
     /* `node` is this node's Node, or NULL if it could not be read. FAILED_PRECONDITION says that the node is
@@ -51,8 +50,3 @@ typedef struct {
     bool luks_discards;    /* it lets discards through */
     bool luks_blocks;      /* it encrypts Block volumes too */
 } NodeDriver;
-
-extern const NodeDriver truenas_node_driver, proxmox_node_driver, hetzner_node_driver;
-
-/* NULL for an unknown back end. */
-const NodeDriver *node_driver_find(const char *backend);

@@ -99,10 +99,12 @@ static gboolean set_flag(void *flag)
 
 int main(int argc, char **argv)
 {
-    static const NodeDriver drivers[] = {
-        { "staged", true, describe, connect_loop, verify, rescan, disconnect, tune },
-        { "direct", false, describe, connect_loop, verify, rescan, disconnect, tune },
-        { "encrypting", false, describe, connect_loop, verify, rescan, disconnect, tune, mapper_name },
+    const Driver loops[] = {
+        { "staged", .node = &(NodeDriver){ true, describe, connect_loop, verify, rescan, disconnect, tune } },
+        { "direct",
+          .node = &(NodeDriver){ false, describe, connect_loop, verify, rescan, disconnect, tune } },
+        { "encrypting", .node = &(NodeDriver){ false, describe, connect_loop, verify, rescan, disconnect,
+                                               tune, mapper_name } },
     };
     g_autoptr(Settings) settings = settings_new();
     bool stopping = false;
@@ -111,8 +113,8 @@ int main(int argc, char **argv)
         return 2;
     dir = argv[2];
     settings->kubelet_dir = g_strdup(argv[1]);
-    for (size_t i = 0; i < G_N_ELEMENTS(drivers); i++)
-        *csi_driver_add(settings) = (CsiDriver){ &drivers[i], g_strdup(drivers[i].backend) };
+    for (size_t i = 0; i < G_N_ELEMENTS(loops); i++)
+        *csi_driver_add(settings) = (CsiDriver){ &loops[i], g_strdup(loops[i].name) };
     (void)signal(SIGPIPE, SIG_IGN);
     log_configure(LOG_LEVEL_DEBUG, false);
     g_unix_signal_add(SIGTERM, set_flag, &stopping);

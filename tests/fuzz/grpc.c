@@ -267,7 +267,6 @@ static GPtrArray *list_snapshots(void *self, const char *handle, const char *vol
 }
 
 static const Backend echo = {
-    .name = "echo",
     .clones = true,
     .create = create,
     .destroy = destroy,
@@ -292,7 +291,8 @@ static void observe(const char *driver G_GNUC_UNUSED, const char *method G_GNUC_
 
 static CsiService *start_controller(void)
 {
-    static CsiController controller = { &echo };
+    static const Driver driver = { "echo", .volumes = &echo };
+    static CsiController controller = { &driver };
     CsiMethod *methods = csi_controller_methods(&echo);
 
     /* Threads would cost more than the parsing. */

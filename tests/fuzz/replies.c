@@ -1,6 +1,6 @@
 /* What TrueNAS, Proxmox and Hetzner answer, read by the back ends' own operations. After the part, a line
  * names the operation, and a script for server.h follows. */
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/driver.h"
 #include "provisioner/drivers/truenas/truenas.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"
@@ -11,8 +11,7 @@
 #define GIB (UINT64_C(1) << 30)
 
 typedef struct {
-    const Backend *backend;
-    const char *file, *config;
+    const char *driver, *file, *config;
     const char *handle, *node_id, *topology;
     bool written;
 } Site;
@@ -24,10 +23,10 @@ typedef struct {
 #define PVE(credentials) "clusters: [{url: 'https://pve.invalid', region: r, " credentials "}]"
 #define PVE_VOLUME "r/p1/lvm/vm-9999-a", "n1", "{\"topology.kubernetes.io/region\":\"r\"}"
 
-static Site truenas = { &truenas_backend, "truenas", NAS, "a", "n1/iqn.n1" };
-static Site proxmox = { &proxmox_backend, "proxmox", PVE("token_id: u@pve!t, token_secret: s"), PVE_VOLUME };
-static Site proxmox_login = { &proxmox_backend, "login", PVE("username: u, password: p"), PVE_VOLUME };
-static Site hetzner = { &hetzner_backend, "hetzner", "token", "7", "42" };
+static Site truenas = { "truenas", "truenas", NAS, "a", "n1/iqn.n1" };
+static Site proxmox = { "proxmox", "proxmox", PVE("token_id: u@pve!t, token_secret: s"), PVE_VOLUME };
+static Site proxmox_login = { "proxmox", "login", PVE("username: u, password: p"), PVE_VOLUME };
+static Site hetzner = { "hetzner", "hetzner", "token", "7", "42" };
 
 static json_object *literal(const char *text)
 {
@@ -117,8 +116,8 @@ static bool use_node(const Site *site, void *self, const char *name, GError **er
     AttachOrder order = { site->handle, g_str_equal(name, "detach-all") ? NULL : site->node_id, node };
 
     if (!g_str_equal(name, "attach"))
-        return site->backend->detach(self, &order, error) == 0;
-    g_autoptr(json_object) context = site->backend->attach(self, &order, error);
+        return driver_find(site->driver)->volumes->detach(self, &order, error) == 0;
+    g_autoptr(json_object) context = driver_find(site->driver)->volumes->attach(self, &order, error);
 
     check_map(context);
     return !*error;
@@ -126,7 +125,7 @@ static bool use_node(const Site *site, void *self, const char *name, GError **er
 
 static bool operate(const Site *site, void *self, const char *name, GError **error)
 {
-    const Backend *backend = site->backend;
+    const Backend *backend = driver_find(site->driver)->volumes;
     g_autoptr(json_object) parameters = literal("{\"storage\":\"lvm\"}"), places = json_object_new_array();
     uint64_t size = 0;
 
@@ -170,13 +169,13 @@ static bool run_backend(Site *site, const char *text)
 {
     g_auto(GStrv) lines = fuzz_lines(text, 2);
     g_autoptr(GError) error = NULL;
-    void *self = site->backend->open(&(BackendOptions){ config_of(site), site->backend->driver_name }, NULL);
+    void *self = driver_find(site->driver)->volumes->open(&(BackendOptions){ config_of(site) }, NULL);
 
     require(self);
     server_start(lines[1]);
     bool done = operate(site, self, lines[0], &error);
 
-    site->backend->close(self);
+    driver_find(site->driver)->volumes->close(self);
     server_stop();
     require(!error ||
             (error->domain == GRPC_ERROR && error->code > GRPC_OK && error->code <= GRPC_UNAUTHENTICATED));

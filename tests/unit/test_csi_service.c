@@ -186,7 +186,7 @@ static void test_an_order_has_each_place_once_and_the_preferred_first(void **sta
         .name = "a", .n_volume_capabilities = 3, uses, .accessibility_requirements = &wanted
     };
     Csi__V1__CreateVolumeResponse reply;
-    CsiController controller = { &(Backend){ .create = describe_order } };
+    CsiController controller = { &(Driver){ .volumes = &(Backend){ .create = describe_order } } };
 
     assert_int_equal(csi_create_volume(&controller, &call, &request, &reply, NULL), 0);
     assert_string_equal(reply.volume->volume_id,

@@ -55,8 +55,7 @@ static json_object *judge(size_t index, json_object *object)
 {
     g_autoptr(json_object) report = json_object_new_object();
     Checks checks = { report, true };
-    Backend backend = { cases[index].backend, "d" };
-    bool sound = cases[index].judge(&(Adoption){ &checks, &backend, "d" }, object);
+    bool sound = cases[index].judge(&(Adoption){ &checks, driver_find(cases[index].backend), "d" }, object);
 
     assert_int_equal(sound, json_length(json_at(report, "checks")) == 0);
     return json_object_get(json_list(report, "checks"));
@@ -111,9 +110,10 @@ static void test_a_pod_counts_only_for_the_name_that_it_serves(void **state G_GN
 
     for (size_t i = 0; i < G_N_ELEMENTS(pods); i++) {
         g_autoptr(json_object) pod = parse(pods[i].pod);
-        Backend backend = { pods[i].backend, "old" };
+        Driver driver = *driver_find(pods[i].backend);
 
-        if (adoption_pod_role(&(Adoption){ NULL, &backend, pods[i].driver }, pod) != pods[i].role)
+        driver.csi_name = "old";
+        if (adoption_pod_role(&(Adoption){ NULL, &driver, pods[i].driver }, pod) != pods[i].role)
             fail_msg("case %zu", i);
     }
 }

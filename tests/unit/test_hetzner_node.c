@@ -3,8 +3,8 @@
 
 #include "lib/base/text.h"
 #include "lib/block/sysfs.h"
+#include "provisioner/drivers/driver.h"
 #include "provisioner/drivers/hetzner/names.h"
-#include "provisioner/drivers/node_driver.h"
 
 #define REGION "topology.kubernetes.io/region"
 #define IN(location) "{\"" HETZNER_LOCATION_KEY "\":\"" location "\"}"
@@ -58,7 +58,7 @@ static void check(const Case *scene)
     g_autoptr(GError) error = NULL;
     NodeInfo info = { 0 };
 
-    if (hetzner_node_driver.describe("node-1", node, &info, &error) < 0) {
+    if (driver_find("hetzner")->node->describe("node-1", node, &info, &error) < 0) {
         assert_contains(error->message, scene->answer);
         assert_null(scene->id);
         /* A cloud server that cannot serve must not pass for a node of another kind. */

@@ -1,7 +1,7 @@
 #include "tests/unit/harness.h"
 
 #include "lib/block/sysfs.h"
-#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/driver.h"
 #include "provisioner/drivers/proxmox/class.h"
 #include "provisioner/drivers/proxmox/names.h"
 
@@ -174,7 +174,8 @@ static void check_tuning(const char *fs_type, const char *expected)
     g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
 
     assert_int_equal(
-        proxmox_node_driver.tune(&(NodeVolume){ .context = context }, fs_type, words, words, NULL), 0);
+        driver_find("proxmox")->node->tune(&(NodeVolume){ .context = context }, fs_type, words, words, NULL),
+        0);
     g_ptr_array_add(words, NULL);
     assert_text(g_strjoinv(" ", (char **)words->pdata), expected);
 }
@@ -194,7 +195,7 @@ static void check_node(const char *serial, const char *labels, const char *id, c
 
     assert_true(g_file_set_contents("class/dmi/id/product_serial", serial, -1, NULL));
     json_set(json_child(node, "metadata"), "labels", parse(labels));
-    assert_int_equal(proxmox_node_driver.describe("n", node, &info, &error), id ? 0 : -1);
+    assert_int_equal(driver_find("proxmox")->node->describe("n", node, &info, &error), id ? 0 : -1);
     if (!id) {
         assert_int_equal(error->code, GRPC_FAILED_PRECONDITION);
         return;

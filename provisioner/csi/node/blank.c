@@ -74,7 +74,7 @@ static int confirm(const Task *task, const Content *seen, GError **error)
         return -1;
     if (!text_equal(now.signature, seen->signature) || !text_equal(now.uuid, seen->uuid))
         return grpc_fail(error, GRPC_UNAVAILABLE, "%s changed while it was examined", top->device->node);
-    return task->driver->verify(&task->volume, task->disk->device->devno, error);
+    return task->driver->node->verify(&task->volume, task->disk->device->devno, error);
 }
 
 int blank_confirm(const Task *task, const Content *seen, GError **error)

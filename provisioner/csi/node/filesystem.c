@@ -99,7 +99,7 @@ static int make(const Task *task, const char *type, const Content *seen, GError 
                          "the volume is blank, and only ext4 and xfs are made, not %s", type);
     add_words(argv, xfs ? (const char *const[]){ "mkfs.xfs", "-q", seen->signature ? "-f" : NULL, NULL }
                         : (const char *const[]){ "mkfs.ext4", "-q", "-m0", NULL });
-    if (task->driver->tune && task->driver->tune(&task->volume, type, argv, unused, error) < 0)
+    if (task->driver->node->tune && task->driver->node->tune(&task->volume, type, argv, unused, error) < 0)
         return -1;
     bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", begins_with, NULL);
 

@@ -105,7 +105,8 @@ static char *passphrase_of(const Task *task)
 {
     const char *secret = json_text(task->volume.secrets, LUKS_SECRET_KEY);
 
-    return secret ? g_strndup(secret, strcspn(secret, task->driver->luks_first_line ? "\n" : "")) : NULL;
+    return secret ? g_strndup(secret, strcspn(secret, task->driver->node->luks_first_line ? "\n" : ""))
+                  : NULL;
 }
 
 static bool has_no_key(const OpenDevice *disk)
@@ -131,7 +132,7 @@ static int finish_header(const char *node, GError **error)
 
 static int make_header(const Task *task, const Content *seen, const char *passphrase, GError **error)
 {
-    const char *node = task->disk->device->node, *type = task->driver->luks_type;
+    const char *node = task->disk->device->node, *type = task->driver->node->luks_type;
 
     if (blank_confirm(task, seen, error) < 0)
         return -1;
@@ -185,8 +186,8 @@ static int zero_ends(const OpenDevice *mapping, GError **error)
 /* Returns 1 if the header is new. */
 static int open_mapping(Task *task, const char *passphrase, const char *forbidden, GError **error)
 {
-    const NodeDriver *driver = task->driver;
-    g_autofree char *name = driver->mapper_name(&task->volume, task->disk->device->devno);
+    const Driver *driver = task->driver;
+    g_autofree char *name = driver->node->mapper_name(&task->volume, task->disk->device->devno);
 
     if (!passphrase || !*passphrase)
         return grpc_fail(error, passphrase ? GRPC_INVALID_ARGUMENT : GRPC_FAILED_PRECONDITION,
@@ -203,7 +204,8 @@ static int open_mapping(Task *task, const char *passphrase, const char *forbidde
     /* With its key in the keyring, it could not grow without the passphrase. */
     if (task_save(task, error) < 0 ||
         derive(CRYPTSETUP("open", "--type=luks", "--key-file=-", "--disable-keyring",
-                          task->disk->device->node, name, driver->luks_discards ? "--allow-discards" : NULL),
+                          task->disk->device->node, name,
+                          driver->node->luks_discards ? "--allow-discards" : NULL),
                passphrase, error) < 0)
         return -1;
     return made;
@@ -217,10 +219,10 @@ int luks_unlock(Task *task, const char *forbidden, GError **error)
 
     if (!passphrase && !json_text(task->record, "mapper"))
         return 0;
-    if (!task->driver->mapper_name)
+    if (!task->driver->node->mapper_name)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "the secret has " LUKS_SECRET_KEY ", but %s volumes are not encrypted here",
-                         task->driver->backend);
+                         task->driver->name);
     g_autoptr(BlockDevice) mapping = luks_mapping(disk);
 
     if (!mapping) {

@@ -40,7 +40,7 @@ static int locate(const Task *task, const char *path, Spot *ret_spot, GError **e
         return not_here(path, error);
     g_autoptr(GError) failure = NULL;
 
-    if (ret_spot->disk && task->driver->verify(&task->volume, ret_spot->disk, &failure) < 0)
+    if (ret_spot->disk && task->driver->node->verify(&task->volume, ret_spot->disk, &failure) < 0)
         return grpc_fail(error, GRPC_NOT_FOUND, "the volume is not at %s: %s", path, failure->message);
     return 0;
 }
@@ -50,7 +50,7 @@ static int await_size(const Task *task, uint64_t required, GError **error)
     gint64 deadline = g_get_monotonic_time() + GROWTH_USEC;
 
     for (;;) {
-        if (task->driver->rescan(&task->volume, task->disk->device->devno, error) < 0)
+        if (task->driver->node->rescan(&task->volume, task->disk->device->devno, error) < 0)
             return -1;
         uint64_t size = open_device_size(task->disk);
 
@@ -99,7 +99,7 @@ static char *diagnose(const Task *task, const Spot *spot)
 
     if (state && !text_equal(state, "running") && !text_equal(state, "live"))
         return g_strdup_printf("%s is in the state %s", disk->node, state);
-    if (task->driver->verify(&task->volume, spot->disk, &error) < 0)
+    if (task->driver->node->verify(&task->volume, spot->disk, &error) < 0)
         return g_strdup(error->message);
     return g_strdup(spot_sickness(spot));
 }

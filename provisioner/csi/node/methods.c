@@ -19,7 +19,7 @@ static int get_capabilities(void *self, CsiCall *call, const void *request G_GNU
     };
     Csi__V1__NodeGetCapabilitiesResponse *reply = data;
 
-    reply->n_capabilities = G_N_ELEMENTS(types) - !((NodeSelf *)self)->driver->stages;
+    reply->n_capabilities = G_N_ELEMENTS(types) - !((NodeSelf *)self)->driver->node->stages;
     reply->capabilities = csi_new_list(call, &csi__v1__node_capability__descriptor, reply->n_capabilities);
     for (size_t i = 0; i < reply->n_capabilities; i++) {
         reply->capabilities[i]->rpc = csi_new(call, &csi__v1__node_rpc__descriptor);
@@ -124,8 +124,8 @@ static int read_capability(CsiCall *call, const Csi__V1__VolumeCapability *capab
 
 static int check_stages(const Task *task, GError **error)
 {
-    if (!task->driver->stages)
-        return grpc_fail(error, GRPC_UNIMPLEMENTED, "%s volumes are not staged", task->driver->backend);
+    if (!task->driver->node->stages)
+        return grpc_fail(error, GRPC_UNIMPLEMENTED, "%s volumes are not staged", task->driver->name);
     return 0;
 }
 
@@ -167,9 +167,9 @@ static int publish(void *self, CsiCall *call, const void *data, void *reply G_GN
     if (read_path(self, call, "target_path", request->target_path, &order.path, error) < 0 ||
         read_capability(call, request->volume_capability, &order, error) < 0)
         return -1;
-    if (task.driver->stages && !*staging)
+    if (task.driver->node->stages && !*staging)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "staging_target_path is missing");
-    if (task.driver->stages &&
+    if (task.driver->node->stages &&
         read_path(self, call, "staging_target_path", staging, &order.staging, error) < 0)
         return -1;
     if (g_strcmp0(order.staging, order.path) == 0)

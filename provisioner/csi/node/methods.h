@@ -3,11 +3,11 @@
 
 #include "provisioner/csi/node/ledger.h"
 #include "provisioner/csi/service.h"
-#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/driver.h"
 
 /* The `self` of the methods. */
 typedef struct {
-    const NodeDriver *driver;
+    const Driver *driver;
     NodeLedger *ledger;
     const char *kubelet_dir;
     NodeInfo info; /* main loop only */

@@ -3,7 +3,6 @@
 #include "lib/base/text.h"
 #include "provisioner/csi/node/plugin.h"
 #include "provisioner/csi/node/task.h"
-#include "provisioner/local/sources/selectors/foreign.h"
 
 #define TICK_S 1
 
@@ -116,13 +115,12 @@ char *csi_node_unready(const CsiNode *node)
     return NULL;
 }
 
-static json_object *add_row(json_object *listing, const char *name, const NodeDriver *driver,
-                            NodeLedger *ledger)
+static json_object *add_row(json_object *listing, const char *name, const Driver *driver, NodeLedger *ledger)
 {
     json_object *row = json_append(json_list(listing, "csiDrivers"));
 
     json_set_text(row, "name", name);
-    json_set_text(row, "backend", driver->backend);
+    json_set_text(row, "backend", driver->name);
     json_set(row, "volumes", node_ledger_describe(ledger));
     return row;
 }
@@ -171,25 +169,25 @@ static bool has_recorded(const Plugin *plugin, const BlockDevice *disk)
     return false;
 }
 
-static const char *backend_by_looks(const BlockDevice *disk)
+static bool looks_like_its_volume(const Driver *driver, const BlockDevice *disk)
 {
-    g_autoptr(Disk) looks = host_disk_new(disk->node);
+    g_autofree char *vendor = sysfs_label(disk->dir, "device/vendor");
+    g_autofree char *model = sysfs_label(disk->dir, "device/model");
+    g_autofree char *wwid = sysfs_label(disk->dir, "device/wwid");
+    const DiskSign *sign =
+        disk_sign_find(driver->signs, &(DiskLabels){ .vendor = vendor, .model = model, .wwid = wwid });
 
-    looks->vendor = sysfs_label(disk->dir, "device/vendor");
-    looks->model = sysfs_label(disk->dir, "device/model");
-    looks->wwid = sysfs_label(disk->dir, "device/wwid");
-    return foreign_backend(looks);
+    return sign && sign->exclusive;
 }
 
 char *csi_node_claim(const CsiNode *node, dev_t devno, bool by_looks)
 {
     g_autoptr(BlockDevice) disk = node->plugins->len ? block_device_disk_of(devno) : NULL;
-    const char *backend = disk && by_looks ? backend_by_looks(disk) : NULL;
 
     for (guint i = 0; disk && i < node->plugins->len; i++) {
         const Plugin *plugin = node->plugins->pdata[i];
 
-        if (text_equal(backend, plugin->self.driver->backend) || has_recorded(plugin, disk))
+        if ((by_looks && looks_like_its_volume(plugin->self.driver, disk)) || has_recorded(plugin, disk))
             return g_strdup_printf("%s is left to the CSI driver %s", disk->node, plugin->name);
     }
     return NULL;

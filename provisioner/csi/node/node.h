@@ -3,12 +3,12 @@
 
 #include "lib/kube/client.h"
 #include "provisioner/csi/service.h"
-#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/driver.h"
 #include "provisioner/local/settings.h"
 
 /* An element of the settings' csi_drivers. */
 typedef struct {
-    const NodeDriver *driver;
+    const Driver *driver;
     char *name;
 } CsiDriver;
 

@@ -186,8 +186,8 @@ static void describe(void *data)
     Inquiry *inquiry = data;
     const Plugin *plugin = inquiry->plugin;
 
-    (void)plugin->self.driver->describe(plugin->options->node_name ?: g_get_host_name(), inquiry->node,
-                                        &inquiry->info, &inquiry->error);
+    (void)plugin->self.driver->node->describe(plugin->options->node_name ?: g_get_host_name(), inquiry->node,
+                                              &inquiry->info, &inquiry->error);
 }
 
 static void conclude(Plugin *plugin, Inquiry *inquiry)

@@ -49,7 +49,7 @@ static int enter_path(Task *task, const MountOrder *order, const Spot *spot, boo
         g_autoptr(GError) failure = NULL;
 
         /* guard: csi-anothers-mount */
-        if (task->driver->verify(&task->volume, spot->disk, &failure) < 0)
+        if (task->driver->node->verify(&task->volume, spot->disk, &failure) < 0)
             return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s already has a device mounted: %s", order->path,
                              failure->message);
     }
@@ -85,7 +85,8 @@ static int options_for(const Task *task, const MountOrder *order, const char *ty
     /* A clone has the UUID of its source. */
     if (text_equal(type, "xfs"))
         g_ptr_array_add(words, g_strdup("nouuid"));
-    if (type && task->driver->tune && task->driver->tune(&task->volume, type, unused, words, error) < 0)
+    if (type && task->driver->node->tune &&
+        task->driver->node->tune(&task->volume, type, unused, words, error) < 0)
         return -1;
     for (const char *const *flag = order->mount_flags; *flag; flag++)
         g_ptr_array_add(words, g_strstrip(g_strdup(*flag)));
@@ -196,8 +197,8 @@ static int unlock_block(Task *task, const MountOrder *order, GError **error)
     bool asked = json_text(task->volume.secrets, LUKS_SECRET_KEY) != NULL;
 
     if (order->read_only || order->never_written)
-        return task->driver->luks_blocks ? luks_unlock(task, FOR_READERS, error) : 0;
-    if (task->driver->luks_blocks || !task->driver->mapper_name)
+        return task->driver->node->luks_blocks ? luks_unlock(task, FOR_READERS, error) : 0;
+    if (task->driver->node->luks_blocks || !task->driver->node->mapper_name)
         return luks_unlock(task, asked && blank_ends_are_zero(task->disk) ? NULL : FOR_BLOCK, error);
     /* One that already holds data in clear, as the old driver left it, has nothing more to lose. */
     /* guard: csi-block-not-in-clear */
@@ -206,10 +207,10 @@ static int unlock_block(Task *task, const MountOrder *order, GError **error)
                          "the secret has " LUKS_SECRET_KEY
                          ", but %s encrypts no Block volume, and this one is "
                          "still blank: use a Filesystem claim, or a class without that secret",
-                         task->driver->backend);
+                         task->driver->name);
     if (asked)
         log_warning("volume %s is not encrypted: %s does that for filesystems only", task->volume.handle,
-                    task->driver->backend);
+                    task->driver->name);
     return 0;
 }
 
@@ -290,9 +291,10 @@ static int check_staged(Task *task, const MountOrder *order, Spot *ret_spot, GEr
     if (spot_look(order->staging, ret_spot, error) < 0)
         return -1;
     json_object *use = task_use(task, order->staging);
-    bool ours = use ? !json_flag(use, "block")
-                    : ret_spot->mount &&
-                          (!ret_spot->disk || task->driver->verify(&task->volume, ret_spot->disk, NULL) == 0);
+    bool ours =
+        use ? !json_flag(use, "block")
+            : ret_spot->mount &&
+                  (!ret_spot->disk || task->driver->node->verify(&task->volume, ret_spot->disk, NULL) == 0);
 
     /* guard: csi-staged */
     if (!ours || ret_spot->foreign || ret_spot->block)
@@ -318,7 +320,7 @@ static int conclude(Task *task, const char *path, bool is_new, GError *failure, 
     if (!failure)
         return task_save(task, error);
     /* The kubelet asks to release a volume only after a code that leaves the outcome open. */
-    if (volume_undo(task, path, is_new, failure) < 0 && task->driver->disconnect) {
+    if (volume_undo(task, path, is_new, failure) < 0 && task->driver->node->disconnect) {
         failure->domain = GRPC_ERROR;
         failure->code = GRPC_UNAVAILABLE;
     }

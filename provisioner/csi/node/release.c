@@ -108,7 +108,7 @@ static int let_go(Task *task, bool failed, GError **error)
         return 0;
     if (find_mount(disk, &mounted, error) < 0)
         return -1;
-    if (mounted && task->driver->stages)
+    if (mounted && task->driver->node->stages)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still mounted at %s", mounted);
     if (mounted)
         return 0;
@@ -116,7 +116,7 @@ static int let_go(Task *task, bool failed, GError **error)
 
     if ((mapper && luks_close(disk, mapper, error) < 0) || check_unused(disk, error) < 0)
         return -1;
-    if (task->driver->disconnect && task->driver->disconnect(&task->volume, disk, error) < 0)
+    if (task->driver->node->disconnect && task->driver->node->disconnect(&task->volume, disk, error) < 0)
         return -1;
     return forget(task, failed, error);
 }
@@ -138,7 +138,7 @@ int volume_unpublish(Task *task, const char *path, GError **error)
     /* This also ends the copies of the mount that containers with a private view of the host have kept. */
     (void)mount_point_remove(path, &leftover);
     drop_path(task, path);
-    if (!task->driver->stages && let_go(task, false, error) < 0)
+    if (!task->driver->node->stages && let_go(task, false, error) < 0)
         return -1;
     if (!leftover)
         return 0;
@@ -203,7 +203,7 @@ int volume_undo(Task *task, const char *path, bool is_new, const GError *cause)
         (void)mount_point_remove(path, NULL);
     drop_path(task, path);
     /* If it was not reached, nothing shows whether what an earlier driver connected is in use. */
-    if (task->connected && (staging || !task->driver->stages))
+    if (task->connected && (staging || !task->driver->node->stages))
         (void)let_go(task, true, &error);
     else if (!opened && is_new)
         (void)forget(task, true, &error);

@@ -138,7 +138,7 @@ int task_open(Task *task, dev_t devno, GError **error)
     if (!disk)
         return -1;
     /* guard: csi-identity */
-    if (task->driver->verify(&task->volume, devno, error) < 0)
+    if (task->driver->node->verify(&task->volume, devno, error) < 0)
         return -1;
     task->disk = g_steal_pointer(&disk);
     return 0;
@@ -192,7 +192,7 @@ int task_connect(Task *task, dev_t likely, GError **error)
     note_context(task, "publishContext", task->volume.publish_context);
     /* Saved first, so that a login that a crash cuts short can be undone. */
     if ((!likely || task_open(task, likely, NULL) < 0) &&
-        (task_save(task, error) < 0 || task->driver->connect(&task->volume, &devno, error) < 0))
+        (task_save(task, error) < 0 || task->driver->node->connect(&task->volume, &devno, error) < 0))
         return -1;
     task->connected = true;
     if (!task->disk && task_open(task, devno, error) < 0)

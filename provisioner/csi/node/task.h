@@ -4,7 +4,7 @@
 #include "lib/block/sysfs.h"
 #include "provisioner/csi/node/ledger.h"
 #include "provisioner/csi/node/spot.h"
-#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/driver.h"
 
 /* While it is open, its name and number cannot pass to another device. */
 typedef struct {
@@ -23,7 +23,7 @@ uint64_t open_device_size(const OpenDevice *opened);
 uint8_t *open_device_read(const OpenDevice *opened, uint64_t offset, size_t length, GError **error);
 
 typedef struct {
-    const NodeDriver *driver;
+    const Driver *driver;
     NodeLedger *ledger;
     NodeVolume volume;
     json_object *record;

@@ -1,4 +1,5 @@
 libdiskwarden_a_SOURCES += \
+	provisioner/drivers/hetzner/driver.c \
 	provisioner/drivers/hetzner/change.c \
 	provisioner/drivers/hetzner/client.c \
 	provisioner/drivers/hetzner/client.h \

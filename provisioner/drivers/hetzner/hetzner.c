@@ -56,8 +56,6 @@ static bool reads_parameter(void *self G_GNUC_UNUSED, const char *key, bool of_s
 }
 
 const Backend hetzner_backend = {
-    .name = "hetzner",
-    .driver_name = "csi.hetzner.cloud",
     .topology = true,
     .open = hetzner_open,
     .cancel = hetzner_cancel,

@@ -151,7 +151,6 @@ static char *mapper_name(const NodeVolume *volume, dev_t device G_GNUC_UNUSED)
 }
 
 const NodeDriver hetzner_node_driver = {
-    .backend = "hetzner",
     .describe = describe,
     .connect = connect_disk,
     .verify = verify,

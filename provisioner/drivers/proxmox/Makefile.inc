@@ -1,4 +1,5 @@
 libdiskwarden_a_SOURCES += \
+	provisioner/drivers/proxmox/driver.c \
 	provisioner/drivers/proxmox/attach.c \
 	provisioner/drivers/proxmox/class.c \
 	provisioner/drivers/proxmox/class.h \

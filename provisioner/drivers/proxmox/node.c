@@ -147,7 +147,6 @@ static char *mapper_name(const NodeVolume *volume G_GNUC_UNUSED, dev_t device)
 }
 
 const NodeDriver proxmox_node_driver = {
-    .backend = "proxmox",
     .stages = true,
     .describe = describe,
     .connect = connect_volume,

@@ -95,8 +95,6 @@ char *proxmox_node_id(Proxmox *self, const char *region, const ProxmoxGuest *gue
 }
 
 const Backend proxmox_backend = {
-    .name = "proxmox",
-    .driver_name = "csi.proxmox.sinextra.dev",
     .topology = true,
     .needs_node = true,
     .open = open_backend,

@@ -1,4 +1,5 @@
 libdiskwarden_a_SOURCES += \
+	provisioner/drivers/truenas/driver.c \
 	provisioner/drivers/truenas/change.c \
 	provisioner/drivers/truenas/client.c \
 	provisioner/drivers/truenas/client.h \

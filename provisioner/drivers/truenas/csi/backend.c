@@ -231,8 +231,6 @@ static GPtrArray *list_snapshots(void *self, const char *handle, const char *vol
 }
 
 const Backend truenas_backend = {
-    .name = "truenas",
-    .driver_name = "org.democratic-csi.iscsi",
     .clones = true,
     .needs_node = true,
     .open = open_nas,

@@ -190,7 +190,6 @@ static int disconnect(const NodeVolume *volume, dev_t device, GError **error)
 }
 
 const NodeDriver truenas_node_driver = {
-    .backend = "truenas",
     .stages = true,
     .describe = describe,
     .connect = connect_volume,

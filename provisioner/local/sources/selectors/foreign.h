@@ -3,7 +3,5 @@
 
 #include "provisioner/local/sources/selectors/disk.h"
 
-/* What the device is, such as "a Hetzner Cloud volume", or NULL for a disk of the node's own. */
+/* What the device is, such as "a Linode volume", or NULL for a disk of the node's own. */
 const char *foreign_kind(const Disk *disk);
-/* The name of our CSI back end whose volumes look like the disk, or NULL. */
-const char *foreign_backend(const Disk *disk);

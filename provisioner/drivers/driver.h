@@ -1,0 +1,58 @@
+/* All that is particular to one kind of storage. A driver is a folder beside this file and a row in
+ * driver.c; everything else knows it only through its descriptor. */
+#pragma once
+
+#include "provisioner/drivers/node_driver.h"
+
+/* What a disk says of itself. Text that it does not have is NULL. */
+typedef struct {
+    const char *node, *transport, *vendor, *model, *serial, *wwid;
+} DiskLabels;
+
+/* A list of these ends with one that has no kind. */
+typedef struct {
+    const char *kind; /* "a loop device" */
+    DiskLabels globs; /* all that are set must match, in any letter case */
+    bool exclusive;   /* only its driver attaches such a disk, so the node leaves it to that driver */
+} DiskSign;
+
+/* The first sign that applies, or NULL. Accepts no list. */
+const DiskSign *disk_sign_find(const DiskSign *signs, const DiskLabels *disk);
+
+/* The CSI driver whose volumes this one takes over, for `doctor` and the node service. */
+typedef struct {
+    const char *image;      /* a part of the name of its images, if it serves one driver name only */
+    const char *socket;     /* in its plugin directory, if that is not csi.sock */
+    const char *block_file; /* where in the staging directory it binds a Block volume */
+} ReplacedDriver;
+
+/* What `doctor` expects of the Nodes, classes and PVs of a driver. */
+typedef struct {
+    const char *topology_keys[4];  /* that nodes report, or keep from elsewhere */
+    const char *node_labels[2][3]; /* a node needs one label of each row */
+    const char *parameter;         /* that a class must have */
+    const char *unsupported[3];    /* flags among the parameters of a class or the attributes of a PV */
+    bool publishes_capacity;       /* the chart has its CSIStorageCapacity objects made */
+    bool needs_iscsid;
+} DriverChecks;
+
+typedef struct {
+    const char *name;     /* for --backend, and `backend` in csiDrivers */
+    const char *csi_name; /* unless another is configured */
+
+    const Backend *volumes; /* also reads the driver's config keys and class parameters */
+    bool volumes_on_node;   /* those operations belong in the agent, so `controller` refuses the driver */
+    const NodeDriver *node;
+
+    const DiskSign *signs; /* may be NULL */
+    ReplacedDriver replaces;
+    DriverChecks checks;
+} Driver;
+
+/* Ends with NULL. */
+extern const Driver *const all_drivers[];
+
+/* In any letter case. NULL for an unknown name. */
+const Driver *driver_find(const char *name);
+/* The names, for a message: "a, b or c". The text is static. */
+const char *driver_choices(void);

@@ -1,0 +1,23 @@
+#include "provisioner/drivers/driver.h"
+
+#define REGION "topology.kubernetes.io/region"
+#define ZONE "topology.kubernetes.io/zone"
+
+extern const Backend proxmox_backend;
+extern const NodeDriver proxmox_node_driver;
+
+const Driver proxmox_driver = {
+    .name = "proxmox",
+    .csi_name = "csi.proxmox.sinextra.dev",
+    .volumes = &proxmox_backend,
+    .node = &proxmox_node_driver,
+    /* "PVC-ID" in ASCII, and then the slot. */
+    .signs = (const DiskSign[]){ { "a Proxmox CSI volume", { .wwid = "naa.5056432d4944*" }, true }, { 0 } },
+    .replaces.image = "/proxmox-csi-",
+    .checks.topology_keys = { REGION, ZONE },
+    .checks.node_labels = { { REGION, "topology.proxmox.sinextra.dev/region" },
+                            { ZONE, "topology.proxmox.sinextra.dev/node" } },
+    .checks.parameter = "storage",
+    .checks.unsupported = { "replicate" },
+    .checks.publishes_capacity = true,
+};

@@ -1,0 +1,21 @@
+#include "provisioner/drivers/driver.h"
+
+extern const Backend truenas_backend;
+extern const NodeDriver truenas_node_driver;
+
+/* LUN lists attach such disks too. */
+static const DiskSign signs[] = {
+    { "a TrueNAS LUN", { .vendor = "TrueNAS" } },
+    { "a TrueNAS LUN", { .vendor = "FreeNAS" } },
+    { 0 },
+};
+
+const Driver truenas_driver = {
+    .name = "truenas",
+    .csi_name = "org.democratic-csi.iscsi",
+    .volumes = &truenas_backend,
+    .node = &truenas_node_driver,
+    .signs = signs,
+    .replaces.block_file = "block_device",
+    .checks.needs_iscsid = true,
+};
