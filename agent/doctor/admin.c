@@ -62,12 +62,8 @@ json_object *admin_agent_container(json_object *daemon_set)
 {
     json_object *containers = json_at(daemon_set, "spec", "template", "spec", "containers");
 
-    json_each (container, containers) {
-        json_object *variables = json_at(container, "env");
-
-        json_each (variable, variables)
-            if (text_equal(json_text(variable, "name"), "MY_NODE_NAME"))
-                return container;
-    }
+    json_each (container, containers)
+        if (json_find(json_at(container, "env"), "MY_NODE_NAME", "name"))
+            return container;
     return json_length(containers) > 0 ? json_object_array_get_idx(containers, 0) : NULL;
 }

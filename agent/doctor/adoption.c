@@ -18,14 +18,6 @@ static const char *name_of(json_object *object)
     return json_text(object, "metadata", "name") ?: "";
 }
 
-static bool has_text(json_object *array, const char *text)
-{
-    json_each (item, array)
-        if (text_equal(json_as_text(item), text))
-            return true;
-    return false;
-}
-
 bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver)
 {
     json_object *spec = json_at(csi_driver, "spec");
@@ -35,7 +27,7 @@ bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver)
         check_fail(adoption->checks, "csi-driver", FIX_DRIVER,
                    "%s has attachRequired: false, so nothing keeps a volume from two nodes at once",
                    adoption->csi_name);
-    if (has_text(json_at(spec, "volumeLifecycleModes"), "Ephemeral"))
+    if (json_has_text(json_at(spec, "volumeLifecycleModes"), "Ephemeral"))
         check_warn(adoption->checks, "csi-driver",
                    "give such pods an `ephemeral` volume with a claim template",
                    "%s allows inline volumes, which diskwarden does not serve", adoption->csi_name);
@@ -82,9 +74,7 @@ static void judge_topology(const Adoption *adoption, const char *check, json_obj
                            json_object *terms, const char *member)
 {
     json_each (term, terms) {
-        json_object *conditions = json_at(term, member);
-
-        json_each (condition, conditions) {
+        json_each (condition, json_at(term, member)) {
             const char *key = json_text(condition, "key") ?: "";
 
             if (g_strv_contains(adoption->driver->checks.topology_keys, key))
@@ -132,8 +122,8 @@ bool adoption_judge_volume(const Adoption *adoption, json_object *pv)
     if (transport && !text_equal(transport, "iscsi"))
         check_fail(adoption->checks, "volume", FIX_MOVE, "%s is shared by %s; diskwarden serves only iSCSI",
                    name_of(pv), transport);
-    if (has_text(json_at(spec, "accessModes"), "ReadWriteMany") ||
-        has_text(json_at(spec, "accessModes"), "ReadOnlyMany"))
+    if (json_has_text(json_at(spec, "accessModes"), "ReadWriteMany") ||
+        json_has_text(json_at(spec, "accessModes"), "ReadOnlyMany"))
         check_fail(adoption->checks, "volume", FIX_MOVE,
                    "%s is for many nodes; diskwarden attaches a volume to one at a time", name_of(pv));
     if (json_text(spec, "volumeAttributesClassName"))
@@ -200,9 +190,9 @@ static PodRole container_role(const Adoption *adoption, json_object *container)
     const char *old_image = adoption->driver->replaces.image;
     json_object *args = json_at(container, "args");
 
-    if (has_text(args, "controller") && has_text(args, ours))
+    if (json_has_text(args, "controller") && json_has_text(args, ours))
         return POD_OF_OUR_CONTROLLER;
-    if (has_text(args, theirs) || (old_image && text_equal(adoption->csi_name, adoption->driver->csi_name) &&
+    if (json_has_text(args, theirs) || (old_image && text_equal(adoption->csi_name, adoption->driver->csi_name) &&
                                    strstr(json_text(container, "image") ?: "", old_image)))
         return POD_OF_OLD_DRIVER;
     /* A registrar gives a node plugin away, whatever its image is called. */

@@ -112,11 +112,7 @@ static void check_rights(const Exam *exam, KubeSync *sync)
 
 static void check_class(Checks *checks, const char *name, json_object *classes)
 {
-    json_object *class = NULL;
-
-    json_each (item, classes)
-        if (text_equal(json_text(item, "metadata", "name"), name))
-            class = item;
+    json_object *class = json_find(classes, name, "metadata", "name");
     const char *provisioner = json_text(class, "provisioner") ?: "";
 
     if (!class)

@@ -29,14 +29,6 @@ static const struct {
     { "cryptsetup", "cryptsetup-bin", "an encrypted volume", CHECK_WARN, true },
 };
 
-static json_object *find_named(json_object *rows, const char *name)
-{
-    json_each (row, rows)
-        if (text_equal(json_text(row, "name"), name))
-            return row;
-    return NULL;
-}
-
 static bool check_kubelet_dir(const Exam *exam)
 {
     const char *dir = exam->settings->kubelet_dir;
@@ -183,7 +175,7 @@ static bool check_old_driver(const Exam *exam, const CsiDriver *driver, json_obj
 static void check_registration(const Exam *exam, const CsiDriver *driver, json_object *row, const char *id)
 {
     const char *known =
-        json_text(find_named(json_at(exam->csi_node, "spec", "drivers"), driver->name), "nodeID");
+        json_text(json_find(json_at(exam->csi_node, "spec", "drivers"), driver->name, "name"), "nodeID");
 
     if (!text_equal(json_text(row, "state"), "registered"))
         check_fail(exam->checks, "registration",
@@ -219,7 +211,7 @@ void exam_csi(const Exam *exam)
     check_tools(exam);
     for (guint i = 0; i < exam->settings->csi_drivers->len; i++) {
         const CsiDriver *driver = exam->settings->csi_drivers->pdata[i];
-        json_object *row = find_named(json_at(exam->listing, "csiDrivers"), driver->name);
+        json_object *row = json_find(json_at(exam->listing, "csiDrivers"), driver->name, "name");
         g_autofree char *id = check_identity(exam, driver);
 
         if (check_old_driver(exam, driver, row) && id)

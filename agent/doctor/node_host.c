@@ -154,12 +154,8 @@ static void check_pods(const Exam *exam)
 {
     g_autoptr(Host) host = host_new();
     const char *kubelet_dir = exam->settings->kubelet_dir;
-    json_object *volumes = json_at(exam->listing, "volumes");
-    bool has_directories = false;
 
-    json_each (volume, volumes)
-        has_directories |= text_equal(json_text(volume, "kind"), "directory");
-    if (!has_directories)
+    if (!json_find(json_at(exam->listing, "volumes"), "directory", "kind"))
         check_skip(exam->checks, "pods", "the agent lists no mounted directory");
     else if (usage_sees_pods(host, kubelet_dir))
         check_pass(exam->checks, "pods", "the kubelet's mounts for pods are visible");

@@ -62,13 +62,11 @@ Trouble trouble_of_rollout(json_object *set)
             "compare its nodeSelector, affinity and tolerations with the nodes' labels and taints",
             "DaemonSet %s/%s suits no node", namespace, name);
     /* A Deployment's pods are made by a ReplicaSet, so it has no Event of its own about a refusal. */
-    json_object *conditions = json_at(set, "status", "conditions");
+    json_object *refusal = json_find(json_at(set, "status", "conditions"), "ReplicaFailure", "type");
 
-    json_each (condition, conditions)
-        if (text_equal(json_text(condition, "type"), "ReplicaFailure"))
-            return trouble_new("pod-refused", "create what the message names, or lift that limit",
-                               "%s %s/%s cannot make its pods: %s", pods.kind, namespace, name,
-                               json_text(condition, "message") ?: "");
+    if (refusal)
+        return trouble_new("pod-refused", "create what the message names, or lift that limit",
+                           "%s %s/%s cannot make its pods: %s", pods.kind, namespace, name, json_text(refusal, "message") ?: "");
     if (!is_current(set) || pods.available < pods.wanted)
         return trouble_new("incomplete", "see its pods and events in this report, or give a longer --timeout",
                            "%s %s/%s wants %u pods: %u up to date, %u available", pods.kind, namespace, name,

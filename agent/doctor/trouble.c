@@ -111,29 +111,20 @@ static Trouble trouble_of_container(const char *pod, json_object *status)
     return trouble;
 }
 
-static json_object *condition(json_object *pod, const char *type)
-{
-    json_object *conditions = json_at(pod, "status", "conditions");
-
-    json_each (item, conditions)
-        if (text_equal(json_text(item, "type"), type))
-            return item;
-    return NULL;
-}
-
 Trouble trouble_of_pod(json_object *pod)
 {
     const char *name = json_text(pod, "metadata", "name") ?: "", *phase = json_text(pod, "status", "phase");
+    json_object *conditions = json_at(pod, "status", "conditions");
     const char *node = json_text(pod, "spec", "nodeName");
     g_autoptr(GPtrArray) statuses = pod_containers(pod);
     Trouble trouble = { 0 };
 
-    if (text_equal(phase, "Succeeded") || text_equal(json_text(condition(pod, "Ready"), "status"), "True"))
+    if (text_equal(phase, "Succeeded") || text_equal(json_text(json_find(conditions, "Ready", "type"), "status"), "True"))
         return trouble;
     if (!node)
         return trouble_new(
             "unschedulable", "check the nodes' taints, labels and free resources", "pod %s has no node: %s",
-            name, json_text(condition(pod, "PodScheduled"), "message") ?: "no scheduler has looked at it");
+            name, json_text(json_find(conditions, "PodScheduled", "type"), "message") ?: "no scheduler has looked at it");
     for (guint i = 0; i < statuses->len && !trouble.reason; i++)
         trouble = trouble_of_container(name, statuses->pdata[i]);
     if (!trouble.reason && text_equal(phase, "Failed"))

@@ -141,6 +141,19 @@ bool json_next(json_object *array, size_t *index, json_object **ret_item)
     return true;
 }
 
+json_object *json_search(json_object *array, const char *text, const char *const *keys)
+{
+    json_each (item, array)
+        if (text && text_equal(json_as_text(json_walk(item, keys)), text))
+            return item;
+    return NULL;
+}
+
+bool json_has_text(json_object *array, const char *text)
+{
+    return json_search(array, text, (const char *const[]){ NULL });
+}
+
 char *json_size_text(json_object *object, const char *key)
 {
     json_object *value = json_at(object, key);

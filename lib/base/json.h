@@ -38,6 +38,11 @@ char *json_size_text(json_object *object, const char *key);
         for (json_object *item##_array = (array), *item; json_next(item##_array, &item##_index, &item);)
 bool json_next(json_object *array, size_t *index, json_object **ret_item);
 
+/* json_find(pods, "a", "metadata", "name") is the first item with that text under those keys, or NULL. */
+#define json_find(array, text, ...) json_search((array), (text), (const char *const[]){ __VA_ARGS__, NULL })
+json_object *json_search(json_object *array, const char *text, const char *const *keys);
+bool json_has_text(json_object *array, const char *text);
+
 /* json_set() takes over the value. A NULL value or text sets nothing. */
 void json_set(json_object *object, const char *key, json_object *value);
 void json_set_text(json_object *object, const char *key, const char *text);
