@@ -1,7 +1,7 @@
 #include "agent/commands/commands.h"
 #include "agent/commands/locate.h"
 #include "agent/doctor/admin.h"
-#include "agent/doctor/backend.h"
+#include "agent/doctor/driver.h"
 #include "agent/doctor/evidence.h"
 #include "agent/doctor/node.h"
 #include "agent/doctor/rollout.h"

@@ -1,9 +1,7 @@
 libdiskwarden_a_SOURCES += \
 	agent/doctor/admin.c agent/doctor/admin.h \
 	agent/doctor/adoption.c agent/doctor/adoption.h \
-	agent/doctor/backend.c agent/doctor/backend.h \
-	agent/doctor/backend_cluster.c \
-	agent/doctor/checks.c agent/doctor/checks.h \
+	agent/doctor/driver.c agent/doctor/driver.h \
 	agent/doctor/evidence.c agent/doctor/evidence.h \
 	agent/doctor/node.c agent/doctor/node.h \
 	agent/doctor/node_api.c \

@@ -192,8 +192,9 @@ static PodRole container_role(const Adoption *adoption, json_object *container)
 
     if (json_has_text(args, "controller") && json_has_text(args, ours))
         return POD_OF_OUR_CONTROLLER;
-    if (json_has_text(args, theirs) || (old_image && text_equal(adoption->csi_name, adoption->driver->csi_name) &&
-                                   strstr(json_text(container, "image") ?: "", old_image)))
+    if (json_has_text(args, theirs) ||
+        (old_image && text_equal(adoption->csi_name, adoption->driver->csi_name) &&
+         strstr(json_text(container, "image") ?: "", old_image)))
         return POD_OF_OLD_DRIVER;
     /* A registrar gives a node plugin away, whatever its image is called. */
     json_each (item, args) {

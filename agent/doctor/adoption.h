@@ -3,7 +3,7 @@
  * Each function adds its findings to `checks`, and returns whether it had none. */
 #pragma once
 
-#include "agent/doctor/checks.h"
+#include "lib/base/checks.h"
 #include "provisioner/drivers/driver.h"
 
 typedef struct {

@@ -1,25 +1,11 @@
 #include "agent/doctor/evidence.h"
 
 #include "agent/doctor/trouble.h"
-#include "lib/base/text.h"
 
 #include <stdio.h>
 
 #define LOG_LINES 50
 #define EVENTS_PER_OBJECT 10
-
-void print_line(const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    g_autofree char *line = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_autofree char *printable = text_printable(line);
-
-    (void)puts(printable);
-    (void)fflush(stdout);
-}
 
 static void add_gap(json_object *report, const char *what, const char *name, const GError *error)
 {

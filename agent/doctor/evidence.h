@@ -2,6 +2,7 @@
  * "objects", "events" and "gaps" of a report. Specs, and so variables and arguments, are never copied. */
 #pragma once
 
+#include "lib/base/text.h"
 #include "lib/kube/sync.h"
 
 /* Adds a line of status and the Events about an object. For a pod, also its containers and their logs. */
@@ -11,6 +12,3 @@ void evidence_add(json_object *report, KubeSync *sync, const char *kind, json_ob
 json_object *evidence_warning(json_object *report, const char *kind, const char *reason);
 
 void evidence_print(json_object *report);
-
-/* Prints a line on which no text of others can act as a control character. */
-void print_line(const char *format, ...) G_GNUC_PRINTF(1, 2);

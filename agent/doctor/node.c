@@ -11,16 +11,9 @@
 
 #define FIX_CONFIG "correct the configuration; `diskwarden check-config` tests a copy"
 
-const char *exam_variable(const char *name)
-{
-    const char *value = g_getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 bool doctor_is_on_node(void)
 {
-    return exam_variable("MY_NODE_NAME") || access(config_default_path(), F_OK) == 0;
+    return text_from_env("MY_NODE_NAME") || access(config_default_path(), F_OK) == 0;
 }
 
 static Settings *check_config(Checks *checks, const char *path)
@@ -118,12 +111,12 @@ static GPtrArray *find_wishes(const Exam *exam)
 int doctor_node(Checks *checks, const NodeOptions *options)
 {
     g_autoptr(Settings) settings = check_config(checks, options->config ?: config_default_path());
-    Exam exam = { checks, options, settings, exam_variable("KUBERNETES_SERVICE_HOST") != NULL };
+    Exam exam = { checks, options, settings, text_from_env("KUBERNETES_SERVICE_HOST") != NULL };
 
     if (!settings)
         return -1;
     check_agent(&exam);
-    exam.node_name = g_ascii_strdown(options->node_name ?: json_text(exam.listing, "node") ?: exam_variable("MY_NODE_NAME") ?: g_get_host_name(), -1);
+    exam.node_name = g_ascii_strdown(options->node_name ?: json_text(exam.listing, "node") ?: text_from_env("MY_NODE_NAME") ?: g_get_host_name(), -1);
     json_set_text(checks->report, "node", exam.node_name);
     exam_api(&exam);
     exam.wishes = find_wishes(&exam);

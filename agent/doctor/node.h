@@ -1,7 +1,7 @@
 /* `doctor` on a node, where it sees what the agent sees. No check changes anything. */
 #pragma once
 
-#include "agent/doctor/checks.h"
+#include "lib/base/checks.h"
 #include "provisioner/local/settings.h"
 
 /* Each text may be NULL. */
@@ -31,9 +31,6 @@ typedef struct {
     json_object *csi_node; /* empty if there is none; NULL if it is not known */
     GPtrArray *wishes;     /* the LUNs of this node */
 } Exam;
-
-/* NULL if it is unset or empty. */
-const char *exam_variable(const char *name);
 
 void exam_api(Exam *exam);
 void exam_host(const Exam *exam);

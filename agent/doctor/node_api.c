@@ -1,6 +1,7 @@
 /* The API server as the agent's credentials show it: the Node, the rights and the storage classes. */
 #include "agent/doctor/node.h"
 
+#include "agent/doctor/trouble.h"
 #include "lib/base/text.h"
 #include "lib/kube/sync.h"
 #include "provisioner/local/pv.h"
@@ -40,7 +41,7 @@ static const Right rights[] = {
 static const char *namespace_of(const Right *right)
 {
     if (right->need == NEED_JOBS)
-        return exam_variable("MY_NAMESPACE") ?: "default";
+        return text_from_env("MY_NAMESPACE") ?: "default";
     return text_equal(right->resource, "events") ? "default" : NULL;
 }
 
@@ -183,7 +184,7 @@ static const char *find_kubeconfig(const Exam *exam)
 {
     bool of_unit = !exam->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
 
-    return exam->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : exam_variable("KUBECONFIG");
+    return exam->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : text_from_env("KUBECONFIG");
 }
 
 void exam_api(Exam *exam)
@@ -215,7 +216,7 @@ void exam_api(Exam *exam)
         if (exam->settings->csi_drivers->len > 0)
             read_csi_node(exam, &sync);
     }
-    if (exam->settings->use_jobs && !exam_variable("JOB_CONTAINER_IMAGE"))
+    if (exam->settings->use_jobs && !text_from_env("JOB_CONTAINER_IMAGE"))
         check_flag(exam->checks, exam->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",
                    "set it to the agent's image, in the agent's environment",
                    "useJobForCleaning is on, and JOB_CONTAINER_IMAGE is not set here");

@@ -66,7 +66,8 @@ Trouble trouble_of_rollout(json_object *set)
 
     if (refusal)
         return trouble_new("pod-refused", "create what the message names, or lift that limit",
-                           "%s %s/%s cannot make its pods: %s", pods.kind, namespace, name, json_text(refusal, "message") ?: "");
+                           "%s %s/%s cannot make its pods: %s", pods.kind, namespace, name,
+                           json_text(refusal, "message") ?: "");
     if (!is_current(set) || pods.available < pods.wanted)
         return trouble_new("incomplete", "see its pods and events in this report, or give a longer --timeout",
                            "%s %s/%s wants %u pods: %u up to date, %u available", pods.kind, namespace, name,

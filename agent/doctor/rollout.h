@@ -2,7 +2,7 @@
  * explains those that do not come up. */
 #pragma once
 
-#include "agent/doctor/checks.h"
+#include "agent/doctor/trouble.h"
 #include "lib/kube/sync.h"
 
 /* Looks in all namespaces if that is NULL. */

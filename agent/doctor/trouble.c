@@ -119,12 +119,14 @@ Trouble trouble_of_pod(json_object *pod)
     g_autoptr(GPtrArray) statuses = pod_containers(pod);
     Trouble trouble = { 0 };
 
-    if (text_equal(phase, "Succeeded") || text_equal(json_text(json_find(conditions, "Ready", "type"), "status"), "True"))
+    if (text_equal(phase, "Succeeded") ||
+        text_equal(json_text(json_find(conditions, "Ready", "type"), "status"), "True"))
         return trouble;
     if (!node)
-        return trouble_new(
-            "unschedulable", "check the nodes' taints, labels and free resources", "pod %s has no node: %s",
-            name, json_text(json_find(conditions, "PodScheduled", "type"), "message") ?: "no scheduler has looked at it");
+        return trouble_new("unschedulable", "check the nodes' taints, labels and free resources",
+                           "pod %s has no node: %s", name,
+                           json_text(json_find(conditions, "PodScheduled", "type"), "message")
+                               ?: "no scheduler has looked at it");
     for (guint i = 0; i < statuses->len && !trouble.reason; i++)
         trouble = trouble_of_container(name, statuses->pdata[i]);
     if (!trouble.reason && text_equal(phase, "Failed"))
@@ -140,4 +142,10 @@ Trouble trouble_of_pod(json_object *pod)
                         "pod %s has not started on node %s", name, node);
     trouble.lasting |= text_equal(phase, "Failed");
     return trouble;
+}
+
+void check_trouble(Checks *checks, const char *name, Trouble trouble)
+{
+    check_fail(checks, name, trouble.fix, "%s", trouble.message);
+    trouble_clear(&trouble);
 }

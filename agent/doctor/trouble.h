@@ -1,7 +1,7 @@
 /* Reads from a pod's status why it does not run. No I/O. */
 #pragma once
 
-#include "lib/base/json.h"
+#include "lib/base/checks.h"
 
 typedef struct {
     const char *reason; /* a fixed word; NULL if nothing is wrong */
@@ -22,3 +22,6 @@ Trouble trouble_of_pod(json_object *pod);
 /* The borrowed statuses of its init containers, then of the others. */
 GPtrArray *pod_containers(json_object *pod);
 char *container_state(json_object *status);
+
+/* A failure. Takes over the trouble. */
+void check_trouble(Checks *checks, const char *name, Trouble trouble);

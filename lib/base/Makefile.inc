@@ -1,5 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	lib/base/backoff.h \
+	lib/base/checks.c lib/base/checks.h \
 	lib/base/cpu_time.h \
 	lib/base/error.c lib/base/error.h \
 	lib/base/json.c lib/base/json.h \

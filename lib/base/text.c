@@ -1,5 +1,6 @@
 #include "lib/base/text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define END_OF_YEAR_9999_USEC INT64_C(253402300799999999)
@@ -64,4 +65,24 @@ bool text_set(char **field, const char *text)
     g_free(*field);
     *field = copy;
     return true;
+}
+
+void print_line(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *line = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *printable = text_printable(line);
+
+    (void)puts(printable);
+    (void)fflush(stdout);
+}
+
+const char *text_from_env(const char *name)
+{
+    const char *value = g_getenv(name);
+
+    return value && *value ? value : NULL;
 }

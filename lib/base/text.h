@@ -9,6 +9,9 @@ int text_lookup(const char *const *names, size_t count, const char *name, GError
 /* Valid UTF-8 on one line: control characters are written as \xNN. */
 char *text_printable(const char *text);
 
+/* Prints a line on which no text of others can act as a control character. */
+void print_line(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
 /* RFC 3339 in UTC, from microseconds since the epoch. Stays within the years 1970 to 9999. */
 char *text_time(int64_t usec);
 
@@ -22,3 +25,6 @@ static inline bool text_equal(const char *a, const char *b)
 
 /* Replaces *field by a copy of `text`, which may be NULL or *field itself. Returns whether it changed. */
 bool text_set(char **field, const char *text);
+
+/* The value of an environment variable, or NULL if it is unset or empty. */
+const char *text_from_env(const char *name);

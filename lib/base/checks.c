@@ -1,6 +1,6 @@
-#include "agent/doctor/checks.h"
+#include "lib/base/checks.h"
 
-#include "agent/doctor/evidence.h"
+#include "lib/base/text.h"
 
 G_GNUC_PRINTF(5, 0)
 static void add(Checks *checks, const char *status, const char *name, const char *fix, const char *format,
@@ -47,10 +47,4 @@ void check_flag(Checks *checks, Severity severity, const char *name, const char 
     va_start(args, format);
     add(checks, severity == CHECK_FAIL ? "fail" : "warn", name, fix, format, args);
     va_end(args);
-}
-
-void check_trouble(Checks *checks, const char *name, Trouble trouble)
-{
-    check_fail(checks, name, trouble.fix, "%s", trouble.message);
-    trouble_clear(&trouble);
 }

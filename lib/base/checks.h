@@ -1,7 +1,7 @@
 /* The findings of `doctor`. A warning or a failure cannot be stated without its fix. */
 #pragma once
 
-#include "agent/doctor/trouble.h"
+#include "lib/base/json.h"
 
 typedef struct {
     json_object *report; /* the document of --json */
@@ -23,6 +23,3 @@ void check_flag(Checks *checks, Severity severity, const char *name, const char 
     G_GNUC_PRINTF(5, 6) __attribute__((nonnull(4)));
 #define check_warn(checks, ...) check_flag((checks), CHECK_WARN, __VA_ARGS__)
 #define check_fail(checks, ...) check_flag((checks), CHECK_FAIL, __VA_ARGS__)
-
-/* A failure. Takes over the trouble. */
-void check_trouble(Checks *checks, const char *name, Trouble trouble);
