@@ -12,7 +12,7 @@
 
 #define REPORT_VERSION 1
 
-static int examine_cluster(Checks *checks, const AdminFlags *flags)
+static int audit_cluster(Checks *checks, const AdminFlags *flags)
 {
     g_autoptr(GError) error = NULL;
     gint64 timeout = 0;
@@ -31,25 +31,26 @@ static int examine_cluster(Checks *checks, const AdminFlags *flags)
     return 0;
 }
 
-static int examine_node(Checks *checks, const AdminFlags *flags, NodeOptions *options)
+static int audit_node(Checks *checks, const AdminFlags *flags, NodeAuditOptions *options)
 {
     if (admin_timeout(flags, "30s", &options->timeout_usec) != 0)
         return EXIT_USAGE;
     return doctor_node(checks, options) < 0 ? EXIT_USAGE : 0;
 }
 
-static int examine_backend(Checks *checks, const AdminFlags *flags, const char *name, BackendWish *wish)
+static int audit_backend(Checks *checks, const AdminFlags *flags, const char *name,
+                         DriverAuditOptions *options)
 {
     g_autoptr(GError) error = NULL;
 
-    wish->driver = driver_find(name);
-    if (!wish->driver)
+    options->driver = driver_find(name);
+    if (!options->driver)
         return command_fail(EXIT_USAGE, "--backend must be %s", driver_choices());
-    if (admin_timeout(flags, "5m", &wish->timeout_usec) != 0)
+    if (admin_timeout(flags, "5m", &options->timeout_usec) != 0)
         return EXIT_USAGE;
-    wish->csi_name = wish->csi_name ?: wish->driver->csi_name;
-    json_set_text(checks->report, "backend", wish->driver->name);
-    json_set_text(checks->report, "driver", wish->csi_name);
+    options->csi_name = options->csi_name ?: options->driver->csi_name;
+    json_set_text(checks->report, "backend", options->driver->name);
+    json_set_text(checks->report, "driver", options->csi_name);
 
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
     /* A server can be checked before there is a cluster. */
@@ -59,7 +60,7 @@ static int examine_backend(Checks *checks, const AdminFlags *flags, const char *
         check_flag(checks, misled ? CHECK_FAIL : CHECK_WARN, "api",
                    "give a --kubeconfig that works with kubectl", "the cluster is not checked: %s",
                    error->message);
-    return doctor_backend(checks, &sync, wish) < 0 || misled ? EXIT_USAGE : 0;
+    return doctor_driver(checks, &sync, options) < 0 || misled ? EXIT_USAGE : 0;
 }
 
 static int finish(const Checks *checks, int status)
@@ -121,7 +122,8 @@ int command_doctor(int argc, char **argv)
         return command_fail(EXIT_USAGE, "--backend-config and --driver-name need --backend");
     g_autoptr(json_object) report = json_object_new_object();
     Checks checks = { report, admin.json };
-    NodeOptions options = { location.config, location.state_dir, admin.kubeconfig, node_name, standalone };
+    NodeAuditOptions options = { location.config, location.state_dir, admin.kubeconfig, node_name,
+                                 standalone };
 
     for_node |= !for_cluster && doctor_is_on_node();
     (void)signal(SIGPIPE, SIG_IGN);
@@ -129,10 +131,10 @@ int command_doctor(int argc, char **argv)
     json_set_number(report, "version", REPORT_VERSION);
     json_set_text(report, "scope", backend ? "backend" : for_node ? "node" : "cluster");
 
-    BackendWish wish = { .config = backend_config, .csi_name = driver };
-    int status = backend    ? examine_backend(&checks, &admin, backend, &wish)
-                 : for_node ? examine_node(&checks, &admin, &options)
-                            : examine_cluster(&checks, &admin);
+    DriverAuditOptions of_driver = { .config = backend_config, .csi_name = driver };
+    int status = backend    ? audit_backend(&checks, &admin, backend, &of_driver)
+                 : for_node ? audit_node(&checks, &admin, &options)
+                            : audit_cluster(&checks, &admin);
 
     return json_at(report, "checks") ? finish(&checks, status) : status;
 }

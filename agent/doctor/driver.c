@@ -18,11 +18,11 @@ typedef struct {
     Adoption adoption;
     KubeSync *sync;
     void *server; /* the opened back end; NULL if it has failed its check */
-} Inquest;
+} DriverAudit;
 
 /* A back end's calls block, so only another thread can end them. */
 typedef struct {
-    const BackendWish *wish;
+    const DriverAuditOptions *options;
     void *server;
     GAsyncQueue *done;
 } Alarm;
@@ -31,8 +31,8 @@ static void *ring(void *data)
 {
     Alarm *alarm = data;
 
-    if (!g_async_queue_timeout_pop(alarm->done, alarm->wish->timeout_usec))
-        alarm->wish->driver->volumes->cancel(alarm->server);
+    if (!g_async_queue_timeout_pop(alarm->done, alarm->options->timeout_usec))
+        alarm->options->driver->volumes->cancel(alarm->server);
     return NULL;
 }
 
@@ -42,14 +42,14 @@ static void ignore_request(const char *operation G_GNUC_UNUSED, bool failed G_GN
 }
 
 /* Returns whether the server is worth asking more. */
-static bool report_failure(const Inquest *inquest, const char *check, json_object *object, const char *handle,
-                           const GError *error)
+static bool report_failure(const DriverAudit *audit, const char *check, json_object *object,
+                           const char *handle, const GError *error)
 {
     bool of_server = g_error_matches(error, GRPC_ERROR, GRPC_UNAVAILABLE) ||
                      g_error_matches(error, GRPC_ERROR, GRPC_DEADLINE_EXCEEDED) ||
-                     kube_sync_over(inquest->sync);
+                     kube_sync_over(audit->sync);
 
-    check_fail(inquest->adoption.checks, check, of_server ? FIX_AGAIN : FIX_ABSENT, "%s (%s): %s%s",
+    check_fail(audit->adoption.checks, check, of_server ? FIX_AGAIN : FIX_ABSENT, "%s (%s): %s%s",
                json_text(object, "metadata", "name") ?: "", handle, error->message,
                of_server ? "; those after it are not looked up" : "");
     return !of_server;
@@ -72,11 +72,11 @@ static bool judge_found(Checks *checks, json_object *pv, const RemoteVolume *vol
     return !volume->trouble && volume->size >= bytes;
 }
 
-static void inquest_volumes(const Inquest *inquest, json_object *pvs)
+static void check_volumes(const DriverAudit *audit, json_object *pvs)
 {
-    const Adoption *adoption = &inquest->adoption;
+    const Adoption *adoption = &audit->adoption;
     size_t count = json_length(pvs), sound = 0;
-    bool ask = inquest->server != NULL;
+    bool ask = audit->server != NULL;
 
     for (size_t i = 0; i < count; i++) {
         json_object *pv = json_object_array_get_idx(pvs, i);
@@ -84,16 +84,16 @@ static void inquest_volumes(const Inquest *inquest, json_object *pvs)
         bool suits = adoption_judge_volume(adoption, pv);
         g_autoptr(GError) error = NULL;
         g_autoptr(RemoteVolume) volume =
-            ask ? adoption->driver->volumes->get(inquest->server, handle, &error) : NULL;
+            ask ? adoption->driver->volumes->get(audit->server, handle, &error) : NULL;
 
         if (volume)
             sound += judge_found(adoption->checks, pv, volume) && suits;
         else if (ask)
-            ask = report_failure(inquest, "volume", pv, handle, error);
+            ask = report_failure(audit, "volume", pv, handle, error);
     }
     if (count == 0)
         check_skip(adoption->checks, "volume", "no PV has the driver %s", adoption->csi_name);
-    else if (!inquest->server)
+    else if (!audit->server)
         check_skip(adoption->checks, "volume", "the server cannot be asked for the %zu PVs", count);
     else if (sound > 0)
         check_pass(adoption->checks, "volume", "%zu of %zu PVs are on the server and work as they are", sound,
@@ -101,9 +101,9 @@ static void inquest_volumes(const Inquest *inquest, json_object *pvs)
 }
 
 /* Returns 1 if it is there, 0 if not, and -1 if the server is not worth asking more. */
-static int find_snapshot(const Inquest *inquest, json_object *content)
+static int find_snapshot(const DriverAudit *audit, json_object *content)
 {
-    const Adoption *adoption = &inquest->adoption;
+    const Adoption *adoption = &audit->adoption;
     const char *name = json_text(content, "metadata", "name") ?: "";
     const char *handle = json_text(content, "status", "snapshotHandle")
                              ?: json_text(content, "spec", "source", "snapshotHandle");
@@ -115,18 +115,18 @@ static int find_snapshot(const Inquest *inquest, json_object *content)
         return 0;
     }
     g_autoptr(GPtrArray) found =
-        adoption->driver->volumes->list_snapshots(inquest->server, handle, NULL, &error);
+        adoption->driver->volumes->list_snapshots(audit->server, handle, NULL, &error);
 
     if (found && found->len > 0)
         return 1;
     if (found)
         (void)grpc_fail(&error, GRPC_NOT_FOUND, "the server has no such snapshot");
-    return report_failure(inquest, "snapshot", content, handle, error) ? 0 : -1;
+    return report_failure(audit, "snapshot", content, handle, error) ? 0 : -1;
 }
 
-static void inquest_snapshots(const Inquest *inquest, json_object *contents)
+static void check_snapshots(const DriverAudit *audit, json_object *contents)
 {
-    const Adoption *adoption = &inquest->adoption;
+    const Adoption *adoption = &audit->adoption;
     size_t count = json_length(contents), sound = 0;
 
     if (count == 0) {
@@ -136,11 +136,11 @@ static void inquest_snapshots(const Inquest *inquest, json_object *contents)
         check_fail(adoption->checks, "snapshot", "restore or delete them while the old driver runs",
                    "%zu VolumeSnapshotContents have the driver %s, and our %s back end has no snapshots",
                    count, adoption->csi_name, adoption->driver->name);
-    } else if (!inquest->server) {
+    } else if (!audit->server) {
         check_skip(adoption->checks, "snapshot", "the server cannot be asked for the %zu snapshots", count);
     } else {
         for (size_t i = 0; i < count; i++) {
-            int found = find_snapshot(inquest, json_object_array_get_idx(contents, i));
+            int found = find_snapshot(audit, json_object_array_get_idx(contents, i));
 
             if (found < 0)
                 break;
@@ -152,16 +152,16 @@ static void inquest_snapshots(const Inquest *inquest, json_object *contents)
 }
 
 /* In a controller's pod, some of these objects are rightly out of reach. */
-static void report_unread(const Inquest *inquest, const char *check, const char *resource,
+static void report_unread(const DriverAudit *audit, const char *check, const char *resource,
                           const GError *error)
 {
     g_autofree char *what = g_strconcat("read ", resource, NULL);
 
     if (kube_error_is(error, 403))
-        check_warn(inquest->adoption.checks, check, "run this with an admin's --kubeconfig",
+        check_warn(audit->adoption.checks, check, "run this with an admin's --kubeconfig",
                    "not checked, since this account may not %s", what);
     else
-        check_trouble(inquest->adoption.checks, check, trouble_of_request(what, error));
+        check_trouble(audit->adoption.checks, check, trouble_of_request(what, error));
 }
 
 static json_object *keep_of_driver(json_object *item, const void *data)
@@ -186,47 +186,47 @@ static json_object *keep_pod(json_object *pod, const void *adoption)
 }
 
 /* NULL once a failure is reported. A cluster without the API has none of its objects. */
-static json_object *list(const Inquest *inquest, const char *check, const char *api, const char *resource,
+static json_object *list(const DriverAudit *audit, const char *check, const char *api, const char *resource,
                          KubeKeep keep)
 {
     g_autoptr(GError) error = NULL;
     json_object *items =
-        kube_sync_list(inquest->sync, &(KubeTarget){ api, resource }, keep, &inquest->adoption, &error);
+        kube_sync_list(audit->sync, &(KubeTarget){ api, resource }, keep, &audit->adoption, &error);
 
     if (kube_error_is(error, 404))
         return json_object_new_array();
     if (!items)
-        report_unread(inquest, check, resource, error);
+        report_unread(audit, check, resource, error);
     return items;
 }
 
 /* Returns whether the API server is worth asking more. */
-static bool check_driver(const Inquest *inquest)
+static bool check_driver(const DriverAudit *audit)
 {
-    const Adoption *adoption = &inquest->adoption;
+    const Adoption *adoption = &audit->adoption;
     g_autoptr(GError) error = NULL;
     g_autoptr(json_object) driver = kube_sync_get(
-        inquest->sync, &(KubeTarget){ STORAGE_API, "csidrivers", NULL, adoption->csi_name }, &error);
+        audit->sync, &(KubeTarget){ STORAGE_API, "csidrivers", NULL, adoption->csi_name }, &error);
 
     if (kube_error_is(error, 404))
         check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->csi_name);
     else if (error)
-        report_unread(inquest, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
+        report_unread(audit, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
     else if (adoption_judge_driver(adoption, driver))
         check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->csi_name);
     return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
 }
 
 /* Returns whether every parameter is read. */
-static bool check_parameters(const Inquest *inquest, json_object *class)
+static bool check_parameters(const DriverAudit *audit, json_object *class)
 {
-    if (!inquest->server)
+    if (!audit->server)
         return true;
-    g_autoptr(GPtrArray) keys = backend_unread_parameters(inquest->adoption.driver->volumes, inquest->server,
+    g_autoptr(GPtrArray) keys = backend_unread_parameters(audit->adoption.driver->volumes, audit->server,
                                                           json_at(class, "parameters"), false);
 
     for (guint i = 0; i < keys->len; i++)
-        check_flag(inquest->adoption.checks,
+        check_flag(audit->adoption.checks,
                    unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN, "storage-class",
                    "create the class anew without that",
                    "%s has the parameter %s, which diskwarden does not know",
@@ -234,12 +234,12 @@ static bool check_parameters(const Inquest *inquest, json_object *class)
     return keys->len == 0;
 }
 
-static void check_classes(const Inquest *inquest, json_object *classes)
+static void check_classes(const DriverAudit *audit, json_object *classes)
 {
-    const Adoption *adoption = &inquest->adoption;
+    const Adoption *adoption = &audit->adoption;
 
     json_each (class, classes) {
-        bool all_read = check_parameters(inquest, class);
+        bool all_read = check_parameters(audit, class);
 
         if (adoption_judge_class(adoption, class) && all_read)
             check_pass(adoption->checks, "storage-class", "%s works as it is",
@@ -249,15 +249,15 @@ static void check_classes(const Inquest *inquest, json_object *classes)
         check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->csi_name);
 }
 
-static void check_nodes(const Inquest *inquest)
+static void check_nodes(const DriverAudit *audit)
 {
-    g_autoptr(json_object) nodes = list(inquest, "topology", "/api/v1", "nodes", keep_metadata);
+    g_autoptr(json_object) nodes = list(audit, "topology", "/api/v1", "nodes", keep_metadata);
     size_t sound = 0;
 
     json_each (node, nodes)
-        sound += adoption_judge_node(&inquest->adoption, node);
+        sound += adoption_judge_node(&audit->adoption, node);
     if (sound > 0)
-        check_pass(inquest->adoption.checks, "topology", "%zu of %zu Nodes have the labels", sound,
+        check_pass(audit->adoption.checks, "topology", "%zu of %zu Nodes have the labels", sound,
                    json_length(nodes));
 }
 
@@ -290,10 +290,10 @@ static void check_secrets(Checks *checks, json_object *const *lists, size_t coun
             "classes or PVs make the sidecars read these Secrets: %s", names);
 }
 
-static void check_pods(const Inquest *inquest)
+static void check_pods(const DriverAudit *audit)
 {
-    const Adoption *adoption = &inquest->adoption;
-    g_autoptr(json_object) pods = list(inquest, "old-driver", "/api/v1", "pods", keep_pod);
+    const Adoption *adoption = &audit->adoption;
+    g_autoptr(json_object) pods = list(audit, "old-driver", "/api/v1", "pods", keep_pod);
     g_autoptr(GHashTable) old = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     bool ours = false;
 
@@ -318,45 +318,45 @@ static void check_pods(const Inquest *inquest)
         check_pass(adoption->checks, "old-driver", "no pod of another driver serves %s", adoption->csi_name);
 }
 
-static void inquest_cluster(const Inquest *inquest)
+static void check_cluster(const DriverAudit *audit)
 {
-    if (!check_driver(inquest))
+    if (!check_driver(audit))
         return;
     g_autoptr(json_object) classes =
-        list(inquest, "storage-class", STORAGE_API, "storageclasses", keep_of_driver);
+        list(audit, "storage-class", STORAGE_API, "storageclasses", keep_of_driver);
 
-    check_classes(inquest, classes);
-    if (inquest->adoption.driver->volumes->topology)
-        check_nodes(inquest);
-    check_pods(inquest);
+    check_classes(audit, classes);
+    if (audit->adoption.driver->volumes->topology)
+        check_nodes(audit);
+    check_pods(audit);
 
     /* All is read before the storage server is asked, which may use up the time. */
-    g_autoptr(json_object) pvs = list(inquest, "volume", "/api/v1", "persistentvolumes", keep_of_driver);
+    g_autoptr(json_object) pvs = list(audit, "volume", "/api/v1", "persistentvolumes", keep_of_driver);
     g_autoptr(json_object) contents =
-        list(inquest, "snapshot", SNAPSHOT_API, "volumesnapshotcontents", keep_of_driver);
+        list(audit, "snapshot", SNAPSHOT_API, "volumesnapshotcontents", keep_of_driver);
     g_autoptr(json_object) snapshot_classes =
-        contents ? list(inquest, "snapshot", SNAPSHOT_API, "volumesnapshotclasses", keep_of_driver) : NULL;
+        contents ? list(audit, "snapshot", SNAPSHOT_API, "volumesnapshotclasses", keep_of_driver) : NULL;
     json_object *const lists[] = { classes, pvs, snapshot_classes };
 
-    check_secrets(inquest->adoption.checks, lists, G_N_ELEMENTS(lists));
+    check_secrets(audit->adoption.checks, lists, G_N_ELEMENTS(lists));
     if (pvs)
-        inquest_volumes(inquest, pvs);
+        check_volumes(audit, pvs);
     if (contents)
-        inquest_snapshots(inquest, contents);
+        check_snapshots(audit, contents);
 }
 
-int doctor_backend(Checks *checks, KubeSync *sync, const BackendWish *wish)
+int doctor_driver(Checks *checks, KubeSync *sync, const DriverAuditOptions *options)
 {
-    const Backend *backend = wish->driver->volumes;
+    const Backend *backend = options->driver->volumes;
     g_autoptr(GError) error = NULL;
-    Alarm alarm = { wish, backend->open(&(BackendOptions){ wish->config, ignore_request }, &error) };
+    Alarm alarm = { options, backend->open(&(BackendOptions){ options->config, ignore_request }, &error) };
 
     if (!alarm.server) {
         check_fail(checks, "config", "give the controller's --backend-config and variables, or correct them",
                    "%s", error->message);
         return -1;
     }
-    sync->deadline = g_get_monotonic_time() + wish->timeout_usec;
+    sync->deadline = g_get_monotonic_time() + options->timeout_usec;
     alarm.done = g_async_queue_new();
 
     GThread *thread = g_thread_new("alarm", ring, &alarm);
@@ -368,8 +368,8 @@ int doctor_backend(Checks *checks, KubeSync *sync, const BackendWish *wish)
         check_fail(checks, "backend", kube_sync_over(sync) ? FIX_AGAIN : FIX_SERVER, "%s%s",
                    kube_sync_over(sync) ? "no answer within the timeout: " : "", error->message);
     if (sync->client && !kube_sync_over(sync))
-        inquest_cluster(
-            &(Inquest){ { checks, wish->driver, wish->csi_name }, sync, line ? alarm.server : NULL });
+        check_cluster(&(DriverAudit){
+            { checks, options->driver, options->csi_name }, sync, line ? alarm.server : NULL });
     g_async_queue_push(alarm.done, &alarm);
     (void)g_thread_join(thread);
     g_async_queue_unref(alarm.done);

@@ -10,8 +10,8 @@ typedef struct {
     const char *config; /* may be NULL */
     const char *csi_name;
     gint64 timeout_usec; /* for everything */
-} BackendWish;
+} DriverAuditOptions;
 
 /* Checks the server alone if `sync` has no client. Returns -1 if the config is invalid, which ends the
  * checks. */
-int doctor_backend(Checks *checks, KubeSync *sync, const BackendWish *wish);
+int doctor_driver(Checks *checks, KubeSync *sync, const DriverAuditOptions *options);

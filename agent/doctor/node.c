@@ -70,37 +70,38 @@ static void check_volumes(Checks *checks, json_object *volumes)
         check_pass(checks, "volumes", "%zu, of which none is held", json_length(volumes));
 }
 
-static void check_agent(Exam *exam)
+static void check_agent(NodeAudit *audit)
 {
-    g_auto(GStrv) dirs = state_dirs(exam->settings, exam->options->state_dir);
+    g_auto(GStrv) dirs = state_dirs(audit->settings, audit->options->state_dir);
     g_autoptr(json_object) request = json_object_new_object();
     g_autoptr(GError) error = NULL;
 
     json_set_text(request, "command", "list");
-    exam->listing = control_ask((const char *const *)dirs, request, &error);
-    if (!exam->listing) {
-        check_fail(exam->checks, "agent",
+    audit->listing = control_ask((const char *const *)dirs, request, &error);
+    if (!audit->listing) {
+        check_fail(audit->checks, "agent",
                    error->code == EACCES ? "run this as root"
-                   : exam->in_pod ? "read this pod's log; if the agent has a --state-dir, give it here too"
-                                  : "`systemctl restart diskwarden`, and read `journalctl -u diskwarden`; if "
-                                    "the agent has a --state-dir, give it here too",
+                   : audit->in_pod
+                       ? "read this pod's log; if the agent has a --state-dir, give it here too"
+                       : "`systemctl restart diskwarden`, and read `journalctl -u diskwarden`; if "
+                         "the agent has a --state-dir, give it here too",
                    "%s", error->message);
         return;
     }
-    if (json_text(exam->listing, "unready"))
-        check_fail(exam->checks, "agent", "remove that cause, or wait if the agent has only just started",
-                   "it runs but is not ready: %s", json_text(exam->listing, "unready"));
+    if (json_text(audit->listing, "unready"))
+        check_fail(audit->checks, "agent", "remove that cause, or wait if the agent has only just started",
+                   "it runs but is not ready: %s", json_text(audit->listing, "unready"));
     else
-        check_pass(exam->checks, "agent", "it runs and is ready");
-    if (exam->settings->classes->len > 0 || exam->settings->csi_drivers->len == 0)
-        check_volumes(exam->checks, json_at(exam->listing, "volumes"));
+        check_pass(audit->checks, "agent", "it runs and is ready");
+    if (audit->settings->classes->len > 0 || audit->settings->csi_drivers->len == 0)
+        check_volumes(audit->checks, json_at(audit->listing, "volumes"));
 }
 
 /* Without the Node's labels, a list that asks for some may well be another node's. */
-static GPtrArray *find_wishes(const Exam *exam)
+static GPtrArray *find_wishes(const NodeAudit *audit)
 {
     GPtrArray *wishes =
-        wishes_for_node(exam->settings, exam->node_name, json_at(exam->node, "metadata", "labels"));
+        wishes_for_node(audit->settings, audit->node_name, json_at(audit->node, "metadata", "labels"));
 
     for (guint i = wishes->len; i-- > 0;)
         if (((Wish *)wishes->pdata[i])->unsure)
@@ -108,25 +109,25 @@ static GPtrArray *find_wishes(const Exam *exam)
     return wishes;
 }
 
-int doctor_node(Checks *checks, const NodeOptions *options)
+int doctor_node(Checks *checks, const NodeAuditOptions *options)
 {
     g_autoptr(Settings) settings = check_config(checks, options->config ?: config_default_path());
-    Exam exam = { checks, options, settings, text_from_env("KUBERNETES_SERVICE_HOST") != NULL };
+    NodeAudit audit = { checks, options, settings, text_from_env("KUBERNETES_SERVICE_HOST") != NULL };
 
     if (!settings)
         return -1;
-    check_agent(&exam);
-    exam.node_name = g_ascii_strdown(options->node_name ?: json_text(exam.listing, "node") ?: text_from_env("MY_NODE_NAME") ?: g_get_host_name(), -1);
-    json_set_text(checks->report, "node", exam.node_name);
-    exam_api(&exam);
-    exam.wishes = find_wishes(&exam);
-    exam_host(&exam);
-    exam_iscsi(&exam);
-    exam_csi(&exam);
-    json_object_put(exam.csi_node);
-    g_ptr_array_unref(exam.wishes);
-    json_object_put(exam.node);
-    json_object_put(exam.listing);
-    g_free(exam.node_name);
+    check_agent(&audit);
+    audit.node_name = g_ascii_strdown(options->node_name ?: json_text(audit.listing, "node") ?: text_from_env("MY_NODE_NAME") ?: g_get_host_name(), -1);
+    json_set_text(checks->report, "node", audit.node_name);
+    audit_api(&audit);
+    audit.wishes = find_wishes(&audit);
+    audit_host(&audit);
+    audit_iscsi(&audit);
+    audit_csi(&audit);
+    json_object_put(audit.csi_node);
+    g_ptr_array_unref(audit.wishes);
+    json_object_put(audit.node);
+    json_object_put(audit.listing);
+    g_free(audit.node_name);
     return 0;
 }

@@ -12,17 +12,17 @@ typedef struct {
     const char *node_name;
     bool standalone;
     gint64 timeout_usec; /* for the API server */
-} NodeOptions;
+} NodeAuditOptions;
 
 /* Whether an agent is set up here. */
 bool doctor_is_on_node(void);
 /* Returns -1 if the configuration is invalid, which ends the checks. */
-int doctor_node(Checks *checks, const NodeOptions *options);
+int doctor_node(Checks *checks, const NodeAuditOptions *options);
 
 /* The rest is for the files of the checks. */
 typedef struct {
     Checks *checks;
-    const NodeOptions *options;
+    const NodeAuditOptions *options;
     Settings *settings;
     bool in_pod;
     char *node_name;
@@ -30,9 +30,9 @@ typedef struct {
     json_object *node;     /* or NULL */
     json_object *csi_node; /* empty if there is none; NULL if it is not known */
     GPtrArray *wishes;     /* the LUNs of this node */
-} Exam;
+} NodeAudit;
 
-void exam_api(Exam *exam);
-void exam_host(const Exam *exam);
-void exam_iscsi(const Exam *exam);
-void exam_csi(const Exam *exam);
+void audit_api(NodeAudit *audit);
+void audit_host(const NodeAudit *audit);
+void audit_iscsi(const NodeAudit *audit);
+void audit_csi(const NodeAudit *audit);

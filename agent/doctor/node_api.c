@@ -16,17 +16,17 @@ typedef enum {
     NEED_TAINT,
     NEED_JOBS,
     NEED_CSI,
-} Need;
+} RbacNeed;
 
 typedef struct {
     const char *group;
     const char *resource;
     const char *verbs;
-    Need need;
+    RbacNeed need;
     const char *without; /* what is lost, if the agent can do without */
-} Right;
+} RbacRule;
 
-static const Right rights[] = {
+static const RbacRule rights[] = {
     { "", "persistentvolumes", "get list watch create delete" },
     { "storage.k8s.io", "storageclasses", "list watch" },
     { "", "nodes", "get" },
@@ -38,7 +38,7 @@ static const Right rights[] = {
     { "storage.k8s.io", "csinodes", "get", NEED_CSI, "the drivers' registration is not checked there" },
 };
 
-static const char *namespace_of(const Right *right)
+static const char *namespace_of(const RbacRule *right)
 {
     if (right->need == NEED_JOBS)
         return text_from_env("MY_NAMESPACE") ?: "default";
@@ -46,7 +46,8 @@ static const char *namespace_of(const Right *right)
 }
 
 /* The server answers a review and stores nothing. Returns 1 if allowed. */
-static int review(const Exam *exam, KubeSync *sync, const Right *right, const char *verb, GError **error)
+static int review(const NodeAudit *audit, KubeSync *sync, const RbacRule *right, const char *verb,
+                  GError **error)
 {
     g_autoptr(json_object) question = json_object_new_object();
     json_object *attributes = json_child(json_child(question, "spec"), "resourceAttributes");
@@ -57,7 +58,7 @@ static int review(const Exam *exam, KubeSync *sync, const Right *right, const ch
     json_set_text(attributes, "resource", right->resource);
     json_set_text(attributes, "verb", verb);
     json_set_text(attributes, "namespace", namespace_of(right));
-    json_set_text(attributes, "name", text_equal(right->resource, "nodes") ? exam->node_name : NULL);
+    json_set_text(attributes, "name", text_equal(right->resource, "nodes") ? audit->node_name : NULL);
 
     g_autoptr(json_object) answer = kube_sync_create(
         sync, &(KubeTarget){ "/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews" }, question, error);
@@ -66,14 +67,14 @@ static int review(const Exam *exam, KubeSync *sync, const Right *right, const ch
 }
 
 /* Returns 1 if no verb is missing. */
-static int check_right(const Exam *exam, KubeSync *sync, const Right *right, GError **error)
+static int check_right(const NodeAudit *audit, KubeSync *sync, const RbacRule *right, GError **error)
 {
     g_auto(GStrv) verbs = g_strsplit(right->verbs, " ", -1);
     g_autoptr(GString) missing = g_string_new(NULL);
     const char *namespace = namespace_of(right);
 
     for (char **verb = verbs; *verb; verb++) {
-        int allowed = review(exam, sync, right, *verb, error);
+        int allowed = review(audit, sync, right, *verb, error);
 
         if (allowed < 0)
             return -1;
@@ -87,28 +88,28 @@ static int check_right(const Exam *exam, KubeSync *sync, const Right *right, GEr
         right->group, right->resource, missing->str, namespace ? "Role of the namespace " : "ClusterRole",
         namespace ?: "");
 
-    check_flag(exam->checks, right->without ? CHECK_WARN : CHECK_FAIL, "rights", fix,
+    check_flag(audit->checks, right->without ? CHECK_WARN : CHECK_FAIL, "rights", fix,
                "the agent may not %s %s%s%s", missing->str, right->resource, right->without ? ", so " : "",
                right->without ?: "");
     return 0;
 }
 
-static void check_rights(const Exam *exam, KubeSync *sync)
+static void check_rights(const NodeAudit *audit, KubeSync *sync)
 {
     const bool needed[] = { [NEED_ALWAYS] = true,
-                            [NEED_TAINT] = exam->settings->remove_taint,
-                            [NEED_JOBS] = exam->settings->use_jobs,
-                            [NEED_CSI] = exam->settings->csi_drivers->len > 0 };
+                            [NEED_TAINT] = audit->settings->remove_taint,
+                            [NEED_JOBS] = audit->settings->use_jobs,
+                            [NEED_CSI] = audit->settings->csi_drivers->len > 0 };
     g_autoptr(GError) error = NULL;
     bool complete = true;
 
     for (size_t i = 0; i < G_N_ELEMENTS(rights) && !error; i++)
         if (needed[rights[i].need])
-            complete &= check_right(exam, sync, &rights[i], &error) == 1;
+            complete &= check_right(audit, sync, &rights[i], &error) == 1;
     if (error)
-        check_trouble(exam->checks, "rights", trouble_of_request("ask which rights the agent has", error));
+        check_trouble(audit->checks, "rights", trouble_of_request("ask which rights the agent has", error));
     else if (complete)
-        check_pass(exam->checks, "rights", "the agent has all that this configuration needs");
+        check_pass(audit->checks, "rights", "the agent has all that this configuration needs");
 }
 
 static void check_class(Checks *checks, const char *name, json_object *classes)
@@ -132,92 +133,92 @@ static void check_class(Checks *checks, const char *name, json_object *classes)
                    json_text(class, "reclaimPolicy") ?: "Delete");
 }
 
-static void check_classes(const Exam *exam, KubeSync *sync)
+static void check_classes(const NodeAudit *audit, KubeSync *sync)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(json_object) classes = kube_sync_list(
         sync, &(KubeTarget){ "/apis/storage.k8s.io/v1", "storageclasses" }, NULL, NULL, &error);
 
     if (!classes)
-        check_trouble(exam->checks, "storage-class", trouble_of_request("list StorageClasses", error));
-    for (guint i = 0; classes && i < exam->settings->classes->len; i++)
-        check_class(exam->checks, ((VolumeClass *)exam->settings->classes->pdata[i])->name, classes);
+        check_trouble(audit->checks, "storage-class", trouble_of_request("list StorageClasses", error));
+    for (guint i = 0; classes && i < audit->settings->classes->len; i++)
+        check_class(audit->checks, ((VolumeClass *)audit->settings->classes->pdata[i])->name, classes);
 }
 
-static void read_csi_node(Exam *exam, KubeSync *sync)
+static void read_csi_node(NodeAudit *audit, KubeSync *sync)
 {
-    KubeTarget target = { "/apis/storage.k8s.io/v1", "csinodes", NULL, exam->node_name };
+    KubeTarget target = { "/apis/storage.k8s.io/v1", "csinodes", NULL, audit->node_name };
     g_autoptr(GError) error = NULL;
 
-    exam->csi_node = kube_sync_get(sync, &target, &error);
+    audit->csi_node = kube_sync_get(sync, &target, &error);
     if (kube_error_is(error, 404))
-        exam->csi_node = json_object_new_object();
+        audit->csi_node = json_object_new_object();
 }
 
 /* Returns whether the server is worth asking more. */
-static bool check_node(Exam *exam, KubeSync *sync, const char *origin)
+static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
 {
     g_autoptr(GError) error = NULL;
 
-    exam->node = kube_sync_get(sync, &(KubeTarget){ "/api/v1", "nodes", NULL, exam->node_name }, &error);
+    audit->node = kube_sync_get(sync, &(KubeTarget){ "/api/v1", "nodes", NULL, audit->node_name }, &error);
     if (error && !kube_error_is(error, 403) && !kube_error_is(error, 404)) {
-        check_trouble(exam->checks, "api", trouble_of_request("use the API server", error));
+        check_trouble(audit->checks, "api", trouble_of_request("use the API server", error));
         return false;
     }
-    check_pass(exam->checks, "api", "the server accepts %s", origin);
+    check_pass(audit->checks, "api", "the server accepts %s", origin);
     if (kube_error_is(error, 404))
-        check_fail(exam->checks, "node",
+        check_fail(audit->checks, "node",
                    "set MY_NODE_NAME or --node-name to the name in `kubectl get nodes`, or register the node",
-                   "the cluster has no Node %s", exam->node_name);
+                   "the cluster has no Node %s", audit->node_name);
     else if (error)
-        check_trouble(exam->checks, "node", trouble_of_request("read the Node", error));
-    else if (!json_text(exam->node, "metadata", "labels", HOSTNAME_LABEL))
-        check_fail(exam->checks, "node", "restart the kubelet, which sets it",
-                   "Node %s lacks the label " HOSTNAME_LABEL, exam->node_name);
+        check_trouble(audit->checks, "node", trouble_of_request("read the Node", error));
+    else if (!json_text(audit->node, "metadata", "labels", HOSTNAME_LABEL))
+        check_fail(audit->checks, "node", "restart the kubelet, which sets it",
+                   "Node %s lacks the label " HOSTNAME_LABEL, audit->node_name);
     else
-        check_pass(exam->checks, "node", "Node %s is registered", exam->node_name);
+        check_pass(audit->checks, "node", "Node %s is registered", audit->node_name);
     return true;
 }
 
 /* On a host, KUBECONFIG is more likely the admin's own than the agent's. */
-static const char *find_kubeconfig(const Exam *exam)
+static const char *find_kubeconfig(const NodeAudit *audit)
 {
-    bool of_unit = !exam->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
+    bool of_unit = !audit->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
 
-    return exam->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : text_from_env("KUBECONFIG");
+    return audit->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : text_from_env("KUBECONFIG");
 }
 
-void exam_api(Exam *exam)
+void audit_api(NodeAudit *audit)
 {
-    const char *kubeconfig = find_kubeconfig(exam);
+    const char *kubeconfig = find_kubeconfig(audit);
     g_autoptr(GError) error = NULL;
 
-    if (exam->options->standalone || (exam->listing && !json_text(exam->listing, "node"))) {
-        check_skip(exam->checks, "api", "the agent is standalone");
+    if (audit->options->standalone || (audit->listing && !json_text(audit->listing, "node"))) {
+        check_skip(audit->checks, "api", "the agent is standalone");
         return;
     }
-    if (!kubeconfig && !exam->in_pod) {
-        check_flag(exam->checks, exam->listing ? CHECK_WARN : CHECK_FAIL, "api",
+    if (!kubeconfig && !audit->in_pod) {
+        check_flag(audit->checks, audit->listing ? CHECK_WARN : CHECK_FAIL, "api",
                    "give the agent's --kubeconfig, or --standalone if it has none",
                    "there is no " UNIT_KUBECONFIG
                    ", so the Node, rights and storage classes are not checked");
         return;
     }
     g_auto(KubeSync) sync = { kube_client_new(kubeconfig, &error),
-                              g_get_monotonic_time() + exam->options->timeout_usec };
+                              g_get_monotonic_time() + audit->options->timeout_usec };
 
     if (!sync.client) {
-        check_fail(exam->checks, "api",
+        check_fail(audit->checks, "api",
                    kubeconfig ? "correct the kubeconfig" : "let the pod mount its service account's token",
                    "%s", error->message);
-    } else if (check_node(exam, &sync, kubeconfig ?: "the pod's service account")) {
-        check_rights(exam, &sync);
-        check_classes(exam, &sync);
-        if (exam->settings->csi_drivers->len > 0)
-            read_csi_node(exam, &sync);
+    } else if (check_node(audit, &sync, kubeconfig ?: "the pod's service account")) {
+        check_rights(audit, &sync);
+        check_classes(audit, &sync);
+        if (audit->settings->csi_drivers->len > 0)
+            read_csi_node(audit, &sync);
     }
-    if (exam->settings->use_jobs && !text_from_env("JOB_CONTAINER_IMAGE"))
-        check_flag(exam->checks, exam->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",
+    if (audit->settings->use_jobs && !text_from_env("JOB_CONTAINER_IMAGE"))
+        check_flag(audit->checks, audit->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",
                    "set it to the agent's image, in the agent's environment",
                    "useJobForCleaning is on, and JOB_CONTAINER_IMAGE is not set here");
 }

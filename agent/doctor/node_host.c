@@ -30,87 +30,87 @@ static struct libmnt_fs *mount_of(MountTable *table, const char *path)
     return found;
 }
 
-static bool gets_links(const Exam *exam, const VolumeClass *class)
+static bool gets_links(const NodeAudit *audit, const VolumeClass *class)
 {
-    for (guint i = 0; i < exam->wishes->len; i++)
-        if (((Wish *)exam->wishes->pdata[i])->class == class)
+    for (guint i = 0; i < audit->wishes->len; i++)
+        if (((Wish *)audit->wishes->pdata[i])->class == class)
             return true;
     return class->device_selectors->len > 0;
 }
 
-static bool check_directory(const Exam *exam, const VolumeClass *class)
+static bool check_directory(const NodeAudit *audit, const VolumeClass *class)
 {
     dw_autoclose int fd = open(class->mount_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0) {
-        check_fail(exam->checks, "directory",
+        check_fail(audit->checks, "directory",
                    errno == EACCES ? "run this as root"
-                   : exam->in_pod  ? "mount the class's hostDir there, as a hostPath volume"
+                   : audit->in_pod ? "mount the class's hostDir there, as a hostPath volume"
                                    : "create it, or correct the class's hostDir and mountDir",
                    "%s of class %s: %s", class->mount_dir, class->name, g_strerror(errno));
         return false;
     }
-    if (gets_links(exam, class) && access(class->mount_dir, W_OK) < 0)
-        check_fail(exam->checks, "directory", "make it writable for the agent",
+    if (gets_links(audit, class) && access(class->mount_dir, W_OK) < 0)
+        check_fail(audit->checks, "directory", "make it writable for the agent",
                    "disks of class %s cannot be linked into %s: %s", class->name, class->mount_dir,
                    g_strerror(errno));
     else
-        check_pass(exam->checks, "directory", "%s of class %s is there", class->mount_dir, class->name);
+        check_pass(audit->checks, "directory", "%s of class %s is there", class->mount_dir, class->name);
     return true;
 }
 
-static void check_propagation(const Exam *exam, const VolumeClass *class, MountTable *table)
+static void check_propagation(const NodeAudit *audit, const VolumeClass *class, MountTable *table)
 {
     struct libmnt_fs *mount = mount_of(table, class->mount_dir);
     unsigned long flags = 0;
 
     if (!mount || mnt_fs_get_propagation(mount, &flags) != 0)
-        check_warn(exam->checks, "propagation", "mount /proc",
+        check_warn(audit->checks, "propagation", "mount /proc",
                    "the mount of %s is not in /proc/self/mountinfo", class->mount_dir);
     else if (flags & (MS_SLAVE | MS_SHARED))
-        check_pass(exam->checks, "propagation", "the host's mounts under %s reach this pod",
+        check_pass(audit->checks, "propagation", "the host's mounts under %s reach this pod",
                    class->mount_dir);
     else if (class->mode == VOLUME_BLOCK)
-        check_pass(exam->checks, "propagation", "%s has none, and a Block class needs none",
+        check_pass(audit->checks, "propagation", "%s has none, and a Block class needs none",
                    class->mount_dir);
     else
-        check_fail(exam->checks, "propagation",
+        check_fail(audit->checks, "propagation",
                    "set mountPropagation: HostToContainer on that volumeMount; on the host, `findmnt -o "
                    "PROPAGATION` must show its mount as shared",
                    "what the host mounts or unmounts under %s does not reach this pod", class->mount_dir);
 }
 
-static void check_state_dir(const Exam *exam, const char *dir)
+static void check_state_dir(const NodeAudit *audit, const char *dir)
 {
     g_autofree char *parent = g_path_get_dirname(dir);
     const char *place = access(dir, F_OK) == 0 ? dir : parent;
     const char *flaw = state_dir_flaw(dir);
     struct statvfs space;
 
-    if (access(place, F_OK) < 0 && !exam->options->state_dir)
+    if (access(place, F_OK) < 0 && !audit->options->state_dir)
         return; /* the discovery directory has failed its own check */
     if (flaw)
-        check_warn(exam->checks, "state", STATE_REMEDY,
+        check_warn(audit->checks, "state", STATE_REMEDY,
                    "%s %s, so no record there outlasts a reboot. " STATE_LOSS, dir, flaw);
     else if (access(place, W_OK) < 0 || statvfs(place, &space) < 0)
-        check_warn(exam->checks, "state", "run this as root, or make it writable for the agent",
+        check_warn(audit->checks, "state", "run this as root, or make it writable for the agent",
                    "%s cannot keep records: %s", dir, g_strerror(errno));
     else if ((space.f_blocks > 0 && space.f_bfree == 0) || (space.f_files > 0 && space.f_ffree == 0))
-        check_fail(exam->checks, "state", "free some space there", "the filesystem of %s is full", dir);
+        check_fail(audit->checks, "state", "free some space there", "the filesystem of %s is full", dir);
     else
-        check_pass(exam->checks, "state", "%s can keep records", dir);
+        check_pass(audit->checks, "state", "%s can keep records", dir);
 }
 
 /* A runtime gives a container a tmpfs with copies of the nodes that the host had at its start. */
-static void check_dev(const Exam *exam, MountTable *table)
+static void check_dev(const NodeAudit *audit, MountTable *table)
 {
     struct libmnt_fs *mount = mount_of(table, "/dev");
 
     if (mount && text_equal(mnt_fs_get_fstype(mount), "tmpfs") && text_equal(mnt_fs_get_root(mount), "/"))
-        check_warn(exam->checks, "devices", "mount the host's /dev at /dev, as a hostPath volume",
+        check_warn(audit->checks, "devices", "mount the host's /dev at /dev, as a hostPath volume",
                    "/dev seems to be the container's own, which lacks udev's links and new disks");
     else
-        check_pass(exam->checks, "devices", "/dev is the host's");
+        check_pass(audit->checks, "devices", "/dev is the host's");
 }
 
 static bool uses_properties(const GPtrArray *selectors)
@@ -124,44 +124,44 @@ static bool uses_properties(const GPtrArray *selectors)
     return false;
 }
 
-static void check_udev(const Exam *exam)
+static void check_udev(const NodeAudit *audit)
 {
     bool needs_links = false, needs_database = false;
     bool has_database = access("/run/udev/data", F_OK) == 0;
 
-    for (guint i = 0; i < exam->settings->classes->len; i++) {
-        const VolumeClass *class = exam->settings->classes->pdata[i];
+    for (guint i = 0; i < audit->settings->classes->len; i++) {
+        const VolumeClass *class = audit->settings->classes->pdata[i];
 
-        needs_links |= gets_links(exam, class);
+        needs_links |= gets_links(audit, class);
         needs_database |= uses_properties(class->device_selectors);
     }
     if (has_database)
-        check_pass(exam->checks, "udev", "its database is in /run/udev");
+        check_pass(audit->checks, "udev", "its database is in /run/udev");
     else if (needs_database)
-        check_fail(exam->checks, "udev",
-                   exam->in_pod ? "mount the host's /run/udev there, read-only" : "start systemd-udevd",
+        check_fail(audit->checks, "udev",
+                   audit->in_pod ? "mount the host's /run/udev there, read-only" : "start systemd-udevd",
                    "udevProperties needs udev's database, and /run/udev has none");
     else if (!needs_links)
-        check_skip(exam->checks, "udev", "this configuration needs none");
+        check_skip(audit->checks, "udev", "this configuration needs none");
     else if (access("/dev/disk", F_OK) == 0)
-        check_pass(exam->checks, "udev", "its links are in /dev/disk");
+        check_pass(audit->checks, "udev", "its links are in /dev/disk");
     else
-        check_fail(exam->checks, "udev", "run udev on the host; a pod must mount the host's /dev",
+        check_fail(audit->checks, "udev", "run udev on the host; a pod must mount the host's /dev",
                    "selectors and LUNs need udev's links, and there is no /dev/disk");
 }
 
-static void check_pods(const Exam *exam)
+static void check_pods(const NodeAudit *audit)
 {
     g_autoptr(Host) host = host_new();
-    const char *kubelet_dir = exam->settings->kubelet_dir;
+    const char *kubelet_dir = audit->settings->kubelet_dir;
 
-    if (!json_find(json_at(exam->listing, "volumes"), "directory", "kind"))
-        check_skip(exam->checks, "pods", "the agent lists no mounted directory");
+    if (!json_find(json_at(audit->listing, "volumes"), "directory", "kind"))
+        check_skip(audit->checks, "pods", "the agent lists no mounted directory");
     else if (usage_sees_pods(host, kubelet_dir))
-        check_pass(exam->checks, "pods", "the kubelet's mounts for pods are visible");
+        check_pass(audit->checks, "pods", "the kubelet's mounts for pods are visible");
     else
         check_warn(
-            exam->checks, "pods",
+            audit->checks, "pods",
             "mount the kubelet's directory pods at the same path, read-only and with mountPropagation: "
             "HostToContainer, and set kubeletDir to the directory above it",
             "the mounts in %s/pods are not visible, so a released directory waits for its podGracePeriod "
@@ -169,20 +169,20 @@ static void check_pods(const Exam *exam)
             kubelet_dir);
 }
 
-void exam_host(const Exam *exam)
+void audit_host(const NodeAudit *audit)
 {
     g_autoptr(MountTable) table = mnt_new_table_from_file("/proc/self/mountinfo");
-    g_auto(GStrv) dirs = state_dirs(exam->settings, exam->options->state_dir);
+    g_auto(GStrv) dirs = state_dirs(audit->settings, audit->options->state_dir);
 
-    for (guint i = 0; i < exam->settings->classes->len; i++)
-        if (check_directory(exam, exam->settings->classes->pdata[i]) && exam->in_pod)
-            check_propagation(exam, exam->settings->classes->pdata[i], table);
+    for (guint i = 0; i < audit->settings->classes->len; i++)
+        if (check_directory(audit, audit->settings->classes->pdata[i]) && audit->in_pod)
+            check_propagation(audit, audit->settings->classes->pdata[i], table);
     for (char **dir = dirs; *dir; dir++)
-        check_state_dir(exam, *dir);
-    if (exam->in_pod)
-        check_dev(exam, table);
+        check_state_dir(audit, *dir);
+    if (audit->in_pod)
+        check_dev(audit, table);
     else
-        check_skip(exam->checks, "propagation", "this is not a pod");
-    check_pods(exam);
-    check_udev(exam);
+        check_skip(audit->checks, "propagation", "this is not a pod");
+    check_pods(audit);
+    check_udev(audit);
 }

@@ -152,24 +152,24 @@ static bool driver_needs_iscsid(const Settings *settings)
     return false;
 }
 
-void exam_iscsi(const Exam *exam)
+void audit_iscsi(const NodeAudit *audit)
 {
-    json_object *luns = json_at(exam->listing, "luns");
+    json_object *luns = json_at(audit->listing, "luns");
     g_autoptr(GHashTable) asked = g_hash_table_new(g_str_hash, g_str_equal);
 
-    if (exam->wishes->len == 0 && json_length(luns) == 0 && !driver_needs_iscsid(exam->settings)) {
-        check_skip(exam->checks, "iscsid", "this node has no LUN");
+    if (audit->wishes->len == 0 && json_length(luns) == 0 && !driver_needs_iscsid(audit->settings)) {
+        check_skip(audit->checks, "iscsid", "this node has no LUN");
         return;
     }
-    check_initiator(exam->checks);
-    for (guint i = 0; i < exam->wishes->len; i++) {
-        char *backend = ((Wish *)exam->wishes->pdata[i])->list->backend;
+    check_initiator(audit->checks);
+    for (guint i = 0; i < audit->wishes->len; i++) {
+        char *backend = ((Wish *)audit->wishes->pdata[i])->list->backend;
 
         if (backend && g_hash_table_add(asked, backend))
-            check_truenas(exam->checks, backend);
+            check_truenas(audit->checks, backend);
     }
     json_each (lun, luns)
-        check_lun(exam->checks, lun);
-    if (!exam->listing && exam->wishes->len > 0)
-        check_skip(exam->checks, "lun", "only a running agent knows their state");
+        check_lun(audit->checks, lun);
+    if (!audit->listing && audit->wishes->len > 0)
+        check_skip(audit->checks, "lun", "only a running agent knows their state");
 }

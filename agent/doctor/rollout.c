@@ -14,21 +14,22 @@ typedef struct {
     bool deployment;
     unsigned wanted, updated, available;
     bool outdated; /* old pods are left, which count as available */
-} Tally;
+} ReplicaCounts;
 
-static Tally tally(json_object *set)
+static ReplicaCounts count_replicas(json_object *set)
 {
     json_object *status = json_at(set, "status");
 
     if (text_equal(json_text(set, "kind"), "Deployment"))
-        return (Tally){ "Deployment",
-                        true,
-                        json_number(set, "spec", "replicas"),
-                        json_number(status, "updatedReplicas"),
-                        json_number(status, "availableReplicas"),
-                        json_number(status, "replicas") > json_number(status, "updatedReplicas") };
-    return (Tally){ "DaemonSet", false, json_number(status, "desiredNumberScheduled"),
-                    json_number(status, "updatedNumberScheduled"), json_number(status, "numberAvailable") };
+        return (ReplicaCounts){ "Deployment",
+                                true,
+                                json_number(set, "spec", "replicas"),
+                                json_number(status, "updatedReplicas"),
+                                json_number(status, "availableReplicas"),
+                                json_number(status, "replicas") > json_number(status, "updatedReplicas") };
+    return (ReplicaCounts){ "DaemonSet", false, json_number(status, "desiredNumberScheduled"),
+                            json_number(status, "updatedNumberScheduled"),
+                            json_number(status, "numberAvailable") };
 }
 
 static bool is_observed(json_object *set)
@@ -38,7 +39,7 @@ static bool is_observed(json_object *set)
 
 static bool is_current(json_object *set)
 {
-    Tally pods = tally(set);
+    ReplicaCounts pods = count_replicas(set);
 
     return is_observed(set) && (text_equal(json_text(set, "spec", "updateStrategy", "type"), "OnDelete") ||
                                 (pods.updated >= pods.wanted && !pods.outdated));
@@ -48,7 +49,7 @@ Trouble trouble_of_rollout(json_object *set)
 {
     const char *namespace = json_text(set, "metadata", "namespace") ?: "",
                *name = json_text(set, "metadata", "name") ?: "";
-    Tally pods = tally(set);
+    ReplicaCounts pods = count_replicas(set);
 
     if (!is_observed(set))
         return trouble_new("unobserved", "check that kube-controller-manager runs",
@@ -90,7 +91,7 @@ static bool is_owner(json_object *set, json_object *owner)
 {
     g_autofree char *prefix = g_strconcat(json_text(set, "metadata", "name") ?: "", "-", NULL);
 
-    if (tally(set).deployment)
+    if (count_replicas(set).deployment)
         return text_equal(json_text(owner, "kind"), "ReplicaSet") &&
                g_str_has_prefix(json_text(owner, "name") ?: "", prefix);
     return text_equal(json_text(owner, "uid"), json_text(set, "metadata", "uid"));
@@ -127,9 +128,9 @@ static json_object *list_pods(KubeSync *sync, json_object *set, GError **error)
 typedef struct {
     const char *namespace;
     bool blind; /* we may not list Deployments, which is no reason to leave the DaemonSets unchecked */
-} Scope;
+} RolloutScope;
 
-static int add_controllers(KubeSync *sync, Scope *scope, json_object *sets, GError **error)
+static int add_controllers(KubeSync *sync, RolloutScope *scope, json_object *sets, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(json_object) controllers = admin_find_controllers(sync, scope->namespace, &failure);
@@ -145,7 +146,7 @@ static int add_controllers(KubeSync *sync, Scope *scope, json_object *sets, GErr
 }
 
 /* The DaemonSets and Deployments, each with its notable pods as a member "pods". */
-static json_object *look(KubeSync *sync, Scope *scope, GError **error)
+static json_object *list_workloads(KubeSync *sync, RolloutScope *scope, GError **error)
 {
     g_autoptr(json_object) sets = admin_find_agents(sync, scope->namespace, error);
 
@@ -164,27 +165,27 @@ static json_object *look(KubeSync *sync, Scope *scope, GError **error)
 typedef struct {
     bool troubled;
     bool hopeless;
-} Outlook;
+} RolloutHealth;
 
-static void assess(json_object *set, Outlook *outlook)
+static void assess(json_object *set, RolloutHealth *health)
 {
     json_object *pods = json_at(set, "pods");
     g_auto(Trouble) own = trouble_of_rollout(set);
 
-    outlook->troubled |= own.reason != NULL;
+    health->troubled |= own.reason != NULL;
     json_each (pod, pods) {
         g_auto(Trouble) trouble = trouble_of_pod(pod);
         bool loops = text_equal(trouble.reason, "crash") && restarts_of(pod) > 0;
 
-        outlook->troubled |= trouble.reason != NULL;
+        health->troubled |= trouble.reason != NULL;
         /* A pod that is about to be replaced proves nothing. */
-        outlook->hopeless |= is_current(set) && !json_at(pod, "metadata", "deletionTimestamp") &&
-                             (loops || (trouble.lasting && text_equal(trouble.reason, "image")));
+        health->hopeless |= is_current(set) && !json_at(pod, "metadata", "deletionTimestamp") &&
+                            (loops || (trouble.lasting && text_equal(trouble.reason, "image")));
     }
 }
 
-/* Returns the last look. `error` is set if a later one failed. */
-static json_object *await(const Checks *checks, KubeSync *sync, Scope *scope, GError **error)
+/* Returns the last list. `error` is set if a later one failed. */
+static json_object *await(const Checks *checks, KubeSync *sync, RolloutScope *scope, GError **error)
 {
     json_object *last = NULL;
     gint64 troubled_at = g_get_monotonic_time();
@@ -192,8 +193,8 @@ static json_object *await(const Checks *checks, KubeSync *sync, Scope *scope, GE
 
     do {
         g_autoptr(GError) failure = NULL;
-        json_object *sets = look(sync, scope, &failure);
-        Outlook outlook = { .troubled = !sets };
+        json_object *sets = list_workloads(sync, scope, &failure);
+        RolloutHealth health = { .troubled = !sets };
 
         if (!sets && last && kube_sync_over(sync))
             break;
@@ -205,14 +206,14 @@ static json_object *await(const Checks *checks, KubeSync *sync, Scope *scope, GE
             g_propagate_error(error, g_steal_pointer(&failure));
         }
         json_each (set, sets)
-            assess(set, &outlook);
-        if (outlook.troubled)
+            assess(set, &health);
+        if (health.troubled)
             troubled_at = g_get_monotonic_time();
-        if (json_length(last) == 0 || outlook.hopeless || g_get_monotonic_time() - troubled_at >= STEADY)
+        if (json_length(last) == 0 || health.hopeless || g_get_monotonic_time() - troubled_at >= STEADY)
             break;
-        if (outlook.troubled && !told)
+        if (health.troubled && !told)
             print_line("Waiting for the rollout...");
-        told |= outlook.troubled;
+        told |= health.troubled;
     } while (kube_sync_pause(sync, POLL_MS, NULL));
     return last;
 }
@@ -241,15 +242,15 @@ static void check_pods(Checks *checks, KubeSync *sync, json_object *pods)
 static void check_set(Checks *checks, KubeSync *sync, json_object *set)
 {
     g_auto(Trouble) trouble = trouble_of_rollout(set);
-    Outlook outlook = { 0 };
-    Tally pods = tally(set);
+    RolloutHealth health = { 0 };
+    ReplicaCounts pods = count_replicas(set);
 
-    assess(set, &outlook);
-    if (outlook.troubled)
+    assess(set, &health);
+    if (health.troubled)
         evidence_add(checks->report, sync, pods.kind, set);
     if (trouble.reason)
         check_fail(checks, "rollout", trouble.fix, "%s", trouble.message);
-    else if (!outlook.troubled)
+    else if (!health.troubled)
         check_pass(checks, "rollout", "%s %s/%s is ready %s all of its %u %s", pods.kind,
                    json_text(set, "metadata", "namespace") ?: "", json_text(set, "metadata", "name") ?: "",
                    pods.deployment ? "with" : "on", pods.wanted, pods.deployment ? "replicas" : "nodes");
@@ -260,7 +261,7 @@ void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint6
 {
     g_autoptr(GError) error = NULL;
     gint64 start = g_get_monotonic_time();
-    Scope scope = { namespace };
+    RolloutScope scope = { namespace };
 
     sync->deadline = start + admin_patience(timeout_usec);
 
