@@ -119,6 +119,26 @@ static void test_what_is_written_reads_back_and_no_part_of_it_does(void **state 
     }
 }
 
+static void test_items_are_walked_and_found(void **state G_GNUC_UNUSED)
+{
+    static const char text[] = "[null, \"a\", {\"k\": {\"n\": \"a\"}}, {\"k\": {\"n\": \"a\"}}, 5]";
+    g_autoptr(json_object) array = json_parse(text, strlen(text), NULL);
+    size_t seen = 0;
+
+    json_each (item, array) {
+        if (json_as_number(item))
+            break;
+        assert_ptr_equal(item, json_object_array_get_idx(array, seen++));
+    }
+    assert_int_equal(seen, 4);
+    json_each (item, json_object_array_get_idx(array, 2))
+        fail();
+    assert_ptr_equal(json_find(array, "a", "k", "n"), json_object_array_get_idx(array, 2));
+    assert_null(json_find(array, NULL, "absent"));
+    assert_true(json_has_text(array, "a"));
+    assert_false(json_has_text(array, "5"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -127,6 +147,7 @@ int main(void)
         cmocka_unit_test(test_nesting_is_limited),
         cmocka_unit_test(test_brackets_and_commas_in_a_string_count_against_no_limit),
         cmocka_unit_test(test_readers_take_any_type),
+        cmocka_unit_test(test_items_are_walked_and_found),
         cmocka_unit_test(test_writers),
         cmocka_unit_test(test_what_is_written_reads_back_and_no_part_of_it_does),
     };
