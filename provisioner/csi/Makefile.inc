@@ -1,6 +1,6 @@
 libdiskwarden_a_SOURCES += \
-	provisioner/csi/call.c provisioner/csi/call.h \
-	provisioner/csi/checks.c \
+	provisioner/csi/call.c \
+	provisioner/csi/request.c provisioner/csi/request.h \
 	provisioner/csi/controller.c provisioner/csi/controller.h provisioner/csi/controller_calls.h \
 	provisioner/csi/controller_change.c \
 	provisioner/csi/controller_create.c \
@@ -12,7 +12,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/paging.c provisioner/csi/paging.h \
 	provisioner/csi/service.c provisioner/csi/service.h
 
-unit_tests += tests/unit/test_csi_service
+unit_tests += tests/unit/test_csi_service tests/unit/test_locks
 
 csi_headers = provisioner/csi/csi.pb-c.h provisioner/csi/registration.pb-c.h
 csi_sources = provisioner/csi/csi.pb-c.c provisioner/csi/registration.pb-c.c

@@ -1,84 +1,5 @@
-/* A call's locks, and the memory that its reply is built from. */
-#include "provisioner/csi/call.h"
-
-#define ALONE (-1)
-
-typedef struct {
-    void *pointer;
-    GDestroyNotify release;
-} Kept;
-
-void csi_locks_init(CsiLocks *locks)
-{
-    g_mutex_init(&locks->mutex);
-    locks->holders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-}
-
-void csi_locks_clear(CsiLocks *locks)
-{
-    g_mutex_clear(&locks->mutex);
-    g_hash_table_unref(locks->holders);
-}
-
-static int count_holders(const CsiLocks *locks, const char *name)
-{
-    return GPOINTER_TO_INT(g_hash_table_lookup(locks->holders, name));
-}
-
-static void set_holders(CsiLocks *locks, const char *name, int count)
-{
-    if (count)
-        g_hash_table_insert(locks->holders, g_strdup(name), GINT_TO_POINTER(count));
-    else
-        g_hash_table_remove(locks->holders, name);
-}
-
-static int lock(CsiCall *call, const char *kind, const char *key, bool shared, GError **error)
-{
-    g_autofree char *name = g_strconcat(kind, " ", key, NULL);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&call->locks->mutex);
-    int holders = count_holders(call->locks, name);
-
-    /* guard: csi-one-call-per-volume */
-    if (holders == ALONE || (holders > 0 && !shared))
-        return grpc_fail(error, GRPC_ABORTED, "another call for %s is still running", name);
-    set_holders(call->locks, name, shared ? holders + 1 : ALONE);
-    call->keys = g_slist_prepend(call->keys, g_steal_pointer(&name));
-    return 0;
-}
-
-int csi_lock(CsiCall *call, const char *kind, const char *key, GError **error)
-{
-    return lock(call, kind, key, false, error);
-}
-
-int csi_lock_shared(CsiCall *call, const char *kind, const char *key, GError **error)
-{
-    return lock(call, kind, key, true, error);
-}
-
-void csi_call_clear(CsiCall *call)
-{
-    for (GSList *key = call->keys; key; key = key->next) {
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&call->locks->mutex);
-
-        set_holders(call->locks, key->data, MAX(count_holders(call->locks, key->data) - 1, 0));
-    }
-    for (GSList *link = call->kept; link; link = link->next) {
-        Kept *kept = link->data;
-
-        kept->release(kept->pointer);
-    }
-    g_clear_slist(&call->keys, g_free);
-    g_clear_slist(&call->kept, g_free);
-}
-
-void *csi_keep(CsiCall *call, void *pointer, GDestroyNotify release)
-{
-    if (pointer)
-        call->kept = g_slist_prepend(call->kept, g_memdup2(&(Kept){ pointer, release }, sizeof(Kept)));
-    return pointer;
-}
+/* The memory that a reply is built from. */
+#include "provisioner/csi/service.h"
 
 char *csi_text(CsiCall *call, const char *text)
 {
@@ -133,4 +54,46 @@ Csi__V1__Topology *csi_topology(CsiCall *call, json_object *map)
 
     csi_set_map(call, topology, segments, map);
     return topology->n_segments ? topology : NULL;
+}
+
+VolumeCapability *csi_capability(Call *call, const Csi__V1__VolumeCapability *message)
+{
+    if (!message)
+        return NULL;
+    const Csi__V1__MountVolume *mount = message->mount;
+    size_t count = mount ? mount->n_mount_flags : 0;
+    const char **flags = call_keep(call, g_new0(const char *, count + 1), g_free);
+    VolumeCapability capability = {
+        .mode = message->access_mode ? (AccessMode)message->access_mode->mode : ACCESS_UNKNOWN,
+        .block = message->block,
+        .mount = mount,
+        .fs_type = mount && *mount->fs_type ? mount->fs_type : NULL,
+        .mount_flags = flags,
+    };
+
+    for (size_t i = 0; i < count; i++)
+        flags[i] = mount->mount_flags[i];
+    return call_keep(call, g_memdup2(&capability, sizeof(capability)), g_free);
+}
+
+SizeRange csi_size_range(const Csi__V1__CapacityRange *range)
+{
+    return range ? (SizeRange){ range->required_bytes, range->limit_bytes } : (SizeRange){ 0 };
+}
+
+int csi_check_capability(const Csi__V1__VolumeCapability *capability, GError **error)
+{
+    g_autoptr(Call) call = call_new(0);
+
+    return capability_check(csi_capability(call, capability), error);
+}
+
+bool csi_spans_nodes(const Csi__V1__VolumeCapability *capability)
+{
+    return capability->access_mode && access_spans_nodes((AccessMode)capability->access_mode->mode);
+}
+
+int csi_check_range(const Csi__V1__CapacityRange *range, GError **error)
+{
+    return size_range_check(csi_size_range(range), error);
 }

@@ -11,6 +11,7 @@ typedef struct {
     void *server;      /* what the back end's `open` returned */
     NodeLookup *nodes; /* may be NULL */
     int outdated;      /* atomic, and changed at any time: there is a newer config than that of `server` */
+    Locks locks;
 } CsiController;
 
 /* A new table of the methods that this back end can serve. */

@@ -1,4 +1,4 @@
-/* The calls that change a volume which exists. The service holds its lock. */
+/* The calls that change a volume which exists. */
 #include "provisioner/csi/controller_calls.h"
 
 #include <string.h>
@@ -15,13 +15,13 @@ int csi_check_config_current(const CsiController *controller, GError **error)
     return 0;
 }
 
-int csi_delete_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, void *out G_GNUC_UNUSED,
-                      GError **error)
+int csi_delete_volume(void *self, CsiCall *call, const void *in, void *out G_GNUC_UNUSED, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__DeleteVolumeRequest *request = in;
 
-    if (csi_check_config_current(controller, error) < 0)
+    if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
+        csi_check_config_current(controller, error) < 0)
         return -1;
     return controller->driver->volumes->destroy(controller->server, request->volume_id, error);
 }
@@ -42,13 +42,14 @@ static int find_node(const CsiController *controller, CsiCall *call, AttachOrder
 
 int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__ControllerPublishVolumeRequest *request = in;
     Csi__V1__ControllerPublishVolumeResponse *reply = out;
     AttachOrder order = { request->volume_id, request->node_id,
                           .context = csi_map(call, request, volume_context), .read_only = request->readonly };
 
-    if (csi_check_capability(request->volume_capability, error) < 0 ||
+    if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
+        csi_check_capability(request->volume_capability, error) < 0 ||
         find_node(controller, call, &order, error) < 0)
         return -1;
     order.block = !request->volume_capability->mount;
@@ -60,25 +61,27 @@ int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GErr
 
 int csi_detach_volume(void *self, CsiCall *call, const void *in, void *out G_GNUC_UNUSED, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__ControllerUnpublishVolumeRequest *request = in;
     AttachOrder order = { request->volume_id, csi_optional(request->node_id) };
 
-    if (find_node(controller, call, &order, error) < 0)
+    if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
+        find_node(controller, call, &order, error) < 0)
         return -1;
     return controller->driver->volumes->detach(controller->server, &order, error);
 }
 
-int csi_expand_volume(void *self, CsiCall *call G_GNUC_UNUSED, const void *in, void *out, GError **error)
+int csi_expand_volume(void *self, CsiCall *call, const void *in, void *out, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__ControllerExpandVolumeRequest *request = in;
     Csi__V1__ControllerExpandVolumeResponse *reply = out;
     SizeRange range = { request->capacity_range->required_bytes, request->capacity_range->limit_bytes };
     bool block = !request->volume_capability || !request->volume_capability->mount;
     uint64_t size;
 
-    if (csi_check_range(request->capacity_range, error) < 0)
+    if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
+        csi_check_range(request->capacity_range, error) < 0)
         return -1;
     if (!range.required && !range.limit)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range gives no size");

@@ -88,18 +88,20 @@ static json_object *read_topologies(CsiCall *call, const Csi__V1__TopologyRequir
 }
 
 /* Many volumes may be made from one source at once, but nothing may change or delete it meanwhile. */
-static int lock_order(CsiCall *call, const VolumeOrder *order, GError **error)
+static int lock_order(Locks *locks, Call *call, const VolumeOrder *order, GError **error)
 {
-    if (csi_lock(call, "volume", order->name, error) < 0)
+    if (lock_for_call(locks, call, "volume", order->name, LOCK_EXCLUSIVE, error) < 0)
         return -1;
     if (order->source_volume)
-        return csi_lock_shared(call, "volume", order->source_volume, error);
-    return order->source_snapshot ? csi_lock_shared(call, "snapshot", order->source_snapshot, error) : 0;
+        return lock_for_call(locks, call, "volume", order->source_volume, LOCK_SHARED, error);
+    return order->source_snapshot
+               ? lock_for_call(locks, call, "snapshot", order->source_snapshot, LOCK_SHARED, error)
+               : 0;
 }
 
 int csi_create_volume(void *self, CsiCall *call, const void *in, void *out, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__CreateVolumeRequest *request = in;
     const Csi__V1__CapacityRange *range = request->capacity_range;
     Csi__V1__CreateVolumeResponse *reply = out;
@@ -112,7 +114,7 @@ int csi_create_volume(void *self, CsiCall *call, const void *in, void *out, GErr
         read_source(controller->driver, request->volume_content_source, &order, error) < 0 ||
         backend_check_parameters(controller->driver->volumes, controller->server, order.parameters, false,
                                  error) < 0 ||
-        lock_order(call, &order, error) < 0)
+        lock_order(&controller->locks, call, &order, error) < 0)
         return -1;
     if (range)
         order.size = (SizeRange){ range->required_bytes, range->limit_bytes };

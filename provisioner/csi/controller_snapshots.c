@@ -15,15 +15,16 @@ static void fill_entry(CsiCall *call, Csi__V1__SnapshotEntry *entry, const Remot
 
 int csi_create_snapshot(void *self, CsiCall *call, const void *in, void *out, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__CreateSnapshotRequest *request = in;
     json_object *parameters = csi_map(call, request, parameters);
 
     if (csi_check_name(request->name, error) < 0 ||
         backend_check_parameters(controller->driver->volumes, controller->server, parameters, true, error) <
             0 ||
-        csi_lock(call, "snapshot name", request->name, error) < 0 ||
-        csi_lock(call, "volume", request->source_volume_id, error) < 0)
+        lock_for_call(&controller->locks, call, "snapshot name", request->name, LOCK_EXCLUSIVE, error) < 0 ||
+        lock_for_call(&controller->locks, call, "volume", request->source_volume_id, LOCK_EXCLUSIVE, error) <
+            0)
         return -1;
     RemoteSnapshot *snapshot = controller->driver->volumes->snapshot(
         controller->server, request->name, request->source_volume_id, parameters, error);
@@ -36,11 +37,11 @@ int csi_create_snapshot(void *self, CsiCall *call, const void *in, void *out, GE
 
 int csi_delete_snapshot(void *self, CsiCall *call, const void *in, void *out G_GNUC_UNUSED, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__DeleteSnapshotRequest *request = in;
 
     if (csi_check_config_current(controller, error) < 0 ||
-        csi_lock(call, "snapshot", request->snapshot_id, error) < 0)
+        lock_for_call(&controller->locks, call, "snapshot", request->snapshot_id, LOCK_EXCLUSIVE, error) < 0)
         return -1;
     return controller->driver->volumes->destroy_snapshot(controller->server, request->snapshot_id, error);
 }
@@ -52,7 +53,7 @@ static const char *handle_of(const void *snapshot)
 
 int csi_list_snapshots(void *self, CsiCall *call, const void *in, void *out, GError **error)
 {
-    const CsiController *controller = self;
+    CsiController *controller = self;
     const Csi__V1__ListSnapshotsRequest *request = in;
     Csi__V1__ListSnapshotsResponse *reply = out;
 

@@ -2,7 +2,6 @@
 #include "lib/base/log.h"
 #include "lib/net/grpc.h"
 #include "lib/net/grpc_wire.h"
-#include "provisioner/csi/call.h"
 #include "provisioner/csi/identity.h"
 #include "provisioner/csi/message.h"
 
@@ -10,13 +9,13 @@ struct CsiService {
     CsiServiceOptions options;
     char *driver_name;
     GrpcServer *server;
-    CsiLocks locks;
+    Locks locks;
     unsigned threads;
     bool stopped;
 };
 
 typedef struct {
-    CsiCall call;
+    Call *call;
     CsiService *service;
     GrpcCall *rpc;
     const CsiMethod *method;
@@ -66,7 +65,7 @@ static gboolean finish(void *data)
         service->threads--;
     }
     log_outcome(job, status, seconds);
-    csi_call_clear(&job->call);
+    call_free(job->call);
     if (job->error)
         grpc_call_fail(job->rpc, status, job->error->message);
     else
@@ -81,10 +80,10 @@ static gboolean finish(void *data)
 
 static void run(Job *job)
 {
-    ProtobufCMessage *reply = csi_new(&job->call, job->types->output);
+    ProtobufCMessage *reply = csi_new(job->call, job->types->output);
 
-    if (job->method->run(job->self, &job->call, job->request, reply, &job->error) >= 0)
-        job->reply = csi_pack(&job->call, reply);
+    if (job->method->run(job->self, job->call, job->request, reply, &job->error) >= 0)
+        job->reply = csi_pack(job->call, reply);
     else if (!job->error)
         (void)grpc_fail(&job->error, GRPC_INTERNAL, "no cause was given");
 }
@@ -105,7 +104,7 @@ static int admit(Job *job, const uint8_t *message, size_t length, GError **error
 
     if (job->service->stopped)
         return grpc_fail(error, GRPC_UNAVAILABLE, "the driver is stopping");
-    job->request = csi_unpack(&job->call, job->types->input, message, length, error);
+    job->request = csi_unpack(job->call, job->types->input, message, length, error);
     if (!job->request)
         return -1;
     for (size_t i = 0; i < G_N_ELEMENTS(method->required) && method->required[i]; i++)
@@ -113,7 +112,9 @@ static int admit(Job *job, const uint8_t *message, size_t length, GError **error
             return grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is missing", method->required[i]);
     const char *volume = csi_field_text(job->request, "volume_id");
 
-    return method->effect == CSI_CHANGES && volume ? csi_lock(&job->call, "volume", volume, error) : 0;
+    return method->effect == CSI_CHANGES && volume
+               ? lock_for_call(&job->service->locks, job->call, "volume", volume, LOCK_EXCLUSIVE, error)
+               : 0;
 }
 
 /* A pool would make calls wait for one that is stuck, and a thread costs little beside what a call does. */
@@ -153,7 +154,7 @@ static void on_call(GrpcCall *rpc, const char *path, const uint8_t *message, siz
     CsiServiceOptions *options = &service->options;
     Job *job = g_new(Job, 1);
 
-    *job = (Job){ { &service->locks }, service, rpc, .began = g_get_monotonic_time() };
+    *job = (Job){ NULL, service, rpc, .began = g_get_monotonic_time() };
     if (!route(job, path, options->service, options->methods, options->self) &&
         !(g_str_equal(options->service->package, identity->package) &&
           route(job, path, identity, csi_identity_methods, options))) {
@@ -164,6 +165,7 @@ static void on_call(GrpcCall *rpc, const char *path, const uint8_t *message, siz
         g_free(job);
         return;
     }
+    job->call = call_new(0);
     if (admit(job, message, length, &job->error) == 0)
         (job->method->effect == CSI_QUICK ? run : start_thread)(job);
     if (!job->thread)
@@ -176,7 +178,6 @@ CsiService *csi_service_new(const CsiServiceOptions *options, GError **error)
 
     *service = (CsiService){ *options, g_strdup(options->driver_name) };
     service->options.driver_name = service->driver_name;
-    csi_locks_init(&service->locks);
     service->server = grpc_server_new(options->socket, on_call, service, error);
     if (!service->server)
         g_clear_pointer(&service, csi_service_free);
@@ -205,7 +206,6 @@ void csi_service_free(CsiService *service)
         return;
     g_assert(csi_service_is_idle(service));
     grpc_server_free(service->server);
-    csi_locks_clear(&service->locks);
     g_free(service->driver_name);
     g_free(service);
 }

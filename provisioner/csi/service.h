@@ -3,15 +3,15 @@
  */
 #pragma once
 
-#include "lib/base/json.h"
-#include "lib/net/grpc_status.h"
+#include "lib/base/locks.h"
 #include "provisioner/csi/csi.pb-c.h"
+#include "provisioner/csi/request.h"
 
 /* Each call that may block has a thread of its own. One more than this is UNAVAILABLE. */
 #define CSI_MAX_CALLS 256
 
 typedef struct CsiService CsiService;
-typedef struct CsiCall CsiCall;
+typedef Call CsiCall;
 
 typedef enum {
     CSI_QUICK,  /* never blocks, and runs on the main loop */
@@ -56,15 +56,9 @@ bool csi_service_is_idle(const CsiService *service);
 /* The service must be idle, and this must not be called from one of its methods. Accepts NULL. */
 void csi_service_free(CsiService *service);
 
-/* Holds `key` until the method returns, whether or not its client still waits. ABORTED if another call of
- * this service holds it, unless both share it. A volume's `kind` is "volume"; the kinds do not meet. */
-int csi_lock(CsiCall *call, const char *kind, const char *key, GError **error);
-int csi_lock_shared(CsiCall *call, const char *kind, const char *key, GError **error);
-
 /* Whatever the following return lasts until the reply has been sent, and is then freed. */
 
-/* Takes over `pointer`, which may be NULL, and returns it. */
-void *csi_keep(CsiCall *call, void *pointer, GDestroyNotify release);
+#define csi_keep call_keep
 /* A copy; "" for NULL. */
 char *csi_text(CsiCall *call, const char *text);
 /* An initialised message: csi_new(call, &csi__v1__topology__descriptor). */
@@ -82,6 +76,11 @@ Csi__V1__Pair **csi_pairs_from_json(CsiCall *call, json_object *map, size_t *ret
 /* NULL for an empty map. */
 Csi__V1__Topology *csi_topology(CsiCall *call, json_object *map);
 
+/* NULL for NULL. It points into the message. */
+VolumeCapability *csi_capability(Call *call, const Csi__V1__VolumeCapability *message);
+/* Accepts NULL. */
+SizeRange csi_size_range(const Csi__V1__CapacityRange *range);
+
 /* Whether its access mode is one of MULTI_NODE_. */
 bool csi_spans_nodes(const Csi__V1__VolumeCapability *capability);
 
@@ -90,4 +89,3 @@ bool csi_spans_nodes(const Csi__V1__VolumeCapability *capability);
 int csi_check_capability(const Csi__V1__VolumeCapability *capability, GError **error);
 /* Accepts NULL. Neither bound is negative, and a limit is not below what is required. */
 int csi_check_range(const Csi__V1__CapacityRange *range, GError **error);
-int csi_check_driver_name(const char *name, GError **error);

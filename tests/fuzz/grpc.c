@@ -1,9 +1,9 @@
 /* What a gRPC client sends: HTTP/2 frames, the framing of a message, and CSI's requests. */
 #include "lib/net/grpc_connection.h"
 #include "lib/net/grpc_wire.h"
-#include "provisioner/csi/call.h"
 #include "provisioner/csi/controller.h"
 #include "provisioner/csi/message.h"
+#include "provisioner/csi/service.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <nghttp2/nghttp2.h>
@@ -172,13 +172,12 @@ static bool fuzz_node_request(const char *text, size_t length)
 {
     const ProtobufCServiceDescriptor *service = &csi__v1__node__descriptor;
     g_autofree uint8_t *bytes = fuzz_exact(text, length);
-    CsiCall call = { 0 };
+    g_autoptr(Call) call = call_new(0);
     bool accepted = true;
 
     for (unsigned i = 0; i < service->n_methods; i++)
-        if (!read_as(service->methods[i].input, bytes, length, &call))
+        if (!read_as(service->methods[i].input, bytes, length, call))
             accepted &= !g_str_equal(service->methods[i].name, "NodeStageVolume");
-    csi_call_clear(&call);
     return accepted;
 }
 

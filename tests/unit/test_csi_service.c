@@ -1,14 +1,9 @@
 /* What stands between the socket and a back end: messages, checks, locks, orders and pages. */
 #include "tests/unit/harness.h"
 
-#include "provisioner/csi/call.h"
 #include "provisioner/csi/controller_calls.h"
 #include "provisioner/csi/message.h"
 #include "provisioner/csi/paging.h"
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CsiCall, csi_call_clear)
-
-static CsiLocks locks;
 
 static Csi__V1__VolumeCapability *capability(CsiCall *call, const char *fs_type, int mode)
 {
@@ -50,17 +45,17 @@ static void test_any_text_is_sent_as_utf8(void **state G_GNUC_UNUSED)
     g_autoptr(GRand) random = unit_random();
 
     for (int round = 0; round < 2000; round++) {
-        g_auto(CsiCall) call = { &locks };
+        g_autoptr(Call) call = call_new(0);
         g_autoptr(json_object) sent = json_object_new_object();
-        g_autoptr(GBytes) bytes = random_request(&call, random, sent);
+        g_autoptr(GBytes) bytes = random_request(call, random, sent);
         Csi__V1__NodeStageVolumeRequest *got =
-            unpack(&call, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+            unpack(call, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
 
         assert_non_null(got);
         assert_int_equal(got->n_secrets, json_object_object_length(sent));
         json_object_object_foreach (sent, key, value)
             assert_text(g_utf8_make_valid(json_as_text(value), -1),
-                        json_text(csi_map(&call, got, secrets), key));
+                        json_text(csi_map(call, got, secrets), key));
     }
 }
 
@@ -70,13 +65,13 @@ static void test_a_damaged_request_is_refused_or_sound(void **state G_GNUC_UNUSE
     int accepted = 0;
 
     for (int round = 0; round < 20000; round++) {
-        g_auto(CsiCall) call = { &locks };
+        g_autoptr(Call) call = call_new(0);
         g_autoptr(json_object) map = json_object_new_object();
         size_t length;
-        g_autofree uint8_t *bytes = g_bytes_unref_to_data(random_request(&call, random, map), &length);
+        g_autofree uint8_t *bytes = g_bytes_unref_to_data(random_request(call, random, map), &length);
 
         bytes[g_rand_int_range(random, 0, (gint32)length)] = g_rand_int(random);
-        Csi__V1__NodeStageVolumeRequest *got = unpack(&call, bytes, length);
+        Csi__V1__NodeStageVolumeRequest *got = unpack(call, bytes, length);
 
         accepted += got != NULL;
         assert_true(!got || g_utf8_validate(got->volume_id, -1, NULL));
@@ -88,28 +83,28 @@ static void test_a_damaged_request_is_refused_or_sound(void **state G_GNUC_UNUSE
 
 static void test_a_nul_is_found_at_any_depth(void **state G_GNUC_UNUSED)
 {
-    g_auto(CsiCall) call = { &locks };
+    g_autoptr(Call) call = call_new(0);
 
-    assert_non_null(unpack(&call, "\042\006\022\004\012\002ab", 8));
-    assert_null(unpack(&call, "\042\006\022\004\012\002a\0", 8));
+    assert_non_null(unpack(call, "\042\006\022\004\012\002ab", 8));
+    assert_null(unpack(call, "\042\006\022\004\012\002a\0", 8));
     /* After an unknown field of each wire type. */
-    assert_non_null(unpack(&call, "\170\200\001\171abcdefgh\175abcd\172\001\0\012\001a", 23));
-    assert_null(unpack(&call, "\170\200\001\171abcdefgh\175abcd\172\001\0\012\001\0", 23));
+    assert_non_null(unpack(call, "\170\200\001\171abcdefgh\175abcd\172\001\0\012\001a", 23));
+    assert_null(unpack(call, "\170\200\001\171abcdefgh\175abcd\172\001\0\012\001\0", 23));
 }
 
 static void test_capabilities(void **state G_GNUC_UNUSED)
 {
-    g_auto(CsiCall) call = { &locks };
-    Csi__V1__VolumeCapability *odd = capability(&call, "", 1);
+    g_autoptr(Call) call = call_new(0);
+    Csi__V1__VolumeCapability *odd = capability(call, "", 1);
 
     for (int mode = -1; mode < 10; mode++) {
         bool single = mode == 1 || mode == 2 || mode == 6 || mode == 7;
 
-        assert_int_equal(csi_check_capability(capability(&call, NULL, mode), NULL) == 0, single);
-        assert_int_equal(csi_spans_nodes(capability(&call, "ext4", mode)), mode >= 3 && mode <= 5);
+        assert_int_equal(csi_check_capability(capability(call, NULL, mode), NULL) == 0, single);
+        assert_int_equal(csi_spans_nodes(capability(call, "ext4", mode)), mode >= 3 && mode <= 5);
     }
     assert_int_equal(csi_check_capability(NULL, NULL), -1);
-    odd->block = csi_new(&call, &csi__v1__empty__descriptor);
+    odd->block = csi_new(call, &csi__v1__empty__descriptor);
     assert_int_equal(csi_check_capability(odd, NULL), -1);
 }
 
@@ -123,37 +118,6 @@ static void test_driver_names(void **state G_GNUC_UNUSED)
     assert_int_equal(csi_check_driver_name(longest, NULL), -1);
     assert_int_equal(csi_check_driver_name(longest + 1, NULL), 0);
     assert_int_equal(csi_check_driver_name("org.democratic-csi.iscsi", NULL), 0);
-}
-
-/* Calls come and go at random, beside a model that knows what each holds. */
-static void test_locks(void **state G_GNUC_UNUSED)
-{
-    static const char *const kinds[] = { "volume", "snapshot" };
-    g_autoptr(GRand) random = unit_random();
-    CsiCall calls[5];
-    struct {
-        int kind; /* from 1 */
-        bool shared;
-    } held[G_N_ELEMENTS(calls)] = { 0 };
-
-    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
-        calls[i] = (CsiCall){ &locks };
-    for (int round = 0; round < 5000; round++) {
-        int who = g_rand_int_range(random, 0, G_N_ELEMENTS(calls)), kind = g_rand_int_range(random, 1, 3);
-        bool shared = g_rand_boolean(random), available = true;
-
-        csi_call_clear(&calls[who]);
-        held[who].kind = 0;
-        for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
-            available &= held[i].kind != kind || (shared && held[i].shared);
-        assert_int_equal((shared ? csi_lock_shared : csi_lock)(&calls[who], kinds[kind - 1], "a", NULL) == 0,
-                         available);
-        held[who].kind = available ? kind : 0;
-        held[who].shared = shared;
-    }
-    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
-        csi_call_clear(&calls[i]);
-    assert_int_equal(g_hash_table_size(locks.holders), 0);
 }
 
 static RemoteVolume *describe_order(void *self G_GNUC_UNUSED, const VolumeOrder *order,
@@ -175,12 +139,12 @@ static Csi__V1__Topology *place(CsiCall *call, const char *text)
 
 static void test_an_order_has_each_place_once_and_the_preferred_first(void **state G_GNUC_UNUSED)
 {
-    g_auto(CsiCall) call = { &locks };
-    Csi__V1__VolumeCapability *uses[] = { capability(&call, NULL, 1), capability(&call, "xfs", 1),
-                                          capability(&call, "", 1) };
-    Csi__V1__Topology *preferred[] = { place(&call, "{\"z\":\"2\",\"r\":\"a\"}") };
-    Csi__V1__Topology *requisite[] = { place(&call, "{\"r\":\"a\",\"z\":\"1\"}"),
-                                       place(&call, "{\"r\":\"a\",\"z\":\"2\"}") };
+    g_autoptr(Call) call = call_new(0);
+    Csi__V1__VolumeCapability *uses[] = { capability(call, NULL, 1), capability(call, "xfs", 1),
+                                          capability(call, "", 1) };
+    Csi__V1__Topology *preferred[] = { place(call, "{\"z\":\"2\",\"r\":\"a\"}") };
+    Csi__V1__Topology *requisite[] = { place(call, "{\"r\":\"a\",\"z\":\"1\"}"),
+                                       place(call, "{\"r\":\"a\",\"z\":\"2\"}") };
     Csi__V1__TopologyRequirement wanted = { .n_requisite = 2, requisite, 1, preferred };
     Csi__V1__CreateVolumeRequest request = {
         .name = "a", .n_volume_capabilities = 3, uses, .accessibility_requirements = &wanted
@@ -188,7 +152,7 @@ static void test_an_order_has_each_place_once_and_the_preferred_first(void **sta
     Csi__V1__CreateVolumeResponse reply;
     CsiController controller = { &(Driver){ .volumes = &(Backend){ .create = describe_order } } };
 
-    assert_int_equal(csi_create_volume(&controller, &call, &request, &reply, NULL), 0);
+    assert_int_equal(csi_create_volume(&controller, call, &request, &reply, NULL), 0);
     assert_string_equal(reply.volume->volume_id,
                         "0 xfs [{\"r\":\"a\",\"z\":\"2\"},{\"r\":\"a\",\"z\":\"1\"}]");
 }
@@ -239,11 +203,9 @@ int main(void)
         cmocka_unit_test(test_a_nul_is_found_at_any_depth),
         cmocka_unit_test(test_capabilities),
         cmocka_unit_test(test_driver_names),
-        cmocka_unit_test(test_locks),
         cmocka_unit_test(test_an_order_has_each_place_once_and_the_preferred_first),
         cmocka_unit_test(test_pages_show_once_whatever_stays),
     };
 
-    csi_locks_init(&locks);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,37 @@
+/* One piece of blocking work, as the argument of each function that does a part of it: whether anyone still
+ * waits for the result, and what the work holds until it is over, such as locks.
+ *
+ * A call ends when it is cancelled or its deadline passes. That interrupts nothing but its waits. Work that
+ * would do harm if it came late asks call_check() just before it acts. */
+#pragma once
+
+#include "lib/net/grpc_status.h"
+
+typedef struct Call Call;
+
+/* The deadline is on the monotonic clock, and 0 is none. */
+Call *call_new(gint64 deadline);
+/* Releases what it keeps, newest first. No thread may be working for it. Accepts NULL. */
+void call_free(Call *call);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Call, call_free)
+
+/* From any thread. */
+void call_cancel(Call *call);
+
+/* CANCELLED or DEADLINE_EXCEEDED once the call has ended. By then its caller may have had the work done
+ * elsewhere, and even undone again. */
+int call_check(Call *call, GError **error);
+
+/* Marks the work as begun, so that it is not left half done: the call's end no longer cuts a wait short.
+ * Fails as call_check() does, unless the work had begun already. */
+int call_commit(Call *call, GError **error);
+
+/* Takes over `pointer`, which may be NULL, and returns it. One thread at a time. */
+void *call_keep(Call *call, void *pointer, GDestroyNotify release);
+
+/* Waits until call_signal() has set *flag, and returns 1, or for `ms`, and returns 0. Fails as call_check()
+ * does. With no flag it is a pause. */
+#define CALL_FOREVER G_MAXUINT
+int call_wait(Call *call, const bool *flag, unsigned ms, GError **error);
+/* From any thread. */
+void call_signal(Call *call, bool *flag);
