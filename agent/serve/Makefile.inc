@@ -8,6 +8,7 @@ libdiskwarden_a_SOURCES += \
 
 EXTRA_DIST += tests/unit/harness.h
 unit_tests += \
+	tests/unit/test_base_child \
 	tests/unit/test_base_json \
 	tests/unit/test_base_text \
 	tests/unit/test_base_units \

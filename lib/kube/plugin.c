@@ -1,22 +1,16 @@
 #include "lib/kube/plugin.h"
 
+#include "lib/base/child.h"
 #include "lib/base/text.h"
 
-#include <glib-unix.h>
-#include <signal.h>
-#include <unistd.h>
-
-#define MAX_OUTPUT (1024 * 1024)
+#define MAX_OUTPUT ((size_t)1024 * 1024)
+#define POLL_MS 10
 
 struct KubePlugin {
     const KubeExec *exec;
     KubePluginDone done;
     void *data;
-    GPid pid; /* 0 once reaped */
-    int output_fd;
-    GString *output;
-    guint reader;
-    guint reaper;
+    Child *child;
     guint timer;
 };
 
@@ -78,82 +72,24 @@ static int read_credential(json_object *reply, const char *api_version, KubeCred
     return 0;
 }
 
-/* Takes over `failure`; without one, the output decides. */
-static void conclude(KubePlugin *plugin, GError *failure)
+static gboolean on_tick(void *data)
 {
-    g_autoptr(GError) error = failure;
-    g_autoptr(json_object) reply =
-        error ? NULL : json_parse(plugin->output->str, plugin->output->len, &error);
-    KubePluginDone done = plugin->done;
-    void *data = plugin->data;
+    KubePlugin *plugin = data, ended = *plugin;
+    g_autoptr(GError) error = NULL;
+    const GString *output = NULL;
     KubeCredential credential;
+    int outcome = child_poll(plugin->child, &output, &error);
+
+    if (outcome == 0)
+        return G_SOURCE_CONTINUE;
+    g_autoptr(json_object) reply = outcome > 0 ? json_parse(output->str, output->len, &error) : NULL;
 
     if (reply)
         (void)read_credential(reply, plugin->exec->api_version, &credential, &error);
     g_prefix_error(&error, "exec plugin %s: ", plugin->exec->argv[0]);
     kube_plugin_cancel(plugin);
-    done(error ? NULL : &credential, error, data);
-}
-
-/* Returns 1 at the end of the output, and 0 if more may come. */
-static int read_output(KubePlugin *plugin, GError **error)
-{
-    char buffer[4096];
-    ssize_t length;
-
-    while ((length = read(plugin->output_fd, buffer, sizeof buffer)) > 0) {
-        g_string_append_len(plugin->output, buffer, length);
-        if (plugin->output->len > MAX_OUTPUT)
-            return dw_fail(error, EMSGSIZE, "it wrote more than %d bytes", MAX_OUTPUT);
-    }
-    if (length < 0 && errno != EAGAIN && errno != EINTR)
-        return dw_fail_errno(error, errno, "cannot read its output");
-    return length == 0;
-}
-
-static gboolean on_output(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *data)
-{
-    KubePlugin *plugin = data;
-    GError *error = NULL;
-
-    if (read_output(plugin, &error) == 0)
-        return G_SOURCE_CONTINUE;
-    plugin->reader = 0;
-    if (error)
-        conclude(plugin, error);
+    ended.done(error ? NULL : &credential, error, ended.data);
     return G_SOURCE_REMOVE;
-}
-
-/* The exit ends the run, not the end of the output, which a daemon that the plugin started may keep open. */
-static void on_exited(GPid pid G_GNUC_UNUSED, int status, void *data)
-{
-    KubePlugin *plugin = data;
-    GError *error = NULL;
-
-    plugin->pid = 0;
-    plugin->reaper = 0;
-    if (g_spawn_check_wait_status(status, &error))
-        (void)read_output(plugin, &error);
-    conclude(plugin, error);
-}
-
-static gboolean on_deadline(void *data)
-{
-    KubePlugin *plugin = data;
-
-    plugin->timer = 0;
-    conclude(plugin, g_error_new_literal(DW_ERROR, ETIMEDOUT, "it did not finish in time"));
-    return G_SOURCE_REMOVE;
-}
-
-/* A group of its own lets us end a script together with the commands that it runs. */
-static void prepare_child(void *unused G_GNUC_UNUSED)
-{
-    sigset_t none;
-
-    (void)setsid();
-    (void)sigemptyset(&none);
-    (void)sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 KubePlugin *kube_plugin_start(const KubeConfig *config, unsigned deadline_ms, KubePluginDone done, void *data,
@@ -161,47 +97,31 @@ KubePlugin *kube_plugin_start(const KubeConfig *config, unsigned deadline_ms, Ku
 {
     const KubeExec *exec = &config->exec;
     g_autoptr(json_object) request = describe_request(config);
-    g_autofree KubePlugin *plugin = g_new(KubePlugin, 1);
     g_autoptr(GError) failure = NULL;
     g_auto(GStrv) env = g_get_environ();
 
-    *plugin = (KubePlugin){ .exec = exec, .done = done, .data = data };
     for (char **pair = exec->env; *pair; pair += 2)
         env = g_environ_setenv(env, pair[0], pair[1], TRUE);
     env = g_environ_setenv(env, "KUBERNETES_EXEC_INFO", json_format(request), TRUE);
-    if (!g_spawn_async_with_pipes(
-            NULL, exec->argv, env, G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES,
-            prepare_child, NULL, &plugin->pid, NULL, &plugin->output_fd, NULL, &failure)) {
+    ChildOptions options = { (const char *const *)exec->argv, (const char *const *)env, NULL, deadline_ms };
+    Child *child = child_start(&options, MAX_OUTPUT, &failure);
+
+    if (!child) {
         dw_fail(error, ENOEXEC, "exec plugin %s: %s%s%s", exec->argv[0], failure->message,
-                exec->install_hint ? ": " : "", exec->install_hint ? exec->install_hint : "");
+                exec->install_hint ? ": " : "", exec->install_hint ?: "");
         return NULL;
     }
-    (void)g_unix_set_fd_nonblocking(plugin->output_fd, TRUE, NULL);
-    plugin->output = g_string_new(NULL);
-    plugin->reader = g_unix_fd_add(plugin->output_fd, G_IO_IN | G_IO_HUP, on_output, plugin);
-    plugin->reaper = g_child_watch_add(plugin->pid, on_exited, plugin);
-    plugin->timer = g_timeout_add(deadline_ms, on_deadline, plugin);
-    return g_steal_pointer(&plugin);
-}
+    KubePlugin *plugin = g_new(KubePlugin, 1);
 
-static void on_killed(GPid pid, int status G_GNUC_UNUSED, void *unused G_GNUC_UNUSED)
-{
-    g_spawn_close_pid(pid);
+    *plugin = (KubePlugin){ exec, done, data, child, g_timeout_add(POLL_MS, on_tick, plugin) };
+    return plugin;
 }
 
 void kube_plugin_cancel(KubePlugin *plugin)
 {
     if (!plugin)
         return;
-    g_clear_handle_id(&plugin->reader, g_source_remove);
-    g_clear_handle_id(&plugin->timer, g_source_remove);
-    if (plugin->pid) {
-        (void)kill(-plugin->pid, SIGKILL);
-        /* The watch stays, to reap it. */
-        g_source_set_callback(g_main_context_find_source_by_id(NULL, plugin->reaper),
-                              G_SOURCE_FUNC(on_killed), NULL, NULL);
-    }
-    dw_close(&plugin->output_fd);
-    g_string_free(plugin->output, TRUE);
+    (void)g_source_remove(plugin->timer);
+    child_free(plugin->child);
     g_free(plugin);
 }

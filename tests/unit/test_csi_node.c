@@ -3,7 +3,6 @@
 
 #include "provisioner/csi/node/filesystem.h"
 #include "provisioner/csi/node/mounting.h"
-#include "provisioner/csi/node/program.h"
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
@@ -96,19 +95,11 @@ static void test_which_filesystem_will_do(void **state G_GNUC_UNUSED)
 
 static void test_a_program_gets_its_input_and_explains_its_failure(void **state G_GNUC_UNUSED)
 {
-    g_autofree char *endless = g_strnfill(PROGRAM_MAX_INPUT + 1, 'x');
     g_autoptr(GError) error = NULL;
 
-    assert_int_equal(program_run(WORDS("sh", "-c", "[ $(wc -c) = 4096 ]"), endless + 1, NULL), 0);
-    assert_int_equal(program_run(WORDS("true"), endless, &error), -1);
-    assert_error(&error, E2BIG, "over 4096 bytes");
+    assert_int_equal(program_run(WORDS("true"), NULL, NULL), 0);
     assert_int_equal(program_run(WORDS("sh", "-c", "cat >&2; exit 3"), "two\nlines\n", &error), -1);
     assert_string_equal(error->message, "sh failed with status 3: two lines");
-    g_clear_error(&error);
-    assert_int_equal(program_run(WORDS("head", "-c", "16M", "/dev/zero"), NULL, NULL), 0);
-    assert_int_equal(program_run(WORDS("sh", "-c", "echo first; exec head -c 17M /dev/zero"), NULL, &error),
-                     -1);
-    assert_string_equal(error->message, "sh failed with status 1: first");
 }
 
 int main(void)

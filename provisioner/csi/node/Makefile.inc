@@ -8,7 +8,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/mounting.c provisioner/csi/node/mounting.h \
 	provisioner/csi/node/node.c provisioner/csi/node/node.h \
 	provisioner/csi/node/plugin.c provisioner/csi/node/plugin.h \
-	provisioner/csi/node/program.c provisioner/csi/node/program.h \
 	provisioner/csi/node/publish.c \
 	provisioner/csi/node/release.c \
 	provisioner/csi/node/spot.c provisioner/csi/node/spot.h \

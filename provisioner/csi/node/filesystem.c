@@ -3,7 +3,6 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/csi/node/blank.h"
-#include "provisioner/csi/node/program.h"
 
 #include <fcntl.h>
 #include <linux/btrfs.h>

@@ -1,5 +1,6 @@
 #include "provisioner/csi/node/task.h"
 
+#include "lib/base/child.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 
@@ -10,6 +11,9 @@
 #include <unistd.h>
 
 #define ALIGNMENT 4096
+#define SYSTEM_PATH "/usr/sbin:/sbin:/usr/bin:/bin"
+/* Far more than the largest and slowest volume takes to format. */
+#define PROGRAM_DEADLINE_MS (24 * 3600 * 1000)
 /* What the kubelet adds to a context describes one pod, and may hold its tokens. */
 #define KUBELET_PREFIX "csi.storage.k8s.io/"
 
@@ -73,6 +77,19 @@ uint8_t *open_device_read(const OpenDevice *opened, uint64_t offset, size_t leng
     dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read %s at byte %" G_GUINT64_FORMAT,
                   opened->device->node, offset);
     return NULL;
+}
+
+int program_run(const char *const *argv, const char *input, GError **error)
+{
+    g_autofree char *path = g_strconcat("PATH=", g_getenv("PATH") ?: SYSTEM_PATH, ":" SYSTEM_PATH, NULL);
+    /* In a container, udev's answer to libdevmapper would never arrive. */
+    const char *const environment[] = { path, "LC_ALL=C", "DM_DISABLE_UDEV=1", NULL };
+    g_autofree char *printed = NULL;
+    int status = child_run(&(ChildOptions){ argv, environment, input, PROGRAM_DEADLINE_MS }, &printed, error);
+
+    if (status > 0)
+        return grpc_fail(error, GRPC_INTERNAL, "%s failed with status %d: %s", argv[0], status, printed);
+    return status;
 }
 
 void task_load(Task *task)

@@ -22,6 +22,10 @@ uint64_t open_device_size(const OpenDevice *opened);
 /* Past the cache. The offset and the length are multiples of the sector size. Free the result with free(). */
 uint8_t *open_device_read(const OpenDevice *opened, uint64_t offset, size_t length, GError **error);
 
+/* Runs mkfs, cryptsetup or their like to its end, even if the call is given up. It dies with us, since it
+ * could otherwise finish under the next agent's feet. The error quotes what it printed. */
+int program_run(const char *const *argv, const char *input, GError **error);
+
 typedef struct {
     const Driver *driver;
     NodeLedger *ledger;
