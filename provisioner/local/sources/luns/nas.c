@@ -21,7 +21,7 @@ typedef struct {
     void *data;
     TruenasStatus status;
     GError *error;
-} Call;
+} NasRequest;
 
 Nas *nas_new(const char *path, void (*progress)(void *data), void *data)
 {
@@ -45,14 +45,14 @@ void nas_refresh(Nas *nas)
     nas->load_at = nas->status_at = nas->retry_at = 0;
 }
 
-static void start(const WorkType *type, Nas *nas, Call call)
+static void start(const WorkType *type, Nas *nas, NasRequest call)
 {
     call.nas = nas;
     nas->busy = true;
     work_start(type, g_memdup2(&call, sizeof(call)));
 }
 
-static void finish(Call *call)
+static void finish(NasRequest *call)
 {
     Nas *nas = call->nas;
 
@@ -80,14 +80,14 @@ static void note_outcome(Nas *nas, GError *error)
 
 static void load_run(void *data)
 {
-    Call *call = data;
+    NasRequest *call = data;
 
     call->config = truenas_config_load(call->nas->path, &call->error);
 }
 
 static void load_done(void *data)
 {
-    Call *call = data;
+    NasRequest *call = data;
     Nas *nas = call->nas;
     g_autoptr(TruenasConfig) config = call->config;
 
@@ -114,7 +114,7 @@ bool nas_ready(Nas *nas)
     gint64 now = g_get_monotonic_time();
 
     if (!nas->busy && now >= nas->load_at)
-        start(&type, nas, (Call){ 0 });
+        start(&type, nas, (NasRequest){ 0 });
     return !nas->busy && nas->client && now >= nas->retry_at;
 }
 
@@ -134,7 +134,7 @@ static bool hits_every_call(const GError *error)
 
 static void ensure_run(void *data)
 {
-    Call *call = data;
+    NasRequest *call = data;
 
     call->volume = truenas_ensure(call->nas->client, call->name, call->size,
                                   &(TruenasRun){ .steps = call->steps }, &call->error);
@@ -142,7 +142,7 @@ static void ensure_run(void *data)
 
 static void ensure_done(void *data)
 {
-    Call *call = data;
+    NasRequest *call = data;
 
     for (guint i = 0; i < call->steps->len; i++)
         log_info("LUN %s: on TrueNAS: %s", call->name, (const char *)call->steps->pdata[i]);
@@ -158,23 +158,23 @@ void nas_ensure(Nas *nas, const char *name, uint64_t size, NasEnsured done, void
     static const WorkType type = { ensure_run, ensure_done };
 
     start(&type, nas,
-          (Call){ .name = g_strdup(name),
-                  .size = size,
-                  .steps = g_ptr_array_new_with_free_func(g_free),
-                  .done = done,
-                  .data = data });
+          (NasRequest){ .name = g_strdup(name),
+                        .size = size,
+                        .steps = g_ptr_array_new_with_free_func(g_free),
+                        .done = done,
+                        .data = data });
 }
 
 static void status_run(void *data)
 {
-    Call *call = data;
+    NasRequest *call = data;
 
     (void)truenas_status(call->nas->client, &call->status, &call->error);
 }
 
 static void status_done(void *data)
 {
-    Call *call = data;
+    NasRequest *call = data;
     Nas *nas = call->nas;
 
     nas->has_status = !call->error;
@@ -191,5 +191,5 @@ void nas_poll(Nas *nas, uint64_t period_usec)
     if (!nas_ready(nas) || now < nas->status_at)
         return;
     nas->status_at = now + (gint64)period_usec;
-    start(&type, nas, (Call){ 0 });
+    start(&type, nas, (NasRequest){ 0 });
 }
