@@ -1,5 +1,4 @@
 libdiskwarden_a_SOURCES += \
- \
 	lib/base/backoff.h \
 	lib/base/call.c lib/base/call.h \
 	lib/base/checks.c lib/base/checks.h \
@@ -13,5 +12,6 @@ libdiskwarden_a_SOURCES += \
 	lib/base/table.c lib/base/table.h \
 	lib/base/text.c lib/base/text.h \
 	lib/base/units.c lib/base/units.h \
-	lib/base/work.c lib/base/work.h \
+	lib/base/work.c lib/base/work.h
+
 unit_tests += tests/unit/test_base_record_dir
