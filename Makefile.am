@@ -26,6 +26,7 @@ test-programs: $(bin_PROGRAMS) $(check_PROGRAMS)
 EXTRA_DIST =
 
 include lib/base/Makefile.inc
+include lib/cli/Makefile.inc
 include lib/yaml/Makefile.inc
 include lib/net/Makefile.inc
 include lib/kube/Makefile.inc

@@ -3,7 +3,6 @@ libdiskwarden_a_SOURCES += \
 	agent/csi_metrics.c agent/csi_metrics.h \
 	agent/csi_views.c agent/csi_views.h \
 	agent/daemon.c agent/daemon.h \
-	agent/flags.c agent/flags.h \
 	agent/lun_metrics.c agent/lun_tables.c agent/lun_views.h \
 	agent/metrics.c \
 	agent/notify.c agent/notify.h \

@@ -36,7 +36,7 @@ void daemon_flag_signal(int number, bool *flag)
     g_unix_signal_add(number, set_flag, flag);
 }
 
-void daemon_prepare(const RunOptions *options, bool *stopping)
+void daemon_prepare(const DaemonOptions *options, bool *stopping)
 {
     /* Each worker thread would otherwise keep a heap of its own. */
     (void)mallopt(M_ARENA_MAX, 1);

@@ -40,7 +40,7 @@ int main(int argc, char **argv)
 {
     const char *first = argc > 1 ? argv[1] : NULL;
 
-    /* GLib converts arguments and help text by this; numbers and messages stay in the C locale. */
+    /* Names are UTF-8; numbers and messages stay in the C locale. */
     (void)setlocale(LC_CTYPE, "C.UTF-8");
     if (text_equal(first, "--version") || text_equal(first, "-version")) {
         (void)puts(PACKAGE_STRING);

@@ -1,12 +1,13 @@
 libdiskwarden_a_SOURCES += \
 	agent/commands/check_config.c \
 	agent/commands/cleaner_child.c \
+	agent/commands/client.c agent/commands/client.h \
 	agent/commands/commands.c agent/commands/commands.h \
 	agent/commands/controller.c \
 	agent/commands/doctor.c \
 	agent/commands/list.c \
 	agent/commands/list_tables.c agent/commands/list_tables.h \
-	agent/commands/locate.c agent/commands/locate.h \
+	agent/commands/locate.h \
 	agent/commands/node_cleanup.c \
 	agent/commands/progress_bar.c agent/commands/progress_bar.h \
 	agent/commands/receipts.c \

@@ -68,17 +68,19 @@ static int check(const char *path)
 
 int command_check_config(int argc, char **argv)
 {
-    g_autofree char *path = NULL;
-    const GOptionEntry flags[] = {
-        { "config", 0, 0, G_OPTION_ARG_FILENAME, &path,
-          "What to check (default: /etc/provisioner/config, or else /etc/diskwarden/config.yaml)",
-          "DIR|FILE" },
-        { NULL },
+    g_autoptr(GError) error = NULL;
+    const char *path = NULL;
+    const Flag flags[] = {
+        { "config", "DIR|FILE", flag_text, &path,
+          "What to check (default: /etc/provisioner/config, or else /etc/diskwarden/config.yaml)" },
+        { 0 },
     };
-    int status = command_parse(&argc, &argv, NULL,
+    const CommandLine line = { "check-config",
                                "Checks a configuration and prints the settings that would be in effect.\n"
                                "The exit status is 2 if it has an error or an unknown key.",
-                               flags);
+                               flags };
 
-    return status != 0 ? status : check(path ? path : config_default_path());
+    if (flags_parse(&line, argc, argv, &error) < 0)
+        return command_usage(error);
+    return check(path ?: config_default_path());
 }

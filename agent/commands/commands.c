@@ -4,27 +4,6 @@
 
 #include <stdio.h>
 
-int command_fail(int status, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    g_autofree char *message = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_autofree char *printable = text_printable(message);
-
-    (void)fflush(stdout);
-    (void)fprintf(stderr, "diskwarden: %s\n", printable);
-    return status;
-}
-
-int command_flush(const char *what)
-{
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return command_fail(EXIT_FAILURE, "cannot write %s: %s", what, g_strerror(errno));
-    return EXIT_SUCCESS;
-}
-
 int command_parse(int *argc, char ***argv, const char *operand, const char *summary,
                   const GOptionEntry *flags)
 {

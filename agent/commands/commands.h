@@ -1,10 +1,7 @@
 /* The subcommands. Each gets its own name as argv[0] and returns the exit status. */
 #pragma once
 
-#include <glib.h>
-#include <stdlib.h>
-
-#define EXIT_USAGE 2 /* bad usage or config */
+#include "lib/cli/command.h"
 
 int command_run(int argc, char **argv);
 int command_check_config(int argc, char **argv);
@@ -19,12 +16,6 @@ int command_truenas(int argc, char **argv);
 int command_wipe(int argc, char **argv);
 /* The cleaner's child processes, which are this program run again. */
 int command_cleaner_child(int argc, char **argv);
-
-/* Prints "diskwarden: <message>" and returns `status`. */
-int command_fail(int status, const char *format, ...) G_GNUC_PRINTF(2, 3);
-
-/* Flushes standard output. Returns 0, or EXIT_FAILURE after saying that `what` cannot be written. */
-int command_flush(const char *what);
 
 /* Parses the flags and --help, and leaves the command's name and exactly one word for `operand` (such as
  * "DEVICE"), or none if that is NULL. Returns 0, or EXIT_USAGE after saying why. */

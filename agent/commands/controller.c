@@ -23,8 +23,7 @@ static const Metric durations = { "diskwarden_backend_request_duration_seconds",
                                   csi_duration_buckets };
 
 typedef struct {
-    RunOptions options;
-    const char *csi_name;
+    ControllerOptions options;
     BackendOptions backend_options;
     CsiController csi;
     void *next_server;  /* opened from a newer config, and not yet in use */
@@ -126,35 +125,34 @@ static gboolean on_tick(void *data)
 
 static int open_backend(Controller *controller, GError **error)
 {
-    const RunOptions *options = &controller->options;
-    const Driver *driver = controller->csi.driver = driver_find(options->backend);
+    const ControllerOptions *options = &controller->options;
+    const Driver *driver = controller->csi.driver = options->driver;
     const Backend *backend = driver->volumes;
 
-    controller->csi_name = options->driver_name ?: driver->csi_name;
     controller->backend_options = (BackendOptions){ options->backend_config, count_request, controller };
     (void)config_changed(controller);
     controller->csi.server = backend->open(&controller->backend_options, error);
     if (!controller->csi.server)
         return -1;
-    if (!backend->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
+    if (!backend->needs_node || (!options->daemon.kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
         return 0;
-    controller->csi.nodes = node_lookup_new(options->kubeconfig, error);
+    controller->csi.nodes = node_lookup_new(options->daemon.kubeconfig, error);
     return controller->csi.nodes ? 0 : -1;
 }
 
 static int start_listening(Controller *controller, GError **error)
 {
     static const HttpdHandlers routes = { render, why_unready };
-    const RunOptions *options = &controller->options;
+    const ControllerOptions *options = &controller->options;
 
-    if (options->listen &&
-        !(controller->httpd = httpd_new(options->listen, "/metrics", &routes, controller, error)))
+    if (options->daemon.listen &&
+        !(controller->httpd = httpd_new(options->daemon.listen, "/metrics", &routes, controller, error)))
         return -1;
     controller->methods = csi_controller_methods(controller->csi.driver->volumes);
     controller->service = csi_service_new(
         &(CsiServiceOptions){
             .socket = options->endpoint,
-            .driver_name = controller->csi_name,
+            .driver_name = controller->options.csi_name,
             .topology = controller->csi.driver->volumes->topology,
             .service = &csi__v1__controller__descriptor,
             .methods = controller->methods,
@@ -175,8 +173,8 @@ static void serve(Controller *controller)
 {
     guint tick = g_timeout_add_seconds(TICK_SECONDS, on_tick, controller);
 
-    log_info("%s serves %s from %s at %s", PACKAGE_STRING, controller->csi_name, controller->csi.driver->name,
-             controller->options.endpoint);
+    log_info("%s serves %s from %s at %s", PACKAGE_STRING, controller->options.csi_name,
+             controller->csi.driver->name, controller->options.endpoint);
     while (!controller->stopping) {
         change_over_if_idle(controller);
         g_main_context_iteration(NULL, TRUE);
@@ -200,7 +198,6 @@ static void controller_clear(Controller *controller)
     close_server(controller, &controller->csi.server);
     registry_free(controller->counters);
     g_mutex_clear(&controller->mutex);
-    run_options_clear(&controller->options);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Controller, controller_clear)
 
@@ -211,12 +208,8 @@ int command_controller(int argc, char **argv)
 
     g_mutex_init(&controller.mutex);
     if (controller_options_parse(argc, argv, &controller.options, &error) < 0)
-        return command_fail(EXIT_USAGE, "%s", error->message);
-    if (controller.options.help) {
-        controller_options_print_help();
-        return EXIT_SUCCESS;
-    }
-    daemon_prepare(&controller.options, &controller.stopping);
+        return command_usage(error);
+    daemon_prepare(&controller.options.daemon, &controller.stopping);
     g_unix_signal_add(SIGHUP, reopen, &controller);
 
     int status = open_backend(&controller, &error) < 0      ? EXIT_USAGE

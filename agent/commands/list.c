@@ -1,8 +1,8 @@
 /* Asks the running agent for its volumes or, if there is none, looks at the disks and records itself. */
 #include "agent/agent.h"
+#include "agent/commands/client.h"
 #include "agent/commands/commands.h"
 #include "agent/commands/list_tables.h"
-#include "agent/commands/locate.h"
 
 #include <stdio.h>
 
@@ -10,11 +10,11 @@
 #define PAUSE (50 * G_TIME_SPAN_MILLISECOND)
 
 /* A tenant's disk can look blank, so without these the survey would call it free. */
-static GPtrArray *ask_identities(const Location *location, GError **error)
+static GPtrArray *ask_identities(const AgentClient *agent, GError **error)
 {
     for (gint64 deadline = g_get_monotonic_time() + PATIENCE; g_get_monotonic_time() < deadline;
          g_usleep(PAUSE)) {
-        g_autoptr(json_object) answer = location_ask(location, "identities", error);
+        g_autoptr(json_object) answer = agent_client_ask(agent, "identities", NULL, 0, error);
         json_object *rows = json_at(answer, "identities");
 
         if (!answer)
@@ -23,10 +23,12 @@ static GPtrArray *ask_identities(const Location *location, GError **error)
             continue;
         g_autoptr(GPtrArray) known = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
 
-        for (size_t i = 0; i < json_length(rows); i++) {
-            g_ptr_array_add(known, identity_from_json(json_object_array_get_idx(rows, i), error));
-            if (!known->pdata[i])
+        json_each (row, rows) {
+            Identity *identity = identity_from_json(row, error);
+
+            if (!identity)
                 return NULL;
+            g_ptr_array_add(known, identity);
         }
         return g_steal_pointer(&known);
     }
@@ -39,16 +41,16 @@ static void on_settled(void *settled)
     *(bool *)settled = true;
 }
 
-static json_object *look_alone(const Location *location, GPtrArray **ret_known, GError **error)
+static json_object *look_alone(const AgentClient *agent, GPtrArray **ret_known, GError **error)
 {
     bool settled = false;
     const ProvisionerOptions options = {
         .read_only = true,
-        .state_dir = location->state_dir,
+        .state_dir = agent->state_dir,
         .settled = on_settled,
         .data = &settled,
     };
-    Provisioner *provisioner = provisioner_new(&options, location->settings, error);
+    Provisioner *provisioner = provisioner_new(&options, agent->settings, error);
 
     if (!provisioner)
         return NULL;
@@ -58,7 +60,7 @@ static json_object *look_alone(const Location *location, GPtrArray **ret_known, 
     json_object *listing = requests_listing(provisioner, NULL);
     g_autofree char *unready = provisioner_unready(provisioner);
 
-    csi_node_describe_records(location->settings, listing);
+    csi_node_describe_records(agent->settings, listing);
     json_set_flag(listing, "running", false);
     json_set_text(listing, "unready", unready);
     *ret_known = provisioner_identities(provisioner);
@@ -66,23 +68,24 @@ static json_object *look_alone(const Location *location, GPtrArray **ret_known, 
     return listing;
 }
 
-static int list(Location *location, bool all, bool as_json)
+static int list(AgentClient *agent, bool all, bool as_json)
 {
     g_autoptr(GError) error = NULL;
+    g_autoptr(GError) config_error = NULL;
     g_autoptr(GPtrArray) known = NULL;
-    g_autoptr(json_object) listing = location_ask(location, "list", &error);
+    g_autoptr(json_object) listing = agent_client_ask(agent, "list", NULL, 0, &error);
     bool alone = !listing && error->code == ENOTCONN;
 
-    if ((alone || all) && location_load_settings(location) != 0)
-        return EXIT_USAGE;
+    if ((alone || all) && agent_client_load_settings(agent, &config_error) < 0)
+        return command_usage(config_error);
     if (alone) {
         g_clear_error(&error);
-        listing = look_alone(location, &known, &error);
+        listing = look_alone(agent, &known, &error);
     } else if (listing && all) {
-        known = ask_identities(location, &error);
+        known = ask_identities(agent, &error);
     }
     if (!error && all)
-        json_set(listing, "disks", enrol_survey(location->settings, known, &error));
+        json_set(listing, "disks", enrol_survey(agent->settings, known, &error));
     if (error)
         return command_fail(EXIT_FAILURE, "%s", error->message);
     if (as_json)
@@ -94,19 +97,20 @@ static int list(Location *location, bool all, bool as_json)
 
 int command_list(int argc, char **argv)
 {
-    g_auto(Location) location = { 0 };
-    gboolean all = FALSE, as_json = FALSE;
-    const GOptionEntry flags[] = {
-        LOCATION_FLAGS(location),
-        { "all", 0, 0, G_OPTION_ARG_NONE, &all,
-          "Also every disk of the host, and what the config would do with it", NULL },
-        { "json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print JSON", NULL },
-        G_OPTION_ENTRY_NULL,
+    g_auto(AgentClient) agent = { 0 };
+    g_autoptr(GError) error = NULL;
+    bool all = false, as_json = false;
+    const Flag flags[] = {
+        AGENT_CLIENT_FLAGS(agent),
+        { "all", NULL, flag_switch, &all,
+          "Also every disk of the host, and what the config would do with it" },
+        { "json", NULL, flag_switch, &as_json, "Print JSON" },
+        { 0 },
     };
+    const CommandLine line = { "list", "Shows this node's volumes, and why any is not published.", flags };
 
-    if (command_parse(&argc, &argv, NULL, "Shows this node's volumes, and why any is not published.",
-                      flags) != 0)
-        return EXIT_USAGE;
     log_configure(LOG_LEVEL_ERROR, false);
-    return location_resolve(&location) ?: list(&location, all, as_json);
+    if (flags_parse(&line, argc, argv, &error) < 0 || agent_client_locate(&agent, &error) < 0)
+        return command_usage(error);
+    return list(&agent, all, as_json);
 }

@@ -1,13 +1,11 @@
-/* How a command finds the agent's state directories, and through them the agent. */
+/* The flags that say where the agent keeps its state. */
 #pragma once
 
-#include "provisioner/local/settings.h"
+#include <glib.h>
 
 typedef struct {
     char *config; /* the two flags */
     char *state_dir;
-    Settings *settings; /* NULL if --state-dir made it needless */
-    char **dirs;
 } Location;
 
 #define LOCATION_FLAGS(location)                                                                             \
@@ -17,16 +15,9 @@ typedef struct {
             "The agent's --state-dir, if it has one", "DIR"                                                  \
     }
 
-/* Fills in `dirs`. Returns 0, or EXIT_USAGE after saying why. */
-int location_resolve(Location *location);
-/* The same where no agent need be set up: with no flag and no default configuration, `dirs` are the likely
- * ones for the entry. One that cannot be read may hide an agent, and is an error. */
-int location_resolve_optional(Location *location, const char *entry);
-/* The same for `settings`, which are read once. */
-int location_load_settings(Location *location);
-
-/* Sends the running agent a command that has no arguments. Fails with ENOTCONN if none runs. */
-json_object *location_ask(const Location *location, const char *command, GError **error);
-
-void location_clear(Location *location);
+static inline void location_clear(Location *location)
+{
+    g_free(location->config);
+    g_free(location->state_dir);
+}
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Location, location_clear)

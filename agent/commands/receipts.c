@@ -1,6 +1,6 @@
 #include "agent/commands/commands.h"
 
-#include "agent/commands/locate.h"
+#include "agent/commands/client.h"
 #include "lib/base/table.h"
 #include "lib/base/text.h"
 #include "provisioner/local/receipts.h"
@@ -68,20 +68,20 @@ static int show(char **dirs, bool as_json)
 
 int command_receipts(int argc, char **argv)
 {
-    g_auto(Location) location = { 0 };
-    gboolean as_json = FALSE;
-    const GOptionEntry flags[] = {
-        LOCATION_FLAGS(location),
-        { "json", 0, 0, G_OPTION_ARG_NONE, &as_json, "Print the whole receipts as a JSON array", NULL },
-        G_OPTION_ENTRY_NULL,
+    g_auto(AgentClient) agent = { 0 };
+    g_autoptr(GError) error = NULL;
+    bool as_json = false;
+    const Flag flags[] = {
+        AGENT_CLIENT_FLAGS(agent),
+        { "json", NULL, flag_switch, &as_json, "Print the whole receipts as a JSON array" },
+        { 0 },
     };
+    const CommandLine line = { "receipts", "Shows the agent's wipes on this node, oldest first.", flags };
 
-    if (command_parse(&argc, &argv, NULL, "Shows the agent's wipes on this node, oldest first.", flags) != 0)
-        return EXIT_USAGE;
-    if (location_resolve(&location) != 0)
-        return EXIT_USAGE;
-    /* Not `location.dirs`: a read-only discovery directory still has the receipts that were moved. */
-    g_auto(GStrv) dirs = state_dirs(location.settings, location.state_dir);
+    if (flags_parse(&line, argc, argv, &error) < 0 || agent_client_locate(&agent, &error) < 0)
+        return command_usage(error);
+    /* Not `agent.dirs`: a read-only discovery directory still has the receipts that were moved. */
+    g_auto(GStrv) dirs = state_dirs(agent.settings, agent.state_dir);
 
     return show(dirs, as_json);
 }

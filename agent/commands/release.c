@@ -1,7 +1,6 @@
 #include "agent/commands/commands.h"
 
-#include "agent/commands/locate.h"
-#include "agent/serve/control.h"
+#include "agent/commands/client.h"
 #include "lib/base/text.h"
 #include "provisioner/local/provisioner.h"
 
@@ -9,25 +8,18 @@
 
 /* The agent turns an order down while it is looking at the volume, which takes a moment. */
 #define PATIENCE (5 * G_TIME_SPAN_SECOND)
-#define PAUSE (50 * G_TIME_SPAN_MILLISECOND)
 
-static int give_order(const Location *location, const char *entry, Order order)
+static int give_order(const AgentClient *agent, const char *entry, Order order)
 {
     g_autoptr(json_object) request = json_object_new_object();
-    g_autoptr(json_object) answer = NULL;
     g_autoptr(GError) error = NULL;
-    gint64 deadline = 0;
 
-    json_set_text(request, "command", "release");
     json_set_text(request, "entry", entry);
     json_set_text(request, "order", order_names[order]);
-    while (!(answer = control_ask((const char *const *)location->dirs, request, &error))) {
-        deadline = deadline ?: g_get_monotonic_time() + PATIENCE;
-        if (error->code != EAGAIN || g_get_monotonic_time() > deadline)
-            return command_fail(EXIT_FAILURE, "%s", error->message);
-        g_clear_error(&error);
-        g_usleep(PAUSE);
-    }
+    g_autoptr(json_object) answer = agent_client_ask(agent, "release", request, PATIENCE, &error);
+
+    if (!answer)
+        return command_fail(EXIT_FAILURE, "%s", error->message);
     g_autofree char *message = text_printable(json_text(answer, "message") ?: "done");
 
     (void)puts(message);
@@ -36,28 +28,30 @@ static int give_order(const Location *location, const char *entry, Order order)
 
 int command_release(int argc, char **argv)
 {
-    g_auto(Location) location = { 0 };
-    gboolean given[ORDER_COUNT] = { 0 };
-    const GOptionEntry flags[] = {
-        { "wipe", 0, 0, G_OPTION_ARG_NONE, &given[ORDER_WIPE], "Erase the disk, then offer it", NULL },
-        { "keep-data", 0, 0, G_OPTION_ARG_NONE, &given[ORDER_KEEP_DATA],
-          "Offer its data to its old claim alone", NULL },
-        { "publish", 0, 0, G_OPTION_ARG_NONE, &given[ORDER_PUBLISH], "Offer it to anyone, with its data",
-          NULL },
-        { "accept-identity", 0, 0, G_OPTION_ARG_NONE, &given[ORDER_ACCEPT_IDENTITY],
-          "It is the same disk under a new identity", NULL },
-        { "forget", 0, 0, G_OPTION_ARG_NONE, &given[ORDER_FORGET], "Drop the record of a dead disk", NULL },
-        LOCATION_FLAGS(location),
-        G_OPTION_ENTRY_NULL,
+    g_auto(AgentClient) agent = { 0 };
+    g_autoptr(GError) error = NULL;
+    const char *entry = NULL;
+    bool given[ORDER_COUNT] = { 0 };
+    const Flag flags[] = {
+        { "wipe", NULL, flag_switch, &given[ORDER_WIPE], "Erase the disk, then offer it" },
+        { "keep-data", NULL, flag_switch, &given[ORDER_KEEP_DATA], "Offer its data to its old claim alone" },
+        { "publish", NULL, flag_switch, &given[ORDER_PUBLISH], "Offer it to anyone, with its data" },
+        { "accept-identity", NULL, flag_switch, &given[ORDER_ACCEPT_IDENTITY],
+          "It is the same disk under a new identity" },
+        { "forget", NULL, flag_switch, &given[ORDER_FORGET], "Drop the record of a dead disk" },
+        AGENT_CLIENT_FLAGS(agent),
+        { 0 },
+    };
+    const CommandLine line = {
+        "release",
+        "Tells the running agent how to end a hold. ENTRY is an entry's name or path, or a PV's name.", flags,
+        "ENTRY", &entry
     };
     unsigned count = 0;
     Order order = ORDER_COUNT;
 
-    if (command_parse(
-            &argc, &argv, "ENTRY",
-            "Tells the running agent how to end a hold. ENTRY is an entry's name or path, or a PV's name.",
-            flags) != 0)
-        return EXIT_USAGE;
+    if (flags_parse(&line, argc, argv, &error) < 0)
+        return command_usage(error);
     for (Order i = 0; i < ORDER_COUNT; i++) {
         count += given[i];
         order = given[i] ? i : order;
@@ -65,5 +59,5 @@ int command_release(int argc, char **argv)
     if (count != 1)
         return command_fail(EXIT_USAGE,
                             "give one of --wipe, --keep-data, --publish, --accept-identity and --forget");
-    return location_resolve(&location) ?: give_order(&location, argv[1], order);
+    return agent_client_locate(&agent, &error) < 0 ? command_usage(error) : give_order(&agent, entry, order);
 }

@@ -139,12 +139,12 @@ static int start(Agent *agent, GError **error)
     if (!agent->reloader)
         return EXIT_USAGE;
     if (!options->standalone) {
-        agent->client = kube_client_new(options->kubeconfig, error);
+        agent->client = kube_client_new(options->daemon.kubeconfig, error);
         if (!agent->client)
             return EXIT_USAGE;
         kube_client_observe(agent->client, metrics_count_request, agent);
     }
-    agent->httpd = httpd_new(options->listen, options->metrics_path, &routes, agent, error);
+    agent->httpd = httpd_new(options->daemon.listen, options->daemon.metrics_path, &routes, agent, error);
     if (!agent->httpd)
         return EXIT_FAILURE;
     agent->triggers = triggers_new(&triggers, agent);
@@ -191,7 +191,7 @@ static void serve(Agent *agent)
     guint scan = g_timeout_add(agent->options.discovery_usec / 1000, on_scan, agent);
 
     log_info("%s started%s%s, listening on %s", PACKAGE_STRING, agent->client ? " on node " : " standalone",
-             agent->client ? agent->options.node_name : "", agent->options.listen);
+             agent->client ? agent->options.node_name : "", agent->options.daemon.listen);
     agent->notifier = notifier_new(agent->provisioner, why_unready, agent);
     while (!agent->stopping)
         g_main_context_iteration(NULL, TRUE);
@@ -219,7 +219,6 @@ static void agent_clear(Agent *agent)
     g_clear_pointer(&agent->reloader, config_reloader_free);
     g_clear_pointer(&agent->settings, settings_unref);
     g_clear_pointer(&agent->counters, registry_free);
-    run_options_clear(&agent->options);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Agent, agent_clear)
 
@@ -232,12 +231,8 @@ int command_run(int argc, char **argv)
     g_autoptr(GError) error = NULL;
 
     if (run_options_parse(argc, argv, &agent.options, &error) < 0)
-        return command_fail(EXIT_USAGE, "%s", error->message);
-    if (agent.options.help) {
-        run_options_print_help();
-        return EXIT_SUCCESS;
-    }
-    daemon_prepare(&agent.options, &agent.stopping);
+        return command_usage(error);
+    daemon_prepare(&agent.options.daemon, &agent.stopping);
     g_unix_signal_add(SIGHUP, on_hangup, &agent);
     metrics_init(&agent);
 

@@ -11,8 +11,7 @@
 
 typedef struct {
     const char *name;
-    char *config_path, *size_text;
-    gboolean dry_run, as_json;
+    bool as_json;
     uint64_t size;
     TruenasConfig *config;
     TruenasClient *client;
@@ -29,8 +28,6 @@ typedef struct {
 
 static void order_clear(Order *order)
 {
-    g_free(order->config_path);
-    g_free(order->size_text);
     truenas_client_free(order->client);
     truenas_config_unref(order->config);
     g_ptr_array_unref(order->run.steps);
@@ -148,49 +145,31 @@ static const Action actions[] = {
     { "delete", perform_delete, NULL, true, false, "Destroys a volume and its data." },
 };
 
-static int read_size(Order *order)
+static int parse_size(const char *text, void *field, GError **error)
 {
-    g_autoptr(GError) error = NULL;
-
-    if (!order->size_text)
-        return command_fail(EXIT_USAGE, "--size is missing");
-    if (parse_quantity(order->size_text, &order->size, &error) < 0)
-        return command_fail(EXIT_USAGE, "--size: %s", error->message);
-    if (order->size < MIN_SIZE)
-        return command_fail(EXIT_USAGE, "--size: \"%s\" is below 1Mi; give a unit, as in 10Gi",
-                            order->size_text);
+    if (parse_quantity(text, field, error) < 0)
+        return -1;
+    if (*(uint64_t *)field < MIN_SIZE)
+        return dw_fail(error, EINVAL, "\"%s\" is below 1Mi; give a unit, as in 10Gi", text);
     return 0;
 }
 
-static int read_order(const Action *action, int argc, char **argv, Order *order)
+static int read_order(const Action *action, int argc, char **argv, Order *order, GError **error)
 {
-    GOptionEntry flags[] = {
-        { "backend-config", 0, 0, G_OPTION_ARG_FILENAME, &order->config_path,
-          "The driver config, as democratic-csi has it", "FILE" },
-        { "json", 0, 0, G_OPTION_ARG_NONE, &order->as_json, "Print the result, or the error, as JSON", NULL },
-        { "dry-run", 0, 0, G_OPTION_ARG_NONE, &order->dry_run, "Check and show the steps, but change nothing",
-          NULL },
-        { "size", 0, 0, G_OPTION_ARG_STRING, &order->size_text, "Such as 20Gi", "SIZE" },
-        G_OPTION_ENTRY_NULL,
+    const char *config = NULL;
+    const Flag flags[] = {
+        { "backend-config", "FILE", flag_text, &config, "The driver config, as democratic-csi has it",
+          .required = true },
+        { "json", NULL, flag_switch, &order->as_json, "Print the result, or the error, as JSON" },
+        { "dry-run", NULL, flag_switch, &order->run.dry_run, "Check and show the steps, but change nothing" },
+        { action->sized ? "size" : NULL, "SIZE", parse_size, &order->size, "Such as 20Gi", .required = true },
+        { 0 },
     };
     g_autofree char *title = g_strconcat("truenas ", action->name, NULL);
-    g_autofree char **copy = g_memdup2(argv, sizeof(*argv) * ((size_t)argc + 1));
-    char **words = copy;
-    g_autoptr(GError) error = NULL;
+    const CommandLine line = { title, action->summary, flags, action->changes ? "NAME" : NULL, &order->name };
 
-    if (!action->sized)
-        flags[G_N_ELEMENTS(flags) - 2] = (GOptionEntry)G_OPTION_ENTRY_NULL;
-    words[0] = title;
-    if (command_parse(&argc, &words, action->changes ? "NAME" : NULL, action->summary, flags) != 0 ||
-        (action->sized && read_size(order) != 0))
-        return EXIT_USAGE;
-    if (!order->config_path)
-        return command_fail(EXIT_USAGE, "--backend-config is missing");
-    order->name = action->changes ? words[1] : NULL;
-    order->run.dry_run = order->dry_run;
-    order->config = truenas_config_load(order->config_path, &error);
-    if (!order->config)
-        return command_fail(EXIT_USAGE, "%s", error->message);
+    if (flags_parse(&line, argc, argv, error) < 0 || !(order->config = truenas_config_load(config, error)))
+        return -1;
     for (char **warning = order->config->warnings; *warning; warning++)
         (void)command_fail(0, "warning: %s", *warning);
     return 0;
@@ -206,14 +185,14 @@ static void report(const Action *action, const Order *order, json_object *result
         json_set_text(result, "message", error->message);
     }
     if (action->changes) {
-        json_set_flag(result, "dryRun", order->dry_run);
+        json_set_flag(result, "dryRun", order->run.dry_run);
         set_texts(result, "steps", (char **)steps->pdata, steps->len);
     }
     if (order->as_json) {
         (void)puts(json_format_pretty(result));
         return;
     }
-    truenas_print_each(order->dry_run ? "# would " : "# done: ", json_at(result, "steps"));
+    truenas_print_each(order->run.dry_run ? "# would " : "# done: ", json_at(result, "steps"));
     if (!error && action->changes && steps->len == 0)
         (void)puts(action->sized ? "# nothing to change" : "# nothing to delete: there is no such volume");
     if (!error && action->print)
@@ -225,8 +204,8 @@ static int run_action(const Action *action, int argc, char **argv)
     g_auto(Order) order = { .run.steps = g_ptr_array_new_with_free_func(g_free) };
     g_autoptr(GError) error = NULL;
 
-    if (read_order(action, argc, argv, &order) != 0)
-        return EXIT_USAGE;
+    if (read_order(action, argc, argv, &order, &error) < 0)
+        return command_usage(error);
     order.client = truenas_client_new(order.config);
     g_autoptr(json_object) result = action->perform(&order, &error);
 

@@ -121,10 +121,9 @@ int command_wipe(int argc, char **argv)
 
     (void)signal(SIGTERM, give_up);
     (void)signal(SIGINT, give_up);
-    if (wipe_options_parse(argc, argv, &options) != 0)
-        return EXIT_USAGE;
-    if (location_resolve_optional(&options.agent, options.device) != 0)
-        return EXIT_USAGE;
+    if (wipe_options_parse(argc, argv, &options, &error) < 0 ||
+        agent_client_locate_optional(&options.agent, options.device, &error) < 0)
+        return command_usage(error);
     /* The agent is asked first: looking for a holder takes the claim, which could fail a pod's mount. */
     g_autoptr(Probe) probe = probe_entry(host, options.device, 0);
 

@@ -1,6 +1,5 @@
 #include "agent/commands/wipe_check.h"
 
-#include "agent/serve/control.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/sysfs.h"
@@ -32,22 +31,17 @@ static int refuse_csi(json_object *listing, const Probe *probe, GError **error)
 }
 
 /* Fails with ENOTCONN if none runs. */
-static int ask_agent(const Location *agent, const Probe *probe, WipeVerdict *verdict, GError **error)
+static int ask_agent(const AgentClient *agent, const Probe *probe, WipeVerdict *verdict, GError **error)
 {
     g_autoptr(json_object) request = json_object_new_object();
-    g_autoptr(json_object) answer = NULL;
-    gint64 deadline = g_get_monotonic_time() + PATIENCE;
 
-    json_set_text(request, "command", "erasure");
     json_set(request, "identity", identity_to_json(probe->identity));
     json_set_flag(request, "lun", probe->lun);
-    while (!(answer = control_ask((const char *const *)agent->dirs, request, error))) {
-        if ((*error)->code != EAGAIN || g_get_monotonic_time() > deadline)
-            return -1;
-        g_clear_error(error);
-        g_usleep(PAUSE_MS * G_TIME_SPAN_MILLISECOND);
-    }
-    g_autoptr(json_object) listing = location_ask(agent, "list", error);
+    g_autoptr(json_object) answer = agent_client_ask(agent, "erasure", request, PATIENCE, error);
+
+    if (!answer)
+        return -1;
+    g_autoptr(json_object) listing = agent_client_ask(agent, "list", NULL, 0, error);
 
     verdict->basis = "running, and has no PV on it";
     text_set(&verdict->claim, json_text(answer, "claim"));
@@ -102,7 +96,7 @@ static int ask_provisioner(Provisioner *provisioner, const Probe *probe, WipeVer
 /* *ret_client stays NULL on a machine that shows no sign of being in a cluster. */
 static int find_cluster(const WipeOptions *options, KubeClient **ret_client, GError **error)
 {
-    const char *kubeconfig = options->kubeconfig ?: g_getenv("KUBECONFIG");
+    const char *kubeconfig = options->kubeconfig;
 
     if (!kubeconfig || !*kubeconfig)
         kubeconfig = g_file_test(HOST_KUBECONFIG, G_FILE_TEST_EXISTS) ? HOST_KUBECONFIG : NULL;
@@ -119,11 +113,7 @@ static int look_alone(const WipeOptions *options, KubeClient *client, const Prob
     g_autoptr(Settings) settings =
         options->agent.settings ? settings_ref(options->agent.settings) : settings_new();
     g_autoptr(json_object) listing = json_object_new_object();
-    const char *variable = g_getenv("MY_NODE_NAME");
-    g_autofree char *node = g_ascii_strdown(options->node_name
-                                                ?: variable && *variable ? variable
-                                                                         : g_get_host_name(),
-                                            -1);
+    g_autofree char *node = g_ascii_strdown(options->node_name ?: g_get_host_name(), -1);
     const ProvisionerOptions look = {
         .client = client,
         .read_only = true,

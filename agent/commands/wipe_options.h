@@ -1,22 +1,22 @@
 /* The command line of `diskwarden wipe`. */
 #pragma once
 
-#include "agent/commands/locate.h"
+#include "agent/commands/client.h"
 #include "cleaner/wipe.h"
 
 typedef struct {
     const char *device;
     WipeSpec spec;
     Identity *expected; /* may be NULL */
-    Location agent;
-    char *kubeconfig; /* these three are for when no agent runs */
-    char *node_name;
-    gboolean standalone;
-    gboolean yes;
-    gboolean json;
+    AgentClient agent;
+    const char *kubeconfig; /* these three are for when no agent runs */
+    const char *node_name;
+    bool standalone;
+    bool yes;
+    bool json;
 } WipeOptions;
 
-/* Returns 0, or EXIT_USAGE after saying why. Start from { 0 }, and clear the options either way. */
-int wipe_options_parse(int argc, char **argv, WipeOptions *options);
+/* Fails as flags_parse() does. Start from { 0 }, and clear the options either way. */
+int wipe_options_parse(int argc, char **argv, WipeOptions *options, GError **error);
 void wipe_options_clear(WipeOptions *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WipeOptions, wipe_options_clear)

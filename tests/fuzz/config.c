@@ -300,7 +300,8 @@ static bool fuzz_hetzner(const char *text, size_t length G_GNUC_UNUSED)
 static bool fuzz_flags(const char *text, size_t length G_GNUC_UNUSED)
 {
     g_auto(GStrv) lines = g_strsplit(text, "\n", 32);
-    g_auto(RunOptions) run = { 0 }, controller = { 0 };
+    RunOptions run;
+    ControllerOptions controller;
     g_autoptr(GError) error = NULL;
     char *argv[34] = { "diskwarden" }, *variables[33] = { 0 };
     int argc = 1, count = 0;
@@ -312,8 +313,8 @@ static bool fuzz_flags(const char *text, size_t length G_GNUC_UNUSED)
     bool controls = succeeded(controller_options_parse(argc, argv, &controller, &error) == 0, &error);
 
     leave();
-    require(!runs || run.help || run.standalone || run.node_name);
-    require(!controls || controller.help || (controller.backend && controller.endpoint));
+    require(!runs || run.standalone || run.node_name);
+    require(!controls || (controller.driver && controller.endpoint));
     return runs || controls;
 }
 

@@ -109,7 +109,7 @@ static void test_the_command_means_the_wipe_of_the_class(void **state)
         g_auto(GStrv) words = command_of(job);
         g_autofree char **argv = g_memdup2(words + 1, g_strv_length(words) * sizeof *words);
 
-        assert_int_equal(wipe_options_parse((int)g_strv_length(argv), argv, &options), 0);
+        assert_int_equal(wipe_options_parse((int)g_strv_length(argv), argv, &options, NULL), 0);
         assert_string_equal(options.device, device);
         assert_true(options.yes && identity_equal(options.expected, f->identity));
         assert_int_equal(options.spec.method, wanted->method);

@@ -10,9 +10,10 @@ static int parse(const char *line, GError **error)
     static const char *const variables[] = { "KUBECONFIG",           "MY_NODE_NAME",
                                              "MY_NAMESPACE",         "JOB_CONTAINER_IMAGE",
                                              "DISKWARDEN_LOG_LEVEL", "DISKWARDEN_LOG_FORMAT" };
-    g_auto(GStrv) words = NULL;
+    static char **words; /* the options borrow from these */
     int count, first = 0;
 
+    g_clear_pointer(&words, g_strfreev);
     assert_true(g_shell_parse_argv(line, &count, &words, NULL));
     for (size_t i = 0; i < G_N_ELEMENTS(variables); i++)
         g_unsetenv(variables[i]);
@@ -21,7 +22,6 @@ static int parse(const char *line, GError **error)
 
         assert_true(g_setenv(pair[0], pair[1], TRUE));
     }
-    run_options_clear(&options);
     return run_options_parse(count - first, words + first, &options, error);
 }
 
@@ -45,14 +45,14 @@ static void test_defaults(void **state G_GNUC_UNUSED)
 {
     accepted("MY_NODE_NAME=node-1 KUBECONFIG= MY_NAMESPACE= DISKWARDEN_LOG_LEVEL= run");
     assert_string_equal(options.node_name, "node-1");
-    assert_string_equal(options.listen, ":8080");
-    assert_string_equal(options.metrics_path, "/metrics");
+    assert_string_equal(options.daemon.listen, ":8080");
+    assert_string_equal(options.daemon.metrics_path, "/metrics");
     assert_string_equal(options.job_namespace, "default");
     assert_int_equal(options.discovery_usec, 10000000);
     assert_int_equal(options.config_sync_usec, 5000000);
-    assert_int_equal(options.log_level, LOG_LEVEL_INFO);
-    assert_false(options.config || options.kubeconfig || options.state_dir || options.job_image);
-    assert_false(options.standalone || options.log_json || options.help);
+    assert_int_equal(options.daemon.log_level, LOG_LEVEL_INFO);
+    assert_false(options.config || options.daemon.kubeconfig || options.state_dir || options.job_image);
+    assert_false(options.standalone || options.daemon.log_json);
 }
 
 static void test_flags_win_over_variables(void **state G_GNUC_UNUSED)
@@ -64,14 +64,14 @@ static void test_flags_win_over_variables(void **state G_GNUC_UNUSED)
 
     accepted(variables);
     assert_string_equal(options.node_name, "a");
-    assert_string_equal(options.kubeconfig, "/k");
+    assert_string_equal(options.daemon.kubeconfig, "/k");
     assert_string_equal(options.job_namespace, "ns");
     assert_string_equal(options.job_image, "i:1");
-    assert_true(options.log_level == LOG_LEVEL_WARNING && options.log_json);
+    assert_true(options.daemon.log_level == LOG_LEVEL_WARNING && options.daemon.log_json);
     accepted(both);
     assert_string_equal(options.node_name, "b");
-    assert_string_equal(options.kubeconfig, "/l");
-    assert_true(options.log_level == LOG_LEVEL_ERROR && !options.log_json);
+    assert_string_equal(options.daemon.kubeconfig, "/l");
+    assert_true(options.daemon.log_level == LOG_LEVEL_ERROR && !options.daemon.log_json);
 }
 
 static void test_every_spelling_and_order_means_the_same(void **state G_GNUC_UNUSED)
@@ -117,11 +117,11 @@ static void test_every_spelling_and_order_means_the_same(void **state G_GNUC_UNU
         accepted(line);
         assert_string_equal(options.config, "/a b=c");
         assert_string_equal(options.node_name, "n");
-        assert_string_equal(options.listen, "[::1]:9");
-        assert_string_equal(options.metrics_path, "/m");
+        assert_string_equal(options.daemon.listen, "[::1]:9");
+        assert_string_equal(options.daemon.metrics_path, "/m");
         assert_string_equal(options.state_dir, "/var/state");
         assert_true(options.discovery_usec == 90000000 && options.config_sync_usec == 1500000);
-        assert_true(options.standalone && options.log_level == LOG_LEVEL_DEBUG);
+        assert_true(options.standalone && options.daemon.log_level == LOG_LEVEL_DEBUG);
     }
 }
 
@@ -129,14 +129,12 @@ static void test_edges(void **state G_GNUC_UNUSED)
 {
     accepted("run --standalone -v 3 --discovery-period 0 --config-sync-period 9999h --");
     assert_null(options.node_name);
-    assert_int_equal(options.log_level, LOG_LEVEL_INFO);
+    assert_int_equal(options.daemon.log_level, LOG_LEVEL_INFO);
     assert_int_equal(options.discovery_usec, 100000);
     assert_int_equal(options.config_sync_usec, G_TIME_SPAN_DAY);
     accepted("run --standalone -v=4 --listen :1 --listen :2");
-    assert_int_equal(options.log_level, LOG_LEVEL_DEBUG);
-    assert_string_equal(options.listen, ":2");
-    accepted("run -h");
-    assert_true(options.help);
+    assert_int_equal(options.daemon.log_level, LOG_LEVEL_DEBUG);
+    assert_string_equal(options.daemon.listen, ":2");
 }
 
 static void test_mistakes_are_named(void **state G_GNUC_UNUSED)
@@ -160,10 +158,11 @@ static void test_mistakes_are_named(void **state G_GNUC_UNUSED)
 
 static void test_help(void **state G_GNUC_UNUSED)
 {
-    Capture out = capture_start(STDOUT_FILENO);
+    g_autoptr(GError) error = NULL;
 
-    run_options_print_help();
-    g_autofree char *help = capture_end(out);
+    assert_int_equal(parse("run -h", &error), -1);
+    assert_int_equal(error->code, ECANCELED);
+    const char *help = error->message;
 
     assert_contains(help, "--listen HOST:PORT");
     assert_contains(help, "(default :8080)");
