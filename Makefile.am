@@ -28,6 +28,7 @@ EXTRA_DIST =
 include lib/base/Makefile.inc
 include lib/cli/Makefile.inc
 include lib/yaml/Makefile.inc
+include lib/config/Makefile.inc
 include lib/net/Makefile.inc
 include lib/kube/Makefile.inc
 include lib/block/Makefile.inc

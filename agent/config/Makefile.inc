@@ -10,7 +10,6 @@ libdiskwarden_a_SOURCES += \
 	agent/config/reader.c agent/config/reader.h \
 	agent/config/reload.c agent/config/reload.h \
 	agent/config/selectors.c \
-	agent/config/source.c agent/config/source.h \
 	agent/config/summary.c agent/config/summary.h \
 	agent/config/tolerations.c \
 	agent/config/values.c agent/config/values.h

@@ -1,7 +1,7 @@
 /* Reads the configuration: a directory with a file for each key, or one YAML file. */
 #pragma once
 
-#include "agent/config/source.h"
+#include "lib/config/source.h"
 #include "provisioner/local/settings.h"
 
 /* The ConfigMap's directory if it exists, otherwise /etc/diskwarden/config.yaml. */

@@ -1,4 +1,4 @@
-#include "agent/config/source.h"
+#include "lib/config/source.h"
 
 #include "lib/yaml/tree.h"
 #include "lib/yaml/yaml.h"
