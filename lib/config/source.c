@@ -20,16 +20,80 @@ static void config_file_free(void *data)
     g_free(file->key);
     g_free(file->path);
     g_bytes_unref(file->content);
+    g_clear_error(&file->error);
     g_free(file);
 }
 
-void config_source_free(ConfigSource *source)
+ConfigSource *config_source_new(void)
 {
-    if (!source)
-        return;
+    ConfigSource *source = g_rc_box_new0(ConfigSource);
+
+    source->files = g_ptr_array_new_with_free_func(config_file_free);
+    return source;
+}
+
+ConfigSource *config_source_ref(ConfigSource *source)
+{
+    return g_rc_box_acquire(source);
+}
+
+static void source_clear(void *data)
+{
+    ConfigSource *source = data;
+
     g_free(source->path);
     g_ptr_array_unref(source->files);
-    g_free(source);
+}
+
+void config_source_unref(ConfigSource *source)
+{
+    if (source)
+        g_rc_box_release_full(source, source_clear);
+}
+
+static ConfigFile *append_file(ConfigSource *source, const char *key, const char *path, GBytes *content)
+{
+    ConfigFile *file = g_new(ConfigFile, 1);
+
+    *file = (ConfigFile){ g_strdup(key), g_strdup(path), content };
+    g_ptr_array_add(source->files, file);
+    return file;
+}
+
+GBytes *config_source_file(ConfigSource *source, const char *path, const char *shown, GError **error)
+{
+    ConfigFile *file = NULL;
+
+    if (!source)
+        return yaml_read_at(AT_FDCWD, path, shown, error);
+    for (guint i = 0; !file && i < source->files->len; i++)
+        if (strcmp(((ConfigFile *)source->files->pdata[i])->path, path) == 0)
+            file = source->files->pdata[i];
+    if (!file) {
+        file = append_file(source, NULL, path, NULL);
+        file->content = yaml_read_at(AT_FDCWD, path, shown, &file->error);
+    }
+    if (file->content)
+        return g_bytes_ref(file->content);
+    g_propagate_error(error, g_error_copy(file->error));
+    return NULL;
+}
+
+ConfigSource *config_source_reread(const ConfigSource *source)
+{
+    ConfigSource *again = config_source_new();
+
+    for (guint i = 0; i < source->files->len; i++) {
+        const ConfigFile *file = source->files->pdata[i];
+        struct stat st;
+
+        /* A pipe gives its content only once. */
+        if (file->content && stat(file->path, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
+            (void)append_file(again, NULL, file->path, g_bytes_ref(file->content));
+        else
+            g_bytes_unref(config_source_file(again, file->path, file->path, NULL));
+    }
+    return again;
 }
 
 bool config_source_ignores(const char *name)
@@ -43,10 +107,9 @@ static int add_file(ConfigSource *source, int dir_fd, const char *key, const cha
 
     if (!content)
         return -1;
-    ConfigFile file = { g_strdup(key), g_strdup(path), content };
     size_t total = 0;
 
-    g_ptr_array_add(source->files, g_memdup2(&file, sizeof(file)));
+    (void)append_file(source, key, path, content);
     if (source->files->len > CONFIG_MAX_FILES)
         return dw_fail(error, EFBIG, "%s holds more than %d files", source->path, CONFIG_MAX_FILES);
     for (guint i = 0; i < source->files->len; i++)
@@ -132,10 +195,9 @@ static int compare_files(const void *a, const void *b)
 
 ConfigSource *config_source_read(const char *path, GError **error)
 {
-    g_autoptr(ConfigSource) source = g_new0(ConfigSource, 1);
+    g_autoptr(ConfigSource) source = config_source_new();
 
     source->path = g_strdup(path);
-    source->files = g_ptr_array_new_with_free_func(config_file_free);
     source->is_directory = g_file_test(path, G_FILE_TEST_IS_DIR);
     if ((source->is_directory ? read_directory(source, error)
                               : add_file(source, AT_FDCWD, NULL, path, error)) < 0)
@@ -150,9 +212,10 @@ char *config_source_digest(const ConfigSource *source)
 
     for (guint i = 0; i < source->files->len; i++) {
         const ConfigFile *file = source->files->pdata[i];
-        size_t size;
-        const guchar *bytes = g_bytes_get_data(file->content, &size);
-        g_autofree char *header = g_strdup_printf("%s/%zu/", file->key ? file->key : "", size);
+        size_t size = 0;
+        const guchar *bytes = file->content ? g_bytes_get_data(file->content, &size) : NULL;
+        g_autofree char *header =
+            g_strdup_printf("%s/%zu/%d/", file->key ?: "", size, file->error ? file->error->code : 0);
 
         g_checksum_update(sum, (const guchar *)header, -1);
         g_checksum_update(sum, bytes, (gssize)size);

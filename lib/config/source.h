@@ -1,4 +1,5 @@
-/* The bytes of a configuration at one moment. */
+/* The bytes of a configuration at one moment. Whatever reads a file for a config does so through one of
+ * these, which is how a reloader knows the files to follow. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -12,6 +13,7 @@ typedef struct {
     char *key; /* the file's name in the directory form, and NULL in the single-file form */
     char *path;
     GBytes *content;
+    GError *error; /* in place of the content, only from config_source_file() */
 } ConfigFile;
 
 typedef struct {
@@ -23,8 +25,17 @@ typedef struct {
 
 /* All files of a ConfigMap come from one version of it. Blocks; safe on any thread. */
 ConfigSource *config_source_read(const char *path, GError **error);
-void config_source_free(ConfigSource *source);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ConfigSource, config_source_free)
+/* One with no path and no files yet. */
+ConfigSource *config_source_new(void);
+ConfigSource *config_source_ref(ConfigSource *source);
+void config_source_unref(ConfigSource *source);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ConfigSource, config_source_unref)
+
+/* A reference to the content of a file, which is read and added unless the source has it. The source may be
+ * NULL. Errors speak of `shown`. */
+GBytes *config_source_file(ConfigSource *source, const char *path, const char *shown, GError **error);
+/* The files that were added in that way, as they are at present. */
+ConfigSource *config_source_reread(const ConfigSource *source);
 
 /* Equal for sources with the same keys and bytes. */
 char *config_source_digest(const ConfigSource *source);

@@ -2,14 +2,14 @@
 
 #include "lib/base/units.h"
 #include "lib/yaml/scalar.h"
-#include "lib/yaml/yaml.h"
 
-#include <fcntl.h>
 #include <string.h>
 
-int field_reader_open(FieldReader *reader, const char *path, Section *ret_top, GError **error)
+int field_reader_open(FieldReader *reader, ConfigSource *source, const char *path, Section *ret_top,
+                      GError **error)
 {
     *reader = (FieldReader){
+        .source = source,
         .file = path,
         .tree = yaml_tree_new(true),
         .warnings = g_ptr_array_new_with_free_func(g_free),
@@ -17,7 +17,7 @@ int field_reader_open(FieldReader *reader, const char *path, Section *ret_top, G
         .digest = g_checksum_new(G_CHECKSUM_SHA256),
         .visited = g_hash_table_new(NULL, NULL),
     };
-    g_autoptr(GBytes) content = yaml_read_at(AT_FDCWD, path, path, error);
+    g_autoptr(GBytes) content = config_source_file(source, path, path, error);
     const YamlNode *documents = content ? yaml_tree_parse(reader->tree, path, content, error) : NULL;
     const YamlNode *document;
 
@@ -170,7 +170,7 @@ static char *read_named_file(const Section *section, const char *key, const char
     g_autofree char *path =
         g_path_is_absolute(name) ? g_strdup(name) : g_build_filename(directory, name, NULL);
     g_autoptr(GError) error = NULL;
-    g_autoptr(GBytes) content = yaml_read_at(AT_FDCWD, path, "it", &error);
+    g_autoptr(GBytes) content = config_source_file(section->reader->source, path, "it", &error);
 
     if (!content) {
         field_error(section, key, "names a file, but %s",

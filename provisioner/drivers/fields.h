@@ -3,9 +3,11 @@
  * fallback, and only the first error is kept. */
 #pragma once
 
+#include "lib/config/source.h"
 #include "lib/yaml/tree.h"
 
 typedef struct {
+    ConfigSource *source;
     const char *file;
     YamlTree *tree;
     GError *error;
@@ -24,7 +26,8 @@ typedef struct {
 
 /* Reads the file. The top section has no node unless the document is a mapping. Clear the reader either way.
  */
-int field_reader_open(FieldReader *reader, const char *path, Section *ret_top, GError **error);
+int field_reader_open(FieldReader *reader, ConfigSource *source, const char *path, Section *ret_top,
+                      GError **error);
 /* Hands over the first error of any field. */
 int field_reader_finish(FieldReader *reader, GError **error);
 void field_reader_clear(FieldReader *reader);

@@ -218,7 +218,7 @@ static bool fuzz_truenas(const char *text, size_t length)
     g_autoptr(GError) error = NULL;
 
     enter(text, length, NULL);
-    g_autoptr(TruenasConfig) config = truenas_config_load_for_csi(FILE_NAME, &error);
+    g_autoptr(TruenasConfig) config = truenas_config_read_for_csi(NULL, FILE_NAME, &error);
 
     leave();
     require(!error || g_str_has_prefix(error->message, FILE_NAME));
@@ -243,7 +243,7 @@ static bool fuzz_proxmox(const char *text, size_t length)
     g_autoptr(GError) error = NULL;
 
     enter(text, length, NULL);
-    g_autoptr(ProxmoxConfig) config = proxmox_config_load(FILE_NAME, &error);
+    g_autoptr(ProxmoxConfig) config = proxmox_config_read(NULL, FILE_NAME, &error);
 
     leave();
     require(!error || g_str_has_prefix(error->message, FILE_NAME));
@@ -285,7 +285,7 @@ static bool fuzz_hetzner(const char *text, size_t length G_GNUC_UNUSED)
     g_autoptr(GError) error = NULL;
 
     enter(lines[0], strlen(lines[0]), lines + 1);
-    g_autoptr(HetznerConfig) config = hetzner_config_load(*lines[0] ? FILE_NAME : NULL, &error);
+    g_autoptr(HetznerConfig) config = hetzner_config_read(NULL, *lines[0] ? FILE_NAME : NULL, &error);
 
     leave();
     if (!succeeded(config, &error))

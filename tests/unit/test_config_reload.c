@@ -1,8 +1,9 @@
-#include "tests/unit/unit.h"
+#include "tests/unit/harness.h"
 
 #include "agent/config/config.h"
 #include "agent/config/reload.h"
 #include "lib/base/work.h"
+#include "lib/config/reloader.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -262,6 +263,116 @@ static void test_a_bad_first_config_fails(void **state)
     assert_true(g_pattern_match_simple("config:2: maxConcurrentWipes: * (and 1 more; *", error->message));
 }
 
+/* The owner of a config that holds the name of another file, and nothing else. */
+typedef struct {
+    char seen[32]; /* the content of that file */
+    unsigned loads;
+} Owner;
+
+static char *read_text(ConfigSource *source, const char *path)
+{
+    g_autoptr(GBytes) content = config_source_file(source, path, path, NULL);
+
+    return content ? g_strndup(g_bytes_get_data(content, NULL), g_bytes_get_size(content)) : NULL;
+}
+
+static void load_named(ConfigSource *source, const GError *error G_GNUC_UNUSED, void *data)
+{
+    Owner *owner = data;
+    g_autofree char *name = read_text(source, "config"), *text = read_text(source, name);
+
+    g_strlcpy(owner->seen, text ?: "unreadable", sizeof(owner->seen));
+    owner->loads++;
+}
+
+static ConfigSource *read_named(const char *path G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
+{
+    ConfigSource *source = config_source_new();
+
+    load_named(source, NULL, &(Owner){ 0 });
+    return source;
+}
+
+static void expect_named(const Owner *owner, unsigned loads, const char *text)
+{
+    int64_t deadline = g_get_monotonic_time() + G_TIME_SPAN_MINUTE;
+
+    while (owner->loads < loads && g_get_monotonic_time() < deadline)
+        turn_loop();
+    assert_int_equal(owner->loads, loads);
+    assert_string_equal(owner->seen, text);
+}
+
+static void follow_named_files(bool on_worker)
+{
+    Owner owner = { 0 };
+    ReloaderOptions options = { on_worker ? read_named : NULL, on_worker ? "config" : NULL, load_named,
+                                &owner, NEVER };
+    g_autoptr(ConfigSource) first = on_worker ? NULL : config_source_new();
+
+    assert_int_equal(mkdir("secret", 0700), 0);
+    write_in_place("config", "secret/key");
+    write_in_place("secret/key", "1");
+    if (first)
+        load_named(first, NULL, &owner);
+    Reloader *reloader = reloader_new(&options, first);
+
+    expect_named(&owner, 1, "1");
+    dw_autoclose int log = open("secret/log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    assert_int_equal(write(log, "a writer beside it", 1), 1);
+    write_in_place("secret/key", "2");
+    expect_named(&owner, 2, "2");
+    write_in_place("config", "later");
+    expect_named(&owner, 3, "unreadable");
+    assert_true(g_file_set_contents("later", "3", -1, NULL));
+    expect_named(&owner, 4, "3");
+    reloader_free(reloader);
+}
+
+static void test_named_files_are_followed_by_a_worker(void **state G_GNUC_UNUSED)
+{
+    follow_named_files(true);
+}
+
+static void test_named_files_are_followed_on_the_main_loop(void **state G_GNUC_UNUSED)
+{
+    follow_named_files(false);
+}
+
+static void test_the_main_loop_takes_a_swap_in_its_next_turn(void **state G_GNUC_UNUSED)
+{
+    Owner owner = { 0 };
+
+    project(1);
+    assert_int_equal(symlink("..data/maxConcurrentWipes", "key"), 0);
+    write_in_place("config", "key");
+    g_autoptr(ConfigSource) first = read_named(NULL, NULL);
+    Reloader *reloader = reloader_new(&(ReloaderOptions){ .load = load_named, &owner, NEVER }, first);
+
+    project(2);
+    assert_true(g_main_context_iteration(NULL, FALSE));
+    assert_string_equal(owner.seen, "2");
+    reloader_free(reloader);
+}
+
+static void test_a_pipe_is_not_read_twice(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(ConfigSource) source = config_source_new();
+    int ends[2];
+
+    assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
+    assert_int_equal(write(ends[1], "1", 1), 1);
+    dw_close(&ends[1]);
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", ends[0]);
+
+    assert_text(read_text(source, path), "1");
+    g_autoptr(ConfigSource) again = config_source_reread(source);
+
+    assert_text(read_text(again, path), "1");
+    dw_close(&ends[0]);
+}
+
 #define in_directory(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -276,6 +387,10 @@ int main(void)
         in_directory(test_emptied_files_change_nothing),
         in_directory(test_force_reloads_what_has_not_changed),
         in_directory(test_a_bad_first_config_fails),
+        in_directory(test_named_files_are_followed_by_a_worker),
+        in_directory(test_named_files_are_followed_on_the_main_loop),
+        in_directory(test_the_main_loop_takes_a_swap_in_its_next_turn),
+        in_directory(test_a_pipe_is_not_read_twice),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,7 +18,7 @@ static TruenasConfig *load(const char *text, GError **error)
 {
     (void)unlink("c.yaml"); /* GLib 2.74 does not truncate it. */
     assert_true(g_file_set_contents_full("c.yaml", text, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
-    return truenas_config_load_for_csi("c.yaml", error);
+    return truenas_config_read_for_csi(NULL, "c.yaml", error);
 }
 
 static TruenasConfig *load_good(const char *text)

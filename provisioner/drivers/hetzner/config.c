@@ -2,10 +2,8 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/yaml/yaml.h"
 #include "provisioner/drivers/hetzner/names.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #define DEFAULT_ENDPOINT "https://api.hetzner.cloud/v1"
@@ -38,15 +36,20 @@ static char *parse_token(const char *bytes, size_t length, const char *source, G
     return NULL;
 }
 
-char *hetzner_read_token(const char *file, GError **error)
+static char *read_token(ConfigSource *source, const char *file, GError **error)
 {
-    g_autoptr(GBytes) content = yaml_read_at(AT_FDCWD, file, file, error);
+    g_autoptr(GBytes) content = config_source_file(source, file, file, error);
 
     return content ? parse_token(g_bytes_get_data(content, NULL), g_bytes_get_size(content), file, error)
                    : NULL;
 }
 
-static int load_token(HetznerConfig *config, const char *path, GError **error)
+char *hetzner_read_token(const char *file, GError **error)
+{
+    return read_token(NULL, file, error);
+}
+
+static int load_token(HetznerConfig *config, ConfigSource *source, const char *path, GError **error)
 {
     g_autofree char *given = variable("HCLOUD_TOKEN");
 
@@ -57,7 +60,7 @@ static int load_token(HetznerConfig *config, const char *path, GError **error)
         config->token_file = variable("HCLOUD_TOKEN_FILE");
 
     if (config->token_file)
-        config->token = hetzner_read_token(config->token_file, error);
+        config->token = read_token(source, config->token_file, error);
     else if (given)
         config->token = parse_token(given, strlen(given), "HCLOUD_TOKEN", error);
     else
@@ -141,9 +144,14 @@ int hetzner_provided_by(bool *ret_enabled, GError **error)
 
 HetznerConfig *hetzner_config_load(const char *path, GError **error)
 {
+    return hetzner_config_read(NULL, path, error);
+}
+
+HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GError **error)
+{
     g_autoptr(HetznerConfig) config = g_new0(HetznerConfig, 1);
 
-    if (load_token(config, path, error) < 0 || load_endpoint(config, error) < 0 ||
+    if (load_token(config, source, path, error) < 0 || load_endpoint(config, error) < 0 ||
         load_poll_interval(config, error) < 0 || load_labels(config, error) < 0 ||
         load_server(config, error) < 0 || hetzner_default_location(&config->location, error) < 0 ||
         hetzner_provided_by(&config->provided_by, error) < 0)

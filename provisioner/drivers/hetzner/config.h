@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/json.h"
+#include "lib/config/source.h"
 
 typedef struct {
     char *endpoint; /* without a final slash */
@@ -17,7 +18,9 @@ typedef struct {
     char *server_name;
 } HetznerConfig;
 
-/* `path`, if not NULL, is a file with the token or a directory with such a file named "token". */
+/* `path`, if not NULL, is a file with the token or a directory with such a file named "token". `source` may
+ * be NULL. */
+HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GError **error);
 HetznerConfig *hetzner_config_load(const char *path, GError **error);
 void hetzner_config_free(HetznerConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HetznerConfig, hetzner_config_free)

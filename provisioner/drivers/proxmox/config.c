@@ -165,10 +165,15 @@ static void free_cluster(void *data)
 
 ProxmoxConfig *proxmox_config_load(const char *path, GError **error)
 {
+    return proxmox_config_read(NULL, path, error);
+}
+
+ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GError **error)
+{
     g_auto(FieldReader) reader = { 0 };
     Section top;
 
-    if (field_reader_open(&reader, path, &top, error) < 0)
+    if (field_reader_open(&reader, source, path, &top, error) < 0)
         return NULL;
     g_autoptr(ProxmoxConfig) config = g_new0(ProxmoxConfig, 1);
 

@@ -1,7 +1,7 @@
 /* The config file of proxmox-csi-plugin. */
 #pragma once
 
-#include "lib/base/error.h"
+#include "lib/config/source.h"
 
 typedef struct {
     char *region;
@@ -22,6 +22,8 @@ typedef struct {
     GPtrArray *warnings;
 } ProxmoxConfig;
 
+/* `source` may be NULL. */
+ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GError **error);
 ProxmoxConfig *proxmox_config_load(const char *path, GError **error);
 void proxmox_config_free(ProxmoxConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxConfig, proxmox_config_free)

@@ -314,12 +314,12 @@ static char **take_texts(GPtrArray *texts)
     return (char **)g_ptr_array_steal(texts, NULL);
 }
 
-static TruenasConfig *load(const char *path, const UnreadRule *rules, GError **error)
+static TruenasConfig *load(ConfigSource *source, const char *path, const UnreadRule *rules, GError **error)
 {
     g_auto(FieldReader) reader = { 0 };
     Section top;
 
-    if (field_reader_open(&reader, path, &top, error) < 0)
+    if (field_reader_open(&reader, source, path, &top, error) < 0)
         return NULL;
     if (!top.node) {
         dw_fail(error, EINVAL, "%s must be a mapping with httpConnection, zfs and iscsi", path);
@@ -336,12 +336,22 @@ static TruenasConfig *load(const char *path, const UnreadRule *rules, GError **e
 
 TruenasConfig *truenas_config_load(const char *path, GError **error)
 {
-    return load(path, truenas_lun_rules, error);
+    return load(NULL, path, truenas_lun_rules, error);
+}
+
+TruenasConfig *truenas_config_read(ConfigSource *source, const char *path, GError **error)
+{
+    return load(source, path, truenas_lun_rules, error);
+}
+
+TruenasConfig *truenas_config_read_for_csi(ConfigSource *source, const char *path, GError **error)
+{
+    return load(source, path, truenas_csi_rules, error);
 }
 
 TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error)
 {
-    return load(path, truenas_csi_rules, error);
+    return load(NULL, path, truenas_csi_rules, error);
 }
 
 TruenasConfig *truenas_config_ref(TruenasConfig *config)

@@ -1,7 +1,7 @@
 /* A democratic-csi driver config (freenas-iscsi), with our own keys for secrets and certificates. */
 #pragma once
 
-#include "lib/base/error.h"
+#include "lib/config/source.h"
 
 typedef enum {
     TRUENAS_AUTH_NONE,
@@ -74,7 +74,10 @@ typedef struct {
 /* Also reads the files and variables that the config names. Errors (DW_ERROR) give file, line and key;
  * ENOKEY means that a secret's variable is not set. */
 TruenasConfig *truenas_config_load(const char *path, GError **error);
+/* The same through a source, which may be NULL. */
+TruenasConfig *truenas_config_read(ConfigSource *source, const char *path, GError **error);
 /* The same, and it refuses the keys without which CSI volumes would be at risk. */
+TruenasConfig *truenas_config_read_for_csi(ConfigSource *source, const char *path, GError **error);
 TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error);
 TruenasConfig *truenas_config_ref(TruenasConfig *config);
 void truenas_config_unref(TruenasConfig *config);
