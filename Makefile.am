@@ -27,6 +27,7 @@ EXTRA_DIST =
 
 include lib/base/Makefile.inc
 include lib/cli/Makefile.inc
+include lib/daemon/Makefile.inc
 include lib/yaml/Makefile.inc
 include lib/config/Makefile.inc
 include lib/net/Makefile.inc

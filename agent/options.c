@@ -1,9 +1,9 @@
 #include "agent/options.h"
 
-#include "agent/serve/listener.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/cli/command.h"
+#include "lib/daemon/httpd.h"
 #include "provisioner/csi/service.h"
 
 #include <string.h>
@@ -29,7 +29,7 @@ static int parse_node_name(const char *text, void *field, GError **error)
 
 static int parse_address(const char *text, void *field, GError **error)
 {
-    return listener_check(text, error) < 0 ? -1 : flag_text(text, field, error);
+    return httpd_check_address(text, error) < 0 ? -1 : flag_text(text, field, error);
 }
 
 static int parse_route(const char *text, void *field, GError **error)

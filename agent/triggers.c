@@ -20,7 +20,7 @@ typedef struct {
     char *directory;
     int id;      /* -1 if it is not watched; two paths to one directory share theirs */
     int failure; /* the errno that was last logged */
-} Watch;
+} DirectoryWatch;
 
 typedef struct {
     Triggers *triggers;
@@ -47,7 +47,7 @@ static void log_missing(const char *what, int errnum)
 
 static void watch_free(void *data)
 {
-    Watch *watch = data;
+    DirectoryWatch *watch = data;
 
     g_free(watch->directory);
     g_free(watch);
@@ -62,7 +62,7 @@ static void report_entry(Triggers *triggers, const struct inotify_event *event)
     if (event->mask & IN_IGNORED)
         return;
     for (guint i = 0; i < watches->len; i++) {
-        const Watch *watch = watches->pdata[i];
+        const DirectoryWatch *watch = watches->pdata[i];
 
         if ((event->mask & IN_Q_OVERFLOW) || event->wd == watch->id)
             triggers->handlers.entry(watch->directory, event->len ? event->name : NULL, triggers->data);
@@ -192,17 +192,17 @@ void triggers_free(Triggers *triggers)
 
 static gboolean has_directory(const void *watch, const void *directory)
 {
-    return text_equal(((const Watch *)watch)->directory, directory);
+    return text_equal(((const DirectoryWatch *)watch)->directory, directory);
 }
 
 static gboolean has_same_id(const void *a, const void *b)
 {
-    return ((const Watch *)a)->id == ((const Watch *)b)->id;
+    return ((const DirectoryWatch *)a)->id == ((const DirectoryWatch *)b)->id;
 }
 
-static Watch *watch_new(int inotify_fd, const char *directory, GPtrArray *previous)
+static DirectoryWatch *watch_new(int inotify_fd, const char *directory, GPtrArray *previous)
 {
-    Watch *watch = g_new0(Watch, 1);
+    DirectoryWatch *watch = g_new0(DirectoryWatch, 1);
     guint index;
 
     watch->directory = g_strdup(directory);
@@ -211,7 +211,7 @@ static Watch *watch_new(int inotify_fd, const char *directory, GPtrArray *previo
     watch->id = inotify_add_watch(inotify_fd, directory, ENTRY_EVENTS | IN_ONLYDIR | IN_MASK_ADD);
     watch->failure = watch->id < 0 ? errno : 0;
     bool known = g_ptr_array_find_with_equal_func(previous, directory, has_directory, &index) &&
-                 ((const Watch *)previous->pdata[index])->failure == watch->failure;
+                 ((const DirectoryWatch *)previous->pdata[index])->failure == watch->failure;
 
     /* The scan reports a missing directory. */
     if (watch->failure && watch->failure != ENOENT && !known)
@@ -230,7 +230,7 @@ void triggers_watch(Triggers *triggers, const char *const *directories)
         if (!g_ptr_array_find_with_equal_func(triggers->watches, *directories, has_directory, NULL))
             g_ptr_array_add(triggers->watches, watch_new(triggers->inotify_fd, *directories, previous));
     for (guint i = 0; i < previous->len; i++) {
-        const Watch *watch = previous->pdata[i];
+        const DirectoryWatch *watch = previous->pdata[i];
 
         if (watch->id >= 0 && !g_ptr_array_find_with_equal_func(triggers->watches, watch, has_same_id, NULL))
             (void)inotify_rm_watch(triggers->inotify_fd, watch->id);

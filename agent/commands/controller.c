@@ -4,7 +4,7 @@
 #include "agent/csi_metrics.h"
 #include "agent/daemon.h"
 #include "agent/options.h"
-#include "agent/serve/httpd.h"
+#include "lib/daemon/httpd.h"
 
 #include <glib-unix.h>
 #include <malloc.h>

@@ -1,10 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	agent/serve/control.h agent/serve/control_wire.h \
-	agent/serve/control_client.c agent/serve/control_server.c \
-	agent/serve/httpd.c agent/serve/httpd.h \
-	agent/serve/listener.c agent/serve/listener.h \
-	agent/serve/process.c \
-	agent/serve/registry.c agent/serve/registry.h
+	agent/serve/control_client.c agent/serve/control_server.c
 
 EXTRA_DIST += tests/unit/harness.h
 unit_tests += \
@@ -14,8 +10,6 @@ unit_tests += \
 	tests/unit/test_base_units \
 	tests/unit/test_base_work \
 	tests/unit/test_control \
-	tests/unit/test_httpd \
 	tests/unit/test_options \
 	tests/unit/test_receipts \
-	tests/unit/test_registry \
 	tests/unit/test_triggers

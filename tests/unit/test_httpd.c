@@ -1,8 +1,7 @@
 /* Runs in a network namespace of its own, so it needs root. */
 #include "tests/unit/harness.h"
 
-#include "agent/serve/httpd.h"
-#include "agent/serve/listener.h"
+#include "lib/daemon/httpd.h"
 
 #include <net/if.h>
 #include <netdb.h>
@@ -259,7 +258,7 @@ static void test_addresses(void **state G_GNUC_UNUSED)
     assert_int_equal(answers_at("::1"), has_ipv6);
     assert_false(answers_at("127.0.0.1"));
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {
-        assert_int_equal(listener_check(bad[i], &error), -1);
+        assert_int_equal(httpd_check_address(bad[i], &error), -1);
         assert_error(&error, EINVAL, "is not an address");
     }
 }

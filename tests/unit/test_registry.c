@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "agent/serve/registry.h"
+#include "lib/daemon/registry.h"
 
 #include <math.h>
 

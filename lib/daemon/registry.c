@@ -1,8 +1,11 @@
-#include "agent/serve/registry.h"
+#include "lib/daemon/registry.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
 
 /* Those of the provisioner that we replace. */
 static const double default_buckets[] = { 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 0 };
@@ -11,7 +14,7 @@ typedef struct {
     char *labels;      /* as rendered, without the braces */
     double value;      /* a histogram's sum */
     uint64_t counts[]; /* histograms: the observations up to each bound, then all of them */
-} Series;
+} MetricSeries;
 
 typedef struct {
     const Metric *metric;
@@ -19,7 +22,7 @@ typedef struct {
     size_t bound_count;
     GPtrArray *series; /* in the order of first use */
     GHashTable *by_labels;
-} Family;
+} MetricFamily;
 
 struct Registry {
     GPtrArray *families; /* in the order of first use */
@@ -29,7 +32,7 @@ struct Registry {
 
 static void series_free(void *data)
 {
-    Series *series = data;
+    MetricSeries *series = data;
 
     g_free(series->labels);
     g_free(series);
@@ -37,7 +40,7 @@ static void series_free(void *data)
 
 static void family_free(void *data)
 {
-    Family *family = data;
+    MetricFamily *family = data;
 
     g_hash_table_unref(family->by_labels);
     g_ptr_array_unref(family->series);
@@ -64,13 +67,13 @@ void registry_free(Registry *registry)
     g_free(registry);
 }
 
-static Family *family_of(Registry *registry, const Metric *metric)
+static MetricFamily *family_of(Registry *registry, const Metric *metric)
 {
-    Family *family = g_hash_table_lookup(registry->by_metric, metric);
+    MetricFamily *family = g_hash_table_lookup(registry->by_metric, metric);
 
     if (family)
         return family;
-    family = g_new0(Family, 1);
+    family = g_new0(MetricFamily, 1);
     family->metric = metric;
     family->series = g_ptr_array_new_with_free_func(series_free);
     family->by_labels = g_hash_table_new(g_str_hash, g_str_equal);
@@ -84,13 +87,14 @@ static Family *family_of(Registry *registry, const Metric *metric)
     return family;
 }
 
-static Series *series_of(Family *family, const char *labels)
+static MetricSeries *series_of(MetricFamily *family, const char *labels)
 {
-    Series *series = g_hash_table_lookup(family->by_labels, labels);
+    MetricSeries *series = g_hash_table_lookup(family->by_labels, labels);
 
     if (series)
         return series;
-    series = g_malloc0(sizeof(Series) + (family->bounds ? family->bound_count + 1 : 0) * sizeof(uint64_t));
+    series =
+        g_malloc0(sizeof(MetricSeries) + (family->bounds ? family->bound_count + 1 : 0) * sizeof(uint64_t));
     series->labels = g_strdup(labels);
     g_ptr_array_add(family->series, series);
     g_hash_table_insert(family->by_labels, series->labels, series);
@@ -132,8 +136,8 @@ void registry_add(Registry *registry, const Metric *metric, double value, ...)
     }
     va_end(args);
 
-    Family *family = family_of(registry, metric);
-    Series *series = series_of(family, labels->str);
+    MetricFamily *family = family_of(registry, metric);
+    MetricSeries *series = series_of(family, labels->str);
 
     series->value += value;
     for (size_t i = 0; family->bounds && i <= family->bound_count; i++)
@@ -173,7 +177,7 @@ static void append_sample(GString *out, const char *name, const char *suffix, co
     g_string_append_c(out, '\n');
 }
 
-static void append_histogram(GString *out, const Family *family, const Series *series)
+static void append_histogram(GString *out, const MetricFamily *family, const MetricSeries *series)
 {
     const char *name = family->metric->name;
 
@@ -195,14 +199,14 @@ void registry_render(const Registry *registry, GString *out)
     };
 
     for (guint i = 0; i < registry->families->len; i++) {
-        const Family *family = registry->families->pdata[i];
+        const MetricFamily *family = registry->families->pdata[i];
         const Metric *metric = family->metric;
 
         g_string_append_printf(out, "# HELP %s ", metric->name);
         append_escaped(out, metric->help, "\\\n");
         g_string_append_printf(out, "\n# TYPE %s %s\n", metric->name, type_names[metric->type]);
         for (guint j = 0; j < family->series->len; j++) {
-            const Series *series = family->series->pdata[j];
+            const MetricSeries *series = family->series->pdata[j];
 
             if (family->bounds)
                 append_histogram(out, family, series);
@@ -210,4 +214,80 @@ void registry_render(const Registry *registry, GString *out)
                 append_sample(out, metric->name, "", series->labels, series->value);
         }
     }
+}
+
+/* Fields of /proc/self/stat, numbered as in proc(5). */
+enum {
+    STAT_STATE = 3,
+    STAT_START_TICKS = 22,
+    STAT_VIRTUAL_BYTES = 23,
+    STAT_RESIDENT_PAGES = 24
+};
+
+/* These have the names that every Prometheus client library gives them. */
+static const Metric cpu = { "process_cpu_seconds_total", METRIC_COUNTER, "User and system CPU time used." };
+static const Metric open_fds = { "process_open_fds", METRIC_GAUGE, "Open file descriptors." };
+static const Metric max_fds = { "process_max_fds", METRIC_GAUGE, "Limit on open file descriptors." };
+static const Metric resident = { "process_resident_memory_bytes", METRIC_GAUGE, "Resident memory." };
+static const Metric mapped = { "process_virtual_memory_bytes", METRIC_GAUGE, "Virtual memory." };
+static const Metric max_mapped = { "process_virtual_memory_max_bytes", METRIC_GAUGE,
+                                   "Limit on virtual memory." };
+static const Metric started = { "process_start_time_seconds", METRIC_GAUGE,
+                                "When the process started, in seconds since the epoch." };
+
+static double clock_seconds(clockid_t clock)
+{
+    struct timespec now = { 0 };
+
+    (void)clock_gettime(clock, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void add_stat(Registry *registry)
+{
+    static double start_time; /* worked out once: alerts take any change for a restart */
+    g_autofree char *text = NULL;
+
+    if (!g_file_get_contents("/proc/self/stat", &text, NULL, NULL))
+        return;
+    /* The program's name comes before the state, and may itself hold spaces and brackets. */
+    const char *name_end = strrchr(text, ')');
+    g_auto(GStrv) fields = g_strsplit(name_end ? name_end + 2 : "", " ", -1);
+
+    if (g_strv_length(fields) <= STAT_RESIDENT_PAGES - STAT_STATE)
+        return;
+    double ticks = g_ascii_strtod(fields[STAT_START_TICKS - STAT_STATE], NULL);
+    double pages = g_ascii_strtod(fields[STAT_RESIDENT_PAGES - STAT_STATE], NULL);
+
+    if (start_time == 0)
+        start_time = floor(clock_seconds(CLOCK_REALTIME) - clock_seconds(CLOCK_BOOTTIME) +
+                           ticks / (double)sysconf(_SC_CLK_TCK));
+    registry_add(registry, &started, start_time);
+    registry_add(registry, &resident, pages * (double)sysconf(_SC_PAGESIZE));
+    registry_add(registry, &mapped, g_ascii_strtod(fields[STAT_VIRTUAL_BYTES - STAT_STATE], NULL));
+}
+
+static void add_open_fds(Registry *registry)
+{
+    g_autoptr(GDir) dir = g_dir_open("/proc/self/fd", 0, NULL);
+    int count = -1; /* the directory's own descriptor */
+
+    if (!dir)
+        return;
+    while (g_dir_read_name(dir))
+        count++;
+    registry_add(registry, &open_fds, count);
+}
+
+void registry_add_process(Registry *registry)
+{
+    struct rlimit limit;
+
+    registry_add(registry, &cpu, clock_seconds(CLOCK_PROCESS_CPUTIME_ID));
+    add_stat(registry);
+    add_open_fds(registry);
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        registry_add(registry, &max_fds, (double)limit.rlim_cur);
+    if (getrlimit(RLIMIT_AS, &limit) == 0)
+        registry_add(registry, &max_mapped, (double)limit.rlim_cur);
 }

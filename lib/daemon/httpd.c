@@ -1,9 +1,10 @@
-#include "agent/serve/httpd.h"
+#include "lib/daemon/httpd.h"
 
-#include "agent/serve/listener.h"
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 
 #include <microhttpd.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -14,7 +15,7 @@
 typedef struct {
     struct MHD_Response *response;
     size_t length;
-} Answer;
+} HttpdResponse;
 
 struct Httpd {
     GSource source;
@@ -24,7 +25,7 @@ struct Httpd {
     void *data;
     GQueue clients; /* by their latest request, oldest first */
     size_t unsent;
-    Answer metrics; /* of this turn of the loop, if it has had a scrape */
+    HttpdResponse metrics; /* of this turn of the loop, if it has had a scrape */
     bool closed_one;
 };
 
@@ -33,20 +34,94 @@ typedef struct {
     int fd;
     size_t unsent; /* the size of the answer that is on its way */
     bool dropped;  /* no longer counted, and about to be closed by the library */
-} Client;
+} HttpdClient;
 
-static Client *client_of(struct MHD_Connection *connection)
+/* The host, without brackets and possibly empty; *ret_port points into the address. */
+static char *split_address(const char *address, const char **ret_port, GError **error)
+{
+    const char *colon = strrchr(address, ':');
+    size_t length = colon ? (size_t)(colon - address) : 0;
+    bool bracketed = length > 2 && address[0] == '[' && address[length - 1] == ']';
+    g_autofree char *host = bracketed ? g_strndup(address + 1, length - 2) : g_strndup(address, length);
+
+    if (!colon || strpbrk(host, bracketed ? "[]" : "[]:") || !parse_number(colon + 1, 0, G_MAXUINT16, NULL)) {
+        dw_fail(error, EINVAL, "\"%s\" is not an address such as :8080, 127.0.0.1:8080 or [::1]:8080",
+                address);
+        return NULL;
+    }
+    *ret_port = colon + 1;
+    return g_steal_pointer(&host);
+}
+
+int httpd_check_address(const char *address, GError **error)
+{
+    const char *port;
+    g_autofree char *host = split_address(address, &port, error);
+
+    return host ? 0 : -1;
+}
+
+/* Sets errno on failure. */
+static int listen_at(const struct addrinfo *where)
+{
+    static const int on = 1, off = 0;
+    dw_autoclose int fd = socket(where->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0)
+        return -1;
+    if (where->ai_family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off)) < 0)
+        return -1;
+    if (bind(fd, where->ai_addr, where->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
+        return -1;
+    return g_steal_fd(&fd);
+}
+
+/* The first address of that family, or else the first of all. */
+static const struct addrinfo *prefer(const struct addrinfo *list, int family)
+{
+    for (const struct addrinfo *item = list; item; item = item->ai_next)
+        if (item->ai_family == family)
+            return item;
+    return list;
+}
+
+/* A listening socket, non-blocking and close-on-exec, or -1. */
+static int listen_on(const char *address, GError **error)
+{
+    const struct addrinfo hints = { .ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+    struct addrinfo *found;
+    const char *port;
+    g_autofree char *host = split_address(address, &port, error);
+
+    if (!host)
+        return -1;
+    int status = getaddrinfo(*host ? host : NULL, port, &hints, &found);
+
+    if (status != 0)
+        return dw_fail(error, EADDRNOTAVAIL, "cannot listen on %s: %s", address, gai_strerror(status));
+    /* The IPv6 wildcard takes both families. For a name such as localhost, clients expect IPv4. */
+    int fd = listen_at(prefer(found, *host ? AF_INET : AF_INET6));
+
+    if (fd < 0 && errno == EAFNOSUPPORT)
+        fd = listen_at(prefer(found, AF_INET));
+    if (fd < 0)
+        dw_fail_errno(error, errno, "cannot listen on %s", address);
+    freeaddrinfo(found);
+    return fd;
+}
+
+static HttpdClient *client_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-static void set_unsent(Httpd *httpd, Client *client, size_t bytes)
+static void set_unsent(Httpd *httpd, HttpdClient *client, size_t bytes)
 {
     httpd->unsent = httpd->unsent - client->unsent + bytes;
     client->unsent = bytes;
 }
 
-static void forget(Httpd *httpd, Client *client)
+static void forget(Httpd *httpd, HttpdClient *client)
 {
     if (!client->dropped)
         g_queue_unlink(&httpd->clients, &client->link);
@@ -61,7 +136,7 @@ static void make_room(Httpd *httpd)
     unsigned answered = 0;
 
     for (GList *link = httpd->clients.head, *next; link != httpd->clients.tail; link = next) {
-        Client *client = link->data;
+        HttpdClient *client = link->data;
         bool keeps_place = client->unsent > 0 && ++answered <= HTTPD_MAX_CONNECTIONS / 2;
 
         next = link->next;
@@ -78,10 +153,10 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
                           enum MHD_ConnectionNotificationCode code)
 {
     Httpd *httpd = data;
-    Client *client = *context;
+    HttpdClient *client = *context;
 
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-        *context = client = g_new0(Client, 1);
+        *context = client = g_new0(HttpdClient, 1);
         client->link.data = client;
         client->fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         g_queue_push_tail_link(&httpd->clients, &client->link);
@@ -100,9 +175,9 @@ static void on_completed(void *data, struct MHD_Connection *connection, void **r
 }
 
 /* Takes over the body. */
-static Answer answer_new(GString *body, const char *type)
+static HttpdResponse response_new(GString *body, const char *type)
 {
-    Answer answer = { .length = body->len };
+    HttpdResponse answer = { .length = body->len };
     char *text = g_string_free(body, FALSE);
 
     answer.response = MHD_create_response_from_buffer_with_free_callback(answer.length, text, g_free);
@@ -114,9 +189,9 @@ static Answer answer_new(GString *body, const char *type)
 }
 
 static enum MHD_Result respond(Httpd *httpd, struct MHD_Connection *connection, unsigned status,
-                               Answer answer)
+                               HttpdResponse answer)
 {
-    Client *client = client_of(connection);
+    HttpdClient *client = client_of(connection);
 
     g_queue_unlink(&httpd->clients, &client->link);
     g_queue_push_tail_link(&httpd->clients, &client->link);
@@ -127,7 +202,7 @@ static enum MHD_Result respond(Httpd *httpd, struct MHD_Connection *connection, 
 
 static enum MHD_Result say(Httpd *httpd, struct MHD_Connection *connection, unsigned status, const char *text)
 {
-    Answer answer = answer_new(g_string_new(text), PLAIN_TEXT);
+    HttpdResponse answer = response_new(g_string_new(text), PLAIN_TEXT);
 
     if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
         (void)MHD_add_response_header(answer.response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
@@ -145,7 +220,7 @@ static enum MHD_Result scrape(Httpd *httpd, struct MHD_Connection *connection)
         GString *body = g_string_new(NULL);
 
         httpd->handlers.metrics(body, httpd->data);
-        httpd->metrics = answer_new(body, METRICS_TEXT);
+        httpd->metrics = response_new(body, METRICS_TEXT);
     }
     return respond(httpd, connection, MHD_HTTP_OK, httpd->metrics);
 }
@@ -216,7 +291,7 @@ Httpd *httpd_new(const char *address, const char *metrics_path, const HttpdHandl
 {
     static GSourceFuncs functions = { .dispatch = dispatch };
     static const int defer_seconds = HTTPD_IDLE_SECONDS;
-    int fd = listener_open(address, error);
+    int fd = listen_on(address, error);
 
     if (fd < 0)
         return NULL;
