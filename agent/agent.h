@@ -2,12 +2,9 @@
 #pragma once
 
 #include "agent/config/reload.h"
-#include "agent/notify.h"
 #include "agent/options.h"
 #include "agent/serve/control.h"
 #include "agent/triggers.h"
-#include "lib/daemon/httpd.h"
-#include "lib/daemon/registry.h"
 #include "provisioner/csi/node/node.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/sources/luns/luns.h"
@@ -16,6 +13,7 @@
 
 typedef struct {
     RunOptions options;
+    Daemon daemon;
     Settings *settings;
     ConfigReloader *reloader;
     bool config_refused; /* the config on disk is not the one in use */
@@ -27,15 +25,15 @@ typedef struct {
     Luns *luns;
     CsiNode *csi;
     Triggers *triggers;
-    Httpd *httpd;
-    Notifier *notifier;
+    guint scan_timer;
     GPtrArray *control_servers;
-    Registry *counters;
-    bool stopping;
 } Agent;
 
-/* commands/run.c. NULL when ready, otherwise a new string that says why not. */
-char *agent_unready(const Agent *agent);
+/* NULL when ready, otherwise a new string that says why not. */
+static inline char *agent_unready(const Agent *agent)
+{
+    return provisioner_unready(agent->provisioner) ?: csi_node_unready(agent->csi);
+}
 
 /* metrics.c. Each `void *` is an Agent. */
 void metrics_init(Agent *agent);
@@ -43,7 +41,9 @@ void metrics_count_request(const char *verb, const char *resource, int status, d
 void metrics_count_offer(const Volume *volume, double seconds, void *agent);
 void metrics_count_wipe(const WipeOutcome *outcome, void *agent);
 void metrics_count_reload(Agent *agent, bool accepted);
-void metrics_render(GString *out, void *data);
+void metrics_add_gauges(Registry *gauges, void *data);
+/* The line that `systemctl status` shows. */
+void metrics_summarize(GString *line, void *data);
 
 /* requests.c: what `list` and `release` ask of the agent */
 void requests_handle(ControlCall *call, json_object *request, void *agent);

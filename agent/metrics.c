@@ -8,7 +8,6 @@
 #define OLD "local_volume_provisioner_"
 #define CAPACITY_STEP (UINT64_C(500) << 30)
 
-static const double short_buckets[] = { .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 0 };
 static const double wipe_buckets[] = { 1, 10, 60, 300, 1800, 3600, 14400, 43200, 86400, 259200, 0 };
 
 /* clang-format off */
@@ -17,18 +16,18 @@ static const Metric
         "Bytes of the volumes that have a PV.", { "mode" } },
     old_offers = { OLD "persistentvolume_discovery_total", METRIC_COUNTER, "PVs created.", { "mode" } },
     old_offer_time = { OLD "persistentvolume_discovery_duration_seconds", METRIC_HISTOGRAM,
-        "Time from the decision to publish a volume to its PV.", { "mode" }, short_buckets },
+        "Time from the decision to publish a volume to its PV.", { "mode" } },
     old_wipes = { OLD "persistentvolume_delete_total", METRIC_COUNTER, "Finished wipes.", { "mode", "type" } },
     old_failures = { OLD "persistentvolume_delete_failed_total", METRIC_COUNTER,
         "Failed wipes.", { "mode", "type" } },
     old_wipe_time = { OLD "persistentvolume_delete_duration_seconds", METRIC_HISTOGRAM,
-        "Time that finished wipes took.", { "mode", "type", "capacity", "cleanup_command" }, short_buckets },
+        "Time that finished wipes took.", { "mode", "type", "capacity", "cleanup_command" } },
     old_requests = { OLD "apiserver_requests_total", METRIC_COUNTER,
         "Requests to create or delete a PV.", { "method" } },
     old_refusals = { OLD "apiserver_requests_failed_total", METRIC_COUNTER,
         "Requests to create or delete a PV that failed.", { "method" } },
     old_request_time = { OLD "apiserver_requests_duration_seconds", METRIC_HISTOGRAM,
-        "Time that requests to create or delete a PV took.", { "method" }, short_buckets },
+        "Time that requests to create or delete a PV took.", { "method" } },
     old_running = { OLD "proctable_running", METRIC_GAUGE, "Wipes under way." },
     old_succeeded = { OLD "proctable_succeeded", METRIC_GAUGE, "Wipes that have finished outside Jobs." },
     old_failed = { OLD "proctable_failed", METRIC_GAUGE, "Wipes that have failed outside Jobs." },
@@ -67,16 +66,15 @@ static const Metric
 
 void metrics_init(Agent *agent)
 {
-    agent->counters = registry_new();
-    registry_add(agent->counters, &build_info, 1, PACKAGE_VERSION);
-    registry_add(agent->counters, &api_errors, 0);
-    registry_add(agent->counters, &old_succeeded, 0);
-    registry_add(agent->counters, &old_failed, 0);
+    registry_add(agent->daemon.counters, &build_info, 1, PACKAGE_VERSION);
+    registry_add(agent->daemon.counters, &api_errors, 0);
+    registry_add(agent->daemon.counters, &old_succeeded, 0);
+    registry_add(agent->daemon.counters, &old_failed, 0);
 }
 
 void metrics_count_request(const char *verb, const char *resource, int status, double seconds, void *agent)
 {
-    Registry *counters = ((Agent *)agent)->counters;
+    Registry *counters = ((Agent *)agent)->daemon.counters;
     g_autofree char *code = g_strdup_printf("%d", status);
     bool failed = status < 200 || status >= 300;
 
@@ -93,7 +91,7 @@ void metrics_count_request(const char *verb, const char *resource, int status, d
 
 void metrics_count_offer(const Volume *volume, double seconds, void *agent)
 {
-    Registry *counters = ((Agent *)agent)->counters;
+    Registry *counters = ((Agent *)agent)->daemon.counters;
 
     registry_add(counters, &old_offers, 1, volume_mode_name(volume->class->mode));
     registry_add(counters, &old_offer_time, seconds, volume_mode_name(volume->class->mode));
@@ -101,7 +99,7 @@ void metrics_count_offer(const Volume *volume, double seconds, void *agent)
 
 void metrics_count_wipe(const WipeOutcome *outcome, void *agent)
 {
-    Registry *counters = ((Agent *)agent)->counters;
+    Registry *counters = ((Agent *)agent)->daemon.counters;
     const VolumeClass *class = outcome->volume->class;
     const char *class_name = volume_class_name(outcome->volume);
     const char *mode = volume_mode_name(outcome->mode);
@@ -122,7 +120,7 @@ void metrics_count_wipe(const WipeOutcome *outcome, void *agent)
 
 void metrics_count_reload(Agent *agent, bool accepted)
 {
-    registry_add(agent->counters, &reloads, 1, accepted ? "success" : "failure");
+    registry_add(agent->daemon.counters, &reloads, 1, accepted ? "success" : "failure");
 }
 
 static void add_health(Registry *gauges, const Volume *volume, const char *class)
@@ -184,10 +182,9 @@ static void add_zeroes(Registry *gauges, const Settings *settings)
     }
 }
 
-void metrics_render(GString *out, void *data)
+void metrics_add_gauges(Registry *gauges, void *data)
 {
     const Agent *agent = data;
-    g_autoptr(Registry) gauges = registry_new();
     g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
     g_autofree char *unready = agent_unready(agent);
     g_autoptr(json_object) listing = json_object_new_object();
@@ -201,7 +198,30 @@ void metrics_render(GString *out, void *data)
     luns_add_metrics(gauges, listing);
     csi_node_describe(agent->csi, listing);
     csi_add_metrics(gauges, listing);
-    registry_add_process(gauges);
-    registry_render(agent->counters, out);
-    registry_render(gauges, out);
+}
+
+static int compare_states(const void *a, const void *b)
+{
+    return g_strcmp0(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* "3 volumes: 2 available, 1 held" */
+void metrics_summarize(GString *line, void *data)
+{
+    const Agent *agent = data;
+    g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
+    g_autoptr(GPtrArray) states = g_ptr_array_sized_new(volumes->len);
+
+    for (guint i = 0; i < volumes->len; i++)
+        g_ptr_array_add(states, (void *)volume_state(volumes->pdata[i]));
+    g_ptr_array_sort(states, compare_states);
+    g_string_append_printf(line, "%u volume%s", states->len, states->len == 1 ? "" : "s");
+    for (guint first = 0, end = 0; first < states->len; first = end) {
+        while (end < states->len && text_equal(states->pdata[end], states->pdata[first]))
+            end++;
+        g_string_append_printf(line, "%s %u %s", first ? "," : ":", end - first,
+                               (const char *)states->pdata[first]);
+    }
+    if (agent->config_refused)
+        g_string_append(line, "; the new configuration was refused");
 }

@@ -3,7 +3,6 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/cli/command.h"
-#include "lib/daemon/httpd.h"
 #include "provisioner/csi/service.h"
 
 #include <string.h>
@@ -106,12 +105,14 @@ static int parse_endpoint(const char *text, void *field, GError **error)
 }
 
 /* clang-format off */
-#define DAEMON_FLAGS(daemon) \
-    { "kubeconfig", "FILE", flag_nonempty, &(daemon).kubeconfig, "Credentials, if not the pod's", "KUBECONFIG" }, \
-    { "log-level", "LEVEL", parse_level, &(daemon).log_level, "error, warning, info or debug", \
+#define COMMON_FLAGS(options) \
+    { "kubeconfig", "FILE", flag_nonempty, &(options)->kubeconfig, "Credentials, if not the pod's", \
+      "KUBECONFIG" }, \
+    { "log-level", "LEVEL", parse_level, &(options)->daemon.log_level, "error, warning, info or debug", \
       "DISKWARDEN_LOG_LEVEL", "info" }, \
-    { "log-format", "FORMAT", parse_format, &(daemon).log_json, "text or json", "DISKWARDEN_LOG_FORMAT", "text" }, \
-    { "v", "N", parse_verbosity, &(daemon).log_level }
+    { "log-format", "FORMAT", parse_format, &(options)->daemon.log_json, "text or json", \
+      "DISKWARDEN_LOG_FORMAT", "text" }, \
+    { "v", "N", parse_verbosity, &(options)->daemon.log_level }
 /* clang-format on */
 
 int run_options_parse(int argc, char **argv, RunOptions *options, GError **error)
@@ -129,7 +130,7 @@ int run_options_parse(int argc, char **argv, RunOptions *options, GError **error
           "10s" },
         { "config-sync-period", "TIME", parse_period, &options->config_sync_usec,
           "Longest time between looks at the configuration", NULL, "5s" },
-        DAEMON_FLAGS(options->daemon),
+        COMMON_FLAGS(options),
         { NULL, NULL, flag_text, &options->job_namespace, NULL, "MY_NAMESPACE", "default" },
         { NULL, NULL, flag_text, &options->job_image, NULL, "JOB_CONTAINER_IMAGE" },
 
@@ -184,7 +185,7 @@ int controller_options_parse(int argc, char **argv, ControllerOptions *options, 
         { "endpoint", "unix://PATH", parse_endpoint, &options->endpoint, "The socket that the sidecars call",
           .required = true },
         { "listen", "HOST:PORT", parse_address, &options->daemon.listen, "Where to serve HTTP, if anywhere" },
-        DAEMON_FLAGS(options->daemon),
+        COMMON_FLAGS(options),
         { 0 },
     };
     const CommandLine line = {

@@ -2,22 +2,15 @@
  * `diskwarden controller`. Their texts are borrowed from argv, or static. */
 #pragma once
 
-#include "lib/base/log.h"
+#include "lib/daemon/daemon.h"
 #include "provisioner/drivers/driver.h"
 
 typedef struct {
-    const char *kubeconfig; /* NULL for the service account */
-    const char *listen;     /* NULL for no HTTP server */
-    const char *metrics_path;
-    LogLevel log_level;
-    bool log_json;
-} DaemonOptions;
-
-typedef struct {
     DaemonOptions daemon;
-    const char *config;    /* NULL for the default */
-    const char *node_name; /* NULL only when standalone */
-    const char *state_dir; /* absolute, or NULL */
+    const char *kubeconfig; /* NULL for the service account */
+    const char *config;     /* NULL for the default */
+    const char *node_name;  /* NULL only when standalone */
+    const char *state_dir;  /* absolute, or NULL */
     const char *job_namespace;
     const char *job_image; /* may be NULL */
     bool standalone;
@@ -27,6 +20,7 @@ typedef struct {
 
 typedef struct {
     DaemonOptions daemon;
+    const char *kubeconfig; /* NULL for the service account */
     const Driver *driver;
     const char *backend_config; /* may be NULL */
     const char *csi_name;

@@ -3,12 +3,9 @@
 #include "agent/commands/commands.h"
 #include "agent/config/config.h"
 #include "agent/csi_metrics.h"
-#include "agent/daemon.h"
 #include "provisioner/local/state_dirs.h"
 
-#include <glib-unix.h>
 #include <malloc.h>
-#include <signal.h>
 
 static void watch_directories(Agent *agent)
 {
@@ -55,9 +52,8 @@ static void on_reloaded(Settings *settings, void *data)
 
     agent->config_refused = !settings;
     metrics_count_reload(agent, settings != NULL);
-    if (!agent->stopping)
-        notifier_reloaded(agent->notifier, settings != NULL);
-    if (!settings || agent->stopping)
+    daemon_reloaded(&agent->daemon);
+    if (!settings || agent->daemon.stopping)
         return;
     settings_unref(agent->settings);
     agent->settings = settings_ref(settings);
@@ -73,7 +69,7 @@ static void on_settled(void *data)
 {
     Agent *agent = data;
 
-    if (agent->enrol_due && !agent->stopping) {
+    if (agent->enrol_due && !agent->daemon.stopping) {
         g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
 
         relinker_run(agent->relinker, agent->settings, volumes);
@@ -86,7 +82,7 @@ static void on_settled(void *data)
 static GPtrArray *known_identities(void *data)
 {
     Agent *agent = data;
-    GPtrArray *identities = agent->stopping ? NULL : provisioner_identities(agent->provisioner);
+    GPtrArray *identities = agent->daemon.stopping ? NULL : provisioner_identities(agent->provisioner);
 
     agent->enrol_due |= !identities;
     return identities;
@@ -110,43 +106,42 @@ static char *why_reserved(dev_t devno, bool is_new, void *data)
     return csi_node_claim(((Agent *)data)->csi, devno, is_new);
 }
 
-char *agent_unready(const Agent *agent)
-{
-    return provisioner_unready(agent->provisioner) ?: csi_node_unready(agent->csi);
-}
-
 static char *why_unready(void *agent)
 {
     return agent_unready(agent);
 }
 
-static gboolean on_hangup(void *data)
+static void reload(void *data)
 {
-    notifier_reloading();
     config_reloader_force(((Agent *)data)->reloader);
-    return G_SOURCE_CONTINUE;
 }
 
-/* Returns the exit status of a start that failed. */
-static int start(Agent *agent, GError **error)
+static int configure(void *data, GError **error)
 {
-    static const HttpdHandlers routes = { metrics_render, why_unready };
-    static const TriggerHandlers triggers = { on_entry, on_device, on_mounts };
+    Agent *agent = data;
     const RunOptions *options = &agent->options;
 
+    metrics_init(agent);
     agent->reloader = config_reloader_new(options->config ?: config_default_path(), options->config_sync_usec,
                                           on_reloaded, agent, &agent->settings, error);
     if (!agent->reloader)
-        return EXIT_USAGE;
-    if (!options->standalone) {
-        agent->client = kube_client_new(options->daemon.kubeconfig, error);
-        if (!agent->client)
-            return EXIT_USAGE;
-        kube_client_observe(agent->client, metrics_count_request, agent);
-    }
-    agent->httpd = httpd_new(options->daemon.listen, options->daemon.metrics_path, &routes, agent, error);
-    if (!agent->httpd)
-        return EXIT_FAILURE;
+        return -1;
+    if (options->standalone)
+        return 0;
+    agent->client = kube_client_new(options->kubeconfig, error);
+    if (!agent->client)
+        return -1;
+    kube_client_observe(agent->client, metrics_count_request, agent);
+    return 0;
+}
+
+static int start(void *data, GError **error)
+{
+    static const TriggerHandlers triggers = { on_entry, on_device, on_mounts };
+    Agent *agent = data;
+    const RunOptions *options = &agent->options;
+
+    agent->control_servers = g_ptr_array_new_with_free_func((GDestroyNotify)control_server_free);
     agent->triggers = triggers_new(&triggers, agent);
     watch_directories(agent);
     agent->enroller = enroller_new(known_identities, agent);
@@ -169,14 +164,28 @@ static int start(Agent *agent, GError **error)
         },
         agent->settings, error);
     if (!agent->provisioner)
-        return EXIT_FAILURE;
+        return -1;
     agent->luns =
         luns_new(&(LunsOptions){ agent->provisioner, agent->client, options->node_name, options->state_dir },
                  agent->settings);
     agent->csi = csi_node_new(
-        &(CsiNodeOptions){ agent->client, options->node_name, csi_metrics_observe, agent->counters },
+        &(CsiNodeOptions){ agent->client, options->node_name, csi_metrics_observe, agent->daemon.counters },
         agent->settings);
-    return EXIT_SUCCESS;
+    agent->scan_timer = g_timeout_add(options->discovery_usec / 1000, on_scan, agent);
+    log_info("%s started%s%s, listening on %s", PACKAGE_STRING, agent->client ? " on node " : " standalone",
+             agent->client ? options->node_name : "", options->daemon.listen);
+    return 0;
+}
+
+static void stop(void *data)
+{
+    Agent *agent = data;
+
+    g_source_remove(agent->scan_timer);
+    g_clear_pointer(&agent->triggers, triggers_free);
+    luns_stop(agent->luns);
+    csi_node_stop(agent->csi);
+    provisioner_stop(agent->provisioner);
 }
 
 static bool is_idle(void *data)
@@ -186,61 +195,40 @@ static bool is_idle(void *data)
     return provisioner_is_idle(agent->provisioner) && csi_node_is_idle(agent->csi);
 }
 
-static void serve(Agent *agent)
+static void clear(void *data)
 {
-    guint scan = g_timeout_add(agent->options.discovery_usec / 1000, on_scan, agent);
+    Agent *agent = data;
 
-    log_info("%s started%s%s, listening on %s", PACKAGE_STRING, agent->client ? " on node " : " standalone",
-             agent->client ? agent->options.node_name : "", agent->options.daemon.listen);
-    agent->notifier = notifier_new(agent->provisioner, why_unready, agent);
-    while (!agent->stopping)
-        g_main_context_iteration(NULL, TRUE);
-    notifier_stopping();
-    g_source_remove(scan);
-    g_clear_pointer(&agent->triggers, triggers_free);
-    luns_stop(agent->luns);
-    csi_node_stop(agent->csi);
-    provisioner_stop(agent->provisioner);
-    daemon_drain(is_idle, agent, "a disk that does not answer");
-}
-
-static void agent_clear(Agent *agent)
-{
-    g_clear_pointer(&agent->notifier, notifier_free);
-    g_clear_pointer(&agent->httpd, httpd_free);
     g_clear_pointer(&agent->triggers, triggers_free);
     g_clear_pointer(&agent->enroller, enroller_free);
     g_clear_pointer(&agent->relinker, relinker_free);
     g_clear_pointer(&agent->luns, luns_free);
     g_clear_pointer(&agent->csi, csi_node_free);
-    g_ptr_array_unref(agent->control_servers);
+    g_clear_pointer(&agent->control_servers, g_ptr_array_unref);
     provisioner_free(agent->provisioner);
     g_clear_pointer(&agent->client, kube_client_free);
     g_clear_pointer(&agent->reloader, config_reloader_free);
     g_clear_pointer(&agent->settings, settings_unref);
-    g_clear_pointer(&agent->counters, registry_free);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Agent, agent_clear)
 
 int command_run(int argc, char **argv)
 {
-    g_auto(Agent) agent = {
-        .control_servers = g_ptr_array_new_with_free_func((GDestroyNotify)control_server_free),
-        .enrol_due = true,
+    static const DaemonType type = {
+        .configure = configure,
+        .start = start,
+        .unready = why_unready,
+        .stop = stop,
+        .is_idle = is_idle,
+        .stuck = "a disk that does not answer",
+        .clear = clear,
+        .gauges = metrics_add_gauges,
+        .status = metrics_summarize,
+        .reload = reload,
     };
+    Agent agent = { .enrol_due = true };
     g_autoptr(GError) error = NULL;
 
     if (run_options_parse(argc, argv, &agent.options, &error) < 0)
         return command_usage(error);
-    daemon_prepare(&agent.options.daemon, &agent.stopping);
-    g_unix_signal_add(SIGHUP, on_hangup, &agent);
-    metrics_init(&agent);
-
-    int status = start(&agent, &error);
-
-    if (status == EXIT_SUCCESS)
-        serve(&agent);
-    else
-        log_error("%s", error->message);
-    return status;
+    return daemon_run(&agent.daemon, &type, &agent.options.daemon, &agent);
 }

@@ -1,8 +1,8 @@
 #include "agent/commands/commands.h"
-#include "agent/daemon.h"
 #include "agent/smoke/run.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/daemon/daemon.h"
 
 #include <signal.h>
 #include <stdio.h>

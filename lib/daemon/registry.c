@@ -25,6 +25,7 @@ typedef struct {
 } MetricFamily;
 
 struct Registry {
+    GMutex mutex;
     GPtrArray *families; /* in the order of first use */
     GHashTable *by_metric;
     GString *scratch;
@@ -51,6 +52,7 @@ Registry *registry_new(void)
 {
     Registry *registry = g_new(Registry, 1);
 
+    g_mutex_init(&registry->mutex);
     registry->families = g_ptr_array_new_with_free_func(family_free);
     registry->by_metric = g_hash_table_new(NULL, NULL);
     registry->scratch = g_string_new(NULL);
@@ -64,6 +66,7 @@ void registry_free(Registry *registry)
     g_hash_table_unref(registry->by_metric);
     g_ptr_array_unref(registry->families);
     (void)g_string_free(registry->scratch, TRUE);
+    g_mutex_clear(&registry->mutex);
     g_free(registry);
 }
 
@@ -120,6 +123,7 @@ static void append_escaped(GString *out, const char *text, const char *special)
 
 void registry_add(Registry *registry, const Metric *metric, double value, ...)
 {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&registry->mutex);
     GString *labels = g_string_truncate(registry->scratch, 0);
     va_list args;
 
@@ -190,13 +194,14 @@ static void append_histogram(GString *out, const MetricFamily *family, const Met
     append_sample(out, name, "_count", series->labels, (double)series->counts[family->bound_count]);
 }
 
-void registry_render(const Registry *registry, GString *out)
+void registry_render(Registry *registry, GString *out)
 {
     static const char *const type_names[] = {
         [METRIC_COUNTER] = "counter",
         [METRIC_GAUGE] = "gauge",
         [METRIC_HISTOGRAM] = "histogram",
     };
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&registry->mutex);
 
     for (guint i = 0; i < registry->families->len; i++) {
         const MetricFamily *family = registry->families->pdata[i];

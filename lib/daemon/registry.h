@@ -1,4 +1,4 @@
-/* Metrics in the Prometheus text format. Main loop only. */
+/* Metrics in the Prometheus text format. Safe from any thread. */
 #pragma once
 
 #include <glib.h>
@@ -17,7 +17,7 @@ typedef struct {
     MetricType type;
     const char *help;
     const char *labels[METRIC_MAX_LABELS + 1];
-    const double *buckets; /* histograms: rising upper bounds, ended by 0 */
+    const double *buckets; /* histograms: rising upper bounds, ended by 0; NULL for 5 ms to 10 s */
 } Metric;
 
 typedef struct Registry Registry;
@@ -30,7 +30,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Registry, registry_free)
  * of the family; NULL is the empty string. A series appears on first use. */
 void registry_add(Registry *registry, const Metric *metric, double value, ...);
 
-void registry_render(const Registry *registry, GString *out);
+void registry_render(Registry *registry, GString *out);
 
 /* The usual process_* series, as they are now: for a registry that is made for one scrape. */
 void registry_add_process(Registry *registry);

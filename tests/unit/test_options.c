@@ -51,7 +51,7 @@ static void test_defaults(void **state G_GNUC_UNUSED)
     assert_int_equal(options.discovery_usec, 10000000);
     assert_int_equal(options.config_sync_usec, 5000000);
     assert_int_equal(options.daemon.log_level, LOG_LEVEL_INFO);
-    assert_false(options.config || options.daemon.kubeconfig || options.state_dir || options.job_image);
+    assert_false(options.config || options.kubeconfig || options.state_dir || options.job_image);
     assert_false(options.standalone || options.daemon.log_json);
 }
 
@@ -64,13 +64,13 @@ static void test_flags_win_over_variables(void **state G_GNUC_UNUSED)
 
     accepted(variables);
     assert_string_equal(options.node_name, "a");
-    assert_string_equal(options.daemon.kubeconfig, "/k");
+    assert_string_equal(options.kubeconfig, "/k");
     assert_string_equal(options.job_namespace, "ns");
     assert_string_equal(options.job_image, "i:1");
     assert_true(options.daemon.log_level == LOG_LEVEL_WARNING && options.daemon.log_json);
     accepted(both);
     assert_string_equal(options.node_name, "b");
-    assert_string_equal(options.daemon.kubeconfig, "/l");
+    assert_string_equal(options.kubeconfig, "/l");
     assert_true(options.daemon.log_level == LOG_LEVEL_ERROR && !options.daemon.log_json);
 }
 

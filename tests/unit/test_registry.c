@@ -7,7 +7,7 @@
 static const Metric plain = { "plain", METRIC_GAUGE, "Two\nlines, a \\ and \"quotes\"." };
 static const Metric calls = { "calls_total", METRIC_COUNTER, "Calls.", { "verb", "code" } };
 
-static char *render(const Registry *registry)
+static char *render(Registry *registry)
 {
     GString *out = g_string_new(NULL);
 
