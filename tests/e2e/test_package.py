@@ -18,7 +18,7 @@ from shipping import JOBS, build, make_dist
 from test_doctor import findings
 from test_doctor_backend import create_volume
 
-# Also those that need no guest: tests/run has a process for the guest's tests, and both would build.
+# Also those that need no guest: on shards of two kinds, the package would be built twice.
 pytestmark = pytest.mark.guest
 
 CONFIG, KUBECONFIG = "/etc/diskwarden/config.yaml", "/etc/diskwarden/kubeconfig"

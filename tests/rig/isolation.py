@@ -55,13 +55,24 @@ def isolate():
     loop.ledger = scratch("loops")
     sys.stdout.flush()
     sys.stderr.flush()
+    _enter_namespaces(_supervise)
 
+
+def isolate_again(name):
+    """The same for a fork of an isolated process. Its files and loop devices go with those of the run."""
+    global _root
+    _root /= name
+    _root.mkdir()
+    _enter_namespaces(_reap_until)
+
+
+def _enter_namespaces(stay_behind):
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
     _check(_libc.unshare(CLONE_NEWPID))
     init = os.fork()
     if init:
         _check(_libc.setns(own_pids, CLONE_NEWPID))  # Until then the kernel refuses us threads.
-        _supervise(init)
+        stay_behind(init)
     os.close(own_pids)
 
     _check(_libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL))
