@@ -13,17 +13,20 @@ def testimony():
 
 
 def wait_for(condition, what, timeout=DEADLINE, interval=0.05):
-    """Returns the first true value of condition(). `what` completes "waiting for ..."."""
+    """Returns the first true value of condition(). `what` completes "waiting for ...".
+
+    It asks less often as time passes, since asking costs the processor time that other tests need.
+    """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
-        late = time.monotonic() > deadline
+        waited = time.monotonic() - started
         value = condition()
         if value:
             return value
-        if late:
+        if waited > timeout:
             raise AssertionError(f"gave up after {timeout} s of waiting for {what}{testimony()}")
-        time.sleep(interval)
+        time.sleep(max(interval, min(waited / 20, 0.5)))
 
 
 def holds_for(condition, what, seconds=1.0):

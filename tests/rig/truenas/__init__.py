@@ -170,7 +170,7 @@ class TrueNAS:
 
         Each of `sections` is merged into the section of that name, where None removes a key.
         """
-        settings = yaml.safe_load(EXAMPLE.read_text())
+        settings = yaml.load(EXAMPLE.read_text(), yaml.CSafeLoader)
         settings["httpConnection"].update(host=self.address, port=self.http_port, apiKey=self.api_key)
         settings["iscsi"].update(targetPortal=self.tgt.portal)
         if len(self.tgt.portals) > 1:
@@ -188,7 +188,7 @@ class TrueNAS:
     def config(self, tls=None, **sections):
         """settings() as a file, which needs no other."""
         path = self.directory / f"{unique('truenas')}.yaml"
-        path.write_text(yaml.safe_dump(self.settings(tls, **sections)))
+        path.write_text(yaml.dump(self.settings(tls, **sections), Dumper=yaml.CSafeDumper))
         return path
 
     def cli(self, *arguments, config=None, **options):
