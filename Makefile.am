@@ -19,7 +19,8 @@ check_PROGRAMS = $(unit_tests) $(test_drivers)
 TESTS = $(unit_tests)
 LDADD = libdiskwarden.a $(DEPS_LIBS) $(CMOCKA_LIBS)
 
-.PHONY: test-programs
+.PHONY: e2e-programs test-programs
+e2e-programs: $(bin_PROGRAMS) $(test_drivers)
 test-programs: $(bin_PROGRAMS) $(check_PROGRAMS)
 
 # "make dist" packs every tracked file by itself; see packaging/Makefile.inc.

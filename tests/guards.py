@@ -1,14 +1,24 @@
 """Removes each safety check in turn, and expects the tests named for it to fail. Run by `tests/run guards`.
 
 A check is an `if` under a comment /* guard: NAME */. Arguments are names; the default is all of them.
+All mutants share one pytest session, so a shard starts its control plane or its guest once.
 """
+import collections
+import contextlib
+import functools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
+
+import pytest
+
+from rig import process, shards
 
 TOP = Path(__file__).resolve().parent.parent
 WIPE, OFFER = "tests/e2e/test_no_wrong_wipe.py::test_", "tests/e2e/test_no_dirty_offer.py::test_"
@@ -230,60 +240,175 @@ def without(guard, source):
     return source
 
 
+class BuildError(Exception):
+    pass
+
+
+@functools.cache
+def make_variable(build, name):
+    return shlex.split(subprocess.check_output(
+        ["make", "-s", "--no-print-directory", f"--eval=show: ; $(info $({name}))@:", "show"],
+        cwd=build, text=True))
+
+
 class Mutant:
-    """A directory like the build's, whose programs have one object replaced."""
+    """The build without one guard. A program is linked when a test first asks for it."""
 
-    def __init__(self, build, directory):
-        self.build, self.directory = build, directory
+    def __init__(self, build, guard, source):
+        self.build, self.guard, self.source, self.lock = build, guard, source, threading.Lock()
+        self.compile = make_variable(build, "COMPILE")
+        self.libraries = make_variable(build, "LDADD") + make_variable(build, "LIBS")
 
-    def _variable(self, name):
-        return shlex.split(subprocess.check_output(
-            ["make", "-s", "--no-print-directory", f"--eval=show: ; $(info $({name}))@:", "show"],
-            cwd=self.build, text=True))
+    @functools.cached_property
+    def directory(self):
+        """Below the build, where the guest sees it. It stays to the end: the guest caches files by inode."""
+        return Path(tempfile.mkdtemp(prefix=self.guard, dir=self.build / "mutants"))
 
-    def link(self, source, units):
-        (self.directory / "changed.c").write_text(source)
-        changed = self.directory / "changed.o"
-        subprocess.run([*self._variable("COMPILE"), "-w", "-c", self.directory / "changed.c", "-o", changed],
-                       cwd=self.build, check=True)
-        libraries = self._variable("LDADD") + self._variable("LIBS")
-        for name in "diskwarden", "tests/drivers/csi_node", *units:
-            (self.directory / name).parent.mkdir(parents=True, exist_ok=True)
-            objects = self._variable(name.replace("/", "_") + "_OBJECTS")
-            subprocess.run(["gcc", "-o", self.directory / name, *objects, changed, *libraries],
-                           cwd=self.build, check=True)
+    def _call(self, *argv):
+        done = subprocess.run(argv, cwd=self.build, capture_output=True, text=True)
+        if done.returncode:
+            raise BuildError(done.stderr)
+
+    def program(self, original):
+        with self.lock:
+            name, changed = original.relative_to(self.build), self.directory / "changed.o"
+            if not changed.exists():
+                changed.with_suffix(".c").write_text(without(self.guard, self.source.read_text()))
+                self._call(*self.compile, "-w", "-g0", "-c", changed.with_suffix(".c"), "-o", changed)
+            made = self.directory / name
+            if not made.exists():
+                made.parent.mkdir(parents=True, exist_ok=True)
+                objects = make_variable(self.build, re.sub(r"\W", "_", f"{name}_OBJECTS"))
+                self._call("gcc", "-Wl,-S", "-o", made, *objects, changed, *self.libraries)
+            return made
+
+    @contextlib.contextmanager
+    def in_place(self):
+        process.substitute = self.program
+        yield
+        process.substitute = None
 
 
-def passes(build, *tests, explain=False):
-    env = {**os.environ, "DISKWARDEN_BUILD": build, "DISKWARDEN_PLAIN_BUILD": build,
-           "DISKWARDEN_TEST_DEADLINE": "20"}
-    command = [build / tests[0]] if is_unit(tests[0]) else [sys.executable, "-m", "pytest", "-qx", *tests]
-    result = subprocess.run(command, cwd=TOP, env=env, capture_output=True, text=True)
-    if not is_unit(tests[0]) and not re.search(r"\b\d+ (passed|failed)\b", result.stdout):
-        sys.exit(f"{' '.join(tests)} did not run:\n{result.stdout}{result.stderr}")
-    if explain and result.returncode:
-        print(result.stdout)
-    return result.returncode == 0
+# A failure that the machine's load may have caused is SLOW, and counts only if a second run ends alike.
+CAUGHT, SLOW, MISSED, UNCLEAR = "caught", "slow", "MISSED", "UNCLEAR"
+TIMEOUT = re.compile(r"gave up after|Timeout|timed out|DEADLINE_EXCEEDED")
+
+
+def reason(report):
+    """Where and why a test failed, in one line."""
+    if isinstance(report.longrepr, str):
+        return report.longrepr.splitlines()[0]
+    places = re.findall(r"(?m)^tests/e2e/test_\w+\.py:(\d+): ", report.longreprtext)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    message = (crash.message if crash else report.longreprtext).strip().splitlines()[0]
+    return f"line {places[0] if places else '?'}: {message.removeprefix('AssertionError: ')}"
+
+
+def judge(control, mutated):
+    """The verdict and its reason, from the reports of a run with the guard and of one without it."""
+    for report in control:
+        if not report.passed:
+            return UNCLEAR, f"it fails with the guard in place: {reason(report)}"
+    report = next((report for report in mutated if not report.passed), None)
+    if not report:
+        return MISSED, "it passes"
+    why = reason(report)
+    if report.when != "call" or BuildError.__name__ in why:
+        return UNCLEAR, f"not the test but its {report.when.replace('call', 'build')} failed: {why}"
+    return SLOW if TIMEOUT.search(why) else CAUGHT, why
+
+
+class Trial:
+    """One guard and one of its tests. Of a test with parameters, one case has to fail."""
+
+    def __init__(self, mutant, test, items):
+        self.mutant, self.test = mutant, test
+        self.runs = {item: [] for item in items if test in (item.nodeid, item.nodeid.partition("[")[0])}
+
+    def verdict(self):
+        found = []
+        for runs in filter(None, self.runs.values()):
+            verdict, why = runs[-1]
+            if verdict == SLOW:
+                alike = [(each, text.partition(":")[0]) for each, text in runs].count(
+                    (SLOW, why.partition(":")[0]))
+                verdict, why = (CAUGHT, f"twice, {why}") if alike > 1 else (UNCLEAR, f"only once, {why}")
+            found.append((verdict, why))
+        return min(found, key=lambda pair: [CAUGHT, UNCLEAR, MISSED].index(pair[0]))
+
+    def cases_to_run(self):
+        """At first one. If that settles nothing: the others, and again those that left a doubt."""
+        if not any(self.runs.values()):
+            return list(self.runs)[:1]
+        if self.verdict()[0] == CAUGHT:
+            return []
+        return [item for item, runs in self.runs.items()
+                if len(runs) < 3 and not (runs and runs[-1][0] == MISSED)]
+
+
+class Campaign:
+    """A plugin of pytest. Each mutant runs straight after the real build has passed in the same shard."""
+
+    def __init__(self, pairs):
+        self.pairs, self.verdicts = pairs, collections.Counter()
+
+    def tell(self, mutant, test, verdict, why):
+        self.verdicts[verdict] += 1
+        print(f"{mutant.guard:35}{verdict} by {test.split('::')[-1]}\n{'':42}{why[:150]}", flush=True)
+
+    def try_unit(self, mutant, test):
+        control, mutated = (subprocess.run([program], cwd=TOP, capture_output=True, errors="replace")
+                            for program in (mutant.build / test, mutant.program(mutant.build / test)))
+        failed = re.findall(r"\[  FAILED  \] (\w+)\n", mutated.stdout + mutated.stderr)
+        if control.returncode:
+            self.tell(mutant, test, UNCLEAR, "it fails with the guard in place")
+        else:
+            self.tell(mutant, test, CAUGHT if mutated.returncode else MISSED,
+                      failed[0] if failed else f"exit status {mutated.returncode}")
+
+    def pytest_runtestloop(self, session):
+        def spoils(job, reports):
+            """Perhaps an earlier mutant has left something behind."""
+            return job.setting is contextlib.nullcontext and not all(report.passed for report in reports)
+
+        if session.testsfailed:
+            return None
+        trials = [Trial(mutant, test, session.items) for mutant, test in self.pairs if not is_unit(test)]
+        while cases := [(trial, item) for trial in trials for item in trial.cases_to_run()]:
+            batches = [[shards.Job(item), shards.Job(item, trial.mutant.in_place)] for trial, item in cases]
+            owners = {id(mutated): (trial, control) for (trial, _), (control, mutated) in zip(cases, batches)}
+            owed, seen = collections.Counter(trial for trial, _ in cases), {}
+            for job, reports in shards.run(session, batches, 3 * shards.CORES, spoils):
+                if id(job) in seen:
+                    print(f"a shard did not end in order:\n{reports[0].longrepr}", flush=True)
+                    continue
+                seen[id(job)] = reports
+                if id(job) in owners:
+                    trial, control = owners[id(job)]
+                    trial.runs[job.item].append(judge(seen[id(control)], reports))
+                    owed[trial] -= 1
+                    if not owed[trial] and not trial.cases_to_run():
+                        self.tell(trial.mutant, trial.test, *trial.verdict())
+        return True
 
 
 def main():
-    build, guards = Path(os.environ["DISKWARDEN_BUILD"]), find_guards()
-    names = sys.argv[1:] or list(TESTS)
-    tests = sorted({test for name in names for test in TESTS[name]})
-    end_to_end = [test for test in tests if not is_unit(test)]
-    if not all(passes(build, test) for test in filter(is_unit, tests)) or (
-            end_to_end and not passes(build, *end_to_end, explain=True)):
-        sys.exit("the tests fail with every guard in place")
-    missed = 0
-    for name in names:
-        with tempfile.TemporaryDirectory(dir=build) as directory:
-            Mutant(build, Path(directory)).link(without(name, guards[name].read_text()),
-                                                filter(is_unit, TESTS[name]))
-            for test in TESTS[name]:
-                unnoticed = passes(Path(directory), test)
-                missed += unnoticed
-                print(f"{name:35}{'MISSED' if unnoticed else 'caught'} by {test.split('::')[-1]}", flush=True)
-    sys.exit(f"{missed} tests pass without their guard" if missed else 0)
+    build, guards = Path(os.environ["DISKWARDEN_BUILD"]).resolve(), find_guards()
+    pairs = [(Mutant(build, name, guards[name]), test)
+             for name in sys.argv[1:] or TESTS for test in TESTS[name]]
+    campaign, end_to_end = Campaign(pairs), sorted({test for _, test in pairs if not is_unit(test)})
+    (build / "mutants").mkdir(exist_ok=True)
+    try:
+        for mutant, test in pairs:
+            if is_unit(test):
+                campaign.try_unit(mutant, test)
+        if end_to_end:
+            pytest.main(["-qq", "--disable-warnings", *end_to_end], plugins=[campaign])
+    finally:
+        shutil.rmtree(build / "mutants")
+    caught = campaign.verdicts[CAUGHT]
+    print(f"{caught} of {len(pairs)} tests fail without their guard")
+    sys.exit(caught != len(pairs))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,9 @@ STRICT_ENV = {
 }
 _REPORT = re.compile(r"(Address|Leak|UndefinedBehavior)Sanitizer|: runtime error: |-CRITICAL \*\*")
 
+# While tests/guards.py runs a test, this gives for the path of a program that of its mutant.
+substitute = None
+
 
 def binary(name="diskwarden", plain=False):
     """A program of the build under test or, with `plain`, of the build without sanitizers."""
@@ -28,7 +31,7 @@ def binary(name="diskwarden", plain=False):
     build = Path(build or TOP / "build").resolve()
     for path in [build / name, *build.glob(f"tests/**/{name}")]:
         if path.is_file():
-            return path
+            return substitute(path) if substitute else path
     raise FileNotFoundError(f"{name} is not in {build}: run `make test-programs` there, or use tests/run")
 
 

@@ -141,10 +141,11 @@ quietly() {
     output=$("$@" 2>&1) || die "$* failed:"$'\n'"$output"
 }
 
-# build plain|sanitized|coverage TARGET [VARIABLE=VALUE]
+# build plain|unoptimised|sanitized|coverage TARGET [VARIABLE=VALUE]
 build() {
     local directory=$BUILDS/$1 options=(--enable-werror)
     [[ $1 != sanitized ]] || options+=(--enable-sanitizers CFLAGS='-O1 -g1')
+    [[ $1 != unoptimised ]] || options+=(CFLAGS=-O0)
     say "building $2 in ${directory#"$PWD"/}"
     mkdir -p "$directory"
     [[ -e $directory/Makefile ]] || quietly env --chdir="$directory" ../source/configure "${options[@]}"

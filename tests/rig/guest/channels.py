@@ -7,7 +7,9 @@ import subprocess
 import threading
 import time
 
-PATIENCE = 300
+from ..waiting import DEADLINE
+
+PATIENCE = DEADLINE * 10 // 3
 
 
 class QemuError(Exception):

@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from ..process import binary
 from . import image as cache, qemu
 from .channels import PATIENCE, CommandError, Process, QemuError, poll
 from .disks import MIB, Disk
@@ -40,8 +41,6 @@ RELEASE_DISKS = """
 
 
 class Guest:
-    program = f"{BUILD_MOUNT}/diskwarden"
-
     def __init__(self, image, directory, build):
         self.image, self.directory, self.build = image, Path(directory), build
         self.exchange = self.directory / "exchange"  # writable from both sides, at EXCHANGE_MOUNT
@@ -49,6 +48,10 @@ class Guest:
         self.disks = []
         self._numbers = itertools.count(1)
         self._qemu = None
+
+    @property
+    def program(self):
+        return f"{BUILD_MOUNT}/{binary(plain=True).relative_to(self.build)}"
 
     # Power
 
