@@ -1,7 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	lib/kube/auth.c lib/kube/auth.h \
-	lib/kube/call.c lib/kube/call.h \
-	lib/kube/client.c lib/kube/client.h \
+	lib/kube/call.h lib/kube/client.c lib/kube/client.h \
 	lib/kube/events.c lib/kube/events.h \
 	lib/kube/kubeconfig.c lib/kube/kubeconfig.h \
 	lib/kube/list.c lib/kube/list.h \
