@@ -26,16 +26,16 @@ typedef struct {
     unsigned count;
     unsigned sent_count; /* in the request under way */
     bool created;
-} Entry;
+} EventSeries;
 
 struct KubeEvents {
     KubeClient *client;
     char *component;
     char *host;
-    GHashTable *entries; /* by identity */
+    GHashTable *all; /* by identity */
     GQueue unsent;
     GQueue remembered;
-    Entry *sending;
+    EventSeries *sending;
     KubeCall *call;
     guint timer;
     unsigned failures;
@@ -43,33 +43,33 @@ struct KubeEvents {
     gint64 allowance_at;
 };
 
-static void free_entry(void *data)
+static void series_free(void *data)
 {
-    Entry *entry = data;
+    EventSeries *series = data;
 
-    g_free(entry->identity);
-    g_free(entry->name);
-    g_free(entry->namespace);
-    g_free(entry);
+    g_free(series->identity);
+    g_free(series->name);
+    g_free(series->namespace);
+    g_free(series);
 }
 
-static void move(Entry *entry, GQueue *queue)
+static void move(EventSeries *series, GQueue *queue)
 {
-    if (entry->queue)
-        g_queue_unlink(entry->queue, &entry->link);
-    entry->queue = queue;
+    if (series->queue)
+        g_queue_unlink(series->queue, &series->link);
+    series->queue = queue;
     if (queue)
-        g_queue_push_tail_link(queue, &entry->link);
+        g_queue_push_tail_link(queue, &series->link);
 }
 
 /* The oldest go first: the newest describe the present. */
 static void trim(KubeEvents *events, GQueue *queue, unsigned most)
 {
     while (queue->length > most) {
-        Entry *entry = queue->head->data;
+        EventSeries *series = queue->head->data;
 
-        move(entry, NULL);
-        g_hash_table_remove(events->entries, entry->identity);
+        move(series, NULL);
+        g_hash_table_remove(events->all, series->identity);
     }
 }
 
@@ -114,23 +114,23 @@ static void set_time(json_object *object, const char *key, gint64 usec)
     json_set_text(object, key, text);
 }
 
-static json_object *describe(const KubeEvents *events, const Entry *entry)
+static json_object *describe(const KubeEvents *events, const EventSeries *series)
 {
-    json_object *object = entry->created ? json_object_new_object()
-                                         : json_parse(entry->identity, strlen(entry->identity), NULL);
+    json_object *object = series->created ? json_object_new_object()
+                                          : json_parse(series->identity, strlen(series->identity), NULL);
 
-    json_set_number(object, "count", entry->count);
-    set_time(object, "lastTimestamp", entry->last);
-    if (entry->created)
+    json_set_number(object, "count", series->count);
+    set_time(object, "lastTimestamp", series->last);
+    if (series->created)
         return object;
     json_set_text(object, "apiVersion", "v1");
     json_set_text(object, "kind", "Event");
-    json_set_text(json_child(object, "metadata"), "name", entry->name);
+    json_set_text(json_child(object, "metadata"), "name", series->name);
     json_set_text(json_child(object, "source"), "component", events->component);
     json_set_text(json_child(object, "source"), "host", events->host);
     json_set_text(object, "reportingComponent", events->component);
     json_set_text(object, "reportingInstance", events->host);
-    set_time(object, "firstTimestamp", entry->first);
+    set_time(object, "firstTimestamp", series->first);
     return object;
 }
 
@@ -155,19 +155,19 @@ static void schedule(KubeEvents *events)
 static void on_reply(json_object *object G_GNUC_UNUSED, const GError *error, void *data)
 {
     KubeEvents *events = data;
-    Entry *entry = g_steal_pointer(&events->sending);
+    EventSeries *series = g_steal_pointer(&events->sending);
     int status = error ? error->code : 200;
     /* An earlier attempt arrived after all, or the server has expired the Event. */
-    bool mistaken = status == (entry->created ? 404 : 409);
+    bool mistaken = status == (series->created ? 404 : 409);
     bool away = status == 0 || status == 401 || status == 429 || status >= 500;
 
     events->call = NULL;
     events->failures = away ? events->failures + 1 : 0;
-    entry->created = mistaken ? !entry->created : entry->created || !error;
+    series->created = mistaken ? !series->created : series->created || !error;
     if (error && !away && !mistaken)
-        log_debug("the Event %s was refused: %s", entry->name, error->message);
-    move(entry,
-         away || mistaken || entry->count != entry->sent_count ? &events->unsent : &events->remembered);
+        log_debug("the Event %s was refused: %s", series->name, error->message);
+    move(series,
+         away || mistaken || series->count != series->sent_count ? &events->unsent : &events->remembered);
     trim(events, &events->remembered, MAX_REMEMBERED);
     schedule(events);
 }
@@ -175,16 +175,16 @@ static void on_reply(json_object *object G_GNUC_UNUSED, const GError *error, voi
 static gboolean send_next(void *data)
 {
     KubeEvents *events = data;
-    Entry *entry = events->unsent.head->data;
-    g_autoptr(json_object) body = describe(events, entry);
-    KubeTarget target = { "/api/v1", "events", entry->namespace ?: "default", entry->name };
-    KubeRequest request = { entry->created ? KUBE_PATCH : KUBE_CREATE, target.resource,
-                            kube_path(&target, entry->created), body };
+    EventSeries *series = events->unsent.head->data;
+    g_autoptr(json_object) body = describe(events, series);
+    KubeTarget target = { "/api/v1", "events", series->namespace ?: "default", series->name };
+    KubeRequest request = { series->created ? KUBE_PATCH : KUBE_CREATE, target.resource,
+                            kube_path(&target, series->created), body };
 
-    move(entry, NULL);
-    entry->sent_count = entry->count;
+    move(series, NULL);
+    series->sent_count = series->count;
     events->timer = 0;
-    events->sending = entry;
+    events->sending = series;
     events->call = kube_call_start(events->client, &request, &(KubeCallHandlers){ .done = on_reply }, events);
     return G_SOURCE_REMOVE;
 }
@@ -192,23 +192,23 @@ static gboolean send_next(void *data)
 void kube_events_emit(KubeEvents *events, const KubeEvent *event)
 {
     g_autofree char *identity = identify(event);
-    Entry *entry = g_hash_table_lookup(events->entries, identity);
+    EventSeries *series = g_hash_table_lookup(events->all, identity);
 
-    if (!entry) {
-        entry = g_new(Entry, 1);
-        *entry = (Entry){
-            .link.data = entry,
+    if (!series) {
+        series = g_new(EventSeries, 1);
+        *series = (EventSeries){
+            .link.data = series,
             .identity = g_steal_pointer(&identity),
             .name = invent_name(event->name),
             .namespace = g_strdup(event->namespace),
             .first = g_get_real_time(),
         };
-        g_hash_table_insert(events->entries, entry->identity, entry);
+        g_hash_table_insert(events->all, series->identity, series);
     }
-    entry->count++;
-    entry->last = g_get_real_time();
-    if (entry != events->sending && entry->queue != &events->unsent)
-        move(entry, &events->unsent);
+    series->count++;
+    series->last = g_get_real_time();
+    if (series != events->sending && series->queue != &events->unsent)
+        move(series, &events->unsent);
     trim(events, &events->unsent, MAX_UNSENT);
     schedule(events);
 }
@@ -221,7 +221,7 @@ KubeEvents *kube_events_new(KubeClient *client, const char *component, const cha
         .client = client,
         .component = g_strdup(component),
         .host = g_strdup(host),
-        .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_entry),
+        .all = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, series_free),
         .allowance = BURST,
         .allowance_at = g_get_monotonic_time(),
     };
@@ -234,7 +234,7 @@ void kube_events_free(KubeEvents *events)
         return;
     kube_call_cancel(events->call);
     g_clear_handle_id(&events->timer, g_source_remove);
-    g_hash_table_unref(events->entries);
+    g_hash_table_unref(events->all);
     g_free(events->component);
     g_free(events->host);
     g_free(events);

@@ -18,11 +18,11 @@ typedef enum {
     NEXT_OBJECT,  /* after a comma */
     IN_OBJECT,
     AFTER_ITEM,
-} Place;
+} SplitState;
 
 struct KubeSplit {
     KubeSplitMode mode;
-    Place place;
+    SplitState state;
     Scanner inner;
     GString *object; /* NULL until needed */
     Scanner outer;
@@ -62,7 +62,7 @@ static int take_around(KubeSplit *split, char c, GError **error)
         if (split->had_items)
             return dw_fail(error, EBADMSG, "the list has two sets of items");
         split->had_items = true;
-        split->place = FIRST_OBJECT;
+        split->state = FIRST_OBJECT;
     }
     scan(&split->outer, c);
     g_string_append_c(split->rest, c);
@@ -73,12 +73,12 @@ static int take_between(KubeSplit *split, char c, GError **error)
 {
     if (c == ' ' || c == '\t' || c == '\r' || c == '\n')
         return 0;
-    if (c == ',' && split->place == AFTER_ITEM) {
-        split->place = NEXT_OBJECT;
+    if (c == ',' && split->state == AFTER_ITEM) {
+        split->state = NEXT_OBJECT;
         return 0;
     }
-    if (c == ']' && split->mode == KUBE_SPLIT_ITEMS && split->place != NEXT_OBJECT) {
-        split->place = AROUND_ITEMS;
+    if (c == ']' && split->mode == KUBE_SPLIT_ITEMS && split->state != NEXT_OBJECT) {
+        split->state = AROUND_ITEMS;
         return take_around(split, c, error);
     }
     return dw_fail(error, EBADMSG, "invalid JSON: expected an object");
@@ -106,7 +106,7 @@ static int take_object(KubeSplit *split, const char **bytes, size_t *length, jso
     g_string_truncate(split->object, 0);
     if (split->mode == KUBE_SPLIT_EVENTS || split->object->allocated_len > KEPT_BUFFER)
         g_string_free(g_steal_pointer(&split->object), TRUE);
-    split->place = split->mode == KUBE_SPLIT_ITEMS ? AFTER_ITEM : FIRST_OBJECT;
+    split->state = split->mode == KUBE_SPLIT_ITEMS ? AFTER_ITEM : FIRST_OBJECT;
     if (!object)
         return -1;
     *ret_object = object;
@@ -119,11 +119,11 @@ int kube_split_next(KubeSplit *split, const char **bytes, size_t *length, json_o
     for (; *length > 0; (*bytes)++, (*length)--) {
         char c = **bytes;
 
-        if (c == '{' && (split->place == FIRST_OBJECT || split->place == NEXT_OBJECT))
-            split->place = IN_OBJECT;
-        if (split->place == IN_OBJECT)
+        if (c == '{' && (split->state == FIRST_OBJECT || split->state == NEXT_OBJECT))
+            split->state = IN_OBJECT;
+        if (split->state == IN_OBJECT)
             return take_object(split, bytes, length, ret_object, error);
-        if ((split->place == AROUND_ITEMS ? take_around : take_between)(split, c, error) < 0)
+        if ((split->state == AROUND_ITEMS ? take_around : take_between)(split, c, error) < 0)
             return -1;
     }
     return 0;
@@ -131,7 +131,7 @@ int kube_split_next(KubeSplit *split, const char **bytes, size_t *length, json_o
 
 int kube_split_end(KubeSplit *split, json_object **ret_rest, GError **error)
 {
-    if (split->place != (split->mode == KUBE_SPLIT_ITEMS ? AROUND_ITEMS : FIRST_OBJECT))
+    if (split->state != (split->mode == KUBE_SPLIT_ITEMS ? AROUND_ITEMS : FIRST_OBJECT))
         return dw_fail(error, EBADMSG, "the JSON text is cut short");
     if (split->mode == KUBE_SPLIT_EVENTS)
         return 0;
@@ -154,7 +154,7 @@ KubeSplit *kube_split_new(KubeSplitMode mode)
 
     *split = (KubeSplit){
         .mode = mode,
-        .place = mode == KUBE_SPLIT_ITEMS ? AROUND_ITEMS : FIRST_OBJECT,
+        .state = mode == KUBE_SPLIT_ITEMS ? AROUND_ITEMS : FIRST_OBJECT,
         .rest = g_string_new(NULL),
     };
     return split;

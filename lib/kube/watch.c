@@ -29,7 +29,7 @@ typedef enum {
     FOLLOW,
     REPLAY,
     LIST,
-} Step;
+} WatchStep;
 
 /* Reference counted, so that it outlives a handler that frees it. */
 struct KubeWatch {
@@ -39,7 +39,7 @@ struct KubeWatch {
     void *data;
     bool freed;
 
-    Step step;
+    WatchStep step;
     char *version; /* of the last event; NULL if it cannot be resumed from */
     unsigned failures;
     unsigned replays;
@@ -105,7 +105,7 @@ static void stop(KubeWatch *watch)
 
 static gboolean begin_step(void *data);
 
-static void schedule(KubeWatch *watch, Step step, unsigned delay_ms)
+static void schedule(KubeWatch *watch, WatchStep step, unsigned delay_ms)
 {
     stop(watch);
     watch->step = watch->version ? step : LIST;
