@@ -35,8 +35,14 @@ typedef struct {
 
 KubeCall *kube_call_start(KubeClient *client, const KubeRequest *request, const KubeCallHandlers *handlers,
                           void *data);
+/* The same for a request about one object. */
+KubeCall *kube_call_object(KubeClient *client, KubeVerb verb, const KubeTarget *target, json_object *body,
+                           KubeReply reply, void *data);
 /* No handler is called afterwards. Accepts NULL. */
 void kube_call_cancel(KubeCall *call);
+
+/* Whether this is the thread that made the client. */
+bool kube_call_on_main_thread(const KubeClient *client);
 
 /* Gives up every connection as dead. All calls that were sent fail. */
 void kube_call_reconnect(KubeClient *client);

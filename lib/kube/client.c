@@ -35,6 +35,7 @@ static const struct {
 };
 
 struct KubeClient {
+    GThread *thread; /* that runs the main loop */
     KubeConfig *config;
     KubeAuth *auth;
     HttpClient *http;
@@ -376,34 +377,34 @@ KubeCall *kube_call_start(KubeClient *client, const KubeRequest *request, const 
     return call;
 }
 
-static void request(KubeClient *client, KubeVerb verb, const KubeTarget *target, json_object *body,
-                    KubeReply reply, void *data)
+KubeCall *kube_call_object(KubeClient *client, KubeVerb verb, const KubeTarget *target, json_object *body,
+                           KubeReply reply, void *data)
 {
-    KubeRequest call = { verb, target->resource, kube_path(target, verb != KUBE_CREATE), body };
+    KubeRequest request = { verb, target->resource, kube_path(target, verb != KUBE_CREATE), body };
 
-    (void)kube_call_start(client, &call, &(KubeCallHandlers){ .done = reply }, data);
+    return kube_call_start(client, &request, &(KubeCallHandlers){ .done = reply }, data);
 }
 
 void kube_get(KubeClient *client, const KubeTarget *target, KubeReply reply, void *data)
 {
-    request(client, KUBE_GET, target, NULL, reply, data);
+    (void)kube_call_object(client, KUBE_GET, target, NULL, reply, data);
 }
 
 void kube_create(KubeClient *client, const KubeTarget *target, json_object *object, KubeReply reply,
                  void *data)
 {
-    request(client, KUBE_CREATE, target, object, reply, data);
+    (void)kube_call_object(client, KUBE_CREATE, target, object, reply, data);
 }
 
 void kube_update(KubeClient *client, const KubeTarget *target, json_object *object, KubeReply reply,
                  void *data)
 {
-    request(client, KUBE_UPDATE, target, object, reply, data);
+    (void)kube_call_object(client, KUBE_UPDATE, target, object, reply, data);
 }
 
 void kube_patch(KubeClient *client, const KubeTarget *target, json_object *patch, KubeReply reply, void *data)
 {
-    request(client, KUBE_PATCH, target, patch, reply, data);
+    (void)kube_call_object(client, KUBE_PATCH, target, patch, reply, data);
 }
 
 json_object *kube_delete_options(const KubeDeletion *deletion)
@@ -425,7 +426,12 @@ void kube_delete(KubeClient *client, const KubeTarget *target, const KubeDeletio
 {
     g_autoptr(json_object) options = kube_delete_options(deletion);
 
-    request(client, KUBE_DELETE, target, options, reply, data);
+    (void)kube_call_object(client, KUBE_DELETE, target, options, reply, data);
+}
+
+bool kube_call_on_main_thread(const KubeClient *client)
+{
+    return client->thread == g_thread_self();
 }
 
 void kube_call_reconnect(KubeClient *client)
@@ -438,6 +444,7 @@ static KubeClient *client_new(KubeConfig *config, const char *origin, GError **e
 {
     KubeClient *client = g_new0(KubeClient, 1);
 
+    client->thread = g_thread_self();
     client->timing = default_timing;
     client->config = config;
     if (client->config) {

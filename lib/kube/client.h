@@ -1,4 +1,5 @@
-/* A Kubernetes API client on the main loop. No callback runs before the call that starts it returns. */
+/* A Kubernetes API client on the main loop. No callback runs before the call that starts it returns.
+ * sync.h has the same requests for code that waits for their answers. */
 #pragma once
 
 #include "lib/base/json.h"
@@ -6,6 +7,11 @@
 /* The code of a KUBE_ERROR is the HTTP status, or 0 when there was no usable answer. */
 #define KUBE_ERROR kube_error_quark()
 GQuark kube_error_quark(void);
+
+static inline bool kube_error_is(const GError *error, int status)
+{
+    return g_error_matches(error, KUBE_ERROR, status);
+}
 
 typedef struct KubeClient KubeClient;
 

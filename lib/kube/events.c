@@ -4,7 +4,6 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/kube/call.h"
-#include "lib/kube/path.h"
 
 #include <string.h>
 
@@ -178,14 +177,13 @@ static gboolean send_next(void *data)
     EventSeries *series = events->unsent.head->data;
     g_autoptr(json_object) body = describe(events, series);
     KubeTarget target = { "/api/v1", "events", series->namespace ?: "default", series->name };
-    KubeRequest request = { series->created ? KUBE_PATCH : KUBE_CREATE, target.resource,
-                            kube_path(&target, series->created), body };
 
     move(series, NULL);
     series->sent_count = series->count;
     events->timer = 0;
     events->sending = series;
-    events->call = kube_call_start(events->client, &request, &(KubeCallHandlers){ .done = on_reply }, events);
+    events->call = kube_call_object(events->client, series->created ? KUBE_PATCH : KUBE_CREATE, &target, body,
+                                    on_reply, events);
     return G_SOURCE_REMOVE;
 }
 

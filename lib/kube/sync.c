@@ -5,15 +5,86 @@
 #include "lib/kube/path.h"
 
 #define MAX_LOG_BYTES (256 << 10)
+/* The end of a Call does not wake the main loop. */
+#define CALL_POLL_MS 100
 
+/* Ends a thread's wait when `done` is set or `sync` is interrupted, or at its ready time. */
 typedef struct {
-    bool done;
-    json_object *object;
-    GError *error;
-    GString *text;
+    GSource source;
+    const bool *done; /* these three may be NULL */
+    const KubeSync *sync;
+    void (*then)(void *data);
+    void *data;
+    bool ended;
+} WaitSource;
+
+/* One request, on the stack of the thread that waits for it. */
+typedef struct {
+    const KubeSync *sync;
+    KubeVerb verb;
+    const KubeTarget *target;
+    json_object *body;
     KubeKeep keep;
     const void *data;
-} Answer;
+    GString *log_path; /* of a request for text */
+
+    KubeCall *call;
+    KubeList *list;
+    bool done;
+    json_object *object;
+    GString *text;
+    GError *error;
+} SyncRequest;
+
+static GMutex mutex;
+static GCond wait_ended;
+
+static bool is_interrupted(const KubeSync *sync)
+{
+    return __atomic_load_n(&sync->interrupted, __ATOMIC_RELAXED) ||
+           (sync->call && call_check(sync->call, NULL) < 0);
+}
+
+static gboolean is_due(GSource *source, int *ret_timeout)
+{
+    const WaitSource *wait = (WaitSource *)source;
+
+    *ret_timeout = wait->sync && wait->sync->call ? CALL_POLL_MS : -1;
+    return (wait->done && *wait->done) || (wait->sync && is_interrupted(wait->sync));
+}
+
+/* A dispatch of its own, so that the client has dropped its references to an answer before another thread
+ * gets that. */
+static gboolean end_wait(GSource *source, GSourceFunc callback G_GNUC_UNUSED, void *unused G_GNUC_UNUSED)
+{
+    WaitSource *wait = (WaitSource *)source;
+
+    if (wait->then)
+        wait->then(wait->data);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+
+    wait->ended = true;
+    g_cond_broadcast(&wait_ended);
+    return G_SOURCE_REMOVE;
+}
+
+static void await(const KubeSync *sync, const bool *done, bool interruptible, gint64 deadline,
+                  void (*then)(void *data), void *data)
+{
+    static GSourceFuncs funcs = { .prepare = is_due, .dispatch = end_wait };
+    g_autoptr(GSource) source = g_source_new(&funcs, sizeof(WaitSource));
+    WaitSource *wait = (WaitSource *)source;
+
+    *wait = (WaitSource){ *source, done, interruptible ? sync : NULL, then, data };
+    g_source_set_ready_time(source, deadline ?: -1);
+    g_source_attach(source, NULL);
+    while (kube_call_on_main_thread(sync->client) && !wait->ended)
+        g_main_context_iteration(NULL, TRUE);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+
+    while (!wait->ended)
+        g_cond_wait(&wait_ended, &mutex);
+}
 
 void kube_sync_clear(KubeSync *sync)
 {
@@ -22,103 +93,118 @@ void kube_sync_clear(KubeSync *sync)
 
 bool kube_sync_over(const KubeSync *sync)
 {
-    return sync->interrupted || (sync->deadline && g_get_monotonic_time() >= sync->deadline);
-}
-
-static gboolean on_time(void *flag)
-{
-    *(bool *)flag = true;
-    return G_SOURCE_CONTINUE;
-}
-
-static void run_until(const KubeSync *sync, const bool *done, gint64 deadline, bool interruptible)
-{
-    bool late = false;
-    gint64 left_ms = CLAMP((deadline - g_get_monotonic_time()) / 1000 + 1, 0, G_MAXINT);
-    guint timer = deadline ? g_timeout_add((guint)left_ms, on_time, &late) : 0;
-
-    while (!late && !(done && *done) && !(interruptible && sync->interrupted))
-        g_main_context_iteration(NULL, TRUE);
-    g_clear_handle_id(&timer, g_source_remove);
+    return is_interrupted(sync) || (sync->deadline && g_get_monotonic_time() >= sync->deadline);
 }
 
 bool kube_sync_pause(KubeSync *sync, unsigned ms, const bool *wake)
 {
     gint64 end = g_get_monotonic_time() + ms * G_TIME_SPAN_MILLISECOND;
 
-    run_until(sync, wake, sync->deadline ? MIN(end, sync->deadline) : end, true);
+    await(sync, wake, true, MIN(end, sync->deadline ?: end), NULL, NULL);
     return !kube_sync_over(sync);
 }
 
-static json_object *conclude(const KubeSync *sync, Answer *answer, GError **error)
+void kube_sync_invoke(KubeSync *sync, void (*function)(void *data), void *data)
 {
-    if (!answer->done)
-        answer->error = g_error_new_literal(
-            KUBE_ERROR, 0, sync->interrupted ? "interrupted" : "API server: no answer in time");
-    if (!answer->error)
-        return answer->object;
-    json_object_put(answer->object);
-    g_propagate_error(error, answer->error);
-    return NULL;
+    await(sync, &(bool){ true }, false, 0, function, data);
 }
 
 static void on_reply(json_object *object, const GError *error, void *data)
 {
-    Answer *answer = data;
+    SyncRequest *request = data;
 
-    answer->done = true;
-    answer->object = json_object_get(object);
-    answer->error = error ? g_error_copy(error) : NULL;
+    request->done = true;
+    request->object = request->object ?: json_object_get(object);
+    request->error = error ? g_error_copy(error) : NULL;
+}
+
+static void on_item(json_object *item, void *data)
+{
+    SyncRequest *request = data;
+    json_object *kept = request->keep ? request->keep(item, request->data) : json_object_get(item);
+
+    if (kept)
+        (void)json_object_array_add(request->object, kept);
+}
+
+static void on_listed(const char *resource_version G_GNUC_UNUSED, const GError *error, void *request)
+{
+    on_reply(NULL, error, request);
 }
 
 static void on_text(const char *bytes, size_t length, void *data)
 {
-    GString *text = ((Answer *)data)->text;
+    GString *text = ((SyncRequest *)data)->text;
 
     g_string_append_len(text, bytes, (gssize)MIN(length, MAX_LOG_BYTES - text->len));
 }
 
-static void exchange(KubeSync *sync, const KubeRequest *request, Answer *answer)
+static void abandon(void *data)
 {
-    const KubeCallHandlers handlers = { answer->text ? on_text : NULL, on_reply };
-    KubeCall *call = kube_call_start(sync->client, request, &handlers, answer);
+    SyncRequest *request = data;
 
-    if (!kube_sync_over(sync))
-        run_until(sync, &answer->done, sync->deadline, request->verb == KUBE_GET);
-    if (!answer->done)
-        kube_call_cancel(call);
+    if (request->done)
+        return;
+    kube_call_cancel(request->call);
+    kube_list_cancel(request->list);
+    request->done = true;
+    request->error = g_error_new_literal(
+        KUBE_ERROR, 0, is_interrupted(request->sync) ? "interrupted" : "API server: no answer in time");
 }
 
-static json_object *ask(KubeSync *sync, KubeVerb verb, const KubeTarget *target, json_object *body,
-                        GError **error)
+static void start(void *data)
 {
-    Answer answer = { 0 };
+    SyncRequest *request = data;
+    KubeClient *client = request->sync->client;
 
-    exchange(sync, &(KubeRequest){ verb, target->resource, kube_path(target, verb != KUBE_CREATE), body },
-             &answer);
-    return conclude(sync, &answer, error);
+    if (kube_sync_over(request->sync))
+        abandon(request);
+    else if (request->verb == KUBE_LIST)
+        request->list =
+            kube_list_start(client, request->target, 0, &(KubeListHandlers){ on_item, on_listed }, request);
+    else if (request->text)
+        request->call = kube_call_start(
+            client, &(KubeRequest){ KUBE_GET, "pods/log", g_steal_pointer(&request->log_path) },
+            &(KubeCallHandlers){ on_text, on_reply }, request);
+    else
+        request->call =
+            kube_call_object(client, request->verb, request->target, request->body, on_reply, request);
+}
+
+static json_object *perform(KubeSync *sync, SyncRequest *request, GError **error)
+{
+    request->sync = sync;
+    kube_sync_invoke(sync, start, request);
+    await(sync, &request->done, request->verb == KUBE_GET || request->verb == KUBE_LIST, sync->deadline,
+          abandon, request);
+    if (!request->error)
+        return request->object;
+    json_object_put(request->object);
+    g_propagate_error(error, request->error);
+    return NULL;
 }
 
 json_object *kube_sync_get(KubeSync *sync, const KubeTarget *target, GError **error)
 {
-    return ask(sync, KUBE_GET, target, NULL, error);
+    return perform(sync, &(SyncRequest){ .verb = KUBE_GET, target }, error);
 }
 
 json_object *kube_sync_create(KubeSync *sync, const KubeTarget *target, json_object *object, GError **error)
 {
-    return ask(sync, KUBE_CREATE, target, object, error);
+    return perform(sync, &(SyncRequest){ .verb = KUBE_CREATE, target, object }, error);
 }
 
 json_object *kube_sync_patch(KubeSync *sync, const KubeTarget *target, json_object *patch, GError **error)
 {
-    return ask(sync, KUBE_PATCH, target, patch, error);
+    return perform(sync, &(SyncRequest){ .verb = KUBE_PATCH, target, patch }, error);
 }
 
 int kube_sync_delete(KubeSync *sync, const KubeTarget *target, const KubeDeletion *deletion, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(json_object) options = kube_delete_options(deletion);
-    g_autoptr(json_object) answer = ask(sync, KUBE_DELETE, target, options, &failure);
+    g_autoptr(json_object) answer =
+        perform(sync, &(SyncRequest){ .verb = KUBE_DELETE, target, options }, &failure);
 
     if (answer || kube_error_is(failure, 404))
         return answer != NULL;
@@ -126,43 +212,21 @@ int kube_sync_delete(KubeSync *sync, const KubeTarget *target, const KubeDeletio
     return -1;
 }
 
-static void on_item(json_object *item, void *data)
-{
-    Answer *answer = data;
-    json_object *kept = answer->keep ? answer->keep(item, answer->data) : json_object_get(item);
-
-    if (kept)
-        (void)json_object_array_add(answer->object, kept);
-}
-
-static void on_listed(const char *resource_version G_GNUC_UNUSED, const GError *error, void *data)
-{
-    Answer *answer = data;
-
-    answer->done = true;
-    answer->error = error ? g_error_copy(error) : NULL;
-}
-
 json_object *kube_sync_list(KubeSync *sync, const KubeTarget *target, KubeKeep keep, const void *data,
                             GError **error)
 {
-    Answer answer = { .object = json_object_new_array(), .keep = keep, .data = data };
-    KubeList *list =
-        kube_list_start(sync->client, target, 0, &(KubeListHandlers){ on_item, on_listed }, &answer);
+    SyncRequest request = { .verb = KUBE_LIST, target, NULL, keep, data, .object = json_object_new_array() };
 
-    if (!kube_sync_over(sync))
-        run_until(sync, &answer.done, sync->deadline, true);
-    if (!answer.done)
-        kube_list_cancel(list);
-    return conclude(sync, &answer, error);
+    return perform(sync, &request, error);
 }
 
 char *kube_sync_log(KubeSync *sync, const KubeTarget *pod, const char *container, bool previous,
                     unsigned lines, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
-    Answer answer = { .text = text };
+    GError *failure = NULL;
     GString *path = kube_path(pod, true);
+    SyncRequest request = { .verb = KUBE_GET, .log_path = path, .text = text };
 
     if (path)
         g_string_append(path, "/log");
@@ -170,12 +234,16 @@ char *kube_sync_log(KubeSync *sync, const KubeTarget *pod, const char *container
     kube_path_add(path, "previous", previous ? "true" : NULL);
     kube_path_add_number(path, "tailLines", lines);
     kube_path_add_number(path, "limitBytes", MAX_LOG_BYTES);
-    exchange(sync, &(KubeRequest){ KUBE_GET, "pods/log", path }, &answer);
+    (void)perform(sync, &request, &failure);
+    if (request.log_path)
+        g_string_free(request.log_path, TRUE);
+    if (failure) {
+        g_propagate_error(error, failure);
+        return NULL;
+    }
     /* The kubelet keeps one dead container of each name, and reports the loss of another with a 200. */
-    if (answer.done && !answer.error && g_str_has_prefix(text->str, "unable to retrieve container logs for "))
-        answer.error = g_error_new_literal(KUBE_ERROR, 404, "the node no longer has it");
-    if (answer.done && !answer.error)
+    if (!g_str_has_prefix(text->str, "unable to retrieve container logs for "))
         return g_utf8_make_valid(text->str, (gssize)text->len);
-    (void)conclude(sync, &answer, error);
+    g_set_error_literal(error, KUBE_ERROR, 404, "the node no longer has it");
     return NULL;
 }
