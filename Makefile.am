@@ -46,6 +46,7 @@ include provisioner/drivers/Makefile.inc
 include provisioner/drivers/hetzner/Makefile.inc
 include provisioner/drivers/proxmox/Makefile.inc
 include provisioner/drivers/truenas/Makefile.inc
+include provisioner/transports/iscsi/Makefile.inc
 include provisioner/transports/scsi/Makefile.inc
 include agent/Makefile.inc
 include agent/commands/Makefile.inc

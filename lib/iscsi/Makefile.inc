@@ -7,9 +7,6 @@ libdiskwarden_a_SOURCES += \
 	lib/iscsi/multipath.c lib/iscsi/multipath.h \
 	lib/iscsi/names.c lib/iscsi/names.h \
 	lib/iscsi/on_host.c lib/iscsi/on_host.h \
-	lib/iscsi/openers.c lib/iscsi/openers.h \
-	lib/iscsi/paths.c lib/iscsi/paths.h \
-	lib/iscsi/reserved.c lib/iscsi/reserved.h \
 	lib/iscsi/sessions.c lib/iscsi/sessions.h \
 	lib/iscsi/wire.c lib/iscsi/wire.h
 

@@ -205,16 +205,16 @@ static bool fuzz_truenas_context(const char *text, size_t length)
     static const TruenasConfig config = { .driver = "freenas-api-iscsi" };
     g_autoptr(json_object) map = json_parse(text, length, NULL);
     g_autoptr(GError) error = NULL;
-    g_auto(LunAddress) address = { 0 };
+    g_auto(IscsiLun) address = { 0 };
 
     if (!json_object_is_type(map, json_type_object))
         return false;
     (void)succeeded(class_flag(&config, map, "detachedSnapshots", &error) >= 0, &error);
     if (!succeeded(lun_address_parse(&(NodeVolume){ "a", map }, &address, &error) == 0, &error))
         return false;
-    require(target_name_valid(address.target) && address.number >= 0 && address.portals->len > 0);
-    for (guint i = 0; i < address.portals->len; i++)
-        require_portal(address.portals->pdata[i]);
+    require(target_name_valid(address.target) && address.number >= 0 && *address.portals);
+    for (char **portal = address.portals; *portal; portal++)
+        require_portal(*portal);
     return read_secrets(map);
 }
 

@@ -1,6 +1,6 @@
 /* Names, NAAs and CHAP secrets, and sessions on a made-up sysfs. */
 #include "lib/iscsi/chap.h"
-#include "lib/iscsi/sessions.h"
+#include "provisioner/transports/iscsi/iscsi.h"
 #include "tests/unit/harness.h"
 
 #include <sys/stat.h>
@@ -222,18 +222,63 @@ static void test_every_cause_has_its_own_name(void **state G_GNUC_UNUSED)
         assert_true(lun_error_name(code) && g_hash_table_add(names, (char *)lun_error_name(code)));
 }
 
+static int count_save(void *saves, GError **error G_GNUC_UNUSED)
+{
+    ++*(unsigned *)saves;
+    return 0;
+}
+
+static void expect_cause(int result, GError **error, LunError code)
+{
+    assert_int_equal(result, -1);
+    assert_true(g_error_matches(*error, LUN_ERROR, code));
+    g_clear_error(error);
+}
+
+static void test_users_of_a_target(void **state)
+{
+    g_autofree char *boot = sysfs_boot_id(NULL);
+    char *names[] = { "nas.invalid:3260", NULL };
+    IscsiLun first = {
+        "first", "iqn.a", names, 1, "6001", false, &(IscsiLogin){ *names, true, boot, 12 }, 1
+    };
+    g_auto(IscsiLun) second = iscsi_lun_copy(&(IscsiLun){ "second", "iqn.a", names, 2, "6002" });
+    g_auto(IscsiLun) volume = iscsi_lun_copy(&(IscsiLun){ NULL, "IQN.A", names, 3 });
+    g_autoptr(GPtrArray) portals = iscsi_portals_new(names);
+    unsigned saves = 0;
+    const IscsiAttachOptions options = { portals, .save = count_save, .data = &saves };
+    GError *error = NULL;
+
+    lun_cancel_all(); /* so that nothing here can run iscsiadm */
+    sysfs_set_root(*state);
+    put("block/loop0/size", "0\n", -1);
+    put("class/iscsi_session/session12/targetname", "iqn.a\n", -1);
+    put("class/iscsi_connection/connection12:0/persistent_address", "nas.invalid\n", -1);
+    put("class/iscsi_connection/connection12:0/persistent_port", "3260\n", -1);
+    iscsi_register(&first);
+
+    /* A CSI volume keeps off the target. */
+    expect_cause(iscsi_attach(&volume, &options, &(IscsiDevice){ 0 }, &error), &error, LUN_ERROR_IN_USE);
+    assert_int_equal(iscsi_detach(&volume, NULL, NULL, NULL), 0);
+    assert_int_equal(saves, 0);
+
+    /* Another listed LUN shares the login, and the last to leave has to undo it. */
+    lun_fail(&((IscsiPortal *)portals->pdata[0])->error, LUN_ERROR_NO_LUN, "not there");
+    expect_cause(iscsi_attach(&second, &options, &(IscsiDevice){ 0 }, &error), &error, LUN_ERROR_NO_LUN);
+    assert_true(saves > 0 && second.login_count == 1 && second.logins->record &&
+                second.logins->session == 12);
+    assert_int_equal(iscsi_detach(&first, NULL, NULL, NULL), 0);
+    expect_cause(iscsi_detach(&second, NULL, NULL, &error), &error, LUN_ERROR_UNREACHABLE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_portals),
-        cmocka_unit_test(test_accepted_names_are_stable_and_harmless),
-        cmocka_unit_test(test_iscsi_names),
-        cmocka_unit_test(test_naa_spellings),
-        cmocka_unit_test(test_naa_of_page),
-        cmocka_unit_test(test_damaged_pages),
-        scratch_test(test_secrets),
-        scratch_test(test_sessions),
-        cmocka_unit_test(test_every_cause_has_its_own_name),
+        cmocka_unit_test(test_portals),       cmocka_unit_test(test_accepted_names_are_stable_and_harmless),
+        cmocka_unit_test(test_iscsi_names),   cmocka_unit_test(test_naa_spellings),
+        cmocka_unit_test(test_naa_of_page),   cmocka_unit_test(test_damaged_pages),
+        scratch_test(test_secrets),           scratch_test(test_sessions),
+        scratch_test(test_users_of_a_target), cmocka_unit_test(test_every_cause_has_its_own_name),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
 /* Which LUNs a node gets, what is remembered of them, and their links. */
 #include "agent/config/config.h"
-#include "provisioner/local/sources/luns/link.h"
+#include "provisioner/local/sources/luns/attachment.h"
 #include "provisioner/local/sources/luns/lists.h"
 #include "tests/unit/harness.h"
 
@@ -54,43 +54,29 @@ static void test_selection(void **state G_GNUC_UNUSED)
     assert_text(wished("../x", "{}"), "all-../x!");
 }
 
-static Attachment *sample(void)
+static LunAttachment *sample(void)
 {
-    Attachment *a = attachment_new();
+    char *portals[] = { "nas:3260", "[fd00::1]:3260", NULL };
+    IscsiLogin login = { "nas:3260", true, "boot-1", 4 };
 
-    *a = (Attachment){ g_strdup("a"),
-                       g_strdup("."),
-                       g_strdup("c"),
-                       g_strdup("lun-a"),
-                       g_strdup("/h/lun-a"),
-                       g_strdup("iqn.x"),
-                       g_strsplit("nas:3260 [fd00::1]:3260", " ", -1),
-                       7,
-                       NAA,
-                       true,
-                       a->logins };
-    Login *login = attachment_login(a, "nas:3260", true);
-
-    login->record = true;
-    login->boot = g_strdup("boot-1");
-    login->session = 4;
-    return a;
+    return attachment_copy(&(LunAttachment){
+        { "a", "iqn.x", portals, 7, NAA, true, &login, 1 }, ".", "c", "lun-a", "/h/lun-a" });
 }
 
 static void test_attachments_last(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(Attachment) saved = sample();
+    g_autoptr(LunAttachment) saved = sample();
     struct stat first, second;
 
     assert_int_equal(attachment_save(saved, NULL), 0);
     assert_int_equal(stat("luns/a.json", &first), 0);
     g_autoptr(GPtrArray) loaded = attachments_load(".", NULL);
-    Attachment *a = loaded->pdata[0];
-    const Login *login = attachment_login(a, "nas:3260", false);
+    LunAttachment *a = loaded->pdata[0];
+    const IscsiLogin *login = iscsi_login_find(&a->iscsi, "nas:3260");
 
-    assert_true(a->number == 7 && a->multipath && login->record && login->session == 4);
-    assert_string_equal(a->portals[1], "[fd00::1]:3260");
-    assert_string_equal(a->naa, NAA);
+    assert_true(a->iscsi.number == 7 && a->iscsi.multipath && login->record && login->session == 4);
+    assert_string_equal(a->iscsi.portals[1], "[fd00::1]:3260");
+    assert_string_equal(a->iscsi.naa, NAA);
     assert_int_equal(attachment_save(a, NULL), 0);
     assert_int_equal(stat("luns/a.json", &second), 0);
     assert_int_equal(first.st_ino, second.st_ino);
@@ -100,23 +86,24 @@ static void test_attachments_last(void **state G_GNUC_UNUSED)
 
 static void test_a_target_of_truenas_need_not_be_an_iqn(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(Attachment) a = sample();
+    g_autoptr(LunAttachment) a = sample();
 
-    g_free(a->target);
-    a->target = g_strdup("storage:csi-a");
-    g_autoptr(Attachment) copy = attachment_copy(a);
+    g_free(a->iscsi.target);
+    a->iscsi.target = g_strdup("storage:csi-a");
+    assert_int_equal(attachment_save(a, NULL), 0);
+    g_autoptr(GPtrArray) loaded = attachments_load(".", NULL);
 
-    assert_non_null(copy);
-    assert_string_equal(copy->target, "storage:csi-a");
+    assert_int_equal(loaded->len, 1);
+    assert_string_equal(((LunAttachment *)loaded->pdata[0])->iscsi.target, "storage:csi-a");
 }
 
 static void test_a_damaged_attachment_is_left_out_or_whole(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(Attachment) saved = sample();
+    g_autoptr(LunAttachment) saved = sample();
     g_autoptr(GRand) random = unit_random();
     g_autofree char *text = NULL;
     gsize length;
-    unsigned left_out = 0, uncopied = 0;
+    unsigned left_out = 0, partial = 0;
 
     assert_int_equal(attachment_save(saved, NULL), 0);
     assert_true(g_file_get_contents("luns/a.json", &text, &length, NULL));
@@ -129,55 +116,56 @@ static void test_a_damaged_attachment_is_left_out_or_whole(void **state G_GNUC_U
         (void)unlink("luns/a.json");
         (void)g_file_set_contents_full("luns/a.json", damaged, length, G_FILE_SET_CONTENTS_NONE, 0600, NULL);
         g_autoptr(GPtrArray) loaded = attachments_load(".", NULL);
-        g_autoptr(Attachment) copy = loaded->len ? attachment_copy(loaded->pdata[0]) : NULL;
+        const LunAttachment *a = loaded->len ? loaded->pdata[0] : NULL;
 
-        left_out += loaded->len == 0;
-        uncopied += loaded->len && !copy;
+        left_out += !a;
+        partial += a && !(a->class && a->path && a->host_path && a->iscsi.target && *a->iscsi.portals &&
+                          *a->iscsi.naa);
     }
     g_autofree char *log = capture_end(capture);
 
     assert_contains(log, "will be left open");
     assert_in_range(left_out, 100, 999);
-    assert_int_equal(uncopied, 0);
+    assert_int_equal(partial, 0);
 }
 
 static void test_whose_session(void **state G_GNUC_UNUSED)
 {
     Session ours = { 4, "iqn.x", "nas:3260" }, later = { 5, "iqn.x", "nas:3260" },
             other = { 4, "iqn.y", "nas:3260" };
-    Login login = { "nas:3260", true, "boot-1", 4 };
+    IscsiLogin login = { "nas:3260", true, "boot-1", 4 };
     g_autoptr(GPtrArray) sessions = g_ptr_array_new();
 
     g_ptr_array_add(sessions, &ours);
-    assert_ptr_equal(login_session(&login, "iqn.x", sessions, "boot-1"), &ours);
-    assert_null(login_session(&login, "iqn.x", sessions, "boot-2"));
-    assert_null(login_session(&(Login){ "nas:3260", true }, "iqn.x", sessions, NULL));
+    assert_ptr_equal(iscsi_login_session(&login, "iqn.x", sessions, "boot-1"), &ours);
+    assert_null(iscsi_login_session(&login, "iqn.x", sessions, "boot-2"));
+    assert_null(iscsi_login_session(&(IscsiLogin){ "nas:3260", true }, "iqn.x", sessions, NULL));
     sessions->pdata[0] = &other;
-    assert_null(login_session(&login, "iqn.x", sessions, "boot-1"));
+    assert_null(iscsi_login_session(&login, "iqn.x", sessions, "boot-1"));
     sessions->pdata[0] = &later;
-    assert_null(login_session(&login, "iqn.x", sessions, "boot-1"));
+    assert_null(iscsi_login_session(&login, "iqn.x", sessions, "boot-1"));
     /* The agent died between the login and writing down its number. */
     login.session = 0;
-    assert_ptr_equal(login_session(&login, "iqn.x", sessions, "boot-1"), &later);
+    assert_ptr_equal(iscsi_login_session(&login, "iqn.x", sessions, "boot-1"), &later);
 }
 
 static void test_only_our_own_link_is_touched(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(Attachment) a = sample();
+    g_autoptr(LunAttachment) a = sample();
     g_autoptr(GError) error = NULL;
 
     assert_int_equal(symlink("/dev/disk/by-id/wwn-0x6589cfc0000001234567890abcdef999", "lun-a"), 0);
-    assert_int_equal(link_remove(a, NULL), 0);
-    assert_int_equal(link_make(a, LINK_TARGET, &error), -1);
+    assert_int_equal(attachment_unlink(a, NULL), 0);
+    assert_int_equal(attachment_link(a, LINK_TARGET, &error), -1);
     assert_true(g_error_matches(error, LUN_ERROR, LUN_ERROR_ENTRY_TAKEN));
     assert_int_equal(unlink("lun-a"), 0);
 
-    assert_int_equal(link_make(a, LINK_TARGET, NULL), 0);
-    assert_null(link_follow(a));
-    assert_int_equal(link_make(a, "/dev/disk/by-id/dm-uuid-mpath-3" NAA, NULL), 0);
+    assert_int_equal(attachment_link(a, LINK_TARGET, NULL), 0);
+    assert_null(attachment_device(a->path, NAA));
+    assert_int_equal(attachment_link(a, "/dev/disk/by-id/dm-uuid-mpath-3" NAA, NULL), 0);
     assert_text(g_file_read_link("lun-a", NULL), "/dev/disk/by-id/dm-uuid-mpath-3" NAA);
-    assert_int_equal(link_remove(a, NULL), 1);
-    assert_int_equal(link_remove(a, NULL), 0);
+    assert_int_equal(attachment_unlink(a, NULL), 1);
+    assert_int_equal(attachment_unlink(a, NULL), 0);
 }
 
 int main(void)
@@ -185,7 +173,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(test_selection),
         scratch_test(test_attachments_last),
-        cmocka_unit_test(test_a_target_of_truenas_need_not_be_an_iqn),
+        scratch_test(test_a_target_of_truenas_need_not_be_an_iqn),
         scratch_test(test_a_damaged_attachment_is_left_out_or_whole),
         cmocka_unit_test(test_whose_session),
         scratch_test(test_only_our_own_link_is_touched),

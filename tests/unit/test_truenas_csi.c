@@ -78,7 +78,7 @@ static void test_whose_session(void **state G_GNUC_UNUSED)
             fail_msg("case %zu", i);
 }
 
-static int parse_with(const char *key, const char *value, LunAddress *address, GError **error)
+static int parse_with(const char *key, const char *value, IscsiLun *address, GError **error)
 {
     g_autoptr(json_object) context = json_object_new_object();
 
@@ -95,15 +95,15 @@ static void test_volume_attributes(void **state G_GNUC_UNUSED)
         { "lun", "x" }, { "lun", "16384" }, { "portal", " " },     { "portals", "a b" },
         { "naa", "" },  { "naa", "0x12" },  { "portal", "nas:0" }, { "node_attach_driver", "nfs" },
     };
-    g_auto(LunAddress) good = { 0 };
+    g_auto(IscsiLun) good = { 0 };
 
     assert_int_equal(parse_with("portals", " nas:3260, [fd00::1]:3261,", &good, NULL), 0);
-    assert_int_equal(good.portals->len, 2);
-    assert_string_equal(good.portals->pdata[1], "[fd00::1]:3261");
+    assert_int_equal(g_strv_length(good.portals), 2);
+    assert_string_equal(good.portals[1], "[fd00::1]:3261");
     assert_true(good.number == 0 && !*good.naa);
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {
         g_autoptr(GError) error = NULL;
-        g_auto(LunAddress) address = { 0 };
+        g_auto(IscsiLun) address = { 0 };
 
         assert_int_equal(parse_with(bad[i][0], bad[i][1], &address, &error), -1);
         assert_true(error->code == GRPC_INVALID_ARGUMENT && strstr(error->message, bad[i][0]));

@@ -16,8 +16,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/csi/names.c \
 	provisioner/drivers/truenas/csi/names.h \
 	provisioner/drivers/truenas/csi/node.c \
-	provisioner/drivers/truenas/csi/node_paths.c \
-	provisioner/drivers/truenas/csi/node_paths.h \
 	provisioner/drivers/truenas/csi/operations.h \
 	provisioner/drivers/truenas/csi/snapshots.c \
 	provisioner/drivers/truenas/csi/source.c \

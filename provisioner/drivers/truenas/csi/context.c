@@ -3,8 +3,6 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/iscsi/chap.h"
-#include "lib/iscsi/check.h"
 #include "provisioner/drivers/truenas/csi/names.h"
 
 #include <string.h>
@@ -12,18 +10,12 @@
 #define MAX_PORTALS 16
 #define SETTING_PREFIX "node-db."
 
-void lun_address_clear(LunAddress *address)
-{
-    g_clear_pointer(&address->target, g_free);
-    g_clear_pointer(&address->portals, g_ptr_array_unref);
-}
-
 static int bad_attribute(const char *key, const char *cause, GError **error)
 {
     return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the volume attribute %s %s", key, cause);
 }
 
-static int add_portals(json_object *context, const char *key, GPtrArray *portals, GError **error)
+static int add_portals(json_object *context, const char *key, char **portals, GError **error)
 {
     g_auto(GStrv) words = g_strsplit(json_text(context, key) ?: "", ",", -1);
 
@@ -34,36 +26,38 @@ static int add_portals(json_object *context, const char *key, GPtrArray *portals
 
         if (!portal)
             return bad_attribute(key, "must be written as host, host:port or [IPv6 address]:port", error);
-        if (!g_ptr_array_find_with_equal_func(portals, portal, g_str_equal, NULL))
-            g_ptr_array_add(portals, g_steal_pointer(&portal));
-        if (portals->len > MAX_PORTALS)
+        if (g_strv_contains((const char *const *)portals, portal))
+            continue;
+        if (g_strv_length(portals) == MAX_PORTALS)
             return bad_attribute(key, "has more than " G_STRINGIFY(MAX_PORTALS) " portals", error);
+        portals[g_strv_length(portals)] = g_steal_pointer(&portal);
     }
     return 0;
 }
 
-int lun_address_parse(const NodeVolume *volume, LunAddress *address, GError **error)
+int lun_address_parse(const NodeVolume *volume, IscsiLun *lun, GError **error)
 {
     json_object *context = volume->context;
     const char *naa = json_text(volume->publish_context, "naa") ?: json_text(context, "naa");
-    g_autofree char *lun = g_strstrip(g_strdup(json_text(context, "lun") ?: "0"));
+    g_autofree char *digits = g_strstrip(g_strdup(json_text(context, "lun") ?: "0"));
     guint64 number = 0;
 
-    address->target = g_strstrip(g_strdup(json_text(context, "iqn") ?: ""));
-    address->portals = g_ptr_array_new_with_free_func(g_free);
+    lun->target = g_strstrip(g_strdup(json_text(context, "iqn") ?: ""));
+    lun->portals = g_new0(char *, MAX_PORTALS + 1);
     if (!text_equal(json_text(context, "node_attach_driver") ?: "iscsi", "iscsi"))
         return bad_attribute("node_attach_driver", "must be iscsi", error);
-    if (!target_name_valid(address->target))
+    if (!target_name_valid(lun->target))
         return bad_attribute("iqn", "is missing, or names no target", error);
-    if (!parse_number(lun, 0, LUN_HIGHEST, &number))
+    if (!parse_number(digits, 0, LUN_HIGHEST, &number))
         return bad_attribute("lun", "must be a number from 0 to " G_STRINGIFY(LUN_HIGHEST), error);
-    address->number = (int)number;
-    if (naa && !naa_parse(naa, address->naa))
+    lun->number = (int)number;
+    if (naa && !naa_parse(naa, lun->naa))
         return bad_attribute("naa", "must be 16 or 32 hex digits", error);
-    if (add_portals(context, "portal", address->portals, error) < 0 ||
-        add_portals(context, "portals", address->portals, error) < 0)
+    if (add_portals(context, "portal", lun->portals, error) < 0 ||
+        add_portals(context, "portals", lun->portals, error) < 0)
         return -1;
-    return address->portals->len ? 0 : bad_attribute("portal", "is missing", error);
+    lun->multipath = g_strv_length(lun->portals) > 1;
+    return *lun->portals ? 0 : bad_attribute("portal", "is missing", error);
 }
 
 static int add_setting(const char *name, const char *secret, GString *lines, GError **error)

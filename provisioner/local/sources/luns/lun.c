@@ -22,7 +22,7 @@ void lun_free(Lun *lun)
     attachment_free(lun->attachment);
     g_clear_pointer(&lun->volume, truenas_volume_free);
     g_clear_error(&lun->refusal);
-    g_clear_pointer(&lun->paths, g_ptr_array_unref);
+    g_clear_pointer(&lun->portals, g_ptr_array_unref);
     g_clear_error(&lun->problem);
     block_device_free(lun->device);
     g_free(lun->sessions);
@@ -52,17 +52,17 @@ Nas *lun_nas(const Lun *lun)
                : NULL;
 }
 
-const Session *lun_session(const Lun *lun, const char *portal)
+const Session *lun_session(const Lun *lun, const char *name)
 {
     const char *address = NULL;
 
-    for (guint i = 0; lun->paths && i < lun->paths->len; i++) {
-        const LunPath *path = lun->paths->pdata[i];
+    for (guint i = 0; lun->portals && i < lun->portals->len; i++) {
+        const IscsiPortal *portal = lun->portals->pdata[i];
 
-        if (text_equal(path->portal, portal))
-            address = path->facts.address;
+        if (text_equal(portal->name, name))
+            address = portal->facts.address;
     }
-    return lun->attachment ? sessions_find(lun->owner->sessions, lun->attachment->target, portal, address)
+    return lun->attachment ? sessions_find(lun->owner->sessions, lun->attachment->iscsi.target, name, address)
                            : NULL;
 }
 
@@ -106,7 +106,7 @@ void lun_ask(Lun *lun)
 static bool find_route(const Lun *lun, LunRoute *route)
 {
     const Wish *wish = lun->wish;
-    const Attachment *attachment = lun->attachment;
+    const LunAttachment *attachment = lun->attachment;
     const TruenasVolume *volume = lun->volume;
 
     if (!wish || wish->flaw || wish->unsure)
@@ -117,8 +117,8 @@ static bool find_route(const Lun *lun, LunRoute *route)
         *route =
             (LunRoute){ volume->iqn, wish->list->portals ?: volume->portals, (int)volume->lun, volume->naa };
     else if (attachment)
-        *route = (LunRoute){ attachment->target, wish->list->portals ?: attachment->portals,
-                             attachment->number, "" };
+        *route = (LunRoute){ attachment->iscsi.target, wish->list->portals ?: attachment->iscsi.portals,
+                             attachment->iscsi.number, "" };
     return !wish->list->backend || volume || attachment;
 }
 
@@ -126,12 +126,12 @@ static bool find_route(const Lun *lun, LunRoute *route)
  */
 static bool attachment_fits(const Lun *lun, const LunRoute *route)
 {
-    const Attachment *attachment = lun->attachment;
+    const LunAttachment *attachment = lun->attachment;
     g_autofree char *path = g_build_filename(lun->wish->class->mount_dir, lun->wish->entry, NULL);
 
-    return text_equal(attachment->path, path) && text_equal(attachment->target, route->target) &&
-           (route->number == LUN_ANY || route->number == attachment->number) &&
-           (attachment->multipath || !route->portals[1]);
+    return text_equal(attachment->path, path) && text_equal(attachment->iscsi.target, route->target) &&
+           (route->number == LUN_ANY || route->number == attachment->iscsi.number) &&
+           (attachment->iscsi.multipath || !route->portals[1]);
 }
 
 static bool is_held(const Volume *volume, bool standalone)
@@ -178,7 +178,7 @@ static void set_tenancy(Lun *lun, bool retiring, Tenancy tenancy)
 
 void lun_advance(Lun *lun, const GPtrArray *all)
 {
-    const Attachment *attachment = lun->attachment;
+    const LunAttachment *attachment = lun->attachment;
     LunRoute route;
 
     if (lun->job)
@@ -192,15 +192,15 @@ void lun_advance(Lun *lun, const GPtrArray *all)
     if (g_get_monotonic_time() < lun->due_at)
         return;
     if (routed && !retiring) {
-        lun_start_task(lun, all, &route, lun_examine);
+        lun_start_task(lun, all, &route, lun_step_check);
         return;
     }
     if (!attachment || (retiring && tenancy == TENANCY_UNKNOWN))
         return;
-    route = (LunRoute){ attachment->target, attachment->portals, attachment->number, "" };
+    route = (LunRoute){ attachment->iscsi.target, attachment->iscsi.portals, attachment->iscsi.number, "" };
     if (retiring && (tenancy == TENANCY_NONE || (tenancy == TENANCY_OFFERED && !lun->unlinked)))
-        lun_start_task(lun, all, &route, lun_leave);
+        lun_start_task(lun, all, &route, lun_step_leave);
     /* With no usable settings, open-iscsi's own record still brings a tenant's LUN back after a reboot. */
     else if ((!retiring || lun_is_kept(lun)) && !*lun->successor)
-        lun_start_task(lun, all, &route, lun_connect);
+        lun_start_task(lun, all, &route, lun_step_attach);
 }

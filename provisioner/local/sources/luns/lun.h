@@ -2,9 +2,9 @@
 #pragma once
 
 #include "lib/kube/events.h"
+#include "provisioner/local/sources/luns/job.h"
 #include "provisioner/local/sources/luns/luns.h"
 #include "provisioner/local/sources/luns/nas.h"
-#include "provisioner/local/sources/luns/steps.h"
 
 #define LUN_ASK_AGAIN_MS 60000 /* the longest wait before TrueNAS is asked about a LUN with a problem */
 
@@ -17,11 +17,11 @@ typedef enum {
     TENANCY_CLAIMED, /* a PV with a claim or a tenant's data */
 } Tenancy;
 
-typedef struct {
+struct Lun {
     Luns *owner;
     char *name;
-    Wish *wish;             /* NULL once it has left the config */
-    Attachment *attachment; /* NULL until it has passed a check */
+    Wish *wish;                /* NULL once it has left the config */
+    LunAttachment *attachment; /* NULL until it has passed a check */
 
     TruenasVolume *volume; /* lun_ask() */
     GError *refusal;
@@ -33,8 +33,8 @@ typedef struct {
     unsigned jobs; /* that have ended */
     unsigned failures;
     gint64 due_at;
-    GPtrArray *paths; /* LunPath, from the last job; may be NULL */
-    LunFacts facts;   /* from the last check that passed */
+    GPtrArray *portals; /* IscsiPortal, from the last job; may be NULL */
+    LunFacts facts;     /* from the last check that passed */
     GError *problem;
     char successor[NAA_SIZE]; /* of another LUN that has taken its place */
     bool retiring;            /* the attachment is not what the config asks for, */
@@ -45,7 +45,7 @@ typedef struct {
     char *sessions;      /* their states, as last seen */
     char *told;          /* status.c: what was last logged */
     gint64 told_at;
-} Lun;
+};
 
 /* Where the config, or TrueNAS, says that the LUN is. */
 typedef struct {
@@ -95,8 +95,8 @@ gint64 lun_after_resync(const Lun *lun);
 /* task.c: does nothing while the target or its portal is busy */
 void lun_start_task(Lun *lun, const GPtrArray *all, const LunRoute *route, LunStep step);
 
-/* judge.c: the step that follows lun_examine(), or NULL. `expected` is an NAA, or empty if any will do. */
-LunStep lun_judge(Lun *lun, LunJob *job, const char *expected);
+/* judge.c: the step that follows lun_step_check(), or NULL. */
+LunStep lun_judge(Lun *lun, LunJob *job);
 
 /* status.c: logs, and sends an Event, when the state or its cause has changed */
 void lun_tell(Lun *lun);

@@ -5,14 +5,13 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
-#include "provisioner/local/sources/luns/link.h"
 #include "provisioner/local/state_dirs.h"
 
 #define TICK_S 2
 #define LABELS_RETRY (10 * G_TIME_SPAN_SECOND)
 
 typedef struct {
-    Attachment *attachment;
+    LunAttachment *attachment;
     unsigned jobs; /* the LUN's, when the look began */
     BlockDevice *device;
 } Sighting;
@@ -20,7 +19,7 @@ typedef struct {
 typedef struct {
     Luns *luns;
     GPtrArray *dirs;   /* state directories to read; those that fail are taken out */
-    GPtrArray *loaded; /* Attachment */
+    GPtrArray *loaded; /* LunAttachment */
     GArray *sightings;
     GPtrArray *sessions;
     char *boot;
@@ -145,7 +144,7 @@ static void look_run(void *data)
     for (guint i = 0; i < look->sightings->len; i++) {
         Sighting *sighting = &g_array_index(look->sightings, Sighting, i);
 
-        sighting->device = link_follow(sighting->attachment);
+        sighting->device = attachment_device(sighting->attachment->path, sighting->attachment->iscsi.naa);
     }
     look->sessions = sessions_read(look->error ? NULL : &look->error);
     look->boot = sysfs_boot_id(NULL);
@@ -155,7 +154,7 @@ static char *describe_sessions(const Lun *lun)
 {
     GString *text = g_string_new(NULL);
 
-    for (char **portal = lun->attachment->portals; *portal; portal++) {
+    for (char **portal = lun->attachment->iscsi.portals; *portal; portal++) {
         const Session *session = lun_session(lun, *portal);
 
         g_string_append_printf(text, "%u%c", session ? session->id : 0, session && session->up ? '+' : '-');
@@ -165,7 +164,7 @@ static char *describe_sessions(const Lun *lun)
 
 static void take_sighting(Luns *luns, Sighting *sighting)
 {
-    Lun *lun = g_tree_lookup(luns->luns, sighting->attachment->name);
+    Lun *lun = g_tree_lookup(luns->luns, sighting->attachment->iscsi.name);
 
     if (!lun || !lun->attachment || lun->job || lun->jobs != sighting->jobs)
         return;
@@ -193,10 +192,12 @@ static void look_done(void *data)
     for (guint i = 0; i < look->dirs->len; i++)
         g_hash_table_add(luns->loaded, g_strdup(look->dirs->pdata[i]));
     for (guint i = 0; i < look->loaded->len; i++) {
-        Lun *lun = lun_named(luns, ((Attachment *)look->loaded->pdata[i])->name);
+        Lun *lun = lun_named(luns, ((LunAttachment *)look->loaded->pdata[i])->iscsi.name);
 
-        if (!lun->attachment && !lun->job)
-            lun->attachment = g_steal_pointer(&look->loaded->pdata[i]);
+        if (lun->attachment || lun->job)
+            continue;
+        lun->attachment = g_steal_pointer(&look->loaded->pdata[i]);
+        iscsi_register(&lun->attachment->iscsi);
     }
     for (guint i = 0; i < look->sightings->len; i++) {
         Sighting *sighting = &g_array_index(look->sightings, Sighting, i);

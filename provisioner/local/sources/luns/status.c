@@ -28,7 +28,8 @@ static void set_error(json_object *status, const GError *error, LunError otherwi
 
 static const Session *find_broken_session(const Lun *lun)
 {
-    for (char **portal = lun->attachment ? lun->attachment->portals : NULL; portal && *portal; portal++) {
+    for (char **portal = lun->attachment ? lun->attachment->iscsi.portals : NULL; portal && *portal;
+         portal++) {
         const Session *session = lun_session(lun, *portal);
 
         if (session && !session->up)
@@ -95,25 +96,25 @@ static void add_drift(json_object *status, const Lun *lun)
     }
 }
 
-static void add_path(json_object *row, const Lun *lun, const LunPath *path)
+static void add_path(json_object *row, const Lun *lun, const IscsiPortal *portal)
 {
     const Luns *luns = lun->owner;
-    const Session *session = lun_session(lun, path->portal);
+    const Session *session = lun_session(lun, portal->name);
 
-    json_set_text(row, "portal", path->portal);
-    if (session || path->answered || path->error)
-        json_set_flag(row, "reachable", session ? session->up : path->answered);
-    if (path->error)
-        set_error(row, path->error, LUN_ERROR_FAILED);
+    json_set_text(row, "portal", portal->name);
+    if (session || portal->answered || portal->error)
+        json_set_flag(row, "reachable", session ? session->up : portal->answered);
+    if (portal->error)
+        set_error(row, portal->error, LUN_ERROR_FAILED);
     if (!session)
         return;
-    const Login *login = attachment_login(lun->attachment, path->portal, false);
+    const IscsiLogin *login = iscsi_login_find(&lun->attachment->iscsi, portal->name);
     json_object *about = json_child(row, "session");
 
     json_set_number(about, "id", session->id);
     json_set_flag(about, "up", session->up);
     json_set_flag(about, "ours",
-                  login_session(login, session->target, luns->sessions, luns->boot) == session);
+                  iscsi_login_session(login, session->target, luns->sessions, luns->boot) == session);
 }
 
 static void add_note(json_object *status, const Lun *lun)
@@ -130,7 +131,7 @@ static void add_note(json_object *status, const Lun *lun)
 static json_object *lun_status(const Lun *lun)
 {
     json_object *status = json_object_new_object();
-    const Attachment *attachment = lun->attachment;
+    const LunAttachment *attachment = lun->attachment;
     const Wish *wish = lun->wish;
 
     json_set_text(status, "name", lun->name);
@@ -139,14 +140,14 @@ static json_object *lun_status(const Lun *lun)
     json_set_text(status, "state", state_of(lun, json_at(status, "problem") != NULL));
     json_set_text(status, "backendConfig", wish ? wish->list->backend : NULL);
     json_set_text(status, "target",
-                  attachment    ? attachment->target
+                  attachment    ? attachment->iscsi.target
                   : lun->volume ? lun->volume->iqn
                                 : wish->target);
     if (attachment) {
-        json_set_number(status, "lun", attachment->number);
-        json_set_text(status, "naa", attachment->naa);
+        json_set_number(status, "lun", attachment->iscsi.number);
+        json_set_text(status, "naa", attachment->iscsi.naa);
         json_set_text(status, "path", attachment->host_path);
-        json_set_flag(status, "multipath", attachment->multipath);
+        json_set_flag(status, "multipath", attachment->iscsi.multipath);
     }
     json_set_text(status, "device", lun->device ? lun->device->node : NULL);
     if (lun->device || lun->facts.size)
@@ -160,8 +161,8 @@ static json_object *lun_status(const Lun *lun)
     add_drift(status, lun);
     json_object *paths = json_list(status, "paths");
 
-    for (guint i = 0; lun->paths && i < lun->paths->len; i++)
-        add_path(json_append(paths), lun, lun->paths->pdata[i]);
+    for (guint i = 0; lun->portals && i < lun->portals->len; i++)
+        add_path(json_append(paths), lun, lun->portals->pdata[i]);
     if (lun_is_kept(lun))
         add_note(status, lun);
     return status;

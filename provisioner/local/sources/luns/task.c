@@ -3,53 +3,31 @@
 
 #include "lib/base/text.h"
 #include "lib/base/work.h"
-#include "provisioner/local/sources/luns/link.h"
 
 #define JOBS_PER_PORTAL 3
 #define LATE_MS 150000 /* longer than any wait inside a step */
 #define RETRY_MOST_MS 30000
 
-typedef struct {
-    LunJob job;
-    Lun *lun;
-    LunStep step;
-    char expected[NAA_SIZE]; /* empty if any NAA will do */
-} Task;
-
-static const char *first_portal(const LunJob *job)
-{
-    return ((const LunPath *)job->paths->pdata[0])->portal;
-}
-
-/* A target's sessions are changed by one job at a time, and a dead portal ties up only a few threads. */
-static bool has_room(const GPtrArray *all, const char *target, const char *portal)
+/* A job would only wait for its target's lock, and a dead portal should tie up only a few threads. */
+static bool has_room(const GPtrArray *all, const LunRoute *route)
 {
     unsigned there = 0;
 
     for (guint i = 0; i < all->len; i++) {
         const LunJob *job = ((const Lun *)all->pdata[i])->job;
 
-        if (!job || !text_equal(first_portal(job), portal))
+        if (!job)
             continue;
-        if (text_equal(job->target, target) || ++there == JOBS_PER_PORTAL)
+        there += text_equal(((const IscsiPortal *)job->portals->pdata[0])->name, route->portals[0]);
+        if (text_equal(job->target, route->target) || there == JOBS_PER_PORTAL)
             return false;
     }
     return true;
 }
 
-static void task_run(void *data)
-{
-    Task *task = data;
-    LunJob *job = &task->job;
-
-    (void)task->step(job, job->error ? NULL : &job->error);
-    g_clear_pointer(&job->device, block_device_free);
-    job->device = job->attachment ? link_follow(job->attachment) : NULL;
-}
-
 static void task_late(void *data)
 {
-    Lun *lun = ((Task *)data)->lun;
+    Lun *lun = ((LunJob *)data)->lun;
 
     g_clear_error(&lun->problem);
     lun_fail(&lun->problem, LUN_ERROR_TIMEOUT,
@@ -59,50 +37,41 @@ static void task_late(void *data)
 
 static void task_done(void *data);
 
-static void task_step(Task *task, LunStep step)
+static void task_step(LunJob *job, LunStep step)
 {
-    static const WorkType type = { task_run, task_done, task_late, LATE_MS };
+    static const WorkType type = { lun_job_run, task_done, task_late, LATE_MS };
 
-    task->step = step;
-    work_start(&type, task);
+    job->step = step;
+    work_start(&type, job);
 }
 
 void lun_start_task(Lun *lun, const GPtrArray *all, const LunRoute *route, LunStep step)
 {
-    if (!has_room(all, route->target, route->portals[0]))
+    if (!has_room(all, route))
         return;
-    Task *task = g_new0(Task, 1);
-
-    task->lun = lun;
-    task->job = (LunJob){
-        .wish = step == lun_examine ? wish_ref(lun->wish) : NULL,
+    lun->job = g_new(LunJob, 1);
+    *lun->job = (LunJob){
+        .lun = lun,
+        .wish = step == lun_step_check ? wish_ref(lun->wish) : NULL,
         .settings = settings_ref(lun->owner->settings),
         .target = g_strdup(route->target),
-        .number = lun->attachment ? lun->attachment->number : route->number,
-        .paths = lun_paths_new(route->portals),
+        .number = lun->attachment ? lun->attachment->iscsi.number : route->number,
+        .portals = iscsi_portals_new(route->portals),
         .attachment = attachment_copy(lun->attachment),
-        .siblings = g_ptr_array_new_with_free_func((GDestroyNotify)attachment_free),
         .may_log_out = lun->tenancy == TENANCY_NONE,
         .may_relink = !lun->retiring || lun->tenancy == TENANCY_CLAIMED,
     };
-    (void)g_strlcpy(task->expected, route->naa, sizeof(task->expected));
-    for (guint i = 0; i < all->len; i++) {
-        const Lun *other = all->pdata[i];
-
-        if (other != lun && other->attachment && text_equal(other->attachment->target, route->target))
-            g_ptr_array_add(task->job.siblings, attachment_copy(other->attachment));
-    }
-    lun->job = &task->job;
+    (void)g_strlcpy(lun->job->expected, route->naa, NAA_SIZE);
     lun->due_at = G_MAXINT64;
-    task_step(task, step);
+    task_step(lun->job, step);
 }
 
 static GError *problem_of(const Lun *lun, const LunJob *job)
 {
     const GError *error = job->error;
 
-    for (guint i = 0; !error && i < job->paths->len; i++)
-        error = ((const LunPath *)job->paths->pdata[i])->error;
+    for (guint i = 0; !error && i < job->portals->len; i++)
+        error = ((const IscsiPortal *)job->portals->pdata[i])->error;
     if (!error)
         return NULL;
     if (g_error_matches(error, LUN_ERROR, LUN_ERROR_NO_TARGET) && lun->volume && !lun->refusal)
@@ -113,15 +82,14 @@ static GError *problem_of(const Lun *lun, const LunJob *job)
     return g_error_copy(error);
 }
 
-static void take_results(Lun *lun, Task *task)
+static void take_results(Lun *lun, LunJob *job)
 {
-    LunJob *job = &task->job;
-    bool left = task->step == lun_leave, superseded = lun->due_at == 0;
+    bool left = job->step == lun_step_leave, superseded = lun->due_at == 0;
 
     g_clear_error(&lun->problem);
     lun->problem = problem_of(lun, job);
     lun->failures = lun->problem ? lun->failures + 1 : 0;
-    lun->unlinked = (left && !job->error) || task->step == lun_unlink;
+    lun->unlinked = (left && !job->error) || job->step == lun_step_unlink;
     if (!superseded)
         lun->due_at = lun->problem ? lun_after_failures(lun->failures, RETRY_MOST_MS)
                       : left       ? 0
@@ -133,8 +101,8 @@ static void take_results(Lun *lun, Task *task)
     lun->device = g_steal_pointer(&job->device);
     attachment_free(lun->attachment);
     lun->attachment = job->finished ? NULL : g_steal_pointer(&job->attachment);
-    g_clear_pointer(&lun->paths, g_ptr_array_unref);
-    lun->paths = job->finished ? NULL : g_ptr_array_ref(job->paths);
+    g_clear_pointer(&lun->portals, g_ptr_array_unref);
+    lun->portals = job->finished ? NULL : g_ptr_array_ref(job->portals);
     if (job->finished) {
         *lun->successor = '\0';
         lun->facts = (LunFacts){ 0 };
@@ -145,30 +113,22 @@ static void take_results(Lun *lun, Task *task)
 
 static void task_done(void *data)
 {
-    Task *task = data;
-    LunJob *job = &task->job;
-    Lun *lun = task->lun;
+    LunJob *job = data;
+    Lun *lun = job->lun;
     Luns *luns = lun->owner;
     /* A LUN that left the config during its check is not logged in to. */
-    LunStep next = task->step == lun_examine && !job->error && !luns->stopping && lun->wish
-                       ? lun_judge(lun, job, task->expected)
+    LunStep next = job->step == lun_step_check && !job->error && !luns->stopping && lun->wish
+                       ? lun_judge(lun, job)
                        : NULL;
 
     if (next) {
-        task_step(task, next);
+        task_step(job, next);
         return;
     }
-    take_results(lun, task);
+    take_results(lun, job);
     lun->job = NULL;
     lun->jobs++;
     luns->look_again = true;
-    wish_unref(job->wish);
-    settings_unref(job->settings);
-    g_free(job->target);
-    g_ptr_array_unref(job->paths);
-    attachment_free(job->attachment);
-    g_ptr_array_unref(job->siblings);
-    g_clear_error(&job->error);
-    g_free(task);
+    lun_job_free(job);
     luns_progress(luns);
 }

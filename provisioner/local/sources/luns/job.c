@@ -1,0 +1,117 @@
+#include "provisioner/local/sources/luns/job.h"
+
+#include "lib/iscsi/initiator.h"
+#include "lib/iscsi/multipath.h"
+
+#define CHECK_TIMEOUT_MS 10000
+
+void lun_job_run(void *data)
+{
+    LunJob *job = data;
+
+    job->step(job);
+    g_clear_pointer(&job->device, block_device_free);
+    if (job->attachment)
+        job->device = attachment_device(job->attachment->path, job->attachment->iscsi.naa);
+}
+
+void lun_job_free(LunJob *job)
+{
+    wish_unref(job->wish);
+    settings_unref(job->settings);
+    g_free(job->target);
+    g_ptr_array_unref(job->portals);
+    attachment_free(job->attachment);
+    entries_free(job->entries);
+    g_clear_error(&job->error);
+    g_free(job);
+}
+
+void lun_step_check(LunJob *job)
+{
+    const LunList *list = job->wish->list;
+    g_autofree char *initiator = initiator_name(&job->error);
+    g_auto(Chap) chap = { 0 };
+    const Credentials credentials = { initiator, job->target, &chap, CHECK_TIMEOUT_MS };
+
+    if (!initiator || libiscsi_load(&job->error) < 0 ||
+        chap_load(&list->chap, &list->mutual, &chap, &job->error) < 0)
+        return;
+    for (guint i = 0; i < job->portals->len; i++) {
+        IscsiPortal *portal = job->portals->pdata[i];
+
+        (void)lun_check(portal->name, &credentials, job->number, &portal->facts, &portal->error);
+        portal->answered = !g_error_matches(portal->error, LUN_ERROR, LUN_ERROR_UNREACHABLE);
+    }
+}
+
+static int save(void *attachment, GError **error)
+{
+    return attachment_save(attachment, error);
+}
+
+static bool may_link(const LunJob *job)
+{
+    return job->may_relink || g_file_test(job->attachment->path, G_FILE_TEST_IS_SYMLINK);
+}
+
+void lun_step_attach(LunJob *job)
+{
+    IscsiAttachOptions options = { job->portals, .login_only = !may_link(job), .save = save,
+                                   .data = job->attachment };
+    IscsiDevice device = { 0 };
+    GError *failure = NULL;
+
+    if (job->wish) {
+        options.recovery_s = job->wish->list->recovery_s;
+        options.chap = job->wish->list->chap;
+        options.mutual = job->wish->list->mutual;
+    }
+    (void)iscsi_attach(&job->attachment->iscsi, &options, &device, &job->error);
+    if (g_error_matches(job->error, LUN_ERROR, LUN_ERROR_DUPLICATE) ||
+        g_error_matches(job->error, LUN_ERROR, LUN_ERROR_REPLACED)) {
+        lun_step_unlink(job);
+    } else if (device.link && may_link(job) && attachment_link(job->attachment, device.link, &failure) < 0) {
+        g_clear_error(&job->error);
+        job->error = failure;
+    }
+    g_free(device.link);
+}
+
+static int check_no_entry(const ScsiDisk *disk, void *data, GError **error)
+{
+    LunJob *job = data;
+    g_autoptr(BlockDevice) map = multipath_map_of(disk->device);
+    GHashTableIter iter;
+    void *devno, *entry;
+
+    job->entries = job->entries ?: entries_read(job->settings);
+    if (job->entries->problem)
+        return lun_fail(error, LUN_ERROR_IN_USE, "%s", job->entries->problem);
+    g_hash_table_iter_init(&iter, job->entries->by_devno);
+    while (g_hash_table_iter_next(&iter, &devno, &entry)) {
+        g_autoptr(BlockDevice) device = block_device_new(*(dev_t *)devno, NULL);
+
+        if (device && (device->disk_devno == disk->device->devno || (map && device->devno == map->devno)))
+            return lun_fail(error, LUN_ERROR_IN_USE, "the entry %s leads to %s, a disk of its session",
+                            (const char *)entry, disk->device->node);
+    }
+    return 0;
+}
+
+void lun_step_leave(LunJob *job)
+{
+    IscsiLun *lun = &job->attachment->iscsi;
+
+    /* If the link was there, the provisioner must first see it go: it may just be making a PV of it. */
+    if (iscsi_check_unused(lun, &job->error) < 0 || attachment_unlink(job->attachment, &job->error) != 0 ||
+        !job->may_log_out)
+        return;
+    job->finished = iscsi_detach(lun, check_no_entry, job, &job->error) == 0 &&
+                    attachment_remove(job->attachment, &job->error) == 0;
+}
+
+void lun_step_unlink(LunJob *job)
+{
+    (void)attachment_unlink(job->attachment, NULL);
+}

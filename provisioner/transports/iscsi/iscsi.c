@@ -1,0 +1,570 @@
+#include "provisioner/transports/iscsi/iscsi.h"
+
+#include "lib/base/locks.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/iscsi/initiator.h"
+#include "lib/iscsi/multipath.h"
+#include "provisioner/transports/iscsi/paths.h"
+
+#define LOCK_PATIENCE_MS 120000
+#define UDEV_PATIENCE (5 * G_TIME_SPAN_SECOND)
+#define UDEV_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
+
+/* A LUN whose target is locked. */
+typedef struct {
+    IscsiLun *lun;
+    Lock *lock;
+    LunPaths paths;
+    GArray *siblings; /* the IscsiLun of each other listed LUN of the target, if this one is listed */
+    bool has_listed;  /* a listed LUN has the target, in any letter case */
+} LockedLun;
+
+static Locks target_locks;
+static GMutex listed_mutex;
+static GSList *listed_luns; /* of IscsiLun, each as it was last saved */
+
+IscsiLun iscsi_lun_copy(const IscsiLun *lun)
+{
+    IscsiLun copy = *lun;
+
+    copy.name = g_strdup(lun->name);
+    copy.target = g_strdup(lun->target);
+    copy.portals = g_strdupv(lun->portals);
+    copy.logins = g_memdup2(lun->logins, lun->login_count * sizeof(IscsiLogin));
+    for (size_t i = 0; i < lun->login_count; i++) {
+        copy.logins[i].portal = g_strdup(lun->logins[i].portal);
+        copy.logins[i].boot = g_strdup(lun->logins[i].boot);
+    }
+    return copy;
+}
+
+static void forget_logins(IscsiLun *lun)
+{
+    for (size_t i = 0; i < lun->login_count; i++) {
+        g_free(lun->logins[i].portal);
+        g_free(lun->logins[i].boot);
+    }
+    g_clear_pointer(&lun->logins, g_free);
+    lun->login_count = 0;
+}
+
+void iscsi_lun_clear(IscsiLun *lun)
+{
+    forget_logins(lun);
+    g_free(lun->name);
+    g_free(lun->target);
+    g_strfreev(lun->portals);
+}
+
+IscsiLogin *iscsi_login_find(const IscsiLun *lun, const char *portal)
+{
+    for (size_t i = 0; i < lun->login_count; i++)
+        if (text_equal(lun->logins[i].portal, portal))
+            return &lun->logins[i];
+    return NULL;
+}
+
+static IscsiLogin *add_login(IscsiLun *lun, IscsiLogin login)
+{
+    lun->logins = g_renew(IscsiLogin, lun->logins, lun->login_count + 1);
+    lun->logins[lun->login_count] = login;
+    return &lun->logins[lun->login_count++];
+}
+
+IscsiLogin *iscsi_login_at(IscsiLun *lun, const char *portal)
+{
+    return iscsi_login_find(lun, portal) ?: add_login(lun, (IscsiLogin){ g_strdup(portal) });
+}
+
+const Session *iscsi_login_session(const IscsiLogin *login, const char *target, const GPtrArray *sessions,
+                                   const char *boot)
+{
+    if (!login || !login->boot || !text_equal(login->boot, boot))
+        return NULL;
+    if (login->session == 0)
+        return sessions_find(sessions, target, login->portal, NULL);
+    const Session *session = sessions_by_id(sessions, login->session);
+
+    return session && text_equal(session->target, target) ? session : NULL;
+}
+
+static void portal_free(void *data)
+{
+    IscsiPortal *portal = data;
+
+    g_free(portal->name);
+    g_clear_error(&portal->error);
+    g_free(portal);
+}
+
+GPtrArray *iscsi_portals_new(char *const *names)
+{
+    GPtrArray *portals = g_ptr_array_new_with_free_func(portal_free);
+
+    for (; *names; names++)
+        g_ptr_array_add(portals, g_memdup2(&(IscsiPortal){ g_strdup(*names) }, sizeof(IscsiPortal)));
+    return portals;
+}
+
+/* `lun` is NULL for one that has gone. */
+static void set_listed(const char *name, const IscsiLun *lun)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listed_mutex);
+    IscsiLun copy = lun ? iscsi_lun_copy(lun) : (IscsiLun){ 0 };
+
+    for (GSList *link = listed_luns; link; link = link->next) {
+        if (text_equal(((IscsiLun *)link->data)->name, name)) {
+            iscsi_lun_clear(link->data);
+            g_free(link->data);
+            listed_luns = g_slist_delete_link(listed_luns, link);
+            break;
+        }
+    }
+    if (lun)
+        listed_luns = g_slist_prepend(listed_luns, g_memdup2(&copy, sizeof(copy)));
+}
+
+void iscsi_register(const IscsiLun *lun)
+{
+    set_listed(lun->name, lun);
+}
+
+static void find_listed(LockedLun *locked)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listed_mutex);
+    const IscsiLun *lun = locked->lun;
+
+    for (const GSList *link = listed_luns; link; link = link->next) {
+        const IscsiLun *other = link->data;
+
+        locked->has_listed |= g_ascii_strcasecmp(other->target, lun->target) == 0;
+        if (lun->name && !text_equal(other->name, lun->name) && text_equal(other->target, lun->target)) {
+            IscsiLun copy = iscsi_lun_copy(other);
+
+            g_array_append_val(locked->siblings, copy);
+        }
+    }
+}
+
+static LunPaths paths_of(const IscsiLun *lun)
+{
+    return (LunPaths){ lun->target, lun->number, lun->name ? lun->naa : NULL };
+}
+
+/* Also reads the LUN's paths. Clear `locked` whether or not this succeeds. */
+static int lock_target(IscsiLun *lun, LockedLun *locked, GError **error)
+{
+    g_autoptr(Call) call = call_new(0);
+    g_autofree char *key = g_ascii_strdown(lun->target, -1);
+
+    *locked =
+        (LockedLun){ lun, lock_acquire(&target_locks, call, key, LOCK_EXCLUSIVE, LOCK_PATIENCE_MS, error),
+                     paths_of(lun), g_array_new(FALSE, FALSE, sizeof(IscsiLun)) };
+    g_array_set_clear_func(locked->siblings, (GDestroyNotify)iscsi_lun_clear);
+    find_listed(locked);
+    return locked->lock ? paths_read(&locked->paths, error) : -1;
+}
+
+static void locked_lun_clear(LockedLun *locked)
+{
+    lock_release(locked->lock);
+    paths_clear(&locked->paths);
+    g_clear_pointer(&locked->siblings, g_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LockedLun, locked_lun_clear)
+
+static const Session *own_session(const LockedLun *locked, const IscsiLogin *login)
+{
+    return iscsi_login_session(login, locked->lun->target, locked->paths.sessions, locked->paths.boot);
+}
+
+/* Whether another LUN counts on this login, and will undo it in its turn. */
+static bool is_shared(const LockedLun *locked, const IscsiLogin *login)
+{
+    for (guint i = 0; i < locked->siblings->len; i++)
+        if (iscsi_login_find(&g_array_index(locked->siblings, IscsiLun, i), login->portal))
+            return true;
+    return false;
+}
+
+/* The map stays if someone else's session is among its paths. */
+static int release_map(const LockedLun *locked, GError **error)
+{
+    const IscsiLun *lun = locked->lun;
+    const char *naa = lun->naa;
+
+    for (guint i = locked->paths.disks->len; i-- > 0;) {
+        const ScsiDisk *disk = locked->paths.disks->pdata[i];
+        bool ours = false;
+
+        for (size_t k = 0; k < lun->login_count; k++) {
+            const Session *session = own_session(locked, &lun->logins[k]);
+
+            ours |= session && session->id == disk->session;
+        }
+        if (!ours)
+            return 0;
+        naa = disk->naa;
+    }
+    g_autoptr(BlockDevice) map = paths_map(&locked->paths);
+
+    return map || (*naa && lun->multipath) ? multipath_unregister(naa, map, error) : 0;
+}
+
+static int undo_logins(const LockedLun *locked, GError **error)
+{
+    const IscsiLun *lun = locked->lun;
+
+    if (release_map(locked, error) < 0)
+        return -1;
+    for (size_t i = 0; i < lun->login_count; i++) {
+        const IscsiLogin *login = &lun->logins[i];
+        const Session *session = is_shared(locked, login) ? NULL : own_session(locked, login);
+
+        if (session && initiator_logout(session->id, error) < 0)
+            return -1;
+        if (session && lun->name)
+            log_info("LUN %s: logged out of %s at %s", lun->name, lun->target, login->portal);
+    }
+    for (size_t i = 0; i < lun->login_count; i++) {
+        const IscsiLogin *login = &lun->logins[i];
+        /* Someone else may have logged in with our record. */
+        bool lent = !own_session(locked, login) &&
+                    sessions_find(locked->paths.sessions, lun->target, login->portal, NULL);
+
+        if (login->record && !lent && !is_shared(locked, login) &&
+            initiator_forget(lun->target, login->portal, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A session brings all the LUNs of its target, and any of them may have found a user. */
+static int detach_listed(const LockedLun *locked, IscsiDiskCheck check, void *data, GError **error)
+{
+    const IscsiLun *lun = locked->lun;
+    g_autoptr(Host) host = host_new();
+
+    for (size_t i = 0; i < lun->login_count; i++) {
+        const Session *session = own_session(locked, &lun->logins[i]);
+
+        if (!session || is_shared(locked, &lun->logins[i]))
+            continue;
+        if (!session->up)
+            return lun_fail(
+                error, LUN_ERROR_UNREACHABLE,
+                "%s is unreachable, so its disks cannot be checked for use; if it is gone for good, run "
+                "\"iscsiadm -m session -r %u --logout\"",
+                session->portal, session->id);
+        for (guint k = 0; k < locked->paths.all_disks->len; k++) {
+            const ScsiDisk *disk = locked->paths.all_disks->pdata[k];
+
+            if (disk->session == session->id &&
+                (check(disk, data, error) < 0 || path_check_unused(host, disk, error) < 0))
+                return -1;
+        }
+    }
+    if (undo_logins(locked, error) < 0)
+        return -1;
+    set_listed(lun->name, NULL);
+    return 0;
+}
+
+/* Another LUN of the target, which a PV made by hand may name, may need the sessions. */
+static bool is_other_lun_in_use(const LunPaths *paths)
+{
+    g_autoptr(Host) host = host_new();
+
+    for (guint i = 0; i < paths->all_disks->len; i++) {
+        const ScsiDisk *disk = paths->all_disks->pdata[i];
+        const Session *session = sessions_by_id(paths->target_sessions, disk->session);
+
+        if (session && disk->number != paths->number &&
+            (!session->up || path_check_unused(host, disk, NULL) < 0))
+            return true;
+    }
+    return false;
+}
+
+/* Makes every session of the target a login of the volume, and each of its portals' records its own. */
+static void claim_target(const LockedLun *locked)
+{
+    IscsiLun *lun = locked->lun;
+
+    forget_logins(lun);
+    for (guint i = 0; i < locked->paths.target_sessions->len; i++) {
+        const Session *session = locked->paths.target_sessions->pdata[i];
+
+        (void)add_login(lun, (IscsiLogin){ g_strdup(session->portal), session->portal && !lun->portals,
+                                           g_strdup(locked->paths.boot), session->id });
+    }
+    for (char **portal = lun->portals; portal && *portal; portal++)
+        iscsi_login_at(lun, *portal)->record = true;
+}
+
+static int detach_volume(const LockedLun *locked, GError **error)
+{
+    gint64 end = g_get_monotonic_time() + UDEV_PATIENCE;
+    g_autoptr(GError) failure = NULL;
+
+    /* guard: nas-csi-stay-in-listed-lun */
+    if (locked->has_listed)
+        return 0;
+    /* udev opens a disk for a moment after each login, rescan and unmount. */
+    for (; paths_check_unused(&locked->paths, &failure) < 0; g_usleep(UDEV_PAUSE)) {
+        if (g_get_monotonic_time() >= end) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return -1;
+        }
+        g_clear_error(&failure);
+    }
+    if (is_other_lun_in_use(&locked->paths))
+        return 0;
+    /* Staying logged in to a LUN that takes no writes would save nothing, and keep it from other nodes. */
+    if (paths_flush(&locked->paths, &failure) < 0)
+        log_warning("%s", failure->message);
+    claim_target(locked);
+    return undo_logins(locked, error);
+}
+
+int iscsi_detach(IscsiLun *lun, IscsiDiskCheck check, void *data, GError **error)
+{
+    g_auto(LockedLun) locked = { 0 };
+
+    if (lock_target(lun, &locked, error) < 0)
+        return -1;
+    return lun->name ? detach_listed(&locked, check, data, error) : detach_volume(&locked, error);
+}
+
+int iscsi_check_unused(const IscsiLun *lun, GError **error)
+{
+    g_auto(LunPaths) paths = paths_of(lun);
+
+    return paths_read(&paths, error) < 0 ? -1 : paths_check_unused(&paths, error);
+}
+
+int iscsi_verify(const IscsiLun *lun, dev_t device, GError **error)
+{
+    g_auto(LunPaths) paths = paths_of(lun);
+
+    return paths_read(&paths, error) < 0 ? -1 : paths_verify(&paths, device, lun->naa, error);
+}
+
+static int rescan_sessions(const LunPaths *paths, GError **error)
+{
+    for (guint i = 0; i < paths->target_sessions->len; i++) {
+        const Session *session = paths->target_sessions->pdata[i];
+
+        if (session->up && initiator_rescan(session->id, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int iscsi_rescan(IscsiLun *lun, dev_t device, GError **error)
+{
+    g_auto(LockedLun) locked = { 0 };
+
+    if (iscsi_verify(lun, device, error) < 0 || lock_target(lun, &locked, error) < 0 ||
+        rescan_sessions(&locked.paths, error) < 0)
+        return -1;
+    return paths_grow_map(&locked.paths, error);
+}
+
+static int save_logins(const IscsiLun *lun, const IscsiAttachOptions *options, GError **error)
+{
+    if (!lun->name)
+        return 0;
+    iscsi_register(lun);
+    return options->save(options->data, error);
+}
+
+/* What another LUN of the target opened is ours too, so that whichever leaves last can close it. A login of
+ * our own learns the number of its session. */
+static void adopt_logins(const LockedLun *locked, const GPtrArray *portals)
+{
+    for (guint i = 0; i < portals->len; i++) {
+        const char *portal = ((const IscsiPortal *)portals->pdata[i])->name;
+
+        for (guint k = 0; k <= locked->siblings->len; k++) {
+            const IscsiLogin *known = iscsi_login_find(
+                k < locked->siblings->len ? &g_array_index(locked->siblings, IscsiLun, k) : locked->lun,
+                portal);
+            const Session *session = own_session(locked, known);
+            IscsiLogin *login = known ? iscsi_login_at(locked->lun, portal) : NULL;
+
+            if (login)
+                login->record |= known->record;
+            if (login && session) {
+                (void)text_set(&login->boot, locked->paths.boot);
+                login->session = session->id;
+            }
+        }
+    }
+}
+
+static int prepare_record(const IscsiLun *lun, const IscsiAttachOptions *options, IscsiLogin *login,
+                          GError **error)
+{
+    g_auto(Chap) chap = { 0 };
+
+    if (chap_load(&options->chap, &options->mutual, &chap, error) < 0)
+        return -1;
+    int ours = initiator_prepare(&(NodeRecord){ lun->target, login->portal, &chap, options->recovery_s,
+                                                login->record || !lun->name, options->settings },
+                                 error);
+
+    login->record |= ours > 0;
+    return ours;
+}
+
+static void log_in(const LockedLun *locked, const IscsiAttachOptions *options, IscsiPortal *portal)
+{
+    IscsiLun *lun = locked->lun;
+    IscsiLogin *login = iscsi_login_at(lun, portal->name);
+
+    if (options->recovery_s && prepare_record(lun, options, login, &portal->error) < 0)
+        return;
+    (void)text_set(&login->boot, locked->paths.boot);
+    login->session = 0;
+    int opened = save_logins(lun, options, &portal->error) < 0
+                     ? -1
+                     : initiator_login(lun->target, portal->name, &portal->error);
+
+    if (opened > 0 && lun->name)
+        log_info("LUN %s: logged in to %s at %s", lun->name, lun->target, portal->name);
+    /* iscsid goes on with a login whose iscsiadm was cut short. */
+    if (opened <= 0 && !g_error_matches(portal->error, LUN_ERROR, LUN_ERROR_CANCELLED) &&
+        !g_error_matches(portal->error, LUN_ERROR, LUN_ERROR_TIMEOUT))
+        (void)text_set(&login->boot, NULL);
+}
+
+/* Fails as the first portal did, unless one can be used. */
+static int check_usable(const GPtrArray *portals, GError **error)
+{
+    for (guint i = 0; i < portals->len; i++)
+        if (!((const IscsiPortal *)portals->pdata[i])->error)
+            return 0;
+    g_propagate_error(error, g_error_copy(((const IscsiPortal *)portals->pdata[0])->error));
+    return -1;
+}
+
+/* A session that is older than the LUN, or than its size, has to be told. */
+static bool needs_rescan(const LunPaths *paths, const Session *session, uint64_t size)
+{
+    for (guint i = 0; i < paths->disks->len; i++) {
+        const ScsiDisk *disk = paths->disks->pdata[i];
+
+        if (disk->session == session->id)
+            return size && disk->device->size != size;
+    }
+    return true;
+}
+
+/* Its NAA and size are known beforehand, so multipathd is told first and a rescan is rarely needed. */
+static int connect_listed(LockedLun *locked, const IscsiAttachOptions *options, GError **error)
+{
+    const IscsiLun *lun = locked->lun;
+    LunPaths *paths = &locked->paths;
+    g_autoptr(BlockDevice) map = paths_map(paths);
+    bool register_due = lun->multipath && options->recovery_s;
+
+    if (paths_check_distinct(paths, error) < 0)
+        return -1;
+    adopt_logins(locked, options->portals);
+    if (save_logins(lun, options, error) < 0)
+        return -1;
+    for (guint i = 0; i < options->portals->len; i++) {
+        IscsiPortal *portal = options->portals->pdata[i];
+        const Session *session =
+            sessions_find(paths->sessions, lun->target, portal->name, portal->facts.address);
+
+        if (portal->error)
+            continue;
+        if (register_due && (!map || !session)) {
+            if (multipath_register(lun->naa, options->recovery_s, error) < 0)
+                return -1;
+            register_due = false;
+        }
+        /* Without multipath, a second way to a LUN that is here would only make a twin of it. */
+        if (!session && (lun->multipath || paths->disks->len == 0))
+            log_in(locked, options, portal);
+        else if (session && session->up && needs_rescan(paths, session, portal->facts.size))
+            (void)initiator_rescan(session->id, &portal->error);
+    }
+    if (paths_read(paths, error) < 0 || paths_check_distinct(paths, error) < 0)
+        return -1;
+    adopt_logins(locked, options->portals);
+    if (save_logins(lun, options, error) < 0 ||
+        (!options->recovery_s && paths_check_not_replaced(paths, error) < 0))
+        return -1;
+    return check_usable(options->portals, error);
+}
+
+/* Only its disk tells the NAA, so multipathd is told last. */
+static int connect_volume(LockedLun *locked, const IscsiAttachOptions *options, GError **error)
+{
+    IscsiLun *lun = locked->lun;
+    LunPaths *paths = &locked->paths;
+
+    if (rescan_sessions(paths, error) < 0)
+        return -1;
+    /* A host name's session is listed under its address, so only their number tells that all are there. */
+    for (guint i = 0; paths->target_sessions->len < options->portals->len && i < options->portals->len; i++) {
+        IscsiPortal *portal = options->portals->pdata[i];
+
+        if (!sessions_find(paths->sessions, lun->target, portal->name, NULL))
+            log_in(locked, options, portal);
+        g_prefix_error(&portal->error, "cannot log in to %s at %s: ", lun->target, portal->name);
+        if (portal->error && lun->multipath)
+            log_warning("%s", portal->error->message);
+    }
+    const ScsiDisk *disk = check_usable(options->portals, error) < 0 ? NULL : paths_await_disk(paths, error);
+
+    if (!disk || paths_verify(paths, disk->device->devno, lun->naa, error) < 0)
+        return -1;
+    g_autoptr(BlockDevice) map = paths_map(paths);
+
+    (void)g_strlcpy(lun->naa, disk->naa, sizeof(lun->naa));
+    return lun->multipath && !map ? multipath_register(lun->naa, options->recovery_s, error) : 0;
+}
+
+static int attach(LockedLun *locked, const IscsiAttachOptions *options, IscsiDevice *ret, GError **error)
+{
+    const IscsiLun *lun = locked->lun;
+
+    if ((lun->name ? connect_listed : connect_volume)(locked, options, error) < 0)
+        return -1;
+    if (options->login_only)
+        return 0;
+    ret->link = paths_await_link(&locked->paths, lun->naa, lun->multipath, error);
+    if (!ret->link || paths_grow_map(&locked->paths, error) < 0)
+        return -1;
+    ret->devno = paths_device_behind(ret->link);
+    return lun->name ? 0 : paths_verify(&locked->paths, ret->devno, lun->naa, error);
+}
+
+int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, IscsiDevice *ret, GError **error)
+{
+    g_auto(LockedLun) locked = { 0 };
+    GError *failure = NULL;
+
+    if (lock_target(lun, &locked, error) < 0)
+        return -1;
+    /* guard: nas-csi-not-a-listed-lun */
+    if (!lun->name && locked.has_listed)
+        return lun_fail(error, LUN_ERROR_IN_USE, "%s serves a LUN of this node's lunLists", lun->target);
+    bool fresh = locked.paths.target_sessions->len == 0;
+
+    if (attach(&locked, options, ret, &failure) == 0)
+        return 0;
+    bool wrong = g_error_matches(failure, LUN_ERROR, LUN_ERROR_WRONG_LUN) ||
+                 g_error_matches(failure, LUN_ERROR, LUN_ERROR_REPLACED);
+
+    /* A login that is left would keep a volume from other nodes, and one to the wrong LUN from this one. */
+    if (!lun->name && (fresh || wrong) && paths_read(&locked.paths, NULL) == 0)
+        (void)detach_volume(&locked, NULL);
+    g_propagate_error(error, failure);
+    return -1;
+}

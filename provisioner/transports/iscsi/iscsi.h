@@ -1,0 +1,104 @@
+/* Brings an iSCSI LUN to this node as a block device and takes it away again, through the host's open-iscsi
+ * and multipathd. It serves two kinds of user, and keeps them off each other's sessions:
+ *
+ * - A listed LUN, of lunLists, has a name. It shares its target with other listed LUNs and with whoever else
+ *   logs in on the host, so it notes each login that it makes and undoes only those.
+ * - A CSI volume has no name. All sessions and node records of its target count as its own, also those that
+ *   another driver made, so it has nothing to remember.
+ *
+ * Whatever changes a target's sessions holds that target's lock. Any thread may call these functions, and
+ * those that can fail block. Errors are those of lib/iscsi/cause.h. */
+#pragma once
+
+#include "lib/iscsi/check.h"
+#include "lib/iscsi/sessions.h"
+
+/* A login at one portal, written down before it is made. */
+typedef struct {
+    char *portal;
+    bool record;      /* we made open-iscsi's node record */
+    char *boot;       /* in which we opened the session; NULL if we did not */
+    unsigned session; /* 0 while it is being opened */
+} IscsiLogin;
+
+/* Starts as zeroes, and owns its members. */
+typedef struct {
+    char *name;
+    char *target;
+    char **portals; /* NULL for a CSI volume that was found by its device */
+    int number;
+    char naa[NAA_SIZE]; /* may be empty for a CSI volume */
+    bool multipath;
+    IscsiLogin *logins;
+    size_t login_count;
+} IscsiLun;
+
+IscsiLun iscsi_lun_copy(const IscsiLun *lun);
+void iscsi_lun_clear(IscsiLun *lun);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(IscsiLun, iscsi_lun_clear)
+
+/* NULL if there is none at that portal. */
+IscsiLogin *iscsi_login_find(const IscsiLun *lun, const char *portal);
+/* The same, but it adds one that is missing, which may move the others. */
+IscsiLogin *iscsi_login_at(IscsiLun *lun, const char *portal);
+/* The session, if it still is the one that we opened. Accepts a NULL login. */
+const Session *iscsi_login_session(const IscsiLogin *login, const char *target, const GPtrArray *sessions,
+                                   const char *boot);
+
+/* Makes a listed LUN a user of its target until it is detached. iscsi_attach() does so too, so this is for
+ * one that an earlier run attached. */
+void iscsi_register(const IscsiLun *lun);
+
+/* What became of one portal of a LUN. */
+typedef struct {
+    char *name;
+    GError *error;  /* why it cannot be used */
+    bool answered;  /* it answered a lun_check(), whatever it said */
+    LunFacts facts; /* all 0 unless that check passed */
+} IscsiPortal;
+
+/* An array of IscsiPortal. */
+GPtrArray *iscsi_portals_new(char *const *names);
+
+/* All borrowed. */
+typedef struct {
+    GPtrArray *portals; /* one that has an error is passed over, and one that fails gets its error */
+
+    /* For the node records. With a `recovery_s` of 0 they are used as they are, and since that is for a LUN
+     * that had no lun_check(), its disks are asked whether they still are that LUN. */
+    unsigned recovery_s;
+    ChapAccount chap, mutual;
+    const char *settings; /* as in NodeRecord */
+
+    bool login_only; /* do not wait for the device */
+    /* Makes a listed LUN's logins durable. */
+    int (*save)(void *data, GError **error);
+    void *data;
+} IscsiAttachOptions;
+
+typedef struct {
+    char *link; /* udev's, to be freed */
+    dev_t devno;
+} IscsiDevice;
+
+/* Logs in where there is no session, rescans, and waits for udev's link to the disk or its map. One portal
+ * that works is enough. The link is set as soon as there is one, also if a later step fails. After DUPLICATE
+ * or REPLACED, such a link may lead to another LUN. A CSI volume is verified, and logged out again if that
+ * fails or nothing had been logged in; it is IN_USE if a listed LUN has its target. */
+int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, IscsiDevice *ret, GError **error);
+
+/* Fails with WRONG_LUN or REPLACED unless the device is one of the LUN's paths, or their map, and each path
+ * says that it is that LUN. */
+int iscsi_verify(const IscsiLun *lun, dev_t device, GError **error);
+/* Verifies the device, and has the kernel read its size again. */
+int iscsi_rescan(IscsiLun *lun, dev_t device, GError **error);
+
+/* Fails with IN_USE if the LUN's device is held or open. */
+int iscsi_check_unused(const IscsiLun *lun, GError **error);
+
+/* A listed LUN's own objection to the loss of a disk. */
+typedef int (*IscsiDiskCheck)(const ScsiDisk *disk, void *data, GError **error);
+
+/* Removes the map, logs out and forgets the node records, as far as those are the LUN's alone. Fails with
+ * IN_USE rather than take a disk from its user. A CSI volume needs no `check`. */
+int iscsi_detach(IscsiLun *lun, IscsiDiskCheck check, void *data, GError **error);
