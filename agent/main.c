@@ -1,6 +1,7 @@
 #include "agent/commands/commands.h"
 
 #include "lib/base/text.h"
+#include "provisioner/drivers/driver.h"
 
 #include <locale.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@ static const struct {
     { "release", command_release, "End a hold" },
     { "receipts", command_receipts, "Show the history of wipes" },
     { "wipe", command_wipe, "Erase a device by hand" },
-    { "truenas", command_truenas, "Create, list, resize and delete volumes on TrueNAS" },
+    { NULL }, /* where the help lists the commands of drivers */
     { "doctor", command_doctor, "Check this node, or the rollout in a cluster" },
     { "smoke", command_smoke, "Test a storage class with a claim and a Job" },
     { "controller", command_controller, "Make volumes on demand, as a CSI controller" },
@@ -29,9 +30,13 @@ static int print_help(void)
     (void)puts("Usage: diskwarden [COMMAND] [OPTION...]\n\n"
                "Turns a node's disks into Kubernetes volumes, and wipes them between tenants.\n\n"
                "Commands:");
-    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         if (commands[i].summary)
             (void)printf("  %-14s%s\n", commands[i].name, commands[i].summary);
+        for (const Driver *const *driver = all_drivers; !commands[i].name && *driver; driver++)
+            if ((*driver)->command)
+                (void)printf("  %-14s%s\n", (*driver)->name, (*driver)->command_summary);
+    }
     (void)puts("\n\"diskwarden COMMAND --help\" lists a command's options; --version prints the version.");
     return EXIT_SUCCESS;
 }
@@ -53,5 +58,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         if (text_equal(first, commands[i].name))
             return commands[i].run(argc - 1, argv + 1);
+    for (const Driver *const *driver = all_drivers; *driver; driver++)
+        if ((*driver)->command && text_equal(first, (*driver)->name))
+            return (*driver)->command(argc - 1, argv + 1);
     return command_fail(EXIT_USAGE, "unknown command \"%s\"; see \"diskwarden --help\"", first);
 }

@@ -14,8 +14,6 @@ libdiskwarden_a_SOURCES += \
 	agent/commands/release.c \
 	agent/commands/run.c \
 	agent/commands/smoke.c \
-	agent/commands/truenas.c \
-	agent/commands/truenas_text.c agent/commands/truenas_text.h \
 	agent/commands/wipe.c \
 	agent/commands/wipe_check.c agent/commands/wipe_check.h \
 	agent/commands/wipe_options.c agent/commands/wipe_options.h \

@@ -12,7 +12,6 @@ int command_doctor(int argc, char **argv);
 int command_smoke(int argc, char **argv);
 int command_node_cleanup(int argc, char **argv);
 int command_controller(int argc, char **argv);
-int command_truenas(int argc, char **argv);
 int command_wipe(int argc, char **argv);
 /* The cleaner's child processes, which are this program run again. */
 int command_cleaner_child(int argc, char **argv);

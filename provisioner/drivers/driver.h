@@ -44,6 +44,10 @@ typedef struct {
     bool volumes_on_node;   /* those operations belong in the agent, so `controller` refuses the driver */
     const NodeDriver *node;
 
+    /* `diskwarden NAME`, which gets that name as argv[0] and returns the exit status. May be NULL. */
+    int (*command)(int argc, char **argv);
+    const char *command_summary; /* its line in `diskwarden --help` */
+
     const DiskSign *signs; /* may be NULL */
     ReplacedDriver replaces;
     DriverChecks checks;

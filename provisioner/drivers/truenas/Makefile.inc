@@ -3,6 +3,8 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/change.c \
 	provisioner/drivers/truenas/client.c \
 	provisioner/drivers/truenas/client.h \
+	provisioner/drivers/truenas/command.c \
+	provisioner/drivers/truenas/command.h \
 	provisioner/drivers/truenas/config.c \
 	provisioner/drivers/truenas/config.h \
 	provisioner/drivers/truenas/csi/backend.c \

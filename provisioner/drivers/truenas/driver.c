@@ -1,4 +1,5 @@
 #include "provisioner/drivers/driver.h"
+#include "provisioner/drivers/truenas/command.h"
 
 extern const Backend truenas_backend;
 extern const NodeDriver truenas_node_driver;
@@ -15,6 +16,8 @@ const Driver truenas_driver = {
     .csi_name = "org.democratic-csi.iscsi",
     .volumes = &truenas_backend,
     .node = &truenas_node_driver,
+    .command = truenas_command,
+    .command_summary = "Create, list, resize and delete volumes on TrueNAS",
     .signs = signs,
     .replaces.block_file = "block_device",
     .checks.needs_iscsid = true,
