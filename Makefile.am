@@ -52,7 +52,6 @@ include agent/Makefile.inc
 include agent/commands/Makefile.inc
 include agent/config/Makefile.inc
 include agent/doctor/Makefile.inc
-include agent/serve/Makefile.inc
 include agent/smoke/Makefile.inc
 include tests/fuzz/Makefile.inc
 include packaging/Makefile.inc

@@ -1,5 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	agent/agent.h \
+	agent/control_socket.c agent/control_socket.h \
 	agent/csi_metrics.c agent/csi_metrics.h \
 	agent/csi_views.c agent/csi_views.h \
 	agent/lun_metrics.c agent/lun_tables.c agent/lun_views.h \
@@ -7,3 +8,15 @@ libdiskwarden_a_SOURCES += \
 	agent/options.c agent/options.h \
 	agent/requests.c \
 	agent/triggers.c agent/triggers.h
+
+EXTRA_DIST += tests/unit/harness.h
+unit_tests += \
+	tests/unit/test_base_child \
+	tests/unit/test_base_json \
+	tests/unit/test_base_text \
+	tests/unit/test_base_units \
+	tests/unit/test_base_work \
+	tests/unit/test_control \
+	tests/unit/test_options \
+	tests/unit/test_receipts \
+	tests/unit/test_triggers

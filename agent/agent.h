@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/config/reload.h"
+#include "agent/control_socket.h"
 #include "agent/options.h"
-#include "agent/serve/control.h"
 #include "agent/triggers.h"
 #include "provisioner/csi/node/node.h"
 #include "provisioner/local/provisioner.h"

@@ -1,10 +1,19 @@
 #include "agent/commands/commands.h"
 
+#include "cleaner/child.h"
 #include "lib/base/text.h"
 #include "provisioner/drivers/driver.h"
 
 #include <locale.h>
 #include <stdio.h>
+
+/* The cleaner's child processes are this program run again. */
+static int command_cleaner_child(int argc, char **argv)
+{
+    int status = child_main(argc, argv);
+
+    return status < 0 ? command_fail(EXIT_USAGE, "%s is for diskwarden's own use", argv[0]) : status;
+}
 
 static const struct {
     const char *name;

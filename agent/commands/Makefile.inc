@@ -1,20 +1,15 @@
 libdiskwarden_a_SOURCES += \
 	agent/commands/check_config.c \
-	agent/commands/cleaner_child.c \
 	agent/commands/client.c agent/commands/client.h \
 	agent/commands/commands.c agent/commands/commands.h \
 	agent/commands/controller.c \
 	agent/commands/doctor.c \
 	agent/commands/list.c \
-	agent/commands/list_tables.c agent/commands/list_tables.h \
 	agent/commands/locate.h \
 	agent/commands/node_cleanup.c \
-	agent/commands/progress_bar.c agent/commands/progress_bar.h \
 	agent/commands/receipts.c \
 	agent/commands/release.c \
 	agent/commands/run.c \
 	agent/commands/smoke.c \
-	agent/commands/wipe.c \
-	agent/commands/wipe_check.c agent/commands/wipe_check.h \
-	agent/commands/wipe_options.c agent/commands/wipe_options.h \
-	agent/commands/wipe_run.c agent/commands/wipe_run.h
+	agent/commands/wipe.c agent/commands/wipe.h \
+	agent/commands/wipe_check.c agent/commands/wipe_check.h

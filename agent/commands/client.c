@@ -1,7 +1,7 @@
 #include "agent/commands/client.h"
 
 #include "agent/config/config.h"
-#include "agent/serve/control.h"
+#include "agent/control_socket.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <unistd.h>

@@ -13,8 +13,6 @@ int command_smoke(int argc, char **argv);
 int command_node_cleanup(int argc, char **argv);
 int command_controller(int argc, char **argv);
 int command_wipe(int argc, char **argv);
-/* The cleaner's child processes, which are this program run again. */
-int command_cleaner_child(int argc, char **argv);
 
 /* Parses the flags and --help, and leaves the command's name and exactly one word for `operand` (such as
  * "DEVICE"), or none if that is NULL. Returns 0, or EXIT_USAGE after saying why. */

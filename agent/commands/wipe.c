@@ -1,16 +1,106 @@
-/* What comes before a wipe by hand: the refusals, the facts and the question. */
-#include "agent/commands/commands.h"
+/* A wipe by hand: its command line, the refusals, the facts and the question, and then the wipe itself with
+ * its progress bar and its receipt. */
+#include "agent/commands/wipe.h"
 
+#include "agent/commands/commands.h"
 #include "agent/commands/wipe_check.h"
-#include "agent/commands/wipe_run.h"
+#include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
 #include "provisioner/local/clearance.h"
+#include "provisioner/local/receipts.h"
 
+#include <glib-unix.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
+
+static int parse_passes(const char *text, WipeSpec *spec, GError **error)
+{
+    guint64 passes = wipe_default_passes(spec->method);
+
+    if (text && spec->method != WIPE_SHRED && spec->method != WIPE_ZERO)
+        return dw_fail(error, EINVAL, "--passes: only --method shred and --method zero have passes");
+    if (text && !parse_number(text, spec->method == WIPE_ZERO, WIPE_MAX_PASSES, &passes))
+        return dw_fail(error, EINVAL, "--passes: \"%s\" is not a number from %d to %d", text,
+                       spec->method == WIPE_ZERO, WIPE_MAX_PASSES);
+    spec->passes = passes;
+    return 0;
+}
+
+static int parse_verify(const char *text, void *field, GError **error)
+{
+    return wipe_verify_parse(text, field, error);
+}
+
+static int parse_rate(const char *text, void *field, GError **error)
+{
+    g_autofree char *size = g_strndup(text, strlen(text) - (g_str_has_suffix(text, "/s") ? 2 : 0));
+
+    return parse_quantity(size, field, error);
+}
+
+static int parse_identity(const char *text, void *field, GError **error)
+{
+    g_autoptr(json_object) object = json_parse(text, strlen(text), error);
+    Identity **identity = field;
+
+    g_clear_pointer(identity, identity_unref);
+    *identity = object ? identity_from_json(object, error) : NULL;
+    return *identity ? 0 : -1;
+}
+
+int wipe_options_parse(int argc, char **argv, WipeOptions *options, GError **error)
+{
+    const char *method = NULL, *passes = NULL;
+    WipeSpec *spec = &options->spec;
+    const Flag flags[] = {
+        { "method", "METHOD", flag_text, &method,
+          "auto (the default), discard, secure-discard, zero, shred, quick or nvme-format" },
+        { "passes", "N", flag_text, &passes,
+          "Random passes of shred before its zero pass (3), or passes of zero (1)" },
+        { "verify", "sample|full", parse_verify, &spec->verify,
+          "Read back samples (the default) or every block" },
+        { "rate-limit", "SIZE", parse_rate, &spec->rate_limit, "At most this much a second, such as 100Mi" },
+        { "yes", NULL, flag_switch, &options->yes, "Do not ask", .letter = 'y' },
+        { "json", NULL, flag_switch, &options->json, "Print the receipt as JSON" },
+        AGENT_CLIENT_FLAGS(options->agent),
+        { "kubeconfig", "FILE", flag_text, &options->kubeconfig,
+          "If no agent runs: the credentials with which to look for PVs", "KUBECONFIG" },
+        { "node-name", "NAME", flag_text, &options->node_name, "If no agent runs: this machine's Node",
+          "MY_NODE_NAME" },
+        { "standalone", NULL, flag_switch, &options->standalone,
+          "If no agent runs: this machine is in no cluster" },
+        { "expect-identity", "JSON", parse_identity, &options->expected, "Refuse any other disk" },
+        { "command", "ARG", flag_list, &spec->command, "Run this instead of a method; once for each word" },
+        { 0 },
+    };
+    const CommandLine line = { "wipe", "Erases a block device that is not in use.", flags, "DEVICE",
+                               &options->device };
+
+    if (flags_parse(&line, argc, argv, error) < 0)
+        return -1;
+    if (spec->command && (method || passes))
+        return dw_fail(error, EINVAL, "--command cannot be combined with --method or --passes");
+    if (spec->command)
+        spec->method = WIPE_COMMAND;
+    if (method && wipe_method_parse(method, &spec->method, error) < 0) {
+        g_prefix_error(error, "--method: ");
+        return -1;
+    }
+    return parse_passes(passes, spec, error);
+}
+
+void wipe_options_clear(WipeOptions *options)
+{
+    g_strfreev(options->spec.command);
+    g_clear_pointer(&options->expected, identity_unref);
+    agent_client_clear(&options->agent);
+}
 
 static int refuse_unfit(const WipeOptions *options, const Probe *probe, GError **error)
 {
@@ -110,6 +200,169 @@ static int check(const WipeOptions *options, const Probe *probe, WipeVerdict *ve
     if (clearance_await(options->device, token, error) < 0)
         return -1;
     return 0;
+}
+
+#define MEASURE_USEC (250 * G_TIME_SPAN_MILLISECOND)
+#define NEW_RATE_WEIGHT 0.15
+#define WIDEST_BAR 40
+#define WIDEST_TEXT 46
+
+static void measure(ProgressBar *bar, uint64_t done, int64_t now)
+{
+    /* Going back is a fallback to another means, and the first step forward may be a resume. */
+    if (bar->done == 0 || done < bar->done) {
+        *bar = (ProgressBar){ now, done };
+    } else if (now - bar->time >= MEASURE_USEC) {
+        double rate = (double)(done - bar->done) * G_USEC_PER_SEC / (double)(now - bar->time);
+
+        rate = bar->rate > 0 ? bar->rate + (rate - bar->rate) * NEW_RATE_WEIGHT : rate;
+        *bar = (ProgressBar){ now, done, rate };
+    }
+}
+
+char *progress_bar_update(ProgressBar *bar, const WipeProgress *progress, int64_t now, unsigned columns)
+{
+    GString *line = g_string_new(NULL);
+    uint64_t done = MIN(progress->done, progress->total);
+
+    measure(bar, done, now);
+    g_string_append_printf(line, "%-10s", progress->phase);
+    if (progress->total > 0) {
+        double share = (double)done / (double)progress->total;
+        int width = CLAMP((int)columns - WIDEST_TEXT - 1, 0, WIDEST_BAR);
+
+        for (int i = 0; i < width; i++)
+            g_string_append_c(line, i == 0                     ? '['
+                                    : i == width - 1           ? ']'
+                                    : i <= share * (width - 2) ? '#'
+                                                               : '-');
+        g_string_append_printf(line, " %3d%%", (int)(share * 100));
+    }
+    if (bar->rate >= 1) {
+        g_autofree char *rate = text_size((uint64_t)bar->rate);
+        uint64_t left = (uint64_t)((double)(progress->total - done) / bar->rate + 0.5);
+
+        g_string_append_printf(line, "  %s/s  %" PRIu64 ":%02u:%02u left", rate, left / 3600,
+                               (unsigned)(left / 60 % 60), (unsigned)(left % 60));
+    }
+    return g_string_free(g_string_truncate(line, MAX(columns, 1) - 1), FALSE);
+}
+
+#define CLEAR_LINE "\r\033[K"
+
+typedef struct {
+    const WipeOptions *options;
+    const Probe *probe;
+    const char *claim;
+    char **state_dirs; /* NULL in a Job, whose agent keeps the receipt */
+    Wipe *wipe;        /* NULL once it has finished */
+    bool on_terminal;
+    ProgressBar bar;
+    int status;
+} ManualWipe;
+
+static void on_progress(const WipeProgress *progress, void *data)
+{
+    ManualWipe *run = data;
+    struct winsize window = { 0 };
+
+    /* A command's output needs the line for itself. */
+    if (!run->on_terminal || run->options->spec.method == WIPE_COMMAND)
+        return;
+    (void)ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    g_autofree char *line =
+        progress_bar_update(&run->bar, progress, g_get_monotonic_time(), window.ws_col ? window.ws_col : 80);
+
+    /* The cursor goes back to the start, so that a log line replaces the bar. */
+    (void)fprintf(stderr, CLEAR_LINE "%s\r", line);
+}
+
+static json_object *make_receipt(const ManualWipe *run, json_object *report)
+{
+    json_object *receipt = json_copy(report);
+    const char *node = g_getenv("MY_NODE_NAME");
+
+    json_set_number(receipt, "version", RECEIPT_VERSION);
+    json_set_text(receipt, "node", node && *node ? node : g_get_host_name());
+    json_set_text(receipt, "entry", run->options->device);
+    json_set_text(receipt, "device", run->probe->device);
+    json_set(receipt, "identity", identity_to_json(run->probe->identity));
+    json_set_text(receipt, "trigger", "order");
+    json_set_text(receipt, "claim", run->claim);
+    return receipt;
+}
+
+/* Only where an agent has been: the provisioner that we replace turns unready on a new state directory. */
+static void keep_receipt(char **dirs, json_object *receipt)
+{
+    g_autoptr(GError) error = NULL;
+
+    while (dirs && *dirs && !g_file_test(*dirs, G_FILE_TEST_IS_DIR))
+        dirs++;
+    if (dirs && *dirs && receipts_append(*dirs, receipt, &error) < 0)
+        log_warning("%s", error->message);
+}
+
+static void print_summary(const ManualWipe *run, json_object *report)
+{
+    g_autofree char *size = text_size(json_number(report, "bytes"));
+    g_autofree char *verified = text_size(json_number(report, "verification", "bytes"));
+
+    (void)printf("Wiped %s (%s) by %s in %s s; verification: %s, %s read back.\n", run->probe->device, size,
+                 json_text(report, "method"), json_format(json_at(report, "seconds")),
+                 json_text(report, "verification", "level"), verified);
+}
+
+static void on_finished(json_object *report, const GError *error, void *data)
+{
+    ManualWipe *run = data;
+
+    run->wipe = NULL;
+    if (run->on_terminal)
+        (void)fputs(CLEAR_LINE, stderr);
+    if (error) {
+        run->status = command_fail(EXIT_FAILURE, "%s%s", error->message,
+                                   error->code == ECANCELED ? "; it may be partly erased" : "");
+        return;
+    }
+    g_autoptr(json_object) receipt = make_receipt(run, report);
+
+    keep_receipt(run->state_dirs, receipt);
+    if (run->options->json)
+        (void)puts(json_format(receipt));
+    else
+        print_summary(run, report);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        run->status = command_fail(EXIT_FAILURE, "%s is wiped, but its receipt cannot be written: %s",
+                                   run->probe->device, g_strerror(errno));
+}
+
+static gboolean on_signal(void *data)
+{
+    ManualWipe *run = data;
+
+    if (run->wipe)
+        wipe_cancel(run->wipe);
+    return G_SOURCE_CONTINUE;
+}
+
+/* Returns the exit status. The receipt is kept in the first of `dirs` (may be NULL) that exists. */
+static int wipe_in_foreground(const WipeOptions *options, const Probe *probe, const char *claim, char **dirs)
+{
+    static const WipeHandlers handlers = { .progress = on_progress, .finished = on_finished };
+    /* Without --expect-identity, the disk to expect is the one that was shown. */
+    WipeRequest request = { options->device, options->expected ? options->expected : probe->identity,
+                            &options->spec };
+    ManualWipe run = { options, probe, claim, dirs, .on_terminal = isatty(STDERR_FILENO) };
+    guint interrupt = g_unix_signal_add(SIGINT, on_signal, &run);
+    guint terminate = g_unix_signal_add(SIGTERM, on_signal, &run);
+
+    run.wipe = wipe_start(&request, &handlers, &run);
+    while (run.wipe)
+        (void)g_main_context_iteration(NULL, TRUE);
+    (void)g_source_remove(interrupt);
+    (void)g_source_remove(terminate);
+    return run.status;
 }
 
 int command_wipe(int argc, char **argv)

@@ -52,16 +52,16 @@ typedef struct {
     bool done;
     WipeVerdict *verdict;
     GError **error;
-} Waiting;
+} PendingVerdict;
 
 static void on_verdict(const char *claim, const GError *error, void *data)
 {
-    Waiting *waiting = data;
+    PendingVerdict *pending = data;
 
-    waiting->done = true;
-    text_set(&waiting->verdict->claim, claim);
+    pending->done = true;
+    text_set(&pending->verdict->claim, claim);
     if (error)
-        g_propagate_error(waiting->error, g_error_copy(error));
+        g_propagate_error(pending->error, g_error_copy(error));
 }
 
 static gboolean on_pause_over(void *over)
@@ -80,11 +80,11 @@ static void run_until(const bool *done)
 static int ask_provisioner(Provisioner *provisioner, const Probe *probe, WipeVerdict *verdict, GError **error)
 {
     for (;;) {
-        Waiting waiting = { false, verdict, error };
+        PendingVerdict pending = { false, verdict, error };
         bool paused = false;
 
-        provisioner_check_erasure(provisioner, probe->identity, probe->lun, on_verdict, &waiting);
-        run_until(&waiting.done);
+        provisioner_check_erasure(provisioner, probe->identity, probe->lun, on_verdict, &pending);
+        run_until(&pending.done);
         if (!g_error_matches(*error, DW_ERROR, EAGAIN))
             return *error ? -1 : 0;
         g_clear_error(error);

@@ -2,7 +2,7 @@
  * at the cluster does. */
 #pragma once
 
-#include "agent/commands/wipe_options.h"
+#include "agent/commands/wipe.h"
 #include "lib/block/probe.h"
 
 typedef struct {

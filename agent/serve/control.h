@@ -1,27 +1,3 @@
-/* The root-only socket through which commands reach the running agent: one JSON request, one JSON answer. */
 #pragma once
 
-#include "lib/base/json.h"
-
-#define CONTROL_SOCKET_NAME "control.sock"
-#define CONTROL_MAX_CALLS 64
-#define CONTROL_MAX_REQUEST_BYTES (64 << 10)
-#define CONTROL_MAX_ANSWER_BYTES (64 << 20)
-
-typedef struct ControlServer ControlServer;
-typedef struct ControlCall ControlCall;
-
-/* Runs on the main loop, and must answer each call once, then or later. The request is borrowed. */
-typedef void (*ControlHandler)(ControlCall *call, json_object *request, void *data);
-
-/* Listens in a directory whose lock the caller holds, replacing a dead agent's socket. */
-ControlServer *control_server_new(const char *dir, ControlHandler handler, void *data, GError **error);
-/* Also ends the calls that have no answer yet, and frees them: they must not be answered afterwards. */
-void control_server_free(ControlServer *server);
-
-/* Either `answer` (borrowed) or `error` is NULL. Frees the call; safe if the caller has hung up. */
-void control_answer(ControlCall *call, json_object *answer, const GError *error);
-
-/* Asks the agent that listens in the first of `dirs` to have one, else in RUNTIME_DIR. Blocks. The error
- * is ENOTCONN if no agent runs, and otherwise carries the agent's own message. */
-json_object *control_ask(const char *const *dirs, json_object *request, GError **error);
+#include "agent/control_socket.h"

@@ -1,6 +1,6 @@
 /* What the agent reads on its node: its stored formats, its control socket, and what the kernel and drives
  * say of disks. */
-#include "agent/serve/control_wire.h"
+#include "agent/control_socket.h"
 #include "cleaner/checkpoint.h"
 #include "cleaner/nvme.h"
 #include "lib/block/content.h"
@@ -12,6 +12,8 @@
 #include "provisioner/local/receipts.h"
 #include "provisioner/local/record_files.h"
 #include "tests/fuzz/fuzz.h"
+
+#include <sys/socket.h>
 
 #define DISK_DIR "sys/devices/pci0000:00/host2/2:0:0:1/block/sdx"
 

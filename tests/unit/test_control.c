@@ -1,7 +1,7 @@
 /* Needs root: it has a /run of its own, and asks as another user. */
 #include "tests/unit/harness.h"
 
-#include "agent/serve/control_wire.h"
+#include "agent/control_socket.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "agent/commands/wipe_options.h"
+#include "agent/commands/wipe.h"
 #include "lib/base/text.h"
 #include "provisioner/local/job.h"
 

@@ -1,4 +1,4 @@
-#include "agent/commands/progress_bar.h"
+#include "agent/commands/wipe.h"
 #include "tests/unit/unit.h"
 
 #define MIB (UINT64_C(1) << 20)

@@ -1,4 +1,4 @@
-/* The command line of `diskwarden wipe`. */
+/* The command line and the progress bar of `diskwarden wipe`. */
 #pragma once
 
 #include "agent/commands/client.h"
@@ -20,3 +20,13 @@ typedef struct {
 int wipe_options_parse(int argc, char **argv, WipeOptions *options, GError **error);
 void wipe_options_clear(WipeOptions *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WipeOptions, wipe_options_clear)
+
+/* One line on a terminal that shows how far a wipe is. Start from { 0 }. */
+typedef struct {
+    int64_t time; /* of the last measurement */
+    uint64_t done;
+    double rate; /* bytes a second, smoothed; 0 until known */
+} ProgressBar;
+
+/* Takes in a report made at `now` (microseconds) and returns a line narrower than `columns`. */
+char *progress_bar_update(ProgressBar *bar, const WipeProgress *progress, int64_t now, unsigned columns);
