@@ -63,11 +63,9 @@ static void print_holds(json_object *volumes)
     json_each (row, volumes) {
         if (!json_at(row, "hold"))
             continue;
-        g_autofree char *entry = text_printable(json_text(row, "entry") ?: "");
-        g_autofree char *message = text_printable(json_text(row, "hold", "message") ?: "");
-        g_autofree char *remedy = text_printable(json_text(row, "hold", "remedy") ?: "");
-
-        (void)printf("\n%s: %s.\n  To end this: %s.\n", entry, message, remedy);
+        (void)putchar('\n');
+        print_line("%s: %s.", json_text(row, "entry") ?: "", json_text(row, "hold", "message") ?: "");
+        print_line("  To end this: %s.", json_text(row, "hold", "remedy") ?: "");
     }
 }
 

@@ -4,8 +4,6 @@
 #include "lib/base/text.h"
 #include "provisioner/local/provisioner.h"
 
-#include <stdio.h>
-
 /* The agent turns an order down while it is looking at the volume, which takes a moment. */
 #define PATIENCE (5 * G_TIME_SPAN_SECOND)
 
@@ -20,9 +18,7 @@ static int give_order(const AgentClient *agent, const char *entry, Order order)
 
     if (!answer)
         return command_fail(EXIT_FAILURE, "%s", error->message);
-    g_autofree char *message = text_printable(json_text(answer, "message") ?: "done");
-
-    (void)puts(message);
+    print_line("%s", json_text(answer, "message") ?: "done");
     return EXIT_SUCCESS;
 }
 

@@ -254,8 +254,7 @@ typedef struct {
     const WipeOptions *options;
     const Probe *probe;
     const char *claim;
-    char **state_dirs; /* NULL in a Job, whose agent keeps the receipt */
-    Wipe *wipe;        /* NULL once it has finished */
+    Wipe *wipe; /* NULL once it has finished */
     bool on_terminal;
     ProgressBar bar;
     int status;
@@ -280,10 +279,9 @@ static void on_progress(const WipeProgress *progress, void *data)
 static json_object *make_receipt(const ManualWipe *run, json_object *report)
 {
     json_object *receipt = json_copy(report);
-    const char *node = g_getenv("MY_NODE_NAME");
 
     json_set_number(receipt, "version", RECEIPT_VERSION);
-    json_set_text(receipt, "node", node && *node ? node : g_get_host_name());
+    json_set_text(receipt, "node", text_from_env("MY_NODE_NAME") ?: g_get_host_name());
     json_set_text(receipt, "entry", run->options->device);
     json_set_text(receipt, "device", run->probe->device);
     json_set(receipt, "identity", identity_to_json(run->probe->identity));
@@ -297,9 +295,9 @@ static void keep_receipt(char **dirs, json_object *receipt)
 {
     g_autoptr(GError) error = NULL;
 
-    while (dirs && *dirs && !g_file_test(*dirs, G_FILE_TEST_IS_DIR))
+    while (*dirs && !g_file_test(*dirs, G_FILE_TEST_IS_DIR))
         dirs++;
-    if (dirs && *dirs && receipts_append(*dirs, receipt, &error) < 0)
+    if (*dirs && receipts_append(*dirs, receipt, &error) < 0)
         log_warning("%s", error->message);
 }
 
@@ -327,7 +325,9 @@ static void on_finished(json_object *report, const GError *error, void *data)
     }
     g_autoptr(json_object) receipt = make_receipt(run, report);
 
-    keep_receipt(run->state_dirs, receipt);
+    /* A Job's agent keeps the receipt. */
+    if (!run->options->expected)
+        keep_receipt(run->options->agent.dirs, receipt);
     if (run->options->json)
         (void)puts(json_format(receipt));
     else
@@ -346,14 +346,14 @@ static gboolean on_signal(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-/* Returns the exit status. The receipt is kept in the first of `dirs` (may be NULL) that exists. */
-static int wipe_in_foreground(const WipeOptions *options, const Probe *probe, const char *claim, char **dirs)
+/* Returns the exit status. */
+static int wipe_in_foreground(const WipeOptions *options, const Probe *probe, const char *claim)
 {
     static const WipeHandlers handlers = { .progress = on_progress, .finished = on_finished };
     /* Without --expect-identity, the disk to expect is the one that was shown. */
     WipeRequest request = { options->device, options->expected ? options->expected : probe->identity,
                             &options->spec };
-    ManualWipe run = { options, probe, claim, dirs, .on_terminal = isatty(STDERR_FILENO) };
+    ManualWipe run = { options, probe, claim, .on_terminal = isatty(STDERR_FILENO) };
     guint interrupt = g_unix_signal_add(SIGINT, on_signal, &run);
     guint terminate = g_unix_signal_add(SIGTERM, on_signal, &run);
 
@@ -393,6 +393,5 @@ int command_wipe(int argc, char **argv)
     /* A question can stay open for long enough for the disk to be published. */
     if (!options.yes && (confirm(&error) < 0 || check(&options, probe, &verdict, &error) < 0))
         return command_fail(EXIT_FAILURE, "%s", error->message);
-    /* A Job's agent keeps the receipt. */
-    return wipe_in_foreground(&options, probe, verdict.claim, options.expected ? NULL : options.agent.dirs);
+    return wipe_in_foreground(&options, probe, verdict.claim);
 }

@@ -15,12 +15,9 @@
 static int refuse_csi(json_object *listing, const Probe *probe, GError **error)
 {
     g_autoptr(BlockDevice) disk = block_device_disk_of(probe->devno);
-    json_object *drivers = json_at(listing, "csiDrivers");
 
-    for (size_t i = 0; disk && i < json_length(drivers); i++) {
-        json_object *volumes = json_at(json_object_array_get_idx(drivers, i), "volumes");
-
-        json_each (volume, volumes) {
+    json_each (driver, disk ? json_at(listing, "csiDrivers") : NULL) {
+        json_each (volume, json_at(driver, "volumes")) {
             /* guard: wipe-not-csi */
             if (text_equal(json_text(volume, "device"), disk->node))
                 return dw_fail(error, EBUSY, "it holds the CSI volume %s; delete its claim",

@@ -140,20 +140,10 @@ static json_object *perform_list(const TruenasCommand *command, GError **error)
     return result;
 }
 
-static void print_each(const char *label, json_object *texts)
-{
-    json_each (text, texts) {
-        g_autofree char *line = text_printable(json_as_text(text));
-
-        (void)printf("%s%s\n", label, line);
-    }
-}
-
 static void print_drift(json_object *volume)
 {
-    g_autofree char *label = g_strdup_printf("# drift in %s: ", json_text(volume, "name"));
-
-    print_each(label, json_at(volume, "drift"));
+    json_each (drift, json_at(volume, "drift"))
+        print_line("# drift in %s: %s", json_text(volume, "name"), json_as_text(drift));
 }
 
 /* YAML, to be pasted into the config of a node that has no API key. */
@@ -179,17 +169,16 @@ static void print_volume(json_object *volume)
 
 static void add_row(Table *table, json_object *volume)
 {
-    json_object *sessions = json_at(volume, "sessions");
     g_autofree char *size = text_size(json_number(volume, "size"));
     g_autofree char *used = text_size(json_number(volume, "used"));
     g_autoptr(GString) initiators = g_string_new(NULL);
 
-    for (size_t i = 0; i < json_length(sessions); i++)
-        g_string_append_printf(initiators, "%s%s", i ? "," : "",
-                               json_text(json_object_array_get_idx(sessions, i), "initiator"));
-    table_add(table, (const char *const[]){ json_text(volume, "name"), json_text(volume, "state"), size, used,
-                                            json_text(volume, "iqn"), json_text(volume, "naa"),
-                                            initiators->len ? initiators->str : NULL });
+    json_each (session, json_at(volume, "sessions"))
+        g_string_append_printf(initiators, "%s%s", initiators->len ? "," : "",
+                               json_text(session, "initiator"));
+    table_add(table,
+              (const char *const[]){ json_text(volume, "name"), json_text(volume, "state"), size, used,
+                                     json_text(volume, "iqn"), json_text(volume, "naa"), initiators->str });
 }
 
 static void print_list(json_object *result)
@@ -273,7 +262,8 @@ static void report(const TruenasAction *action, const TruenasCommand *command, j
         (void)puts(json_format_pretty(result));
         return;
     }
-    print_each(command->run.dry_run ? "# would " : "# done: ", json_at(result, "steps"));
+    json_each (step, json_at(result, "steps"))
+        print_line("# %s %s", command->run.dry_run ? "would" : "done:", json_as_text(step));
     if (!error && action->changes && steps->len == 0)
         (void)puts(action->sized ? "# nothing to change" : "# nothing to delete: there is no such volume");
     if (!error && action->print)
