@@ -1,5 +1,6 @@
 /* What the agent reads on its node: its stored formats, its control socket, and what the kernel and drives
  * say of disks. */
+#include "provisioner/csi/node/records.h"
 #include "agent/control_socket.h"
 #include "cleaner/checkpoint.h"
 #include "cleaner/nvme.h"
@@ -8,7 +9,6 @@
 #include "lib/block/identify.h"
 #include "lib/block/scsi.h"
 #include "lib/iscsi/names.h"
-#include "provisioner/csi/node/ledger.h"
 #include "provisioner/local/receipts.h"
 #include "provisioner/local/record_files.h"
 #include "tests/fuzz/fuzz.h"
@@ -139,27 +139,27 @@ static bool fuzz_checkpoint(const char *text, size_t length)
 static bool fuzz_ledger(const char *text, size_t length)
 {
     static char *path;
-    NodeLedger *ledger;
+    NodeRecords *store;
 
     if (!path) {
-        ledger = node_ledger_new("csi");
-        path = node_ledger_path(ledger, "vol-1", ".json");
-        node_ledger_free(ledger);
+        store = node_records_new("csi");
+        path = node_records_path(store, "vol-1", ".json");
+        node_records_free(store);
     }
     fuzz_write(path, text, length);
-    ledger = node_ledger_new("csi");
-    g_autoptr(json_object) record = node_ledger_load(ledger, "vol-1");
-    g_autoptr(json_object) volumes = node_ledger_describe(ledger);
+    store = node_records_new("csi");
+    g_autoptr(json_object) record = node_records_load(store, "vol-1");
+    g_autoptr(json_object) volumes = node_records_describe(store);
 
     require(json_length(volumes) <= (record ? 1 : 0));
     if (record) {
         require_text(json_text(record, "handle"), "vol-1");
         json_object_object_foreach (json_at(record, "paths"), mounted, use) {
-            require(node_ledger_is_anothers(ledger, "vol-2", mounted) == (use != NULL));
-            require(!node_ledger_is_anothers(ledger, "vol-1", mounted));
+            require(node_records_is_anothers(store, "vol-2", mounted) == (use != NULL));
+            require(!node_records_is_anothers(store, "vol-1", mounted));
         }
     }
-    node_ledger_free(ledger);
+    node_records_free(store);
     return record;
 }
 

@@ -2,7 +2,7 @@
 #include "tests/unit/harness.h"
 
 #include "provisioner/csi/node/filesystem.h"
-#include "provisioner/csi/node/mounting.h"
+#include "provisioner/csi/node/mount.h"
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

@@ -1,18 +1,16 @@
 libdiskwarden_a_SOURCES += \
-	provisioner/csi/node/blank.c provisioner/csi/node/blank.h \
+	provisioner/csi/node/device.c provisioner/csi/node/device.h \
 	provisioner/csi/node/filesystem.c provisioner/csi/node/filesystem.h \
-	provisioner/csi/node/ledger.c provisioner/csi/node/ledger.h \
+	provisioner/csi/node/grpc.c provisioner/csi/node/grpc.h \
 	provisioner/csi/node/luks.c provisioner/csi/node/luks.h \
-	provisioner/csi/node/measure.c \
-	provisioner/csi/node/methods.c provisioner/csi/node/methods.h \
-	provisioner/csi/node/mounting.c provisioner/csi/node/mounting.h \
+	provisioner/csi/node/mount.c provisioner/csi/node/mount.h \
 	provisioner/csi/node/node.c provisioner/csi/node/node.h \
-	provisioner/csi/node/plugin.c provisioner/csi/node/plugin.h \
+	provisioner/csi/node/operation.c provisioner/csi/node/operation.h \
 	provisioner/csi/node/publish.c \
+	provisioner/csi/node/records.c provisioner/csi/node/records.h \
 	provisioner/csi/node/release.c \
-	provisioner/csi/node/spot.c provisioner/csi/node/spot.h \
-	provisioner/csi/node/task.c provisioner/csi/node/task.h \
-	provisioner/csi/node/volume.h
+	provisioner/csi/node/spot.h \
+	provisioner/csi/node/volumes.c provisioner/csi/node/volumes.h
 
 test_drivers += tests/drivers/csi_node
 unit_tests += tests/unit/test_csi_node

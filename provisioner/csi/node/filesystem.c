@@ -2,7 +2,6 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/csi/node/blank.h"
 
 #include <fcntl.h>
 #include <linux/btrfs.h>
@@ -86,9 +85,9 @@ static gboolean begins_with(const void *word, const void *prefix)
     return g_str_has_prefix(word, prefix);
 }
 
-static int make(const Task *task, const char *type, const Content *seen, GError **error)
+static int make(const VolumeOperation *op, const char *type, const Content *seen, GError **error)
 {
-    const char *node = task_top(task)->device->node;
+    const char *node = operation_top(op)->device->node;
     g_autoptr(GPtrArray) argv = g_ptr_array_new_null_terminated(0, g_free, TRUE);
     g_autoptr(GPtrArray) unused = g_ptr_array_new_with_free_func(g_free);
     bool xfs = text_equal(type, "xfs");
@@ -98,16 +97,16 @@ static int make(const Task *task, const char *type, const Content *seen, GError 
                          "the volume is blank, and only ext4 and xfs are made, not %s", type);
     add_words(argv, xfs ? (const char *const[]){ "mkfs.xfs", "-q", seen->signature ? "-f" : NULL, NULL }
                         : (const char *const[]){ "mkfs.ext4", "-q", "-m0", NULL });
-    if (task->driver->node->tune && task->driver->node->tune(&task->volume, type, argv, unused, error) < 0)
+    if (op->driver->node->tune && op->driver->node->tune(&op->volume, type, argv, unused, error) < 0)
         return -1;
     bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", begins_with, NULL);
 
     if (marked)
         add_words(argv, (const char *const[]){ "-L", UNFINISHED_LABEL, NULL });
     g_ptr_array_add(argv, g_strdup(node));
-    if (blank_confirm(task, seen, error) < 0)
+    if (operation_confirm_blank(op, seen, error) < 0)
         return -1;
-    log_info("making %s on %s for volume %s", type, node, task->volume.handle);
+    log_info("making %s on %s for volume %s", type, node, op->volume.handle);
     if (program_run((const char *const *)argv->pdata, NULL, error) < 0)
         return -1;
     return marked ? program_run((const char *const[]){ "xfs_db", "-x", "-c", "label --", node, NULL }, NULL,
@@ -115,13 +114,13 @@ static int make(const Task *task, const char *type, const Content *seen, GError 
                   : 0;
 }
 
-static int prepare(const Task *task, const Content *content, const char *wanted, const char *forbidden,
-                   const char **ret_type, GError **error)
+static int prepare(const VolumeOperation *op, const Content *content, const char *wanted,
+                   const char *forbidden, const char **ret_type, GError **error)
 {
-    const char *node = task_top(task)->device->node;
+    const char *node = operation_top(op)->device->node;
 
     /* guard: csi-blank */
-    if (content->signature && !is_unfinished(task_top(task), content)) {
+    if (content->signature && !is_unfinished(operation_top(op), content)) {
         *ret_type = filesystem_choose(wanted, content->type);
         if (*ret_type)
             return 0;
@@ -135,16 +134,16 @@ static int prepare(const Task *task, const Content *content, const char *wanted,
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s has no filesystem, and none is made %s", node,
                          forbidden);
     *ret_type = wanted ?: content->type ?: "ext4";
-    return make(task, *ret_type, content, error);
+    return make(op, *ret_type, content, error);
 }
 
-char *filesystem_prepare(const Task *task, const char *wanted, const char *forbidden, GError **error)
+char *filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, GError **error)
 {
     g_auto(Content) content = { 0 };
     const char *type = NULL;
 
-    if (blank_probe(task, &content, error) < 0 ||
-        prepare(task, &content, wanted, forbidden, &type, error) < 0)
+    if (open_device_identify(operation_top(op), &content, error) < 0 ||
+        prepare(op, &content, wanted, forbidden, &type, error) < 0)
         return NULL;
     return g_strdup(type);
 }
@@ -158,11 +157,11 @@ static int open_writable(const Mount *mount, GError **error)
 
     if (fd < 0)
         return dw_fail_errno(error, errno, "cannot open %s", mount->target);
-    g_auto(Spot) spot = { 0 };
+    g_auto(MountInfo) info = { 0 };
 
-    if (spot_look(mount->target, &spot, error) < 0)
+    if (mount_info_read(mount->target, &info, error) < 0)
         return -1;
-    if (!spot.mount || spot.mount->devno != mount->devno || spot.mount->id != mount_id_of(fd, NULL))
+    if (!info.mount || info.mount->devno != mount->devno || info.mount->id != mount_id_of(fd, NULL))
         return grpc_fail(error, GRPC_UNAVAILABLE, "another mount covers %s", mount->target);
     return g_steal_fd(&fd);
 }
@@ -205,15 +204,15 @@ static int grow(const OpenDevice *top, const Mount *mount, GError **error)
     return ask_growth(mount, XFS_GROW, &(XfsGrowth){ size / unit, super[XFS_INODE_PERCENT] }, error);
 }
 
-int filesystem_grow(const Task *task, GError **error)
+int filesystem_grow(const VolumeOperation *op, GError **error)
 {
-    g_autoptr(Mounts) mounts = spot_table(error);
+    g_autoptr(Mounts) mounts = mount_table_read(error);
 
     if (!mounts)
         return -1;
-    const Mount *mount = spot_find(mounts, task_top(task)->device->devno);
+    const Mount *mount = mount_find_device(mounts, operation_top(op)->device->devno);
 
     if (!mount)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is not mounted");
-    return grow(task_top(task), mount, error);
+    return grow(operation_top(op), mount, error);
 }

@@ -2,7 +2,6 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/csi/node/blank.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -28,47 +27,12 @@
 
 #define CRYPTSETUP(...) ((const char *const[]){ "cryptsetup", "--batch-mode", __VA_ARGS__, NULL })
 
-char *luks_name(const BlockDevice *device)
-{
-    g_autofree char *uuid = sysfs_label(device->dir, "dm/uuid");
-
-    return uuid && g_str_has_prefix(uuid, "CRYPT-LUKS") ? sysfs_label(device->dir, "dm/name") : NULL;
-}
-
-dev_t luks_disk(const BlockDevice *mapping)
-{
-    g_autoptr(GPtrArray) disks = block_devices_in(mapping->dir, "slaves", NULL);
-
-    return disks && disks->len == 1 ? ((BlockDevice *)disks->pdata[0])->devno : 0;
-}
-
-/* The first mapping in a directory of sysfs; with a name, that one. */
-static BlockDevice *find_mapping(const char *dir, const char *below, const char *name)
-{
-    g_autoptr(GPtrArray) devices = block_devices_in(dir, below, NULL);
-
-    for (guint i = 0; devices && i < devices->len; i++) {
-        g_autofree char *found = luks_name(devices->pdata[i]);
-
-        if (found && (!name || text_equal(found, name)))
-            return g_ptr_array_steal_index(devices, i);
-    }
-    return NULL;
-}
-
-BlockDevice *luks_mapping(dev_t disk)
-{
-    g_autoptr(BlockDevice) device = disk ? block_device_new(disk, NULL) : NULL;
-
-    return device ? find_mapping(device->dir, "holders", NULL) : NULL;
-}
-
 int luks_close(dev_t disk, const char *name, GError **error)
 {
     g_autoptr(BlockDevice) mapping = luks_mapping(disk);
 
     if (!mapping && name) {
-        mapping = find_mapping(sysfs_root(), "block", name);
+        mapping = luks_mapping_named(name);
         if (mapping && luks_disk(mapping))
             return 0;
     }
@@ -100,12 +64,11 @@ static int derive(const char *const *argv, const char *passphrase, GError **erro
     return result;
 }
 
-static char *passphrase_of(const Task *task)
+static char *passphrase_of(const VolumeOperation *op)
 {
-    const char *secret = json_text(task->volume.secrets, LUKS_SECRET_KEY);
+    const char *secret = json_text(op->volume.secrets, LUKS_SECRET_KEY);
 
-    return secret ? g_strndup(secret, strcspn(secret, task->driver->node->luks_first_line ? "\n" : ""))
-                  : NULL;
+    return secret ? g_strndup(secret, strcspn(secret, op->driver->node->luks_first_line ? "\n" : "")) : NULL;
 }
 
 static bool has_no_key(const OpenDevice *disk)
@@ -129,13 +92,13 @@ static int finish_header(const char *node, GError **error)
     return program_run(CRYPTSETUP("luksUUID", "--uuid", uuid, node), NULL, error);
 }
 
-static int make_header(const Task *task, const Content *seen, const char *passphrase, GError **error)
+static int make_header(const VolumeOperation *op, const Content *seen, const char *passphrase, GError **error)
 {
-    const char *node = task->disk->device->node, *type = task->driver->node->luks_type;
+    const char *node = op->disk->device->node, *type = op->driver->node->luks_type;
 
-    if (blank_confirm(task, seen, error) < 0)
+    if (operation_confirm_blank(op, seen, error) < 0)
         return -1;
-    log_info("making a %s header on %s for volume %s", type, node, task->volume.handle);
+    log_info("making a %s header on %s for volume %s", type, node, op->volume.handle);
     if (derive(CRYPTSETUP("luksFormat", "--key-file=-", "--type", type, "--uuid", UNFINISHED_UUID,
                           "--iter-time", DERIVATION_MS, node,
                           text_equal(type, "luks2") ? "--pbkdf-memory=" ARGON2_KIB : NULL),
@@ -145,12 +108,13 @@ static int make_header(const Task *task, const Content *seen, const char *passph
 }
 
 /* Returns 1 if the header is new. */
-static int prepare_header(const Task *task, const char *passphrase, const char *forbidden, GError **error)
+static int prepare_header(const VolumeOperation *op, const char *passphrase, const char *forbidden,
+                          GError **error)
 {
-    const char *node = task->disk->device->node;
+    const char *node = op->disk->device->node;
     g_auto(Content) content = { 0 };
 
-    if (blank_probe(task, &content, error) < 0)
+    if (open_device_identify(operation_top(op), &content, error) < 0)
         return -1;
     bool luks = text_equal(content.type, "crypto_LUKS");
     bool unfinished = luks && text_equal(content.uuid, UNFINISHED_UUID);
@@ -161,13 +125,13 @@ static int prepare_header(const Task *task, const char *passphrase, const char *
                          "the secret asks for encryption, but %s holds %s and is left as it is", node,
                          content.signature);
     /* guard: csi-luks-has-key */
-    if (luks && !(unfinished && has_no_key(task->disk)))
+    if (luks && !(unfinished && has_no_key(op->disk)))
         return unfinished && !forbidden ? finish_header(node, error) : 0;
     /* guard: csi-luks-may-format */
     if (forbidden)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s has no LUKS header, and none is made %s", node,
                          forbidden);
-    return make_header(task, &content, passphrase, error) < 0 ? -1 : 1;
+    return make_header(op, &content, passphrase, error) < 0 ? -1 : 1;
 }
 
 /* A new mapping reads as noise, in which libblkid could find one of the shorter signatures. */
@@ -183,68 +147,67 @@ static int zero_ends(const OpenDevice *mapping, GError **error)
 }
 
 /* Returns 1 if the header is new. */
-static int open_mapping(Task *task, const char *passphrase, const char *forbidden, GError **error)
+static int open_mapping(VolumeOperation *op, const char *passphrase, const char *forbidden, GError **error)
 {
-    const Driver *driver = task->driver;
-    g_autofree char *name = driver->node->mapper_name(&task->volume, task->disk->device->devno);
+    const Driver *driver = op->driver;
+    g_autofree char *name = driver->node->mapper_name(&op->volume, op->disk->device->devno);
 
     if (!passphrase || !*passphrase)
         return grpc_fail(error, passphrase ? GRPC_INVALID_ARGUMENT : GRPC_FAILED_PRECONDITION,
                          "the volume is encrypted, and this call has no " LUKS_SECRET_KEY " or an empty one");
     if (!name)
         return grpc_fail(error, GRPC_INTERNAL, "the volume's LUKS mapping cannot be named");
-    int made = prepare_header(task, passphrase, forbidden, error);
+    int made = prepare_header(op, passphrase, forbidden, error);
 
     /* A mapping may be left from a disk that has gone. */
-    if (made < 0 || luks_close(0, json_text(task->record, "mapper"), error) < 0 ||
+    if (made < 0 || luks_close(0, json_text(op->record, "mapper"), error) < 0 ||
         luks_close(0, name, error) < 0)
         return -1;
-    json_set_text(task->record, "mapper", name);
+    json_set_text(op->record, "mapper", name);
     /* With its key in the keyring, it could not grow without the passphrase. */
-    if (task_save(task, error) < 0 ||
-        derive(CRYPTSETUP("open", "--type=luks", "--key-file=-", "--disable-keyring",
-                          task->disk->device->node, name,
-                          driver->node->luks_discards ? "--allow-discards" : NULL),
+    if (operation_save(op, error) < 0 ||
+        derive(CRYPTSETUP("open", "--type=luks", "--key-file=-", "--disable-keyring", op->disk->device->node,
+                          name, driver->node->luks_discards ? "--allow-discards" : NULL),
                passphrase, error) < 0)
         return -1;
     return made;
 }
 
-int luks_unlock(Task *task, const char *forbidden, GError **error)
+int luks_unlock(VolumeOperation *op, const char *forbidden, GError **error)
 {
-    g_autofree char *passphrase = passphrase_of(task);
-    dev_t disk = task->disk->device->devno;
+    g_autofree char *passphrase = passphrase_of(op);
+    dev_t disk = op->disk->device->devno;
     int made = 0;
 
-    if (!passphrase && !json_text(task->record, "mapper"))
+    if (!passphrase && !json_text(op->record, "mapper"))
         return 0;
-    if (!task->driver->node->mapper_name)
+    if (!op->driver->node->mapper_name)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "the secret has " LUKS_SECRET_KEY ", but %s volumes are not encrypted here",
-                         task->driver->name);
+                         op->driver->name);
     g_autoptr(BlockDevice) mapping = luks_mapping(disk);
 
     if (!mapping) {
-        made = open_mapping(task, passphrase, forbidden, error);
+        made = open_mapping(op, passphrase, forbidden, error);
         if (made < 0)
             return -1;
         mapping = luks_mapping(disk);
     }
     if (!mapping)
-        return grpc_fail(error, GRPC_UNAVAILABLE, "the LUKS mapping of %s is gone", task->disk->device->node);
+        return grpc_fail(error, GRPC_UNAVAILABLE, "the LUKS mapping of %s is gone", op->disk->device->node);
     g_autofree char *name = luks_name(mapping);
 
-    json_set_text(task->record, "mapper", name);
-    task->mapping = open_device_new(mapping->devno, error);
-    if (!task->mapping)
+    json_set_text(op->record, "mapper", name);
+    op->mapping = open_device_new(mapping->devno, error);
+    if (!op->mapping)
         return -1;
-    return made ? zero_ends(task->mapping, error) : 0;
+    return made ? zero_ends(op->mapping, error) : 0;
 }
 
-int luks_grow(const Task *task, GError **error)
+int luks_grow(const VolumeOperation *op, GError **error)
 {
-    g_autofree char *passphrase = passphrase_of(task);
-    g_autofree char *name = luks_name(task->mapping->device);
+    g_autofree char *passphrase = passphrase_of(op);
+    g_autofree char *name = luks_name(op->mapping->device);
 
     /* Only a mapping that another driver opened asks for the passphrase. */
     if (passphrase)

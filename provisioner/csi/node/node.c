@@ -1,16 +1,350 @@
 #include "provisioner/csi/node/node.h"
 
+#include "lib/base/backoff.h"
+#include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/csi/node/plugin.h"
-#include "provisioner/csi/node/task.h"
+#include "lib/base/work.h"
+#include "provisioner/csi/node/grpc.h"
+#include "provisioner/csi/node/operation.h"
+#include "provisioner/csi/registration.pb-c.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define FIRST_RETRY_MS 2000
+#define LAST_RETRY_MS 60000
+/* Each try reads the Node, and a node seldom changes its kind. */
+#define LAST_RETRY_ELSEWHERE_MS 300000
 #define TICK_S 1
+
+typedef enum {
+    PLUGIN_WAITING,   /* not serving; `problem` says why */
+    PLUGIN_ELSEWHERE, /* the same, because this node is not of the back end's kind */
+    PLUGIN_OFFERED,   /* serving, and the kubelet has not answered */
+    PLUGIN_REGISTERED,
+} PluginState;
+
+typedef struct NodeInfoQuery NodeInfoQuery;
+
+/* One driver name: its two sockets, and its standing with the kubelet. */
+typedef struct {
+    const CsiNodeOptions *options;
+    char *name;
+    char *kubelet_dir;
+    NodeService self;
+    bool wanted;
+    PluginState state;
+    char *problem;
+    unsigned failures;
+    gint64 retry_at;
+    NodeInfoQuery *query; /* while it finds out who this node is */
+    CsiService *service, *registration;
+    GPtrArray *retired; /* services whose last calls still run */
+} NodePlugin;
+
+struct NodeInfoQuery {
+    NodePlugin *plugin;
+    bool on_thread;
+    json_object *node;
+    NodeInfo info;
+    GError *error;
+};
 
 struct CsiNode {
     CsiNodeOptions options;
     GPtrArray *plugins; /* also those that are no longer wanted, until their calls have ended */
     guint ticker;
 };
+
+static char *csi_driver_socket(const char *kubelet_dir, const char *name)
+{
+    return g_build_filename(kubelet_dir, "plugins", name, "csi.sock", NULL);
+}
+
+char *csi_driver_registration(const char *kubelet_dir, const char *name)
+{
+    g_autofree char *file = g_strconcat(name, "-reg.sock", NULL);
+
+    return g_build_filename(kubelet_dir, "plugins_registry", file, NULL);
+}
+
+static char *plugin_records_dir(const char *kubelet_dir, const char *name)
+{
+    return g_build_filename(kubelet_dir, "plugins", name, "diskwarden", NULL);
+}
+
+static void info_clear(NodeInfo *info)
+{
+    g_free(info->id);
+    json_object_put(info->topology);
+}
+
+static void query_free(NodeInfoQuery *query)
+{
+    json_object_put(query->node);
+    info_clear(&query->info);
+    g_clear_error(&query->error);
+    g_free(query);
+}
+
+static void wait_because(NodePlugin *plugin, PluginState state, const char *problem)
+{
+    plugin->state = state;
+    if (text_set(&plugin->problem, problem))
+        log_write(state == PLUGIN_ELSEWHERE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, NULL,
+                  "the CSI driver %s is not registered: %s", plugin->name, problem);
+}
+
+static void back_off(NodePlugin *plugin, PluginState state, const char *problem)
+{
+    unsigned most = state == PLUGIN_ELSEWHERE ? LAST_RETRY_ELSEWHERE_MS : LAST_RETRY_MS;
+
+    wait_because(plugin, state, problem);
+    plugin->retry_at = g_get_monotonic_time() +
+                       backoff_ms(++plugin->failures, FIRST_RETRY_MS, most) * G_TIME_SPAN_MILLISECOND;
+}
+
+static int get_info(void *self, Call *call, const void *request G_GNUC_UNUSED, void *data,
+                    GError **error G_GNUC_UNUSED)
+{
+    static char type[] = "CSIPlugin", version[] = "1.0.0", *versions[] = { version };
+    const NodePlugin *plugin = self;
+    Pluginregistration__PluginInfo *reply = data;
+
+    reply->type = type;
+    reply->name = csi_text(call, plugin->name);
+    reply->endpoint = call_keep(call, csi_driver_socket(plugin->kubelet_dir, plugin->name), g_free);
+    reply->supported_versions = versions;
+    reply->n_supported_versions = G_N_ELEMENTS(versions);
+    return 0;
+}
+
+static int take_verdict(void *self, Call *call G_GNUC_UNUSED, const void *data, void *reply G_GNUC_UNUSED,
+                        GError **error G_GNUC_UNUSED)
+{
+    const Pluginregistration__RegistrationStatus *status = data;
+    g_autofree char *refusal = g_strdup_printf("the kubelet refused it: %.1000s", status->error);
+    NodePlugin *plugin = self;
+
+    if (!status->plugin_registered) {
+        back_off(plugin, PLUGIN_WAITING, refusal);
+        return 0;
+    }
+    log_info("the CSI driver %s is registered, as node %s", plugin->name, plugin->self.info.id);
+    g_clear_pointer(&plugin->problem, g_free);
+    plugin->state = PLUGIN_REGISTERED;
+    plugin->failures = 0;
+    return 0;
+}
+
+static const CsiMethod registration_methods[] = {
+    { "GetInfo", get_info, CSI_QUICK },
+    { "NotifyRegistrationStatus", take_verdict, CSI_QUICK },
+    { NULL },
+};
+
+static void retire(NodePlugin *plugin, CsiService **service)
+{
+    if (!*service)
+        return;
+    csi_service_stop(*service);
+    g_ptr_array_add(plugin->retired, g_steal_pointer(service));
+}
+
+static void withdraw(NodePlugin *plugin)
+{
+    retire(plugin, &plugin->registration);
+    retire(plugin, &plugin->service);
+}
+
+static bool answers(const char *path)
+{
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+    dw_autoclose int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    (void)g_strlcpy(address.sun_path, path, sizeof(address.sun_path));
+    return connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 || errno == EAGAIN;
+}
+
+/* The kubelet knows drivers by name, so two of one name would undo each other's registration. */
+static int check_vacant(const NodePlugin *plugin, GError **error)
+{
+    g_autofree char *registration = csi_driver_registration(plugin->kubelet_dir, plugin->name);
+    g_autofree char *usual = csi_driver_socket(plugin->kubelet_dir, plugin->name);
+    g_autofree char *hetzners =
+        g_build_filename(plugin->kubelet_dir, "plugins", plugin->name, "socket", NULL);
+    const char *taken = answers(usual)          ? usual
+                        : answers(hetzners)     ? hetzners
+                        : answers(registration) ? registration
+                                                : NULL;
+
+    /* guard: csi-old-driver */
+    if (taken)
+        return dw_fail(error, EADDRINUSE, "waiting for the driver that serves %s to leave this node", taken);
+    return 0;
+}
+
+static int make_parent(const char *path, GError **error)
+{
+    g_autofree char *dir = g_path_get_dirname(path);
+
+    return g_mkdir_with_parents(dir, 0750) < 0 ? dw_fail_errno(error, errno, "cannot make %s", dir) : 0;
+}
+
+static int serve(NodePlugin *plugin, GError **error)
+{
+    g_autofree char *endpoint = csi_driver_socket(plugin->kubelet_dir, plugin->name);
+    g_autofree char *registration = csi_driver_registration(plugin->kubelet_dir, plugin->name);
+
+    if (mount_check_propagation(plugin->kubelet_dir, error) < 0 || make_parent(endpoint, error) < 0 ||
+        make_parent(registration, error) < 0)
+        return -1;
+    plugin->service =
+        csi_service_new(&(CsiServiceOptions){ endpoint, plugin->name, plugin->self.info.topology != NULL,
+                                              &csi__v1__node__descriptor, node_methods, &plugin->self,
+                                              plugin->options->observe, plugin->options->observer_data },
+                        error);
+    if (plugin->service)
+        plugin->registration =
+            csi_service_new(&(CsiServiceOptions){ registration, plugin->name, false,
+                                                  &pluginregistration__registration__descriptor,
+                                                  registration_methods, plugin },
+                            error);
+    return plugin->registration ? 0 : -1;
+}
+
+static void describe(void *data)
+{
+    NodeInfoQuery *query = data;
+    const NodePlugin *plugin = query->plugin;
+
+    (void)plugin->self.driver->node->describe(plugin->options->node_name ?: g_get_host_name(), query->node,
+                                              &query->info, &query->error);
+}
+
+static void conclude(NodePlugin *plugin, NodeInfoQuery *query)
+{
+    if (query->error) {
+        /* Without the Node, the driver cannot know. */
+        bool elsewhere = g_error_matches(query->error, GRPC_ERROR, GRPC_FAILED_PRECONDITION) &&
+                         (query->node || !plugin->options->client);
+
+        back_off(plugin, elsewhere ? PLUGIN_ELSEWHERE : PLUGIN_WAITING, query->error->message);
+        return;
+    }
+    info_clear(&plugin->self.info);
+    plugin->self.info = query->info;
+    query->info = (NodeInfo){ 0 };
+    if (check_vacant(plugin, &query->error) == 0 && serve(plugin, &query->error) == 0) {
+        plugin->state = PLUGIN_OFFERED;
+        (void)text_set(&plugin->problem, "the kubelet has not called yet");
+        return;
+    }
+    withdraw(plugin);
+    back_off(plugin, PLUGIN_WAITING, query->error->message);
+}
+
+static void on_described(void *data)
+{
+    NodeInfoQuery *query = data;
+    NodePlugin *plugin = query->plugin;
+
+    plugin->query = NULL;
+    if (plugin->wanted)
+        conclude(plugin, query);
+    query_free(query);
+}
+
+static void on_node(json_object *node, const GError *error G_GNUC_UNUSED, void *data)
+{
+    static const WorkType work = { describe, on_described };
+    NodeInfoQuery *query = data;
+
+    query->node = node ? json_copy(node) : NULL;
+    query->on_thread = true;
+    work_start(&work, query);
+}
+
+static void start_query(NodePlugin *plugin)
+{
+    const CsiNodeOptions *options = plugin->options;
+    g_autoptr(GError) error = NULL;
+
+    if (access(plugin->kubelet_dir, F_OK) < 0)
+        dw_fail_errno(&error, errno, "cannot find the kubelet's directory %s (kubeletDir)",
+                      plugin->kubelet_dir);
+    if (error || check_vacant(plugin, &error) < 0) {
+        wait_because(plugin, PLUGIN_WAITING, error->message);
+        return;
+    }
+    plugin->query = g_new0(NodeInfoQuery, 1);
+    plugin->query->plugin = plugin;
+    if (options->client)
+        kube_get(options->client, &(KubeTarget){ "/api/v1", "nodes", .name = options->node_name }, on_node,
+                 plugin->query);
+    else
+        on_node(NULL, NULL, plugin->query);
+}
+
+/* Takes the next step towards being registered or, if it is not wanted, gone. */
+static void plugin_advance(NodePlugin *plugin)
+{
+    for (guint i = plugin->retired->len; i-- > 0;)
+        if (csi_service_is_idle(plugin->retired->pdata[i]))
+            g_ptr_array_remove_index(plugin->retired, i);
+    if (!plugin->wanted) {
+        plugin->state = PLUGIN_WAITING;
+        withdraw(plugin);
+        return;
+    }
+    if (plugin->state >= PLUGIN_OFFERED &&
+        !(csi_service_is_reachable(plugin->service) && csi_service_is_reachable(plugin->registration)))
+        wait_because(plugin, PLUGIN_WAITING, "one of its sockets was removed or replaced");
+    if (plugin->state >= PLUGIN_OFFERED || plugin->query || g_get_monotonic_time() < plugin->retry_at)
+        return;
+    /* The kubelet looks again at a socket that is new. */
+    withdraw(plugin);
+    start_query(plugin);
+}
+
+static NodePlugin *plugin_new(const CsiNodeOptions *options, const char *kubelet_dir, const CsiDriver *driver)
+{
+    g_autofree char *dir = plugin_records_dir(kubelet_dir, driver->name);
+    NodePlugin *plugin = g_new(NodePlugin, 1);
+
+    *plugin = (NodePlugin){
+        .options = options,
+        .name = g_strdup(driver->name),
+        .kubelet_dir = g_strdup(kubelet_dir),
+        .self = { driver->driver, node_records_new(dir) },
+        .problem = g_strdup("it is starting"),
+        .retired = g_ptr_array_new_with_free_func((GDestroyNotify)csi_service_free),
+    };
+    plugin->self.kubelet_dir = plugin->kubelet_dir;
+    return plugin;
+}
+
+/* No thread works for it. */
+static bool plugin_is_idle(const NodePlugin *plugin)
+{
+    for (guint i = 0; i < plugin->retired->len; i++)
+        if (!csi_service_is_idle(plugin->retired->pdata[i]))
+            return false;
+    return !plugin->service && !(plugin->query && plugin->query->on_thread);
+}
+
+static void plugin_free(NodePlugin *plugin)
+{
+    g_clear_pointer(&plugin->query, query_free);
+    g_ptr_array_unref(plugin->retired);
+    node_records_free(plugin->self.records);
+    info_clear(&plugin->self.info);
+    g_free(plugin->problem);
+    g_free(plugin->kubelet_dir);
+    g_free(plugin->name);
+    g_free(plugin);
+}
 
 static void csi_driver_free(void *driver)
 {
@@ -28,10 +362,10 @@ CsiDriver *csi_driver_add(Settings *settings)
 }
 
 /* Two back ends under one name would share its records. */
-static bool waits_for_namesake(const CsiNode *node, const Plugin *plugin)
+static bool waits_for_namesake(const CsiNode *node, const NodePlugin *plugin)
 {
     for (guint i = 0; plugin->wanted && i < node->plugins->len; i++) {
-        const Plugin *other = node->plugins->pdata[i];
+        const NodePlugin *other = node->plugins->pdata[i];
 
         if (!other->wanted && text_equal(other->name, plugin->name))
             return true;
@@ -42,11 +376,11 @@ static bool waits_for_namesake(const CsiNode *node, const Plugin *plugin)
 static void advance(CsiNode *node)
 {
     for (guint i = 0; i < node->plugins->len; i++) {
-        Plugin *plugin = node->plugins->pdata[i];
+        NodePlugin *plugin = node->plugins->pdata[i];
 
         if (!waits_for_namesake(node, plugin))
             plugin_advance(plugin);
-        if (!plugin->wanted && !plugin->inquiry && plugin_is_idle(plugin))
+        if (!plugin->wanted && !plugin->query && plugin_is_idle(plugin))
             g_ptr_array_remove_index(node->plugins, i--);
     }
 }
@@ -61,10 +395,10 @@ static gboolean on_tick(void *data)
     return node->ticker != 0;
 }
 
-static Plugin *find_or_add(CsiNode *node, const char *kubelet_dir, const CsiDriver *driver)
+static NodePlugin *find_or_add(CsiNode *node, const char *kubelet_dir, const CsiDriver *driver)
 {
     for (guint i = 0; i < node->plugins->len; i++) {
-        Plugin *plugin = node->plugins->pdata[i];
+        NodePlugin *plugin = node->plugins->pdata[i];
 
         if (text_equal(plugin->name, driver->name) && text_equal(plugin->kubelet_dir, kubelet_dir) &&
             plugin->self.driver == driver->driver)
@@ -77,14 +411,14 @@ static Plugin *find_or_add(CsiNode *node, const char *kubelet_dir, const CsiDriv
 static void want_none(CsiNode *node)
 {
     for (guint i = 0; i < node->plugins->len; i++)
-        ((Plugin *)node->plugins->pdata[i])->wanted = false;
+        ((NodePlugin *)node->plugins->pdata[i])->wanted = false;
 }
 
 void csi_node_configure(CsiNode *node, const Settings *settings)
 {
     want_none(node);
     for (guint i = 0; i < settings->csi_drivers->len; i++) {
-        Plugin *plugin = find_or_add(node, settings->kubelet_dir, settings->csi_drivers->pdata[i]);
+        NodePlugin *plugin = find_or_add(node, settings->kubelet_dir, settings->csi_drivers->pdata[i]);
 
         plugin->wanted = true;
         plugin->retry_at = 0;
@@ -106,7 +440,7 @@ CsiNode *csi_node_new(const CsiNodeOptions *options, const Settings *settings)
 char *csi_node_unready(const CsiNode *node)
 {
     for (guint i = 0; i < node->plugins->len; i++) {
-        const Plugin *plugin = node->plugins->pdata[i];
+        const NodePlugin *plugin = node->plugins->pdata[i];
 
         if (plugin->wanted && plugin->state != PLUGIN_REGISTERED && plugin->state != PLUGIN_ELSEWHERE)
             return g_strdup_printf("the CSI driver %s is not registered: %s", plugin->name,
@@ -115,13 +449,14 @@ char *csi_node_unready(const CsiNode *node)
     return NULL;
 }
 
-static json_object *add_row(json_object *listing, const char *name, const Driver *driver, NodeLedger *ledger)
+static json_object *add_row(json_object *listing, const char *name, const Driver *driver,
+                            NodeRecords *records)
 {
     json_object *row = json_append(json_list(listing, "csiDrivers"));
 
     json_set_text(row, "name", name);
     json_set_text(row, "backend", driver->name);
-    json_set(row, "volumes", node_ledger_describe(ledger));
+    json_set(row, "volumes", node_records_describe(records));
     return row;
 }
 
@@ -130,11 +465,11 @@ void csi_node_describe(const CsiNode *node, json_object *listing)
     static const char *const states[] = { "waiting", "unsuited", "offered", "registered" };
 
     for (guint i = 0; i < node->plugins->len; i++) {
-        const Plugin *plugin = node->plugins->pdata[i];
+        const NodePlugin *plugin = node->plugins->pdata[i];
 
         if (!plugin->wanted)
             continue;
-        json_object *row = add_row(listing, plugin->name, plugin->self.driver, plugin->self.ledger);
+        json_object *row = add_row(listing, plugin->name, plugin->self.driver, plugin->self.records);
 
         json_set_text(row, "state", states[plugin->state]);
         json_set_text(row, "problem", plugin->problem);
@@ -147,23 +482,23 @@ void csi_node_describe_records(const Settings *settings, json_object *listing)
     for (guint i = 0; i < settings->csi_drivers->len; i++) {
         const CsiDriver *driver = settings->csi_drivers->pdata[i];
         g_autofree char *dir = plugin_records_dir(settings->kubelet_dir, driver->name);
-        NodeLedger *ledger = node_ledger_new(dir);
+        NodeRecords *records = node_records_new(dir);
 
-        json_set_text(add_row(listing, driver->name, driver->driver, ledger), "state", "stopped");
-        node_ledger_free(ledger);
+        json_set_text(add_row(listing, driver->name, driver->driver, records), "state", "stopped");
+        node_records_free(records);
     }
 }
 
 /* A record from before a reboot may name a device that is another by now. */
-static bool has_recorded(const Plugin *plugin, const BlockDevice *disk)
+static bool has_recorded(const NodePlugin *plugin, const BlockDevice *disk)
 {
-    g_auto(GStrv) handles = node_ledger_find(plugin->self.ledger, disk->node);
+    g_auto(GStrv) handles = node_records_find(plugin->self.records, disk->node);
 
     for (char **handle = handles; *handle; handle++) {
-        g_auto(Task) task = { plugin->self.driver, plugin->self.ledger, { *handle } };
+        g_auto(VolumeOperation) op = { plugin->self.driver, plugin->self.records, { *handle } };
 
-        task_load(&task);
-        if (task_recorded_device(&task) == disk->devno)
+        operation_load(&op);
+        if (operation_recorded_device(&op) == disk->devno)
             return true;
     }
     return false;
@@ -185,7 +520,7 @@ char *csi_node_claim(const CsiNode *node, dev_t devno, bool by_looks)
     g_autoptr(BlockDevice) disk = node->plugins->len ? block_device_disk_of(devno) : NULL;
 
     for (guint i = 0; disk && i < node->plugins->len; i++) {
-        const Plugin *plugin = node->plugins->pdata[i];
+        const NodePlugin *plugin = node->plugins->pdata[i];
 
         if ((by_looks && looks_like_its_volume(plugin->self.driver, disk)) || has_recorded(plugin, disk))
             return g_strdup_printf("%s is left to the CSI driver %s", disk->node, plugin->name);

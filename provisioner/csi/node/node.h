@@ -13,8 +13,7 @@ typedef struct {
 } CsiDriver;
 
 CsiDriver *csi_driver_add(Settings *settings);
-/* New strings. */
-char *csi_driver_socket(const char *kubelet_dir, const char *name);
+/* The path of its registration socket, as a new string. */
 char *csi_driver_registration(const char *kubelet_dir, const char *name);
 
 typedef struct CsiNode CsiNode;

@@ -1,11 +1,10 @@
 /* Unpublishing and unstaging, which need no record: what is mounted says which device it was. */
-#include "provisioner/csi/node/volume.h"
-
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/usage.h"
 #include "provisioner/csi/node/luks.h"
-#include "provisioner/csi/node/mounting.h"
+#include "provisioner/csi/node/mount.h"
+#include "provisioner/csi/node/volumes.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,45 +12,45 @@
 /* Where democratic-csi binds a staged Block volume. */
 #define OLD_BLOCK_FILE "block_device"
 
-char *volume_scratch(const Task *task)
+char *volume_scratch(const VolumeOperation *op)
 {
-    return node_ledger_path(task->ledger, task->volume.handle, ".mount");
+    return node_records_path(op->records, op->volume.handle, ".mount");
 }
 
-int volume_remove_scratch(const Task *task, GError **error)
+int volume_remove_scratch(const VolumeOperation *op, GError **error)
 {
-    g_autofree char *scratch = volume_scratch(task);
+    g_autofree char *scratch = volume_scratch(op);
 
     return mount_remove(scratch, error) < 0 ? -1 : mount_point_remove(scratch, error);
 }
 
 /* The record learns the device first, so that a call that is repeated after a crash can still let it go. */
-static int unmount(Task *task, const char *path, GError **error)
+static int unmount(VolumeOperation *op, const char *path, GError **error)
 {
-    g_auto(Spot) spot = { 0 };
+    g_auto(MountInfo) info = { 0 };
 
-    if (spot_look(path, &spot, error) < 0)
+    if (mount_info_read(path, &info, error) < 0)
         return -1;
-    if (!spot.mount)
+    if (!info.mount)
         return 0;
-    if (spot.foreign)
+    if (info.foreign)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s has a %s mount, which is no volume and stays",
-                         path, spot.mount->type);
-    task_adopt(task, &spot);
-    task_save_or_warn(task);
+                         path, info.mount->type);
+    operation_adopt(op, &info);
+    operation_save_or_warn(op);
     return mount_remove(path, error);
 }
 
-static void drop_path(Task *task, const char *path)
+static void drop_path(VolumeOperation *op, const char *path)
 {
-    json_object_object_del(json_at(task->record, "paths"), path);
-    if (task->recorded)
-        task_save_or_warn(task);
+    json_object_object_del(json_at(op->record, "paths"), path);
+    if (op->recorded)
+        operation_save_or_warn(op);
 }
 
-static bool is_staged(const Task *task)
+static bool is_staged(const VolumeOperation *op)
 {
-    json_object_object_foreach (json_at(task->record, "paths"), path, use)
+    json_object_object_foreach (json_at(op->record, "paths"), path, use)
         if (path && json_flag(use, "staging"))
             return true;
     return false;
@@ -61,11 +60,11 @@ static bool is_staged(const Task *task)
 static int find_mount(dev_t disk, char **ret_path, GError **error)
 {
     g_autoptr(BlockDevice) mapping = luks_mapping(disk);
-    g_autoptr(Mounts) mounts = spot_table(error);
+    g_autoptr(Mounts) mounts = mount_table_read(error);
 
     if (!mounts)
         return -1;
-    const Mount *mount = spot_find(mounts, mapping ? mapping->devno : disk);
+    const Mount *mount = mount_find_device(mounts, mapping ? mapping->devno : disk);
 
     *ret_path = mount ? g_strdup(mount->target) : NULL;
     return 0;
@@ -90,55 +89,55 @@ static int check_unused(dev_t disk, GError **error)
 }
 
 /* After a call that failed, the next one must still know that there was a filesystem. */
-static int forget(Task *task, bool failed, GError **error)
+static int forget(VolumeOperation *op, bool failed, GError **error)
 {
-    if (!failed || !json_flag(task->record, "hadFilesystem"))
-        return node_ledger_forget(task->ledger, task->volume.handle, error);
-    json_object_object_del(task->record, "device");
-    return task_save(task, error);
+    if (!failed || !json_flag(op->record, "hadFilesystem"))
+        return node_records_forget(op->records, op->volume.handle, error);
+    json_object_object_del(op->record, "device");
+    return operation_save(op, error);
 }
 
 /* Closes and disconnects the volume, unless another path of the record needs it. */
-static int let_go(Task *task, bool failed, GError **error)
+static int let_go(VolumeOperation *op, bool failed, GError **error)
 {
     g_autofree char *mounted = NULL;
-    dev_t disk = task_recorded_device(task);
+    dev_t disk = operation_recorded_device(op);
 
-    if (is_staged(task) || task_other_target(task, NULL))
+    if (is_staged(op) || operation_other_target(op, NULL))
         return 0;
     if (find_mount(disk, &mounted, error) < 0)
         return -1;
-    if (mounted && task->driver->node->stages)
+    if (mounted && op->driver->node->stages)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still mounted at %s", mounted);
     if (mounted)
         return 0;
-    const char *mapper = json_text(task->record, "mapper");
+    const char *mapper = json_text(op->record, "mapper");
 
     if ((mapper && luks_close(disk, mapper, error) < 0) || check_unused(disk, error) < 0)
         return -1;
-    if (task->driver->node->disconnect && task->driver->node->disconnect(&task->volume, disk, error) < 0)
+    if (op->driver->node->disconnect && op->driver->node->disconnect(&op->volume, disk, error) < 0)
         return -1;
-    return forget(task, failed, error);
+    return forget(op, failed, error);
 }
 
-static bool is_anothers(const Task *task, const char *path)
+static bool is_anothers(const VolumeOperation *op, const char *path)
 {
-    return !task_use(task, path) && node_ledger_is_anothers(task->ledger, task->volume.handle, path);
+    return !operation_path(op, path) && node_records_is_anothers(op->records, op->volume.handle, path);
 }
 
-int volume_unpublish(Task *task, const char *path, GError **error)
+int volume_unpublish(VolumeOperation *op, const char *path, GError **error)
 {
     g_autoptr(GError) leftover = NULL;
 
     /* guard: csi-anothers-path */
-    if (is_anothers(task, path))
+    if (is_anothers(op, path))
         return 0;
-    if (volume_remove_scratch(task, error) < 0 || unmount(task, path, error) < 0)
+    if (volume_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0)
         return -1;
     /* This also ends the copies of the mount that containers with a private view of the host have kept. */
     (void)mount_point_remove(path, &leftover);
-    drop_path(task, path);
-    if (!task->driver->node->stages && let_go(task, false, error) < 0)
+    drop_path(op, path);
+    if (!op->driver->node->stages && let_go(op, false, error) < 0)
         return -1;
     if (!leftover)
         return 0;
@@ -146,11 +145,11 @@ int volume_unpublish(Task *task, const char *path, GError **error)
     return -1;
 }
 
-static int unmount_old_block(Task *task, const char *staging, GError **error)
+static int unmount_old_block(VolumeOperation *op, const char *staging, GError **error)
 {
     g_autofree char *file = g_build_filename(staging, OLD_BLOCK_FILE, NULL);
 
-    if (unmount(task, file, error) < 0)
+    if (unmount(op, file, error) < 0)
         return -1;
     (void)mount_point_remove(file, NULL);
     return 0;
@@ -165,20 +164,20 @@ static void renew_directory(const char *path)
         (void)mkdir(path, st.st_mode & ALLPERMS);
 }
 
-int volume_unstage(Task *task, const char *path, GError **error)
+int volume_unstage(VolumeOperation *op, const char *path, GError **error)
 {
-    if (is_anothers(task, path))
+    if (is_anothers(op, path))
         return 0;
-    const char *target = task_use(task, path) ? task_other_target(task, path) : NULL;
+    const char *target = operation_path(op, path) ? operation_other_target(op, path) : NULL;
 
     if (target)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still published at %s", target);
-    if (volume_remove_scratch(task, error) < 0 || unmount(task, path, error) < 0 ||
-        unmount_old_block(task, path, error) < 0)
+    if (volume_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0 ||
+        unmount_old_block(op, path, error) < 0)
         return -1;
     renew_directory(path);
-    drop_path(task, path);
-    return let_go(task, false, error);
+    drop_path(op, path);
+    return let_go(op, false, error);
 }
 
 /* After these the kubelet calls again, or unstages. */
@@ -189,25 +188,25 @@ static bool is_uncertain(const GError *error)
            g_error_matches(error, GRPC_ERROR, GRPC_DEADLINE_EXCEEDED);
 }
 
-int volume_undo(Task *task, const char *path, bool is_new, const GError *cause)
+int volume_undo(VolumeOperation *op, const char *path, bool is_new, const GError *cause)
 {
     g_autoptr(GError) error = NULL;
-    g_auto(Spot) spot = { 0 };
-    bool opened = task->disk != NULL;
-    bool staging = json_flag(task_use(task, path), "staging");
+    g_auto(MountInfo) info = { 0 };
+    bool opened = op->disk != NULL;
+    bool staging = json_flag(operation_path(op, path), "staging");
 
-    task_close(task);
-    if (is_uncertain(cause) || spot_look(path, &spot, NULL) < 0 || spot.mount)
+    operation_close(op);
+    if (is_uncertain(cause) || mount_info_read(path, &info, NULL) < 0 || info.mount)
         return 0;
     if (!staging)
         (void)mount_point_remove(path, NULL);
-    drop_path(task, path);
+    drop_path(op, path);
     /* If it was not reached, nothing shows whether what an earlier driver connected is in use. */
-    if (task->connected && (staging || !task->driver->node->stages))
-        (void)let_go(task, true, &error);
+    if (op->connected && (staging || !op->driver->node->stages))
+        (void)let_go(op, true, &error);
     else if (!opened && is_new)
-        (void)forget(task, true, &error);
+        (void)forget(op, true, &error);
     if (error)
-        log_warning("volume %s stays connected: %s", task->volume.handle, error->message);
+        log_warning("volume %s stays connected: %s", op->volume.handle, error->message);
     return error ? -1 : 0;
 }

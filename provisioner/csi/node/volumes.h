@@ -2,7 +2,7 @@
  * task that has begun. Paths are absolute and tidy. */
 #pragma once
 
-#include "provisioner/csi/node/task.h"
+#include "provisioner/csi/node/operation.h"
 
 typedef struct {
     const char *path;
@@ -13,33 +13,34 @@ typedef struct {
     bool never_written; /* the access mode is for readers */
     bool read_only;     /* this path is */
     bool alone;         /* the access mode allows one pod */
-} MountOrder;
+} MountRequest;
 
 /* publish.c */
-int volume_stage(Task *task, const MountOrder *order, GError **error);
-int volume_publish(Task *task, const MountOrder *order, GError **error);
+int volume_stage(VolumeOperation *op, const MountRequest *request, GError **error);
+int volume_publish(VolumeOperation *op, const MountRequest *request, GError **error);
 
 /* release.c */
-int volume_unpublish(Task *task, const char *path, GError **error);
-int volume_unstage(Task *task, const char *path, GError **error);
+int volume_unpublish(VolumeOperation *op, const char *path, GError **error);
+int volume_unstage(VolumeOperation *op, const char *path, GError **error);
 /* Undoes a stage or publish that failed: the kubelet takes most errors to mean that nothing is left.
  * Returns -1 if the volume stays connected although it should not. */
-int volume_undo(Task *task, const char *path, bool is_new, const GError *cause);
+int volume_undo(VolumeOperation *op, const char *path, bool is_new, const GError *cause);
 /* Where a mount is prepared before anyone sees it. */
-char *volume_scratch(const Task *task);
-int volume_remove_scratch(const Task *task, GError **error);
+char *volume_scratch(const VolumeOperation *op);
+int volume_remove_scratch(const VolumeOperation *op, GError **error);
 
 /* measure.c */
-int volume_expand(Task *task, const char *path, uint64_t required, uint64_t *ret_size, GError **error);
+int volume_expand(VolumeOperation *op, const char *path, uint64_t required, uint64_t *ret_size,
+                  GError **error);
 
 typedef struct {
     uint64_t total, used, available;
-} Amounts;
+} VolumeUsage;
 
 typedef struct {
-    Amounts bytes, inodes;
+    VolumeUsage bytes, inodes;
     char *trouble; /* NULL if all is well */
 } VolumeStats;
 
 /* Takes a task that has not begun, and runs beside other calls. */
-int volume_measure(Task *task, const char *path, VolumeStats *ret_stats, GError **error);
+int volume_measure(VolumeOperation *op, const char *path, VolumeStats *ret_stats, GError **error);

@@ -1,9 +1,37 @@
-/* Making and removing mounts. Mount options may be secrets, so no error quotes them. All of these block. */
+/* What the kernel has mounted at a path, and making and removing mounts. Mount options may be secrets, so no
+ * error quotes them. All of these block. */
 #pragma once
 
+#include "lib/block/mounts.h"
 #include "lib/net/grpc_status.h"
 
 #include <sys/mount.h>
+
+typedef struct {
+    char *path;
+    Mounts *mounts;     /* the whole table; NULL unless something is mounted here */
+    const Mount *mount; /* likewise */
+    bool block;         /* a device's node is bound here */
+    bool foreign;       /* what is mounted comes from no block device */
+    dev_t top;          /* the device that is mounted or bound; 0 if it is gone */
+    dev_t disk;         /* the same, or what lies under it if it is a LUKS mapping; 0 if that is gone */
+    char *mapper;       /* the name of that mapping */
+} MountInfo;
+
+/* Reads nothing from the device. A path that does not exist has nothing mounted. */
+int mount_info_read(const char *path, MountInfo *ret_info, GError **error);
+void mount_info_clear(MountInfo *info);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(MountInfo, mount_info_clear)
+
+/* Why the filesystem that is mounted there no longer works, or NULL. May block on the device. */
+const char *mount_info_problem(const MountInfo *info);
+
+Mounts *mount_table_read(GError **error);
+/* A mount of the device's filesystem or node, if possible a writable one; or NULL. */
+const Mount *mount_find_device(const Mounts *mounts, dev_t device);
+
+/* Fails if mounts that we make under the directory would stay in our own mount namespace. */
+int mount_check_propagation(const char *dir, GError **error);
 
 typedef struct {
     unsigned long flags; /* MS_ */

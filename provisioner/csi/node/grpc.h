@@ -1,16 +1,16 @@
 /* The calls of csi.v1.Node. */
 #pragma once
 
-#include "provisioner/csi/node/ledger.h"
+#include "provisioner/csi/node/records.h"
 #include "provisioner/csi/service.h"
 #include "provisioner/drivers/driver.h"
 
 /* The `self` of the methods. */
 typedef struct {
     const Driver *driver;
-    NodeLedger *ledger;
+    NodeRecords *records;
     const char *kubelet_dir;
     NodeInfo info; /* main loop only */
-} NodeSelf;
+} NodeService;
 
 extern const CsiMethod node_methods[];

@@ -1,6 +1,6 @@
-#include "provisioner/csi/node/methods.h"
+#include "provisioner/csi/node/grpc.h"
 
-#include "provisioner/csi/node/volume.h"
+#include "provisioner/csi/node/volumes.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 #define MAX_FS_TYPE 32
 
-static int get_capabilities(void *self, CsiCall *call, const void *request G_GNUC_UNUSED, void *data,
+static int get_capabilities(void *self, Call *call, const void *request G_GNUC_UNUSED, void *data,
                             GError **error G_GNUC_UNUSED)
 {
     /* No VOLUME_MOUNT_GROUP: see docs/csi-node.md. Staging is last, to be left off. */
@@ -19,7 +19,7 @@ static int get_capabilities(void *self, CsiCall *call, const void *request G_GNU
     };
     Csi__V1__NodeGetCapabilitiesResponse *reply = data;
 
-    reply->n_capabilities = G_N_ELEMENTS(types) - !((NodeSelf *)self)->driver->node->stages;
+    reply->n_capabilities = G_N_ELEMENTS(types) - !((NodeService *)self)->driver->node->stages;
     reply->capabilities = csi_new_list(call, &csi__v1__node_capability__descriptor, reply->n_capabilities);
     for (size_t i = 0; i < reply->n_capabilities; i++) {
         reply->capabilities[i]->rpc = csi_new(call, &csi__v1__node_rpc__descriptor);
@@ -28,10 +28,10 @@ static int get_capabilities(void *self, CsiCall *call, const void *request G_GNU
     return 0;
 }
 
-static int get_info(void *self, CsiCall *call, const void *request G_GNUC_UNUSED, void *data,
+static int get_info(void *self, Call *call, const void *request G_GNUC_UNUSED, void *data,
                     GError **error G_GNUC_UNUSED)
 {
-    const NodeInfo *info = &((NodeSelf *)self)->info;
+    const NodeInfo *info = &((NodeService *)self)->info;
     Csi__V1__NodeGetInfoResponse *reply = data;
 
     reply->node_id = csi_text(call, info->id);
@@ -40,17 +40,17 @@ static int get_info(void *self, CsiCall *call, const void *request G_GNUC_UNUSED
     return 0;
 }
 
-static Task task_for(const NodeSelf *self, const char *handle)
+static VolumeOperation operation_for(const NodeService *self, const char *handle)
 {
-    return (Task){ self->driver, self->ledger, { handle } };
+    return (VolumeOperation){ self->driver, self->records, { handle } };
 }
 
 /* One spelling for each path, as the key in a record. */
-static const char *tidy(CsiCall *call, const char *path)
+static const char *tidy(Call *call, const char *path)
 {
     if (*path != '/')
         return path;
-    return csi_keep(call, g_canonicalize_filename(path + strspn(path, "/"), "/"), g_free);
+    return call_keep(call, g_canonicalize_filename(path + strspn(path, "/"), "/"), g_free);
 }
 
 /* Whether one of the directories above the path is the kubelet's, by any name, and no link on the way leads
@@ -72,7 +72,7 @@ static bool is_in_sight(const char *kubelet_dir, const char *path)
 }
 
 /* Elsewhere the kubelet may have a mount where we see nothing, which would pass for unmounted. */
-static int check_in_sight(const NodeSelf *self, const char *path, GrpcStatus status, GError **error)
+static int check_in_sight(const NodeService *self, const char *path, GrpcStatus status, GError **error)
 {
     /* guard: csi-inside-kubelet-dir */
     if (*path == '/' && !g_str_equal(path, self->kubelet_dir) && !is_in_sight(self->kubelet_dir, path))
@@ -85,7 +85,7 @@ static int check_in_sight(const NodeSelf *self, const char *path, GrpcStatus sta
     return 0;
 }
 
-static int read_path(const NodeSelf *self, CsiCall *call, const char *field, const char *text,
+static int read_path(const NodeService *self, Call *call, const char *field, const char *text,
                      const char **ret_path, GError **error)
 {
     *ret_path = strlen(text) < PATH_MAX ? tidy(call, text) : "";
@@ -95,15 +95,15 @@ static int read_path(const NodeSelf *self, CsiCall *call, const char *field, con
     return check_in_sight(self, *ret_path, GRPC_FAILED_PRECONDITION, error);
 }
 
-static int read_capability(CsiCall *call, const Csi__V1__VolumeCapability *capability, MountOrder *order,
+static int read_capability(Call *call, const Csi__V1__VolumeCapability *capability, MountRequest *order,
                            GError **error)
 {
     if (csi_check_capability(capability, error) < 0)
         return -1;
     const Csi__V1__MountVolume *mount = capability->mount;
     size_t count = mount ? mount->n_mount_flags : 0;
-    const char **flags = csi_keep(call, g_new0(const char *, count + 1), g_free);
-    char *type = csi_keep(call, g_strstrip(g_ascii_strdown(mount ? mount->fs_type : "", -1)), g_free);
+    const char **flags = call_keep(call, g_new0(const char *, count + 1), g_free);
+    char *type = call_keep(call, g_strstrip(g_ascii_strdown(mount ? mount->fs_type : "", -1)), g_free);
 
     if (strlen(type) > MAX_FS_TYPE || type[strspn(type, G_CSET_a_2_z G_CSET_DIGITS "_")])
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
@@ -122,74 +122,75 @@ static int read_capability(CsiCall *call, const Csi__V1__VolumeCapability *capab
     ((NodeVolume){ (request)->volume_id, csi_map(call, request, volume_context),                             \
                    csi_map(call, request, publish_context), csi_map(call, request, secrets) })
 
-static int check_stages(const Task *task, GError **error)
+static int check_stages(const VolumeOperation *op, GError **error)
 {
-    if (!task->driver->node->stages)
-        return grpc_fail(error, GRPC_UNIMPLEMENTED, "%s volumes are not staged", task->driver->name);
+    if (!op->driver->node->stages)
+        return grpc_fail(error, GRPC_UNIMPLEMENTED, "%s volumes are not staged", op->driver->name);
     return 0;
 }
 
-static int stage(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+static int stage(void *self, Call *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
 {
     const Csi__V1__NodeStageVolumeRequest *request = data;
-    g_auto(Task) task = task_for(self, request->volume_id);
-    MountOrder order = { 0 };
+    g_auto(VolumeOperation) op = operation_for(self, request->volume_id);
+    MountRequest order = { 0 };
 
-    task.volume = VOLUME_OF(call, request);
-    if (check_stages(&task, error) < 0 ||
+    op.volume = VOLUME_OF(call, request);
+    if (check_stages(&op, error) < 0 ||
         read_path(self, call, "staging_target_path", request->staging_target_path, &order.path, error) < 0 ||
-        read_capability(call, request->volume_capability, &order, error) < 0 || task_begin(&task, error) < 0)
+        read_capability(call, request->volume_capability, &order, error) < 0 ||
+        operation_begin(&op, error) < 0)
         return -1;
-    return volume_stage(&task, &order, error);
+    return volume_stage(&op, &order, error);
 }
 
-static int unstage(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+static int unstage(void *self, Call *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
 {
     const Csi__V1__NodeUnstageVolumeRequest *request = data;
-    g_auto(Task) task = task_for(self, request->volume_id);
+    g_auto(VolumeOperation) op = operation_for(self, request->volume_id);
     const char *path;
 
-    if (check_stages(&task, error) < 0 ||
+    if (check_stages(&op, error) < 0 ||
         read_path(self, call, "staging_target_path", request->staging_target_path, &path, error) < 0 ||
-        task_begin(&task, error) < 0)
+        operation_begin(&op, error) < 0)
         return -1;
-    return volume_unstage(&task, path, error);
+    return volume_unstage(&op, path, error);
 }
 
-static int publish(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+static int publish(void *self, Call *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
 {
     const Csi__V1__NodePublishVolumeRequest *request = data;
-    g_auto(Task) task = task_for(self, request->volume_id);
+    g_auto(VolumeOperation) op = operation_for(self, request->volume_id);
     const char *staging = request->staging_target_path;
-    MountOrder order = { .read_only = request->readonly };
+    MountRequest order = { .read_only = request->readonly };
 
-    task.volume = VOLUME_OF(call, request);
+    op.volume = VOLUME_OF(call, request);
     if (read_path(self, call, "target_path", request->target_path, &order.path, error) < 0 ||
         read_capability(call, request->volume_capability, &order, error) < 0)
         return -1;
-    if (task.driver->node->stages && !*staging)
+    if (op.driver->node->stages && !*staging)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "staging_target_path is missing");
-    if (task.driver->node->stages &&
+    if (op.driver->node->stages &&
         read_path(self, call, "staging_target_path", staging, &order.staging, error) < 0)
         return -1;
     if (g_strcmp0(order.staging, order.path) == 0)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "target_path is the staging path");
-    return task_begin(&task, error) < 0 ? -1 : volume_publish(&task, &order, error);
+    return operation_begin(&op, error) < 0 ? -1 : volume_publish(&op, &order, error);
 }
 
-static int unpublish(void *self, CsiCall *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
+static int unpublish(void *self, Call *call, const void *data, void *reply G_GNUC_UNUSED, GError **error)
 {
     const Csi__V1__NodeUnpublishVolumeRequest *request = data;
-    g_auto(Task) task = task_for(self, request->volume_id);
+    g_auto(VolumeOperation) op = operation_for(self, request->volume_id);
     const char *path;
 
     if (read_path(self, call, "target_path", request->target_path, &path, error) < 0 ||
-        task_begin(&task, error) < 0)
+        operation_begin(&op, error) < 0)
         return -1;
-    return volume_unpublish(&task, path, error);
+    return volume_unpublish(&op, path, error);
 }
 
-static void set_usage(Csi__V1__VolumeUsage *usage, Csi__V1__VolumeUsage__Unit unit, Amounts amounts)
+static void set_usage(Csi__V1__VolumeUsage *usage, Csi__V1__VolumeUsage__Unit unit, VolumeUsage amounts)
 {
     usage->unit = unit;
     usage->total = (int64_t)amounts.total;
@@ -197,16 +198,15 @@ static void set_usage(Csi__V1__VolumeUsage *usage, Csi__V1__VolumeUsage__Unit un
     usage->available = (int64_t)amounts.available;
 }
 
-static int get_stats(void *self, CsiCall *call, const void *data, void *out, GError **error)
+static int get_stats(void *self, Call *call, const void *data, void *out, GError **error)
 {
     const Csi__V1__NodeGetVolumeStatsRequest *request = data;
     Csi__V1__NodeGetVolumeStatsResponse *reply = out;
-    g_auto(Task) task = task_for(self, request->volume_id);
+    g_auto(VolumeOperation) op = operation_for(self, request->volume_id);
     const char *path = tidy(call, request->volume_path);
     VolumeStats stats;
 
-    if (check_in_sight(self, path, GRPC_NOT_FOUND, error) < 0 ||
-        volume_measure(&task, path, &stats, error) < 0)
+    if (check_in_sight(self, path, GRPC_NOT_FOUND, error) < 0 || volume_measure(&op, path, &stats, error) < 0)
         return -1;
     /* The kubelet drops the condition of a reply that has no usage. */
     reply->n_usage = stats.inodes.total ? 2 : 1;
@@ -216,23 +216,23 @@ static int get_stats(void *self, CsiCall *call, const void *data, void *out, GEr
     reply->volume_condition = csi_new(call, &csi__v1__volume_condition__descriptor);
     reply->volume_condition->abnormal = stats.trouble != NULL;
     reply->volume_condition->message =
-        csi_keep(call, g_utf8_make_valid(stats.trouble ?: "healthy", -1), g_free);
+        call_keep(call, g_utf8_make_valid(stats.trouble ?: "healthy", -1), g_free);
     g_free(stats.trouble);
     return 0;
 }
 
-static int expand(void *self, CsiCall *call, const void *data, void *reply, GError **error)
+static int expand(void *self, Call *call, const void *data, void *reply, GError **error)
 {
     const Csi__V1__NodeExpandVolumeRequest *request = data;
     const Csi__V1__CapacityRange *range = request->capacity_range;
-    g_auto(Task) task = task_for(self, request->volume_id);
+    g_auto(VolumeOperation) op = operation_for(self, request->volume_id);
     const char *path = tidy(call, request->volume_path);
     uint64_t size = 0;
 
-    task.volume.secrets = csi_map(call, request, secrets);
+    op.volume.secrets = csi_map(call, request, secrets);
     if (csi_check_range(range, error) < 0 || check_in_sight(self, path, GRPC_NOT_FOUND, error) < 0 ||
-        task_begin(&task, error) < 0 ||
-        volume_expand(&task, path, range ? range->required_bytes : 0, &size, error) < 0)
+        operation_begin(&op, error) < 0 ||
+        volume_expand(&op, path, range ? range->required_bytes : 0, &size, error) < 0)
         return -1;
     ((Csi__V1__NodeExpandVolumeResponse *)reply)->capacity_bytes = (int64_t)size;
     return 0;

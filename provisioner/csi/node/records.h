@@ -1,0 +1,38 @@
+/* One driver's volumes on this node: a record of each on disk, and a summary in memory. Thread-safe.
+ * docs/csi-node.md describes the records. */
+#pragma once
+
+#include "lib/base/json.h"
+#include "lib/net/grpc_status.h"
+
+typedef struct NodeRecords NodeRecords;
+
+/* Reads the records in `dir`, which need not exist. */
+NodeRecords *node_records_new(const char *dir);
+void node_records_free(NodeRecords *records);
+
+/* ABORTED if it is held. This outlasts a service whose socket is made anew, and its locks. */
+int node_records_lock(NodeRecords *records, const char *handle, GError **error);
+void node_records_unlock(NodeRecords *records, const char *handle);
+
+/* A path in the directory for this volume's own use. */
+char *node_records_path(const NodeRecords *records, const char *handle, const char *suffix);
+
+/* NULL if there is none. The mounts say enough to go on, so a damaged record counts as none. */
+json_object *node_records_load(const NodeRecords *records, const char *handle);
+json_object *node_record_new(const char *handle);
+int node_records_save(NodeRecords *records, json_object *record, GError **error);
+int node_records_forget(NodeRecords *records, const char *handle, GError **error);
+
+/* Whether another volume's record has the path. */
+bool node_records_is_anothers(NodeRecords *records, const char *handle, const char *path);
+
+/* The handles of the volumes whose records name this device, such as "/dev/sdb". */
+char **node_records_find(NodeRecords *records, const char *device);
+
+/* Brackets a look at the volume's health. If an earlier one hangs, the first returns why, and none begins. */
+const char *node_records_begin_check(NodeRecords *records, const char *handle);
+void node_records_end_check(NodeRecords *records, const char *handle, const char *path, const char *trouble);
+
+/* An array for `list --json`, in order of handle. */
+json_object *node_records_describe(NodeRecords *records);
