@@ -4,6 +4,7 @@
  * API. Errors and maps are as in backend.h. */
 #pragma once
 
+#include "lib/base/call.h"
 #include "provisioner/drivers/backend.h"
 
 #include <sys/types.h>
@@ -21,6 +22,7 @@ typedef struct {
     json_object *context;         /* the volume's */
     json_object *publish_context; /* the attachment's */
     json_object *secrets;         /* only when connecting */
+    Call *call;                   /* that the work is for */
 } NodeVolume;
 
 typedef struct {

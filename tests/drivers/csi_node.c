@@ -100,7 +100,8 @@ static gboolean set_flag(void *flag)
 int main(int argc, char **argv)
 {
     const Driver loops[] = {
-        { "staged", .node = &(NodeDriver){ true, describe, connect_loop, verify, rescan, disconnect, tune } },
+        { "staged", .replaces.block_file = "block_device",
+          .node = &(NodeDriver){ true, describe, connect_loop, verify, rescan, disconnect, tune } },
         { "direct",
           .node = &(NodeDriver){ false, describe, connect_loop, verify, rescan, disconnect, tune } },
         { "encrypting", .node = &(NodeDriver){ false, describe, connect_loop, verify, rescan, disconnect,

@@ -4,11 +4,12 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/grpc.c provisioner/csi/node/grpc.h \
 	provisioner/csi/node/luks.c provisioner/csi/node/luks.h \
 	provisioner/csi/node/mount.c provisioner/csi/node/mount.h \
-	provisioner/csi/node/node.c provisioner/csi/node/node.h \
+	provisioner/csi/node/node.h \
 	provisioner/csi/node/operation.c provisioner/csi/node/operation.h \
-	provisioner/csi/node/publish.c \
+	provisioner/csi/node/plugins.c \
+	provisioner/csi/node/publish.c provisioner/csi/node/publish.h \
 	provisioner/csi/node/records.c provisioner/csi/node/records.h \
-	provisioner/csi/node/release.c \
+	provisioner/csi/node/release.c provisioner/csi/node/release.h \
 	provisioner/csi/node/spot.h \
 	provisioner/csi/node/volumes.c provisioner/csi/node/volumes.h
 

@@ -30,7 +30,7 @@ Mounts *mount_table_read(GError **error);
 /* A mount of the device's filesystem or node, if possible a writable one; or NULL. */
 const Mount *mount_find_device(const Mounts *mounts, dev_t device);
 
-/* Fails if mounts that we make under the directory would stay in our own mount namespace. */
+/* Fails with EXDEV if mounts that we make under the directory would stay in our own mount namespace. */
 int mount_check_propagation(const char *dir, GError **error);
 
 typedef struct {

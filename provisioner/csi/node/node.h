@@ -37,6 +37,22 @@ char *csi_node_unready(const CsiNode *node);
  * to be staged; otherwise NULL. */
 char *csi_node_claim(const CsiNode *node, dev_t devno, bool by_looks);
 
+typedef enum {
+    PLUGIN_WAITING,  /* not serving */
+    PLUGIN_UNSUITED, /* the same, because this node is not of the back end's kind */
+    PLUGIN_OFFERED,  /* serving, and the kubelet has not answered */
+    PLUGIN_REGISTERED,
+} PluginState;
+
+typedef struct {
+    const char *name; /* borrowed until the main loop goes on */
+    PluginState state;
+    unsigned volumes, abnormal; /* staged or published; of those, unhealthy when the kubelet last asked */
+} CsiDriverStatus;
+
+/* Of CsiDriverStatus, for each driver that is configured. */
+GArray *csi_node_status(const CsiNode *node);
+
 /* Adds "csiDrivers" to a listing, if there are any. */
 void csi_node_describe(const CsiNode *node, json_object *listing);
 /* The same from the records, for when no agent runs. */

@@ -26,25 +26,16 @@ int program_run(const char *const *argv, const char *input, GError **error)
     return status;
 }
 
-void operation_load(VolumeOperation *op)
+VolumeOperation operation_load(const NodeService *service, NodeVolume volume)
 {
-    op->record = node_records_load(op->records, op->volume.handle);
-    op->recorded = op->record != NULL;
-    if (!op->record)
-        op->record = node_record_new(op->volume.handle);
-    if (!op->volume.context && !op->volume.publish_context) {
-        op->volume.context = json_at(op->record, "context");
-        op->volume.publish_context = json_at(op->record, "publishContext");
-    }
-}
+    json_object *record = node_records_load(service->records, volume.handle);
 
-int operation_begin(VolumeOperation *op, GError **error)
-{
-    if (node_records_lock(op->records, op->volume.handle, error) < 0)
-        return -1;
-    op->locked = true;
-    operation_load(op);
-    return 0;
+    if (!volume.context && !volume.publish_context) {
+        volume.context = json_at(record, "context");
+        volume.publish_context = json_at(record, "publishContext");
+    }
+    return (VolumeOperation){ service->driver, service->records, volume,
+                              record ?: node_record_new(volume.handle), .recorded = record != NULL };
 }
 
 void operation_close(VolumeOperation *op)
@@ -57,8 +48,6 @@ void operation_clear(VolumeOperation *op)
 {
     operation_close(op);
     json_object_put(op->record);
-    if (op->locked)
-        node_records_unlock(op->records, op->volume.handle);
 }
 
 int operation_save(VolumeOperation *op, GError **error)
@@ -215,4 +204,16 @@ int operation_confirm_blank(const VolumeOperation *op, const Content *seen, GErr
         return 0;
     g_prefix_error(error, "not formatting the volume: ");
     return -1;
+}
+
+char *operation_scratch(const VolumeOperation *op)
+{
+    return node_records_path(op->records, op->volume.handle, ".mount");
+}
+
+int operation_remove_scratch(const VolumeOperation *op, GError **error)
+{
+    g_autofree char *scratch = operation_scratch(op);
+
+    return mount_remove(scratch, error) < 0 ? -1 : mount_point_remove(scratch, error);
 }

@@ -1,6 +1,7 @@
 /* One call's work on one volume: its record, and the device that has been shown to be it. */
 #pragma once
 
+#include "lib/base/locks.h"
 #include "provisioner/csi/node/device.h"
 #include "provisioner/csi/node/mount.h"
 #include "provisioner/csi/node/records.h"
@@ -10,22 +11,28 @@
  * could otherwise finish under the next agent's feet. The error quotes what it printed. */
 int program_run(const char *const *argv, const char *input, GError **error);
 
+/* What the calls for one driver name share. */
+typedef struct {
+    const Driver *driver;
+    NodeRecords *records;
+    char *kubelet_dir;
+    Locks locks;   /* by volume; they outlast a socket that is made anew */
+    NodeInfo info; /* main loop only */
+} NodeService;
+
 typedef struct {
     const Driver *driver;
     NodeRecords *records;
     NodeVolume volume;
     json_object *record;
-    bool recorded; /* it is on disk */
-    bool locked;
+    bool recorded;       /* it is on disk */
     bool connected;      /* by this call or an earlier one, even if the device then failed */
     OpenDevice *disk;    /* verified; NULL until then */
     OpenDevice *mapping; /* the LUKS mapping on it, or NULL */
 } VolumeOperation;
 
-/* Fill in the first three members first. Contexts that are NULL are taken from the record. */
-void operation_load(VolumeOperation *op);
-/* The same under the volume's lock. */
-int operation_begin(VolumeOperation *op, GError **error);
+/* Reads the record, which has the contexts if the volume comes with neither. It takes no lock. */
+VolumeOperation operation_load(const NodeService *service, NodeVolume volume);
 void operation_clear(VolumeOperation *op);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(VolumeOperation, operation_clear)
 
@@ -53,3 +60,7 @@ const char *operation_other_target(const VolumeOperation *op, const char *except
 /* The check before every mkfs and luksFormat. Fails unless operation_top() is unused, readable, still the
  * volume, and still holds what `seen` says: nothing, or a format of ours that was cut short. */
 int operation_confirm_blank(const VolumeOperation *op, const Content *seen, GError **error);
+
+/* Where a mount is prepared before anyone sees it. */
+char *operation_scratch(const VolumeOperation *op);
+int operation_remove_scratch(const VolumeOperation *op, GError **error);

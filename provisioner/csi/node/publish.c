@@ -1,10 +1,10 @@
-/* Staging and publishing. The kernel's mount table says how far an earlier call came. */
+#include "provisioner/csi/node/publish.h"
+
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/csi/node/filesystem.h"
 #include "provisioner/csi/node/luks.h"
-#include "provisioner/csi/node/mount.h"
-#include "provisioner/csi/node/volumes.h"
+#include "provisioner/csi/node/release.h"
 
 #include <string.h>
 
@@ -17,8 +17,7 @@ static char *digest_of(const MountRequest *request)
 {
     g_autofree char *flags = g_strjoinv(",", (char **)request->mount_flags);
     g_autofree char *text =
-        g_strdup_printf("%d %d %s %s", request->block, request->never_written || request->read_only,
-                        request->fs_type ?: "", flags);
+        g_strdup_printf("%d %d %s %s", request->block, request->read_only, request->fs_type ?: "", flags);
 
     return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
 }
@@ -89,7 +88,7 @@ static int options_for(const VolumeOperation *op, const MountRequest *request, c
         return -1;
     for (const char *const *flag = request->mount_flags; *flag; flag++)
         g_ptr_array_add(words, g_strstrip(g_strdup(*flag)));
-    if (request->never_written || request->read_only || (op->disk && open_device_is_read_only(op->disk)))
+    if (request->read_only || (op->disk && open_device_is_read_only(op->disk)))
         g_ptr_array_add(words, g_strdup("ro"));
     return mount_options_parse((const char *const *)words->pdata, ret_options, error);
 }
@@ -197,7 +196,7 @@ static int unlock_block(VolumeOperation *op, const MountRequest *request, GError
 {
     bool asked = json_text(op->volume.secrets, LUKS_SECRET_KEY) != NULL;
 
-    if (request->read_only || request->never_written)
+    if (request->read_only)
         return op->driver->node->luks_blocks ? luks_unlock(op, FOR_READERS, error) : 0;
     if (op->driver->node->luks_blocks || !op->driver->node->mapper_name)
         return luks_unlock(op, asked && open_device_read_ends(op->disk, NULL) == 1 ? NULL : FOR_BLOCK, error);
@@ -233,7 +232,7 @@ static int stage(VolumeOperation *op, const MountRequest *request, const MountIn
 static int bind_staged(const VolumeOperation *op, const MountRequest *request, unsigned long flags,
                        GError **error)
 {
-    g_autofree char *scratch = volume_scratch(op);
+    g_autofree char *scratch = operation_scratch(op);
 
     if (!mount_lacks(request->staging, flags))
         return mount_bind(request->staging, request->path, error);
@@ -245,7 +244,7 @@ static int bind_staged(const VolumeOperation *op, const MountRequest *request, u
 static int publish_block(VolumeOperation *op, const MountRequest *request, GError **error)
 {
     /* guard: csi-block-read-only */
-    if ((request->read_only || request->never_written) && !open_device_is_read_only(op->disk))
+    if (request->read_only && !open_device_is_read_only(op->disk))
         return grpc_fail(
             error, GRPC_FAILED_PRECONDITION,
             "a Block volume cannot be published read-only, since a pod could write to it all the same");
@@ -257,11 +256,11 @@ static int publish_block(VolumeOperation *op, const MountRequest *request, GErro
 static int publish(VolumeOperation *op, const MountRequest *request, const MountInfo *target,
                    const MountInfo *staged, GError **error)
 {
-    g_autofree char *scratch = volume_scratch(op);
+    g_autofree char *scratch = operation_scratch(op);
     dev_t likely = staged->disk ?: target->disk ?: request->staging ? operation_recorded_device(op) : 0;
     unsigned long flags = 0;
 
-    if (volume_remove_scratch(op, error) < 0 || operation_connect(op, likely, error) < 0 ||
+    if (operation_remove_scratch(op, error) < 0 || operation_connect(op, likely, error) < 0 ||
         flags_for(op, request, &flags, error) < 0)
         return -1;
     if (is_sound(op, target) && (request->block || target->mount->read_only || !(flags & MS_RDONLY)))
@@ -277,7 +276,7 @@ static int publish(VolumeOperation *op, const MountRequest *request, const Mount
     if (!is_sound(op, staged)) {
         MountRequest again = *request;
 
-        again.read_only = false;
+        again.read_only = request->never_written;
         json_set_flag(op->record, "hadFilesystem", true);
         if (remove_stale(op, staged, error) < 0 || mount_filesystem(op, &again, request->staging, error) < 0)
             return -1;
@@ -320,7 +319,7 @@ static int conclude(VolumeOperation *op, const char *path, bool is_new, GError *
     if (!failure)
         return operation_save(op, error);
     /* The kubelet asks to release a volume only after a code that leaves the outcome open. */
-    if (volume_undo(op, path, is_new, failure) < 0 && op->driver->node->disconnect) {
+    if (operation_undo(op, path, is_new, failure) < 0 && op->driver->node->disconnect) {
         failure->domain = GRPC_ERROR;
         failure->code = GRPC_UNAVAILABLE;
     }
@@ -328,7 +327,7 @@ static int conclude(VolumeOperation *op, const char *path, bool is_new, GError *
     return -1;
 }
 
-int volume_stage(VolumeOperation *op, const MountRequest *request, GError **error)
+int operation_stage(VolumeOperation *op, const MountRequest *request, GError **error)
 {
     g_auto(MountInfo) info = { 0 };
     bool is_new = !op->recorded;
@@ -342,7 +341,7 @@ int volume_stage(VolumeOperation *op, const MountRequest *request, GError **erro
     return conclude(op, request->path, is_new, failure, error);
 }
 
-int volume_publish(VolumeOperation *op, const MountRequest *request, GError **error)
+int operation_publish(VolumeOperation *op, const MountRequest *request, GError **error)
 {
     g_auto(MountInfo) target = { 0 };
     g_auto(MountInfo) staged = { 0 };
@@ -355,6 +354,6 @@ int volume_publish(VolumeOperation *op, const MountRequest *request, GError **er
         enter_path(op, request, &target, false, error) < 0)
         return -1;
     (void)publish(op, request, &target, &staged, &failure);
-    (void)volume_remove_scratch(op, failure ? NULL : &failure);
+    (void)operation_remove_scratch(op, failure ? NULL : &failure);
     return conclude(op, request->path, is_new, failure, error);
 }

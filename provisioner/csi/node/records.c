@@ -1,12 +1,10 @@
 #include "provisioner/csi/node/records.h"
 
 #include "lib/base/log.h"
+#include "lib/base/record_dir.h"
 #include "lib/base/text.h"
 
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define RECORD_VERSION 1
 #define SUFFIX ".json"
@@ -27,7 +25,6 @@ struct NodeRecords {
     char *dir;
     GMutex mutex;     /* never held over I/O */
     GTree *summaries; /* handle -> Row */
-    GHashTable *locked;
 };
 
 static void summary_free(void *data)
@@ -68,25 +65,10 @@ static void summarise(NodeRecords *records, json_object *record)
         g_clear_pointer(&summary->trouble, g_free);
 }
 
-static json_object *parse_file(const char *path, GError **error)
-{
-    g_autofree char *text = NULL;
-    struct stat st;
-    gsize length;
-
-    if (stat(path, &st) < 0 && errno == ENOENT)
-        return NULL;
-    if (stat(path, &st) == 0 && (!S_ISREG(st.st_mode) || st.st_size > MAX_RECORD_BYTES)) {
-        dw_fail(error, EFBIG, "it is not a regular file of at most 1 MiB");
-        return NULL;
-    }
-    return g_file_get_contents(path, &text, &length, error) ? json_parse(text, length, error) : NULL;
-}
-
 static json_object *read_record(const NodeRecords *records, const char *path)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) record = parse_file(path, &error);
+    g_autoptr(json_object) record = record_dir_read(path, MAX_RECORD_BYTES, &error);
     g_autofree char *proper = node_records_path(records, json_text(record, "handle") ?: "", SUFFIX);
 
     if (record && json_number(record, "version") != RECORD_VERSION)
@@ -96,22 +78,22 @@ static json_object *read_record(const NodeRecords *records, const char *path)
         dw_fail(&error, EBADMSG, "it does not describe the volume that its name says");
     if (!error)
         return g_steal_pointer(&record);
-    log_warning("ignoring the record %s: %s", path, error->message);
+    if (!g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOENT))
+        log_warning("ignoring the record %s: %s", path, error->message);
     return NULL;
 }
 
 NodeRecords *node_records_new(const char *dir)
 {
-    g_autoptr(GDir) listing = g_dir_open(dir, 0, NULL);
+    g_auto(GStrv) names = record_dir_list(dir, SUFFIX, NULL);
     NodeRecords *records = g_new0(NodeRecords, 1);
 
     records->dir = g_strdup(dir);
     records->summaries = g_tree_new_full(compare_handles, NULL, g_free, summary_free);
-    records->locked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_mutex_init(&records->mutex);
-    for (const char *name; listing && (name = g_dir_read_name(listing));) {
-        g_autofree char *path = g_build_filename(dir, name, NULL);
-        g_autoptr(json_object) record = g_str_has_suffix(name, SUFFIX) ? read_record(records, path) : NULL;
+    for (char **name = names; name && *name; name++) {
+        g_autofree char *path = g_strconcat(dir, "/", *name, SUFFIX, NULL);
+        g_autoptr(json_object) record = read_record(records, path);
 
         if (record)
             summarise(records, record);
@@ -122,26 +104,9 @@ NodeRecords *node_records_new(const char *dir)
 void node_records_free(NodeRecords *records)
 {
     g_mutex_clear(&records->mutex);
-    g_hash_table_unref(records->locked);
     g_tree_unref(records->summaries);
     g_free(records->dir);
     g_free(records);
-}
-
-int node_records_lock(NodeRecords *records, const char *handle, GError **error)
-{
-    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&records->mutex);
-
-    if (!g_hash_table_add(records->locked, g_strdup(handle)))
-        return grpc_fail(error, GRPC_ABORTED, "another call for this volume is under way");
-    return 0;
-}
-
-void node_records_unlock(NodeRecords *records, const char *handle)
-{
-    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&records->mutex);
-
-    g_hash_table_remove(records->locked, handle);
 }
 
 char *node_records_path(const NodeRecords *records, const char *handle, const char *suffix)
@@ -172,14 +137,9 @@ json_object *node_record_new(const char *handle)
 int node_records_save(NodeRecords *records, json_object *record, GError **error)
 {
     g_autofree char *path = node_records_path(records, json_text(record, "handle"), SUFFIX);
-    g_autofree char *draft = node_records_path(records, json_text(record, "handle"), ".new");
 
-    if (g_mkdir_with_parents(records->dir, 0700) < 0)
-        return dw_fail_errno(error, errno, "cannot make %s", records->dir);
-    if (!g_file_set_contents_full(draft, json_format(record), -1, G_FILE_SET_CONTENTS_NONE, 0600, error))
+    if (record_dir_write(path, json_format(record), RECORD_DIR_PARENTS, error) < 0)
         return -1;
-    if (rename(draft, path) < 0)
-        return dw_fail_errno(error, errno, "cannot write %s", path);
     summarise(records, record);
     return 0;
 }
@@ -187,11 +147,9 @@ int node_records_save(NodeRecords *records, json_object *record, GError **error)
 int node_records_forget(NodeRecords *records, const char *handle, GError **error)
 {
     g_autofree char *path = node_records_path(records, handle, SUFFIX);
-    g_autofree char *draft = node_records_path(records, handle, ".new");
 
-    (void)unlink(draft);
-    if (unlink(path) < 0 && errno != ENOENT)
-        return dw_fail_errno(error, errno, "cannot remove %s", path);
+    if (record_dir_remove(path, 0, error) < 0)
+        return -1;
     g_autoptr(GMutexLocker) held = g_mutex_locker_new(&records->mutex);
 
     g_tree_remove(records->summaries, handle);
@@ -253,24 +211,24 @@ void node_records_end_check(NodeRecords *records, const char *handle, const char
     }
 }
 
-static gboolean describe_summary(void *handle, void *value, void *array)
+static bool is_listed(const VolumeSummary *summary)
 {
-    const VolumeSummary *summary = value;
+    return summary->device || *summary->paths;
+}
 
-    if (!summary->device && !*summary->paths)
-        return FALSE;
-    json_object *volume = json_append(array);
+unsigned node_records_count(NodeRecords *records, unsigned *ret_abnormal)
+{
+    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&records->mutex);
+    unsigned count = 0;
 
-    json_set_text(volume, "handle", handle);
-    json_set_text(volume, "device", summary->device);
-    json_set_flag(volume, "encrypted", summary->encrypted);
-    json_set_text(volume, "trouble", hangs(summary) ? HUNG : summary->trouble);
+    *ret_abnormal = 0;
+    for (GTreeNode *node = g_tree_node_first(records->summaries); node; node = g_tree_node_next(node)) {
+        const VolumeSummary *summary = g_tree_node_value(node);
 
-    json_object *paths = json_list(volume, "paths");
-
-    for (char **path = summary->paths; *path; path++)
-        json_append_text(paths, *path);
-    return FALSE;
+        count += is_listed(summary);
+        *ret_abnormal += is_listed(summary) && (hangs(summary) || summary->trouble);
+    }
+    return count;
 }
 
 json_object *node_records_describe(NodeRecords *records)
@@ -278,6 +236,21 @@ json_object *node_records_describe(NodeRecords *records)
     g_autoptr(GMutexLocker) held = g_mutex_locker_new(&records->mutex);
     json_object *volumes = json_object_new_array();
 
-    g_tree_foreach(records->summaries, describe_summary, volumes);
+    for (GTreeNode *node = g_tree_node_first(records->summaries); node; node = g_tree_node_next(node)) {
+        const VolumeSummary *summary = g_tree_node_value(node);
+
+        if (!is_listed(summary))
+            continue;
+        json_object *volume = json_append(volumes);
+
+        json_set_text(volume, "handle", g_tree_node_key(node));
+        json_set_text(volume, "device", summary->device);
+        json_set_flag(volume, "encrypted", summary->encrypted);
+        json_set_text(volume, "trouble", hangs(summary) ? HUNG : summary->trouble);
+        json_object *paths = json_list(volume, "paths");
+
+        for (char **path = summary->paths; *path; path++)
+            json_append_text(paths, *path);
+    }
     return volumes;
 }

@@ -3,17 +3,12 @@
 #pragma once
 
 #include "lib/base/json.h"
-#include "lib/net/grpc_status.h"
 
 typedef struct NodeRecords NodeRecords;
 
 /* Reads the records in `dir`, which need not exist. */
 NodeRecords *node_records_new(const char *dir);
 void node_records_free(NodeRecords *records);
-
-/* ABORTED if it is held. This outlasts a service whose socket is made anew, and its locks. */
-int node_records_lock(NodeRecords *records, const char *handle, GError **error);
-void node_records_unlock(NodeRecords *records, const char *handle);
 
 /* A path in the directory for this volume's own use. */
 char *node_records_path(const NodeRecords *records, const char *handle, const char *suffix);
@@ -34,5 +29,7 @@ char **node_records_find(NodeRecords *records, const char *device);
 const char *node_records_begin_check(NodeRecords *records, const char *handle);
 void node_records_end_check(NodeRecords *records, const char *handle, const char *path, const char *trouble);
 
+/* How many volumes are staged or published, and how many of those are unhealthy. */
+unsigned node_records_count(NodeRecords *records, unsigned *ret_abnormal);
 /* An array for `list --json`, in order of handle. */
 json_object *node_records_describe(NodeRecords *records);

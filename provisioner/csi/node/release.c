@@ -1,28 +1,12 @@
-/* Unpublishing and unstaging, which need no record: what is mounted says which device it was. */
+#include "provisioner/csi/node/release.h"
+
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/usage.h"
 #include "provisioner/csi/node/luks.h"
-#include "provisioner/csi/node/mount.h"
-#include "provisioner/csi/node/volumes.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* Where democratic-csi binds a staged Block volume. */
-#define OLD_BLOCK_FILE "block_device"
-
-char *volume_scratch(const VolumeOperation *op)
-{
-    return node_records_path(op->records, op->volume.handle, ".mount");
-}
-
-int volume_remove_scratch(const VolumeOperation *op, GError **error)
-{
-    g_autofree char *scratch = volume_scratch(op);
-
-    return mount_remove(scratch, error) < 0 ? -1 : mount_point_remove(scratch, error);
-}
 
 /* The record learns the device first, so that a call that is repeated after a crash can still let it go. */
 static int unmount(VolumeOperation *op, const char *path, GError **error)
@@ -125,14 +109,14 @@ static bool is_anothers(const VolumeOperation *op, const char *path)
     return !operation_path(op, path) && node_records_is_anothers(op->records, op->volume.handle, path);
 }
 
-int volume_unpublish(VolumeOperation *op, const char *path, GError **error)
+int operation_unpublish(VolumeOperation *op, const char *path, GError **error)
 {
     g_autoptr(GError) leftover = NULL;
 
     /* guard: csi-anothers-path */
     if (is_anothers(op, path))
         return 0;
-    if (volume_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0)
+    if (operation_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0)
         return -1;
     /* This also ends the copies of the mount that containers with a private view of the host have kept. */
     (void)mount_point_remove(path, &leftover);
@@ -147,7 +131,9 @@ int volume_unpublish(VolumeOperation *op, const char *path, GError **error)
 
 static int unmount_old_block(VolumeOperation *op, const char *staging, GError **error)
 {
-    g_autofree char *file = g_build_filename(staging, OLD_BLOCK_FILE, NULL);
+    if (!op->driver->replaces.block_file)
+        return 0;
+    g_autofree char *file = g_build_filename(staging, op->driver->replaces.block_file, NULL);
 
     if (unmount(op, file, error) < 0)
         return -1;
@@ -164,7 +150,7 @@ static void renew_directory(const char *path)
         (void)mkdir(path, st.st_mode & ALLPERMS);
 }
 
-int volume_unstage(VolumeOperation *op, const char *path, GError **error)
+int operation_unstage(VolumeOperation *op, const char *path, GError **error)
 {
     if (is_anothers(op, path))
         return 0;
@@ -172,7 +158,7 @@ int volume_unstage(VolumeOperation *op, const char *path, GError **error)
 
     if (target)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still published at %s", target);
-    if (volume_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0 ||
+    if (operation_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0 ||
         unmount_old_block(op, path, error) < 0)
         return -1;
     renew_directory(path);
@@ -188,7 +174,7 @@ static bool is_uncertain(const GError *error)
            g_error_matches(error, GRPC_ERROR, GRPC_DEADLINE_EXCEEDED);
 }
 
-int volume_undo(VolumeOperation *op, const char *path, bool is_new, const GError *cause)
+int operation_undo(VolumeOperation *op, const char *path, bool is_new, const GError *cause)
 {
     g_autoptr(GError) error = NULL;
     g_auto(MountInfo) info = { 0 };

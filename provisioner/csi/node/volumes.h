@@ -1,37 +1,28 @@
-/* What the node service does to a volume. Each function blocks, is safe to repeat after a crash, and takes a
- * task that has begun. Paths are absolute and tidy. */
+/* What the node service does to a volume, with every check that stands before it. gRPC only translates.
+ *
+ * Each function blocks, and is safe to repeat after a crash. One that changes something holds the volume's
+ * lock until the call is freed, is ABORTED if another call has it, and once begun goes on even if the call
+ * ends. An error outside GRPC_ERROR stands for INTERNAL. */
 #pragma once
 
 #include "provisioner/csi/node/operation.h"
+#include "provisioner/csi/request.h"
 
-typedef struct {
-    const char *path;
-    const char *staging; /* when publishing, for a driver that stages */
-    bool block;
-    const char *fs_type; /* may be NULL */
-    const char *const *mount_flags;
-    bool never_written; /* the access mode is for readers */
-    bool read_only;     /* this path is */
-    bool alone;         /* the access mode allows one pod */
-} MountRequest;
+int node_volume_stage(NodeService *service, Call *call, NodeVolume volume, const char *staging_path,
+                      const VolumeCapability *capability, GError **error);
+int node_volume_unstage(NodeService *service, Call *call, const char *handle, const char *staging_path,
+                        GError **error);
 
-/* publish.c */
-int volume_stage(VolumeOperation *op, const MountRequest *request, GError **error);
-int volume_publish(VolumeOperation *op, const MountRequest *request, GError **error);
+/* Only a driver that stages takes a staging path. */
+int node_volume_publish(NodeService *service, Call *call, NodeVolume volume, const char *staging_path,
+                        const char *target_path, const VolumeCapability *capability, bool read_only,
+                        GError **error);
+int node_volume_unpublish(NodeService *service, Call *call, const char *handle, const char *target_path,
+                          GError **error);
 
-/* release.c */
-int volume_unpublish(VolumeOperation *op, const char *path, GError **error);
-int volume_unstage(VolumeOperation *op, const char *path, GError **error);
-/* Undoes a stage or publish that failed: the kubelet takes most errors to mean that nothing is left.
- * Returns -1 if the volume stays connected although it should not. */
-int volume_undo(VolumeOperation *op, const char *path, bool is_new, const GError *cause);
-/* Where a mount is prepared before anyone sees it. */
-char *volume_scratch(const VolumeOperation *op);
-int volume_remove_scratch(const VolumeOperation *op, GError **error);
-
-/* measure.c */
-int volume_expand(VolumeOperation *op, const char *path, uint64_t required, uint64_t *ret_size,
-                  GError **error);
+/* The rest also serve a volume that the driver we replace has mounted. `secrets` may be NULL. */
+int node_volume_expand(NodeService *service, Call *call, const char *handle, const char *path,
+                       SizeRange range, json_object *secrets, uint64_t *ret_size, GError **error);
 
 typedef struct {
     uint64_t total, used, available;
@@ -39,8 +30,9 @@ typedef struct {
 
 typedef struct {
     VolumeUsage bytes, inodes;
-    char *trouble; /* NULL if all is well */
+    const char *trouble; /* NULL if all is well; lasts as long as the call */
 } VolumeStats;
 
-/* Takes a task that has not begun, and runs beside other calls. */
-int volume_measure(VolumeOperation *op, const char *path, VolumeStats *ret_stats, GError **error);
+/* Runs beside other calls. */
+int node_volume_stats(NodeService *service, Call *call, const char *handle, const char *path,
+                      VolumeStats *ret_stats, GError **error);

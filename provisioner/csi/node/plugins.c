@@ -12,18 +12,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#define SOCKET_NAME "csi.sock"
 #define FIRST_RETRY_MS 2000
 #define LAST_RETRY_MS 60000
 /* Each try reads the Node, and a node seldom changes its kind. */
-#define LAST_RETRY_ELSEWHERE_MS 300000
+#define LAST_RETRY_UNSUITED_MS 300000
 #define TICK_S 1
-
-typedef enum {
-    PLUGIN_WAITING,   /* not serving; `problem` says why */
-    PLUGIN_ELSEWHERE, /* the same, because this node is not of the back end's kind */
-    PLUGIN_OFFERED,   /* serving, and the kubelet has not answered */
-    PLUGIN_REGISTERED,
-} PluginState;
 
 typedef struct NodeInfoQuery NodeInfoQuery;
 
@@ -31,11 +25,11 @@ typedef struct NodeInfoQuery NodeInfoQuery;
 typedef struct {
     const CsiNodeOptions *options;
     char *name;
-    char *kubelet_dir;
     NodeService self;
     bool wanted;
     PluginState state;
     char *problem;
+    bool mounts_private; /* the problem is that the kubelet would not see our mounts */
     unsigned failures;
     gint64 retry_at;
     NodeInfoQuery *query; /* while it finds out who this node is */
@@ -57,9 +51,9 @@ struct CsiNode {
     guint ticker;
 };
 
-static char *csi_driver_socket(const char *kubelet_dir, const char *name)
+static char *plugin_file(const NodePlugin *plugin, const char *name)
 {
-    return g_build_filename(kubelet_dir, "plugins", name, "csi.sock", NULL);
+    return g_build_filename(plugin->self.kubelet_dir, "plugins", plugin->name, name, NULL);
 }
 
 char *csi_driver_registration(const char *kubelet_dir, const char *name)
@@ -69,9 +63,11 @@ char *csi_driver_registration(const char *kubelet_dir, const char *name)
     return g_build_filename(kubelet_dir, "plugins_registry", file, NULL);
 }
 
-static char *plugin_records_dir(const char *kubelet_dir, const char *name)
+static NodeRecords *open_records(const char *kubelet_dir, const char *name)
 {
-    return g_build_filename(kubelet_dir, "plugins", name, "diskwarden", NULL);
+    g_autofree char *dir = g_build_filename(kubelet_dir, "plugins", name, "diskwarden", NULL);
+
+    return node_records_new(dir);
 }
 
 static void info_clear(NodeInfo *info)
@@ -91,14 +87,15 @@ static void query_free(NodeInfoQuery *query)
 static void wait_because(NodePlugin *plugin, PluginState state, const char *problem)
 {
     plugin->state = state;
+    plugin->mounts_private = false;
     if (text_set(&plugin->problem, problem))
-        log_write(state == PLUGIN_ELSEWHERE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, NULL,
+        log_write(state == PLUGIN_UNSUITED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, NULL,
                   "the CSI driver %s is not registered: %s", plugin->name, problem);
 }
 
 static void back_off(NodePlugin *plugin, PluginState state, const char *problem)
 {
-    unsigned most = state == PLUGIN_ELSEWHERE ? LAST_RETRY_ELSEWHERE_MS : LAST_RETRY_MS;
+    unsigned most = state == PLUGIN_UNSUITED ? LAST_RETRY_UNSUITED_MS : LAST_RETRY_MS;
 
     wait_because(plugin, state, problem);
     plugin->retry_at = g_get_monotonic_time() +
@@ -114,7 +111,7 @@ static int get_info(void *self, Call *call, const void *request G_GNUC_UNUSED, v
 
     reply->type = type;
     reply->name = csi_text(call, plugin->name);
-    reply->endpoint = call_keep(call, csi_driver_socket(plugin->kubelet_dir, plugin->name), g_free);
+    reply->endpoint = call_keep(call, plugin_file(plugin, SOCKET_NAME), g_free);
     reply->supported_versions = versions;
     reply->n_supported_versions = G_N_ELEMENTS(versions);
     return 0;
@@ -170,15 +167,20 @@ static bool answers(const char *path)
 /* The kubelet knows drivers by name, so two of one name would undo each other's registration. */
 static int check_vacant(const NodePlugin *plugin, GError **error)
 {
-    g_autofree char *registration = csi_driver_registration(plugin->kubelet_dir, plugin->name);
-    g_autofree char *usual = csi_driver_socket(plugin->kubelet_dir, plugin->name);
-    g_autofree char *hetzners =
-        g_build_filename(plugin->kubelet_dir, "plugins", plugin->name, "socket", NULL);
-    const char *taken = answers(usual)          ? usual
-                        : answers(hetzners)     ? hetzners
-                        : answers(registration) ? registration
-                                                : NULL;
+    g_autofree char *registration = csi_driver_registration(plugin->self.kubelet_dir, plugin->name);
+    g_autofree char *endpoint = plugin_file(plugin, SOCKET_NAME);
+    g_autofree char *taken = answers(endpoint) ? g_strdup(endpoint) : NULL;
 
+    /* Any of the drivers that we replace can be given this name. */
+    for (const Driver *const *driver = all_drivers; *driver && !taken; driver++) {
+        g_autofree char *path =
+            (*driver)->replaces.socket ? plugin_file(plugin, (*driver)->replaces.socket) : NULL;
+
+        if (path && answers(path))
+            taken = g_steal_pointer(&path);
+    }
+    if (!taken && answers(registration))
+        taken = g_steal_pointer(&registration);
     /* guard: csi-old-driver */
     if (taken)
         return dw_fail(error, EADDRINUSE, "waiting for the driver that serves %s to leave this node", taken);
@@ -194,10 +196,10 @@ static int make_parent(const char *path, GError **error)
 
 static int serve(NodePlugin *plugin, GError **error)
 {
-    g_autofree char *endpoint = csi_driver_socket(plugin->kubelet_dir, plugin->name);
-    g_autofree char *registration = csi_driver_registration(plugin->kubelet_dir, plugin->name);
+    g_autofree char *endpoint = plugin_file(plugin, SOCKET_NAME);
+    g_autofree char *registration = csi_driver_registration(plugin->self.kubelet_dir, plugin->name);
 
-    if (mount_check_propagation(plugin->kubelet_dir, error) < 0 || make_parent(endpoint, error) < 0 ||
+    if (mount_check_propagation(plugin->self.kubelet_dir, error) < 0 || make_parent(endpoint, error) < 0 ||
         make_parent(registration, error) < 0)
         return -1;
     plugin->service =
@@ -227,10 +229,10 @@ static void conclude(NodePlugin *plugin, NodeInfoQuery *query)
 {
     if (query->error) {
         /* Without the Node, the driver cannot know. */
-        bool elsewhere = g_error_matches(query->error, GRPC_ERROR, GRPC_FAILED_PRECONDITION) &&
-                         (query->node || !plugin->options->client);
+        bool unsuited = g_error_matches(query->error, GRPC_ERROR, GRPC_FAILED_PRECONDITION) &&
+                        (query->node || !plugin->options->client);
 
-        back_off(plugin, elsewhere ? PLUGIN_ELSEWHERE : PLUGIN_WAITING, query->error->message);
+        back_off(plugin, unsuited ? PLUGIN_UNSUITED : PLUGIN_WAITING, query->error->message);
         return;
     }
     info_clear(&plugin->self.info);
@@ -238,11 +240,13 @@ static void conclude(NodePlugin *plugin, NodeInfoQuery *query)
     query->info = (NodeInfo){ 0 };
     if (check_vacant(plugin, &query->error) == 0 && serve(plugin, &query->error) == 0) {
         plugin->state = PLUGIN_OFFERED;
+        plugin->mounts_private = false;
         (void)text_set(&plugin->problem, "the kubelet has not called yet");
         return;
     }
     withdraw(plugin);
     back_off(plugin, PLUGIN_WAITING, query->error->message);
+    plugin->mounts_private = g_error_matches(query->error, DW_ERROR, EXDEV);
 }
 
 static void on_described(void *data)
@@ -271,9 +275,9 @@ static void start_query(NodePlugin *plugin)
     const CsiNodeOptions *options = plugin->options;
     g_autoptr(GError) error = NULL;
 
-    if (access(plugin->kubelet_dir, F_OK) < 0)
+    if (access(plugin->self.kubelet_dir, F_OK) < 0)
         dw_fail_errno(&error, errno, "cannot find the kubelet's directory %s (kubeletDir)",
-                      plugin->kubelet_dir);
+                      plugin->self.kubelet_dir);
     if (error || check_vacant(plugin, &error) < 0) {
         wait_because(plugin, PLUGIN_WAITING, error->message);
         return;
@@ -310,18 +314,15 @@ static void plugin_advance(NodePlugin *plugin)
 
 static NodePlugin *plugin_new(const CsiNodeOptions *options, const char *kubelet_dir, const CsiDriver *driver)
 {
-    g_autofree char *dir = plugin_records_dir(kubelet_dir, driver->name);
     NodePlugin *plugin = g_new(NodePlugin, 1);
 
     *plugin = (NodePlugin){
         .options = options,
         .name = g_strdup(driver->name),
-        .kubelet_dir = g_strdup(kubelet_dir),
-        .self = { driver->driver, node_records_new(dir) },
+        .self = { driver->driver, open_records(kubelet_dir, driver->name), g_strdup(kubelet_dir) },
         .problem = g_strdup("it is starting"),
         .retired = g_ptr_array_new_with_free_func((GDestroyNotify)csi_service_free),
     };
-    plugin->self.kubelet_dir = plugin->kubelet_dir;
     return plugin;
 }
 
@@ -341,7 +342,7 @@ static void plugin_free(NodePlugin *plugin)
     node_records_free(plugin->self.records);
     info_clear(&plugin->self.info);
     g_free(plugin->problem);
-    g_free(plugin->kubelet_dir);
+    g_free(plugin->self.kubelet_dir);
     g_free(plugin->name);
     g_free(plugin);
 }
@@ -400,7 +401,7 @@ static NodePlugin *find_or_add(CsiNode *node, const char *kubelet_dir, const Csi
     for (guint i = 0; i < node->plugins->len; i++) {
         NodePlugin *plugin = node->plugins->pdata[i];
 
-        if (text_equal(plugin->name, driver->name) && text_equal(plugin->kubelet_dir, kubelet_dir) &&
+        if (text_equal(plugin->name, driver->name) && text_equal(plugin->self.kubelet_dir, kubelet_dir) &&
             plugin->self.driver == driver->driver)
             return plugin;
     }
@@ -442,7 +443,7 @@ char *csi_node_unready(const CsiNode *node)
     for (guint i = 0; i < node->plugins->len; i++) {
         const NodePlugin *plugin = node->plugins->pdata[i];
 
-        if (plugin->wanted && plugin->state != PLUGIN_REGISTERED && plugin->state != PLUGIN_ELSEWHERE)
+        if (plugin->wanted && plugin->state != PLUGIN_REGISTERED && plugin->state != PLUGIN_UNSUITED)
             return g_strdup_printf("the CSI driver %s is not registered: %s", plugin->name,
                                    plugin->problem ?: "it is starting");
     }
@@ -473,16 +474,32 @@ void csi_node_describe(const CsiNode *node, json_object *listing)
 
         json_set_text(row, "state", states[plugin->state]);
         json_set_text(row, "problem", plugin->problem);
+        if (plugin->mounts_private)
+            json_set_flag(row, "mountsPrivate", true);
         json_set_text(row, "nodeId", plugin->self.info.id);
     }
+}
+
+GArray *csi_node_status(const CsiNode *node)
+{
+    GArray *all = g_array_new(FALSE, FALSE, sizeof(CsiDriverStatus));
+
+    for (guint i = 0; i < node->plugins->len; i++) {
+        const NodePlugin *plugin = node->plugins->pdata[i];
+        CsiDriverStatus status = { plugin->name, plugin->state };
+
+        status.volumes = node_records_count(plugin->self.records, &status.abnormal);
+        if (plugin->wanted)
+            g_array_append_val(all, status);
+    }
+    return all;
 }
 
 void csi_node_describe_records(const Settings *settings, json_object *listing)
 {
     for (guint i = 0; i < settings->csi_drivers->len; i++) {
         const CsiDriver *driver = settings->csi_drivers->pdata[i];
-        g_autofree char *dir = plugin_records_dir(settings->kubelet_dir, driver->name);
-        NodeRecords *records = node_records_new(dir);
+        NodeRecords *records = open_records(settings->kubelet_dir, driver->name);
 
         json_set_text(add_row(listing, driver->name, driver->driver, records), "state", "stopped");
         node_records_free(records);
@@ -495,9 +512,8 @@ static bool has_recorded(const NodePlugin *plugin, const BlockDevice *disk)
     g_auto(GStrv) handles = node_records_find(plugin->self.records, disk->node);
 
     for (char **handle = handles; *handle; handle++) {
-        g_auto(VolumeOperation) op = { plugin->self.driver, plugin->self.records, { *handle } };
+        g_auto(VolumeOperation) op = operation_load(&plugin->self, (NodeVolume){ *handle });
 
-        operation_load(&op);
         if (operation_recorded_device(&op) == disk->devno)
             return true;
     }
