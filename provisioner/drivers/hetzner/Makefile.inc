@@ -10,7 +10,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/hetzner/list.c \
 	provisioner/drivers/hetzner/names.c \
 	provisioner/drivers/hetzner/names.h \
-	provisioner/drivers/hetzner/node.c \
+	provisioner/drivers/hetzner/node_ops.c \
 	provisioner/drivers/hetzner/operations.h \
 	provisioner/drivers/hetzner/reply.c \
 	provisioner/drivers/hetzner/reply.h

@@ -18,7 +18,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/list.c \
 	provisioner/drivers/proxmox/names.c \
 	provisioner/drivers/proxmox/names.h \
-	provisioner/drivers/proxmox/node.c \
+	provisioner/drivers/proxmox/node_ops.c \
 	provisioner/drivers/proxmox/notes.c \
 	provisioner/drivers/proxmox/notes.h \
 	provisioner/drivers/proxmox/proxmox.c \
