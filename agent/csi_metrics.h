@@ -1,7 +1,7 @@
 /* The series of CSI: of calls, which the agent and the controller both have, and of a node's drivers. */
 #pragma once
 
-#include "agent/serve/registry.h"
+#include "lib/daemon/registry.h"
 #include "provisioner/csi/node/node.h"
 
 /* From a cached answer to a copy that takes minutes. */

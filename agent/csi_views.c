@@ -1,35 +1,8 @@
 #include "agent/csi_views.h"
 
 #include "lib/base/table.h"
-#include "lib/base/text.h"
 
 #include <stdio.h>
-
-/* clang-format off */
-static const Metric
-    registered = { "diskwarden_csi_registered", METRIC_GAUGE,
-        "Whether the kubelet has accepted the driver. Absent on a node that is not of its kind.", { "driver" } },
-    volume_count = { "diskwarden_csi_volumes", METRIC_GAUGE, "Volumes that are staged or published.", { "driver" } },
-    abnormal = { "diskwarden_csi_abnormal_volumes", METRIC_GAUGE,
-        "Volumes that were unhealthy when the kubelet last asked.", { "driver" } };
-/* clang-format on */
-
-void csi_add_metrics(Registry *registry, json_object *listing)
-{
-    json_object *drivers = json_at(listing, "csiDrivers");
-
-    json_each (driver, drivers) {
-        json_object *volumes = json_at(driver, "volumes");
-        const char *name = json_text(driver, "name"), *state = json_text(driver, "state");
-
-        if (!text_equal(state, "unsuited"))
-            registry_add(registry, &registered, text_equal(state, "registered"), name);
-        registry_add(registry, &volume_count, (double)json_length(volumes), name);
-        registry_add(registry, &abnormal, 0, name);
-        json_each (volume, volumes)
-            registry_add(registry, &abnormal, json_at(volume, "trouble") != NULL, name);
-    }
-}
 
 static void add_volumes(Table *table, json_object *driver)
 {

@@ -1,7 +1,7 @@
 /* The agent's metrics. Counters are kept as things happen; gauges are taken anew for each scrape. */
 #include "agent/agent.h"
 
-#include "agent/csi_views.h"
+#include "agent/csi_metrics.h"
 #include "agent/lun_views.h"
 #include "lib/base/text.h"
 
@@ -196,8 +196,7 @@ void metrics_add_gauges(Registry *gauges, void *data)
         add_volume(gauges, volumes->pdata[i]);
     luns_describe(agent->luns, listing);
     luns_add_metrics(gauges, listing);
-    csi_node_describe(agent->csi, listing);
-    csi_add_metrics(gauges, listing);
+    csi_metrics_add_node(gauges, agent->csi);
 }
 
 static int compare_states(const void *a, const void *b)
