@@ -5,7 +5,6 @@ libdiskwarden_a_SOURCES += \
 	agent/commands/controller.c \
 	agent/commands/doctor.c \
 	agent/commands/list.c \
-	agent/commands/locate.h \
 	agent/commands/node_cleanup.c \
 	agent/commands/receipts.c \
 	agent/commands/release.c \

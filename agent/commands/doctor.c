@@ -1,6 +1,5 @@
+#include "agent/commands/client.h"
 #include "agent/commands/commands.h"
-#include "agent/commands/locate.h"
-#include "agent/doctor/admin.h"
 #include "agent/doctor/driver.h"
 #include "agent/doctor/evidence.h"
 #include "agent/doctor/node.h"
@@ -12,13 +11,15 @@
 
 #define REPORT_VERSION 1
 
-static int audit_cluster(Checks *checks, const AdminFlags *flags)
+typedef struct {
+    const char *kubeconfig, *context, *namespace;
+    const char *backend, *backend_config, *csi_name;
+    gint64 timeout; /* 0 leaves it to the kind of check */
+} DoctorFlags;
+
+static int audit_cluster(Checks *checks, const DoctorFlags *flags)
 {
     g_autoptr(GError) error = NULL;
-    gint64 timeout = 0;
-
-    if (admin_timeout(flags, "2m", &timeout) != 0)
-        return EXIT_USAGE;
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
 
     if (!sync.client) {
@@ -27,30 +28,22 @@ static int audit_cluster(Checks *checks, const AdminFlags *flags)
                    error->message);
         return EXIT_USAGE;
     }
-    doctor_rollout(checks, &sync, flags->namespace, timeout);
+    doctor_rollout(checks, &sync, flags->namespace, flags->timeout ?: 2 * G_TIME_SPAN_MINUTE);
     return 0;
 }
 
-static int audit_node(Checks *checks, const AdminFlags *flags, NodeAuditOptions *options)
+static int audit_driver(Checks *checks, const DoctorFlags *flags)
 {
-    if (admin_timeout(flags, "30s", &options->timeout_usec) != 0)
-        return EXIT_USAGE;
-    return doctor_node(checks, options) < 0 ? EXIT_USAGE : 0;
-}
-
-static int audit_backend(Checks *checks, const AdminFlags *flags, const char *name,
-                         DriverAuditOptions *options)
-{
+    const Driver *driver = driver_find(flags->backend);
     g_autoptr(GError) error = NULL;
 
-    options->driver = driver_find(name);
-    if (!options->driver)
+    if (!driver)
         return command_fail(EXIT_USAGE, "--backend must be %s", driver_choices());
-    if (admin_timeout(flags, "5m", &options->timeout_usec) != 0)
-        return EXIT_USAGE;
-    options->csi_name = options->csi_name ?: options->driver->csi_name;
-    json_set_text(checks->report, "backend", options->driver->name);
-    json_set_text(checks->report, "driver", options->csi_name);
+    DriverAuditOptions options = { driver, flags->backend_config, flags->csi_name ?: driver->csi_name,
+                                   flags->timeout ?: 5 * G_TIME_SPAN_MINUTE };
+
+    json_set_text(checks->report, "backend", driver->name);
+    json_set_text(checks->report, "driver", options.csi_name);
 
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
     /* A server can be checked before there is a cluster. */
@@ -60,7 +53,7 @@ static int audit_backend(Checks *checks, const AdminFlags *flags, const char *na
         check_flag(checks, misled ? CHECK_FAIL : CHECK_WARN, "api",
                    "give a --kubeconfig that works with kubectl", "the cluster is not checked: %s",
                    error->message);
-    return doctor_driver(checks, &sync, options) < 0 || misled ? EXIT_USAGE : 0;
+    return doctor_driver(checks, &sync, &options) < 0 || misled ? EXIT_USAGE : 0;
 }
 
 static int finish(const Checks *checks, int status)
@@ -80,61 +73,65 @@ static int finish(const Checks *checks, int status)
 
 int command_doctor(int argc, char **argv)
 {
-    g_auto(AdminFlags) admin = { 0 };
-    g_auto(Location) location = { 0 };
-    g_autofree char *node_name = NULL, *backend = NULL, *backend_config = NULL, *driver = NULL;
-    gboolean standalone = FALSE, cluster = FALSE;
-    const GOptionEntry flags[] = {
-        LOCATION_FLAGS(location),
-        { "node-name", 0, 0, G_OPTION_ARG_STRING, &node_name, "This machine's Node (default: the agent's)",
-          "NAME" },
-        { "standalone", 0, 0, G_OPTION_ARG_NONE, &standalone, "The agent is in no cluster", NULL },
-        { "cluster", 0, 0, G_OPTION_ARG_NONE, &cluster, "Check the rollout, even on a node", NULL },
-        { "namespace", 'n', 0, G_OPTION_ARG_STRING, &admin.namespace,
-          "Where the DaemonSet is (default: anywhere)", "NAME" },
-        { "backend", 0, 0, G_OPTION_ARG_STRING, &backend,
-          "Check the server of truenas, proxmox or hetzner, and the driver's objects", "NAME" },
-        { "backend-config", 0, 0, G_OPTION_ARG_FILENAME, &backend_config, "The controller's config", "FILE" },
-        { "driver-name", 0, 0, G_OPTION_ARG_STRING, &driver, "The CSI driver (default: the one it replaces)",
-          "NAME" },
-        { "timeout", 0, 0, G_OPTION_ARG_STRING, &admin.timeout,
-          "For the rollout (default: 2m), a node's API checks (30s) or a back end (5m)", "DURATION" },
-        ADMIN_FLAGS(admin),
-        G_OPTION_ENTRY_NULL,
+    g_autoptr(GError) error = NULL;
+    g_autofree char *backend_help =
+        g_strdup_printf("Check the server of %s, and the driver's objects", driver_choices());
+    NodeAuditOptions node = { 0 };
+    DoctorFlags given = { 0 };
+    bool cluster = false, as_json = false;
+    const Flag flags[] = {
+        AGENT_CLIENT_FLAGS(node),
+        { "node-name", "NAME", flag_text, &node.node_name, "This machine's Node (default: the agent's)" },
+        { "standalone", NULL, flag_switch, &node.standalone, "The agent is in no cluster" },
+        { "cluster", NULL, flag_switch, &cluster, "Check the rollout, even on a node" },
+        { "namespace", "NAME", flag_text, &given.namespace, "Where the DaemonSet is (default: anywhere)",
+          .letter = 'n' },
+        { "backend", "NAME", flag_text, &given.backend, backend_help },
+        { "backend-config", "FILE", flag_text, &given.backend_config, "The controller's config" },
+        { "driver-name", "NAME", flag_text, &given.csi_name,
+          "The CSI driver (default: the one it replaces)" },
+        { "timeout", "DURATION", flag_timeout, &given.timeout,
+          "For the rollout (default: 2m), a node's API checks (30s) or a back end (5m)" },
+        { "kubeconfig", "FILE", flag_text, &given.kubeconfig, "The cluster (default: as kubectl finds it)" },
+        { "context", "NAME", flag_text, &given.context, "The kubeconfig's context" },
+        { "json", NULL, flag_switch, &as_json, "Print JSON" },
+        { 0 },
+    };
+    const CommandLine line = {
+        "doctor",
+        "Where an agent is set up, checks all that it needs. Elsewhere, waits for the rollout of\n"
+        "its DaemonSet and controllers, and explains a failure. With --backend, checks a storage server\n"
+        "and whether a CSI driver's volumes can be taken over. Changes nothing.",
+        flags
     };
 
-    if (command_parse(
-            &argc, &argv, NULL,
-            "Where an agent is set up, checks all that it needs. Elsewhere, waits for the rollout of\n"
-            "its DaemonSet and controllers, and explains a failure. With --backend, checks a storage server\n"
-            "and whether a CSI driver's volumes can be taken over. Changes nothing.",
-            flags) != 0)
-        return EXIT_USAGE;
-    bool for_node = location.config || location.state_dir || node_name || standalone;
-    bool for_cluster = cluster || admin.namespace || admin.context;
+    if (flags_parse(&line, argc, argv, &error) < 0)
+        return command_usage(error);
+    bool for_node = node.config || node.state_dir || node.node_name || node.standalone;
+    bool for_cluster = cluster || given.namespace || given.context;
 
     if (for_node && for_cluster)
         return command_fail(EXIT_USAGE, "--config, --state-dir, --node-name and --standalone are about a "
                                         "node, and do not go with --cluster, --namespace or --context");
-    if (backend && (for_node || cluster || admin.namespace))
+    if (given.backend && (for_node || cluster || given.namespace))
         return command_fail(EXIT_USAGE, "--backend takes no flag that is about a node or the rollout");
-    if (!backend && (backend_config || driver))
+    if (!given.backend && (given.backend_config || given.csi_name))
         return command_fail(EXIT_USAGE, "--backend-config and --driver-name need --backend");
     g_autoptr(json_object) report = json_object_new_object();
-    Checks checks = { report, admin.json };
-    NodeAuditOptions options = { location.config, location.state_dir, admin.kubeconfig, node_name,
-                                 standalone };
+    Checks checks = { report, as_json };
 
+    node.kubeconfig = given.kubeconfig;
+    node.timeout_usec = given.timeout ?: 30 * G_TIME_SPAN_SECOND;
     for_node |= !for_cluster && doctor_is_on_node();
     (void)signal(SIGPIPE, SIG_IGN);
     log_configure(LOG_LEVEL_ERROR, false);
     json_set_number(report, "version", REPORT_VERSION);
-    json_set_text(report, "scope", backend ? "backend" : for_node ? "node" : "cluster");
+    json_set_text(report, "scope", given.backend ? "backend" : for_node ? "node" : "cluster");
 
-    DriverAuditOptions of_driver = { .config = backend_config, .csi_name = driver };
-    int status = backend    ? audit_backend(&checks, &admin, backend, &of_driver)
-                 : for_node ? audit_node(&checks, &admin, &options)
-                            : audit_cluster(&checks, &admin);
+    int status = given.backend                     ? audit_driver(&checks, &given)
+                 : !for_node                       ? audit_cluster(&checks, &given)
+                 : doctor_node(&checks, &node) < 0 ? EXIT_USAGE
+                                                   : 0;
 
     return json_at(report, "checks") ? finish(&checks, status) : status;
 }

@@ -1,29 +1,6 @@
 #include "agent/doctor/admin.h"
 
-#include "agent/commands/commands.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
-
-void admin_flags_clear(AdminFlags *flags)
-{
-    g_free(flags->kubeconfig);
-    g_free(flags->context);
-    g_free(flags->namespace);
-    g_free(flags->timeout);
-}
-
-int admin_timeout(const AdminFlags *flags, const char *preset, gint64 *ret_usec)
-{
-    g_autoptr(GError) error = NULL;
-    uint64_t usec = 0;
-
-    if (parse_duration(flags->timeout ?: preset, &usec, &error) < 0)
-        return command_fail(EXIT_USAGE, "--timeout: %s", error->message);
-    if (usec < G_TIME_SPAN_SECOND || usec > G_TIME_SPAN_DAY)
-        return command_fail(EXIT_USAGE, "--timeout must be between 1s and 24h");
-    *ret_usec = (gint64)usec;
-    return 0;
-}
 
 gint64 admin_patience(gint64 timeout_usec)
 {

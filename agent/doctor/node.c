@@ -2,7 +2,7 @@
 #include "agent/doctor/node.h"
 
 #include "agent/config/config.h"
-#include "agent/serve/control.h"
+#include "agent/control_socket.h"
 #include "lib/base/text.h"
 #include "provisioner/local/sources/luns/lists.h"
 #include "provisioner/local/state_dirs.h"
