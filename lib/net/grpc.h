@@ -11,11 +11,12 @@
 #define GRPC_MAX_CONNECTIONS 256 /* more wait until one closes */
 
 typedef struct GrpcServer GrpcServer;
-typedef struct GrpcCall GrpcCall;
+typedef struct GrpcStream GrpcStream;
 
 /* `path` and `message` are borrowed. Each call must be ended once, now or later, also if its client or the
  * server has gone by then. The handler must not free the server. */
-typedef void GrpcHandler(GrpcCall *call, const char *path, const uint8_t *message, size_t length, void *data);
+typedef void GrpcHandler(GrpcStream *stream, const char *path, const uint8_t *message, size_t length,
+                         void *data);
 
 /* Replaces a socket that nobody listens on. One that is in use is EADDRINUSE. */
 GrpcServer *grpc_server_new(const char *path, GrpcHandler *handler, void *data, GError **error);
@@ -27,11 +28,11 @@ void grpc_server_unlisten(GrpcServer *server);
 void grpc_server_free(GrpcServer *server);
 
 /* The calling thread works for this call from now on. It must finish before the call is ended. */
-void grpc_call_take_up(GrpcCall *call);
+void grpc_call_take_up(GrpcStream *stream);
 /* On such a thread: CANCELLED if the client has stopped waiting. By then it may have had the work done
  * elsewhere, and even undone again. */
 int grpc_check_awaited(GError **error);
 
 /* Each of these ends the call. */
-void grpc_call_reply(GrpcCall *call, const uint8_t *message, size_t length);
-void grpc_call_fail(GrpcCall *call, GrpcStatus status, const char *message);
+void grpc_stream_reply(GrpcStream *stream, const uint8_t *message, size_t length);
+void grpc_stream_fail(GrpcStream *stream, GrpcStatus status, const char *message);

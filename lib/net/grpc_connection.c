@@ -22,7 +22,7 @@ struct GrpcConnection {
     nghttp2_session *session;
     guint watch;
     GIOCondition awaited;
-    GQueue calls;
+    GQueue streams;
     size_t buffered; /* of unfinished requests */
     size_t held;
     GQueue *peers;
@@ -32,10 +32,10 @@ struct GrpcConnection {
 };
 
 /* It lasts until its stream has closed and the handler has ended it. */
-struct GrpcCall {
+struct GrpcStream {
     GrpcConnection *connection; /* NULL once the stream has closed */
     GList link;
-    int32_t stream;
+    int32_t id;
     char *path;
     size_t header_bytes;
     size_t held;
@@ -47,13 +47,13 @@ struct GrpcCall {
     int abandoned; /* atomic: the stream has closed */
 };
 
-static _Thread_local GrpcCall *call_of_thread;
+static _Thread_local GrpcStream *call_of_thread;
 
 static void await(GrpcConnection *connection, GIOCondition condition);
 
-void grpc_call_take_up(GrpcCall *call)
+void grpc_call_take_up(GrpcStream *stream)
 {
-    call_of_thread = call;
+    call_of_thread = stream;
 }
 
 int grpc_check_awaited(GError **error)
@@ -69,10 +69,10 @@ static nghttp2_nv header(const char *name, const char *value)
     return (nghttp2_nv){ (uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value) };
 }
 
-static void hold(GrpcCall *call, size_t bytes)
+static void hold(GrpcStream *stream, size_t bytes)
 {
-    call->held += bytes;
-    call->connection->held += bytes;
+    stream->held += bytes;
+    stream->connection->held += bytes;
 }
 
 static bool holds_too_much(const GrpcConnection *connection)
@@ -86,111 +86,112 @@ static bool holds_too_much(const GrpcConnection *connection)
     return total > MAX_HELD;
 }
 
-static GByteArray *take_request(GrpcCall *call)
+static GByteArray *take_request(GrpcStream *stream)
 {
-    if (call->request)
-        call->connection->buffered -= call->request->len;
-    return g_steal_pointer(&call->request);
+    if (stream->request)
+        stream->connection->buffered -= stream->request->len;
+    return g_steal_pointer(&stream->request);
 }
 
-static void free_if_unused(GrpcCall *call)
+static void free_if_unused(GrpcStream *stream)
 {
-    if (call->connection || call->with_handler)
+    if (stream->connection || stream->with_handler)
         return;
-    g_clear_pointer(&call->reply, g_byte_array_unref);
-    g_free(call->path);
-    g_free(call);
+    g_clear_pointer(&stream->reply, g_byte_array_unref);
+    g_free(stream->path);
+    g_free(stream);
 }
 
-static void leave_stream(GrpcCall *call)
+static void leave_stream(GrpcStream *stream)
 {
-    g_autoptr(GByteArray) unfinished = take_request(call);
+    g_autoptr(GByteArray) unfinished = take_request(stream);
 
-    g_queue_unlink(&call->connection->calls, &call->link);
-    call->connection->held -= call->held;
-    call->connection = NULL;
-    g_atomic_int_set(&call->abandoned, 1);
-    free_if_unused(call);
+    g_queue_unlink(&stream->connection->streams, &stream->link);
+    stream->connection->held -= stream->held;
+    stream->connection = NULL;
+    g_atomic_int_set(&stream->abandoned, 1);
+    free_if_unused(stream);
 }
 
-static void respond(GrpcCall *call, const nghttp2_nv *headers, size_t count,
+static void respond(GrpcStream *stream, const nghttp2_nv *headers, size_t count,
                     const nghttp2_data_provider *body)
 {
-    call->with_handler = false;
-    if (call->connection) {
-        (void)nghttp2_submit_response(call->connection->session, call->stream, headers, count, body);
-        await(call->connection, G_IO_OUT);
+    stream->with_handler = false;
+    if (stream->connection) {
+        (void)nghttp2_submit_response(stream->connection->session, stream->id, headers, count, body);
+        await(stream->connection, G_IO_OUT);
     }
-    free_if_unused(call);
+    free_if_unused(stream);
 }
 
-void grpc_call_fail(GrpcCall *call, GrpcStatus status, const char *message)
+void grpc_stream_fail(GrpcStream *stream, GrpcStatus status, const char *message)
 {
     g_autofree char *number = g_strdup_printf("%d", status), *text = grpc_encode_text(message);
     const nghttp2_nv headers[] = { header(":status", "200"), header("content-type", CONTENT_TYPE),
                                    header("grpc-status", number), header("grpc-message", text) };
 
-    respond(call, headers, G_N_ELEMENTS(headers), NULL);
+    respond(stream, headers, G_N_ELEMENTS(headers), NULL);
 }
 
-static ssize_t read_reply(nghttp2_session *session, int32_t stream, uint8_t *buffer, size_t room,
-                          uint32_t *flags, nghttp2_data_source *source, void *data G_GNUC_UNUSED)
+static ssize_t read_reply(nghttp2_session *session, int32_t id, uint8_t *buffer, size_t room, uint32_t *flags,
+                          nghttp2_data_source *source, void *data G_GNUC_UNUSED)
 {
     const nghttp2_nv trailer = header("grpc-status", "0");
-    GrpcCall *call = source->ptr;
-    size_t length = MIN(room, call->reply->len - call->sent);
+    GrpcStream *stream = source->ptr;
+    size_t length = MIN(room, stream->reply->len - stream->sent);
 
-    memcpy(buffer, call->reply->data + call->sent, length);
-    call->sent += length;
-    if (call->sent < call->reply->len)
+    memcpy(buffer, stream->reply->data + stream->sent, length);
+    stream->sent += length;
+    if (stream->sent < stream->reply->len)
         return (ssize_t)length;
     *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
-    if (nghttp2_submit_trailer(session, stream, &trailer, 1) != 0)
+    if (nghttp2_submit_trailer(session, id, &trailer, 1) != 0)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     return (ssize_t)length;
 }
 
-void grpc_call_reply(GrpcCall *call, const uint8_t *message, size_t length)
+void grpc_stream_reply(GrpcStream *stream, const uint8_t *message, size_t length)
 {
     const nghttp2_nv headers[] = { header(":status", "200"), header("content-type", CONTENT_TYPE) };
 
-    call->reply = grpc_frame(message, length);
-    if (call->connection)
-        hold(call, length);
-    respond(call, headers, G_N_ELEMENTS(headers), &(nghttp2_data_provider){ { .ptr = call }, read_reply });
+    stream->reply = grpc_frame(message, length);
+    if (stream->connection)
+        hold(stream, length);
+    respond(stream, headers, G_N_ELEMENTS(headers),
+            &(nghttp2_data_provider){ { .ptr = stream }, read_reply });
 }
 
-static int check_request(const GrpcCall *call, bool whole, GError **error)
+static int check_request(const GrpcStream *stream, bool whole, GError **error)
 {
-    if (call->header_bytes > GRPC_MAX_HEADERS)
+    if (stream->header_bytes > GRPC_MAX_HEADERS)
         return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "the headers pass the limit of %d bytes",
                          GRPC_MAX_HEADERS);
-    if (!call->is_post || !call->is_grpc || !call->path)
+    if (!stream->is_post || !stream->is_grpc || !stream->path)
         return grpc_fail(error, GRPC_INTERNAL, "a call is a POST to a path, of the type " CONTENT_TYPE);
-    if (call->connection->buffered > GRPC_MAX_BUFFERED)
+    if (stream->connection->buffered > GRPC_MAX_BUFFERED)
         return grpc_fail(error, GRPC_UNAVAILABLE, "unfinished requests pass the limit of %d bytes",
                          GRPC_MAX_BUFFERED);
-    if (holds_too_much(call->connection))
+    if (holds_too_much(stream->connection))
         return grpc_fail(error, GRPC_UNAVAILABLE, "the calls of all clients pass the limit of %d bytes",
                          MAX_HELD);
-    return grpc_check_body(call->request->data, call->request->len, whole, error);
+    return grpc_check_body(stream->request->data, stream->request->len, whole, error);
 }
 
 /* A bad request is refused as soon as that shows; a good one is handed on when it is whole. */
-static void advance(GrpcCall *call, bool whole)
+static void advance(GrpcStream *stream, bool whole)
 {
     g_autoptr(GError) error = NULL;
 
-    if (check_request(call, whole, &error) == 0 && !whole)
+    if (check_request(stream, whole, &error) == 0 && !whole)
         return;
-    g_autoptr(GByteArray) request = take_request(call);
+    g_autoptr(GByteArray) request = take_request(stream);
 
-    call->with_handler = true;
+    stream->with_handler = true;
     if (error)
-        grpc_call_fail(call, error->code, error->message);
+        grpc_stream_fail(stream, error->code, error->message);
     else
-        call->connection->handler(call, call->path, request->data + GRPC_PREFIX, request->len - GRPC_PREFIX,
-                                  call->connection->data);
+        stream->connection->handler(stream, stream->path, request->data + GRPC_PREFIX,
+                                    request->len - GRPC_PREFIX, stream->connection->data);
 }
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *data)
@@ -199,11 +200,11 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 
     if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
-    GrpcCall *call = g_new(GrpcCall, 1);
+    GrpcStream *stream = g_new(GrpcStream, 1);
 
-    *call = (GrpcCall){ connection, { call }, frame->hd.stream_id, .request = g_byte_array_new() };
-    g_queue_push_tail_link(&connection->calls, &call->link);
-    (void)nghttp2_session_set_stream_user_data(session, call->stream, call);
+    *stream = (GrpcStream){ connection, { stream }, frame->hd.stream_id, .request = g_byte_array_new() };
+    g_queue_push_tail_link(&connection->streams, &stream->link);
+    (void)nghttp2_session_set_stream_user_data(session, stream->id, stream);
     return 0;
 }
 
@@ -211,33 +212,34 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
                      size_t name_length, const uint8_t *value_bytes, size_t value_length,
                      uint8_t flags G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
 {
-    GrpcCall *call = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
+    GrpcStream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
     const char *name = (const char *)name_bytes, *value = (const char *)value_bytes;
 
-    if (!call || !call->request)
+    if (!stream || !stream->request)
         return 0;
-    call->header_bytes += name_length + value_length + HEADER_OVERHEAD;
-    if (call->header_bytes > GRPC_MAX_HEADERS || strlen(name) != name_length || strlen(value) != value_length)
+    stream->header_bytes += name_length + value_length + HEADER_OVERHEAD;
+    if (stream->header_bytes > GRPC_MAX_HEADERS || strlen(name) != name_length ||
+        strlen(value) != value_length)
         return 0;
     if (g_str_equal(name, ":method"))
-        call->is_post = g_str_equal(value, "POST");
+        stream->is_post = g_str_equal(value, "POST");
     else if (g_str_equal(name, "content-type"))
-        call->is_grpc = g_str_has_prefix(value, CONTENT_TYPE) && strchr("+;", value[strlen(CONTENT_TYPE)]);
-    else if (g_str_equal(name, ":path") && !call->path)
-        call->path = g_strdup(value);
-    hold(call, value_length);
+        stream->is_grpc = g_str_has_prefix(value, CONTENT_TYPE) && strchr("+;", value[strlen(CONTENT_TYPE)]);
+    else if (g_str_equal(name, ":path") && !stream->path)
+        stream->path = g_strdup(value);
+    hold(stream, value_length);
     return 0;
 }
 
-static int on_data(nghttp2_session *session, uint8_t flags G_GNUC_UNUSED, int32_t stream,
-                   const uint8_t *bytes, size_t length, void *data G_GNUC_UNUSED)
+static int on_data(nghttp2_session *session, uint8_t flags G_GNUC_UNUSED, int32_t id, const uint8_t *bytes,
+                   size_t length, void *data G_GNUC_UNUSED)
 {
-    GrpcCall *call = nghttp2_session_get_stream_user_data(session, stream);
+    GrpcStream *stream = nghttp2_session_get_stream_user_data(session, id);
 
-    if (call && call->request) {
-        g_byte_array_append(call->request, bytes, length);
-        call->connection->buffered += length;
-        hold(call, length);
+    if (stream && stream->request) {
+        g_byte_array_append(stream->request, bytes, length);
+        stream->connection->buffered += length;
+        hold(stream, length);
     }
     return 0;
 }
@@ -249,10 +251,10 @@ static bool carries_call(const nghttp2_frame *frame)
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *data G_GNUC_UNUSED)
 {
-    GrpcCall *call = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
+    GrpcStream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
 
-    if (call && call->request && carries_call(frame))
-        advance(call, frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
+    if (stream && stream->request && carries_call(frame))
+        advance(stream, frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
     return 0;
 }
 
@@ -265,14 +267,14 @@ static int on_sent(nghttp2_session *session, const nghttp2_frame *frame, void *d
     return 0;
 }
 
-static int on_stream_closed(nghttp2_session *session, int32_t stream, uint32_t cause G_GNUC_UNUSED,
+static int on_stream_closed(nghttp2_session *session, int32_t id, uint32_t cause G_GNUC_UNUSED,
                             void *data G_GNUC_UNUSED)
 {
-    GrpcCall *call = nghttp2_session_get_stream_user_data(session, stream);
+    GrpcStream *stream = nghttp2_session_get_stream_user_data(session, id);
 
-    if (call) {
-        (void)nghttp2_session_set_stream_user_data(session, stream, NULL);
-        leave_stream(call);
+    if (stream) {
+        (void)nghttp2_session_set_stream_user_data(session, id, NULL);
+        leave_stream(stream);
     }
     return 0;
 }
@@ -369,8 +371,8 @@ void grpc_connection_close(GrpcConnection *connection)
         nghttp2_session_terminate_session(connection->session, NGHTTP2_NO_ERROR) == 0)
         (void)nghttp2_session_send(connection->session);
     nghttp2_session_del(connection->session);
-    while (connection->calls.head)
-        leave_stream(connection->calls.head->data);
+    while (connection->streams.head)
+        leave_stream(connection->streams.head->data);
     g_source_remove(connection->watch);
     g_queue_unlink(connection->peers, &connection->link);
     dw_close(&connection->fd);

@@ -26,7 +26,7 @@ int csi_delete_volume(void *self, CsiCall *call, const void *in, void *out G_GNU
     return controller->driver->volumes->destroy(controller->server, request->volume_id, error);
 }
 
-static int find_node(const CsiController *controller, CsiCall *call, AttachOrder *order, GError **error)
+static int find_node(const CsiController *controller, CsiCall *call, AttachRequest *order, GError **error)
 {
     if (order->node_id && strlen(order->node_id) > MAX_NODE_ID)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "node_id is longer than %d bytes", MAX_NODE_ID);
@@ -45,8 +45,9 @@ int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GErr
     CsiController *controller = self;
     const Csi__V1__ControllerPublishVolumeRequest *request = in;
     Csi__V1__ControllerPublishVolumeResponse *reply = out;
-    AttachOrder order = { request->volume_id, request->node_id,
-                          .context = csi_map(call, request, volume_context), .read_only = request->readonly };
+    AttachRequest order = { request->volume_id, request->node_id,
+                            .context = csi_map(call, request, volume_context),
+                            .read_only = request->readonly };
 
     if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
         csi_check_capability(request->volume_capability, error) < 0 ||
@@ -63,7 +64,7 @@ int csi_detach_volume(void *self, CsiCall *call, const void *in, void *out G_GNU
 {
     CsiController *controller = self;
     const Csi__V1__ControllerUnpublishVolumeRequest *request = in;
-    AttachOrder order = { request->volume_id, csi_optional(request->node_id) };
+    AttachRequest order = { request->volume_id, csi_optional(request->node_id) };
 
     if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
         find_node(controller, call, &order, error) < 0)

@@ -1,4 +1,4 @@
-/* CreateVolume: from the request to a VolumeOrder. */
+/* CreateVolume: from the request to a CreateRequest. */
 #include "provisioner/csi/controller_calls.h"
 
 #include <string.h>
@@ -13,7 +13,8 @@ int csi_check_name(const char *name, GError **error)
     return 0;
 }
 
-static int read_capabilities(const Csi__V1__CreateVolumeRequest *request, VolumeOrder *order, GError **error)
+static int read_capabilities(const Csi__V1__CreateVolumeRequest *request, CreateRequest *order,
+                             GError **error)
 {
     order->block = true;
     for (size_t i = 0; i < request->n_volume_capabilities; i++) {
@@ -32,7 +33,7 @@ static int read_capabilities(const Csi__V1__CreateVolumeRequest *request, Volume
 }
 
 /* A source that is not understood must never end in an empty volume. */
-static int read_source(const Driver *driver, const Csi__V1__ContentSource *source, VolumeOrder *order,
+static int read_source(const Driver *driver, const Csi__V1__ContentSource *source, CreateRequest *order,
                        GError **error)
 {
     if (!source)
@@ -88,7 +89,7 @@ static json_object *read_topologies(CsiCall *call, const Csi__V1__TopologyRequir
 }
 
 /* Many volumes may be made from one source at once, but nothing may change or delete it meanwhile. */
-static int lock_order(Locks *locks, Call *call, const VolumeOrder *order, GError **error)
+static int lock_order(Locks *locks, Call *call, const CreateRequest *order, GError **error)
 {
     if (lock_for_call(locks, call, "volume", order->name, LOCK_EXCLUSIVE, error) < 0)
         return -1;
@@ -105,7 +106,7 @@ int csi_create_volume(void *self, CsiCall *call, const void *in, void *out, GErr
     const Csi__V1__CreateVolumeRequest *request = in;
     const Csi__V1__CapacityRange *range = request->capacity_range;
     Csi__V1__CreateVolumeResponse *reply = out;
-    VolumeOrder order = { request->name, .parameters = csi_map(call, request, parameters) };
+    CreateRequest order = { request->name, .parameters = csi_map(call, request, parameters) };
 
     if (request->n_mutable_parameters)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "a VolumeAttributesClass is not supported");

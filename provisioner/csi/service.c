@@ -17,7 +17,7 @@ struct CsiService {
 typedef struct {
     Call *call;
     CsiService *service;
-    GrpcCall *rpc;
+    GrpcStream *rpc;
     const CsiMethod *method;
     const ProtobufCMethodDescriptor *types;
     void *self;
@@ -67,9 +67,9 @@ static gboolean finish(void *data)
     log_outcome(job, status, seconds);
     call_free(job->call);
     if (job->error)
-        grpc_call_fail(job->rpc, status, job->error->message);
+        grpc_stream_fail(job->rpc, status, job->error->message);
     else
-        grpc_call_reply(job->rpc, g_bytes_get_data(job->reply, NULL), g_bytes_get_size(job->reply));
+        grpc_stream_reply(job->rpc, g_bytes_get_data(job->reply, NULL), g_bytes_get_size(job->reply));
     if (service->options.observe)
         service->options.observe(service->driver_name, job->method->name, status, seconds,
                                  service->options.observer_data);
@@ -147,7 +147,7 @@ static bool route(Job *job, const char *path, const ProtobufCServiceDescriptor *
     return job->types != NULL;
 }
 
-static void on_call(GrpcCall *rpc, const char *path, const uint8_t *message, size_t length, void *data)
+static void on_call(GrpcStream *rpc, const char *path, const uint8_t *message, size_t length, void *data)
 {
     const ProtobufCServiceDescriptor *identity = &csi__v1__identity__descriptor;
     CsiService *service = data;
@@ -161,7 +161,7 @@ static void on_call(GrpcCall *rpc, const char *path, const uint8_t *message, siz
         g_autofree char *text = g_strdup_printf("%s does not serve %s", service->driver_name, path);
 
         log_debug("%s", text);
-        grpc_call_fail(rpc, GRPC_UNIMPLEMENTED, text);
+        grpc_stream_fail(rpc, GRPC_UNIMPLEMENTED, text);
         g_free(job);
         return;
     }

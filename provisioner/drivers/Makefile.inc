@@ -1,6 +1,6 @@
 libdiskwarden_a_SOURCES += \
-	provisioner/drivers/api_pool.c \
-	provisioner/drivers/api_pool.h \
+	provisioner/drivers/api_client.c \
+	provisioner/drivers/api_client.h \
 	provisioner/drivers/backend.c \
 	provisioner/drivers/backend.h \
 	provisioner/drivers/fields.c \

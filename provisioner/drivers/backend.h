@@ -24,7 +24,7 @@ typedef struct {
     json_object *topologies;   /* an array of maps: the preferred ones, then the other allowed ones */
     const char *source_volume; /* a handle, or NULL */
     const char *source_snapshot;
-} VolumeOrder;
+} CreateRequest;
 
 /* Members that do not apply are NULL. */
 typedef struct {
@@ -56,7 +56,7 @@ typedef struct {
     json_object *context; /* the volume's; only when attaching */
     bool read_only;
     bool block; /* only when attaching */
-} AttachOrder;
+} AttachRequest;
 
 typedef struct {
     const char *config; /* a path, or NULL */
@@ -82,7 +82,7 @@ typedef struct {
     /* Whether that parameter of a StorageClass, or of a VolumeSnapshotClass, is obeyed. Never blocks. */
     bool (*reads_parameter)(void *self, const char *key, bool of_snapshot);
 
-    RemoteVolume *(*create)(void *self, const VolumeOrder *order, GError **error);
+    RemoteVolume *(*create)(void *self, const CreateRequest *request, GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
     int (*destroy)(void *self, const char *handle, GError **error);
     RemoteVolume *(*get)(void *self, const char *handle, GError **error);
@@ -93,8 +93,8 @@ typedef struct {
                   GError **error);
     /* Refuses a volume that another node has. Returns the publish context, a map. This and `detach` ask
      * grpc_check_awaited() between their last read and the change: a late one would undo its successor. */
-    json_object *(*attach)(void *self, const AttachOrder *order, GError **error);
-    int (*detach)(void *self, const AttachOrder *order, GError **error);
+    json_object *(*attach)(void *self, const AttachRequest *request, GError **error);
+    int (*detach)(void *self, const AttachRequest *request, GError **error);
     int (*capacity)(void *self, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
                     GError **error);
 

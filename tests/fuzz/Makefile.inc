@@ -21,7 +21,7 @@ tests_fuzz_config_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=yaml_read_at
 tests_fuzz_replies_SOURCES = tests/fuzz/replies.c tests/fuzz/server.c tests/fuzz/server.h \
 	tests/fuzz/websocket.c tests/fuzz/websocket.h
 tests_fuzz_replies_LDADD = $(fuzz_libraries)
-tests_fuzz_replies_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=api_pool_pause,--wrap=g_usleep,--wrap=g_get_monotonic_time \
+tests_fuzz_replies_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=api_client_pause,--wrap=g_usleep,--wrap=g_get_monotonic_time \
 	-Wl,--wrap=http_call,--wrap=http_caller_new,--wrap=http_caller_free,--wrap=http_caller_reason \
 	-Wl,--wrap=http_call_for_location \
 	-Wl,--wrap=websocket_open,--wrap=websocket_close,--wrap=websocket_alive \

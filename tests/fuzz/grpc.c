@@ -80,19 +80,19 @@ static void say(int fd, const GString *talk, unsigned pieces)
 
 typedef struct {
     GPtrArray *messages; /* GBytes */
-    GPtrArray *waiting;  /* GrpcCall */
+    GPtrArray *waiting;  /* GrpcStream */
 } Server;
 
 /* The length decides how the call ends: at once, with an error, or after its connection has gone. */
-static void on_call(GrpcCall *call, const char *path, const uint8_t *message, size_t length, void *data)
+static void on_call(GrpcStream *call, const char *path, const uint8_t *message, size_t length, void *data)
 {
     Server *server = data;
 
     g_ptr_array_add(server->messages, g_bytes_new(message, length));
     if (length % 3 == 0)
-        grpc_call_reply(call, message, length);
+        grpc_stream_reply(call, message, length);
     else if (length % 3 == 1)
-        grpc_call_fail(call, GRPC_UNIMPLEMENTED, path);
+        grpc_stream_fail(call, GRPC_UNIMPLEMENTED, path);
     else
         g_ptr_array_add(server->waiting, call);
 }
@@ -110,13 +110,13 @@ static GPtrArray *serve(const GString *talk, unsigned pieces)
     say(ends[1], talk, pieces);
     /* Half are answered after the client has had its say, which may have reset them. */
     for (guint i = 0; i < waiting->len; i += 2)
-        grpc_call_reply(waiting->pdata[i], (const uint8_t *)"late", strlen("late"));
+        grpc_stream_reply(waiting->pdata[i], (const uint8_t *)"late", strlen("late"));
     let_server_work(ends[1]);
     dw_close(&ends[1]);
     let_server_work(-1);
     require(g_queue_is_empty(&peers));
     for (guint i = 1; i < waiting->len; i += 2)
-        grpc_call_reply(waiting->pdata[i], NULL, 0);
+        grpc_stream_reply(waiting->pdata[i], NULL, 0);
     return server.messages;
 }
 
@@ -209,15 +209,15 @@ static int expand(void *self, const char *handle, SizeRange size, bool block G_G
     return destroy(self, handle, error);
 }
 
-static RemoteVolume *create(void *self, const VolumeOrder *order, GError **error)
+static RemoteVolume *create(void *self, const CreateRequest *request, GError **error)
 {
     uint64_t size;
 
-    require(strlen(order->name) <= 128 && !(order->source_volume && order->source_snapshot));
-    if (expand(self, order->name, order->size, order->block, &size, error) < 0)
+    require(strlen(request->name) <= 128 && !(request->source_volume && request->source_snapshot));
+    if (expand(self, request->name, request->size, request->block, &size, error) < 0)
         return NULL;
-    RemoteVolume volume = { g_strdup(order->name), size, json_object_get(order->parameters),
-                            json_object_get(order->topologies) };
+    RemoteVolume volume = { g_strdup(request->name), size, json_object_get(request->parameters),
+                            json_object_get(request->topologies) };
 
     return g_memdup2(&volume, sizeof(volume));
 }
@@ -231,16 +231,16 @@ static GPtrArray *list(void *self, GError **error)
     return volumes;
 }
 
-static int detach(void *self, const AttachOrder *order, GError **error)
+static int detach(void *self, const AttachRequest *request, GError **error)
 {
-    require(!order->node_id || (*order->node_id && g_utf8_validate(order->node_id, -1, NULL)));
-    return destroy(self, order->handle, error);
+    require(!request->node_id || (*request->node_id && g_utf8_validate(request->node_id, -1, NULL)));
+    return destroy(self, request->handle, error);
 }
 
-static json_object *attach(void *self, const AttachOrder *order, GError **error)
+static json_object *attach(void *self, const AttachRequest *request, GError **error)
 {
-    require(order->node_id && detach(self, order, error) == 0);
-    return json_object_get(order->context);
+    require(request->node_id && detach(self, request, error) == 0);
+    return json_object_get(request->context);
 }
 
 static int capacity(void *self G_GNUC_UNUSED, json_object *parameters, json_object *topology,

@@ -94,13 +94,13 @@ static bool use_snapshots(const Backend *backend, void *self, const char *name, 
     if (g_str_has_prefix(name, "drop "))
         return backend->destroy_snapshot(self, name + strlen("drop "), error) == 0;
     if (g_str_has_prefix(name, "restore ")) {
-        VolumeOrder order = { "b", { GIB }, .source_snapshot = name + strlen("restore ") };
+        CreateRequest request = { "b", { GIB }, .source_snapshot = name + strlen("restore ") };
 
-        return take_volume(backend->create(self, &order, error));
+        return take_volume(backend->create(self, &request, error));
     }
     if (g_str_equal(name, "clone"))
         return take_volume(
-            backend->create(self, &(VolumeOrder){ "b", { GIB }, .source_volume = "a" }, error));
+            backend->create(self, &(CreateRequest){ "b", { GIB }, .source_volume = "a" }, error));
     g_autoptr(RemoteSnapshot) snapshot =
         backend->snapshot(self, "s", "a", g_str_equal(name, "copy") ? detached : NULL, error);
 
@@ -113,11 +113,11 @@ static bool use_node(const Site *site, void *self, const char *name, GError **er
 {
     g_autoptr(json_object) node = literal("{\"status\":{\"nodeInfo\":{\"systemUUID\":"
                                           "\"00000000-0000-0000-0000-000000000001\"}}}");
-    AttachOrder order = { site->handle, g_str_equal(name, "detach-all") ? NULL : site->node_id, node };
+    AttachRequest request = { site->handle, g_str_equal(name, "detach-all") ? NULL : site->node_id, node };
 
     if (!g_str_equal(name, "attach"))
-        return driver_find(site->driver)->volumes->detach(self, &order, error) == 0;
-    g_autoptr(json_object) context = driver_find(site->driver)->volumes->attach(self, &order, error);
+        return driver_find(site->driver)->volumes->detach(self, &request, error) == 0;
+    g_autoptr(json_object) context = driver_find(site->driver)->volumes->attach(self, &request, error);
 
     check_map(context);
     return !*error;
@@ -133,7 +133,7 @@ static bool operate(const Site *site, void *self, const char *name, GError **err
         json_object_array_add(places, literal(site->topology));
     if (g_str_equal(name, "create"))
         return take_volume(
-            backend->create(self, &(VolumeOrder){ "a", { GIB }, false, NULL, parameters, places }, error));
+            backend->create(self, &(CreateRequest){ "a", { GIB }, false, NULL, parameters, places }, error));
     if (g_str_equal(name, "get"))
         return take_volume(backend->get(self, site->handle, error));
     if (g_str_equal(name, "list"))

@@ -79,17 +79,18 @@ static int try_attach(Hetzner *hetzner, void *data, GError **error)
     return explain_refusal(hetzner, change, volume.location, failure, error);
 }
 
-json_object *hetzner_attach(void *self, const AttachOrder *order, GError **error)
+json_object *hetzner_attach(void *self, const AttachRequest *request, GError **error)
 {
-    Change change = { hetzner_volume_id(order->handle, error), hetzner_parse_id(order->node_id), 0 };
+    Change change = { hetzner_volume_id(request->handle, error), hetzner_parse_id(request->node_id), 0 };
 
     if (!change.id)
         return NULL;
     if (!change.server) {
-        (void)grpc_fail(error, GRPC_NOT_FOUND, "the node id \"%s\" is not a server's number", order->node_id);
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "the node id \"%s\" is not a server's number",
+                        request->node_id);
         return NULL;
     }
-    if (order->read_only) {
+    if (request->read_only) {
         (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "Hetzner cannot attach a volume read-only");
         return NULL;
     }
@@ -138,13 +139,13 @@ static int try_detach(Hetzner *hetzner, void *data, GError **error)
     return -1;
 }
 
-int hetzner_detach(void *self, const AttachOrder *order, GError **error)
+int hetzner_detach(void *self, const AttachRequest *request, GError **error)
 {
-    Change change = { hetzner_parse_id(order->handle), hetzner_parse_id(order->node_id), 0 };
+    Change change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id), 0 };
     GError *failure = NULL;
 
     /* guard: hetzner-detach-unknown-node */
-    if (order->node_id && !change.server)
+    if (request->node_id && !change.server)
         return 0;
     if (change.id)
         (void)operate_in_turn(self, try_detach, &change, &failure);

@@ -28,7 +28,7 @@ static int keep_pace(Hetzner *hetzner, GError **error)
     if (wait_ms > REQUEST_MS)
         return grpc_fail(error, GRPC_UNAVAILABLE,
                          "the project's rate limit at Hetzner is used up, and earlier calls are waiting");
-    return api_pool_pause(hetzner->pool, (unsigned)wait_ms, error);
+    return api_client_pause(hetzner->pool, (unsigned)wait_ms, error);
 }
 
 /* A mounted Secret changes under a running pod. A file that is unusable just now leaves the last token. */
@@ -87,7 +87,7 @@ json_object *hetzner_call(Hetzner *hetzner, GError **error, const char *operatio
         /* Each change has a new connection, which would take 40 ms and a megabyte to parse the bundle. */
         .access.by_directory = true,
     };
-    g_autoptr(ApiReply) reply = api_pool_call(hetzner->pool, operation, &request, error);
+    g_autoptr(ApiReply) reply = api_client_call(hetzner->pool, operation, &request, error);
 
     return reply ? accept_reply(hetzner, reply, method, error) : NULL;
 }
@@ -104,7 +104,8 @@ static int pause_again(Hetzner *hetzner, unsigned earlier, GError **error)
 {
     unsigned first = hetzner->config->poll_ms;
 
-    return api_pool_pause(hetzner->pool, MIN(first << MIN(earlier, 10), MAX(first, LONGEST_PAUSE_MS)), error);
+    return api_client_pause(hetzner->pool, MIN(first << MIN(earlier, 10), MAX(first, LONGEST_PAUSE_MS)),
+                            error);
 }
 
 /* Replaces *action by its present state, unless the rate limit is in the way. */

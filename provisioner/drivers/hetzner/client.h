@@ -1,13 +1,13 @@
 /* Requests to Hetzner's API, within the project's rate limit, and the waits for its actions. */
 #pragma once
 
-#include "provisioner/drivers/api_pool.h"
+#include "provisioner/drivers/api_client.h"
 #include "provisioner/drivers/hetzner/config.h"
 #include "provisioner/drivers/hetzner/reply.h"
 
 typedef struct {
     HetznerConfig *config;
-    ApiPool *pool;
+    ApiClient *pool;
 
     GMutex lock; /* of config->token and all below; times are monotonic */
     gint64 paced_until;

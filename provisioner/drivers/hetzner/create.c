@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 typedef struct {
-    const VolumeOrder *order;
+    const CreateRequest *request;
     const char *name;
     uint64_t size;
     json_object *labels;
@@ -65,7 +65,7 @@ static int finish(Hetzner *hetzner, uint64_t id, json_object *action, GError **e
 
 static int start(Hetzner *hetzner, Creation *creation, GError **error)
 {
-    g_autofree char *location = g_strdup(offered_location(creation->order->topologies, NULL))
+    g_autofree char *location = g_strdup(offered_location(creation->request->topologies, NULL))
                                     ?: hetzner_home_location(hetzner, error);
 
     if (!location)
@@ -100,12 +100,12 @@ static int resume(Hetzner *hetzner, uint64_t id, GError **error)
 
 static bool fits(const Creation *creation)
 {
-    const VolumeOrder *order = creation->order;
+    const CreateRequest *request = creation->request;
     const HetznerVolume *volume = &creation->volume;
 
-    return volume->size >= order->size.required &&
-           (!order->size.limit || volume->size <= order->size.limit) &&
-           (!json_length(order->topologies) || offered_location(order->topologies, volume->location));
+    return volume->size >= request->size.required &&
+           (!request->size.limit || volume->size <= request->size.limit) &&
+           (!json_length(request->topologies) || offered_location(request->topologies, volume->location));
 }
 
 /* Looks first, because a project that an earlier call filled up would refuse before it saw the name. */
@@ -132,26 +132,27 @@ static int try_create(Hetzner *hetzner, void *data, GError **error)
     return resume(hetzner, volume->id, error);
 }
 
-static int check_order(const VolumeOrder *order, const char *format_options, GError **error)
+static int check_request(const CreateRequest *request, const char *format_options, GError **error)
 {
     g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
 
-    if (json_length(order->topologies) && !offered_location(order->topologies, NULL))
+    if (json_length(request->topologies) && !offered_location(request->topologies, NULL))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "no topology of the request is a cloud server's with the key " HETZNER_LOCATION_KEY);
     return hetzner_split_options(format_options, words, error);
 }
 
-RemoteVolume *hetzner_create(void *self, const VolumeOrder *order, GError **error)
+RemoteVolume *hetzner_create(void *self, const CreateRequest *request, GError **error)
 {
     Hetzner *hetzner = self;
-    const char *format_options = hetzner_parameter(order->parameters, HETZNER_FORMAT_OPTIONS);
-    g_autofree char *name = hetzner_volume_name(order->name);
-    g_autoptr(json_object) labels = hetzner_volume_labels(hetzner->config->labels, order->parameters, error);
-    Creation creation = { .order = order, .name = name, .labels = labels };
+    const char *format_options = hetzner_parameter(request->parameters, HETZNER_FORMAT_OPTIONS);
+    g_autofree char *name = hetzner_volume_name(request->name);
+    g_autoptr(json_object) labels =
+        hetzner_volume_labels(hetzner->config->labels, request->parameters, error);
+    Creation creation = { .request = request, .name = name, .labels = labels };
 
-    if (!labels || check_order(order, format_options, error) < 0 ||
-        backend_choose_size(order->size, HETZNER_SIZES, &creation.size, error) < 0 ||
+    if (!labels || check_request(request, format_options, error) < 0 ||
+        backend_choose_size(request->size, HETZNER_SIZES, &creation.size, error) < 0 ||
         hetzner_operate(hetzner, try_create, &creation, error) < 0)
         return NULL;
     creation.volume.creating = false;

@@ -16,21 +16,21 @@ static void *hetzner_open(const BackendOptions *options, GError **error)
     Hetzner *hetzner = g_new0(Hetzner, 1);
 
     hetzner->config = config;
-    hetzner->pool = api_pool_new(options, CONNECTIONS);
+    hetzner->pool = api_client_new(options, CONNECTIONS);
     g_mutex_init(&hetzner->lock);
     return hetzner;
 }
 
 static void hetzner_cancel(void *self)
 {
-    api_pool_cancel(((Hetzner *)self)->pool);
+    api_client_cancel(((Hetzner *)self)->pool);
 }
 
 static void hetzner_close(void *self)
 {
     Hetzner *hetzner = self;
 
-    api_pool_free(hetzner->pool);
+    api_client_free(hetzner->pool);
     hetzner_config_free(hetzner->config);
     g_clear_pointer(&hetzner->listing, g_array_unref);
     g_mutex_clear(&hetzner->lock);

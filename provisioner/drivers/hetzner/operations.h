@@ -5,15 +5,15 @@
 
 #define HETZNER_SIZES (&(const SizeRules){ HETZNER_GB, 10 * HETZNER_GB, 10240 * HETZNER_GB, 10 * HETZNER_GB })
 
-RemoteVolume *hetzner_create(void *self, const VolumeOrder *order, GError **error);
+RemoteVolume *hetzner_create(void *self, const CreateRequest *request, GError **error);
 /* Where a volume goes if its claim has no topology. */
 char *hetzner_home_location(Hetzner *hetzner, GError **error);
 
 int hetzner_destroy(void *self, const char *handle, GError **error);
 int hetzner_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                    GError **error);
-json_object *hetzner_attach(void *self, const AttachOrder *order, GError **error);
-int hetzner_detach(void *self, const AttachOrder *order, GError **error);
+json_object *hetzner_attach(void *self, const AttachRequest *request, GError **error);
+int hetzner_detach(void *self, const AttachRequest *request, GError **error);
 
 RemoteVolume *hetzner_get(void *self, const char *handle, GError **error);
 GPtrArray *hetzner_list(void *self, GError **error);

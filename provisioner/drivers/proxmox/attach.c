@@ -165,13 +165,13 @@ static int finish(const Attachment *attachment, unsigned vmid, ProxmoxNote note,
     return 0;
 }
 
-json_object *proxmox_attach(void *data, const AttachOrder *order, GError **error)
+json_object *proxmox_attach(void *data, const AttachRequest *request, GError **error)
 {
     Proxmox *self = data;
-    g_autoptr(json_object) class = proxmox_class_read(order->context, true, error);
-    g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, order->handle, error) : NULL;
-    Attachment attachment = { volume, class, order->read_only, order->block };
-    ProxmoxNote note = proxmox_attach_note(order->node_id);
+    g_autoptr(json_object) class = proxmox_class_read(request->context, true, error);
+    g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, request->handle, error) : NULL;
+    Attachment attachment = { volume, class, request->read_only, request->block };
+    ProxmoxNote note = proxmox_attach_note(request->node_id);
     bool absent;
 
     if (!volume || proxmox_volume_require(volume, error) < 0 || check_due_growth(&attachment, error) < 0)
@@ -179,7 +179,7 @@ json_object *proxmox_attach(void *data, const AttachOrder *order, GError **error
     if (self->config->always_back_up)
         json_set_text(class, "backup", "true");
     g_autoptr(ProxmoxGuest) guest =
-        proxmox_identify(volume->client, volume->survey, order, self->config->by_uuid_only, &absent, error);
+        proxmox_identify(volume->client, volume->survey, request, self->config->by_uuid_only, &absent, error);
 
     if (!guest || ensure_plugged(&attachment, &guest, note, error) < 0 ||
         finish(&attachment, guest->id, note, error) < 0)
@@ -187,10 +187,10 @@ json_object *proxmox_attach(void *data, const AttachOrder *order, GError **error
     ProxmoxSeat seat = proxmox_guest_seat(guest, volume->handle->volid);
     g_autofree char *read_only = proxmox_option(seat.drive, "ro");
 
-    proxmox_learn_node_id(self, volume->handle->region, guest->id, order->node_id);
-    if (text_equal(read_only, "1") == order->read_only)
+    proxmox_learn_node_id(self, volume->handle->region, guest->id, request->node_id);
+    if (text_equal(read_only, "1") == request->read_only)
         return publish_context(seat);
     (void)grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is attached to VM %u %s", volume->handle->volid,
-                    guest->id, order->read_only ? "for writing" : "read-only");
+                    guest->id, request->read_only ? "for writing" : "read-only");
     return NULL;
 }

@@ -14,13 +14,13 @@ ProxmoxClient *proxmox_client_new(const ProxmoxClusterConfig *config, const Back
     ProxmoxClient *client = g_new0(ProxmoxClient, 1);
 
     client->config = config;
-    client->pool = api_pool_new(options, CONNECTIONS);
+    client->pool = api_client_new(options, CONNECTIONS);
     return client;
 }
 
 void proxmox_client_free(ProxmoxClient *client)
 {
-    api_pool_free(client->pool);
+    api_client_free(client->pool);
     g_free(client->ticket);
     g_free(client->csrf_token);
     g_free(client);
@@ -57,7 +57,7 @@ static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, 
         .deadline_ms = config->timeout_ms,
     };
 
-    return api_pool_call(client->pool, request->operation, &http, error);
+    return api_client_call(client->pool, request->operation, &http, error);
 }
 
 static bool fits_header(const char *text)
@@ -152,7 +152,7 @@ static int await_task(ProxmoxClient *client, const char *member, const char *upi
             return r;
         failures = failure ? failures + 1 : 0;
         if (failures == MAX_FAILED_POLLS || g_get_monotonic_time() > deadline ||
-            api_pool_pause(client->pool, pause_ms, NULL) < 0) {
+            api_client_pause(client->pool, pause_ms, NULL) < 0) {
             *unsure = true;
             return grpc_fail(error, GRPC_UNAVAILABLE, "the task may still run%s%s", failure ? ": " : "",
                              failure ? failure->message : "");
@@ -177,7 +177,7 @@ int proxmox_change(ProxmoxClient *client, const ProxmoxRequest *request, bool *u
 bool proxmox_try_again(ProxmoxClient *client, unsigned attempt, GError **error)
 {
     if (attempt + 1 >= MAX_ATTEMPTS || !proxmox_lost_race(*error) ||
-        api_pool_pause(client->pool, (unsigned)g_random_int_range(0, 40 << MIN(attempt, 5)), NULL) < 0)
+        api_client_pause(client->pool, (unsigned)g_random_int_range(0, 40 << MIN(attempt, 5)), NULL) < 0)
         return false;
     g_clear_error(error);
     return true;

@@ -6,7 +6,7 @@
 
 typedef struct {
     const ProxmoxClusterConfig *config;
-    ApiPool *pool;
+    ApiClient *pool;
     /* After a login with a password. They belong to whoever has the turn "login". */
     char *ticket, *csrf_token;
     gint64 renew_at;

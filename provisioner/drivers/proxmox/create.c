@@ -7,7 +7,7 @@
 
 typedef struct {
     const Proxmox *self;
-    const VolumeOrder *order;
+    const CreateRequest *request;
     json_object *class;
     const char *storage;
     ProxmoxClient *client;
@@ -26,7 +26,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Creation, clear_creation)
 
 static int read_class(Creation *creation, GError **error)
 {
-    creation->class = proxmox_class_read(creation->order->parameters, false, error);
+    creation->class = proxmox_class_read(creation->request->parameters, false, error);
     if (!creation->class)
         return -1;
     creation->storage = json_text(creation->class, "storage");
@@ -36,7 +36,7 @@ static int read_class(Creation *creation, GError **error)
         return grpc_fail(
             error, GRPC_INVALID_ARGUMENT,
             "the parameter replicate is not supported: it needs the rights to make and migrate VMs");
-    if (creation->order->source_volume || creation->order->source_snapshot)
+    if (creation->request->source_volume || creation->request->source_snapshot)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "Proxmox lets no API token copy a volume");
     json_object_object_del(creation->class, "resizeSizeBytes");
     return 0;
@@ -52,7 +52,7 @@ static void add_members(Creation *creation, const GPtrArray *having, const char 
 
 static int try_cluster(Creation *creation, ProxmoxClient *client, GError **error)
 {
-    json_object *topologies = creation->order->topologies;
+    json_object *topologies = creation->request->topologies;
 
     json_object_put(creation->survey);
     creation->client = client;
@@ -70,7 +70,7 @@ static int try_cluster(Creation *creation, ProxmoxClient *client, GError **error
 /* Takes the first cluster that has the storage in an allowed zone. */
 static int choose_cluster(Creation *creation, GError **error)
 {
-    json_object *topologies = creation->order->topologies;
+    json_object *topologies = creation->request->topologies;
     const GPtrArray *clients = creation->self->clients;
     g_autoptr(GHashTable) tried = g_hash_table_new(NULL, NULL);
 
@@ -105,14 +105,14 @@ static int check_storage(Creation *creation, GError **error)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "the storage %s is of the type %.30s, which is not supported", creation->storage,
                          type ?: "");
-    return proxmox_check_new_space(creation->storage, creation->settings, creation->order->block, error);
+    return proxmox_check_new_space(creation->storage, creation->settings, creation->request->block, error);
 }
 
 static ProxmoxVolume *open_on(const Creation *creation, const char *member, GError **error)
 {
     bool files = proxmox_storage_kind(creation->settings) == PROXMOX_STORES_FILES;
     g_autofree char *disk =
-        proxmox_disk_name(creation->self->config->owner, creation->order->name,
+        proxmox_disk_name(creation->self->config->owner, creation->request->name,
                           files ? json_text(creation->class, "storageFormat") ?: "raw" : NULL);
     g_autofree char *volid = g_strconcat(creation->storage, ":", disk, NULL);
     ProxmoxHandle *handle =
@@ -144,13 +144,13 @@ static ProxmoxVolume *choose_place(const Creation *creation, GError **error)
     return g_steal_pointer(&best);
 }
 
-RemoteVolume *proxmox_create(void *self, const VolumeOrder *order, GError **error)
+RemoteVolume *proxmox_create(void *self, const CreateRequest *request, GError **error)
 {
-    g_auto(Creation) creation = { .self = self, .order = order, .members = g_ptr_array_new() };
+    g_auto(Creation) creation = { .self = self, .request = request, .members = g_ptr_array_new() };
     uint64_t size;
 
     if (read_class(&creation, error) < 0 ||
-        backend_choose_size(order->size, &proxmox_size_rules, &size, error) < 0 ||
+        backend_choose_size(request->size, &proxmox_size_rules, &size, error) < 0 ||
         choose_cluster(&creation, error) < 0 || check_storage(&creation, error) < 0)
         return NULL;
     g_autoptr(ProxmoxVolume) volume = choose_place(&creation, error);
@@ -164,7 +164,7 @@ RemoteVolume *proxmox_create(void *self, const VolumeOrder *order, GError **erro
     uint64_t actual = proxmox_promised_size(volume->handle, volume->content, proxmox_volume_size(volume));
 
     /* A new disk that the storage has rounded past the limit is kept: a refusal would leak it. */
-    if (actual < order->size.required || (existed && order->size.limit && actual > order->size.limit)) {
+    if (actual < request->size.required || (existed && request->size.limit && actual > request->size.limit)) {
         (void)grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with %" PRIu64 " bytes", volume->handle->volid,
                         actual);
         return NULL;

@@ -90,12 +90,12 @@ static int unplug_all(const ProxmoxVolume *volume, const GError *unknown, GError
 /* Needs only the VM, so it also works for a volume whose storage is gone or down. Sets *ret_unknown if the VM
  * may exist but cannot be told. */
 static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *survey,
-                       const AttachOrder *order, char *volid, GError **ret_unknown, GError **error)
+                       const AttachRequest *request, char *volid, GError **ret_unknown, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     bool absent;
     g_autoptr(ProxmoxGuest) guest =
-        proxmox_identify(client, survey, order, self->config->by_uuid_only, &absent, &failure);
+        proxmox_identify(client, survey, request, self->config->by_uuid_only, &absent, &failure);
 
     if (guest)
         return unplug(client, survey, guest->id, volid, error);
@@ -106,9 +106,9 @@ static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *
     return 0;
 }
 
-int proxmox_detach(void *self, const AttachOrder *order, GError **error)
+int proxmox_detach(void *self, const AttachRequest *request, GError **error)
 {
-    g_autoptr(ProxmoxHandle) handle = proxmox_handle_parse(order->handle);
+    g_autoptr(ProxmoxHandle) handle = proxmox_handle_parse(request->handle);
     g_autoptr(GError) failure = NULL, unknown = NULL;
 
     if (!handle)
@@ -121,17 +121,17 @@ int proxmox_detach(void *self, const AttachOrder *order, GError **error)
     g_autoptr(json_object) survey = proxmox_survey(client, error);
 
     if (!survey ||
-        (order->node_id && unplug_node(self, client, survey, order, handle->volid, &unknown, error) < 0))
+        (request->node_id && unplug_node(self, client, survey, request, handle->volid, &unknown, error) < 0))
         return -1;
     g_autoptr(ProxmoxVolume) volume =
         proxmox_volume_open(client, g_steal_pointer(&handle), survey, NULL, &failure);
-    bool search = unknown || !order->node_id;
+    bool search = unknown || !request->node_id;
 
     /* A replicated volume of the old driver has no notes. */
     if (!volume)
         return (!search && failure->code == GRPC_FAILED_PRECONDITION) || is_gone(&failure, error) ? 0 : -1;
     if (search && unplug_all(volume, unknown, error) < 0)
         return -1;
-    return order->node_id ? proxmox_note_remove(volume, proxmox_attach_note(order->node_id), error)
-                          : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, UINT64_MAX, error);
+    return request->node_id ? proxmox_note_remove(volume, proxmox_attach_note(request->node_id), error)
+                            : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, UINT64_MAX, error);
 }

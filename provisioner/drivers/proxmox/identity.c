@@ -5,16 +5,17 @@
 #define PROVIDER_PREFIX "proxmox://"
 
 /* The VM id that the node or its Node states, or 0. */
-static unsigned stated_vmid(const AttachOrder *order)
+static unsigned stated_vmid(const AttachRequest *request)
 {
-    const char *own = strchr(order->node_id, '/'), *provider = json_text(order->node, "spec", "providerID");
+    const char *own = strchr(request->node_id, '/'),
+               *provider = json_text(request->node, "spec", "providerID");
     unsigned id = own ? proxmox_parse_vmid(own + 1) : 0;
 
     if (!id && provider && g_str_has_prefix(provider, PROVIDER_PREFIX))
         id = proxmox_parse_vmid(strrchr(provider, '/') + 1);
     return id
-               ?: proxmox_parse_vmid(
-                      json_text(order->node, "metadata", "annotations", "proxmox.sinextra.dev/instance-id"));
+               ?: proxmox_parse_vmid(json_text(request->node, "metadata", "annotations",
+                                               "proxmox.sinextra.dev/instance-id"));
 }
 
 typedef enum {
@@ -41,10 +42,10 @@ static bool is_vm(json_object *entry)
 }
 
 /* The VM with the Node's UUID, or else the only one with its name. */
-static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const AttachOrder *order,
+static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const AttachRequest *request,
                             bool by_uuid_only, GError **error)
 {
-    g_autofree char *name = g_strndup(order->node_id, strcspn(order->node_id, "/"));
+    g_autofree char *name = g_strndup(request->node_id, strcspn(request->node_id, "/"));
     g_autoptr(ProxmoxGuest) namesake = NULL;
     g_autoptr(GError) failure = NULL;
     unsigned namesakes = 0;
@@ -56,7 +57,7 @@ static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const At
             continue;
         g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(
             client, survey, (unsigned)proxmox_number(entry, "vmid"), failure ? NULL : &failure);
-        UuidMatch match = guest ? match_uuid(guest, order->node) : UUID_UNKNOWN;
+        UuidMatch match = guest ? match_uuid(guest, request->node) : UUID_UNKNOWN;
 
         if (match == UUID_SAME)
             return g_steal_pointer(&guest);
@@ -77,31 +78,31 @@ static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const At
     return g_steal_pointer(&namesake);
 }
 
-ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *survey, const AttachOrder *order,
+ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *survey, const AttachRequest *request,
                                bool by_uuid_only, bool *ret_absent, GError **error)
 {
-    const char *region = proxmox_region_of(json_at(order->node, "metadata", "labels"));
-    unsigned vmid = stated_vmid(order);
+    const char *region = proxmox_region_of(json_at(request->node, "metadata", "labels"));
+    unsigned vmid = stated_vmid(request);
 
     *ret_absent = true;
     /* guard: pve-node-region */
     if (region && !text_equal(region, client->config->region)) {
         (void)grpc_fail(error, GRPC_NOT_FOUND, "the node %s is in the region %s, and the volume in %s",
-                        order->node_id, region, client->config->region);
+                        request->node_id, region, client->config->region);
         return NULL;
     }
     if (!vmid) {
         *ret_absent = false;
-        return search(client, survey, order, by_uuid_only, error);
+        return search(client, survey, request, by_uuid_only, error);
     }
     g_autoptr(ProxmoxGuest) guest =
         proxmox_guest_read(client, is_vm(proxmox_find_guest(survey, vmid)) ? survey : NULL, vmid, error);
 
     /* A clone of a VM keeps its SMBIOS serial, and the id of a deleted VM is given out again. */
     /* guard: pve-node-uuid */
-    if (guest && match_uuid(guest, order->node) == UUID_DIFFERS) {
+    if (guest && match_uuid(guest, request->node) == UUID_DIFFERS) {
         (void)grpc_fail(error, GRPC_NOT_FOUND,
-                        "the node %s claims to be VM %u, which has another SMBIOS UUID", order->node_id,
+                        "the node %s claims to be VM %u, which has another SMBIOS UUID", request->node_id,
                         vmid);
         return NULL;
     }

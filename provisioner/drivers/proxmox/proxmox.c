@@ -39,7 +39,7 @@ static void cancel_backend(void *data)
     Proxmox *self = data;
 
     for (guint i = 0; i < self->clients->len; i++)
-        api_pool_cancel(((ProxmoxClient *)self->clients->pdata[i])->pool);
+        api_client_cancel(((ProxmoxClient *)self->clients->pdata[i])->pool);
 }
 
 static void close_backend(void *data)

@@ -31,14 +31,14 @@ int proxmox_check_seat(const ProxmoxGuest *guest, ProxmoxSeat seat, const char *
 int proxmox_edit_pending_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error);
 int proxmox_edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error);
 
-RemoteVolume *proxmox_create(void *self, const VolumeOrder *order, GError **error);
+RemoteVolume *proxmox_create(void *self, const CreateRequest *request, GError **error);
 int proxmox_destroy(void *self, const char *handle, GError **error);
 RemoteVolume *proxmox_get_volume(void *self, const char *handle, GError **error);
 GPtrArray *proxmox_list(void *data, GError **error);
 int proxmox_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                    GError **error);
-json_object *proxmox_attach(void *data, const AttachOrder *order, GError **error);
-int proxmox_detach(void *self, const AttachOrder *order, GError **error);
+json_object *proxmox_attach(void *data, const AttachRequest *request, GError **error);
+int proxmox_detach(void *self, const AttachRequest *request, GError **error);
 int proxmox_capacity(void *data, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
                      GError **error);
 char *proxmox_check(void *data, GError **error);

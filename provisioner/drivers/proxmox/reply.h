@@ -1,7 +1,7 @@
 /* What Proxmox answers. No I/O. */
 #pragma once
 
-#include "provisioner/drivers/api_pool.h"
+#include "provisioner/drivers/api_client.h"
 
 /* Perl sends numbers and flags as numbers or as strings. 0 for anything else. */
 uint64_t proxmox_number(json_object *object, const char *key);

@@ -158,11 +158,11 @@ static bool reads_parameter(void *self, const char *key, bool of_snapshot)
            class_key_is(config, key, "detachedVolumesFromVolumes");
 }
 
-static RemoteVolume *create(void *self, const VolumeOrder *order, GError **error)
+static RemoteVolume *create(void *self, const CreateRequest *request, GError **error)
 {
     g_auto(Lease) lease = lease_take(self, error);
 
-    return lease.turn ? nas_csi_create(lease.client, order, &lease.cause) : NULL;
+    return lease.turn ? nas_csi_create(lease.client, request, &lease.cause) : NULL;
 }
 
 static int destroy(void *self, const char *handle, GError **error)
@@ -194,18 +194,18 @@ static int expand(void *self, const char *handle, SizeRange size, bool block G_G
     return lease.turn ? nas_csi_expand(lease.client, handle, size, ret_size, &lease.cause) : -1;
 }
 
-static json_object *attach(void *self, const AttachOrder *order, GError **error)
+static json_object *attach(void *self, const AttachRequest *request, GError **error)
 {
     g_auto(Lease) lease = lease_take(self, error);
 
-    return lease.turn ? nas_csi_attach(lease.client, order, &lease.cause) : NULL;
+    return lease.turn ? nas_csi_attach(lease.client, request, &lease.cause) : NULL;
 }
 
-static int detach(void *self, const AttachOrder *order, GError **error)
+static int detach(void *self, const AttachRequest *request, GError **error)
 {
     g_auto(Lease) lease = lease_take(self, error);
 
-    return lease.turn ? nas_csi_detach(lease.client, order, &lease.cause) : -1;
+    return lease.turn ? nas_csi_detach(lease.client, request, &lease.cause) : -1;
 }
 
 static RemoteSnapshot *snapshot(void *self, const char *name, const char *volume, json_object *parameters,

@@ -11,7 +11,7 @@
 
 typedef struct {
     TruenasClient *client;
-    const VolumeOrder *order;
+    const CreateRequest *request;
     const char *handle;
     Source source; /* all 0 for a blank volume */
     Zvol zvol;
@@ -25,15 +25,15 @@ static void creation_clear(Creation *creation)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Creation, creation_clear)
 
-static const char *source_type(const VolumeOrder *order)
+static const char *source_type(const CreateRequest *request)
 {
-    return order->source_volume ? "volume" : order->source_snapshot ? "snapshot" : NULL;
+    return request->source_volume ? "volume" : request->source_snapshot ? "snapshot" : NULL;
 }
 
 /* The two that make the zvol ours come last. */
 static json_object *first_marks(const Creation *creation)
 {
-    const VolumeOrder *order = creation->order;
+    const CreateRequest *request = creation->request;
     const ZvolRecord *record = &creation->zvol.job.view.record;
     json_object *marks = json_object_new_object();
 
@@ -41,10 +41,10 @@ static json_object *first_marks(const Creation *creation)
     json_set_text(marks, INSTANCE, creation->client->config->instance_id);
     json_set_text(marks, EXPORT_NAME, record->export_name);
     changes_set_number(marks, BLOCK_SIZE, creation->source.block_size ?: record->block_size);
-    json_set_text(marks, SOURCE_TYPE, source_type(order));
-    json_set_text(marks, SOURCE_ID, order->source_volume ?: order->source_snapshot);
+    json_set_text(marks, SOURCE_TYPE, source_type(request));
+    json_set_text(marks, SOURCE_ID, request->source_volume ?: request->source_snapshot);
     json_set_text(marks, MANAGED, "true");
-    json_set_text(marks, VOLUME_NAME, order->name);
+    json_set_text(marks, VOLUME_NAME, request->name);
     return marks;
 }
 
@@ -58,7 +58,7 @@ static int choose_size(Creation *creation, uint64_t least, uint64_t unit, GError
 {
     const SizeRules rules = { unit, least, MAX_VOLUME_SIZE, least ?: USUAL_SIZE };
 
-    return backend_choose_size(creation->order->size, &rules, &creation->zvol.job.size, error);
+    return backend_choose_size(creation->request->size, &rules, &creation->zvol.job.size, error);
 }
 
 static int check_new(Creation *creation, GError **error)
@@ -70,8 +70,8 @@ static int check_new(Creation *creation, GError **error)
         return -1;
     /* guard: nas-csi-source-is-ours */
     if (source->snapshot && !source->usable)
-        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(creation->order),
-                         creation->order->source_volume ?: creation->order->source_snapshot);
+        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(creation->request),
+                         creation->request->source_volume ?: creation->request->source_snapshot);
     if (choose_size(creation, source->size,
                     source->unit ?: MAX(job->view.zvol_block_size, job->view.record.block_size), error) < 0 ||
         nas_service_check(creation->client, error) < 0)
@@ -115,9 +115,9 @@ static int mark(Creation *creation, GError **error)
     return zvol_set(zvol, first_marks(creation), error);
 }
 
-static int check_same_order(const Creation *creation, GError **error)
+static int check_same_request(const Creation *creation, GError **error)
 {
-    const VolumeOrder *order = creation->order;
+    const CreateRequest *request = creation->request;
     const Zvol *zvol = &creation->zvol;
     const View *view = &zvol->job.view;
     bool may_grow = creation->source.snapshot && !zvol_is_live(zvol);
@@ -126,11 +126,11 @@ static int check_same_order(const Creation *creation, GError **error)
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted volume, which its snapshots keep",
                          view->dataset);
     /* guard: nas-csi-same-order */
-    if (!text_equal(zvol_get(zvol, VOLUME_NAME), order->name) ||
-        !text_equal(zvol_get(zvol, SOURCE_ID), order->source_volume ?: order->source_snapshot))
+    if (!text_equal(zvol_get(zvol, VOLUME_NAME), request->name) ||
+        !text_equal(zvol_get(zvol, SOURCE_ID), request->source_volume ?: request->source_snapshot))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name or source", view->dataset);
-    if ((view->size < order->size.required && !may_grow) ||
-        (order->size.limit && view->size > order->size.limit))
+    if ((view->size < request->size.required && !may_grow) ||
+        (request->size.limit && view->size > request->size.limit))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with a size of %" G_GUINT64_FORMAT " bytes",
                          view->dataset, view->size);
     return 0;
@@ -164,20 +164,20 @@ static int complete(Creation *creation, GError **error)
 
     if (zvol_read_volume(creation->client, creation->handle, zvol, error) < 0 ||
         (!zvol->row && make(creation, error) < 0) || (!zvol_is_volume(zvol) && mark(creation, error) < 0) ||
-        check_same_order(creation, error) < 0 || (source->snapshot && source_tidy(source, zvol, error) < 0))
+        check_same_request(creation, error) < 0 || (source->snapshot && source_tidy(source, zvol, error) < 0))
         return -1;
     if (zvol_is_live(zvol))
         return 0;
     return source->snapshot && shape(creation, error) < 0 ? -1 : zvol_export(zvol, error);
 }
 
-RemoteVolume *nas_csi_create(TruenasClient *client, const VolumeOrder *order, GError **error)
+RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error)
 {
-    g_autofree char *handle = name_in_zfs(order->name);
-    g_auto(Creation) creation = { client, order, handle };
+    g_autofree char *handle = name_in_zfs(request->name);
+    g_auto(Creation) creation = { client, request, handle };
     g_autoptr(GError) cause = NULL;
 
-    if (source_type(order) && source_plan(client, order, handle, &creation.source, error) < 0)
+    if (source_type(request) && source_plan(client, request, handle, &creation.source, error) < 0)
         return NULL;
     for (int left = ATTEMPTS; complete(&creation, &cause) < 0; g_clear_error(&cause)) {
         if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_FAILED) && !creation.nothing_made && --left)

@@ -4,15 +4,15 @@
 #include "provisioner/drivers/truenas/csi/zvol.h"
 
 /* create.c */
-RemoteVolume *nas_csi_create(TruenasClient *client, const VolumeOrder *order, GError **error);
+RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error);
 
 /* volumes.c */
 RemoteVolume *nas_csi_get(TruenasClient *client, const char *handle, GError **error);
 GPtrArray *nas_csi_list(TruenasClient *client, GError **error);
 int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange range, uint64_t *ret_size,
                    GError **error);
-json_object *nas_csi_attach(TruenasClient *client, const AttachOrder *order, GError **error);
-int nas_csi_detach(TruenasClient *client, const AttachOrder *order, GError **error);
+json_object *nas_csi_attach(TruenasClient *client, const AttachRequest *request, GError **error);
+int nas_csi_detach(TruenasClient *client, const AttachRequest *request, GError **error);
 
 /* snapshots.c */
 RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const char *volume,

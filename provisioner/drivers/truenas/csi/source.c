@@ -10,36 +10,36 @@ void source_clear(Source *source)
     g_clear_pointer(&source->snapshot, g_free);
 }
 
-static char *snapshot_for(const TruenasConfig *config, const VolumeOrder *order, const char *handle)
+static char *snapshot_for(const TruenasConfig *config, const CreateRequest *request, const char *handle)
 {
     g_auto(SnapshotId) id = { 0 };
 
-    if (order->source_volume)
-        return name_is_plain(order->source_volume)
-                   ? g_strconcat(config->parent, "/", order->source_volume, "@" FOR_VOLUME, handle, NULL)
+    if (request->source_volume)
+        return name_is_plain(request->source_volume)
+                   ? g_strconcat(config->parent, "/", request->source_volume, "@" FOR_VOLUME, handle, NULL)
                    : NULL;
-    if (!snapshot_id_parse(order->source_snapshot, &id) || (id.detached && !config->snapshot_parent))
+    if (!snapshot_id_parse(request->source_snapshot, &id) || (id.detached && !config->snapshot_parent))
         return NULL;
     if (id.detached)
-        return g_strconcat(config->snapshot_parent, "/", order->source_snapshot, "@" FOR_VOLUME, handle,
+        return g_strconcat(config->snapshot_parent, "/", request->source_snapshot, "@" FOR_VOLUME, handle,
                            NULL);
-    return g_strconcat(config->parent, "/", order->source_snapshot, NULL);
+    return g_strconcat(config->parent, "/", request->source_snapshot, NULL);
 }
 
-int source_plan(TruenasClient *client, const VolumeOrder *order, const char *handle, Source *source,
+int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, Source *source,
                 GError **error)
 {
     int copy = class_flag(
-        client->config, order->parameters,
-        order->source_volume ? "detachedVolumesFromVolumes" : "detachedVolumesFromSnapshots", error);
+        client->config, request->parameters,
+        request->source_volume ? "detachedVolumesFromVolumes" : "detachedVolumesFromSnapshots", error);
 
     if (copy < 0 || (copy && zfs_copy_check_offered(client, error) < 0))
         return -1;
     *source = (Source){
         .client = client,
         .dataset = g_strconcat(client->config->parent, "/", handle, NULL),
-        .snapshot = snapshot_for(client->config, order, handle),
-        .temporary = order->source_volume || !strchr(order->source_snapshot, '@'),
+        .snapshot = snapshot_for(client->config, request, handle),
+        .temporary = request->source_volume || !strchr(request->source_snapshot, '@'),
         .copy = copy,
     };
     if (!source->snapshot)

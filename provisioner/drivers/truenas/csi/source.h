@@ -20,8 +20,8 @@ typedef struct {
 void source_clear(Source *source);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
 
-/* Fills in the first members for the order's source, asking the server nothing. */
-int source_plan(TruenasClient *client, const VolumeOrder *order, const char *handle, Source *source,
+/* Fills in the first members for the request's source, asking the server nothing. */
+int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, Source *source,
                 GError **error);
 /* A source that is gone is not usable, and no error: the zvol may have been made from it before. */
 int source_read(Source *source, GError **error);

@@ -59,11 +59,11 @@ int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange range, u
 }
 
 /* A node that Kubernetes has given up may still be writing. */
-static int check_sessions(const Zvol *zvol, const AttachOrder *order, GError **error)
+static int check_sessions(const Zvol *zvol, const AttachRequest *request, GError **error)
 {
     g_autofree char *iqn = view_iqn(&zvol->job.view);
     g_autoptr(GPtrArray) sessions = nas_sessions_read(zvol->job.client, iqn, error);
-    const Applicant applicant = { order->node_id, order->node, holder_is(zvol, order->node_id),
+    const Applicant applicant = { request->node_id, request->node, holder_is(zvol, request->node_id),
                                   zvol_get(zvol, LAST_HOLDER) };
 
     for (guint i = 0; sessions && i < sessions->len; i++) {
@@ -97,28 +97,28 @@ static TruenasVolume *check_context(const Zvol *zvol, json_object *context, GErr
     return g_steal_pointer(&volume);
 }
 
-json_object *nas_csi_attach(TruenasClient *client, const AttachOrder *order, GError **error)
+json_object *nas_csi_attach(TruenasClient *client, const AttachRequest *request, GError **error)
 {
     g_auto(Zvol) zvol = { 0 };
     const View *view = &zvol.job.view;
 
-    if (zvol_read_live(client, order->handle, &zvol, error) < 0)
+    if (zvol_read_live(client, request->handle, &zvol, error) < 0)
         return NULL;
-    if (!order->node && !node_id_initiator(order->node_id)) {
-        (void)grpc_fail(error, GRPC_NOT_FOUND, "there is no node %s", order->node_id);
+    if (!request->node && !node_id_initiator(request->node_id)) {
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "there is no node %s", request->node_id);
         return NULL;
     }
     /* Whoever uses another export of the zvol does not show among this target's sessions. */
     /* guard: nas-csi-one-export */
     if (view_check_exclusive(view, error) < 0)
         return NULL;
-    g_autoptr(TruenasVolume) before = check_context(&zvol, order->context, error);
+    g_autoptr(TruenasVolume) before = check_context(&zvol, request->context, error);
 
-    if (!before || holder_check(&zvol, order->node_id, error) < 0 ||
-        check_sessions(&zvol, order, error) < 0 || grpc_check_awaited(error) < 0 ||
-        holder_take(&zvol, order->node_id, error) < 0 || zvol_export(&zvol, error) < 0)
+    if (!before || holder_check(&zvol, request->node_id, error) < 0 ||
+        check_sessions(&zvol, request, error) < 0 || grpc_check_awaited(error) < 0 ||
+        holder_take(&zvol, request->node_id, error) < 0 || zvol_export(&zvol, error) < 0)
         return NULL;
-    g_autoptr(TruenasVolume) volume = check_context(&zvol, order->context, error);
+    g_autoptr(TruenasVolume) volume = check_context(&zvol, request->context, error);
 
     if (!volume)
         return NULL;
@@ -129,22 +129,22 @@ json_object *nas_csi_attach(TruenasClient *client, const AttachOrder *order, GEr
     return context;
 }
 
-int nas_csi_detach(TruenasClient *client, const AttachOrder *order, GError **error)
+int nas_csi_detach(TruenasClient *client, const AttachRequest *request, GError **error)
 {
     g_auto(Zvol) zvol = { 0 };
 
-    if (!name_is_plain(order->handle))
+    if (!name_is_plain(request->handle))
         return 0;
-    if (zvol_read_volume(client, order->handle, &zvol, error) < 0)
+    if (zvol_read_volume(client, request->handle, &zvol, error) < 0)
         return -1;
     if (!zvol_is_volume(&zvol))
         return 0;
     /* A node that was cut off has no session, but logs in again when it returns, and goes on writing. */
     /* guard: nas-csi-node-let-go */
-    if (node_may_still_use(order->node, order->handle))
+    if (node_may_still_use(request->node, request->handle))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "the node %s may still have %s mounted: bring it back, or turn it off and give it "
                          "the taint " OUT_OF_SERVICE "=nodeshutdown:NoExecute",
-                         order->node_id, zvol.job.view.dataset);
-    return grpc_check_awaited(error) < 0 ? -1 : holder_release(&zvol, order->node_id, error);
+                         request->node_id, zvol.job.view.dataset);
+    return grpc_check_awaited(error) < 0 ? -1 : holder_release(&zvol, request->node_id, error);
 }

@@ -1,8 +1,8 @@
-#include "provisioner/drivers/api_pool.h"
+#include "provisioner/drivers/api_client.h"
 
 #include "lib/net/caller.h"
 
-struct ApiPool {
+struct ApiClient {
     BackendOptions options;
     GPtrArray *callers;
 
@@ -14,7 +14,7 @@ struct ApiPool {
 };
 
 struct ApiTurn {
-    ApiPool *pool;
+    ApiClient *pool;
     char *object;
 };
 
@@ -27,9 +27,9 @@ void api_reply_free(ApiReply *reply)
     g_free(reply);
 }
 
-ApiPool *api_pool_new(const BackendOptions *options, unsigned connections)
+ApiClient *api_client_new(const BackendOptions *options, unsigned connections)
 {
-    ApiPool *pool = g_new0(ApiPool, 1);
+    ApiClient *pool = g_new0(ApiClient, 1);
 
     pool->options = (BackendOptions){ .observe = options->observe, .data = options->data };
     pool->callers = g_ptr_array_new_with_free_func((GDestroyNotify)http_caller_free);
@@ -42,7 +42,7 @@ ApiPool *api_pool_new(const BackendOptions *options, unsigned connections)
     return pool;
 }
 
-void api_pool_free(ApiPool *pool)
+void api_client_free(ApiClient *pool)
 {
     if (!pool)
         return;
@@ -53,7 +53,7 @@ void api_pool_free(ApiPool *pool)
     g_free(pool);
 }
 
-void api_pool_cancel(ApiPool *pool)
+void api_client_cancel(ApiClient *pool)
 {
     g_mutex_lock(&pool->lock);
     pool->cancelled = true;
@@ -69,7 +69,7 @@ static gint64 after_ms(unsigned ms)
 }
 
 /* With the lock held. False once there is no point in waiting on. */
-static bool await_change(ApiPool *pool, gint64 deadline)
+static bool await_change(ApiClient *pool, gint64 deadline)
 {
     return !pool->cancelled && g_cond_wait_until(&pool->changed, &pool->lock, deadline);
 }
@@ -79,7 +79,7 @@ static int fail_cancelled(GError **error)
     return grpc_fail(error, GRPC_UNAVAILABLE, "the controller is stopping");
 }
 
-static HttpCaller *borrow_caller(ApiPool *pool, unsigned patience_ms, GError **error)
+static HttpCaller *borrow_caller(ApiClient *pool, unsigned patience_ms, GError **error)
 {
     gint64 deadline = after_ms(patience_ms);
 
@@ -97,7 +97,7 @@ static HttpCaller *borrow_caller(ApiPool *pool, unsigned patience_ms, GError **e
     return caller;
 }
 
-static void return_caller(ApiPool *pool, HttpCaller *caller)
+static void return_caller(ApiClient *pool, HttpCaller *caller)
 {
     g_mutex_lock(&pool->lock);
     g_queue_push_head(&pool->idle, caller);
@@ -105,7 +105,7 @@ static void return_caller(ApiPool *pool, HttpCaller *caller)
     g_mutex_unlock(&pool->lock);
 }
 
-ApiReply *api_pool_call(ApiPool *pool, const char *operation, const HttpRequest *request, GError **error)
+ApiReply *api_client_call(ApiClient *pool, const char *operation, const HttpRequest *request, GError **error)
 {
     HttpCaller *caller = borrow_caller(pool, request->deadline_ms, error);
 
@@ -135,7 +135,7 @@ ApiReply *api_pool_call(ApiPool *pool, const char *operation, const HttpRequest 
     return g_steal_pointer(&reply);
 }
 
-int api_pool_pause(ApiPool *pool, unsigned ms, GError **error)
+int api_client_pause(ApiClient *pool, unsigned ms, GError **error)
 {
     gint64 deadline = after_ms(ms);
 
@@ -157,7 +157,7 @@ static bool is_first(const ApiTurn *turn)
     return link->data == turn;
 }
 
-ApiTurn *api_pool_take_turn(ApiPool *pool, const char *object, unsigned patience_ms, GError **error)
+ApiTurn *api_pool_take_turn(ApiClient *pool, const char *object, unsigned patience_ms, GError **error)
 {
     g_autoptr(ApiTurn) turn = g_new0(ApiTurn, 1);
     gint64 deadline = after_ms(patience_ms);
