@@ -83,8 +83,9 @@ static void check_volumes(const DriverAudit *audit, json_object *pvs)
         const char *handle = json_text(pv, "spec", "csi", "volumeHandle") ?: "";
         bool suits = adoption_judge_volume(adoption, pv);
         g_autoptr(GError) error = NULL;
+        g_autoptr(Call) call = call_new(0);
         g_autoptr(RemoteVolume) volume =
-            ask ? adoption->driver->volumes->get(audit->server, handle, &error) : NULL;
+            ask ? adoption->driver->volumes->get(audit->server, call, handle, &error) : NULL;
 
         if (volume)
             sound += judge_found(adoption->checks, pv, volume) && suits;
@@ -114,8 +115,9 @@ static int find_snapshot(const DriverAudit *audit, json_object *content)
                    "%s has not been taken yet", name);
         return 0;
     }
+    g_autoptr(Call) call = call_new(0);
     g_autoptr(GPtrArray) found =
-        adoption->driver->volumes->list_snapshots(audit->server, handle, NULL, &error);
+        adoption->driver->volumes->list_snapshots(audit->server, call, handle, NULL, &error);
 
     if (found && found->len > 0)
         return 1;
@@ -360,7 +362,8 @@ int doctor_driver(Checks *checks, KubeSync *sync, const DriverAuditOptions *opti
     alarm.done = g_async_queue_new();
 
     GThread *thread = g_thread_new("alarm", ring, &alarm);
-    g_autofree char *line = backend->check(alarm.server, &error);
+    g_autoptr(Call) call = call_new(0);
+    g_autofree char *line = backend->check(alarm.server, call, &error);
 
     if (line)
         check_pass(checks, "backend", "%s", line);

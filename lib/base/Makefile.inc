@@ -9,6 +9,7 @@ libdiskwarden_a_SOURCES += \
 	lib/base/locks.c lib/base/locks.h \
 	lib/base/log.c lib/base/log.h \
 	lib/base/record_dir.c lib/base/record_dir.h \
+	lib/base/pool.c lib/base/pool.h \
 	lib/base/table.c lib/base/table.h \
 	lib/base/text.c lib/base/text.h \
 	lib/base/units.c lib/base/units.h \

@@ -48,6 +48,7 @@ void call_cancel(Call *call)
 
 int call_check(Call *call, GError **error)
 {
+    /* guard: csi-abandoned */
     if (g_atomic_int_get(&call->cancelled))
         return grpc_fail(error, GRPC_CANCELLED, "the caller has stopped waiting");
     if (g_get_monotonic_time() >= call->deadline)

@@ -1,8 +1,7 @@
-/* A server of unary gRPC calls on a Unix socket that only its owner can use. Main loop only, except
- * where a thread is named. */
+/* A server of unary gRPC calls on a Unix socket that only its owner can use. Main loop only. */
 #pragma once
 
-#include "lib/net/grpc_status.h"
+#include "lib/base/call.h"
 
 #define GRPC_MAX_MESSAGE (1 << 20)  /* of a request; a reply has no limit */
 #define GRPC_MAX_BUFFERED (4 << 20) /* all of one connection's unfinished requests */
@@ -13,10 +12,11 @@
 typedef struct GrpcServer GrpcServer;
 typedef struct GrpcStream GrpcStream;
 
-/* `path` and `message` are borrowed. Each call must be ended once, now or later, also if its client or the
- * server has gone by then. The handler must not free the server. */
-typedef void GrpcHandler(GrpcStream *stream, const char *path, const uint8_t *message, size_t length,
-                         void *data);
+/* `path` and `message` are borrowed. Each stream must be answered once, now or later, also if its client or
+ * the server has gone by then. Its call is cancelled when the client stops waiting, and freed with the
+ * answer. The handler must not free the server. */
+typedef void GrpcHandler(GrpcStream *stream, Call *call, const char *path, const uint8_t *message,
+                         size_t length, void *data);
 
 /* Replaces a socket that nobody listens on. One that is in use is EADDRINUSE. */
 GrpcServer *grpc_server_new(const char *path, GrpcHandler *handler, void *data, GError **error);
@@ -27,12 +27,6 @@ void grpc_server_unlisten(GrpcServer *server);
 /* Sends what it can without waiting. Accepts NULL. */
 void grpc_server_free(GrpcServer *server);
 
-/* The calling thread works for this call from now on. It must finish before the call is ended. */
-void grpc_call_take_up(GrpcStream *stream);
-/* On such a thread: CANCELLED if the client has stopped waiting. By then it may have had the work done
- * elsewhere, and even undone again. */
-int grpc_check_awaited(GError **error);
-
-/* Each of these ends the call. */
+/* Each of these is the answer. */
 void grpc_stream_reply(GrpcStream *stream, const uint8_t *message, size_t length);
 void grpc_stream_fail(GrpcStream *stream, GrpcStatus status, const char *message);

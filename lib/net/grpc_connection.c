@@ -41,28 +41,12 @@ struct GrpcStream {
     size_t held;
     bool is_post, is_grpc;
     GByteArray *request; /* NULL once it has been refused or handed on */
-    bool with_handler;
+    Call *call;          /* while it is with the handler */
     GByteArray *reply;
     size_t sent;
-    int abandoned; /* atomic: the stream has closed */
 };
 
-static _Thread_local GrpcStream *call_of_thread;
-
 static void await(GrpcConnection *connection, GIOCondition condition);
-
-void grpc_call_take_up(GrpcStream *stream)
-{
-    call_of_thread = stream;
-}
-
-int grpc_check_awaited(GError **error)
-{
-    /* guard: csi-abandoned */
-    if (call_of_thread && g_atomic_int_get(&call_of_thread->abandoned))
-        return grpc_fail(error, GRPC_CANCELLED, "the caller has stopped waiting");
-    return 0;
-}
 
 static nghttp2_nv header(const char *name, const char *value)
 {
@@ -95,7 +79,7 @@ static GByteArray *take_request(GrpcStream *stream)
 
 static void free_if_unused(GrpcStream *stream)
 {
-    if (stream->connection || stream->with_handler)
+    if (stream->connection || stream->call)
         return;
     g_clear_pointer(&stream->reply, g_byte_array_unref);
     g_free(stream->path);
@@ -109,14 +93,15 @@ static void leave_stream(GrpcStream *stream)
     g_queue_unlink(&stream->connection->streams, &stream->link);
     stream->connection->held -= stream->held;
     stream->connection = NULL;
-    g_atomic_int_set(&stream->abandoned, 1);
+    if (stream->call)
+        call_cancel(stream->call);
     free_if_unused(stream);
 }
 
 static void respond(GrpcStream *stream, const nghttp2_nv *headers, size_t count,
                     const nghttp2_data_provider *body)
 {
-    stream->with_handler = false;
+    g_clear_pointer(&stream->call, call_free);
     if (stream->connection) {
         (void)nghttp2_submit_response(stream->connection->session, stream->id, headers, count, body);
         await(stream->connection, G_IO_OUT);
@@ -186,11 +171,11 @@ static void advance(GrpcStream *stream, bool whole)
         return;
     g_autoptr(GByteArray) request = take_request(stream);
 
-    stream->with_handler = true;
+    stream->call = call_new(0);
     if (error)
         grpc_stream_fail(stream, error->code, error->message);
     else
-        stream->connection->handler(stream, stream->path, request->data + GRPC_PREFIX,
+        stream->connection->handler(stream, stream->call, stream->path, request->data + GRPC_PREFIX,
                                     request->len - GRPC_PREFIX, stream->connection->data);
 }
 

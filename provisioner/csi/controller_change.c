@@ -23,7 +23,7 @@ int csi_delete_volume(void *self, CsiCall *call, const void *in, void *out G_GNU
     if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
         csi_check_config_current(controller, error) < 0)
         return -1;
-    return controller->driver->volumes->destroy(controller->server, request->volume_id, error);
+    return controller->driver->volumes->destroy(controller->server, call, request->volume_id, error);
 }
 
 static int find_node(const CsiController *controller, CsiCall *call, AttachRequest *order, GError **error)
@@ -54,7 +54,8 @@ int csi_attach_volume(void *self, CsiCall *call, const void *in, void *out, GErr
         find_node(controller, call, &order, error) < 0)
         return -1;
     order.block = !request->volume_capability->mount;
-    g_autoptr(json_object) context = controller->driver->volumes->attach(controller->server, &order, error);
+    g_autoptr(json_object) context =
+        controller->driver->volumes->attach(controller->server, call, &order, error);
 
     csi_set_map(call, reply, publish_context, context);
     return *error ? -1 : 0;
@@ -69,7 +70,7 @@ int csi_detach_volume(void *self, CsiCall *call, const void *in, void *out G_GNU
     if (lock_for_call(&controller->locks, call, "volume", request->volume_id, LOCK_EXCLUSIVE, error) < 0 ||
         find_node(controller, call, &order, error) < 0)
         return -1;
-    return controller->driver->volumes->detach(controller->server, &order, error);
+    return controller->driver->volumes->detach(controller->server, call, &order, error);
 }
 
 int csi_expand_volume(void *self, CsiCall *call, const void *in, void *out, GError **error)
@@ -86,7 +87,7 @@ int csi_expand_volume(void *self, CsiCall *call, const void *in, void *out, GErr
         return -1;
     if (!range.required && !range.limit)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range gives no size");
-    if (controller->driver->volumes->expand(controller->server, request->volume_id, range, block, &size,
+    if (controller->driver->volumes->expand(controller->server, call, request->volume_id, range, block, &size,
                                             error) < 0)
         return -1;
     reply->capacity_bytes = (int64_t)size;

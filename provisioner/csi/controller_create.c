@@ -120,7 +120,7 @@ int csi_create_volume(void *self, CsiCall *call, const void *in, void *out, GErr
     if (range)
         order.size = (SizeRange){ range->required_bytes, range->limit_bytes };
     order.topologies = read_topologies(call, request->accessibility_requirements);
-    RemoteVolume *volume = controller->driver->volumes->create(controller->server, &order, error);
+    RemoteVolume *volume = controller->driver->volumes->create(controller->server, call, &order, error);
 
     if (!csi_keep(call, volume, (GDestroyNotify)remote_volume_free))
         return -1;

@@ -33,7 +33,7 @@ static void fill_entry(CsiCall *call, Csi__V1__VolumeEntry *entry, const RemoteV
 
 static RemoteVolume *get(const CsiController *controller, CsiCall *call, const char *handle, GError **error)
 {
-    return csi_keep(call, controller->driver->volumes->get(controller->server, handle, error),
+    return csi_keep(call, controller->driver->volumes->get(controller->server, call, handle, error),
                     (GDestroyNotify)remote_volume_free);
 }
 
@@ -61,7 +61,7 @@ int csi_list_volumes(void *self, CsiCall *call, const void *in, void *out, GErro
 
     if (paging_check(request->max_entries, request->starting_token, error) < 0)
         return -1;
-    GPtrArray *all = controller->driver->volumes->list(controller->server, error);
+    GPtrArray *all = controller->driver->volumes->list(controller->server, call, error);
 
     if (!csi_keep(call, all, (GDestroyNotify)g_ptr_array_unref))
         return -1;
@@ -112,7 +112,7 @@ int csi_get_capacity(void *self, CsiCall *call, const void *in, void *out, GErro
     for (size_t i = 0; i < request->n_volume_capabilities; i++)
         if (csi_spans_nodes(request->volume_capabilities[i]))
             return 0;
-    if (controller->driver->volumes->capacity(controller->server, csi_map(call, request, parameters),
+    if (controller->driver->volumes->capacity(controller->server, call, csi_map(call, request, parameters),
                                               place ? csi_map(call, place, segments) : NULL, &bytes,
                                               error) < 0)
         return -1;

@@ -27,7 +27,7 @@ int csi_create_snapshot(void *self, CsiCall *call, const void *in, void *out, GE
             0)
         return -1;
     RemoteSnapshot *snapshot = controller->driver->volumes->snapshot(
-        controller->server, request->name, request->source_volume_id, parameters, error);
+        controller->server, call, request->name, request->source_volume_id, parameters, error);
 
     if (!csi_keep(call, snapshot, (GDestroyNotify)remote_snapshot_free))
         return -1;
@@ -43,7 +43,8 @@ int csi_delete_snapshot(void *self, CsiCall *call, const void *in, void *out G_G
     if (csi_check_config_current(controller, error) < 0 ||
         lock_for_call(&controller->locks, call, "snapshot", request->snapshot_id, LOCK_EXCLUSIVE, error) < 0)
         return -1;
-    return controller->driver->volumes->destroy_snapshot(controller->server, request->snapshot_id, error);
+    return controller->driver->volumes->destroy_snapshot(controller->server, call, request->snapshot_id,
+                                                         error);
 }
 
 static const char *handle_of(const void *snapshot)
@@ -59,9 +60,9 @@ int csi_list_snapshots(void *self, CsiCall *call, const void *in, void *out, GEr
 
     if (paging_check(request->max_entries, request->starting_token, error) < 0)
         return -1;
-    GPtrArray *all =
-        controller->driver->volumes->list_snapshots(controller->server, csi_optional(request->snapshot_id),
-                                                    csi_optional(request->source_volume_id), error);
+    GPtrArray *all = controller->driver->volumes->list_snapshots(
+        controller->server, call, csi_optional(request->snapshot_id), csi_optional(request->source_volume_id),
+        error);
 
     if (!csi_keep(call, all, (GDestroyNotify)g_ptr_array_unref))
         return -1;

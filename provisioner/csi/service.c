@@ -17,7 +17,7 @@ struct CsiService {
 typedef struct {
     Call *call;
     CsiService *service;
-    GrpcStream *rpc;
+    GrpcStream *stream;
     const CsiMethod *method;
     const ProtobufCMethodDescriptor *types;
     void *self;
@@ -26,24 +26,24 @@ typedef struct {
     ProtobufCMessage *request;
     GBytes *reply;
     GError *error;
-} Job;
+} Rpc;
 
 /* Only these fields of a request reach the log: the others may hold secrets. */
-static void log_outcome(const Job *job, GrpcStatus status, double seconds)
+static void log_outcome(const Rpc *rpc, GrpcStatus status, double seconds)
 {
     static const char *const shown[] = { "name",    "volume_id",   "source_volume_id",   "snapshot_id",
                                          "node_id", "target_path", "staging_target_path" };
     g_autoptr(json_object) fields = json_object_new_object();
 
-    json_set_text(fields, "driver", job->service->driver_name);
-    for (size_t i = 0; job->request && i < G_N_ELEMENTS(shown); i++)
-        json_set_text(fields, shown[i], csi_field_text(job->request, shown[i]));
-    if (job->error)
-        log_write(LOG_LEVEL_WARNING, fields, "%s failed with %s: %s", job->method->name,
-                  grpc_status_name(status), job->error->message);
+    json_set_text(fields, "driver", rpc->service->driver_name);
+    for (size_t i = 0; rpc->request && i < G_N_ELEMENTS(shown); i++)
+        json_set_text(fields, shown[i], csi_field_text(rpc->request, shown[i]));
+    if (rpc->error)
+        log_write(LOG_LEVEL_WARNING, fields, "%s failed with %s: %s", rpc->method->name,
+                  grpc_status_name(status), rpc->error->message);
     else
-        log_write(job->method->effect == CSI_CHANGES ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG, fields,
-                  "%s done in %.3fs", job->method->name, seconds);
+        log_write(rpc->method->effect == CSI_CHANGES ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG, fields,
+                  "%s done in %.3fs", rpc->method->name, seconds);
 }
 
 static GrpcStatus status_of(const GError *error)
@@ -55,121 +55,119 @@ static GrpcStatus status_of(const GError *error)
 
 static gboolean finish(void *data)
 {
-    g_autofree Job *job = data;
-    CsiService *service = job->service;
-    GrpcStatus status = status_of(job->error);
-    double seconds = (double)(g_get_monotonic_time() - job->began) / G_USEC_PER_SEC;
+    g_autofree Rpc *rpc = data;
+    CsiService *service = rpc->service;
+    GrpcStatus status = status_of(rpc->error);
+    double seconds = (double)(g_get_monotonic_time() - rpc->began) / G_USEC_PER_SEC;
 
-    if (job->thread) {
-        (void)g_thread_join(job->thread);
+    if (rpc->thread) {
+        (void)g_thread_join(rpc->thread);
         service->threads--;
     }
-    log_outcome(job, status, seconds);
-    call_free(job->call);
-    if (job->error)
-        grpc_stream_fail(job->rpc, status, job->error->message);
+    log_outcome(rpc, status, seconds);
+    if (rpc->error)
+        grpc_stream_fail(rpc->stream, status, rpc->error->message);
     else
-        grpc_stream_reply(job->rpc, g_bytes_get_data(job->reply, NULL), g_bytes_get_size(job->reply));
+        grpc_stream_reply(rpc->stream, g_bytes_get_data(rpc->reply, NULL), g_bytes_get_size(rpc->reply));
     if (service->options.observe)
-        service->options.observe(service->driver_name, job->method->name, status, seconds,
+        service->options.observe(service->driver_name, rpc->method->name, status, seconds,
                                  service->options.observer_data);
-    g_bytes_unref(job->reply);
-    g_clear_error(&job->error);
+    g_bytes_unref(rpc->reply);
+    g_clear_error(&rpc->error);
     return G_SOURCE_REMOVE;
 }
 
-static void run(Job *job)
+static void run(Rpc *rpc)
 {
-    ProtobufCMessage *reply = csi_new(job->call, job->types->output);
+    ProtobufCMessage *reply = csi_new(rpc->call, rpc->types->output);
 
-    if (job->method->run(job->self, job->call, job->request, reply, &job->error) >= 0)
-        job->reply = csi_pack(job->call, reply);
-    else if (!job->error)
-        (void)grpc_fail(&job->error, GRPC_INTERNAL, "no cause was given");
+    if (rpc->method->run(rpc->self, rpc->call, rpc->request, reply, &rpc->error) >= 0)
+        rpc->reply = csi_pack(rpc->call, reply);
+    else if (!rpc->error)
+        (void)grpc_fail(&rpc->error, GRPC_INTERNAL, "no cause was given");
 }
 
 static void *run_on_thread(void *data)
 {
-    Job *job = data;
+    Rpc *rpc = data;
 
-    grpc_call_take_up(job->rpc);
-    run(job);
-    g_idle_add_full(G_PRIORITY_DEFAULT, finish, job, NULL);
+    run(rpc);
+    g_idle_add_full(G_PRIORITY_DEFAULT, finish, rpc, NULL);
     return NULL;
 }
 
-static int admit(Job *job, const uint8_t *message, size_t length, GError **error)
+static int admit(Rpc *rpc, const uint8_t *message, size_t length, GError **error)
 {
-    const CsiMethod *method = job->method;
+    const CsiMethod *method = rpc->method;
 
-    if (job->service->stopped)
+    if (rpc->service->stopped)
         return grpc_fail(error, GRPC_UNAVAILABLE, "the driver is stopping");
-    job->request = csi_unpack(job->call, job->types->input, message, length, error);
-    if (!job->request)
+    rpc->request = csi_unpack(rpc->call, rpc->types->input, message, length, error);
+    if (!rpc->request)
         return -1;
     for (size_t i = 0; i < G_N_ELEMENTS(method->required) && method->required[i]; i++)
-        if (!csi_field_is_set(job->request, method->required[i]))
+        if (!csi_field_is_set(rpc->request, method->required[i]))
             return grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is missing", method->required[i]);
-    const char *volume = csi_field_text(job->request, "volume_id");
+    const char *volume = csi_field_text(rpc->request, "volume_id");
 
     return method->effect == CSI_CHANGES && volume
-               ? lock_for_call(&job->service->locks, job->call, "volume", volume, LOCK_EXCLUSIVE, error)
+               ? lock_for_call(&rpc->service->locks, rpc->call, "volume", volume, LOCK_EXCLUSIVE, error)
                : 0;
 }
 
 /* A pool would make calls wait for one that is stuck, and a thread costs little beside what a call does. */
-static void start_thread(Job *job)
+static void start_thread(Rpc *rpc)
 {
     g_autoptr(GError) error = NULL;
 
-    if (job->service->threads < CSI_MAX_CALLS)
-        job->thread = g_thread_try_new("csi", run_on_thread, job, &error);
-    if (job->thread)
-        job->service->threads++;
+    if (rpc->service->threads < CSI_MAX_CALLS)
+        rpc->thread = g_thread_try_new("csi", run_on_thread, rpc, &error);
+    if (rpc->thread)
+        rpc->service->threads++;
     else
-        (void)grpc_fail(&job->error, GRPC_UNAVAILABLE, "%s",
+        (void)grpc_fail(&rpc->error, GRPC_UNAVAILABLE, "%s",
                         error ? error->message : "too many calls are running");
 }
 
-static bool route(Job *job, const char *path, const ProtobufCServiceDescriptor *service,
+static bool route(Rpc *rpc, const char *path, const ProtobufCServiceDescriptor *service,
                   const CsiMethod *methods, void *self)
 {
     g_autofree char *prefix = g_strconcat("/", service->name, "/", NULL);
 
     if (!g_str_has_prefix(path, prefix))
         return false;
-    for (job->method = methods; job->method->name; job->method++)
-        if (g_str_equal(job->method->name, path + strlen(prefix)))
+    for (rpc->method = methods; rpc->method->name; rpc->method++)
+        if (g_str_equal(rpc->method->name, path + strlen(prefix)))
             break;
-    job->self = self;
-    if (job->method->name)
-        job->types = protobuf_c_service_descriptor_get_method_by_name(service, job->method->name);
-    return job->types != NULL;
+    rpc->self = self;
+    if (rpc->method->name)
+        rpc->types = protobuf_c_service_descriptor_get_method_by_name(service, rpc->method->name);
+    return rpc->types != NULL;
 }
 
-static void on_call(GrpcStream *rpc, const char *path, const uint8_t *message, size_t length, void *data)
+static void on_call(GrpcStream *stream, Call *call, const char *path, const uint8_t *message, size_t length,
+                    void *data)
 {
     const ProtobufCServiceDescriptor *identity = &csi__v1__identity__descriptor;
     CsiService *service = data;
     CsiServiceOptions *options = &service->options;
-    Job *job = g_new(Job, 1);
+    Rpc *rpc = g_new(Rpc, 1);
 
-    *job = (Job){ NULL, service, rpc, .began = g_get_monotonic_time() };
-    if (!route(job, path, options->service, options->methods, options->self) &&
+    *rpc = (Rpc){ call, service, stream, .began = g_get_monotonic_time() };
+    if (!route(rpc, path, options->service, options->methods, options->self) &&
         !(g_str_equal(options->service->package, identity->package) &&
-          route(job, path, identity, csi_identity_methods, options))) {
+          route(rpc, path, identity, csi_identity_methods, options))) {
         g_autofree char *text = g_strdup_printf("%s does not serve %s", service->driver_name, path);
 
         log_debug("%s", text);
-        grpc_stream_fail(rpc, GRPC_UNIMPLEMENTED, text);
-        g_free(job);
+        grpc_stream_fail(stream, GRPC_UNIMPLEMENTED, text);
+        g_free(rpc);
         return;
     }
-    job->call = call_new(0);
-    if (admit(job, message, length, &job->error) == 0)
-        (job->method->effect == CSI_QUICK ? run : start_thread)(job);
-    if (!job->thread)
-        (void)finish(job);
+    if (admit(rpc, message, length, &rpc->error) == 0)
+        (rpc->method->effect == CSI_QUICK ? run : start_thread)(rpc);
+    if (!rpc->thread)
+        (void)finish(rpc);
 }
 
 CsiService *csi_service_new(const CsiServiceOptions *options, GError **error)

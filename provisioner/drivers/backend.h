@@ -3,11 +3,14 @@
  * Every function but `cancel` blocks, and runs on a worker thread beside calls for other volumes. Each is
  * safe to repeat after a failure or a crash. Errors are GRPC_ERROR, with the code that CSI gives the case.
  * Where a change may have happened, the code is UNAVAILABLE: the provisioner takes most others as final, and
- * would leak the volume. A map is a JSON object of strings, and NULL is an empty one. */
+ * would leak the volume. A map is a JSON object of strings, and NULL is an empty one.
+ *
+ * An operation does not begin once its Call has ended, and one that has begun goes on to its own end:
+ * pool_take() sees to both. provisioner/csi/volumes.h checks the arguments and takes the locks. */
 #pragma once
 
 #include "lib/base/json.h"
-#include "lib/net/grpc.h"
+#include "lib/base/locks.h"
 
 /* In bytes; 0 is unset. */
 typedef struct {
@@ -24,6 +27,7 @@ typedef struct {
     json_object *topologies;   /* an array of maps: the preferred ones, then the other allowed ones */
     const char *source_volume; /* a handle, or NULL */
     const char *source_snapshot;
+    bool has_attributes_class; /* refused before a driver is asked */
 } CreateRequest;
 
 /* Members that do not apply are NULL. */
@@ -77,32 +81,33 @@ typedef struct {
     void (*cancel)(void *self);
     void (*close)(void *self);
     /* For `doctor`: changes nothing, and returns a line about the server. An error says how to fix it. */
-    char *(*check)(void *self, GError **error);
+    char *(*check)(void *self, Call *call, GError **error);
 
     /* Whether that parameter of a StorageClass, or of a VolumeSnapshotClass, is obeyed. Never blocks. */
     bool (*reads_parameter)(void *self, const char *key, bool of_snapshot);
 
-    RemoteVolume *(*create)(void *self, const CreateRequest *request, GError **error);
+    RemoteVolume *(*create)(void *self, Call *call, const CreateRequest *request, GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
-    int (*destroy)(void *self, const char *handle, GError **error);
-    RemoteVolume *(*get)(void *self, const char *handle, GError **error);
+    int (*destroy)(void *self, Call *call, const char *handle, GError **error);
+    RemoteVolume *(*get)(void *self, Call *call, const char *handle, GError **error);
     /* RemoteVolumes, with the nodes that the server says have them. */
-    GPtrArray *(*list)(void *self, GError **error);
+    GPtrArray *(*list)(void *self, Call *call, GError **error);
     /* `block` is false only for a volume that is known to be used as a filesystem. */
-    int (*expand)(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+    int (*expand)(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                   GError **error);
     /* Refuses a volume that another node has. Returns the publish context, a map. This and `detach` ask
-     * grpc_check_awaited() between their last read and the change: a late one would undo its successor. */
-    json_object *(*attach)(void *self, const AttachRequest *request, GError **error);
-    int (*detach)(void *self, const AttachRequest *request, GError **error);
-    int (*capacity)(void *self, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
-                    GError **error);
+     * call_check() between their last read and the change: a late one would undo its successor. */
+    json_object *(*attach)(void *self, Call *call, const AttachRequest *request, GError **error);
+    int (*detach)(void *self, Call *call, const AttachRequest *request, GError **error);
+    int (*capacity)(void *self, Call *call, json_object *parameters, json_object *topology,
+                    uint64_t *ret_bytes, GError **error);
 
-    RemoteSnapshot *(*snapshot)(void *self, const char *name, const char *volume, json_object *parameters,
-                                GError **error);
-    int (*destroy_snapshot)(void *self, const char *handle, GError **error);
+    RemoteSnapshot *(*snapshot)(void *self, Call *call, const char *name, const char *volume,
+                                json_object *parameters, GError **error);
+    int (*destroy_snapshot)(void *self, Call *call, const char *handle, GError **error);
     /* RemoteSnapshots. Either filter may be NULL. */
-    GPtrArray *(*list_snapshots)(void *self, const char *handle, const char *volume, GError **error);
+    GPtrArray *(*list_snapshots)(void *self, Call *call, const char *handle, const char *volume,
+                                 GError **error);
 } Backend;
 
 /* The keys of a class's parameters that neither the back end nor the sidecars read. They are borrowed. */

@@ -84,17 +84,18 @@ typedef struct {
 } Server;
 
 /* The length decides how the call ends: at once, with an error, or after its connection has gone. */
-static void on_call(GrpcStream *call, const char *path, const uint8_t *message, size_t length, void *data)
+static void on_call(GrpcStream *stream, Call *call G_GNUC_UNUSED, const char *path, const uint8_t *message,
+                    size_t length, void *data)
 {
     Server *server = data;
 
     g_ptr_array_add(server->messages, g_bytes_new(message, length));
     if (length % 3 == 0)
-        grpc_stream_reply(call, message, length);
+        grpc_stream_reply(stream, message, length);
     else if (length % 3 == 1)
-        grpc_stream_fail(call, GRPC_UNIMPLEMENTED, path);
+        grpc_stream_fail(stream, GRPC_UNIMPLEMENTED, path);
     else
-        g_ptr_array_add(server->waiting, call);
+        g_ptr_array_add(server->waiting, stream);
 }
 
 /* The messages that reached the handler. */
@@ -183,19 +184,20 @@ static bool fuzz_node_request(const char *text, size_t length)
 
 /* A back end that checks what backend.h promises it, and gives the request back. */
 
-static RemoteVolume *get(void *self G_GNUC_UNUSED, const char *handle, GError **error G_GNUC_UNUSED)
+static RemoteVolume *get(void *self G_GNUC_UNUSED, Call *call G_GNUC_UNUSED, const char *handle,
+                         GError **error G_GNUC_UNUSED)
 {
     require(*handle && g_utf8_validate(handle, -1, NULL));
     return g_memdup2(&(RemoteVolume){ g_strdup(handle) }, sizeof(RemoteVolume));
 }
 
-static int destroy(void *self, const char *handle, GError **error)
+static int destroy(void *self, Call *call, const char *handle, GError **error)
 {
-    remote_volume_free(get(self, handle, error));
+    remote_volume_free(get(self, call, handle, error));
     return 0;
 }
 
-static int expand(void *self, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
+static int expand(void *self, Call *call, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
                   uint64_t *ret_size, GError **error)
 {
     static const SizeRules rules = { 1 << 20, 1 << 30, UINT64_C(1) << 50, 1 << 30 };
@@ -206,15 +208,15 @@ static int expand(void *self, const char *handle, SizeRange size, bool block G_G
         return -1;
     require(*ret_size >= size.required && *ret_size <= (size.limit ?: rules.most) &&
             *ret_size % rules.unit == 0);
-    return destroy(self, handle, error);
+    return destroy(self, call, handle, error);
 }
 
-static RemoteVolume *create(void *self, const CreateRequest *request, GError **error)
+static RemoteVolume *create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
     uint64_t size;
 
     require(strlen(request->name) <= 128 && !(request->source_volume && request->source_snapshot));
-    if (expand(self, request->name, request->size, request->block, &size, error) < 0)
+    if (expand(self, call, request->name, request->size, request->block, &size, error) < 0)
         return NULL;
     RemoteVolume volume = { g_strdup(request->name), size, json_object_get(request->parameters),
                             json_object_get(request->topologies) };
@@ -222,46 +224,47 @@ static RemoteVolume *create(void *self, const CreateRequest *request, GError **e
     return g_memdup2(&volume, sizeof(volume));
 }
 
-static GPtrArray *list(void *self, GError **error)
+static GPtrArray *list(void *self, Call *call, GError **error)
 {
     GPtrArray *volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
 
-    g_ptr_array_add(volumes, get(self, "a", error));
-    g_ptr_array_add(volumes, get(self, "b", error));
+    g_ptr_array_add(volumes, get(self, call, "a", error));
+    g_ptr_array_add(volumes, get(self, call, "b", error));
     return volumes;
 }
 
-static int detach(void *self, const AttachRequest *request, GError **error)
+static int detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
     require(!request->node_id || (*request->node_id && g_utf8_validate(request->node_id, -1, NULL)));
-    return destroy(self, request->handle, error);
+    return destroy(self, call, request->handle, error);
 }
 
-static json_object *attach(void *self, const AttachRequest *request, GError **error)
+static json_object *attach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    require(request->node_id && detach(self, request, error) == 0);
+    require(request->node_id && detach(self, call, request, error) == 0);
     return json_object_get(request->context);
 }
 
-static int capacity(void *self G_GNUC_UNUSED, json_object *parameters, json_object *topology,
-                    uint64_t *ret_bytes, GError **error G_GNUC_UNUSED)
+static int capacity(void *self G_GNUC_UNUSED, Call *call G_GNUC_UNUSED, json_object *parameters,
+                    json_object *topology, uint64_t *ret_bytes, GError **error G_GNUC_UNUSED)
 {
     *ret_bytes = strlen(json_format(parameters)) + strlen(json_format(topology));
     return 0;
 }
 
-static RemoteSnapshot *snapshot(void *self, const char *name, const char *volume,
+static RemoteSnapshot *snapshot(void *self, Call *call, const char *name, const char *volume,
                                 json_object *parameters G_GNUC_UNUSED, GError **error)
 {
-    require(destroy(self, name, error) == 0 && destroy(self, volume, error) == 0);
+    require(destroy(self, call, name, error) == 0 && destroy(self, call, volume, error) == 0);
     return g_memdup2(&(RemoteSnapshot){ g_strdup(name), g_strdup(volume) }, sizeof(RemoteSnapshot));
 }
 
-static GPtrArray *list_snapshots(void *self, const char *handle, const char *volume, GError **error)
+static GPtrArray *list_snapshots(void *self, Call *call, const char *handle, const char *volume,
+                                 GError **error)
 {
     GPtrArray *snapshots = g_ptr_array_new_with_free_func((GDestroyNotify)remote_snapshot_free);
 
-    g_ptr_array_add(snapshots, snapshot(self, handle ?: "s", volume ?: "a", NULL, error));
+    g_ptr_array_add(snapshots, snapshot(self, call, handle ?: "s", volume ?: "a", NULL, error));
     return snapshots;
 }
 

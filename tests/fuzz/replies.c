@@ -85,45 +85,45 @@ static bool take_list(GPtrArray *list, GFunc check)
     return true;
 }
 
-static bool use_snapshots(const Backend *backend, void *self, const char *name, GError **error)
+static bool use_snapshots(const Backend *backend, void *self, Call *call, const char *name, GError **error)
 {
     g_autoptr(json_object) detached = literal("{\"detachedSnapshots\":\"true\"}");
 
     if (g_str_equal(name, "snapshots"))
-        return take_list(backend->list_snapshots(self, NULL, NULL, error), check_snapshot);
+        return take_list(backend->list_snapshots(self, call, NULL, NULL, error), check_snapshot);
     if (g_str_has_prefix(name, "drop "))
-        return backend->destroy_snapshot(self, name + strlen("drop "), error) == 0;
+        return backend->destroy_snapshot(self, call, name + strlen("drop "), error) == 0;
     if (g_str_has_prefix(name, "restore ")) {
         CreateRequest request = { "b", { GIB }, .source_snapshot = name + strlen("restore ") };
 
-        return take_volume(backend->create(self, &request, error));
+        return take_volume(backend->create(self, call, &request, error));
     }
     if (g_str_equal(name, "clone"))
         return take_volume(
-            backend->create(self, &(CreateRequest){ "b", { GIB }, .source_volume = "a" }, error));
+            backend->create(self, call, &(CreateRequest){ "b", { GIB }, .source_volume = "a" }, error));
     g_autoptr(RemoteSnapshot) snapshot =
-        backend->snapshot(self, "s", "a", g_str_equal(name, "copy") ? detached : NULL, error);
+        backend->snapshot(self, call, "s", "a", g_str_equal(name, "copy") ? detached : NULL, error);
 
     if (snapshot)
         check_snapshot(snapshot, NULL);
     return snapshot;
 }
 
-static bool use_node(const Site *site, void *self, const char *name, GError **error)
+static bool use_node(const Site *site, void *self, Call *call, const char *name, GError **error)
 {
     g_autoptr(json_object) node = literal("{\"status\":{\"nodeInfo\":{\"systemUUID\":"
                                           "\"00000000-0000-0000-0000-000000000001\"}}}");
     AttachRequest request = { site->handle, g_str_equal(name, "detach-all") ? NULL : site->node_id, node };
 
     if (!g_str_equal(name, "attach"))
-        return driver_find(site->driver)->volumes->detach(self, &request, error) == 0;
-    g_autoptr(json_object) context = driver_find(site->driver)->volumes->attach(self, &request, error);
+        return driver_find(site->driver)->volumes->detach(self, call, &request, error) == 0;
+    g_autoptr(json_object) context = driver_find(site->driver)->volumes->attach(self, call, &request, error);
 
     check_map(context);
     return !*error;
 }
 
-static bool operate(const Site *site, void *self, const char *name, GError **error)
+static bool operate(const Site *site, void *self, Call *call, const char *name, GError **error)
 {
     const Backend *backend = driver_find(site->driver)->volumes;
     g_autoptr(json_object) parameters = literal("{\"storage\":\"lvm\"}"), places = json_object_new_array();
@@ -132,27 +132,27 @@ static bool operate(const Site *site, void *self, const char *name, GError **err
     if (site->topology)
         json_object_array_add(places, literal(site->topology));
     if (g_str_equal(name, "create"))
-        return take_volume(
-            backend->create(self, &(CreateRequest){ "a", { GIB }, false, NULL, parameters, places }, error));
+        return take_volume(backend->create(
+            self, call, &(CreateRequest){ "a", { GIB }, false, NULL, parameters, places }, error));
     if (g_str_equal(name, "get"))
-        return take_volume(backend->get(self, site->handle, error));
+        return take_volume(backend->get(self, call, site->handle, error));
     if (g_str_equal(name, "list"))
-        return take_list(backend->list(self, error), check_volume);
+        return take_list(backend->list(self, call, error), check_volume);
     if (g_str_equal(name, "destroy"))
-        return backend->destroy(self, site->handle, error) == 0;
+        return backend->destroy(self, call, site->handle, error) == 0;
     if (g_str_equal(name, "expand")) {
-        int result = backend->expand(self, site->handle, (SizeRange){ 20 * GIB }, false, &size, error);
+        int result = backend->expand(self, call, site->handle, (SizeRange){ 20 * GIB }, false, &size, error);
 
         require(result < 0 || size >= 20 * GIB);
         return take_size(result, &size);
     }
     if (g_str_equal(name, "capacity") && backend->capacity)
-        return take_size(backend->capacity(self, parameters, NULL, &size, error), &size);
+        return take_size(backend->capacity(self, call, parameters, NULL, &size, error), &size);
     if (g_str_has_suffix(name, "tach") || g_str_equal(name, "detach-all"))
-        return use_node(site, self, name, error);
+        return use_node(site, self, call, name, error);
     if (!g_str_equal(name, "check") && backend->snapshot)
-        return use_snapshots(backend, self, name, error);
-    g_autofree char *line = backend->check(self, error);
+        return use_snapshots(backend, self, call, name, error);
+    g_autofree char *line = backend->check(self, call, error);
 
     return line;
 }
@@ -169,11 +169,12 @@ static bool run_backend(Site *site, const char *text)
 {
     g_auto(GStrv) lines = fuzz_lines(text, 2);
     g_autoptr(GError) error = NULL;
+    g_autoptr(Call) call = call_new(0);
     void *self = driver_find(site->driver)->volumes->open(&(BackendOptions){ config_of(site) }, NULL);
 
     require(self);
     server_start(lines[1]);
-    bool done = operate(site, self, lines[0], &error);
+    bool done = operate(site, self, call, lines[0], &error);
 
     driver_find(site->driver)->volumes->close(self);
     server_stop();

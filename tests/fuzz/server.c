@@ -84,7 +84,7 @@ void __wrap_websocket_close(WebSocket *socket);
 bool __wrap_websocket_alive(WebSocket *socket);
 int __wrap_websocket_send(WebSocket *socket, const char *message, gint64 deadline, GError **error);
 GBytes *__wrap_websocket_receive(WebSocket *socket, gint64 deadline, GError **error);
-int __wrap_api_client_pause(ApiClient *pool, unsigned ms, GError **error);
+int __wrap_api_client_pause(ApiClient *client, unsigned ms, GError **error);
 void __wrap_g_usleep(gulong usec);
 gint64 __wrap_g_get_monotonic_time(void);
 
@@ -169,7 +169,7 @@ GBytes *__wrap_websocket_receive(WebSocket *socket G_GNUC_UNUSED, gint64 deadlin
     return reply ? g_bytes_new(reply->body, strlen(reply->body)) : NULL;
 }
 
-int __wrap_api_client_pause(ApiClient *pool G_GNUC_UNUSED, unsigned ms G_GNUC_UNUSED,
+int __wrap_api_client_pause(ApiClient *client G_GNUC_UNUSED, unsigned ms G_GNUC_UNUSED,
                             GError **error G_GNUC_UNUSED)
 {
     return 0;

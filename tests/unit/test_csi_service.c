@@ -120,8 +120,8 @@ static void test_driver_names(void **state G_GNUC_UNUSED)
     assert_int_equal(csi_check_driver_name("org.democratic-csi.iscsi", NULL), 0);
 }
 
-static RemoteVolume *describe_order(void *self G_GNUC_UNUSED, const CreateRequest *order,
-                                    GError **error G_GNUC_UNUSED)
+static RemoteVolume *describe_order(void *self G_GNUC_UNUSED, Call *call G_GNUC_UNUSED,
+                                    const CreateRequest *order, GError **error G_GNUC_UNUSED)
 {
     RemoteVolume *volume = g_new0(RemoteVolume, 1);
 

@@ -1,7 +1,8 @@
-/* Calls, and the locks that they wait for. */
+/* Calls, and the locks and connections that they wait for. */
 #include "tests/unit/harness.h"
 
 #include "lib/base/locks.h"
+#include "lib/base/pool.h"
 
 static void assert_status(GError **error, GrpcStatus status)
 {
@@ -121,6 +122,37 @@ static void test_begun_work_still_learns_that_its_call_has_ended(void **state G_
     assert_int_equal(call_check(call, NULL), -1);
 }
 
+static void test_a_pool_lends_nothing_to_a_call_that_ended_before_it_began(void **state G_GNUC_UNUSED)
+{
+    GPtrArray *connections = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(Call) call = call_new(0), abandoned = call_new(0),
+                    brief = call_new(g_get_monotonic_time() + 1000);
+    GError *error = NULL;
+
+    g_ptr_array_add(connections, g_strdup("a"));
+    g_ptr_array_add(connections, g_strdup("b"));
+    Pool *pool = pool_new(connections);
+
+    call_cancel(abandoned);
+    assert_null(pool_take(pool, abandoned, 0, &error));
+    assert_status(&error, GRPC_CANCELLED);
+    char *first = pool_take(pool, call, 0, NULL);
+
+    call_cancel(call);
+    char *second = pool_take(pool, call, 0, NULL);
+
+    assert_string_equal(second, "b");
+    assert_null(pool_take(pool, brief, CALL_FOREVER, &error));
+    assert_status(&error, GRPC_DEADLINE_EXCEEDED);
+    assert_null(pool_take(pool, call, 1, &error));
+    assert_status(&error, GRPC_UNAVAILABLE);
+    pool_return(pool, first);
+    pool_return(pool, second);
+    assert_ptr_equal(pool_take(pool, call, 0, NULL), first);
+    pool_return(pool, first);
+    pool_free(pool);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +160,7 @@ int main(void)
         cmocka_unit_test(test_waiters_are_served_in_order_unless_cancelled_before_they_began),
         cmocka_unit_test(test_a_wait_ends_with_its_patience_or_its_call),
         cmocka_unit_test(test_begun_work_still_learns_that_its_call_has_ended),
+        cmocka_unit_test(test_a_pool_lends_nothing_to_a_call_that_ended_before_it_began),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

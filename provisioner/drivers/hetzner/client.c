@@ -28,7 +28,7 @@ static int keep_pace(Hetzner *hetzner, GError **error)
     if (wait_ms > REQUEST_MS)
         return grpc_fail(error, GRPC_UNAVAILABLE,
                          "the project's rate limit at Hetzner is used up, and earlier calls are waiting");
-    return api_client_pause(hetzner->pool, (unsigned)wait_ms, error);
+    return api_client_pause(hetzner->api, (unsigned)wait_ms, error);
 }
 
 /* A mounted Secret changes under a running pod. A file that is unusable just now leaves the last token. */
@@ -62,8 +62,8 @@ static json_object *accept_reply(Hetzner *hetzner, ApiReply *reply, const char *
     return NULL;
 }
 
-json_object *hetzner_call(Hetzner *hetzner, GError **error, const char *operation, const char *method,
-                          json_object *body, const char *path, ...)
+json_object *hetzner_call(Hetzner *hetzner, Call *call, GError **error, const char *operation,
+                          const char *method, json_object *body, const char *path, ...)
 {
     g_autoptr(GString) url = g_string_new(hetzner->config->endpoint);
     bool reads = g_str_equal(method, "GET");
@@ -87,7 +87,7 @@ json_object *hetzner_call(Hetzner *hetzner, GError **error, const char *operatio
         /* Each change has a new connection, which would take 40 ms and a megabyte to parse the bundle. */
         .access.by_directory = true,
     };
-    g_autoptr(ApiReply) reply = api_client_call(hetzner->pool, operation, &request, error);
+    g_autoptr(ApiReply) reply = api_client_call(hetzner->api, call, operation, &request, error);
 
     return reply ? accept_reply(hetzner, reply, method, error) : NULL;
 }
@@ -104,15 +104,15 @@ static int pause_again(Hetzner *hetzner, unsigned earlier, GError **error)
 {
     unsigned first = hetzner->config->poll_ms;
 
-    return api_client_pause(hetzner->pool, MIN(first << MIN(earlier, 10), MAX(first, LONGEST_PAUSE_MS)),
+    return api_client_pause(hetzner->api, MIN(first << MIN(earlier, 10), MAX(first, LONGEST_PAUSE_MS)),
                             error);
 }
 
 /* Replaces *action by its present state, unless the rate limit is in the way. */
-static int poll_action(Hetzner *hetzner, json_object **action, GError **error)
+static int poll_action(Hetzner *hetzner, Call *call, json_object **action, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(json_object) reply = hetzner_call(hetzner, &failure, "get_action", "GET", NULL,
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, &failure, "get_action", "GET", NULL,
                                                 "/actions/%" PRIu64, json_number(*action, "id"));
 
     if (!reply)
@@ -124,7 +124,7 @@ static int poll_action(Hetzner *hetzner, json_object **action, GError **error)
     return 0;
 }
 
-json_object *hetzner_follow(Hetzner *hetzner, json_object *action, GError **error)
+json_object *hetzner_follow(Hetzner *hetzner, Call *call, json_object *action, GError **error)
 {
     g_autoptr(json_object) latest = json_object_get(action);
     gint64 deadline = g_get_monotonic_time() + ACTION_PATIENCE_USEC;
@@ -139,15 +139,15 @@ json_object *hetzner_follow(Hetzner *hetzner, json_object *action, GError **erro
                             json_number(latest, "id"));
             return NULL;
         }
-        if (pause_again(hetzner, polls, error) < 0 || poll_action(hetzner, &latest, error) < 0)
+        if (pause_again(hetzner, polls, error) < 0 || poll_action(hetzner, call, &latest, error) < 0)
             return NULL;
     }
 }
 
-int hetzner_read_volume(Hetzner *hetzner, uint64_t id, HetznerVolume *ret_volume, GError **error)
+int hetzner_read_volume(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolume *ret_volume, GError **error)
 {
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, error, "get_volume", "GET", NULL, "/volumes/%" PRIu64, id);
+        hetzner_call(hetzner, call, error, "get_volume", "GET", NULL, "/volumes/%" PRIu64, id);
 
     return reply ? hetzner_parse_volume(json_at(reply, "volume"), ret_volume, error) : -1;
 }
@@ -158,9 +158,9 @@ static int fail_without_list(const char *kind, GError **error)
 }
 
 /* The actions come first: one that ended between a read and the list would go unnoticed. */
-int hetzner_read_settled(Hetzner *hetzner, uint64_t id, HetznerVolume *ret_volume, GError **error)
+int hetzner_read_settled(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolume *ret_volume, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, error, "list_actions", "GET", NULL,
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_actions", "GET", NULL,
                                                 "/volumes/%" PRIu64 "/actions?status=running", id);
     json_object *actions = json_at(reply, "actions");
 
@@ -170,34 +170,34 @@ int hetzner_read_settled(Hetzner *hetzner, uint64_t id, HetznerVolume *ret_volum
         g_autoptr(json_object) ended = NULL;
 
         /* guard: hetzner-running-action */
-        if (!(ended = hetzner_follow(hetzner, action, error)))
+        if (!(ended = hetzner_follow(hetzner, call, action, error)))
             return -1;
     }
-    return hetzner_read_volume(hetzner, id, ret_volume, error);
+    return hetzner_read_volume(hetzner, call, id, ret_volume, error);
 }
 
-int hetzner_delete_volume(Hetzner *hetzner, uint64_t id, GError **error)
+int hetzner_delete_volume(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
 {
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, error, "delete_volume", "DELETE", NULL, "/volumes/%" PRIu64, id);
+        hetzner_call(hetzner, call, error, "delete_volume", "DELETE", NULL, "/volumes/%" PRIu64, id);
 
     return reply ? 0 : -1;
 }
 
-json_object *hetzner_read_server(Hetzner *hetzner, uint64_t id, GError **error)
+json_object *hetzner_read_server(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
 {
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, error, "get_server", "GET", NULL, "/servers/%" PRIu64, id);
+        hetzner_call(hetzner, call, error, "get_server", "GET", NULL, "/servers/%" PRIu64, id);
 
     return reply ? json_object_get(json_at(reply, "server")) ?: json_object_new_object() : NULL;
 }
 
-int hetzner_find(Hetzner *hetzner, const char *kind, const char *name, json_object **ret_object,
+int hetzner_find(Hetzner *hetzner, Call *call, const char *kind, const char *name, json_object **ret_object,
                  GError **error)
 {
     g_autofree char *escaped = g_uri_escape_string(name, NULL, FALSE);
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, error, "find_by_name", "GET", NULL, "/%s?name=%s", kind, escaped);
+        hetzner_call(hetzner, call, error, "find_by_name", "GET", NULL, "/%s?name=%s", kind, escaped);
     json_object *list = json_at(reply, kind);
 
     if (!json_object_is_type(list, json_type_array))
@@ -214,12 +214,12 @@ int hetzner_find(Hetzner *hetzner, const char *kind, const char *name, json_obje
     return 0;
 }
 
-static int repeat(Hetzner *hetzner, HetznerAttempt attempt, void *data, GError **error)
+static int repeat(Hetzner *hetzner, Call *call, HetznerAttempt attempt, void *data, GError **error)
 {
     for (unsigned earlier = 0;; earlier++) {
         g_autoptr(GError) failure = NULL;
 
-        if (attempt(hetzner, data, &failure) == 0)
+        if (attempt(hetzner, call, data, &failure) == 0)
             return 0;
         bool passing = failure->code == HETZNER_TRY_AGAIN;
 
@@ -230,9 +230,9 @@ static int repeat(Hetzner *hetzner, HetznerAttempt attempt, void *data, GError *
     }
 }
 
-int hetzner_operate(Hetzner *hetzner, HetznerAttempt attempt, void *data, GError **error)
+int hetzner_operate(Hetzner *hetzner, Call *call, HetznerAttempt attempt, void *data, GError **error)
 {
-    int r = repeat(hetzner, attempt, data, error);
+    int r = repeat(hetzner, call, attempt, data, error);
 
     g_mutex_lock(&hetzner->lock);
     hetzner->changes++;

@@ -12,19 +12,19 @@ typedef struct {
     HetznerVolume volume;
 } Creation;
 
-char *hetzner_home_location(Hetzner *hetzner, GError **error)
+char *hetzner_home_location(Hetzner *hetzner, Call *call, GError **error)
 {
     const HetznerConfig *config = hetzner->config;
     g_autoptr(json_object) server = NULL;
 
     if (config->location)
         return g_strdup(config->location);
-    if (config->server && !(server = hetzner_read_server(hetzner, config->server, error))) {
+    if (config->server && !(server = hetzner_read_server(hetzner, call, config->server, error))) {
         g_prefix_error(error, "HCLOUD_SERVER_ID: ");
         return NULL;
     }
     if (!server && config->server_name &&
-        hetzner_find(hetzner, "servers", config->server_name, &server, error) < 0)
+        hetzner_find(hetzner, call, "servers", config->server_name, &server, error) < 0)
         return NULL;
     char *location = g_strdup(json_text(server, "location", "name"));
 
@@ -48,9 +48,9 @@ static const char *offered_location(json_object *topologies, const char *wanted)
 }
 
 /* Waits for the action that makes the volume. If it fails, the volume was never handed out, and goes. */
-static int finish(Hetzner *hetzner, uint64_t id, json_object *action, GError **error)
+static int finish(Hetzner *hetzner, Call *call, uint64_t id, json_object *action, GError **error)
 {
-    g_autoptr(json_object) ended = hetzner_follow(hetzner, action, error);
+    g_autoptr(json_object) ended = hetzner_follow(hetzner, call, action, error);
     g_autoptr(GError) failure = NULL;
 
     if (!ended)
@@ -58,15 +58,15 @@ static int finish(Hetzner *hetzner, uint64_t id, json_object *action, GError **e
     if (hetzner_action_state(ended, NULL) == HETZNER_ACTION_SUCCEEDED)
         return 0;
     hetzner_explain(0, ended, error);
-    if (hetzner_delete_volume(hetzner, id, &failure) < 0 && failure->code != GRPC_NOT_FOUND)
+    if (hetzner_delete_volume(hetzner, call, id, &failure) < 0 && failure->code != GRPC_NOT_FOUND)
         return hetzner_uncertain(error);
     return -1;
 }
 
-static int start(Hetzner *hetzner, Creation *creation, GError **error)
+static int start(Hetzner *hetzner, Call *call, Creation *creation, GError **error)
 {
     g_autofree char *location = g_strdup(offered_location(creation->request->topologies, NULL))
-                                    ?: hetzner_home_location(hetzner, error);
+                                    ?: hetzner_home_location(hetzner, call, error);
 
     if (!location)
         return -1;
@@ -76,17 +76,18 @@ static int start(Hetzner *hetzner, Creation *creation, GError **error)
     json_set_number(body, "size", creation->size / HETZNER_GB);
     json_set_text(body, "location", location);
     json_set(body, "labels", json_object_get(creation->labels));
-    g_autoptr(json_object) reply = hetzner_call(hetzner, error, "create_volume", "POST", body, "/volumes");
+    g_autoptr(json_object) reply =
+        hetzner_call(hetzner, call, error, "create_volume", "POST", body, "/volumes");
 
     if (!reply || hetzner_parse_volume(json_at(reply, "volume"), &creation->volume, error) < 0)
         return -1;
-    return finish(hetzner, creation->volume.id, json_at(reply, "action"), error);
+    return finish(hetzner, call, creation->volume.id, json_at(reply, "action"), error);
 }
 
 /* Takes up the action of an earlier call. */
-static int resume(Hetzner *hetzner, uint64_t id, GError **error)
+static int resume(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, error, "list_actions", "GET", NULL,
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_actions", "GET", NULL,
                                                 "/volumes/%" PRIu64 "/actions?sort=id:asc", id);
     json_object *actions = json_at(reply, "actions");
 
@@ -94,7 +95,7 @@ static int resume(Hetzner *hetzner, uint64_t id, GError **error)
         return hetzner_uncertain(error);
     json_each (action, actions)
         if (text_equal(json_text(action, "command"), "create_volume"))
-            return finish(hetzner, id, action, error);
+            return finish(hetzner, call, id, action, error);
     return grpc_fail(error, HETZNER_TRY_AGAIN, "volume %" PRIu64 " is still being created", id);
 }
 
@@ -109,16 +110,16 @@ static bool fits(const Creation *creation)
 }
 
 /* Looks first, because a project that an earlier call filled up would refuse before it saw the name. */
-static int try_create(Hetzner *hetzner, void *data, GError **error)
+static int try_create(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
     Creation *creation = data;
     HetznerVolume *volume = &creation->volume;
     g_autoptr(json_object) found = NULL;
 
-    if (hetzner_find(hetzner, "volumes", creation->name, &found, error) < 0)
+    if (hetzner_find(hetzner, call, "volumes", creation->name, &found, error) < 0)
         return (*error)->code == HETZNER_TRY_AGAIN ? -1 : hetzner_uncertain(error);
     if (!found)
-        return start(hetzner, creation, error);
+        return start(hetzner, call, creation, error);
     if (hetzner_parse_volume(found, volume, error) < 0)
         return -1;
     if (!fits(creation))
@@ -129,7 +130,7 @@ static int try_create(Hetzner *hetzner, void *data, GError **error)
     /* guard: hetzner-finished-volume */
     if (!volume->creating)
         return 0;
-    return resume(hetzner, volume->id, error);
+    return resume(hetzner, call, volume->id, error);
 }
 
 static int check_request(const CreateRequest *request, const char *format_options, GError **error)
@@ -142,7 +143,7 @@ static int check_request(const CreateRequest *request, const char *format_option
     return hetzner_split_options(format_options, words, error);
 }
 
-RemoteVolume *hetzner_create(void *self, const CreateRequest *request, GError **error)
+RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
     Hetzner *hetzner = self;
     const char *format_options = hetzner_parameter(request->parameters, HETZNER_FORMAT_OPTIONS);
@@ -153,7 +154,7 @@ RemoteVolume *hetzner_create(void *self, const CreateRequest *request, GError **
 
     if (!labels || check_request(request, format_options, error) < 0 ||
         backend_choose_size(request->size, HETZNER_SIZES, &creation.size, error) < 0 ||
-        hetzner_operate(hetzner, try_create, &creation, error) < 0)
+        hetzner_operate(hetzner, call, try_create, &creation, error) < 0)
         return NULL;
     creation.volume.creating = false;
     RemoteVolume *volume = hetzner_describe(hetzner, &creation.volume);

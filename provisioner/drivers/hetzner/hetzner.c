@@ -16,35 +16,35 @@ static void *hetzner_open(const BackendOptions *options, GError **error)
     Hetzner *hetzner = g_new0(Hetzner, 1);
 
     hetzner->config = config;
-    hetzner->pool = api_client_new(options, CONNECTIONS);
+    hetzner->api = api_client_new(options, CONNECTIONS);
     g_mutex_init(&hetzner->lock);
     return hetzner;
 }
 
 static void hetzner_cancel(void *self)
 {
-    api_client_cancel(((Hetzner *)self)->pool);
+    api_client_cancel(((Hetzner *)self)->api);
 }
 
 static void hetzner_close(void *self)
 {
     Hetzner *hetzner = self;
 
-    api_client_free(hetzner->pool);
+    api_client_free(hetzner->api);
     hetzner_config_free(hetzner->config);
     g_clear_pointer(&hetzner->listing, g_array_unref);
     g_mutex_clear(&hetzner->lock);
     g_free(hetzner);
 }
 
-static char *hetzner_check(void *self, GError **error)
+static char *hetzner_check(void *self, Call *call, GError **error)
 {
     Hetzner *hetzner = self;
-    g_autoptr(GPtrArray) volumes = hetzner_list(hetzner, error);
+    g_autoptr(GPtrArray) volumes = hetzner_list(hetzner, call, error);
 
     if (!volumes)
         return NULL;
-    g_autofree char *location = hetzner_home_location(hetzner, NULL);
+    g_autofree char *location = hetzner_home_location(hetzner, call, NULL);
 
     return g_strdup_printf("%s accepts the token; volumes in the project: %u; default location: %s",
                            hetzner->config->endpoint, volumes->len, location ?: "none");

@@ -38,21 +38,21 @@ static void give_up(GError **error)
         hetzner_uncertain(error);
 }
 
-RemoteVolume *hetzner_get(void *self, const char *handle, GError **error)
+RemoteVolume *hetzner_get(void *self, Call *call, const char *handle, GError **error)
 {
     uint64_t id = hetzner_volume_id(handle, error);
     HetznerVolume volume;
 
-    if (id && hetzner_read_volume(self, id, &volume, error) == 0)
+    if (id && hetzner_read_volume(self, call, id, &volume, error) == 0)
         return hetzner_describe(self, &volume);
     give_up(error);
     return NULL;
 }
 
 /* Returns whether another page follows, or -1. */
-static int read_page(Hetzner *hetzner, unsigned page, GArray *volumes, GError **error)
+static int read_page(Hetzner *hetzner, Call *call, unsigned page, GArray *volumes, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, error, "list_volumes", "GET", NULL,
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_volumes", "GET", NULL,
                                                 "/volumes?sort=id:asc&per_page=%d&page=%u", PER_PAGE, page);
     json_object *list = json_at(reply, "volumes");
 
@@ -68,12 +68,12 @@ static int read_page(Hetzner *hetzner, unsigned page, GArray *volumes, GError **
     return json_number(reply, "meta", "pagination", "next_page") > page;
 }
 
-static GArray *read_all(Hetzner *hetzner, unsigned *ret_pages, GError **error)
+static GArray *read_all(Hetzner *hetzner, Call *call, unsigned *ret_pages, GError **error)
 {
     g_autoptr(GArray) volumes = g_array_new(FALSE, FALSE, sizeof(HetznerVolume));
 
     for (unsigned page = 1; page <= MAX_PAGES; page++) {
-        int more = read_page(hetzner, page, volumes, error);
+        int more = read_page(hetzner, call, page, volumes, error);
 
         if (more < 0)
             return NULL;
@@ -86,14 +86,14 @@ static GArray *read_all(Hetzner *hetzner, unsigned *ret_pages, GError **error)
     return NULL;
 }
 
-static GArray *recent_listing(Hetzner *hetzner, GError **error)
+static GArray *recent_listing(Hetzner *hetzner, Call *call, GError **error)
 {
     g_mutex_lock(&hetzner->lock);
     GArray *volumes = g_get_monotonic_time() < hetzner->listing_until ? g_array_ref(hetzner->listing) : NULL;
     unsigned changes = hetzner->changes, pages = 0;
 
     g_mutex_unlock(&hetzner->lock);
-    if (volumes || !(volumes = read_all(hetzner, &pages, error)))
+    if (volumes || !(volumes = read_all(hetzner, call, &pages, error)))
         return volumes;
     g_mutex_lock(&hetzner->lock);
     if (changes == hetzner->changes) {
@@ -105,9 +105,9 @@ static GArray *recent_listing(Hetzner *hetzner, GError **error)
     return volumes;
 }
 
-GPtrArray *hetzner_list(void *self, GError **error)
+GPtrArray *hetzner_list(void *self, Call *call, GError **error)
 {
-    g_autoptr(GArray) volumes = recent_listing(self, error);
+    g_autoptr(GArray) volumes = recent_listing(self, call, error);
 
     if (!volumes) {
         give_up(error);

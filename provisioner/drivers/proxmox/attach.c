@@ -46,7 +46,8 @@ static int edit_in(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GEr
     } else if (!seat.drive || seat.leaving) {
         *edit = proxmox_config_edit("revert", "revert", seat.key);
     }
-    if (edit->method && (proxmox_guest_check_lock(guest, error) < 0 || grpc_check_awaited(error) < 0))
+    if (edit->method && (proxmox_guest_check_lock(guest, error) < 0 ||
+                         call_check(attachment->volume->client->call, error) < 0))
         return -1;
     return 0;
 }
@@ -165,11 +166,11 @@ static int finish(const Attachment *attachment, unsigned vmid, ProxmoxNote note,
     return 0;
 }
 
-json_object *proxmox_attach(void *data, const AttachRequest *request, GError **error)
+json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request, GError **error)
 {
     Proxmox *self = data;
     g_autoptr(json_object) class = proxmox_class_read(request->context, true, error);
-    g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, request->handle, error) : NULL;
+    g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, call, request->handle, error) : NULL;
     Attachment attachment = { volume, class, request->read_only, request->block };
     ProxmoxNote note = proxmox_attach_note(request->node_id);
     bool absent;

@@ -9,21 +9,27 @@
 #define MAX_ATTEMPTS 10
 #define MAX_FAILED_POLLS 3
 
-ProxmoxClient *proxmox_client_new(const ProxmoxClusterConfig *config, const BackendOptions *options)
+ProxmoxCluster *proxmox_cluster_new(const ProxmoxClusterConfig *config, const BackendOptions *options)
 {
-    ProxmoxClient *client = g_new0(ProxmoxClient, 1);
+    ProxmoxCluster *cluster = g_new0(ProxmoxCluster, 1);
 
-    client->config = config;
-    client->pool = api_client_new(options, CONNECTIONS);
-    return client;
+    cluster->config = config;
+    cluster->api = api_client_new(options, CONNECTIONS);
+    return cluster;
 }
 
-void proxmox_client_free(ProxmoxClient *client)
+void proxmox_cluster_free(ProxmoxCluster *cluster)
 {
-    api_client_free(client->pool);
-    g_free(client->ticket);
-    g_free(client->csrf_token);
-    g_free(client);
+    api_client_free(cluster->api);
+    g_free(cluster->ticket);
+    g_free(cluster->csrf_token);
+    g_free(cluster);
+}
+
+ProxmoxClient *proxmox_client(ProxmoxCluster *cluster, Call *call)
+{
+    return call_keep(
+        call, g_memdup2(&(ProxmoxClient){ cluster, cluster->config, call }, sizeof(ProxmoxClient)), g_free);
 }
 
 static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, const char *const *headers,
@@ -57,7 +63,7 @@ static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, 
         .deadline_ms = config->timeout_ms,
     };
 
-    return api_client_call(client->pool, request->operation, &http, error);
+    return api_client_call(client->cluster->api, client->call, request->operation, &http, error);
 }
 
 static bool fits_header(const char *text)
@@ -79,29 +85,32 @@ static int log_in(ProxmoxClient *client, GError **error)
 
     if (!fits_header(ticket) || !fits_header(csrf_token) || proxmox_number(data, "NeedTFA"))
         return grpc_fail(error, GRPC_UNAUTHENTICATED, "a password alone gets no ticket: use an API token");
-    text_set(&client->ticket, ticket);
-    text_set(&client->csrf_token, csrf_token);
-    client->renew_at = g_get_monotonic_time() + TICKET_LIFE;
+    text_set(&client->cluster->ticket, ticket);
+    text_set(&client->cluster->csrf_token, csrf_token);
+    client->cluster->renew_at = g_get_monotonic_time() + TICKET_LIFE;
     return 0;
 }
 
 static ApiReply *transmit_with_ticket(ProxmoxClient *client, const ProxmoxRequest *request, bool renew,
                                       GError **error)
 {
-    g_autoptr(ApiTurn) turn = api_pool_take_turn(client->pool, "login", client->config->timeout_ms, error);
+    ProxmoxCluster *cluster = client->cluster;
+    g_autoptr(Lock) turn = lock_acquire(&cluster->locks, client->call, "login", LOCK_EXCLUSIVE,
+                                        client->config->timeout_ms, error);
 
     if (!turn)
         return NULL;
-    if ((renew || !client->ticket || g_get_monotonic_time() > client->renew_at) && log_in(client, error) < 0)
+    if ((renew || !cluster->ticket || g_get_monotonic_time() > cluster->renew_at) &&
+        log_in(client, error) < 0)
         return NULL;
-    g_autofree char *cookie = g_strconcat("Cookie: PVEAuthCookie=", client->ticket, NULL);
-    g_autofree char *csrf = g_strconcat("CSRFPreventionToken: ", client->csrf_token, NULL);
+    g_autofree char *cookie = g_strconcat("Cookie: PVEAuthCookie=", cluster->ticket, NULL);
+    g_autofree char *csrf = g_strconcat("CSRFPreventionToken: ", cluster->csrf_token, NULL);
 
-    api_pool_end_turn(g_steal_pointer(&turn));
+    lock_release(g_steal_pointer(&turn));
     return transmit(client, request, PROXMOX_LIST(cookie, csrf), error);
 }
 
-static ApiReply *call(ProxmoxClient *client, const ProxmoxRequest *request, GError **error)
+static ApiReply *send_request(ProxmoxClient *client, const ProxmoxRequest *request, GError **error)
 {
     if (client->config->token) {
         g_autofree char *header = g_strconcat("Authorization: PVEAPIToken=", client->config->token, NULL);
@@ -125,7 +134,7 @@ static int blame(const ProxmoxClient *client, const ProxmoxRequest *request, GEr
 
 json_object *proxmox_get(ProxmoxClient *client, const ProxmoxRequest *request, json_type type, GError **error)
 {
-    g_autoptr(ApiReply) reply = call(client, request, error);
+    g_autoptr(ApiReply) reply = send_request(client, request, error);
 
     if (reply && proxmox_reply_check(reply, error) == 0) {
         if (json_object_is_type(json_at(reply->body, "data"), type))
@@ -152,7 +161,7 @@ static int await_task(ProxmoxClient *client, const char *member, const char *upi
             return r;
         failures = failure ? failures + 1 : 0;
         if (failures == MAX_FAILED_POLLS || g_get_monotonic_time() > deadline ||
-            api_client_pause(client->pool, pause_ms, NULL) < 0) {
+            api_client_pause(client->cluster->api, pause_ms, NULL) < 0) {
             *unsure = true;
             return grpc_fail(error, GRPC_UNAVAILABLE, "the task may still run%s%s", failure ? ": " : "",
                              failure ? failure->message : "");
@@ -162,7 +171,7 @@ static int await_task(ProxmoxClient *client, const char *member, const char *upi
 
 int proxmox_change(ProxmoxClient *client, const ProxmoxRequest *request, bool *unsure, GError **error)
 {
-    g_autoptr(ApiReply) reply = call(client, request, error);
+    g_autoptr(ApiReply) reply = send_request(client, request, error);
 
     if (!reply || !proxmox_reply_is_final(reply))
         *unsure = true;
@@ -177,7 +186,8 @@ int proxmox_change(ProxmoxClient *client, const ProxmoxRequest *request, bool *u
 bool proxmox_try_again(ProxmoxClient *client, unsigned attempt, GError **error)
 {
     if (attempt + 1 >= MAX_ATTEMPTS || !proxmox_lost_race(*error) ||
-        api_client_pause(client->pool, (unsigned)g_random_int_range(0, 40 << MIN(attempt, 5)), NULL) < 0)
+        api_client_pause(client->cluster->api, (unsigned)g_random_int_range(0, 40 << MIN(attempt, 5)), NULL) <
+            0)
         return false;
     g_clear_error(error);
     return true;

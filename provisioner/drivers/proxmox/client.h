@@ -6,14 +6,25 @@
 
 typedef struct {
     const ProxmoxClusterConfig *config;
-    ApiClient *pool;
-    /* After a login with a password. They belong to whoever has the turn "login". */
+    ApiClient *api;
+    Locks locks;
+    /* After a login with a password. They belong to whoever has the lock "login". */
     char *ticket, *csrf_token;
     gint64 renew_at;
+} ProxmoxCluster;
+
+ProxmoxCluster *proxmox_cluster_new(const ProxmoxClusterConfig *config, const BackendOptions *options);
+void proxmox_cluster_free(ProxmoxCluster *cluster);
+
+/* One call's way to a cluster. */
+typedef struct {
+    ProxmoxCluster *cluster;
+    const ProxmoxClusterConfig *config;
+    Call *call;
 } ProxmoxClient;
 
-ProxmoxClient *proxmox_client_new(const ProxmoxClusterConfig *config, const BackendOptions *options);
-void proxmox_client_free(ProxmoxClient *client);
+/* It belongs to the call. */
+ProxmoxClient *proxmox_client(ProxmoxCluster *cluster, Call *call);
 
 #define PROXMOX_LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

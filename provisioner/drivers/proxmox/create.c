@@ -68,20 +68,20 @@ static int try_cluster(Creation *creation, ProxmoxClient *client, GError **error
 }
 
 /* Takes the first cluster that has the storage in an allowed zone. */
-static int choose_cluster(Creation *creation, GError **error)
+static int choose_cluster(Creation *creation, Call *call, GError **error)
 {
     json_object *topologies = creation->request->topologies;
-    const GPtrArray *clients = creation->self->clients;
+    const GPtrArray *clusters = creation->self->clusters;
     g_autoptr(GHashTable) tried = g_hash_table_new(NULL, NULL);
 
-    for (size_t i = 0; i < (json_length(topologies) ?: clients->len); i++) {
+    for (size_t i = 0; i < (json_length(topologies) ?: clusters->len); i++) {
         ProxmoxClient *client =
             json_length(topologies)
-                ? proxmox_client_for(creation->self,
+                ? proxmox_client_for(creation->self, call,
                                      proxmox_region_of(json_object_array_get_idx(topologies, i)))
-                : clients->pdata[i];
+                : proxmox_client(clusters->pdata[i], call);
 
-        if (client && g_hash_table_add(tried, client) && try_cluster(creation, client, error) < 0)
+        if (client && g_hash_table_add(tried, client->cluster) && try_cluster(creation, client, error) < 0)
             return -1;
         if (creation->client && creation->members->len > 0)
             return 0;
@@ -144,14 +144,14 @@ static ProxmoxVolume *choose_place(const Creation *creation, GError **error)
     return g_steal_pointer(&best);
 }
 
-RemoteVolume *proxmox_create(void *self, const CreateRequest *request, GError **error)
+RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
     g_auto(Creation) creation = { .self = self, .request = request, .members = g_ptr_array_new() };
     uint64_t size;
 
     if (read_class(&creation, error) < 0 ||
         backend_choose_size(request->size, &proxmox_size_rules, &size, error) < 0 ||
-        choose_cluster(&creation, error) < 0 || check_storage(&creation, error) < 0)
+        choose_cluster(&creation, call, error) < 0 || check_storage(&creation, error) < 0)
         return NULL;
     g_autoptr(ProxmoxVolume) volume = choose_place(&creation, error);
 

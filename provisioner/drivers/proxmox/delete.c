@@ -58,14 +58,14 @@ static int confirm_gone(const ProxmoxVolume *volume, GError **error)
     return 0;
 }
 
-int proxmox_destroy(void *self, const char *handle, GError **error)
+int proxmox_destroy(void *self, Call *call, const char *handle, GError **error)
 {
     g_autoptr(ProxmoxHandle) parsed = proxmox_handle_parse(handle);
     g_autoptr(GError) failure = NULL;
 
     if (!parsed)
         return 0;
-    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, handle, &failure);
+    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, call, handle, &failure);
 
     /* A volume whose cluster or storage we cannot find may well exist. */
     if (!volume)

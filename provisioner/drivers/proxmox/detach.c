@@ -52,17 +52,25 @@ static bool is_gone(GError **failure, GError **error)
     return false;
 }
 
-static int edit_out_if_awaited(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error)
+typedef struct {
+    Call *call;
+    char *volid;
+} Detachment;
+
+static int edit_out_if_awaited(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error)
 {
-    return grpc_check_awaited(error) < 0 ? -1 : proxmox_edit_out(guest, edit, volid, error);
+    const Detachment *detachment = data;
+
+    return call_check(detachment->call, error) < 0 ? -1
+                                                   : proxmox_edit_out(guest, edit, detachment->volid, error);
 }
 
 static int unplug(ProxmoxClient *client, json_object *survey, unsigned vmid, char *volid, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     bool unsure = false;
-    g_autoptr(ProxmoxGuest) guest =
-        proxmox_guest_edit(client, survey, vmid, edit_out_if_awaited, volid, &unsure, &failure);
+    g_autoptr(ProxmoxGuest) guest = proxmox_guest_edit(
+        client, survey, vmid, edit_out_if_awaited, &(Detachment){ client->call, volid }, &unsure, &failure);
 
     return guest || is_gone(&failure, error) ? 0 : -1;
 }
@@ -106,14 +114,14 @@ static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *
     return 0;
 }
 
-int proxmox_detach(void *self, const AttachRequest *request, GError **error)
+int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
     g_autoptr(ProxmoxHandle) handle = proxmox_handle_parse(request->handle);
     g_autoptr(GError) failure = NULL, unknown = NULL;
 
     if (!handle)
         return 0;
-    ProxmoxClient *client = proxmox_client_for(self, handle->region);
+    ProxmoxClient *client = proxmox_client_for(self, call, handle->region);
 
     if (!client)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the config has no cluster for the region %s",

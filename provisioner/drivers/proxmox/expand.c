@@ -90,10 +90,10 @@ static int promise(ProxmoxVolume *volume, uint64_t size, GError **error)
     return grow_if_attached(volume, size, error);
 }
 
-int proxmox_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                    GError **error)
 {
-    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, handle, error);
+    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, call, handle, error);
     uint64_t wanted;
 
     size.required = MAX(size.required, 1);

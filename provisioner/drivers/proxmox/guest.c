@@ -194,7 +194,8 @@ ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *survey, uns
 {
     g_autofree char *object = g_strdup_printf("VM %u", vmid);
     /* Side by side, our own edits would only spoil each other's digests. */
-    g_autoptr(ApiTurn) turn = api_pool_take_turn(client->pool, object, TURN_PATIENCE_MS, error);
+    g_autoptr(Lock) turn =
+        lock_acquire(&client->cluster->locks, client->call, object, LOCK_EXCLUSIVE, TURN_PATIENCE_MS, error);
 
     for (unsigned edits = 0, races = 0; turn;) {
         g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(client, survey, vmid, error);

@@ -29,9 +29,9 @@ static void add_node(RemoteVolume *volume, char *node_id)
         text_set(&volume->trouble, "it is attached to more than one VM");
 }
 
-RemoteVolume *proxmox_get_volume(void *self, const char *handle, GError **error)
+RemoteVolume *proxmox_get_volume(void *self, Call *call, const char *handle, GError **error)
 {
-    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, handle, error);
+    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, call, handle, error);
     g_autoptr(GError) doubt = NULL;
 
     if (!volume || proxmox_volume_require(volume, error) < 0)
@@ -154,14 +154,16 @@ static int list_cluster(Listing listing, GError **error)
     return survey ? 0 : -1;
 }
 
-GPtrArray *proxmox_list(void *data, GError **error)
+GPtrArray *proxmox_list(void *data, Call *call, GError **error)
 {
     Proxmox *self = data;
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
     g_autoptr(GHashTable) by_handle = g_hash_table_new(g_str_hash, g_str_equal);
 
-    for (guint i = 0; i < self->clients->len; i++)
-        if (list_cluster((Listing){ self, self->clients->pdata[i], NULL, volumes, by_handle }, error) < 0)
+    for (guint i = 0; i < self->clusters->len; i++)
+        if (list_cluster(
+                (Listing){ self, proxmox_client(self->clusters->pdata[i], call), NULL, volumes, by_handle },
+                error) < 0)
             return NULL;
     return g_steal_pointer(&volumes);
 }

@@ -24,11 +24,11 @@ static void *open_backend(const BackendOptions *options, GError **error)
     Proxmox *self = g_new0(Proxmox, 1);
 
     self->config = config;
-    self->clients = g_ptr_array_new_with_free_func((GDestroyNotify)proxmox_client_free);
+    self->clusters = g_ptr_array_new_with_free_func((GDestroyNotify)proxmox_cluster_free);
     self->node_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_mutex_init(&self->lock);
     for (guint i = 0; i < config->clusters->len; i++)
-        g_ptr_array_add(self->clients, proxmox_client_new(config->clusters->pdata[i], options));
+        g_ptr_array_add(self->clusters, proxmox_cluster_new(config->clusters->pdata[i], options));
     for (guint i = 0; i < config->warnings->len; i++)
         log_warning("%s", (const char *)config->warnings->pdata[i]);
     return self;
@@ -38,33 +38,33 @@ static void cancel_backend(void *data)
 {
     Proxmox *self = data;
 
-    for (guint i = 0; i < self->clients->len; i++)
-        api_client_cancel(((ProxmoxClient *)self->clients->pdata[i])->pool);
+    for (guint i = 0; i < self->clusters->len; i++)
+        api_client_cancel(((ProxmoxCluster *)self->clusters->pdata[i])->api);
 }
 
 static void close_backend(void *data)
 {
     Proxmox *self = data;
 
-    g_ptr_array_unref(self->clients);
+    g_ptr_array_unref(self->clusters);
     g_hash_table_unref(self->node_ids);
     g_mutex_clear(&self->lock);
     proxmox_config_free(self->config);
     g_free(self);
 }
 
-ProxmoxClient *proxmox_client_for(const Proxmox *self, const char *region)
+ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region)
 {
-    for (guint i = 0; i < self->clients->len; i++)
-        if (text_equal(((ProxmoxClient *)self->clients->pdata[i])->config->region, region))
-            return self->clients->pdata[i];
+    for (guint i = 0; i < self->clusters->len; i++)
+        if (text_equal(((ProxmoxCluster *)self->clusters->pdata[i])->config->region, region))
+            return proxmox_client(self->clusters->pdata[i], call);
     return NULL;
 }
 
-ProxmoxVolume *proxmox_open_handle(const Proxmox *self, const char *handle, GError **error)
+ProxmoxVolume *proxmox_open_handle(const Proxmox *self, Call *call, const char *handle, GError **error)
 {
     g_autoptr(ProxmoxHandle) parsed = proxmox_handle_parse(handle);
-    ProxmoxClient *client = parsed ? proxmox_client_for(self, parsed->region) : NULL;
+    ProxmoxClient *client = parsed ? proxmox_client_for(self, call, parsed->region) : NULL;
 
     if (client)
         return proxmox_volume_open(client, g_steal_pointer(&parsed), NULL, NULL, error);

@@ -5,7 +5,7 @@
 
 typedef struct {
     ProxmoxConfig *config;
-    GPtrArray *clients; /* one for each cluster */
+    GPtrArray *clusters; /* ProxmoxClusters */
     GMutex lock;
     GHashTable *node_ids; /* from "region/vmid", as attachments have shown them */
 } Proxmox;
@@ -13,9 +13,9 @@ typedef struct {
 extern const SizeRules proxmox_size_rules;
 
 /* NULL for a region that the config does not have. */
-ProxmoxClient *proxmox_client_for(const Proxmox *self, const char *region);
+ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region);
 /* NOT_FOUND for a handle that names no volume, or whose cluster or storage is unknown. */
-ProxmoxVolume *proxmox_open_handle(const Proxmox *self, const char *handle, GError **error);
+ProxmoxVolume *proxmox_open_handle(const Proxmox *self, Call *call, const char *handle, GError **error);
 
 void proxmox_learn_node_id(Proxmox *self, const char *region, unsigned vmid, const char *node_id);
 char *proxmox_node_id(Proxmox *self, const char *region, const ProxmoxGuest *guest);
@@ -31,14 +31,14 @@ int proxmox_check_seat(const ProxmoxGuest *guest, ProxmoxSeat seat, const char *
 int proxmox_edit_pending_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error);
 int proxmox_edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error);
 
-RemoteVolume *proxmox_create(void *self, const CreateRequest *request, GError **error);
-int proxmox_destroy(void *self, const char *handle, GError **error);
-RemoteVolume *proxmox_get_volume(void *self, const char *handle, GError **error);
-GPtrArray *proxmox_list(void *data, GError **error);
-int proxmox_expand(void *self, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *request, GError **error);
+int proxmox_destroy(void *self, Call *call, const char *handle, GError **error);
+RemoteVolume *proxmox_get_volume(void *self, Call *call, const char *handle, GError **error);
+GPtrArray *proxmox_list(void *data, Call *call, GError **error);
+int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                    GError **error);
-json_object *proxmox_attach(void *data, const AttachRequest *request, GError **error);
-int proxmox_detach(void *self, const AttachRequest *request, GError **error);
-int proxmox_capacity(void *data, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
-                     GError **error);
-char *proxmox_check(void *data, GError **error);
+json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request, GError **error);
+int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError **error);
+int proxmox_capacity(void *data, Call *call, json_object *parameters, json_object *topology,
+                     uint64_t *ret_bytes, GError **error);
+char *proxmox_check(void *data, Call *call, GError **error);

@@ -23,8 +23,8 @@ static int find_room(ProxmoxClient *client, const char *storage, const char *zon
     return survey ? 0 : -1;
 }
 
-int proxmox_capacity(void *data, json_object *parameters, json_object *topology, uint64_t *ret_bytes,
-                     GError **error)
+int proxmox_capacity(void *data, Call *call, json_object *parameters, json_object *topology,
+                     uint64_t *ret_bytes, GError **error)
 {
     const Proxmox *self = data;
     g_autoptr(json_object) class = proxmox_class_read(parameters, true, error);
@@ -33,8 +33,8 @@ int proxmox_capacity(void *data, json_object *parameters, json_object *topology,
 
     if (!class)
         return -1;
-    for (guint i = 0; i < self->clients->len; i++) {
-        ProxmoxClient *client = self->clients->pdata[i];
+    for (guint i = 0; i < self->clusters->len; i++) {
+        ProxmoxClient *client = proxmox_client(self->clusters->pdata[i], call);
 
         if ((!region || text_equal(region, client->config->region)) &&
             find_room(client, json_text(class, "storage"), proxmox_zone_of(topology), &most, error) < 0)
@@ -106,13 +106,13 @@ static int describe_cluster(const Proxmox *self, ProxmoxClient *client, GString 
     return 0;
 }
 
-char *proxmox_check(void *data, GError **error)
+char *proxmox_check(void *data, Call *call, GError **error)
 {
     const Proxmox *self = data;
     g_autoptr(GString) line = g_string_new(NULL);
 
-    for (guint i = 0; i < self->clients->len; i++)
-        if (describe_cluster(self, self->clients->pdata[i], line, error) < 0)
+    for (guint i = 0; i < self->clusters->len; i++)
+        if (describe_cluster(self, proxmox_client(self->clusters->pdata[i], call), line, error) < 0)
             return NULL;
     return text_printable(line->str);
 }

@@ -185,9 +185,8 @@ static int connect_anew(TruenasClient *client, GError **error)
     return learn_release(client, error);
 }
 
-GMutexLocker *nas_begin(TruenasClient *client, GError **error)
+int nas_connect(TruenasClient *client, GError **error)
 {
-    g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&client->turn);
     gint64 now = g_get_monotonic_time();
 
     /* With REST too, since the server may have been upgraded in a pause. */
@@ -196,7 +195,14 @@ GMutexLocker *nas_begin(TruenasClient *client, GError **error)
         disconnect(client);
     if (client->release == 0 && connect_anew(client, error) < 0) {
         disconnect(client);
-        return NULL;
+        return -1;
     }
-    return g_steal_pointer(&turn);
+    return 0;
+}
+
+GMutexLocker *nas_begin(TruenasClient *client, GError **error)
+{
+    g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&client->turn);
+
+    return nas_connect(client, error) < 0 ? NULL : g_steal_pointer(&turn);
 }

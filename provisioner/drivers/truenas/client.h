@@ -26,6 +26,8 @@ struct TruenasClient {
     GArray *counters;
 };
 
+/* Begins an operation on a client that no other thread uses. */
+int nas_connect(TruenasClient *client, GError **error);
 /* Takes the client's turn, until the locker is freed, and connects. NULL on failure. */
 GMutexLocker *nas_begin(TruenasClient *client, GError **error);
 

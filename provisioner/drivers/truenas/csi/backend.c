@@ -2,24 +2,23 @@
 #include "provisioner/drivers/truenas/csi/operations.h"
 
 #include "lib/base/log.h"
+#include "lib/base/pool.h"
 #include "lib/base/text.h"
 
 /* Each logs in for itself, and TrueNAS allows an address 20 logins a minute. */
 #define CLIENTS 4
 
 typedef struct {
-    TruenasClient *clients[CLIENTS];
-    GAsyncQueue *idle; /* the one used last comes first, so a quiet controller has one connection */
-} Nas;
+    const TruenasConfig *config; /* the clients keep it */
+    Pool *clients;
+} TruenasServer;
 
-/* A client for one operation, and that operation's error. */
+/* A client for one operation. At its end, the operation's error gets a code of CSI's. */
 typedef struct {
-    Nas *nas;
-    TruenasClient *client;
-    GMutexLocker *turn; /* NULL if it could not connect */
-    GError *cause;
+    TruenasClient *client; /* NULL if there is none to be had */
+    Pool *pool;
     GError **error;
-} Lease;
+} ClientLoan;
 
 static GrpcStatus status_of(TruenasError code)
 {
@@ -37,28 +36,25 @@ static GrpcStatus status_of(TruenasError code)
     }
 }
 
-static Lease lease_take(Nas *nas, GError **error)
+static ClientLoan borrow(const TruenasServer *server, Call *call, GError **error)
 {
-    Lease lease = { nas, g_async_queue_pop(nas->idle), .error = error };
+    ClientLoan loan = { pool_take(server->clients, call, CALL_FOREVER, error), server->clients, error };
 
-    lease.turn = nas_begin(lease.client, &lease.cause);
-    return lease;
+    if (loan.client && nas_connect(loan.client, error) < 0)
+        pool_return(loan.pool, g_steal_pointer(&loan.client));
+    return loan;
 }
 
-/* Hands the error on, too. */
-static void lease_end(Lease *lease)
+static void loan_end(ClientLoan *loan)
 {
-    const GError *cause = lease->cause;
+    GError *cause = loan->error ? *loan->error : NULL;
 
-    g_clear_pointer(&lease->turn, g_mutex_locker_free);
-    g_async_queue_push_front(lease->nas->idle, lease->client);
-    if (cause)
-        g_set_error_literal(lease->error, GRPC_ERROR,
-                            cause->domain == GRPC_ERROR ? cause->code : (int)status_of(cause->code),
-                            cause->message);
-    g_clear_error(&lease->cause);
+    if (loan->client)
+        pool_return(loan->pool, loan->client);
+    if (cause && cause->domain != GRPC_ERROR)
+        *cause = (GError){ GRPC_ERROR, (int)status_of(cause->code), cause->message };
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Lease, lease_end)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ClientLoan, loan_end)
 
 static bool contains(const char *outer, const char *inner)
 {
@@ -87,59 +83,53 @@ static void *open_nas(const BackendOptions *options, GError **error)
         log_warning("%s", *warning);
     for (char **remark = config->remarks; *remark; remark++)
         log_info("%s", *remark);
-    Nas *nas = g_new(Nas, 1);
+    GPtrArray *clients = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_client_free);
 
-    nas->idle = g_async_queue_new();
-    for (size_t i = 0; i < CLIENTS; i++) {
-        nas->clients[i] = truenas_client_new(config);
-        nas->clients[i]->observe = options->observe;
-        nas->clients[i]->observer = options->data;
-        g_async_queue_push(nas->idle, nas->clients[i]);
+    while (clients->len < CLIENTS) {
+        TruenasClient *client = truenas_client_new(config);
+
+        client->observe = options->observe;
+        client->observer = options->data;
+        g_ptr_array_add(clients, client);
     }
-    return nas;
+    return g_memdup2(&(TruenasServer){ config, pool_new(clients) }, sizeof(TruenasServer));
 }
 
 static void cancel(void *self)
 {
-    for (size_t i = 0; i < CLIENTS; i++)
-        truenas_client_cancel(((Nas *)self)->clients[i]);
+    pool_each(((TruenasServer *)self)->clients, (GDestroyNotify)truenas_client_cancel);
 }
 
 static void close_nas(void *self)
 {
-    Nas *nas = self;
-
-    for (size_t i = 0; i < CLIENTS; i++)
-        truenas_client_free(nas->clients[i]);
-    g_async_queue_unref(nas->idle);
-    g_free(nas);
+    pool_free(((TruenasServer *)self)->clients);
+    g_free(self);
 }
 
 /* The largest volume that TrueNAS would make. */
-static int capacity(void *self, json_object *parameters G_GNUC_UNUSED, json_object *topology G_GNUC_UNUSED,
-                    uint64_t *ret_bytes, GError **error)
+static int capacity(void *self, Call *call, json_object *parameters G_GNUC_UNUSED,
+                    json_object *topology G_GNUC_UNUSED, uint64_t *ret_bytes, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
-    g_autoptr(json_object) parent = lease.turn ? nas_parent_read(lease.client, &lease.cause) : NULL;
+    g_auto(ClientLoan) loan = borrow(self, call, error);
+    g_autoptr(json_object) parent = loan.client ? nas_parent_read(loan.client, error) : NULL;
     uint64_t available = dataset_number(parent, "available");
 
     if (!parent)
         return -1;
-    *ret_bytes = lease.client->config->overcommit ? available : available / 5 * 4;
+    *ret_bytes = loan.client->config->overcommit ? available : available / 5 * 4;
     return 0;
 }
 
-static char *check(void *self, GError **error)
+static char *check(void *self, Call *call, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
-    TruenasClient *client = lease.client;
+    g_auto(ClientLoan) loan = borrow(self, call, error);
+    TruenasClient *client = loan.client;
 
-    if (!lease.turn || nas_service_check(client, &lease.cause) < 0)
+    if (!loan.client || nas_service_check(client, error) < 0)
         return NULL;
-    g_autoptr(GPtrArray) volumes = nas_csi_list(client, &lease.cause);
-    g_autoptr(GPtrArray) snapshots =
-        volumes ? nas_csi_list_snapshots(client, NULL, NULL, &lease.cause) : NULL;
-    g_autoptr(GPtrArray) sessions = snapshots ? nas_sessions_read(client, NULL, &lease.cause) : NULL;
+    g_autoptr(GPtrArray) volumes = nas_csi_list(client, error);
+    g_autoptr(GPtrArray) snapshots = volumes ? nas_csi_list_snapshots(client, NULL, NULL, error) : NULL;
+    g_autoptr(GPtrArray) sessions = snapshots ? nas_sessions_read(client, NULL, error) : NULL;
 
     if (!sessions)
         return NULL;
@@ -150,7 +140,7 @@ static char *check(void *self, GError **error)
 
 static bool reads_parameter(void *self, const char *key, bool of_snapshot)
 {
-    const TruenasConfig *config = ((Nas *)self)->clients[0]->config;
+    const TruenasConfig *config = ((TruenasServer *)self)->config;
 
     if (of_snapshot)
         return class_key_is(config, key, "detachedSnapshots");
@@ -158,76 +148,77 @@ static bool reads_parameter(void *self, const char *key, bool of_snapshot)
            class_key_is(config, key, "detachedVolumesFromVolumes");
 }
 
-static RemoteVolume *create(void *self, const CreateRequest *request, GError **error)
+static RemoteVolume *create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_create(lease.client, request, &lease.cause) : NULL;
+    return loan.client ? nas_csi_create(loan.client, request, error) : NULL;
 }
 
-static int destroy(void *self, const char *handle, GError **error)
+static int destroy(void *self, Call *call, const char *handle, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_destroy(lease.client, handle, &lease.cause) : -1;
+    return loan.client ? nas_csi_destroy(loan.client, handle, error) : -1;
 }
 
-static RemoteVolume *get(void *self, const char *handle, GError **error)
+static RemoteVolume *get(void *self, Call *call, const char *handle, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_get(lease.client, handle, &lease.cause) : NULL;
+    return loan.client ? nas_csi_get(loan.client, handle, error) : NULL;
 }
 
-static GPtrArray *list(void *self, GError **error)
+static GPtrArray *list(void *self, Call *call, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_list(lease.client, &lease.cause) : NULL;
+    return loan.client ? nas_csi_list(loan.client, error) : NULL;
 }
 
-static int expand(void *self, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
+static int expand(void *self, Call *call, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
                   uint64_t *ret_size, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_expand(lease.client, handle, size, ret_size, &lease.cause) : -1;
+    return loan.client ? nas_csi_expand(loan.client, handle, size, ret_size, error) : -1;
 }
 
-static json_object *attach(void *self, const AttachRequest *request, GError **error)
+static json_object *attach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_attach(lease.client, request, &lease.cause) : NULL;
+    return loan.client ? nas_csi_attach(loan.client, call, request, error) : NULL;
 }
 
-static int detach(void *self, const AttachRequest *request, GError **error)
+static int detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_detach(lease.client, request, &lease.cause) : -1;
+    return loan.client ? nas_csi_detach(loan.client, call, request, error) : -1;
 }
 
-static RemoteSnapshot *snapshot(void *self, const char *name, const char *volume, json_object *parameters,
-                                GError **error)
+static RemoteSnapshot *snapshot(void *self, Call *call, const char *name, const char *volume,
+                                json_object *parameters, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_snapshot(lease.client, name, volume, parameters, &lease.cause) : NULL;
+    return loan.client ? nas_csi_snapshot(loan.client, name, volume, parameters, error) : NULL;
 }
 
-static int destroy_snapshot(void *self, const char *handle, GError **error)
+static int destroy_snapshot(void *self, Call *call, const char *handle, GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_destroy_snapshot(lease.client, handle, &lease.cause) : -1;
+    return loan.client ? nas_csi_destroy_snapshot(loan.client, handle, error) : -1;
 }
 
-static GPtrArray *list_snapshots(void *self, const char *handle, const char *volume, GError **error)
+static GPtrArray *list_snapshots(void *self, Call *call, const char *handle, const char *volume,
+                                 GError **error)
 {
-    g_auto(Lease) lease = lease_take(self, error);
+    g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return lease.turn ? nas_csi_list_snapshots(lease.client, handle, volume, &lease.cause) : NULL;
+    return loan.client ? nas_csi_list_snapshots(loan.client, handle, volume, error) : NULL;
 }
 
 const Backend truenas_backend = {

@@ -11,8 +11,8 @@ RemoteVolume *nas_csi_get(TruenasClient *client, const char *handle, GError **er
 GPtrArray *nas_csi_list(TruenasClient *client, GError **error);
 int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange range, uint64_t *ret_size,
                    GError **error);
-json_object *nas_csi_attach(TruenasClient *client, const AttachRequest *request, GError **error);
-int nas_csi_detach(TruenasClient *client, const AttachRequest *request, GError **error);
+json_object *nas_csi_attach(TruenasClient *client, Call *call, const AttachRequest *request, GError **error);
+int nas_csi_detach(TruenasClient *client, Call *call, const AttachRequest *request, GError **error);
 
 /* snapshots.c */
 RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const char *volume,

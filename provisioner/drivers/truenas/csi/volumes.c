@@ -97,7 +97,7 @@ static TruenasVolume *check_context(const Zvol *zvol, json_object *context, GErr
     return g_steal_pointer(&volume);
 }
 
-json_object *nas_csi_attach(TruenasClient *client, const AttachRequest *request, GError **error)
+json_object *nas_csi_attach(TruenasClient *client, Call *call, const AttachRequest *request, GError **error)
 {
     g_auto(Zvol) zvol = { 0 };
     const View *view = &zvol.job.view;
@@ -115,7 +115,7 @@ json_object *nas_csi_attach(TruenasClient *client, const AttachRequest *request,
     g_autoptr(TruenasVolume) before = check_context(&zvol, request->context, error);
 
     if (!before || holder_check(&zvol, request->node_id, error) < 0 ||
-        check_sessions(&zvol, request, error) < 0 || grpc_check_awaited(error) < 0 ||
+        check_sessions(&zvol, request, error) < 0 || call_check(call, error) < 0 ||
         holder_take(&zvol, request->node_id, error) < 0 || zvol_export(&zvol, error) < 0)
         return NULL;
     g_autoptr(TruenasVolume) volume = check_context(&zvol, request->context, error);
@@ -129,7 +129,7 @@ json_object *nas_csi_attach(TruenasClient *client, const AttachRequest *request,
     return context;
 }
 
-int nas_csi_detach(TruenasClient *client, const AttachRequest *request, GError **error)
+int nas_csi_detach(TruenasClient *client, Call *call, const AttachRequest *request, GError **error)
 {
     g_auto(Zvol) zvol = { 0 };
 
@@ -146,5 +146,5 @@ int nas_csi_detach(TruenasClient *client, const AttachRequest *request, GError *
                          "the node %s may still have %s mounted: bring it back, or turn it off and give it "
                          "the taint " OUT_OF_SERVICE "=nodeshutdown:NoExecute",
                          request->node_id, zvol.job.view.dataset);
-    return grpc_check_awaited(error) < 0 ? -1 : holder_release(&zvol, request->node_id, error);
+    return call_check(call, error) < 0 ? -1 : holder_release(&zvol, request->node_id, error);
 }
