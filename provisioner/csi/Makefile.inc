@@ -1,16 +1,12 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/csi/call.c \
 	provisioner/csi/request.c provisioner/csi/request.h \
-	provisioner/csi/controller.c provisioner/csi/controller.h provisioner/csi/controller_calls.h \
-	provisioner/csi/controller_change.c \
-	provisioner/csi/controller_create.c \
-	provisioner/csi/controller_read.c \
-	provisioner/csi/controller_snapshots.c \
+	provisioner/csi/controller.c provisioner/csi/controller.h \
 	provisioner/csi/identity.c provisioner/csi/identity.h \
 	provisioner/csi/message.c provisioner/csi/message.h \
 	provisioner/csi/node_lookup.c provisioner/csi/node_lookup.h \
-	provisioner/csi/paging.c provisioner/csi/paging.h \
-	provisioner/csi/service.c provisioner/csi/service.h
+	provisioner/csi/service.c provisioner/csi/service.h \
+	provisioner/csi/volumes.c provisioner/csi/volumes.h
 
 unit_tests += tests/unit/test_csi_service tests/unit/test_locks
 

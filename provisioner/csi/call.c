@@ -1,38 +1,38 @@
 /* The memory that a reply is built from. */
 #include "provisioner/csi/service.h"
 
-char *csi_text(CsiCall *call, const char *text)
+char *csi_text(Call *call, const char *text)
 {
-    return csi_keep(call, g_strdup(text ?: ""), g_free);
+    return call_keep(call, g_strdup(text ?: ""), g_free);
 }
 
-void *csi_new(CsiCall *call, const ProtobufCMessageDescriptor *type)
+void *csi_new(Call *call, const ProtobufCMessageDescriptor *type)
 {
-    void *message = csi_keep(call, g_malloc(type->sizeof_message), g_free);
+    void *message = call_keep(call, g_malloc(type->sizeof_message), g_free);
 
     protobuf_c_message_init(type, message);
     return message;
 }
 
-void *csi_new_list(CsiCall *call, const ProtobufCMessageDescriptor *type, size_t count)
+void *csi_new_list(Call *call, const ProtobufCMessageDescriptor *type, size_t count)
 {
-    void **list = csi_keep(call, g_new(void *, count), g_free);
+    void **list = call_keep(call, g_new(void *, count), g_free);
 
     for (size_t i = 0; i < count; i++)
         list[i] = csi_new(call, type);
     return list;
 }
 
-json_object *csi_pairs_to_json(CsiCall *call, Csi__V1__Pair *const *pairs, size_t count)
+json_object *csi_pairs_to_json(Call *call, Csi__V1__Pair *const *pairs, size_t count)
 {
-    json_object *map = csi_keep(call, json_object_new_object(), json_release);
+    json_object *map = call_keep(call, json_object_new_object(), json_release);
 
     for (size_t i = 0; i < count; i++)
         json_set_text(map, pairs[i]->key, pairs[i]->value);
     return map;
 }
 
-Csi__V1__Pair **csi_pairs_from_json(CsiCall *call, json_object *map, size_t *ret_count)
+Csi__V1__Pair **csi_pairs_from_json(Call *call, json_object *map, size_t *ret_count)
 {
     *ret_count = 0;
     if (!json_object_is_type(map, json_type_object))
@@ -48,7 +48,7 @@ Csi__V1__Pair **csi_pairs_from_json(CsiCall *call, json_object *map, size_t *ret
     return pairs;
 }
 
-Csi__V1__Topology *csi_topology(CsiCall *call, json_object *map)
+Csi__V1__Topology *csi_topology(Call *call, json_object *map)
 {
     Csi__V1__Topology *topology = csi_new(call, &csi__v1__topology__descriptor);
 
@@ -67,7 +67,7 @@ VolumeCapability *csi_capability(Call *call, const Csi__V1__VolumeCapability *me
         .mode = message->access_mode ? (AccessMode)message->access_mode->mode : ACCESS_UNKNOWN,
         .block = message->block,
         .mount = mount,
-        .fs_type = mount && *mount->fs_type ? mount->fs_type : NULL,
+        .fs_type = mount ? csi_optional(mount->fs_type) : NULL,
         .mount_flags = flags,
     };
 
@@ -86,11 +86,6 @@ int csi_check_capability(const Csi__V1__VolumeCapability *capability, GError **e
     g_autoptr(Call) call = call_new(0);
 
     return capability_check(csi_capability(call, capability), error);
-}
-
-bool csi_spans_nodes(const Csi__V1__VolumeCapability *capability)
-{
-    return capability->access_mode && access_spans_nodes((AccessMode)capability->access_mode->mode);
 }
 
 int csi_check_range(const Csi__V1__CapacityRange *range, GError **error)

@@ -1,6 +1,6 @@
 #include "provisioner/csi/identity.h"
 
-static int get_info(void *self, CsiCall *call, const void *request G_GNUC_UNUSED, void *out,
+static int get_info(void *self, Call *call, const void *request G_GNUC_UNUSED, void *out,
                     GError **error G_GNUC_UNUSED)
 {
     const CsiServiceOptions *options = self;
@@ -11,7 +11,7 @@ static int get_info(void *self, CsiCall *call, const void *request G_GNUC_UNUSED
     return 0;
 }
 
-static Csi__V1__PluginService *plugin_service(CsiCall *call, Csi__V1__PluginService__Type type)
+static Csi__V1__PluginService *plugin_service(Call *call, Csi__V1__PluginService__Type type)
 {
     Csi__V1__PluginService *service = csi_new(call, &csi__v1__plugin_service__descriptor);
 
@@ -20,7 +20,7 @@ static Csi__V1__PluginService *plugin_service(CsiCall *call, Csi__V1__PluginServ
 }
 
 /* These describe the driver as a whole, so the controller and the nodes give the same. */
-static int get_capabilities(void *self, CsiCall *call, const void *request G_GNUC_UNUSED, void *out,
+static int get_capabilities(void *self, Call *call, const void *request G_GNUC_UNUSED, void *out,
                             GError **error G_GNUC_UNUSED)
 {
     const CsiServiceOptions *options = self;
@@ -39,7 +39,7 @@ static int get_capabilities(void *self, CsiCall *call, const void *request G_GNU
 }
 
 /* A restart would not mend a storage server, so the answer does not depend on one. */
-static int probe(void *self G_GNUC_UNUSED, CsiCall *call, const void *request G_GNUC_UNUSED, void *out,
+static int probe(void *self G_GNUC_UNUSED, Call *call, const void *request G_GNUC_UNUSED, void *out,
                  GError **error G_GNUC_UNUSED)
 {
     Csi__V1__ProbeResponse *reply = out;

@@ -74,7 +74,7 @@ static void free_unpacked(void *message)
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
-ProtobufCMessage *csi_unpack(CsiCall *call, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
+ProtobufCMessage *csi_unpack(Call *call, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
                              size_t length, GError **error)
 {
     bool misnumbered = false;
@@ -84,7 +84,7 @@ ProtobufCMessage *csi_unpack(CsiCall *call, const ProtobufCMessageDescriptor *ty
         return NULL;
     }
     ProtobufCMessage *message =
-        csi_keep(call, protobuf_c_message_unpack(type, NULL, length, bytes), free_unpacked);
+        call_keep(call, protobuf_c_message_unpack(type, NULL, length, bytes), free_unpacked);
 
     if (!message || misnumbered) {
         (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "the request is not a well-formed protobuf message");
@@ -100,7 +100,7 @@ ProtobufCMessage *csi_unpack(CsiCall *call, const ProtobufCMessageDescriptor *ty
     return message;
 }
 
-static void mend(CsiCall *call, ProtobufCMessage *message)
+static void mend(Call *call, ProtobufCMessage *message)
 {
     for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
@@ -116,12 +116,12 @@ static void mend(CsiCall *call, ProtobufCMessage *message)
             if (values[j] && field->type == PROTOBUF_C_TYPE_MESSAGE)
                 mend(call, values[j]);
             else if (values[j] && !g_utf8_validate(values[j], -1, NULL))
-                values[j] = csi_keep(call, g_utf8_make_valid(values[j], -1), g_free);
+                values[j] = call_keep(call, g_utf8_make_valid(values[j], -1), g_free);
         }
     }
 }
 
-GBytes *csi_pack(CsiCall *call, ProtobufCMessage *message)
+GBytes *csi_pack(Call *call, ProtobufCMessage *message)
 {
     mend(call, message);
     uint8_t *bytes = g_malloc(protobuf_c_message_get_packed_size(message) + 1);

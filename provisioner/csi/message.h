@@ -4,11 +4,11 @@
 #include "provisioner/csi/service.h"
 
 /* Kept by the call. Refuses a string that is not UTF-8, or that a NUL would cut short in C. */
-ProtobufCMessage *csi_unpack(CsiCall *call, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
+ProtobufCMessage *csi_unpack(Call *call, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
                              size_t length, GError **error);
 
 /* Mends strings that are not UTF-8 first: Go's clients would refuse the whole message. */
-GBytes *csi_pack(CsiCall *call, ProtobufCMessage *message);
+GBytes *csi_pack(Call *call, ProtobufCMessage *message);
 
 /* Whether the string, message or list of that name has anything in it. */
 bool csi_field_is_set(const ProtobufCMessage *message, const char *name);

@@ -11,7 +11,7 @@ bool access_spans_nodes(AccessMode mode)
 
 int csi_require(const char *field, const char *text, GError **error)
 {
-    return text && *text ? 0 : grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is missing", field);
+    return csi_optional(text) ? 0 : grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is missing", field);
 }
 
 int capability_check(const VolumeCapability *capability, GError **error)

@@ -25,6 +25,11 @@ typedef struct {
 
 bool access_spans_nodes(AccessMode mode);
 
+static inline const char *csi_optional(const char *text)
+{
+    return text && *text ? text : NULL;
+}
+
 /* Refuses NULL and "". */
 int csi_require(const char *field, const char *text, GError **error);
 /* It must be there, with one of block and mount, and a mode for a single node. */

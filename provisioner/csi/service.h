@@ -1,5 +1,5 @@
 /* A CSI service on a Unix socket: what the controller, the node service and its registration share.
- * The csi_service_ functions belong to the main loop; a CsiCall belongs to the thread that runs its method.
+ * The csi_service_ functions belong to the main loop; a Call belongs to the thread that runs its method.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ typedef enum {
 /* `request` and `reply` have the types that the .proto gives the method. The reply comes initialised, and may
  * point into the request. In a request an unset string is "" and an unset message NULL; strings are UTF-8
  * with no NUL. An error outside GRPC_ERROR is answered as INTERNAL. */
-typedef int CsiHandler(void *self, CsiCall *call, const void *request, void *reply, GError **error);
+typedef int CsiHandler(void *self, Call *call, const void *request, void *reply, GError **error);
 
 typedef struct {
     const char *name; /* "NodeStageVolume"; NULL ends the table */
@@ -60,29 +60,26 @@ void csi_service_free(CsiService *service);
 
 #define csi_keep call_keep
 /* A copy; "" for NULL. */
-char *csi_text(CsiCall *call, const char *text);
+char *csi_text(Call *call, const char *text);
 /* An initialised message: csi_new(call, &csi__v1__topology__descriptor). */
-void *csi_new(CsiCall *call, const ProtobufCMessageDescriptor *type);
+void *csi_new(Call *call, const ProtobufCMessageDescriptor *type);
 /* `count` of them, for a repeated field. */
-void *csi_new_list(CsiCall *call, const ProtobufCMessageDescriptor *type, size_t count);
+void *csi_new_list(Call *call, const ProtobufCMessageDescriptor *type, size_t count);
 
 /* A map as a JSON object of strings: csi_map(call, request, volume_context). Never NULL. */
 #define csi_map(call, message, field) csi_pairs_to_json((call), (message)->field, (message)->n_##field)
-json_object *csi_pairs_to_json(CsiCall *call, Csi__V1__Pair *const *pairs, size_t count);
+json_object *csi_pairs_to_json(Call *call, Csi__V1__Pair *const *pairs, size_t count);
 /* The reverse, which copies: csi_set_map(call, reply, publish_context, map). NULL is an empty map. */
 #define csi_set_map(call, message, field, map)                                                               \
     ((message)->field = csi_pairs_from_json((call), (map), &(message)->n_##field))
-Csi__V1__Pair **csi_pairs_from_json(CsiCall *call, json_object *map, size_t *ret_count);
+Csi__V1__Pair **csi_pairs_from_json(Call *call, json_object *map, size_t *ret_count);
 /* NULL for an empty map. */
-Csi__V1__Topology *csi_topology(CsiCall *call, json_object *map);
+Csi__V1__Topology *csi_topology(Call *call, json_object *map);
 
 /* NULL for NULL. It points into the message. */
 VolumeCapability *csi_capability(Call *call, const Csi__V1__VolumeCapability *message);
 /* Accepts NULL. */
 SizeRange csi_size_range(const Csi__V1__CapacityRange *range);
-
-/* Whether its access mode is one of MULTI_NODE_. */
-bool csi_spans_nodes(const Csi__V1__VolumeCapability *capability);
 
 /* Each fails with INVALID_ARGUMENT. A capability needs one of block and mount, and a mode for a single node.
  */

@@ -150,8 +150,7 @@ static bool fuzz_body(const char *text, size_t length)
     return true;
 }
 
-static bool read_as(const ProtobufCMessageDescriptor *type, const uint8_t *bytes, size_t length,
-                    CsiCall *call)
+static bool read_as(const ProtobufCMessageDescriptor *type, const uint8_t *bytes, size_t length, Call *call)
 {
     g_autoptr(GError) error = NULL;
     ProtobufCMessage *message = csi_unpack(call, type, bytes, length, &error);

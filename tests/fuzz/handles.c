@@ -1,6 +1,5 @@
 /* The names and contexts that come back to us from PVs, storage classes and storage servers. */
-#include "provisioner/csi/paging.h"
-#include "provisioner/csi/service.h"
+#include "provisioner/csi/controller.h"
 #include "provisioner/drivers/hetzner/names.h"
 #include "provisioner/drivers/proxmox/names.h"
 #include "provisioner/drivers/truenas/csi/context.h"
@@ -229,38 +228,36 @@ static bool fuzz_node_ids(const char *text, size_t length G_GNUC_UNUSED)
     return match;
 }
 
-static const char *handle_of(const void *item)
-{
-    return item;
-}
-
 /* A token, then handles. The pages from that token on hold what one long page holds. */
 static bool fuzz_paging(const char *text, size_t length)
 {
     g_auto(GStrv) lines = fuzz_lines(text, 8);
     g_autoptr(GPtrArray) list = g_ptr_array_new();
     g_autoptr(GError) error = NULL;
+    g_autoptr(GHashTable) known = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(Call) call = call_new(0);
     int32_t most = 1 + (int32_t)(length % 3);
     guint seen = 0;
 
     if (!succeeded(paging_check(most, lines[0], &error) == 0, &error))
         return false;
     for (char **handle = lines + 1; *handle; handle++)
-        if (!g_ptr_array_find_with_equal_func(list, *handle, g_str_equal, NULL))
-            g_ptr_array_add(list, *handle);
-    g_auto(Page) all = paging_cut(list, handle_of, 0, lines[0]);
+        if (g_hash_table_add(known, *handle))
+            g_ptr_array_add(list, handle);
+    char *next;
+    GPtrArray *all = paging_cut(call, list, 0, 0, lines[0], &next);
 
-    require(!all.next_token && (*lines[0] || all.items->len == list->len));
+    require(!*next && (*lines[0] || all->len == list->len));
     while (true) {
-        g_auto(Page) page = paging_cut(list, handle_of, most, lines[0]);
+        GPtrArray *page = paging_cut(call, list, 0, most, lines[0], &next);
 
-        for (guint i = 0; i < page.items->len; i++)
-            require(seen < all.items->len && page.items->pdata[i] == all.items->pdata[seen++]);
-        if (!page.next_token)
+        for (guint i = 0; i < page->len; i++)
+            require(seen < all->len && page->pdata[i] == all->pdata[seen++]);
+        if (!*next)
             break;
-        require(paging_check(most, page.next_token, NULL) == 0 && text_set(&lines[0], page.next_token));
+        require(paging_check(most, next, NULL) == 0 && text_set(&lines[0], next));
     }
-    require(seen == all.items->len);
+    require(seen == all->len);
     return true;
 }
 

@@ -1,11 +1,10 @@
-/* What stands between the socket and a back end: messages, checks, locks, orders and pages. */
+/* What stands between the socket and a back end: messages, checks, locks, requests and pages. */
 #include "tests/unit/harness.h"
 
-#include "provisioner/csi/controller_calls.h"
+#include "provisioner/csi/controller.h"
 #include "provisioner/csi/message.h"
-#include "provisioner/csi/paging.h"
 
-static Csi__V1__VolumeCapability *capability(CsiCall *call, const char *fs_type, int mode)
+static Csi__V1__VolumeCapability *capability(Call *call, const char *fs_type, int mode)
 {
     Csi__V1__VolumeCapability *result = csi_new(call, &csi__v1__volume_capability__descriptor);
 
@@ -20,7 +19,7 @@ static Csi__V1__VolumeCapability *capability(CsiCall *call, const char *fs_type,
     return result;
 }
 
-static GBytes *random_request(CsiCall *call, GRand *random, json_object *map)
+static GBytes *random_request(Call *call, GRand *random, json_object *map)
 {
     Csi__V1__NodeStageVolumeRequest request = CSI__V1__NODE_STAGE_VOLUME_REQUEST__INIT;
 
@@ -29,13 +28,13 @@ static GBytes *random_request(CsiCall *call, GRand *random, json_object *map)
 
         json_set_text(map, key, value);
     }
-    request.volume_id = csi_keep(call, random_text(random, 10), g_free);
+    request.volume_id = call_keep(call, random_text(random, 10), g_free);
     request.volume_capability = capability(call, "xfs", 1);
     csi_set_map(call, &request, secrets, map);
     return csi_pack(call, &request.base);
 }
 
-static Csi__V1__NodeStageVolumeRequest *unpack(CsiCall *call, const void *bytes, size_t length)
+static Csi__V1__NodeStageVolumeRequest *unpack(Call *call, const void *bytes, size_t length)
 {
     return (void *)csi_unpack(call, &csi__v1__node_stage_volume_request__descriptor, bytes, length, NULL);
 }
@@ -100,12 +99,14 @@ static void test_capabilities(void **state G_GNUC_UNUSED)
     for (int mode = -1; mode < 10; mode++) {
         bool single = mode == 1 || mode == 2 || mode == 6 || mode == 7;
 
-        assert_int_equal(csi_check_capability(capability(call, NULL, mode), NULL) == 0, single);
-        assert_int_equal(csi_spans_nodes(capability(call, "ext4", mode)), mode >= 3 && mode <= 5);
+        assert_int_equal(capability_check(csi_capability(call, capability(call, NULL, mode)), NULL) == 0,
+                         single);
+        assert_int_equal(access_spans_nodes(csi_capability(call, capability(call, "ext4", mode))->mode),
+                         mode >= 3 && mode <= 5);
     }
-    assert_int_equal(csi_check_capability(NULL, NULL), -1);
+    assert_int_equal(capability_check(NULL, NULL), -1);
     odd->block = csi_new(call, &csi__v1__empty__descriptor);
-    assert_int_equal(csi_check_capability(odd, NULL), -1);
+    assert_int_equal(capability_check(csi_capability(call, odd), NULL), -1);
 }
 
 static void test_driver_names(void **state G_GNUC_UNUSED)
@@ -120,25 +121,110 @@ static void test_driver_names(void **state G_GNUC_UNUSED)
     assert_int_equal(csi_check_driver_name("org.democratic-csi.iscsi", NULL), 0);
 }
 
-static RemoteVolume *describe_order(void *self G_GNUC_UNUSED, Call *call G_GNUC_UNUSED,
-                                    const CreateRequest *order, GError **error G_GNUC_UNUSED)
+static RemoteVolume *describe_request(void *self G_GNUC_UNUSED, Call *call G_GNUC_UNUSED,
+                                      const CreateRequest *request, GError **error G_GNUC_UNUSED)
 {
     RemoteVolume *volume = g_new0(RemoteVolume, 1);
 
-    volume->handle =
-        g_strdup_printf("%d %s %s", order->block, order->fs_type ?: "-", json_format(order->topologies));
+    volume->handle = g_strdup_printf("%d %s %s", request->block, request->fs_type ?: "-",
+                                     json_format(request->topologies));
     return volume;
 }
 
-static Csi__V1__Topology *place(CsiCall *call, const char *text)
+static int count_change(void *count, Call *call G_GNUC_UNUSED, const char *handle G_GNUC_UNUSED,
+                        GError **error G_GNUC_UNUSED)
+{
+    ++*(int *)count;
+    return 0;
+}
+
+static void assert_refused(bool done, GError **error, GrpcStatus status, const char *part)
+{
+    assert_false(done);
+    assert_true(g_error_matches(*error, GRPC_ERROR, status));
+    assert_contains((*error)->message, part);
+    g_clear_error(error);
+}
+
+/* The driver lacks the other operations, so a request that got past its check would crash. */
+static void test_a_caller_in_this_process_has_its_requests_checked(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(json_object) encrypted = json_tokener_parse("{\"encrypted\":\"true\"}");
+    const VolumeCapability ext4 = { ACCESS_SINGLE_NODE_WRITER, .mount = true, "ext4" },
+                           xfs = { ACCESS_SINGLE_NODE_WRITER, .mount = true, "xfs" },
+                           shared = { ACCESS_MULTI_NODE_MULTI_WRITER, .block = true };
+    const struct {
+        const char *complaint;
+        CreateRequest request;
+        const VolumeCapability *capabilities[3];
+    } cases[] = {
+        { "name is missing", { NULL }, { &ext4 } },
+        { "volume_capabilities is missing", { "a" } },
+        { "control character", { "a\001" }, { &ext4 } },
+        { "not UTF-8", { "a\360" }, { &ext4 } },
+        { "VolumeAttributesClass", { "a", .has_attributes_class = true }, { &ext4 } },
+        { "negative", { "a", { UINT64_MAX } }, { &ext4 } },
+        { "limit below", { "a", { 2, 1 } }, { &ext4 } },
+        { "MULTI_NODE_MULTI_WRITER is not supported", { "a" }, { &ext4, &shared } },
+        { "both ext4 and xfs", { "a" }, { &ext4, &xfs } },
+        { "one snapshot or one volume", { "a", .source_volume = "" }, { &ext4 } },
+        { "from another volume", { "a", .source_volume = "b" }, { &ext4 } },
+        { "from a snapshot", { "a", .source_snapshot = "b" }, { &ext4 } },
+        { "would encrypt nothing", { "a", .parameters = encrypted }, { &ext4 } },
+    };
+    CsiController controller = { &(Driver){ "none", .volumes = &(Backend){ 0 } } };
+    g_autoptr(Call) call = call_new(0);
+    GError *error = NULL;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        assert_refused(controller_create(&controller, call, cases[i].request, cases[i].capabilities, &error),
+                       &error, GRPC_INVALID_ARGUMENT, cases[i].complaint);
+    assert_refused(controller_attach(&controller, call, (AttachRequest){ "a" }, &ext4, NULL, &error) == 0,
+                   &error, GRPC_INVALID_ARGUMENT, "node_id is missing");
+    assert_refused(controller_attach(&controller, call, (AttachRequest){ "a", "n" }, &shared, NULL, &error) ==
+                       0,
+                   &error, GRPC_INVALID_ARGUMENT, "one node at a time");
+    assert_refused(controller_expand(&controller, call, "b", &(SizeRange){ 0 }, NULL, NULL, &error) == 0,
+                   &error, GRPC_INVALID_ARGUMENT, "no size");
+}
+
+static void test_a_caller_in_this_process_meets_the_guards_of_a_delete(void **state G_GNUC_UNUSED)
+{
+    const VolumeCapability *block[] = { &(VolumeCapability){ ACCESS_SINGLE_NODE_WRITER, true }, NULL };
+    const Backend backend = { .clones = true, .create = describe_request, .destroy = count_change };
+    int deletes = 0;
+    CsiController controller = { &(Driver){ .volumes = &backend }, &deletes };
+    g_autoptr(Call) cloning = call_new(0), call = call_new(0), abandoned = call_new(0), late = call_new(1);
+    GError *error = NULL;
+
+    assert_non_null(
+        controller_create(&controller, cloning, (CreateRequest){ "a", .source_volume = "b" }, block, &error));
+    assert_refused(controller_delete(&controller, call, "a", &error) == 0, &error, GRPC_ABORTED, "volume a");
+    assert_refused(controller_delete(&controller, call, "b", &error) == 0, &error, GRPC_ABORTED, "volume b");
+    g_clear_pointer(&cloning, call_free);
+    call_cancel(abandoned);
+    assert_refused(controller_delete(&controller, abandoned, "a", &error) == 0, &error, GRPC_CANCELLED, "");
+    assert_refused(controller_delete(&controller, late, "a", &error) == 0, &error, GRPC_DEADLINE_EXCEEDED,
+                   "");
+    controller.outdated = true;
+    assert_refused(controller_delete(&controller, call, "a", &error) == 0, &error, GRPC_UNAVAILABLE,
+                   "new config");
+    controller.outdated = false;
+    assert_int_equal(controller_delete(&controller, call, "b", &error), 0);
+    assert_int_equal(deletes, 1);
+}
+
+static Csi__V1__Topology *place(Call *call, const char *text)
 {
     g_autoptr(json_object) map = json_parse(text, strlen(text), NULL);
 
     return csi_topology(call, map);
 }
 
-static void test_an_order_has_each_place_once_and_the_preferred_first(void **state G_GNUC_UNUSED)
+static void test_a_request_has_each_place_once_and_the_preferred_first(void **state G_GNUC_UNUSED)
 {
+    const Backend backend = { .create = describe_request, .destroy = count_change };
+    CsiController controller = { &(Driver){ .volumes = &backend } };
     g_autoptr(Call) call = call_new(0);
     Csi__V1__VolumeCapability *uses[] = { capability(call, NULL, 1), capability(call, "xfs", 1),
                                           capability(call, "", 1) };
@@ -150,16 +236,22 @@ static void test_an_order_has_each_place_once_and_the_preferred_first(void **sta
         .name = "a", .n_volume_capabilities = 3, uses, .accessibility_requirements = &wanted
     };
     Csi__V1__CreateVolumeResponse reply;
-    CsiController controller = { &(Driver){ .volumes = &(Backend){ .create = describe_order } } };
+    g_autofree CsiMethod *methods = csi_controller_methods(&backend);
 
-    assert_int_equal(csi_create_volume(&controller, call, &request, &reply, NULL), 0);
+    assert_string_equal(methods[1].name, "CreateVolume");
+    assert_int_equal(methods[1].run(&controller, call, &request, &reply, NULL), 0);
     assert_string_equal(reply.volume->volume_id,
                         "0 xfs [{\"r\":\"a\",\"z\":\"2\"},{\"r\":\"a\",\"z\":\"1\"}]");
 }
 
-static const char *itself(const void *item)
+static RemoteVolume *named(char *handle)
 {
-    return item;
+    return g_memdup2(&(RemoteVolume){ handle }, sizeof(RemoteVolume));
+}
+
+static const char *handle_at(const GPtrArray *volumes, guint index)
+{
+    return ((const RemoteVolume *)volumes->pdata[index])->handle;
 }
 
 /* Between pages, items come and go, the one that the token came from among them. */
@@ -168,30 +260,28 @@ static void test_pages_show_once_whatever_stays(void **state G_GNUC_UNUSED)
     g_autoptr(GRand) random = unit_random();
 
     for (int round = 0; round < 200; round++) {
-        g_autoptr(GPtrArray) list = g_ptr_array_new_with_free_func(g_free);
+        g_autoptr(GPtrArray) list = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
         g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-        g_autofree char *token = g_strdup("");
+        g_autoptr(Call) call = call_new(0);
+        char *token = "";
         int most = g_rand_int_range(random, 0, 6), added = 0;
 
         for (int left = g_rand_int_range(random, 0, 30); left > 0; left--)
-            g_ptr_array_add(list, g_strdup_printf("old %d %d", round, left));
-        while (token) {
-            g_auto(Page) page = paging_cut(list, itself, most, token);
-
+            g_ptr_array_add(list, named(g_strdup_printf("old %d %d", round, left)));
+        do {
             assert_int_equal(paging_check(most, token, NULL), 0);
-            assert_true(page.next_token ? page.items->len == (guint)most
-                                        : !most || page.items->len <= (guint)most);
-            for (guint i = 0; i < page.items->len; i++)
-                assert_true(g_hash_table_add(seen, g_strdup(page.items->pdata[i])));
-            g_free(token);
-            token = g_strdup(page.next_token);
-            if (token && g_rand_boolean(random))
-                g_ptr_array_remove_fast(list, page.items->pdata[most - 1]);
-            g_ptr_array_insert(list, 0, g_strdup_printf("new %d", added++));
-        }
+            GPtrArray *page = paging_cut(call, list, offsetof(RemoteVolume, handle), most, token, &token);
+
+            assert_true(*token ? page->len == (guint)most : !most || page->len <= (guint)most);
+            for (guint i = 0; i < page->len; i++)
+                assert_true(g_hash_table_add(seen, g_strdup(handle_at(page, i))));
+            if (*token && g_rand_boolean(random))
+                g_ptr_array_remove_fast(list, page->pdata[most - 1]);
+            g_ptr_array_insert(list, 0, named(g_strdup_printf("new %d", added++)));
+        } while (*token);
         for (guint i = 0; i < list->len; i++)
-            assert_true(g_str_has_prefix(list->pdata[i], "new") ||
-                        g_hash_table_contains(seen, list->pdata[i]));
+            assert_true(g_str_has_prefix(handle_at(list, i), "new") ||
+                        g_hash_table_contains(seen, handle_at(list, i)));
     }
 }
 
@@ -203,7 +293,9 @@ int main(void)
         cmocka_unit_test(test_a_nul_is_found_at_any_depth),
         cmocka_unit_test(test_capabilities),
         cmocka_unit_test(test_driver_names),
-        cmocka_unit_test(test_an_order_has_each_place_once_and_the_preferred_first),
+        cmocka_unit_test(test_a_caller_in_this_process_has_its_requests_checked),
+        cmocka_unit_test(test_a_caller_in_this_process_meets_the_guards_of_a_delete),
+        cmocka_unit_test(test_a_request_has_each_place_once_and_the_preferred_first),
         cmocka_unit_test(test_pages_show_once_whatever_stays),
     };
 
