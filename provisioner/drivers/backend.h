@@ -11,6 +11,7 @@
 
 #include "lib/base/json.h"
 #include "lib/base/locks.h"
+#include "lib/config/source.h"
 
 /* In bytes; 0 is unset. */
 typedef struct {
@@ -67,6 +68,7 @@ typedef struct {
     /* Called from any thread after each request to the server. `operation` is static and holds no id. */
     void (*observe)(const char *operation, bool failed, double seconds, void *data);
     void *data;
+    ConfigSource *source; /* `open` reads its files through this, so that they can be followed; may be NULL */
 } BackendOptions;
 
 /* Each `self` is what `open` returned. A function that is NULL is not offered. */

@@ -6,7 +6,7 @@
 
 static void *hetzner_open(const BackendOptions *options, GError **error)
 {
-    HetznerConfig *config = hetzner_config_load(options->config, error);
+    HetznerConfig *config = hetzner_config_read(options->source, options->config, error);
 
     if (!config)
         return NULL;

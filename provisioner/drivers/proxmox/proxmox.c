@@ -17,7 +17,7 @@ const SizeRules proxmox_size_rules = {
 
 static void *open_backend(const BackendOptions *options, GError **error)
 {
-    ProxmoxConfig *config = proxmox_config_load(options->config ?: DEFAULT_CONFIG, error);
+    ProxmoxConfig *config = proxmox_config_read(options->source, options->config ?: DEFAULT_CONFIG, error);
 
     if (!config)
         return NULL;

@@ -67,7 +67,7 @@ static void *open_nas(const BackendOptions *options, GError **error)
         dw_fail(error, EINVAL, "the truenas back end needs --backend-config");
         return NULL;
     }
-    g_autoptr(TruenasConfig) config = truenas_config_load_for_csi(options->config, error);
+    g_autoptr(TruenasConfig) config = truenas_config_read_for_csi(options->source, options->config, error);
 
     if (!config)
         return NULL;
