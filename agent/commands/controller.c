@@ -113,8 +113,8 @@ static int open_backend(void *data, GError **error)
         return -1;
     if (!backend->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
         return 0;
-    controller->csi.nodes = node_lookup_new(options->kubeconfig, error);
-    return controller->csi.nodes ? 0 : -1;
+    controller->csi.kube.client = kube_client_new(options->kubeconfig, error);
+    return controller->csi.kube.client ? 0 : -1;
 }
 
 static int start(void *data, GError **error)
@@ -151,8 +151,7 @@ static void stop(void *data)
     g_source_remove(controller->tick);
     csi_service_stop(controller->service);
     controller->csi.driver->volumes->cancel(controller->csi.server);
-    if (controller->csi.nodes)
-        node_lookup_cancel(controller->csi.nodes);
+    controller->csi.kube.interrupted = true;
 }
 
 static bool is_idle(void *data)
@@ -166,7 +165,7 @@ static void clear(void *data)
 
     csi_service_free(controller->service);
     g_free(controller->methods);
-    g_clear_pointer(&controller->csi.nodes, node_lookup_free);
+    kube_sync_clear(&controller->csi.kube);
     close_server(controller, &controller->next_server);
     close_server(controller, &controller->csi.server);
 }

@@ -115,17 +115,22 @@ int controller_delete(CsiController *controller, Call *call, const char *handle,
     return controller->driver->volumes->destroy(controller->server, call, handle, error);
 }
 
-static int find_node(const CsiController *controller, Call *call, AttachRequest *request, GError **error)
+static int find_node(CsiController *controller, Call *call, AttachRequest *request, GError **error)
 {
     if (request->node_id && strlen(request->node_id) > MAX_NODE_ID)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "node_id is longer than %d bytes", MAX_NODE_ID);
-    if (!request->node_id || !controller->nodes)
+    if (!request->node_id || !controller->kube.client)
         return 0;
     g_autofree char *name = g_strndup(request->node_id, strcspn(request->node_id, "/"));
+    KubeTarget target = { "/api/v1", "nodes", .name = name };
+    g_autoptr(GError) failure = NULL;
 
-    if (node_lookup_get(controller->nodes, name, &request->node, error) < 0)
-        return -1;
-    (void)call_keep(call, request->node, json_release);
+    /* The API server answers some names that no Node can have with an error that would be retried for ever.
+     */
+    if (g_ascii_isalnum(name[0]) && !strchr(name, '%'))
+        request->node = call_keep(call, kube_sync_get(&controller->kube, &target, &failure), json_release);
+    if (failure && !kube_error_is(failure, 404))
+        return grpc_fail(error, GRPC_UNAVAILABLE, "cannot read the Node %s: %s", name, failure->message);
     return 0;
 }
 

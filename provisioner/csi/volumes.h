@@ -6,16 +6,16 @@
  * need no check and no lock, so callers ask the driver for them. */
 #pragma once
 
-#include "provisioner/csi/node_lookup.h"
+#include "lib/kube/sync.h"
 #include "provisioner/csi/request.h"
 #include "provisioner/drivers/driver.h"
 
 /* It may be changed while no operation runs. */
 typedef struct {
     const Driver *driver;
-    void *server;      /* what the back end's `open` returned */
-    NodeLookup *nodes; /* may be NULL */
-    int outdated;      /* atomic, and changed at any time: there is a newer config than that of `server` */
+    void *server;  /* what the back end's `open` returned */
+    KubeSync kube; /* reads Nodes, if it has a client */
+    int outdated;  /* atomic, and changed at any time: there is a newer config than that of `server` */
     Locks locks;
 } CsiController;
 
