@@ -8,7 +8,7 @@
 typedef struct {
     const CommandLine *line;
     char **next, **end; /* the words that are left */
-    GPtrArray *given;   /* the required flags that have had a value */
+    GHashTable *given;  /* each Flag that has a value: what is wrong with that, or NULL */
     bool help;
 } FlagReader;
 
@@ -83,12 +83,14 @@ static int fail_with_help(const CommandLine *line, GError **error)
 /* `origin` names the flag or variable in an error. */
 static int apply(FlagReader *reader, const Flag *flag, const char *origin, const char *text, GError **error)
 {
-    if (flag->required && *text)
-        g_ptr_array_add(reader->given, (void *)flag);
-    if (!flag->parse || flag->parse(text, flag->field, error) == 0)
-        return 0;
-    g_prefix_error(error, "%s: ", origin);
-    return -1;
+    g_autoptr(GError) failure = NULL;
+    bool failed = flag->parse && flag->parse(text, flag->field, &failure) < 0;
+
+    if (failed && reader->line->go_style)
+        return dw_fail(error, EINVAL, "%s: %s", origin, failure->message);
+    g_hash_table_insert(reader->given, (void *)flag,
+                        failed ? g_strconcat(origin, ": ", failure->message, NULL) : NULL);
+    return 0;
 }
 
 /* A variable that is empty counts as unset, as templates and environment files often leave one. */
@@ -157,7 +159,7 @@ static int read_word(FlagReader *reader, const char *word, GError **error)
 
 int flags_parse(const CommandLine *line, int argc, char **argv, GError **error)
 {
-    g_autoptr(GPtrArray) given = g_ptr_array_new();
+    g_autoptr(GHashTable) given = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GPtrArray) operands = g_ptr_array_new();
     FlagReader reader = { line, argv + MIN(argc, 1), argv + argc, given };
     guint wanted = line->operand ? 1 : 0;
@@ -183,10 +185,15 @@ int flags_parse(const CommandLine *line, int argc, char **argv, GError **error)
     if (operands->len < wanted)
         return dw_fail(error, EINVAL, "%s is missing; see \"diskwarden %s --help\"", line->operand,
                        line->command);
-    for (const Flag *flag = line->flags; flag->name || flag->variable; flag++)
-        if (flag->required && !g_ptr_array_find(given, flag, NULL))
+    for (const Flag *flag = line->flags; flag->name || flag->variable; flag++) {
+        const char *mistake = g_hash_table_lookup(given, flag);
+
+        if (mistake)
+            return dw_fail(error, EINVAL, "%s", mistake);
+        if (flag->required && !g_hash_table_contains(given, flag))
             return dw_fail(error, EINVAL, "--%s is missing; see \"diskwarden %s --help\"", flag->name,
                            line->command);
+    }
     if (wanted)
         *line->ret_operand = operands->pdata[0];
     return 0;

@@ -37,8 +37,9 @@ typedef struct {
     const char **ret_operand;
     const char *usage; /* what follows "diskwarden" in the help, if the above do not say it well */
     const char *notes; /* the end of the help; may be NULL */
-    /* As the programs that we replace read flags: a name may follow a single dash and have "_" for "-", and a
-     * switch obeys "=false". Otherwise a single dash begins letters, and a switch that is named is on. */
+    /* As the programs that we replace read flags: a name may follow a single dash and have "_" for "-", a
+     * switch obeys "=false", and every value must be good. Otherwise a single dash begins letters, a switch
+     * that is named is on, and only a flag's last value must be good. */
     bool go_style;
 } CommandLine;
 

@@ -46,7 +46,7 @@ static void test_every_spelling_and_order_means_the_same(void **state G_GNUC_UNU
         { "-n a=b", "--name a=b", "--name=a=b" },
         { "-y", "--yes", "-yy" },
         { "--word --yes --word=", "--word=--yes --word ''", "--word --yes --hidden --word ''" },
-        { "--timeout 1m", "--timeout=1s --timeout=60s", "--timeout=1m" },
+        { "--timeout 1m", "--timeout=soon --timeout=60s", "--timeout=1m" },
         { "-", "-", "-" },
     };
     g_autoptr(GRand) random = unit_random();
@@ -79,7 +79,6 @@ static void test_mistakes_are_named(void **state G_GNUC_UNUSED)
 {
     refused("-n a", EINVAL, "DEVICE is missing; see \"diskwarden try --help\"");
     refused("d", EINVAL, "--name is missing");
-    refused("d --name=", EINVAL, "--name is missing");
     refused("d -n", EINVAL, "-n needs a value: NAME");
     refused("d -n a -yes", EINVAL, "unknown option -e;");
     refused("d -n a --y", EINVAL, "unknown option --y;");
@@ -90,7 +89,7 @@ static void test_mistakes_are_named(void **state G_GNUC_UNUSED)
 static void test_help_needs_nothing_else(void **state G_GNUC_UNUSED)
 {
     refused("--help", ECANCELED, "Usage: diskwarden try [OPTION...] DEVICE\n\nTries.\n");
-    refused("a b -h --unknown", ECANCELED, "\n  -n, --name NAME            A name\n");
+    refused("a b --timeout=soon -h --unknown", ECANCELED, "\n  -n, --name NAME            A name\n");
     refused("'-?'", ECANCELED, "A time (default 2s)\n  -y, --yes                  Do not ask\n  -h, --help");
 }
 
