@@ -1,7 +1,6 @@
 #include "agent/triggers.h"
 
 #include "lib/base/log.h"
-#include "lib/base/text.h"
 
 #include <glib-unix.h>
 #include <libmount/libmount.h>
@@ -17,12 +16,6 @@
 static const char *const monitor_names[] = { "kernel", "udev" };
 
 typedef struct {
-    char *directory;
-    int id;      /* -1 if it is not watched; two paths to one directory share theirs */
-    int failure; /* the errno that was last logged */
-} DirectoryWatch;
-
-typedef struct {
     Triggers *triggers;
     struct udev_monitor *monitor;
     guint source;
@@ -33,7 +26,9 @@ struct Triggers {
     void *data;
     int inotify_fd;
     guint inotify_source;
-    GPtrArray *watches;
+    /* For each directory, the id of its watch or else a negative errno. Two paths to one directory share an
+     * id. */
+    GHashTable *watches;
     struct udev *udev;
     DeviceMonitor devices[G_N_ELEMENTS(monitor_names)];
     struct libmnt_monitor *mounts;
@@ -45,28 +40,20 @@ static void log_missing(const char *what, int errnum)
     log_warning("cannot watch %s, so changes wait for the periodic scan: %s", what, g_strerror(errnum));
 }
 
-static void watch_free(void *data)
-{
-    DirectoryWatch *watch = data;
-
-    g_free(watch->directory);
-    g_free(watch);
-}
-
 static void report_entry(Triggers *triggers, const struct inotify_event *event)
 {
-    /* A handler may call triggers_watch(), which replaces the list. */
-    g_autoptr(GPtrArray) watches = g_ptr_array_ref(triggers->watches);
+    /* A handler may call triggers_watch(), which replaces the table. */
+    g_autoptr(GHashTable) watches = g_hash_table_ref(triggers->watches);
+    GHashTableIter iter;
+    void *directory, *id;
 
     /* This only follows the event that said why the watch ended, or our own removal of it. */
     if (event->mask & IN_IGNORED)
         return;
-    for (guint i = 0; i < watches->len; i++) {
-        const DirectoryWatch *watch = watches->pdata[i];
-
-        if ((event->mask & IN_Q_OVERFLOW) || event->wd == watch->id)
-            triggers->handlers.entry(watch->directory, event->len ? event->name : NULL, triggers->data);
-    }
+    g_hash_table_iter_init(&iter, watches);
+    while (g_hash_table_iter_next(&iter, &directory, &id))
+        if ((event->mask & IN_Q_OVERFLOW) || event->wd == GPOINTER_TO_INT(id))
+            triggers->handlers.entry(directory, event->len ? event->name : NULL, triggers->data);
 }
 
 static gboolean on_inotify(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
@@ -158,7 +145,7 @@ Triggers *triggers_new(const TriggerHandlers *handlers, void *data)
 
     triggers->handlers = *handlers;
     triggers->data = data;
-    triggers->watches = g_ptr_array_new_with_free_func(watch_free);
+    triggers->watches = g_hash_table_new(NULL, NULL);
     triggers->udev = udev_new();
     if ((result = start_inotify(triggers)) < 0)
         log_missing("directories with inotify", -result);
@@ -179,7 +166,7 @@ void triggers_free(Triggers *triggers)
         return;
     g_clear_handle_id(&triggers->inotify_source, g_source_remove);
     dw_close(&triggers->inotify_fd);
-    g_ptr_array_unref(triggers->watches);
+    g_hash_table_unref(triggers->watches);
     for (size_t i = 0; i < G_N_ELEMENTS(monitor_names); i++) {
         g_clear_handle_id(&triggers->devices[i].source, g_source_remove);
         (void)udev_monitor_unref(triggers->devices[i].monitor);
@@ -190,49 +177,36 @@ void triggers_free(Triggers *triggers)
     g_free(triggers);
 }
 
-static gboolean has_directory(const void *watch, const void *directory)
+static gboolean has_id(void *directory G_GNUC_UNUSED, void *id, void *wanted)
 {
-    return text_equal(((const DirectoryWatch *)watch)->directory, directory);
-}
-
-static gboolean has_same_id(const void *a, const void *b)
-{
-    return ((const DirectoryWatch *)a)->id == ((const DirectoryWatch *)b)->id;
-}
-
-static DirectoryWatch *watch_new(int inotify_fd, const char *directory, GPtrArray *previous)
-{
-    DirectoryWatch *watch = g_new0(DirectoryWatch, 1);
-    guint index;
-
-    watch->directory = g_strdup(directory);
-    /* A directory that is watched already keeps its id. Without IN_MASK_ADD the kernel clears its mask for a
-     * moment, and an event in that moment is lost. */
-    watch->id = inotify_add_watch(inotify_fd, directory, ENTRY_EVENTS | IN_ONLYDIR | IN_MASK_ADD);
-    watch->failure = watch->id < 0 ? errno : 0;
-    bool known = g_ptr_array_find_with_equal_func(previous, directory, has_directory, &index) &&
-                 ((const DirectoryWatch *)previous->pdata[index])->failure == watch->failure;
-
-    /* The scan reports a missing directory. */
-    if (watch->failure && watch->failure != ENOENT && !known)
-        log_missing(directory, watch->failure);
-    return watch;
+    return id == wanted;
 }
 
 void triggers_watch(Triggers *triggers, const char *const *directories)
 {
     if (triggers->inotify_fd < 0)
         return;
-    g_autoptr(GPtrArray) previous = triggers->watches;
+    g_autoptr(GHashTable) previous = triggers->watches;
+    GHashTableIter iter;
+    void *id;
 
-    triggers->watches = g_ptr_array_new_with_free_func(watch_free);
-    for (; *directories; directories++)
-        if (!g_ptr_array_find_with_equal_func(triggers->watches, *directories, has_directory, NULL))
-            g_ptr_array_add(triggers->watches, watch_new(triggers->inotify_fd, *directories, previous));
-    for (guint i = 0; i < previous->len; i++) {
-        const DirectoryWatch *watch = previous->pdata[i];
+    triggers->watches = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (; *directories; directories++) {
+        /* A directory that is watched already keeps its id. Without IN_MASK_ADD the kernel clears its mask
+         * for a moment, and an event in that moment is lost. */
+        int result =
+            inotify_add_watch(triggers->inotify_fd, *directories, ENTRY_EVENTS | IN_ONLYDIR | IN_MASK_ADD);
+        int failure = result < 0 ? errno : 0;
 
-        if (watch->id >= 0 && !g_ptr_array_find_with_equal_func(triggers->watches, watch, has_same_id, NULL))
-            (void)inotify_rm_watch(triggers->inotify_fd, watch->id);
+        id = GINT_TO_POINTER(failure ? -failure : result);
+        bool first = g_hash_table_insert(triggers->watches, g_strdup(*directories), id);
+
+        /* The scan reports a missing directory. */
+        if (failure && failure != ENOENT && first && id != g_hash_table_lookup(previous, *directories))
+            log_missing(*directories, failure);
     }
+    g_hash_table_iter_init(&iter, previous);
+    while (g_hash_table_iter_next(&iter, NULL, &id))
+        if (GPOINTER_TO_INT(id) > 0 && !g_hash_table_find(triggers->watches, has_id, id))
+            (void)inotify_rm_watch(triggers->inotify_fd, GPOINTER_TO_INT(id));
 }

@@ -20,8 +20,8 @@ typedef struct {
     const Metric *metric;
     const double *bounds;
     size_t bound_count;
-    GPtrArray *series; /* in the order of first use */
-    GHashTable *by_labels;
+    GPtrArray *series;     /* in the order of first use */
+    GHashTable *by_labels; /* owns the labels of each series */
 } MetricFamily;
 
 struct Registry {
@@ -30,14 +30,6 @@ struct Registry {
     GHashTable *by_metric;
     GString *scratch;
 };
-
-static void series_free(void *data)
-{
-    MetricSeries *series = data;
-
-    g_free(series->labels);
-    g_free(series);
-}
 
 static void family_free(void *data)
 {
@@ -78,8 +70,8 @@ static MetricFamily *family_of(Registry *registry, const Metric *metric)
         return family;
     family = g_new0(MetricFamily, 1);
     family->metric = metric;
-    family->series = g_ptr_array_new_with_free_func(series_free);
-    family->by_labels = g_hash_table_new(g_str_hash, g_str_equal);
+    family->series = g_ptr_array_new_with_free_func(g_free);
+    family->by_labels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (metric->type == METRIC_HISTOGRAM) {
         family->bounds = metric->buckets ? metric->buckets : default_buckets;
         while (family->bounds[family->bound_count] != 0)
