@@ -3,11 +3,12 @@
 #include "agent/commands/commands.h"
 #include "agent/csi_metrics.h"
 #include "agent/options.h"
+#include "lib/config/reloader.h"
 
 #include <malloc.h>
-#include <sys/stat.h>
 
-#define TICK_SECONDS 2
+#define CONFIG_CHECK_USEC (2 * G_TIME_SPAN_SECOND)
+#define TRIM_SECONDS 2
 
 static const Metric requests = { "diskwarden_backend_requests_total",
                                  METRIC_COUNTER,
@@ -24,11 +25,10 @@ typedef struct {
     Daemon daemon;
     BackendOptions backend_options;
     CsiController csi;
-    void *next_server;  /* opened from a newer config, and not yet in use */
-    struct stat config; /* as last opened */
+    void *next_server; /* opened from a newer config, and not yet in use */
+    Reloader *reloader;
     CsiMethod *methods;
     CsiService *service;
-    guint tick;
 } ControllerDaemon;
 
 static void count_request(const char *operation, bool failed, double seconds, void *data)
@@ -46,36 +46,16 @@ static char *why_unready(void *data)
                                                                          : g_strdup("the CSI socket is gone");
 }
 
-/* The kubelet updates a Secret's volume by putting a new file behind the same name. */
-static bool config_changed(ControllerDaemon *controller)
+static void *open_server(ControllerDaemon *controller, ConfigSource *source, GError **error)
 {
-    const char *path = controller->options.backend_config;
-    struct stat old = controller->config, now;
-
-    if (!path || stat(path, &now) < 0 || !S_ISREG(now.st_mode))
-        return false;
-    controller->config = now;
-    return now.st_ino != old.st_ino || now.st_size != old.st_size ||
-           now.st_mtim.tv_sec != old.st_mtim.tv_sec || now.st_mtim.tv_nsec != old.st_mtim.tv_nsec;
+    controller->backend_options.source = source;
+    return controller->csi.driver->volumes->open(&controller->backend_options, error);
 }
 
 static void close_server(const ControllerDaemon *controller, void **server)
 {
     if (*server)
         controller->csi.driver->volumes->close(g_steal_pointer(server));
-}
-
-static void reopen(void *data)
-{
-    ControllerDaemon *controller = data;
-    g_autoptr(GError) error = NULL;
-
-    g_atomic_int_set(&controller->csi.outdated, true);
-    close_server(controller, &controller->next_server);
-    controller->next_server = controller->csi.driver->volumes->open(&controller->backend_options, &error);
-    if (!controller->next_server)
-        log_error("keeping the configuration as it was: %s; deletes wait until that is corrected",
-                  error->message);
 }
 
 /* A back end has its calls take turns at a VM or a server, so two must never be at work together. */
@@ -91,10 +71,28 @@ static void change_over_if_idle(void *data)
     log_info("reloaded the configuration");
 }
 
-static gboolean on_tick(void *data)
+static void reopen(ConfigSource *source, const GError *unread G_GNUC_UNUSED, void *data)
 {
-    if (config_changed(data))
-        reopen(data);
+    ControllerDaemon *controller = data;
+    g_autoptr(GError) error = NULL;
+
+    g_atomic_int_set(&controller->csi.outdated, true);
+    close_server(controller, &controller->next_server);
+    controller->next_server = open_server(controller, source, &error);
+    if (!controller->next_server)
+        log_error("keeping the configuration as it was: %s; deletes wait until that is corrected",
+                  error->message);
+    /* A call that arrived in this turn of the loop is to see the new config. */
+    change_over_if_idle(controller);
+}
+
+static void reload(void *data)
+{
+    reloader_force(((ControllerDaemon *)data)->reloader);
+}
+
+static gboolean trim_heap(void *data G_GNUC_UNUSED)
+{
     (void)malloc_trim(0);
     return G_SOURCE_CONTINUE;
 }
@@ -105,12 +103,14 @@ static int open_backend(void *data, GError **error)
     const ControllerOptions *options = &controller->options;
     const Driver *driver = controller->csi.driver = options->driver;
     const Backend *backend = driver->volumes;
+    g_autoptr(ConfigSource) source = config_source_new();
 
     controller->backend_options = (BackendOptions){ options->backend_config, count_request, controller };
-    (void)config_changed(controller);
-    controller->csi.server = backend->open(&controller->backend_options, error);
+    controller->csi.server = open_server(controller, source, error);
     if (!controller->csi.server)
         return -1;
+    controller->reloader = reloader_new(
+        &(ReloaderOptions){ .load = reopen, .data = controller, .period_usec = CONFIG_CHECK_USEC }, source);
     if (!backend->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
         return 0;
     controller->csi.kube.client = kube_client_new(options->kubeconfig, error);
@@ -137,7 +137,7 @@ static int start(void *data, GError **error)
         error);
     if (!controller->service)
         return -1;
-    controller->tick = g_timeout_add_seconds(TICK_SECONDS, on_tick, controller);
+    g_timeout_add_seconds(TRIM_SECONDS, trim_heap, NULL);
     log_info("%s serves %s from %s at %s", PACKAGE_STRING, options->csi_name, options->driver->name,
              options->endpoint);
     return 0;
@@ -148,7 +148,6 @@ static void stop(void *data)
 {
     ControllerDaemon *controller = data;
 
-    g_source_remove(controller->tick);
     csi_service_stop(controller->service);
     controller->csi.driver->volumes->cancel(controller->csi.server);
     controller->csi.kube.interrupted = true;
@@ -163,6 +162,7 @@ static void clear(void *data)
 {
     ControllerDaemon *controller = data;
 
+    g_clear_pointer(&controller->reloader, reloader_free);
     csi_service_free(controller->service);
     g_free(controller->methods);
     kube_sync_clear(&controller->csi.kube);
@@ -180,7 +180,7 @@ int command_controller(int argc, char **argv)
         .is_idle = is_idle,
         .stuck = "a call that does not end",
         .clear = clear,
-        .reload = reopen,
+        .reload = reload,
         .turn = change_over_if_idle,
     };
     ControllerDaemon controller = { 0 };
