@@ -2,7 +2,6 @@
 #include "agent/agent.h"
 #include "agent/commands/client.h"
 #include "agent/commands/commands.h"
-#include "agent/csi_views.h"
 #include "agent/lun_views.h"
 #include "lib/base/table.h"
 #include "lib/base/text.h"
@@ -69,6 +68,42 @@ static void print_holds(json_object *volumes)
     }
 }
 
+static void add_csi_volumes(Table *table, json_object *driver)
+{
+    json_each (row, json_at(driver, "volumes")) {
+        g_autofree char *paths = g_strdup_printf("%zu", json_length(json_at(row, "paths")));
+
+        table_add(table, (const char *const[]){
+                             json_text(row, "handle"), json_text(driver, "name"), json_text(row, "device"),
+                             json_flag(row, "encrypted") ? "yes" : "no", paths, json_text(row, "trouble") });
+    }
+}
+
+static void print_csi(json_object *drivers)
+{
+    g_autoptr(Table) driver_table =
+        table_new((const char *const[]){ "CSI-DRIVER", "BACKEND", "STATE", "NODE-ID", "WHY", NULL });
+    g_autoptr(Table) volume_table = table_new(
+        (const char *const[]){ "CSI-VOLUME", "DRIVER", "DEVICE", "LUKS", "PATHS", "TROUBLE", NULL });
+    size_t volumes = 0;
+
+    json_each (row, drivers) {
+        table_add(driver_table, (const char *const[]){ json_text(row, "name"), json_text(row, "backend"),
+                                                       json_text(row, "state"), json_text(row, "nodeId"),
+                                                       json_text(row, "problem") });
+        add_csi_volumes(volume_table, row);
+        volumes += json_length(json_at(row, "volumes"));
+    }
+    if (drivers) {
+        (void)putchar('\n');
+        table_print(driver_table);
+    }
+    if (volumes) {
+        (void)putchar('\n');
+        table_print(volume_table);
+    }
+}
+
 static void print_disks(json_object *disks)
 {
     static const char *const headings[] = { "DISK",    "SIZE",  "MODEL", "SERIAL", "TRANSPORT",
@@ -92,7 +127,7 @@ static void print_listing(json_object *listing)
     print_volumes(json_at(listing, "volumes"));
     print_holds(json_at(listing, "volumes"));
     luns_print(listing);
-    csi_print(listing);
+    print_csi(json_at(listing, "csiDrivers"));
     if (json_at(listing, "disks"))
         print_disks(json_at(listing, "disks"));
     if (!json_flag(listing, "running"))

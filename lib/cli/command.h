@@ -30,7 +30,7 @@ typedef struct {
 } Flag;
 
 typedef struct {
-    const char *command; /* "truenas create" */
+    const char *command; /* the words between "diskwarden" and the flags */
     const char *summary;
     const Flag *flags;
     const char *operand; /* what the help calls the one word that is no flag; NULL if there is none */

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "agent/control_socket.h"
