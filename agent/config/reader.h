@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/config/config.h"
-#include "lib/yaml/tree.h"
+#include "lib/yaml/yaml.h"
 
 typedef struct {
     ConfigReport *report;

@@ -2,7 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/yaml/scalar.h"
+#include "lib/yaml/yaml.h"
 #include "provisioner/csi/node/node.h"
 #include "provisioner/local/sources/luns/lists.h"
 

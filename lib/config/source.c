@@ -1,6 +1,5 @@
 #include "lib/config/source.h"
 
-#include "lib/yaml/tree.h"
 #include "lib/yaml/yaml.h"
 
 #include <dirent.h>

@@ -116,8 +116,7 @@ static int set_server(KubeConfig *config, const char *address, GError **error)
 
     if (!uri || !g_uri_get_host(uri) || !*g_uri_get_host(uri) || strchr(url, ' ') ||
         !text_equal(printable, url) || g_uri_get_userinfo(uri) || g_uri_get_query(uri) ||
-        g_uri_get_fragment(uri) ||
-        !g_strv_contains((const char *const[]){ "https", "http", NULL }, g_uri_get_scheme(uri)))
+        g_uri_get_fragment(uri) || !g_strv_contains(WORDS("https", "http"), g_uri_get_scheme(uri)))
         return dw_fail(error, EINVAL, "server must be a URL such as https://HOST:PORT");
     config->server = g_uri_to_string(uri);
     for (size_t length = strlen(config->server); config->server[length - 1] == '/'; length--)
@@ -129,7 +128,7 @@ static int check_proxy(KubeConfig *config, GError **error)
 {
     const char *scheme = g_uri_peek_scheme(config->proxy);
 
-    if (!scheme || !g_strv_contains((const char *const[]){ "http", "https", "socks5", NULL }, scheme))
+    if (!scheme || !g_strv_contains(WORDS("http", "https", "socks5"), scheme))
         return dw_fail(error, EINVAL, "proxy-url must begin with http://, https:// or socks5://");
     return 0;
 }
@@ -257,54 +256,54 @@ static int read_user(KubeConfig *config, json_object *user, const char *director
 typedef struct {
     json_object *document;
     char *directory;
-} Part;
+} KubeconfigFile;
 
-/* The first part to have the entry wins. If none has it, any will give the right error. */
-static const Part *part_with(const Part *parts, const char *kind, const char *name)
+/* The first file to have the entry wins. If none has it, any will give the right error. */
+static const KubeconfigFile *file_with(const KubeconfigFile *files, const char *kind, const char *name)
 {
-    for (const Part *part = parts; part->directory; part++)
-        if (find_entry(part->document, kind, name, NULL))
-            return part;
-    return parts;
+    for (const KubeconfigFile *file = files; file->directory; file++)
+        if (find_entry(file->document, kind, name, NULL))
+            return file;
+    return files;
 }
 
-static int read_entry(KubeConfig *config, const Part *parts, const char *kind, const char *name,
+static int read_entry(KubeConfig *config, const KubeconfigFile *files, const char *kind, const char *name,
                       int (*reader)(KubeConfig *, json_object *, const char *, GError **), GError **error)
 {
-    const Part *part = part_with(parts, kind, name);
-    json_object *entry = find_entry(part->document, kind, name, error);
+    const KubeconfigFile *file = file_with(files, kind, name);
+    json_object *entry = find_entry(file->document, kind, name, error);
 
     if (!entry)
         return -1;
-    if (reader(config, entry, part->directory, error) < 0) {
+    if (reader(config, entry, file->directory, error) < 0) {
         g_prefix_error(error, "%s \"%s\": ", kind, name);
         return -1;
     }
     return 0;
 }
 
-static KubeConfig *parse_parts(const Part *parts, const char *current, GError **error)
+static KubeConfig *parse_files(const KubeconfigFile *files, const char *current, GError **error)
 {
     g_autoptr(KubeConfig) config = g_new0(KubeConfig, 1);
 
-    for (const Part *part = parts; !current && part->directory; part++)
-        current = scalar(json_at(part->document, "current-context"));
+    for (const KubeconfigFile *file = files; !current && file->directory; file++)
+        current = scalar(json_at(file->document, "current-context"));
     if (!current) {
         dw_fail(error, EINVAL, "current-context is not set");
         return NULL;
     }
     json_object *context =
-        find_entry(part_with(parts, "context", current)->document, "context", current, error);
+        find_entry(file_with(files, "context", current)->document, "context", current, error);
     const char *cluster = scalar(json_at(context, "cluster"));
     const char *user = scalar(json_at(context, "user"));
 
     if (context && !cluster)
         dw_fail(error, EINVAL, "context \"%s\": cluster is missing", current);
-    if (!cluster || read_entry(config, parts, "cluster", cluster, read_cluster, error) < 0)
+    if (!cluster || read_entry(config, files, "cluster", cluster, read_cluster, error) < 0)
         return NULL;
     /* Credentials are never sent in the clear: plain HTTP is for a proxy that signs in by itself. */
     if (user && g_str_has_prefix(config->server, "https:") &&
-        read_entry(config, parts, "user", user, read_user, error) < 0)
+        read_entry(config, files, "user", user, read_user, error) < 0)
         return NULL;
     config->namespace = g_strdup(scalar(json_at(context, "namespace")));
     return g_steal_pointer(&config);
@@ -312,35 +311,35 @@ static KubeConfig *parse_parts(const Part *parts, const char *current, GError **
 
 KubeConfig *kube_config_parse(json_object *document, const char *directory, GError **error)
 {
-    return parse_parts((const Part[]){ { document, (char *)directory }, { 0 } }, NULL, error);
+    return parse_files((const KubeconfigFile[]){ { document, (char *)directory }, { 0 } }, NULL, error);
 }
 
-static void clear_part(void *data)
+static void clear_file(void *data)
 {
-    Part *part = data;
+    KubeconfigFile *file = data;
 
-    json_object_put(part->document);
-    g_free(part->directory);
+    json_object_put(file->document);
+    g_free(file->directory);
 }
 
 static KubeConfig *load_files(const char *const *paths, const char *context, GError **error)
 {
-    g_autoptr(GArray) parts = g_array_new(TRUE, TRUE, sizeof(Part));
+    g_autoptr(GArray) files = g_array_new(TRUE, TRUE, sizeof(KubeconfigFile));
 
-    g_array_set_clear_func(parts, clear_part);
+    g_array_set_clear_func(files, clear_file);
     for (const char *const *path = paths; *path; path++) {
         g_autoptr(GError) failure = NULL;
         g_autofree char *absolute = g_canonicalize_filename(*path, NULL);
-        Part part = { yaml_load_file(*path, &failure), g_path_get_dirname(absolute) };
+        KubeconfigFile file = { yaml_load_file(*path, &failure), g_path_get_dirname(absolute) };
 
-        g_array_append_val(parts, part);
+        g_array_append_val(files, file);
         if (failure) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return NULL;
         }
     }
     g_autofree char *names = g_strjoinv(":", (char **)paths);
-    KubeConfig *config = parse_parts(&g_array_index(parts, Part, 0), context, error);
+    KubeConfig *config = parse_files(&g_array_index(files, KubeconfigFile, 0), context, error);
 
     if (!config)
         g_prefix_error(error, "%s: ", names);
@@ -349,13 +348,13 @@ static KubeConfig *load_files(const char *const *paths, const char *context, GEr
 
 KubeConfig *kube_config_load(const char *path, GError **error)
 {
-    return load_files((const char *const[]){ path, NULL }, NULL, error);
+    return load_files(WORDS(path), NULL, error);
 }
 
 KubeConfig *kube_config_find(const char *path, const char *context, GError **error)
 {
     if (path)
-        return load_files((const char *const[]){ path, NULL }, context, error);
+        return load_files(WORDS(path), context, error);
     const char *variable = g_getenv("KUBECONFIG");
     g_autofree char *places = variable && *variable
                                   ? g_strdup(variable)

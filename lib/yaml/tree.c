@@ -1,10 +1,10 @@
 /* Builds nodes from libyaml's events. Its own document loader has no limits, and would do all the work
  * before we could apply ours. */
-#include "lib/yaml/tree.h"
+#include "lib/yaml/yaml.h"
 
 #include "lib/base/text.h"
-#include "lib/yaml/scalar.h"
 
+#include <math.h>
 #include <string.h>
 #include <yaml.h>
 
@@ -18,21 +18,21 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_event_t, yaml_event_delete)
 typedef struct {
     size_t nodes;
     size_t bytes;
-} Weight;
+} YamlSize;
 
 typedef struct {
     YamlNode node;
-    Weight weight;
+    YamlSize size;
     unsigned height;
     bool merge_key;
-} Node;
+} TreeNode;
 
 struct YamlTree {
     bool secret;
     GPtrArray *nodes;
     GStringChunk *texts;
-    GHashTable *anchors; /* name -> Node, once it is complete, so that no node can contain itself */
-    Weight weight;
+    GHashTable *anchors; /* name -> TreeNode, once it is complete, so that no node can contain itself */
+    YamlSize size;
 };
 
 typedef struct {
@@ -43,11 +43,90 @@ typedef struct {
     size_t length;
     GError **error;
     size_t fed;
-} Loader;
+} YamlLoader;
+
+bool yaml_scalar_flag(const char *text, bool *ret_flag)
+{
+    if (g_strv_contains(WORDS("true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"), text))
+        *ret_flag = true;
+    else if (g_strv_contains(
+                 WORDS("false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"), text))
+        *ret_flag = false;
+    else
+        return false;
+    return true;
+}
+
+/* The text without the underscores that group digits, or NULL if it does not begin like a number. */
+static char *bare_number(const char *text)
+{
+    if (!*text || !strchr("+-.0123456789", *text))
+        return NULL;
+    char *bare = g_malloc0(strlen(text) + 1);
+
+    for (char *out = bare; *text; text++)
+        if (*text != '_')
+            *out++ = *text;
+    return bare;
+}
+
+bool yaml_scalar_integer(const char *text, int64_t *ret_integer)
+{
+    g_autofree char *bare = bare_number(text);
+    guint64 magnitude;
+    unsigned base = 10;
+
+    if (!bare)
+        return false;
+    bool negative = *bare == '-';
+    const char *digits = bare + (negative || *bare == '+');
+
+    if (digits[0] == '0' && digits[1]) {
+        char prefix = g_ascii_tolower(digits[1]);
+
+        base = prefix == 'x' ? 16 : prefix == 'b' ? 2 : 8;
+        digits += base != 8 || prefix == 'o' ? 2 : 1;
+    }
+    if (!g_ascii_string_to_unsigned(digits, base, 0, (guint64)G_MAXINT64 + negative, &magnitude, NULL))
+        return false;
+    *ret_integer = (int64_t)(negative ? 0 - magnitude : magnitude);
+    return true;
+}
+
+/* Infinity and NaN stay text, since JSON has neither. */
+bool yaml_scalar_real(const char *text, double *ret_real)
+{
+    g_autofree char *bare = bare_number(text);
+    char *end;
+
+    if (!bare || bare[strspn(bare, "+-.0123456789eE")])
+        return false;
+    double real = g_ascii_strtod(bare, &end);
+
+    if (*end || !isfinite(real))
+        return false;
+    *ret_real = real;
+    return true;
+}
+
+YamlType yaml_scalar_type(const char *text)
+{
+    bool flag;
+    int64_t integer;
+    double real;
+
+    if (g_strv_contains(WORDS("", "~", "null", "Null", "NULL"), text))
+        return YAML_NULL;
+    if (yaml_scalar_flag(text, &flag))
+        return YAML_FLAG;
+    if (yaml_scalar_integer(text, &integer))
+        return YAML_INTEGER;
+    return yaml_scalar_real(text, &real) ? YAML_REAL : YAML_TEXT;
+}
 
 static void node_free(void *data)
 {
-    Node *node = data;
+    TreeNode *node = data;
 
     g_free(node->node.items);
     g_free(node);
@@ -74,7 +153,7 @@ void yaml_tree_free(YamlTree *tree)
     g_free(tree);
 }
 
-G_GNUC_PRINTF(3, 4) static int refuse(const Loader *loader, unsigned line, const char *format, ...)
+G_GNUC_PRINTF(3, 4) static int refuse(const YamlLoader *loader, unsigned line, const char *format, ...)
 {
     va_list args;
 
@@ -85,7 +164,7 @@ G_GNUC_PRINTF(3, 4) static int refuse(const Loader *loader, unsigned line, const
 }
 
 /* A word of the file as it goes into a message, with a space before it. */
-static char *mention(const Loader *loader, const char *word)
+static char *mention(const YamlLoader *loader, const char *word)
 {
     return loader->tree->secret ? g_strdup("") : g_strdup_printf(" \"%.100s\"", word);
 }
@@ -96,7 +175,7 @@ static unsigned line_of(const yaml_event_t *event)
 }
 
 /* What an editor or a web page has done to the line of a mark, which libyaml's words do not reveal. */
-static const char *hidden_cause(const Loader *loader, yaml_mark_t mark)
+static const char *hidden_cause(const YamlLoader *loader, yaml_mark_t mark)
 {
     size_t at = 0;
 
@@ -120,7 +199,7 @@ static bool has_too_many_directives(const yaml_parser_t *parser)
 
 static int feed(void *data, unsigned char *buffer, size_t size, size_t *ret_size)
 {
-    Loader *loader = data;
+    YamlLoader *loader = data;
 
     *ret_size = MIN(size, loader->length - loader->fed);
     memcpy(buffer, loader->content + loader->fed, *ret_size);
@@ -128,7 +207,7 @@ static int feed(void *data, unsigned char *buffer, size_t size, size_t *ret_size
     return !has_too_many_directives(loader->parser);
 }
 
-static int refuse_syntax(const Loader *loader)
+static int refuse_syntax(const YamlLoader *loader)
 {
     const yaml_parser_t *parser = loader->parser;
     const char *problem = parser->problem ? parser->problem : "out of memory";
@@ -160,19 +239,19 @@ static int refuse_syntax(const Loader *loader)
     return refuse(loader, line, "invalid YAML at column %zu: %s", parser->problem_mark.column + 1, problem);
 }
 
-static int next_event(const Loader *loader, yaml_event_t *event)
+static int next_event(const YamlLoader *loader, yaml_event_t *event)
 {
     yaml_event_delete(event);
     return yaml_parser_parse(loader->parser, event) ? 0 : refuse_syntax(loader);
 }
 
 /* Counts a node, or an alias of one, against the limits. */
-static int charge(const Loader *loader, unsigned line, Weight weight, unsigned depth)
+static int charge(const YamlLoader *loader, unsigned line, YamlSize size, unsigned depth)
 {
-    Weight *total = &loader->tree->weight;
+    YamlSize *total = &loader->tree->size;
 
-    total->nodes += weight.nodes;
-    total->bytes += weight.bytes;
+    total->nodes += size.nodes;
+    total->bytes += size.bytes;
     if (depth > YAML_MAX_DEPTH)
         return refuse(loader, line, "lists and mappings are nested more than %d deep", YAML_MAX_DEPTH);
     if (total->nodes > YAML_MAX_NODES)
@@ -182,23 +261,23 @@ static int charge(const Loader *loader, unsigned line, Weight weight, unsigned d
     return 0;
 }
 
-static Node *node_new(const Loader *loader, YamlType type, unsigned line)
+static TreeNode *node_new(const YamlLoader *loader, YamlType type, unsigned line)
 {
-    Node *node = g_new0(Node, 1);
+    TreeNode *node = g_new0(TreeNode, 1);
 
     node->node = (YamlNode){ .type = type, .line = line, .file = loader->file };
-    node->weight.nodes = 1;
+    node->size.nodes = 1;
     g_ptr_array_add(loader->tree->nodes, node);
     return node;
 }
 
-static void take_items(Node *node, GArray *items)
+static void take_items(TreeNode *node, GArray *items)
 {
     node->node.items = g_array_steal(items, &node->node.count);
 }
 
 /* To ignore a tag would read `model: !Samsung*` as if it were `model:`. */
-static int check_tag(const Loader *loader, unsigned line, const char *tag)
+static int check_tag(const YamlLoader *loader, unsigned line, const char *tag)
 {
     static const char *const known[] = { "str", "int", "float", "bool", "null", "seq", "map", "merge", NULL };
 
@@ -207,7 +286,7 @@ static int check_tag(const Loader *loader, unsigned line, const char *tag)
     return refuse(loader, line, "unknown YAML tag; a value that begins with ! needs quotes");
 }
 
-static int load_scalar(const Loader *loader, const yaml_event_t *event, Node *node)
+static int load_scalar(const YamlLoader *loader, const yaml_event_t *event, TreeNode *node)
 {
     const char *text = (const char *)event->data.scalar.value;
     const char *tag = (const char *)event->data.scalar.tag;
@@ -218,14 +297,14 @@ static int load_scalar(const Loader *loader, const yaml_event_t *event, Node *no
     node->node.type = typed ? yaml_scalar_type(text) : YAML_TEXT;
     node->node.text = g_string_chunk_insert(loader->tree->texts, text);
     node->merge_key = typed && text_equal(text, "<<");
-    node->weight.bytes = event->data.scalar.length;
-    return charge(loader, node->node.line, node->weight, 0);
+    node->size.bytes = event->data.scalar.length;
+    return charge(loader, node->node.line, node->size, 0);
 }
 
-static const Node *load_alias(const Loader *loader, const yaml_event_t *event, unsigned depth)
+static const TreeNode *load_alias(const YamlLoader *loader, const yaml_event_t *event, unsigned depth)
 {
     const char *name = (const char *)event->data.alias.anchor;
-    const Node *node = g_hash_table_lookup(loader->tree->anchors, name);
+    const TreeNode *node = g_hash_table_lookup(loader->tree->anchors, name);
 
     if (!node) {
         g_autofree char *shown = mention(loader, name);
@@ -234,11 +313,11 @@ static const Node *load_alias(const Loader *loader, const yaml_event_t *event, u
                shown);
         return NULL;
     }
-    return charge(loader, line_of(event), node->weight, depth + node->height) < 0 ? NULL : node;
+    return charge(loader, line_of(event), node->size, depth + node->height) < 0 ? NULL : node;
 }
 
 /* Appends the items of a mapping, or of a list of mappings, whose keys are not yet in `keys`. */
-static int merge(const Loader *loader, const YamlItem *source, GArray *items, GHashTable *keys)
+static int merge(const YamlLoader *loader, const YamlItem *source, GArray *items, GHashTable *keys)
 {
     bool many = source->value->type == YAML_LIST;
 
@@ -258,7 +337,7 @@ static int merge(const Loader *loader, const YamlItem *source, GArray *items, GH
 }
 
 /* Turns the keys and values of a mapping, which were loaded as a list, into its items. */
-static int pair_up(const Loader *loader, Node *node, const GArray *children)
+static int pair_up(const YamlLoader *loader, TreeNode *node, const GArray *children)
 {
     g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(YamlItem));
     g_autoptr(GArray) merges = g_array_new(FALSE, FALSE, sizeof(YamlItem));
@@ -270,7 +349,7 @@ static int pair_up(const Loader *loader, Node *node, const GArray *children)
 
         if (!item.key->text)
             return refuse(loader, item.key->line, "a key must be text, not a list or mapping");
-        if (((const Node *)item.key)->merge_key) {
+        if (((const TreeNode *)item.key)->merge_key) {
             g_array_append_val(merges, item);
             continue;
         }
@@ -292,28 +371,28 @@ static int pair_up(const Loader *loader, Node *node, const GArray *children)
     return 0;
 }
 
-static const Node *load_node(const Loader *loader, const yaml_event_t *event, unsigned depth);
+static const TreeNode *load_node(const YamlLoader *loader, const yaml_event_t *event, unsigned depth);
 
-static int load_collection(const Loader *loader, Node *node, unsigned depth)
+static int load_collection(const YamlLoader *loader, TreeNode *node, unsigned depth)
 {
     g_autoptr(GArray) children = g_array_new(FALSE, FALSE, sizeof(YamlItem));
     g_auto(yaml_event_t) event = { 0 };
 
     node->height = 1;
-    if (charge(loader, node->node.line, node->weight, depth) < 0)
+    if (charge(loader, node->node.line, node->size, depth) < 0)
         return -1;
     for (;;) {
         if (next_event(loader, &event) < 0)
             return -1;
         if (event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT)
             break;
-        const Node *child = load_node(loader, &event, depth);
+        const TreeNode *child = load_node(loader, &event, depth);
 
         if (!child)
             return -1;
         g_array_append_vals(children, &(YamlItem){ .value = &child->node }, 1);
-        node->weight.nodes += child->weight.nodes;
-        node->weight.bytes += child->weight.bytes;
+        node->size.nodes += child->size.nodes;
+        node->size.bytes += child->size.bytes;
         node->height = MAX(node->height, child->height + 1);
     }
     if (node->node.type == YAML_MAP)
@@ -323,7 +402,7 @@ static int load_collection(const Loader *loader, Node *node, unsigned depth)
 }
 
 /* Loads the node that `event` begins, inside `depth` lists and mappings. */
-static const Node *load_node(const Loader *loader, const yaml_event_t *event, unsigned depth)
+static const TreeNode *load_node(const YamlLoader *loader, const yaml_event_t *event, unsigned depth)
 {
     const yaml_char_t *anchor, *tag;
     YamlType type = YAML_TEXT;
@@ -345,7 +424,7 @@ static const Node *load_node(const Loader *loader, const yaml_event_t *event, un
         anchor = event->data.scalar.anchor;
         tag = event->data.scalar.tag;
     }
-    Node *node = node_new(loader, type, line_of(event));
+    TreeNode *node = node_new(loader, type, line_of(event));
 
     if (check_tag(loader, line_of(event), (const char *)tag) < 0)
         return NULL;
@@ -363,9 +442,8 @@ const YamlNode *yaml_tree_parse(YamlTree *tree, const char *file, GBytes *conten
     g_auto(yaml_event_t) event = { 0 };
     size_t length;
     const char *text = g_bytes_get_data(content, &length);
-    Loader loader = {
-        tree, &parser, g_string_chunk_insert(tree->texts, file), text ? text : "", length, error
-    };
+    YamlLoader loader = { tree,   &parser, g_string_chunk_insert(tree->texts, file), text ? text : "",
+                          length, error };
 
     if (!yaml_parser_initialize(&parser)) {
         dw_fail_errno(error, ENOMEM, "cannot parse %s", file);
@@ -379,14 +457,14 @@ const YamlNode *yaml_tree_parse(YamlTree *tree, const char *file, GBytes *conten
             return NULL;
         if (!at_root)
             continue;
-        const Node *root = load_node(&loader, &event, 0);
+        const TreeNode *root = load_node(&loader, &event, 0);
 
         if (!root)
             return NULL;
         if (root->node.type != YAML_NULL)
             g_array_append_vals(documents, &(YamlItem){ .value = &root->node }, 1);
     }
-    Node *list = node_new(&loader, YAML_LIST, 1);
+    TreeNode *list = node_new(&loader, YAML_LIST, 1);
 
     take_items(list, documents);
     return &list->node;

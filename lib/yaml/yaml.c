@@ -1,7 +1,5 @@
 #include "lib/yaml/yaml.h"
 
-#include "lib/yaml/scalar.h"
-
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 #include "provisioner/drivers/fields.h"
 
 #include "lib/base/units.h"
-#include "lib/yaml/scalar.h"
+#include "lib/yaml/yaml.h"
 
 #include <string.h>
 

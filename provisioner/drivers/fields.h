@@ -4,7 +4,7 @@
 #pragma once
 
 #include "lib/config/source.h"
-#include "lib/yaml/tree.h"
+#include "lib/yaml/yaml.h"
 
 typedef struct {
     ConfigSource *source;

@@ -5,7 +5,7 @@
 #include "lib/base/units.h"
 #include "lib/iscsi/names.h"
 #include "lib/kube/kubeconfig.h"
-#include "lib/yaml/tree.h"
+#include "lib/yaml/yaml.h"
 #include "provisioner/drivers/hetzner/config.h"
 #include "provisioner/drivers/proxmox/class.h"
 #include "provisioner/drivers/proxmox/config.h"

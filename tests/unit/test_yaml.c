@@ -1,6 +1,5 @@
 #include "tests/unit/unit.h"
 
-#include "lib/yaml/tree.h"
 #include "lib/yaml/yaml.h"
 
 #include <string.h>

@@ -14,8 +14,6 @@
 #define MAX_GROUPS 32
 #define MAX_KEY 1024
 
-#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-
 static const char *const auth_names[] = { "NONE", "CHAP", "CHAP_MUTUAL", NULL };
 
 const char *truenas_auth_name(TruenasAuth auth)
