@@ -1,16 +1,17 @@
 #include "agent/config/config.h"
 
 #include "agent/config/keys.h"
-#include "agent/config/kubernetes.h"
-#include "agent/config/values.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
+#include "provisioner/csi/node/node.h"
 
 #include <string.h>
+#include <sys/un.h>
 
 #define CONFIGMAP_PATH "/etc/provisioner/config"
 #define FILE_PATH "/etc/diskwarden/config.yaml"
 #define DEFAULT_RESYNC "5m"
+#define DEFAULT_RESYNC_USEC (5 * G_TIME_SPAN_MINUTE)
+#define MAX_DRIVERS 16
 #define MAX_CONCURRENT_WIPES 1024
 #define MAX_CLASSES 1000 /* each may have a state directory to lock and a socket to serve */
 
@@ -19,7 +20,8 @@ typedef struct {
     Settings settings;
     WipeSpec wipe;
     OrphanPolicy orphan_policy;
-} Draft;
+    bool has_class_map;
+} TopLevel;
 
 const char *config_default_path(void)
 {
@@ -27,74 +29,59 @@ const char *config_default_path(void)
 }
 
 /* A node cannot have a malformed label or taint, so to ask for one does no harm. */
-static void warn_of_label_key(Reader *reader, const YamlNode *node)
+static void warn_of_label_key(Field field)
 {
-    Reader lenient = { reader->report, reader->path, .harmless = true };
-
-    check_label_key(&lenient, node);
+    field.harmless = true;
+    check_label_key(field);
 }
 
-static void read_node_labels(Reader *reader, const YamlNode *node, void *field)
+static void read_node_labels(Field field, void *out)
 {
-    char **keys = value_texts(reader, node, warn_of_label_key);
+    char **keys = field_texts(field, warn_of_label_key);
 
     if (!keys)
         return;
-    g_strfreev(*(char ***)field);
-    *(char ***)field = keys;
+    g_strfreev(*(char ***)out);
+    *(char ***)out = keys;
 }
 
-static void read_taint_key(Reader *reader, const YamlNode *node, void *field)
+static void read_taint_key(Field field, void *out)
 {
-    read_text(reader, node, field);
-    if (node->text)
-        warn_of_label_key(reader, node);
+    read_text(field, out);
+    if (field.value->text)
+        warn_of_label_key(field);
 }
 
-static void read_remove_taint(Reader *reader, const YamlNode *node, void *target)
+static void read_remove_taint(Field field, void *target)
 {
-    Settings *settings = &((Draft *)target)->settings;
+    Settings *settings = &((TopLevel *)target)->settings;
 
-    read_flag(reader, node, &settings->remove_taint);
+    read_flag(field, &settings->remove_taint);
     if (settings->remove_taint && !settings->taint_key) {
-        reader_warning(reader, node, "does nothing without provisionerNotReadyNodeTaintKey");
+        field_warning(field, "does nothing without provisionerNotReadyNodeTaintKey");
         settings->remove_taint = false;
     }
 }
 
-static void read_job_tolerations(Reader *reader, const YamlNode *node, void *target)
+static void read_job_tolerations(Field field, void *target)
 {
-    Settings *settings = &((Draft *)target)->settings;
-    Reader lenient = { reader->report, reader->path, .harmless = true };
+    Settings *settings = &((TopLevel *)target)->settings;
 
-    read_tolerations(settings->use_jobs ? reader : &lenient, node, &settings->job_tolerations);
+    field.harmless = !settings->use_jobs;
+    if (!field_read_items(field, read_toleration, &settings->job_tolerations))
+        g_clear_pointer(&settings->job_tolerations, json_object_put);
 }
 
-static void read_resync(Reader *reader, const YamlNode *node, void *field)
+static void read_resync(Field field, void *out)
 {
-    g_autofree char *word = value_word(reader, node);
-    g_autoptr(GError) error = NULL;
-    uint64_t *usec = field;
+    uint64_t usec = field_duration(field, 0, UINT64_MAX, "a duration", DEFAULT_RESYNC_USEC);
+    g_autofree char *word = usec < G_USEC_PER_SEC ? field_word(field) : NULL;
 
-    if (!word)
-        return;
-    if (parse_duration(word, usec, &error) < 0) {
-        reader_error(reader, node, "%s", error->message);
-    } else if (*usec == 0) {
-        reader_warning(reader, node, "cannot be turned off; " DEFAULT_RESYNC " is used");
-        (void)parse_duration(DEFAULT_RESYNC, usec, NULL);
-    } else if (*usec < G_USEC_PER_SEC) {
-        reader_warning(reader, node, "\"%s\" is too short; 1s is used", word);
-        *usec = G_USEC_PER_SEC;
-    }
-}
-
-static void read_concurrency(Reader *reader, const YamlNode *node, void *field)
-{
-    int64_t count;
-
-    if (value_integer(reader, node, 1, MAX_CONCURRENT_WIPES, &count))
-        *(unsigned *)field = count;
+    if (usec == 0)
+        field_warning(field, "cannot be turned off; " DEFAULT_RESYNC " is used");
+    else if (word)
+        field_warning(field, "\"%s\" is too short; 1s is used", word);
+    *(uint64_t *)out = usec ? MAX(usec, G_USEC_PER_SEC) : DEFAULT_RESYNC_USEC;
 }
 
 static int compare_classes(const void *a, const void *b)
@@ -102,62 +89,125 @@ static int compare_classes(const void *a, const void *b)
     return strcmp((*(VolumeClass *const *)a)->name, (*(VolumeClass *const *)b)->name);
 }
 
-static void read_classes(Reader *reader, const YamlNode *node, void *target)
+static void read_classes(Field field, void *target)
 {
-    Draft *draft = target;
+    TopLevel *top = target;
 
-    if (!reader_expect(reader, node, YAML_MAP))
+    if (!field_is(field, YAML_MAP))
         return;
-    reader->report->has_class_map = true;
-    if (node->count > MAX_CLASSES) {
-        reader_error(reader, node, "expected at most %d classes", MAX_CLASSES);
+    top->has_class_map = true;
+    if (field.value->count > MAX_CLASSES) {
+        field_error(field, "expected at most %d classes", MAX_CLASSES);
         return;
     }
-    for (size_t i = 0; i < node->count; i++) {
-        VolumeClass *class = settings_add_class(&draft->settings, node->items[i].key->text);
-        size_t mark = reader_enter(reader, class->name);
+    for (size_t i = 0; i < field.value->count; i++) {
+        Field item = field_item(&field, i);
+        VolumeClass *class = settings_add_class(&top->settings, item.name);
 
-        class->wipe = draft->wipe;
-        class->orphan_policy = draft->orphan_policy;
-        read_class(reader, &node->items[i], class);
-        reader_leave(reader, mark);
+        class->wipe = top->wipe;
+        class->orphan_policy = top->orphan_policy;
+        read_class(item, class);
     }
-    g_ptr_array_sort(draft->settings.classes, compare_classes);
+    g_ptr_array_sort(top->settings.classes, compare_classes);
 }
 
-#define FIELD(name) offsetof(Draft, name)
+static void read_backend(Field field, void *out)
+{
+    const char *names[MAX_DRIVERS + 1] = { 0 };
 
-/* A key whose reader takes the whole draft comes after the keys that it depends on. */
+    for (size_t i = 0; i < MAX_DRIVERS && all_drivers[i]; i++)
+        names[i] = all_drivers[i]->name;
+    int choice = field_choice(field, names, -1);
+
+    if (choice >= 0)
+        *(const Driver **)out = all_drivers[choice];
+}
+
+static void read_driver_name(Field field, void *out)
+{
+    g_autofree char *name = field_word(field);
+    g_autoptr(GError) error = NULL;
+
+    if (name && csi_check_driver_name(name, &error) < 0)
+        field_error(field, "%s", error->message);
+    else
+        *(char **)out = g_steal_pointer(&name);
+}
+
+/* A name that got lost would leave the existing volumes without a driver, so nothing unknown is only a
+ * warning. */
+static const KeyTable driver_keys = {
+    (const ConfigKey[]){
+        { "backend", read_backend, offsetof(CsiDriver, driver), .kind = KEY_REQUIRED },
+        { "name", read_driver_name, offsetof(CsiDriver, name), .kind = KEY_GUARDED },
+        { NULL },
+    },
+    .closed = true,
+    .tries_outer = true,
+    .place = "in an item of csiDrivers",
+};
+
+static void read_driver(Field field, void *data)
+{
+    Settings *settings = data;
+    CsiDriver *driver = csi_driver_add(settings);
+
+    if (!field_read_keys(field, &driver_keys, driver) || !settings->kubelet_dir)
+        return;
+    if (!driver->name)
+        driver->name = g_strdup(driver->driver->csi_name);
+    g_autofree char *longest = csi_driver_registration(settings->kubelet_dir, driver->name);
+    size_t most = sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1;
+
+    if (strlen(longest) > most)
+        field_error(field, "the path of its socket, %s, is over %zu bytes", longest, most);
+    for (guint i = 0; i + 1 < settings->csi_drivers->len; i++)
+        if (g_ascii_strcasecmp(((CsiDriver *)settings->csi_drivers->pdata[i])->name ?: "", driver->name) == 0)
+            field_error(field, "the name %s is given twice", driver->name);
+}
+
+static void read_csi_drivers(Field field, void *settings)
+{
+    if (field.value->type == YAML_LIST && field.value->count > MAX_DRIVERS)
+        field_error(field, "expected at most %d drivers", MAX_DRIVERS);
+    else
+        (void)field_read_items(field, read_driver, settings);
+}
+
+#define AT_TOP(name) offsetof(TopLevel, name)
+
+/* A key whose function takes the whole TopLevel comes after the keys that it depends on. */
 static const ConfigKey keys[] = {
-    { "nodeLabelsForPV", read_node_labels, FIELD(settings.node_labels) },
-    { "labelsForPV", read_labels, FIELD(settings.labels) },
-    { "setPVOwnerRef", read_flag, FIELD(settings.set_owner_ref), "false" },
-    { "useNodeNameOnly", read_flag, FIELD(settings.use_node_name_only), "false" },
-    { "useAlphaAPI", read_flag, FIELD(settings.use_alpha_api), "false" },
-    { "useJobForCleaning", read_flag, FIELD(settings.use_jobs), "false" },
+    { "nodeLabelsForPV", read_node_labels, AT_TOP(settings.node_labels) },
+    { "labelsForPV", read_labels, AT_TOP(settings.labels) },
+    { "setPVOwnerRef", read_flag, AT_TOP(settings.set_owner_ref), "false" },
+    { "useNodeNameOnly", read_flag, AT_TOP(settings.use_node_name_only), "false" },
+    { "useAlphaAPI", read_flag, AT_TOP(settings.use_alpha_api), "false" },
+    { "useJobForCleaning", read_flag, AT_TOP(settings.use_jobs), "false" },
     { "jobTolerations", read_job_tolerations },
-    { "minResyncPeriod", read_resync, FIELD(settings.resync_usec), DEFAULT_RESYNC },
-    { "provisionerNotReadyNodeTaintKey", read_taint_key, FIELD(settings.taint_key) },
+    { "minResyncPeriod", read_resync, AT_TOP(settings.resync_usec), DEFAULT_RESYNC },
+    { "provisionerNotReadyNodeTaintKey", read_taint_key, AT_TOP(settings.taint_key) },
     { "removeNodeNotReadyTaint", read_remove_taint, 0, "false" },
-    { "maxConcurrentWipes", read_concurrency, FIELD(settings.max_concurrent_wipes), "4" },
-    { "wipeRateLimit", read_wipe_rate, FIELD(wipe.rate_limit), "0" },
-    { "wipeVerify", read_wipe_verify, FIELD(wipe.verify), "sample", KEY_GUARDED },
-    { "orphanPolicy", read_orphan_policy, FIELD(orphan_policy), "hold", KEY_GUARDED },
+    { "maxConcurrentWipes", read_unsigned, AT_TOP(settings.max_concurrent_wipes), "4", .least = 1,
+      .most = MAX_CONCURRENT_WIPES },
+    { "wipeRateLimit", read_wipe_rate, AT_TOP(wipe.rate_limit), "0" },
+    { "wipeVerify", read_wipe_verify, AT_TOP(wipe.verify), "sample", KEY_GUARDED },
+    { "orphanPolicy", read_orphan_policy, AT_TOP(orphan_policy), "hold", KEY_GUARDED },
     { "storageClassMap", read_classes },
-    { "lunLists", read_lun_lists, FIELD(settings) },
-    { "kubeletDir", read_absolute_dir, FIELD(settings.kubelet_dir), "/var/lib/kubelet" },
-    { "csiDrivers", read_csi_drivers, FIELD(settings) },
+    { "lunLists", read_lun_list, AT_TOP(settings), .is_list = true },
+    { "kubeletDir", read_absolute_dir, AT_TOP(settings.kubelet_dir), "/var/lib/kubelet" },
+    { "csiDrivers", read_csi_drivers, AT_TOP(settings) },
     { NULL },
 };
 
-const KeyTable top_keys = { keys, .neighbours = { &class_keys }, .place = "at the top level" };
+const KeyTable top_keys = { keys, .inner = &class_keys, .place = "at the top level" };
 
 static int refuse_manifest(const YamlNode *documents, GError **error)
 {
     for (size_t i = 0; i < documents->count; i++) {
-        const YamlNode *kind = mapping_find(documents->items[i].value, "kind");
+        const YamlNode *kind = yaml_find(documents->items[i].value, "kind");
 
-        if (kind && kind->text && mapping_find(documents->items[i].value, "apiVersion"))
+        if (kind && kind->text && yaml_find(documents->items[i].value, "apiVersion"))
             return dw_fail(error, EMEDIUMTYPE,
                            "%s:%u: this is a Kubernetes manifest (kind: %.63s), not a configuration; give "
                            "a directory with a file for each key of the ConfigMap's \"data\"",
@@ -181,20 +231,20 @@ static const YamlNode *parse_file(YamlTree *tree, const ConfigFile *file, YamlNo
     return document ? document : blank;
 }
 
-static void read_single_file(Reader *reader, YamlTree *tree, const ConfigSource *source, Draft *draft)
+static void read_single_file(FieldReader *reader, const ConfigSource *source, TopLevel *top)
 {
     g_autoptr(GError) error = NULL;
     YamlNode blank;
-    const YamlNode *root = parse_file(tree, source->files->pdata[0], &blank, &error);
+    const YamlNode *root = parse_file(reader->tree, source->files->pdata[0], &blank, &error);
 
     if (root)
-        (void)read_mapping(reader, root, &top_keys, draft);
+        (void)field_read_keys((Field){ reader, root }, &top_keys, top);
     else
-        g_ptr_array_add(reader->report->errors, text_printable(error->message));
+        g_ptr_array_add(reader->errors, text_printable(error->message));
 }
 
 /* Makes one mapping of the files, with each one's name as a key. */
-static void read_directory(Reader *reader, YamlTree *tree, const ConfigSource *source, Draft *draft)
+static void read_directory(FieldReader *reader, const ConfigSource *source, TopLevel *top)
 {
     size_t count = source->files->len;
     g_autofree YamlItem *items = g_new0(YamlItem, count);
@@ -205,20 +255,20 @@ static void read_directory(Reader *reader, YamlTree *tree, const ConfigSource *s
         const ConfigFile *file = source->files->pdata[i];
         g_autoptr(GError) error = NULL;
         YamlNode *key = &nodes[2 * i];
-        const YamlNode *value = parse_file(tree, file, key + 1, &error);
+        const YamlNode *value = parse_file(reader->tree, file, key + 1, &error);
 
         *key = (YamlNode){ YAML_TEXT, 1, file->path, file->key };
         if (g_error_matches(error, DW_ERROR, EMEDIUMTYPE)) {
-            g_ptr_array_add(reader->report->warnings, text_printable(error->message));
-            reader->report->unknown_keys++;
+            g_ptr_array_add(reader->warnings, text_printable(error->message));
+            reader->unknown_keys++;
         } else if (error && table_find(&top_keys, file->key)) {
-            g_ptr_array_add(reader->report->errors, text_printable(error->message));
+            g_ptr_array_add(reader->errors, text_printable(error->message));
         } else {
             /* A stray file is only an unknown key, whatever it holds. */
             items[root.count++] = (YamlItem){ key, value ? value : key };
         }
     }
-    (void)read_mapping(reader, &root, &top_keys, draft);
+    (void)field_read_keys((Field){ reader, &root }, &top_keys, top);
 }
 
 void config_report_clear(ConfigReport *report)
@@ -229,16 +279,15 @@ void config_report_clear(ConfigReport *report)
 
 Settings *config_parse(const ConfigSource *source, ConfigReport *report, GError **error)
 {
-    g_autoptr(YamlTree) tree = yaml_tree_new(false);
-    g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(Settings) settings = settings_new();
-    Reader reader = { report, path };
-    Draft draft = { *settings };
+    TopLevel top = { *settings };
+    g_auto(FieldReader) reader = { .context = &top.settings };
 
-    report->errors = g_ptr_array_new_with_free_func(g_free);
-    report->warnings = g_ptr_array_new_with_free_func(g_free);
-    (source->is_directory ? read_directory : read_single_file)(&reader, tree, source, &draft);
-    *settings = draft.settings;
+    field_reader_init(&reader);
+    (source->is_directory ? read_directory : read_single_file)(&reader, source, &top);
+    *settings = top.settings;
+    *report = (ConfigReport){ g_steal_pointer(&reader.errors), g_steal_pointer(&reader.warnings),
+                              reader.unknown_keys, top.has_class_map };
     if (report->errors->len == 0) {
         if (!report->has_class_map && settings->csi_drivers->len == 0)
             g_ptr_array_add(report->warnings,

@@ -1,31 +1,27 @@
-/* The tables of keys, and the readers that more than one of them uses. */
+/* What the files of this folder share: the tables of keys, and the functions that read a part. Each is given
+ * the Settings that have been read so far as the context of its reader. */
 #pragma once
 
-#include "agent/config/reader.h"
+#include "lib/config/fields.h"
+#include "provisioner/local/settings.h"
 
-extern const KeyTable top_keys;      /* config.c */
-extern const KeyTable class_keys;    /* class.c; fills a VolumeClass */
-extern const KeyTable selector_keys; /* selectors.c; fills a DeviceSelector */
+/* config.c */
+extern const KeyTable top_keys;
 
 /* class.c. The class already holds what it inherits from the top level. */
-void read_class(Reader *reader, const YamlItem *item, VolumeClass *class);
-void read_orphan_policy(Reader *reader, const YamlNode *node, void *field); /* OrphanPolicy */
-void read_absolute_dir(Reader *reader, const YamlNode *node, void *field);  /* char * */
-
-/* selectors.c */
-void read_device_selectors(Reader *reader, const YamlNode *node, void *field); /* adds to a GPtrArray * */
+extern const KeyTable class_keys;
+void read_class(Field field, VolumeClass *class);
+void read_absolute_dir(Field field, void *out);  /* char * */
+void read_orphan_policy(Field field, void *out); /* OrphanPolicy */
+void read_wipe_verify(Field field, void *out);   /* WipeVerify */
+void read_wipe_rate(Field field, void *out);     /* uint64_t */
 
 /* lun_lists.c. The settings already hold their classes. */
-void read_lun_lists(Reader *reader, const YamlNode *node, void *settings);
+void read_lun_list(Field field, void *settings);
 
-/* csi_drivers.c. The settings already hold kubeletDir. */
-void read_csi_drivers(Reader *reader, const YamlNode *node, void *settings);
-
-/* cleaning.c */
-void read_cleaner_command(Reader *reader, const YamlNode *node, void *target); /* VolumeClass */
-void read_wipe_method(Reader *reader, const YamlNode *node, void *field);      /* WipeSpec */
-void read_wipe_passes(Reader *reader, const YamlNode *node, void *field);      /* unsigned */
-void read_wipe_verify(Reader *reader, const YamlNode *node, void *field);      /* WipeVerify */
-void read_wipe_rate(Reader *reader, const YamlNode *node, void *field);        /* uint64_t */
-/* Checks the keys of a class that was read without error against each other. */
-void check_cleaning(Reader *reader, const YamlNode *map, VolumeClass *class);
+/* kubernetes.c. Each check reports a scalar unless it is of that form. */
+void check_label_key(Field field);
+void check_object_name(Field field);
+void read_labels(Field field, void *out);        /* adds to a json_object * */
+void read_selector_term(Field field, void *out); /* adds to a json_object *, an array or NULL */
+void read_toleration(Field field, void *out);    /* the same */

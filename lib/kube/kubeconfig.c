@@ -124,18 +124,8 @@ static int set_server(KubeConfig *config, const char *address, GError **error)
     return 0;
 }
 
-static int check_proxy(KubeConfig *config, GError **error)
-{
-    const char *scheme = g_uri_peek_scheme(config->proxy);
-
-    if (!scheme || !g_strv_contains(WORDS("http", "https", "socks5"), scheme))
-        return dw_fail(error, EINVAL, "proxy-url must begin with http://, https:// or socks5://");
-    return 0;
-}
-
 static int read_cluster(KubeConfig *config, json_object *cluster, const char *directory, GError **error)
 {
-    json_object *extensions = json_at(cluster, "extensions");
     g_autofree char *server = NULL;
 
     if (read_text(cluster, "server", &server, error) < 0 ||
@@ -148,14 +138,12 @@ static int read_cluster(KubeConfig *config, json_object *cluster, const char *di
         return dw_fail(error, EINVAL, "server is missing");
     if (config->insecure && is_given(&config->authority))
         return dw_fail(error, EINVAL, "insecure-skip-tls-verify contradicts certificate-authority");
-    if (config->proxy && check_proxy(config, error) < 0)
-        return -1;
-    for (size_t i = 0; i < json_length(extensions) && !config->exec_config; i++) {
-        json_object *entry = json_object_array_get_idx(extensions, i);
-
-        if (text_equal(json_text(entry, "name"), "client.authentication.k8s.io/exec"))
+    if (config->proxy &&
+        !g_strv_contains(WORDS("http", "https", "socks5"), g_uri_peek_scheme(config->proxy) ?: ""))
+        return dw_fail(error, EINVAL, "proxy-url must begin with http://, https:// or socks5://");
+    json_each (entry, json_at(cluster, "extensions"))
+        if (!config->exec_config && text_equal(json_text(entry, "name"), "client.authentication.k8s.io/exec"))
             config->exec_config = json_object_get(json_at(entry, "extension"));
-    }
     return set_server(config, server, error);
 }
 

@@ -478,3 +478,11 @@ int yaml_only_document(const YamlNode *documents, const YamlNode **ret_document,
     *ret_document = documents->count ? documents->items[0].value : NULL;
     return 0;
 }
+
+const YamlNode *yaml_find(const YamlNode *node, const char *key)
+{
+    for (size_t i = 0; node->type == YAML_MAP && i < node->count; i++)
+        if (g_ascii_strcasecmp(node->items[i].key->text, key) == 0)
+            return node->items[i].value->type == YAML_NULL ? NULL : node->items[i].value;
+    return NULL;
+}

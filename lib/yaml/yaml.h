@@ -59,6 +59,9 @@ const YamlNode *yaml_tree_parse(YamlTree *tree, const char *file, GBytes *conten
 /* The only document of such a list, or NULL if it has none. */
 int yaml_only_document(const YamlNode *documents, const YamlNode **ret_document, GError **error);
 
+/* The value of a key in any letter case, or NULL if it is absent or null, or the node is no mapping. */
+const YamlNode *yaml_find(const YamlNode *node, const char *key);
+
 /* NULL for YAML's null. */
 json_object *yaml_to_json(const YamlNode *node);
 

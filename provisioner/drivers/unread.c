@@ -8,49 +8,37 @@
 #define UNNAMED "(a key on this line)"
 
 typedef struct {
-    FieldReader *reader;
     const UnreadRule *rules;
-    const char *path;  /* for the rules */
-    const char *shown; /* the same, without what may be a secret */
-    unsigned line;
+    const YamlNode *except;
+    const char *path; /* for the rules; that of the field leaves out what may be a secret */
     bool unread;
     bool remarked; /* a remark about a key above stands for this one */
-} Place;
+} UnreadWalk;
 
 UnreadFate unread_fate(const char *name)
 {
     return strcasestr(name, "crypt") || strcasestr(name, "luks") ? UNREAD_REFUSED : UNREAD_IGNORED;
 }
 
-static const UnreadRule *find_rule(const Place *place)
+static const UnreadRule *find_rule(const UnreadWalk *walk)
 {
-    g_autofree char *path = g_ascii_strdown(place->path, -1);
+    g_autofree char *path = g_ascii_strdown(walk->path, -1);
 
-    for (const UnreadRule *rule = place->rules; rule && rule->pattern; rule++)
+    for (const UnreadRule *rule = walk->rules; rule && rule->pattern; rule++)
         if (g_pattern_match_simple(rule->pattern, path))
             return rule;
     return NULL;
 }
 
-static void report(const Place *place, UnreadFate fate, const char *why)
+static void report(Field field, bool remarked, UnreadFate fate, const char *why)
 {
-    FieldReader *reader = place->reader;
-    g_autofree char *text = g_strdup_printf("%s:%u: %.200s %s", reader->file, place->line, place->shown,
-                                            why ?: "is not a known key");
-
     /* guard: risky-key-refused */
-    if (fate == UNREAD_REFUSED) {
-        if (!reader->error)
-            dw_fail(&reader->error, EINVAL, "%s%s", text,
-                    why ? "" : ", and to ignore it could put data at risk");
-        return;
-    }
-    if (place->remarked)
-        return;
-    if (fate == UNREAD_NEEDLESS)
-        g_ptr_array_add(reader->remarks, g_steal_pointer(&text));
-    else
-        g_ptr_array_add(reader->warnings, g_strconcat(text, ", and is ignored", NULL));
+    if (fate == UNREAD_REFUSED)
+        field_error(field, "%s", why ?: "is not a known key, and to ignore it could put data at risk");
+    else if (!remarked && fate == UNREAD_NEEDLESS)
+        field_report(field, FIELD_REMARK, "%s", why);
+    else if (!remarked)
+        field_warning(field, "%s, and is ignored", why ?: "is not a known key");
 }
 
 static const char *name_to_show(const YamlItem *item)
@@ -67,45 +55,41 @@ static bool is_empty(const YamlNode *node)
            (node->text ? !node->text[strspn(node->text, " \t\r\n")] : !node->count);
 }
 
-static void walk(Place place, const YamlNode *node)
+static void visit(Field field, UnreadWalk walk)
 {
-    const UnreadRule *rule = place.unread ? find_rule(&place) : NULL;
+    const YamlNode *node = field.value;
+    const UnreadRule *rule = walk.unread ? find_rule(&walk) : NULL;
 
     if (rule && rule->why && is_empty(node))
         return;
     if (rule && rule->fate == UNREAD_NEEDLESS) {
-        report(&place, rule->fate, rule->why);
-        place.remarked = true;
-    } else if (place.unread && (node->type != YAML_MAP || node->count == 0)) {
-        if (rule || !place.remarked)
-            report(&place, rule ? rule->fate : unread_fate(place.path), rule ? rule->why : NULL);
+        report(field, walk.remarked, rule->fate, rule->why);
+        walk.remarked = true;
+    } else if (walk.unread && (node->type != YAML_MAP || node->count == 0)) {
+        if (rule || !walk.remarked)
+            report(field, walk.remarked, rule ? rule->fate : unread_fate(walk.path), rule ? rule->why : NULL);
         return;
     }
     for (size_t i = 0; i < node->count; i++) {
         const YamlItem *item = &node->items[i];
-        const char *dot = *place.path ? "." : "";
-        g_autofree char *path = item->key ? g_strdup_printf("%s%s%.100s", place.path, dot, item->key->text)
-                                          : g_strdup_printf("%s[%zu]", place.path, i);
-        g_autofree char *shown = item->key
-                                     ? g_strdup_printf("%s%s%.60s", place.shown, dot, name_to_show(item))
-                                     : g_strdup_printf("%s[%zu]", place.shown, i);
-        Place inner = place;
+        Field child = field_item(&field, i);
+        g_autofree char *path =
+            item->key ? g_strdup_printf("%s%s%.100s", walk.path, *walk.path ? "." : "", child.name)
+                      : g_strdup_printf("%s[%zu]", walk.path, i);
+        UnreadWalk inner = walk;
 
-        if (item->value == place.reader->reported)
-            continue;
+        child.name = item->key ? name_to_show(item) : NULL;
         inner.path = path;
-        inner.shown = shown;
-        inner.line = (item->key ?: item->value)->line;
-        inner.unread |= item->key && !g_hash_table_contains(place.reader->visited, item);
-        walk(inner, item->value);
+        inner.unread |= item->key && !g_hash_table_contains(field.reader->visited, item);
+        if (item->value != walk.except)
+            visit(child, inner);
     }
 }
 
-void unread_report(const Section *section, const UnreadRule *rules)
+void unread_report(Field top, const UnreadRule *rules, const YamlNode *except)
 {
-    if (section->node)
-        walk((Place){ section->reader, rules, "", "" }, section->node);
-    section->reader->reported = section->node;
+    if (top.value)
+        visit(top, (UnreadWalk){ rules, except, "" });
 }
 
 void unread_variables(const char *const *names, const char *advice)

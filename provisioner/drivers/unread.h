@@ -2,7 +2,7 @@
  * depth, the parameters of a class and the variables of a replaced driver all end here. */
 #pragma once
 
-#include "provisioner/drivers/fields.h"
+#include "lib/config/fields.h"
 
 typedef enum {
     UNREAD_IGNORED,  /* a warning */
@@ -17,12 +17,10 @@ typedef struct {
     const char *why; /* the rest of a sentence about the key; NULL for one that the old driver lacks too */
 } UnreadRule;
 
-/* Reports each key in or below a top section that was not asked for, leaving out the section of the call
- * before. One that no rule matches is refused if it
- * speaks of encryption, and else gets a warning. A key that a rule knows, and that is empty, asks for
- * nothing.
- */
-void unread_report(const Section *section, const UnreadRule *rules);
+/* Reports each key in or below `top` that was not asked for, leaving out the node `except`, which may be
+ * NULL. One that no rule matches is refused if it speaks of encryption, and else gets a warning. A key that a
+ * rule knows, and that is empty, asks for nothing. */
+void unread_report(Field top, const UnreadRule *rules, const YamlNode *except);
 
 /* The fate of a name that has no rule. */
 UnreadFate unread_fate(const char *name);

@@ -40,8 +40,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/rpc.c \
 	provisioner/drivers/truenas/transport.c \
 	provisioner/drivers/truenas/truenas.h \
-	provisioner/drivers/truenas/unread_keys.c \
-	provisioner/drivers/truenas/unread_keys.h \
 	provisioner/drivers/truenas/view.c \
 	provisioner/drivers/truenas/view.h \
 	provisioner/drivers/truenas/volume.c

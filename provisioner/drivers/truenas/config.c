@@ -1,18 +1,86 @@
 #include "provisioner/drivers/truenas/config.h"
 
 #include "lib/base/units.h"
-#include "lib/net/pin.h"
-#include "provisioner/drivers/truenas/unread_keys.h"
+#include "provisioner/drivers/unread.h"
 
 #include <string.h>
 
 #define LETTERS_AND_DIGITS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS
-#define DEFAULT_TIMEOUT_MS 60000
+#define DEFAULT_TIMEOUT G_TIME_SPAN_MINUTE
 #define DEFAULT_ZVOL_BLOCK_SIZE 16384
 #define ISCSI_PORT 3260
 #define MAX_PORTALS 16
 #define MAX_GROUPS 32
 #define MAX_KEY 1024
+
+#define UNSUPPORTED "is not supported"
+#define NO_SSH "is not needed, since everything goes through the API"
+#define MISPLACED                                                                                            \
+    "counts only in the driver's config, nested as _private: {csi: {volume: {deleteStrategy: }}}"
+#define NO_IDS                                                                                               \
+    "is not supported, and a claim that is made again would get an empty volume in place of its old one: "   \
+    "remove the key to have new volumes named after their PVs; those that exist keep working"
+
+/* The keys of democratic-csi that we know and do not obey. Of ZFS's own properties, the few that only tune
+ * pass. A misspelt key in a target group could leave the target open to everyone. */
+/* clang-format off */
+#define SHARED_RULES \
+    { "sshconnection", UNREAD_NEEDLESS, NO_SSH }, \
+    { "zfs.cli", UNREAD_NEEDLESS, NO_SSH }, \
+    { "httpconnection.apiversion", UNREAD_NEEDLESS, "is not needed, since the server is asked" }, \
+    { "zfs.datasetproperties.*:*", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.*cache", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.*reservation", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.compression", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.dedup", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.logbias", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.volblocksize", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties*", UNREAD_REFUSED, \
+      "is not supported, and new volumes would lack it: set it on the parent dataset, from which they " \
+      "inherit it, and remove the key" }, \
+    { "iscsi.targetgroups[*", UNREAD_REFUSED, NULL }, \
+    { "iscsi.interface", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "iscsi.nametemplate", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "iscsi.extentcommenttemplate", UNREAD_IGNORED, UNSUPPORTED }
+/* clang-format on */
+
+/* For the CSI controller, which takes that driver's place. */
+static const UnreadRule csi_rules[] = {
+    SHARED_RULES,
+    { "*deletestrategy", UNREAD_REFUSED, MISPLACED },
+    { "_private.csi.volume.idtemplate", UNREAD_REFUSED, NO_IDS },
+    { "_private.csi.volume.idhash*", UNREAD_REFUSED, NO_IDS },
+    { "_private.csi.volume.volumecontext*", UNREAD_IGNORED, UNSUPPORTED },
+    { "_private.*", UNREAD_REFUSED, NULL }, /* it may be a misspelt deleteStrategy */
+    { "node.mount.mount_flags", UNREAD_REFUSED,
+      "is not supported, and volumes would be mounted without it: put the options in mountOptions of the "
+      "StorageClass and of its PVs, and remove the key" },
+    { "node.format*", UNREAD_REFUSED,
+      "is not supported, and new volumes would be formatted without it: remove the key to accept that" },
+    { "node.*", UNREAD_IGNORED, UNSUPPORTED },
+    { "node", UNREAD_IGNORED, UNSUPPORTED },
+    { "csi.*", UNREAD_IGNORED, UNSUPPORTED },
+    { "service.*", UNREAD_IGNORED, UNSUPPORTED },
+    { 0 },
+};
+
+/* For LUN lists and `diskwarden truenas`, which may share their config with a democratic-csi that runs. */
+static const UnreadRule lun_rules[] = {
+    SHARED_RULES,
+    { "_private.*", UNREAD_IGNORED, "applies only to CSI volumes" },
+    { "node.*", UNREAD_IGNORED, "applies only to CSI volumes" },
+    { "node", UNREAD_IGNORED, "applies only to CSI volumes" },
+    { "csi.*", UNREAD_IGNORED, "applies only to CSI volumes" },
+    { "service.*", UNREAD_IGNORED, "applies only to CSI volumes" },
+    { 0 },
+};
+
+/* For the values of its Helm chart around driver.config. */
+static const UnreadRule chart_rules[] = {
+    { "*deletestrategy", UNREAD_REFUSED, MISPLACED },
+    { "*", UNREAD_NEEDLESS, "is a value of democratic-csi's chart, of which only driver.config is read" },
+    { 0 },
+};
 
 static const char *const auth_names[] = { "NONE", "CHAP", "CHAP_MUTUAL", NULL };
 
@@ -53,14 +121,14 @@ static char *parse_portal(const char *text)
     return join_address(host, (unsigned)port);
 }
 
-static void read_credentials(const Section *http, TruenasConfig *config)
+static void read_credentials(const Field *http, TruenasConfig *config)
 {
-    config->api_key = field_secret(http, "apiKey");
-    config->username = field_text(http, "username");
-    config->password = field_secret(http, "password");
+    config->api_key = field_secret(field_get(http, "apiKey"));
+    config->username = field_word(field_get(http, "username"));
+    config->password = field_secret(field_get(http, "password"));
     if (!config->api_key) {
         if (!config->username || !config->password)
-            field_error(http, "apiKey", "is missing: give it, apiKeyFile or apiKeyEnv");
+            field_error(field_get(http, "apiKey"), "is missing: give it, apiKeyFile or apiKeyEnv");
         return;
     }
     /* With a password beside it, the username need not be that of the key's owner. */
@@ -69,72 +137,67 @@ static void read_credentials(const Section *http, TruenasConfig *config)
         g_clear_pointer(&config->password, g_free);
     }
     if (strlen(config->api_key) > MAX_KEY || !made_of(config->api_key, LETTERS_AND_DIGITS "-_.~+/="))
-        field_error(http, "apiKey", "is not an API key: that is one word, such as 1-AbC...");
+        field_error(field_get(http, "apiKey"), "is not an API key: that is one word, such as 1-AbC...");
 }
 
-static void read_trust(const Section *http, TruenasConfig *config)
+static void read_trust(const Field *http, TruenasConfig *config)
 {
-    g_autofree char *authority = field_secret(http, "ca");
-    g_autofree char *pinned = field_secret(http, "pinnedCertificate");
-    g_autofree char *authority_check = authority ? pin_from_certificate(authority) : NULL;
+    g_free(field_certificate(field_get(http, "ca"), &config->authority));
+    config->pin = field_certificate(field_get(http, "pinnedCertificate"), NULL);
+    bool checked = config->authority || config->pin;
 
-    config->insecure = field_flag(http, "allowInsecure", false) && config->tls && !authority && !pinned;
-    config->authority = authority ? g_bytes_new(authority, strlen(authority)) : NULL;
-    config->pin = pinned ? pin_from_certificate(pinned) : NULL;
-    if (authority && !authority_check)
-        field_error(http, "ca", "or caFile holds no certificate in PEM form");
-    if (pinned && !config->pin)
-        field_error(http, "pinnedCertificate", "or pinnedCertificateFile holds no certificate in PEM form");
-    if (authority && pinned)
-        field_error(http, "ca", "and pinnedCertificate exclude each other");
-    if ((authority || pinned) && !config->tls)
-        field_error(http, "protocol", "must be https for a certificate to be checked");
+    config->insecure = field_flag(field_get(http, "allowInsecure"), false) && config->tls && !checked;
+    if (config->authority && config->pin)
+        field_error(field_get(http, "ca"), "and pinnedCertificate exclude each other");
+    if (checked && !config->tls)
+        field_error(field_get(http, "protocol"), "must be https for a certificate to be checked");
     if (config->insecure)
         field_warning(
-            http, "allowInsecure",
+            field_get(http, "allowInsecure"),
             "lets anyone on the network pose as TrueNAS and take the key: set pinnedCertificateFile");
 }
 
-static void read_connection(const Section *http, TruenasConfig *config)
+static void read_connection(const Field *http, TruenasConfig *config)
 {
-    g_autofree char *host = field_required(http, "host");
-    g_autofree char *timeout = field_text(http, "timeout");
-    uint64_t usec = DEFAULT_TIMEOUT_MS * UINT64_C(1000);
+    g_autofree char *host = field_required(field_get(http, "host"));
 
-    config->tls = field_choice(http, "protocol", WORDS("http", "https"), 1) == 1;
-    unsigned port = field_number(http, "port", 1, 65535, config->tls ? 443 : 80);
+    config->tls = field_choice(field_get(http, "protocol"), WORDS("http", "https"), 1) == 1;
+    unsigned port = field_integer(field_get(http, "port"), 1, 65535, config->tls ? 443 : 80);
 
     config->address = host ? join_address(host, port) : NULL;
     if (!config->address)
-        field_error(http, "host", "must be a host name or an IP address, with no protocol, port or path");
+        field_error(field_get(http, "host"),
+                    "must be a host name or an IP address, with no protocol, port or path");
     if (config->tls && port == 80)
-        field_error(http, "port", "is 80, where TrueNAS speaks no https: that is usually on 443");
-    if (timeout && (parse_duration(timeout, &usec, NULL) < 0 || usec < 1000 || usec > G_TIME_SPAN_HOUR))
-        field_error(http, "timeout", "must be a duration of at most an hour, such as 60s");
-    config->timeout_ms = (unsigned)(usec / 1000);
+        field_error(field_get(http, "port"), "is 80, where TrueNAS speaks no https: that is usually on 443");
+    uint64_t timeout = field_duration(field_get(http, "timeout"), 1000, G_TIME_SPAN_HOUR,
+                                      "a duration of at most an hour, such as 60s", DEFAULT_TIMEOUT);
+
+    config->timeout_ms = timeout / 1000;
     read_credentials(http, config);
     read_trust(http, config);
-    config->api = (TruenasApi)field_choice(http, "api", WORDS("auto", "rest", "websocket"), TRUENAS_API_AUTO);
+    config->api = (TruenasApi)field_choice(field_get(http, "api"), WORDS("auto", "rest", "websocket"),
+                                           TRUENAS_API_AUTO);
     if (config->api == TRUENAS_API_WEBSOCKET && !config->tls)
-        field_error(http, "api", "is websocket, which needs the protocol https");
+        field_error(field_get(http, "api"), "is websocket, which needs the protocol https");
 }
 
-static char *read_dataset(const Section *zfs, const char *key)
+static char *read_dataset(Field field)
 {
-    char *name = field_text(zfs, key);
+    char *name = field_word(field);
 
     if (!name)
         return NULL;
     for (size_t end = strlen(name); end > 1 && name[end - 1] == '/';)
         name[--end] = '\0';
     if (!g_ascii_isalpha(*name) || strstr(name, "//") || !made_of(name, LETTERS_AND_DIGITS "-_.: /"))
-        field_error(zfs, key, "must name a dataset, such as tank/volumes, without /mnt");
+        field_error(field, "must name a dataset, such as tank/volumes, without /mnt");
     return name;
 }
 
-static unsigned read_zvol_block_size(const Section *zfs)
+static unsigned read_zvol_block_size(Field field)
 {
-    g_autofree char *text = field_text(zfs, "zvolBlocksize");
+    g_autofree char *text = field_word(field);
     char *unit = NULL;
     guint64 number = text ? g_ascii_strtoull(text, &unit, 10) : 0;
 
@@ -146,164 +209,155 @@ static unsigned read_zvol_block_size(const Section *zfs)
     for (unsigned size = 512; size <= 128 << 10; size *= 2)
         if (kilo ? size >= 1024 && number == size >> 10 : number == size && made_of(unit, "Bb"))
             return size;
-    field_error(zfs, "zvolBlocksize", "must be a power of two from 512 to 128K");
+    field_error(field, "must be a power of two from 512 to 128K");
     return DEFAULT_ZVOL_BLOCK_SIZE;
 }
 
-static char *read_upper(const Section *section, const char *key)
+static char *read_upper(Field field)
 {
-    g_autofree char *text = field_text(section, key);
+    g_autofree char *text = field_word(field);
 
     return text ? g_ascii_strup(text, -1) : NULL;
 }
 
-static void read_zfs(const Section *zfs, TruenasConfig *config)
+static void read_zfs(const Field *zfs, TruenasConfig *config)
 {
-    config->parent = read_dataset(zfs, "datasetParentName");
+    config->parent = read_dataset(field_get(zfs, "datasetParentName"));
     if (!config->parent)
-        field_error(zfs, "datasetParentName", "is missing");
-    config->snapshot_parent = read_dataset(zfs, "detachedSnapshotsDatasetParentName");
-    config->zvol_block_size = read_zvol_block_size(zfs);
-    config->reserve = field_flag(zfs, "zvolEnableReservation", false);
-    config->overcommit = field_flag(zfs, "overcommit", false);
-    config->compression = read_upper(zfs, "zvolCompression");
-    config->dedup = read_upper(zfs, "zvolDedup");
+        field_error(field_get(zfs, "datasetParentName"), "is missing");
+    config->snapshot_parent = read_dataset(field_get(zfs, "detachedSnapshotsDatasetParentName"));
+    config->zvol_block_size = read_zvol_block_size(field_get(zfs, "zvolBlocksize"));
+    config->reserve = field_flag(field_get(zfs, "zvolEnableReservation"), false);
+    config->overcommit = field_flag(field_get(zfs, "overcommit"), false);
+    config->compression = read_upper(field_get(zfs, "zvolCompression"));
+    config->dedup = read_upper(field_get(zfs, "zvolDedup"));
 }
 
-static void add_portal(const Section *iscsi, const char *key, const YamlNode *node, GPtrArray *portals)
+static void add_portal(Field field, const YamlNode *node, GPtrArray *portals)
 {
     g_autofree char *portal = node->text ? parse_portal(node->text) : NULL;
 
     if (!portal)
-        field_error(iscsi, key, "must be written as host, host:port or [IPv6 address]:port");
+        field_error(field, "must be written as host, host:port or [IPv6 address]:port");
     else if (portals->len >= MAX_PORTALS)
-        field_error(iscsi, key, "has more than %d portals", MAX_PORTALS);
+        field_error(field, "has more than %d portals", MAX_PORTALS);
     else if (!g_ptr_array_find_with_equal_func(portals, portal, g_str_equal, NULL))
         g_ptr_array_add(portals, g_steal_pointer(&portal));
 }
 
-static char **read_portals(const Section *iscsi)
+static char **read_portals(const Field *iscsi)
 {
-    GPtrArray *portals = g_ptr_array_new();
-    const YamlNode *first = field_typed(iscsi, "targetPortal", YAML_TEXT);
-    const YamlNode *more = field_typed(iscsi, "targetPortals", YAML_LIST);
+    GPtrArray *portals = g_ptr_array_new_null_terminated(1, NULL, TRUE);
+    Field first = field_get(iscsi, "targetPortal"), more = field_get(iscsi, "targetPortals");
+    bool has_first = field_is(first, YAML_TEXT), has_more = field_is(more, YAML_LIST);
 
-    if (first)
-        add_portal(iscsi, "targetPortal", first, portals);
-    for (size_t i = 0; more && i < more->count; i++)
-        add_portal(iscsi, "targetPortals", more->items[i].value, portals);
+    if (has_first)
+        add_portal(first, first.value, portals);
+    for (size_t i = 0; has_more && i < more.value->count; i++)
+        add_portal(more, more.value->items[i].value, portals);
     if (portals->len == 0)
-        field_error(iscsi, "targetPortal", "is missing");
-    g_ptr_array_add(portals, NULL);
+        field_error(first, "is missing");
     return (char **)g_ptr_array_free(portals, FALSE);
 }
 
-static void add_group(const Section *section, TruenasConfig *config)
+static void add_group(const Field *map, TruenasConfig *config)
 {
     TruenasGroup group = {
-        .portal = field_number(section, "targetGroupPortalGroup", 1, G_MAXINT, 0),
-        .initiator = field_number(section, "targetGroupInitiatorGroup", 0, G_MAXINT, 0),
-        .auth = (TruenasAuth)field_choice(section, "targetGroupAuthType", auth_names, TRUENAS_AUTH_NONE),
-        .auth_tag = field_number(section, "targetGroupAuthGroup", 0, G_MAXINT, 0),
+        .portal = field_integer(field_get(map, "targetGroupPortalGroup"), 1, G_MAXINT, 0),
+        .initiator = field_integer(field_get(map, "targetGroupInitiatorGroup"), 0, G_MAXINT, 0),
+        .auth =
+            (TruenasAuth)field_choice(field_get(map, "targetGroupAuthType"), auth_names, TRUENAS_AUTH_NONE),
+        .auth_tag = field_integer(field_get(map, "targetGroupAuthGroup"), 0, G_MAXINT, 0),
     };
 
     if (group.portal == 0)
-        field_error(section, "targetGroupPortalGroup", "is missing");
+        field_error(field_get(map, "targetGroupPortalGroup"), "is missing");
     if (group.auth != TRUENAS_AUTH_NONE && group.auth_tag == 0)
-        field_error(section, "targetGroupAuthGroup", "is missing, and CHAP needs it");
+        field_error(field_get(map, "targetGroupAuthGroup"), "is missing, and CHAP needs it");
     for (size_t i = 0; i < config->group_count; i++)
         if (config->groups[i].portal == group.portal)
-            field_error(section, "targetGroupPortalGroup", "is that of an earlier group");
+            field_error(field_get(map, "targetGroupPortalGroup"), "is that of an earlier group");
     config->groups[config->group_count++] = group;
 }
 
-static void read_groups(const Section *iscsi, TruenasConfig *config)
+static void read_groups(Field list, TruenasConfig *config)
 {
-    const YamlNode *list = field_typed(iscsi, "targetGroups", YAML_LIST);
-
-    if (!list || list->count == 0 || list->count > MAX_GROUPS) {
-        field_error(iscsi, "targetGroups", "must list from 1 to %d groups: without one, nobody can log in",
-                    MAX_GROUPS);
+    if (!field_is(list, YAML_LIST) || list.value->count == 0 || list.value->count > MAX_GROUPS) {
+        field_error(list, "must list from 1 to %d groups: without one, nobody can log in", MAX_GROUPS);
         return;
     }
-    config->groups = g_new0(TruenasGroup, list->count);
-    for (size_t i = 0; i < list->count; i++) {
-        g_autofree char *path = g_strdup_printf("iscsi.targetGroups[%zu].", i);
+    config->groups = g_new0(TruenasGroup, list.value->count);
+    for (size_t i = 0; i < list.value->count; i++) {
+        Field item = field_item(&list, i);
 
-        if (list->items[i].value->type == YAML_MAP)
-            add_group(&(Section){ iscsi->reader, list->items[i].value, path }, config);
+        if (item.value->type == YAML_MAP)
+            add_group(&item, config);
         else
-            field_error(iscsi, "targetGroups", "must be a list of mappings");
+            field_error(list, "must be a list of mappings");
     }
 }
 
-static char *read_affix(const Section *iscsi, const char *key)
+static char *read_affix(Field field)
 {
-    char *text = field_text(iscsi, key);
+    char *text = field_word(field);
 
     if (text && !made_of(text, LETTERS_AND_DIGITS "-.:"))
-        field_error(iscsi, key, "may hold only letters, digits, \"-\", \".\" and \":\"");
+        field_error(field, "may hold only letters, digits, \"-\", \".\" and \":\"");
     return text ? text : g_strdup("");
 }
 
-static void read_iscsi(const Section *iscsi, TruenasConfig *config)
+static void read_iscsi(const Field *iscsi, TruenasConfig *config)
 {
     static const char *const speeds[] = { "SSD", "UNKNOWN", "5400", "7200", "10000", "15000", NULL };
 
     config->portals = read_portals(iscsi);
-    config->name_prefix = read_affix(iscsi, "namePrefix");
-    config->name_suffix = read_affix(iscsi, "nameSuffix");
-    read_groups(iscsi, config);
+    config->name_prefix = read_affix(field_get(iscsi, "namePrefix"));
+    config->name_suffix = read_affix(field_get(iscsi, "nameSuffix"));
+    read_groups(field_get(iscsi, "targetGroups"), config);
     config->extent = (TruenasExtentSettings){
-        .insecure_tpc = field_flag(iscsi, "extentInsecureTpc", true),
-        .xen = field_flag(iscsi, "extentXenCompat", false),
-        .hide_physical_block_size = field_flag(iscsi, "extentDisablePhysicalBlocksize", true),
-        .block_size = 512U << field_choice(iscsi, "extentBlocksize", WORDS("512", "1024", "2048", "4096"), 0),
-        .rpm = speeds[field_choice(iscsi, "extentRpm", speeds, 0)],
-        .threshold = field_number(iscsi, "extentAvailThreshold", 0, 99, 0),
+        .insecure_tpc = field_flag(field_get(iscsi, "extentInsecureTpc"), true),
+        .xen = field_flag(field_get(iscsi, "extentXenCompat"), false),
+        .hide_physical_block_size = field_flag(field_get(iscsi, "extentDisablePhysicalBlocksize"), true),
+        .block_size = 512U << field_choice(field_get(iscsi, "extentBlocksize"),
+                                           WORDS("512", "1024", "2048", "4096"), 0),
+        .rpm = speeds[field_choice(field_get(iscsi, "extentRpm"), speeds, 0)],
+        .threshold = field_integer(field_get(iscsi, "extentAvailThreshold"), 0, 99, 0),
     };
 }
 
-static Section subsection(const Section *top, const char *key, const char *path)
+static Field required_map(const Field *map, const char *name)
 {
-    const YamlNode *node = field_typed(top, key, YAML_MAP);
+    Field field = field_map(map, name);
 
-    if (!node)
-        field_error(top, key, "is missing");
-    return (Section){ top->reader, node, path };
+    if (!field.value)
+        field_error(field, "is missing");
+    return field;
 }
 
-static bool read_retain(const Section *top)
-{
-    Section private = { top->reader, field_typed(top, "_private", YAML_MAP), "_private." };
-    Section csi = { top->reader, field_typed(&private, "csi", YAML_MAP), "_private.csi." };
-    Section volume = { top->reader, field_typed(&csi, "volume", YAML_MAP), "_private.csi.volume." };
-
-    return field_choice(&volume, "deleteStrategy", WORDS("delete", "retain"), 0) == 1;
-}
-
-static void read_document(const Section *file, const UnreadRule *rules, TruenasConfig *config)
+static void read_document(Field file, const UnreadRule *rules, TruenasConfig *config)
 {
     static const char *const drivers[] = { "freenas-iscsi", "freenas-api-iscsi", "truenas-iscsi",
                                            "truenas-api-iscsi", NULL };
-    Section top = *file;
-    const YamlNode *driver = field_find(&top, "driver");
+    Field top = file, driver = field_get(&file, "driver");
 
     /* The values of democratic-csi's Helm chart hold the config under driver.config. */
-    if (driver && driver->type == YAML_MAP)
-        top = subsection(&(Section){ top.reader, driver, "driver." }, "config", "");
-    config->driver = drivers[field_choice(&top, "driver", drivers, 0)];
-    config->instance_id = field_text(&top, "instance_id");
-    Section http = subsection(&top, "httpConnection", "httpConnection.");
-    Section zfs = subsection(&top, "zfs", "zfs."), iscsi = subsection(&top, "iscsi", "iscsi.");
+    if (driver.value && driver.value->type == YAML_MAP)
+        top.value = required_map(&driver, "config").value;
+    config->driver = drivers[field_choice(field_get(&top, "driver"), drivers, 0)];
+    config->instance_id = field_word(field_get(&top, "instance_id"));
+    Field http = required_map(&top, "httpConnection");
+    Field zfs = required_map(&top, "zfs"), iscsi = required_map(&top, "iscsi");
 
     read_connection(&http, config);
     read_zfs(&zfs, config);
     read_iscsi(&iscsi, config);
-    config->retain = read_retain(&top);
-    unread_report(&top, rules);
-    if (top.node != file->node)
-        unread_report(file, truenas_chart_rules);
+    Field private = field_map(&top, "_private"), csi = field_map(&private, "csi");
+    Field volume = field_map(&csi, "volume");
+
+    config->retain = field_choice(field_get(&volume, "deleteStrategy"), WORDS("delete", "retain"), 0) == 1;
+    unread_report(top, rules, NULL);
+    if (top.value != file.value)
+        unread_report(file, chart_rules, top.value);
 }
 
 static char **take_texts(GPtrArray *texts)
@@ -314,18 +368,18 @@ static char **take_texts(GPtrArray *texts)
 
 static TruenasConfig *load(ConfigSource *source, const char *path, const UnreadRule *rules, GError **error)
 {
-    g_auto(FieldReader) reader = { 0 };
-    Section top;
+    g_auto(FieldReader) reader = { .file_suffix = "File", .variable_suffix = "Env" };
+    Field top;
 
     if (field_reader_open(&reader, source, path, &top, error) < 0)
         return NULL;
-    if (!top.node) {
+    if (!top.value) {
         dw_fail(error, EINVAL, "%s must be a mapping with httpConnection, zfs and iscsi", path);
         return NULL;
     }
     g_autoptr(TruenasConfig) config = g_atomic_rc_box_new0(TruenasConfig);
 
-    read_document(&top, rules, config);
+    read_document(top, rules, config);
     config->warnings = take_texts(reader.warnings);
     config->remarks = take_texts(reader.remarks);
     config->digest = g_strdup(g_checksum_get_string(reader.digest));
@@ -334,22 +388,22 @@ static TruenasConfig *load(ConfigSource *source, const char *path, const UnreadR
 
 TruenasConfig *truenas_config_load(const char *path, GError **error)
 {
-    return load(NULL, path, truenas_lun_rules, error);
+    return load(NULL, path, lun_rules, error);
 }
 
 TruenasConfig *truenas_config_read(ConfigSource *source, const char *path, GError **error)
 {
-    return load(source, path, truenas_lun_rules, error);
+    return load(source, path, lun_rules, error);
 }
 
 TruenasConfig *truenas_config_read_for_csi(ConfigSource *source, const char *path, GError **error)
 {
-    return load(source, path, truenas_csi_rules, error);
+    return load(source, path, csi_rules, error);
 }
 
 TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error)
 {
-    return load(NULL, path, truenas_csi_rules, error);
+    return load(NULL, path, csi_rules, error);
 }
 
 TruenasConfig *truenas_config_ref(TruenasConfig *config)
