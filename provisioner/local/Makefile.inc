@@ -27,7 +27,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/pv_index.c provisioner/local/pv_index.h \
 	provisioner/local/receipts.c provisioner/local/receipts.h \
 	provisioner/local/record.c provisioner/local/record.h \
-	provisioner/local/record_files.c provisioner/local/record_files.h \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
 	provisioner/local/state_move.c provisioner/local/state_move.h \

@@ -5,7 +5,6 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/pace.h"
-#include "provisioner/local/record_files.h"
 #include "provisioner/local/state_dirs.h"
 #include "provisioner/local/state_move.h"
 

@@ -208,6 +208,11 @@ bool record_is_doubted(const Record *record)
     return record->lapse != LAPSE_NONE && record->fingerprint && !record_is_dirty(record);
 }
 
+void record_mark_unsaved(Record *record)
+{
+    record->sequence += record->state != RECORD_DAMAGED;
+}
+
 void record_set_state(Record *record, RecordState state)
 {
     if (record->state == state)

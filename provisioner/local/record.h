@@ -89,6 +89,9 @@ bool record_owns(const Record *record, const Pv *pv);
 /* Whether it says clean, and that has not been checked against the disk since a lapse. */
 bool record_is_doubted(const Record *record);
 
+/* Has it written again as it is, unless it is damaged. */
+void record_mark_unsaved(Record *record);
+
 /* Each of the following raises the sequence if it changes anything. */
 
 void record_set_state(Record *record, RecordState state);

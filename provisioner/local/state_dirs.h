@@ -8,6 +8,12 @@
 
 #define STATE_DIR_NAME ".diskwarden"
 
+/* The volume records in a state directory. */
+#define RECORDS_DIR "volumes"
+#define RECORD_SUFFIX ".json"
+/* In its place, for a disk that an admin had forgotten: it is no volume any more, but is not clean. */
+#define FORGOTTEN_SUFFIX ".forgotten"
+
 /* The chart and the unit give the agent a state home with this variable. */
 #define STATE_HOME_VARIABLE "DISKWARDEN_STATE_HOME"
 /* Where a process without the variable looks for what such an agent keeps. */

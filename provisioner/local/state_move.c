@@ -1,6 +1,6 @@
 #include "provisioner/local/state_move.h"
 
-#include "provisioner/local/record_files.h"
+#include "lib/base/record_dir.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <stdio.h>
@@ -30,28 +30,23 @@ typedef struct {
     int taken;
 } Move;
 
-static int write_file(const char *path, const char *text, gsize length, GError **error)
+static int write_file(const char *path, const GString *text, GError **error)
 {
     GFileSetContentsFlags flags = G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE;
 
-    return g_file_set_contents_full(path, text, (gssize)length, flags, 0600, error) ? 0 : -1;
+    return g_file_set_contents_full(path, text->str, (gssize)text->len, flags, 0600, error) ? 0 : -1;
 }
 
 /* A file that is not there is empty. */
 static GString *read_file(const char *path, GError **error)
 {
-    g_autofree char *text = NULL;
-    gsize length;
-    struct stat st;
-    int found = stat(path, &st);
-
-    if (found < 0 && errno == ENOENT)
+    if (access(path, F_OK) < 0 && errno == ENOENT)
         return g_string_new(NULL);
-    if (found == 0 && (!S_ISREG(st.st_mode) || st.st_size > MAX_FILE_BYTES)) {
-        dw_fail(error, EFBIG, "%s is not a regular file of at most 16 MiB", path);
-        return NULL;
-    }
-    return g_file_get_contents(path, &text, &length, error) ? g_string_new_len(text, (gssize)length) : NULL;
+    GString *text = record_dir_read_text(path, MAX_FILE_BYTES, error);
+
+    if (!text)
+        g_prefix_error(error, "%s: ", path);
+    return text;
 }
 
 /* A torn write can leave zeroes, which must not hide the lines after them. */
@@ -78,7 +73,7 @@ static int add_lines(const char *path, GString *more, GError **error)
     for (char **line = lines; *line; line++)
         if (**line && !g_hash_table_contains(present, *line))
             g_string_append_printf(text, "\n%s\n", *line);
-    return write_file(path, text->str, text->len, error);
+    return write_file(path, text, error);
 }
 
 static bool is_older(const char *path, const char *other)
@@ -123,24 +118,23 @@ static int take_file(Move *move, const Kind *kind, const char *name, GError **er
     if (g_mkdir_with_parents(dir, 0700) < 0)
         return dw_fail_errno(error, errno, "cannot make %s", dir);
     move->taken++;
-    return kind->is_history ? add_lines(copy, text, error) : write_file(copy, text->str, text->len, error);
+    return kind->is_history ? add_lines(copy, text, error) : write_file(copy, text, error);
 }
 
 static int take_kind(Move *move, const Kind *kind, GError **error)
 {
     g_autofree char *dir = g_build_filename(move->from, kind->dir, NULL);
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(GDir) listing = g_dir_open(dir, 0, &failure);
+    g_auto(GStrv) stems = record_dir_list(dir, kind->suffix, error);
 
-    if (failure && failure->code != G_FILE_ERROR_NOENT) {
-        g_propagate_error(error, g_steal_pointer(&failure));
+    if (!stems)
         return -1;
-    }
-    for (const char *name; listing && (name = g_dir_read_name(listing));)
-        if (g_str_has_suffix(name, kind->suffix) && take_file(move, kind, name, error) < 0)
+    for (char **stem = stems; *stem; stem++) {
+        g_autofree char *name = g_strconcat(*stem, kind->suffix, NULL);
+
+        if (take_file(move, kind, name, error) < 0)
             return -1;
-    if (listing)
-        g_ptr_array_add(move->originals, g_steal_pointer(&dir));
+    }
+    g_ptr_array_add(move->originals, g_steal_pointer(&dir));
     return 0;
 }
 
@@ -156,9 +150,9 @@ static int take_all(Move *move, const char *list, GError **error)
             return -1;
     if (move->hashes->len == listed && access(list, F_OK) == 0)
         return 0;
-    if (record_files_sync(move->to, error) < 0 || record_files_sync(home, error) < 0)
+    if (record_dir_sync(move->to, error) < 0 || record_dir_sync(home, error) < 0)
         return -1;
-    return write_file(list, move->hashes->str, move->hashes->len, error);
+    return write_file(list, move->hashes, error);
 }
 
 int state_move(const char *from, const char *to, GError **error)

@@ -2,14 +2,16 @@
 
 #include "lib/base/backoff.h"
 #include "lib/base/log.h"
+#include "lib/base/record_dir.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
-#include "provisioner/local/record_files.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
+
+#define MAX_RECORD_BYTES (1 << 20)
 
 typedef struct {
     char *path;
@@ -18,6 +20,16 @@ typedef struct {
     bool lasting; /* and outlast a reboot */
     struct stat st;
 } StateDir;
+
+typedef struct {
+    char *dir; /* RECORDS_DIR of a state directory */
+    char *key;
+    char *path;
+    char *other; /* the same with the other suffix */
+    char *text;  /* NULL removes both */
+    uint64_t sequence;
+    GError *error;
+} RecordWrite;
 
 struct Store {
     bool read_only;
@@ -140,16 +152,53 @@ static void merge(Store *store, const char *dir, Record *loaded)
     g_hash_table_replace(store->records, loaded->key, loaded);
 }
 
+/* A file that cannot be used gives a record in the state RECORD_DAMAGED. */
+static Record *read_record(const char *path, const char *key)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) object = record_dir_read(path, MAX_RECORD_BYTES, &error);
+    g_autoptr(Record) record = object ? record_from_json(object, &error) : NULL;
+
+    if (record && text_equal(record->key, key))
+        return g_steal_pointer(&record);
+    Record *damaged = g_new(Record, 1);
+
+    *damaged = (Record){ .key = g_strdup(key), .state = RECORD_DAMAGED };
+    damaged->problem = g_strdup_printf(
+        "%s: %s", path, error ? error->message : "it describes another disk than its name says");
+    return damaged;
+}
+
+static void load_files(Store *store, const char *state_dir, char **keys, const char *suffix)
+{
+    for (char **key = keys; *key; key++) {
+        g_autofree char *name = g_strconcat(*key, suffix, NULL);
+        g_autofree char *path = g_build_filename(state_dir, RECORDS_DIR, name, NULL);
+
+        merge(store, state_dir, read_record(path, *key));
+    }
+}
+
+/* A failure leaves the records in memory as they were. */
+static int load_records(Store *store, const char *state_dir, GError **error)
+{
+    g_autofree char *dir = g_build_filename(state_dir, RECORDS_DIR, NULL);
+    g_auto(GStrv) keys = record_dir_list(dir, RECORD_SUFFIX, error);
+    g_auto(GStrv) forgotten = keys ? record_dir_list(dir, FORGOTTEN_SUFFIX, error) : NULL;
+
+    if (!forgotten)
+        return -1;
+    load_files(store, state_dir, keys, RECORD_SUFFIX);
+    load_files(store, state_dir, forgotten, FORGOTTEN_SUFFIX);
+    return 0;
+}
+
 static void mark_all_unsaved(Store *store)
 {
     g_autoptr(GPtrArray) records = store_list(store);
 
-    for (guint i = 0; i < records->len; i++) {
-        Record *record = records->pdata[i];
-
-        if (record->state != RECORD_DAMAGED)
-            record->sequence++;
-    }
+    for (guint i = 0; i < records->len; i++)
+        record_mark_unsaved(records->pdata[i]);
 }
 
 static bool is_current(const StateDir *dir, const struct stat *current)
@@ -171,16 +220,11 @@ int store_attach(Store *store, const char *path, const struct stat *current, GEr
     StateDir *dir = g_new(StateDir, 1);
 
     *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
-    g_autoptr(GPtrArray) loaded =
-        store->read_only || open_dir(store, dir, error) == 0 ? record_files_load(path, error) : NULL;
-
-    if (!loaded) {
+    if ((!store->read_only && open_dir(store, dir, error) < 0) || load_records(store, path, error) < 0) {
         state_dir_free(dir);
         return -1;
     }
     g_ptr_array_add(store->dirs, dir);
-    for (guint i = 0; i < loaded->len; i++)
-        merge(store, path, loaded->pdata[i]);
     return 1;
 }
 
@@ -219,9 +263,9 @@ void store_write_again(Store *store, const char *path)
     for (guint i = 0; dir && dir->written && i < records->len; i++) {
         Record *record = records->pdata[i];
 
-        if (record->state != RECORD_DAMAGED && store_is_saved(record) &&
-            (takes_others || text_equal(record->dir, path)) && text_equal(home_of(store, record), path))
-            record->sequence++;
+        if (store_is_saved(record) && (takes_others || text_equal(record->dir, path)) &&
+            text_equal(home_of(store, record), path))
+            record_mark_unsaved(record);
     }
 }
 
@@ -322,18 +366,33 @@ void store_move(Store *store, Record *record, Identity *identity)
     store_add(store, record);
 }
 
+static void record_write_free(void *data)
+{
+    RecordWrite *write = data;
+
+    g_free(write->dir);
+    g_free(write->key);
+    g_free(write->path);
+    g_free(write->other);
+    g_free(write->text);
+    g_clear_error(&write->error);
+    g_free(write);
+}
+
 static void add_write(GPtrArray *writes, const char *dir, const char *key, const Record *record)
 {
     g_autoptr(json_object) object = record ? record_to_json(record) : NULL;
+    bool forgotten = record && record_is_forgotten(record);
     RecordWrite *write = g_new(RecordWrite, 1);
 
     *write = (RecordWrite){
-        .dir = g_strdup(dir),
+        .dir = g_build_filename(dir, RECORDS_DIR, NULL),
         .key = g_strdup(key),
         .text = record ? g_strconcat(json_format_pretty(object), "\n", NULL) : NULL,
-        .forgotten = record && record_is_forgotten(record),
         .sequence = record ? record->sequence : 0,
     };
+    write->path = g_strconcat(write->dir, "/", key, forgotten ? FORGOTTEN_SUFFIX : RECORD_SUFFIX, NULL);
+    write->other = g_strconcat(write->dir, "/", key, forgotten ? RECORD_SUFFIX : FORGOTTEN_SUFFIX, NULL);
     g_ptr_array_add(writes, write);
 }
 
@@ -356,9 +415,37 @@ static gboolean on_retry(void *data)
     return G_SOURCE_REMOVE;
 }
 
+/* Each stage runs over the whole batch, so that the filesystem can commit the files together. Nothing is
+ * removed unless every write succeeded, so a record that moves is always in one place at least. */
 static void write_batch(void *data)
 {
-    record_files_write(((Store *)data)->writing);
+    const GPtrArray *writes = ((Store *)data)->writing;
+    RecordWrite **all = (RecordWrite **)writes->pdata;
+    g_autoptr(GHashTable) synced = g_hash_table_new(g_str_hash, g_str_equal);
+    bool failed = false;
+
+    for (guint i = 0; i < writes->len; i++)
+        if (all[i]->text)
+            (void)record_dir_draft(all[i]->path, all[i]->text, -1, RECORD_DIR_DURABLE, &all[i]->error);
+    /* Should both files survive a crash, the higher sequence counts. */
+    for (guint i = 0; i < writes->len; i++)
+        if (all[i]->text && !all[i]->error &&
+            record_dir_commit(all[i]->path, RECORD_DIR_DURABLE, &all[i]->error) == 0)
+            (void)unlink(all[i]->other);
+    for (guint i = 0; i < writes->len; i++) {
+        if (all[i]->text && !all[i]->error && !g_hash_table_contains(synced, all[i]->dir) &&
+            record_dir_sync(all[i]->dir, &all[i]->error) == 0)
+            g_hash_table_add(synced, all[i]->dir);
+        failed |= all[i]->error != NULL;
+    }
+    for (guint i = 0; i < writes->len; i++) {
+        if (!all[i]->text && failed) {
+            dw_fail(&all[i]->error, EAGAIN, "a record in %s waits for another to be written", all[i]->dir);
+        } else if (!all[i]->text) {
+            (void)unlink(all[i]->other);
+            (void)record_dir_remove(all[i]->path, RECORD_DIR_DURABLE, &all[i]->error);
+        }
+    }
 }
 
 static void on_written(void *data)

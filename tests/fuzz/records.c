@@ -10,7 +10,8 @@
 #include "lib/block/scsi.h"
 #include "lib/iscsi/names.h"
 #include "provisioner/local/receipts.h"
-#include "provisioner/local/record_files.h"
+#include "provisioner/local/state_dirs.h"
+#include "provisioner/local/store.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sys/socket.h>
@@ -53,22 +54,21 @@ static bool fuzz_identities(const char *text, size_t length)
     return true;
 }
 
-static Record *load_only_record(const char *text, size_t length)
-{
-    fuzz_write("state/" RECORDS_DIR "/key.json", text, length);
-    g_autoptr(GPtrArray) records = record_files_load("state", NULL);
-
-    require(records && records->len == 1);
-    return records->pdata[0];
-}
-
 /* No record belongs under this name, so whatever the file holds, it must hold its disk. */
 static bool fuzz_misfiled(const char *text, size_t length)
 {
-    g_autoptr(Record) record = load_only_record(text, length);
+    Store *store = store_new(true, NULL, NULL);
+
+    fuzz_write("state/" RECORDS_DIR "/key.json", text, length);
+    require(store_attach(store, "state", NULL, NULL) == 1);
+    g_autoptr(GPtrArray) records = store_list(store);
+
+    require(records->len == 1);
+    const Record *record = records->pdata[0];
 
     require(record->state == RECORD_DAMAGED && record->problem);
     require(record_is_dirty(record) && !record_wants_wipe(record));
+    store_free(store);
     return true;
 }
 
