@@ -131,14 +131,5 @@ json_object *pv_build(const PvOffer *offer)
     if (offer->settings->set_owner_ref)
         add_owner(json_list(metadata, "ownerReferences"), offer->node);
     add_spec(json_child(pv, "spec"), offer);
-    /* The API server refuses a local PV with no affinity in its spec, so the annotation is an addition. */
-    if (offer->settings->use_alpha_api) {
-        g_autoptr(json_object) affinity = json_object_new_object();
-
-        json_set(affinity, "requiredDuringSchedulingIgnoredDuringExecution",
-                 json_copy(json_at(pv, "spec", "nodeAffinity", "required")));
-        json_set_text(json_child(metadata, "annotations"), "volume.alpha.kubernetes.io/node-affinity",
-                      json_format(affinity));
-    }
     return pv;
 }

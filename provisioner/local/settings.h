@@ -55,7 +55,7 @@ typedef struct {
     json_object *labels; /* an object of strings, never NULL; main loop only */
     bool set_owner_ref;
     bool use_node_name_only;
-    bool use_alpha_api;
+    bool use_alpha_api; /* accepted and shown, and has no effect */
     bool use_jobs;
     json_object *job_tolerations; /* array, or NULL; main loop only */
     uint64_t resync_usec;
