@@ -6,13 +6,14 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
 	provisioner/local/directories.c \
 	provisioner/local/erasure.c \
+	provisioner/local/facts.c \
 	provisioner/local/file_watch.c provisioner/local/file_watch.h \
 	provisioner/local/history.c \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c \
 	provisioner/local/job.c provisioner/local/job.h \
-	provisioner/local/ledger.c \
 	provisioner/local/lun_peers.c \
+	provisioner/local/matching.c \
 	provisioner/local/node.c provisioner/local/node.h \
 	provisioner/local/offer.c provisioner/local/offer.h \
 	provisioner/local/orders.c \
@@ -33,7 +34,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/status.c \
 	provisioner/local/steps.c \
 	provisioner/local/store.c provisioner/local/store.h \
-	provisioner/local/survey.c \
 	provisioner/local/volume.c provisioner/local/volume.h
 
 unit_tests += tests/unit/test_planner tests/unit/test_pv tests/unit/test_record

@@ -9,42 +9,42 @@ typedef struct {
     Store *store;
     GPtrArray *drives; /* from identity_list_drives(), once they are needed */
     bool listed;
-} Scene;
+} AliasLookup;
 
-static void scene_clear(Scene *scene)
+static void lookup_clear(AliasLookup *lookup)
 {
-    g_clear_pointer(&scene->drives, g_ptr_array_unref);
+    g_clear_pointer(&lookup->drives, g_ptr_array_unref);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Scene, scene_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(AliasLookup, lookup_clear)
 
 /* Whether the alias of `present` can mean no other disk. Where the entry that was recorded leads to it, a
  * mere suspicion stops only a wipe: a tenant has whatever disk the entry leads to. */
-static bool is_sole_bearer(Scene *scene, const Identity *present, bool tolerant)
+static bool is_sole_bearer(AliasLookup *lookup, const Identity *present, bool tolerant)
 {
-    if (!scene->listed)
-        scene->drives = identity_list_drives(NULL);
-    scene->listed = true;
-    for (guint i = 0; scene->drives && i < scene->drives->len; i++) {
-        const Identity *drive = scene->drives->pdata[i];
+    if (!lookup->listed)
+        lookup->drives = identity_list_drives(NULL);
+    lookup->listed = true;
+    for (guint i = 0; lookup->drives && i < lookup->drives->len; i++) {
+        const Identity *drive = lookup->drives->pdata[i];
         Rivalry rivalry = identity_rivalry(drive, present);
 
         /* guard: shared-alias */
-        if (rivalry == RIVALRY_SHARES || (rivalry && !tolerant && !store_find(scene->store, drive, NULL)))
+        if (rivalry == RIVALRY_SHARES || (rivalry && !tolerant && !store_find(lookup->store, drive, NULL)))
             return false;
     }
-    return scene->drives != NULL;
+    return lookup->drives != NULL;
 }
 
 Identity *aliases_resolve(const Volume *volume, const Pv *pv)
 {
-    g_auto(Scene) scene = { volume->owner->store };
+    g_auto(AliasLookup) lookup = { volume->owner->store };
     Identity *present = volume_identity(volume);
 
     if (identity_equal(present, pv->identity))
         return pv->identity;
     Likeness likeness = identity_likeness(present, pv->identity);
     bool sure = likeness == LIKENESS_SAME ||
-                (likeness == LIKENESS_ALIAS && is_sole_bearer(&scene, present, pv->state != PV_RELEASED));
+                (likeness == LIKENESS_ALIAS && is_sole_bearer(&lookup, present, pv->state != PV_RELEASED));
 
     return sure ? present : pv->identity;
 }
@@ -101,9 +101,10 @@ static const Volume *find_bearer(const Record *record, const Volume *own, const 
     return NULL;
 }
 
-static void pin_all(Scene *scene, GTree *entries, const GPtrArray *aliased, GHashTable *ids, Likeness wanted)
+static void pin_all(AliasLookup *lookup, GTree *entries, const GPtrArray *aliased, GHashTable *ids,
+                    Likeness wanted)
 {
-    g_autoptr(GPtrArray) records = store_list(scene->store);
+    g_autoptr(GPtrArray) records = store_list(lookup->store);
 
     for (guint i = 0; i < records->len; i++) {
         Record *record = records->pdata[i];
@@ -115,8 +116,8 @@ static void pin_all(Scene *scene, GTree *entries, const GPtrArray *aliased, GHas
 
         if (bearer &&
             (wanted == LIKENESS_SAME ||
-             is_sole_bearer(scene, volume_identity(bearer), bearer == own && !record_wants_wipe(record))))
-            pin(scene->store, record, bearer);
+             is_sole_bearer(lookup, volume_identity(bearer), bearer == own && !record_wants_wipe(record))))
+            pin(lookup->store, record, bearer);
         else if (!bearer && wanted == LIKENESS_ALIAS && own && volume_identity(own) &&
                  is_zvol_by_number(record->identity) &&
                  g_str_has_prefix(volume_identity(own)->disk ?: "", "zvol:"))
@@ -146,7 +147,7 @@ static void tidy(Store *store, Identity *present)
 
 void aliases_pin_records(const Provisioner *provisioner)
 {
-    g_auto(Scene) scene = { provisioner->store };
+    g_auto(AliasLookup) lookup = { provisioner->store };
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) aliased = g_ptr_array_new();
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -158,12 +159,12 @@ void aliases_pin_records(const Provisioner *provisioner)
             g_hash_table_add(ids, g_strdup(present->id));
         if (present && present->alias) {
             g_ptr_array_add(aliased, volumes->pdata[i]);
-            tidy(scene.store, present);
+            tidy(lookup.store, present);
         }
     }
     if (aliased->len == 0)
         return;
     /* Records that can mean only one drive go first, so that no doubtful one takes their place. */
-    pin_all(&scene, provisioner->volumes, aliased, ids, LIKENESS_SAME);
-    pin_all(&scene, provisioner->volumes, aliased, ids, LIKENESS_ALIAS);
+    pin_all(&lookup, provisioner->volumes, aliased, ids, LIKENESS_SAME);
+    pin_all(&lookup, provisioner->volumes, aliased, ids, LIKENESS_ALIAS);
 }

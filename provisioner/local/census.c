@@ -15,11 +15,11 @@ typedef struct {
     bool lun;
     gint64 since;
     char *nonce;
-    Claimant *claimant;
-    GQueue namesakes; /* Claimant: those that may mean another node's disk of the same identity */
+    RivalPv *rival;
+    GQueue namesakes; /* RivalPv: those that may mean another node's disk of the same identity */
     CensusReply reply;
     void *data;
-} Question;
+} OpenQuery;
 
 struct Census {
     KubeClient *client;
@@ -37,45 +37,45 @@ struct Census {
     bool stopped;
 };
 
-static void claimant_free(void *data)
+static void rival_free(void *data)
 {
-    Claimant *claimant = data;
+    RivalPv *rival = data;
 
-    if (!claimant)
+    if (!rival)
         return;
-    g_free(claimant->name);
-    g_free(claimant->uid);
-    claim_clear(&claimant->claim);
-    g_free(claimant->node);
-    g_free(claimant);
+    g_free(rival->name);
+    g_free(rival->uid);
+    claim_clear(&rival->claim);
+    g_free(rival->node);
+    g_free(rival);
 }
 
-static Claimant *claimant_new(json_object *pv, bool sure)
+static RivalPv *rival_new(json_object *pv, bool sure)
 {
-    Claimant *claimant = g_new0(Claimant, 1);
+    RivalPv *rival = g_new0(RivalPv, 1);
 
-    claimant->sure = sure;
-    claimant->name = g_strdup(json_text(pv, "metadata", "name"));
-    claimant->uid = g_strdup(json_text(pv, "metadata", "uid"));
-    claim_read(&claimant->claim, json_at(pv, "spec", "claimRef"));
-    claimant->node = g_strdup(json_text(pv, "metadata", "labels", PV_NODE_LABEL));
-    return claimant;
+    rival->sure = sure;
+    rival->name = g_strdup(json_text(pv, "metadata", "name"));
+    rival->uid = g_strdup(json_text(pv, "metadata", "uid"));
+    claim_read(&rival->claim, json_at(pv, "spec", "claimRef"));
+    rival->node = g_strdup(json_text(pv, "metadata", "labels", PV_NODE_LABEL));
+    return rival;
 }
 
-static void answer(Question *question, const GError *error)
+static void answer(OpenQuery *query, const GError *error)
 {
-    question->reply(error ? NULL : question->claimant, error, question->data);
-    identity_unref(question->identity);
-    g_free(question->nonce);
-    claimant_free(question->claimant);
-    g_queue_clear_full(&question->namesakes, claimant_free);
-    g_free(question);
+    query->reply(error ? NULL : query->rival, error, query->data);
+    identity_unref(query->identity);
+    g_free(query->nonce);
+    rival_free(query->rival);
+    g_queue_clear_full(&query->namesakes, rival_free);
+    g_free(query);
 }
 
-static void answer_all(GQueue *questions, const GError *error)
+static void answer_all(GQueue *queries, const GError *error)
 {
-    for (Question *question; (question = g_queue_pop_head(questions));)
-        answer(question, error);
+    for (OpenQuery *query; (query = g_queue_pop_head(queries));)
+        answer(query, error);
 }
 
 static GHashTable *read_naas(void)
@@ -120,25 +120,25 @@ static bool names_lun(Census *census, json_object *spec, const char *naa)
 }
 
 /* `annotated` is what the PV says of itself if it is local, and otherwise NULL. */
-static void compare(Census *census, Question *question, json_object *object, const Pv *annotated)
+static void compare(Census *census, OpenQuery *query, json_object *object, const Pv *annotated)
 {
-    const char *naa = naa_of(question->identity);
-    bool same = annotated && identity_overlaps(annotated->identity, question->identity);
+    const char *naa = naa_of(query->identity);
+    bool same = annotated && identity_overlaps(annotated->identity, query->identity);
     /* A WWN that is only an alias, or an enclosure's, can be that of a disk in every machine. */
-    bool unique = same && naa && !question->identity->weak &&
-                  text_equal(annotated->identity->disk, question->identity->disk);
+    bool unique =
+        same && naa && !query->identity->weak && text_equal(annotated->identity->disk, query->identity->disk);
     /* Machines that were cloned or set up alike have disks of one serial, place or filesystem UUID. */
-    bool certain = same && (question->lun || unique ||
-                            (question->nonce && text_equal(question->nonce, annotated->nonce)));
+    bool certain =
+        same && (query->lun || unique || (query->nonce && text_equal(query->nonce, annotated->nonce)));
 
-    if (question->claimant)
+    if (query->rival)
         return;
     /* guard: claimed-elsewhere */
-    if (certain || (question->lun && naa && names_lun(census, json_at(object, "spec"), naa)))
-        question->claimant = claimant_new(object, true);
+    if (certain || (query->lun && naa && names_lun(census, json_at(object, "spec"), naa)))
+        query->rival = rival_new(object, true);
     /* guard: claimed-under-old-name */
-    if (same && !certain && question->scope == CENSUS_ALWAYS)
-        g_queue_push_tail(&question->namesakes, claimant_new(object, false));
+    if (same && !certain && query->scope == CENSUS_ALWAYS)
+        g_queue_push_tail(&query->namesakes, rival_new(object, false));
 }
 
 static bool keeps_data(json_object *pv)
@@ -170,25 +170,25 @@ static void conclude(Census *census);
 static void on_node(json_object *node, const GError *error, void *data)
 {
     Census *census = data;
-    Question *question = g_queue_peek_head(&census->asked);
+    OpenQuery *query = g_queue_peek_head(&census->asked);
     gint64 ready = node_ready_since(node);
     bool same_machine = census->node->machine && text_equal(node_machine(node), census->node->machine);
 
-    if (!question)
+    if (!query)
         return;
     if (error && !g_error_matches(error, KUBE_ERROR, 404))
         answer(g_queue_pop_head(&census->asked), error);
     else if (same_machine || ready == 0 || ready == G_MAXINT64)
-        question->claimant = g_queue_pop_head(&question->namesakes);
+        query->rival = g_queue_pop_head(&query->namesakes);
     else
-        claimant_free(g_queue_pop_head(&question->namesakes));
+        rival_free(g_queue_pop_head(&query->namesakes));
     conclude(census);
 }
 
 static void conclude(Census *census)
 {
-    for (Question *question; (question = g_queue_peek_head(&census->asked));) {
-        const Claimant *namesake = question->claimant ? NULL : g_queue_peek_head(&question->namesakes);
+    for (OpenQuery *query; (query = g_queue_peek_head(&census->asked));) {
+        const RivalPv *namesake = query->rival ? NULL : g_queue_peek_head(&query->namesakes);
 
         if (namesake && namesake->node) {
             kube_get(census->client, &(KubeTarget){ "/api/v1", "nodes", NULL, namesake->node }, on_node,
@@ -196,7 +196,7 @@ static void conclude(Census *census)
             return;
         }
         if (namesake)
-            question->claimant = g_queue_pop_head(&question->namesakes);
+            query->rival = g_queue_pop_head(&query->namesakes);
         answer(g_queue_pop_head(&census->asked), NULL);
     }
     census_resume(census);
@@ -213,11 +213,11 @@ static void on_listed(const char *version G_GNUC_UNUSED, const GError *error, vo
     conclude(census);
 }
 
-static void refuse(GQueue *questions)
+static void refuse(GQueue *queries)
 {
     g_autoptr(GError) error = g_error_new_literal(KUBE_ERROR, 0, "the agent is stopping");
 
-    answer_all(questions, error);
+    answer_all(queries, error);
 }
 
 static gboolean start(void *data)
@@ -234,17 +234,17 @@ static gboolean start(void *data)
         return G_SOURCE_REMOVE;
     }
     for (guint left = census->waiting.length; left > 0; left--) {
-        Question *question = g_queue_pop_head(&census->waiting);
+        OpenQuery *query = g_queue_pop_head(&census->waiting);
         g_autoptr(GError) error = NULL;
-        int open = census->gate(question->since, question->scope, &error, census->data);
+        int open = census->gate(query->since, query->scope, &error, census->data);
 
         if (open < 0)
-            answer(question, error);
+            answer(query, error);
         else
-            g_queue_push_tail(open ? &census->asked : &census->waiting, question);
+            g_queue_push_tail(open ? &census->asked : &census->waiting, query);
     }
     for (GList *link = census->asked.head; link; link = link->next) {
-        CensusScope scope = ((Question *)link->data)->scope;
+        CensusScope scope = ((OpenQuery *)link->data)->scope;
 
         most = most && scope ? MAX(most, scope) : 0;
     }
@@ -261,16 +261,16 @@ void census_resume(Census *census)
         census->starter = g_timeout_add(0, start, census);
 }
 
-void census_ask(Census *census, const CensusQuestion *question, CensusReply reply, void *data)
+void census_ask(Census *census, const CensusQuery *query, CensusReply reply, void *data)
 {
-    Question *copy = g_new(Question, 1);
+    OpenQuery *copy = g_new(OpenQuery, 1);
 
-    *copy = (Question){
-        .scope = question->scope,
-        .identity = identity_ref(question->identity),
-        .lun = question->lun,
-        .since = question->since ?: g_get_monotonic_time(),
-        .nonce = g_strdup(question->nonce),
+    *copy = (OpenQuery){
+        .scope = query->scope,
+        .identity = identity_ref(query->identity),
+        .lun = query->lun,
+        .since = query->since ?: g_get_monotonic_time(),
+        .nonce = g_strdup(query->nonce),
         .reply = reply,
         .data = data,
     };

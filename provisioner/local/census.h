@@ -1,6 +1,6 @@
 /* A list of all PVs, taken before data is erased or offered, for what the index cannot follow: a PV with
  * another node's label, and one that names a LUN and no path. It costs as much as the cluster is large, so
- * questions that come together share one.
+ * queries that come together share one.
  *
  * A PV that is used by a path on this node goes into the index, where the planner finds it. Of the others,
  * one that is claimed and means the same bytes is the answer. */
@@ -10,7 +10,7 @@
 
 typedef struct Census Census;
 
-/* In a cluster of up to this many PVs, the question is worth a list. */
+/* In a cluster of up to this many PVs, the query is worth a list. */
 typedef enum {
     CENSUS_ALWAYS = 0, /* where no release of our own accounts for the data */
     CENSUS_FOR_OFFER = 100,
@@ -23,7 +23,7 @@ typedef struct {
     bool lun;
     gint64 since;      /* what the answer relies on must be no older; 0 for now */
     const char *nonce; /* of the volume's own PV, by which a copy is known; may be NULL */
-} CensusQuestion;
+} CensusQuery;
 
 typedef struct {
     char *name;
@@ -31,10 +31,10 @@ typedef struct {
     Claim claim;
     char *node; /* from its label; may be NULL */
     bool sure;  /* otherwise it may mean another node's disk of the same identity */
-} Claimant;
+} RivalPv;
 
 /* Called once, with borrowed arguments, of which one at most is not NULL. */
-typedef void (*CensusReply)(const Claimant *claimant, const GError *error, void *data);
+typedef void (*CensusReply)(const RivalPv *rival, const GError *error, void *data);
 
 /* Whether what a list is judged by has been read at or after `since`: 1, 0 while it is being read, or -1. */
 typedef int (*CensusGate)(gint64 since, CensusScope scope, GError **error, void *data);
@@ -42,10 +42,10 @@ typedef int (*CensusGate)(gint64 since, CensusScope scope, GError **error, void 
 Census *census_new(KubeClient *client, const Node *node, PvIndex *index, CensusGate gate, void *data);
 /* Asks the gate again. */
 void census_resume(Census *census);
-/* Fails the questions that are open, and any that come later. */
+/* Fails the queries that are open, and any that come later. */
 void census_stop(Census *census);
 /* After census_stop(). Free the client before the loop runs again. */
 void census_free(Census *census);
 
-/* Copies the question. The list begins after this call. */
-void census_ask(Census *census, const CensusQuestion *question, CensusReply reply, void *data);
+/* Copies the query. The list begins after this call. */
+void census_ask(Census *census, const CensusQuery *query, CensusReply reply, void *data);

@@ -12,7 +12,7 @@ struct Cleaning {
     Identity *identity;
     char *token; /* NULL when it only removes a leftover Job */
     Wipe *wipe;
-    Job *job;
+    CleanerJob *job;
     int clearance; /* for the Job, or -1 */
     bool cancelled;
     gint64 began;
@@ -310,7 +310,7 @@ void cleaning_order_by_policy(Volume *volume)
 /* Writes down the wipe before it begins. */
 static void announce(Volume *volume)
 {
-    Record *record = volume->record ?: ledger_add(volume, volume_identity(volume), volume->path);
+    Record *record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
 
     volume->record = record;
     cleaning_order_by_policy(volume);
@@ -323,7 +323,7 @@ static void announce(Volume *volume)
         record->job_is_new = true;
         record->sequence++;
     }
-    ledger_place(record, volume);
+    volume_place_record(record, volume);
 }
 
 /* A PV can look released for a moment while it is being given to another claim. And nothing claims a

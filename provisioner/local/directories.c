@@ -23,7 +23,7 @@ typedef struct {
     int result;
     char *place;
     GError *error;
-} Task;
+} DirectoryWork;
 
 /* A tenant can change the root and leave no file, and its PV go unseen. */
 static json_object *root_to_restore(const Volume *volume)
@@ -34,11 +34,11 @@ static json_object *root_to_restore(const Volume *volume)
     return empty && first && !json_object_equal(first, volume->probe->root) ? json_copy(first) : NULL;
 }
 
-static void task_start(Volume *volume, const WorkType *type)
+static void begin_work(Volume *volume, const WorkType *type)
 {
-    Task *task = g_new(Task, 1);
+    DirectoryWork *work = g_new(DirectoryWork, 1);
 
-    *task = (Task){
+    *work = (DirectoryWork){
         .volume = volume,
         .path = g_strdup(volume->mount_path),
         .host = host_ref(probing_host(volume->owner)),
@@ -49,99 +49,99 @@ static void task_start(Volume *volume, const WorkType *type)
         .root = root_to_restore(volume),
     };
     volume->working = true;
-    work_start(type, task);
+    work_start(type, work);
 }
 
-static void task_end(Task *task)
+static void end_work(DirectoryWork *work)
 {
-    task->volume->working = false;
-    pass_request(task->volume->owner);
-    g_free(task->path);
-    host_unref(task->host);
-    identity_unref(task->identity);
-    json_object_put(task->root);
-    g_free(task->place);
-    g_clear_error(&task->error);
-    g_free(task);
+    work->volume->working = false;
+    pass_request(work->volume->owner);
+    g_free(work->path);
+    host_unref(work->host);
+    identity_unref(work->identity);
+    json_object_put(work->root);
+    g_free(work->place);
+    g_clear_error(&work->error);
+    g_free(work);
 }
 
-static void look_beneath(void *data)
+static void check_mount_point(void *data)
 {
-    Task *task = data;
+    DirectoryWork *work = data;
 
-    task->result = mount_point_has_files(task->host, task->path, &task->error);
+    work->result = mount_point_has_files(work->host, work->path, &work->error);
 }
 
 /* A failure is left to the offer, which tries again and tells. */
-static void looked_beneath(void *data)
+static void on_mount_point_checked(void *data)
 {
-    Task *task = data;
-    Volume *volume = task->volume;
+    DirectoryWork *work = data;
+    Volume *volume = work->volume;
 
-    if (task->epoch == volume->epoch)
-        volume->beneath = task->result > 0 ? BENEATH_FILES : BENEATH_SEEN;
-    if (task->result > 0 && !volume->strays_told)
+    if (work->epoch == volume->epoch)
+        volume->beneath = work->result > 0 ? MOUNT_POINT_HAS_FILES : MOUNT_POINT_CHECKED;
+    if (work->result > 0 && !volume->strays_told)
         step_warn(volume, "VolumeStrayFiles",
                   "hides files that were written while its mount was missing; they will be moved aside "
                   "before it is next offered");
-    volume->strays_told = task->result > 0;
-    task_end(task);
+    volume->strays_told = work->result > 0;
+    end_work(work);
 }
 
 void directory_review(Volume *volume)
 {
-    static const WorkType type = { look_beneath, looked_beneath, .bulk = true };
+    static const WorkType type = { check_mount_point, on_mount_point_checked, .bulk = true };
 
     if (!volume_is_directory(volume))
-        volume->beneath = BENEATH_UNKNOWN;
-    else if (volume->beneath == BENEATH_UNKNOWN && !volume->working && volume->class &&
-             volume->facts.tie == TIE_RECORDED && volume->plan.action == ACTION_KEEP)
-        task_start(volume, &type);
+        volume->beneath = MOUNT_POINT_UNKNOWN;
+    else if (volume->beneath == MOUNT_POINT_UNKNOWN && !volume->working && volume->class &&
+             volume->facts.origin == ORIGIN_RECORDED && volume->plan.action == ACTION_KEEP)
+        begin_work(volume, &type);
 }
 
-static void clear_beneath(void *data)
+static void clear_mount_point(void *data)
 {
-    Task *task = data;
+    DirectoryWork *work = data;
 
-    task->result = mount_point_clear(task->host, task->path, &task->place, &task->error);
-    if (task->result < 0 || !task->root)
+    work->result = mount_point_clear(work->host, work->path, &work->place, &work->error);
+    if (work->result < 0 || !work->root)
         return;
-    dw_autoclose int fd = open(task->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    dw_autoclose int fd = open(work->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
-    if (identity_verify(fd, task->identity, &task->error) == 0)
-        (void)root_restore(fd, task->root, &task->error);
+    if (identity_verify(fd, work->identity, &work->error) == 0)
+        (void)root_restore(fd, work->root, &work->error);
 }
 
-static void cleared_beneath(void *data)
+static void on_mount_point_cleared(void *data)
 {
-    Task *task = data;
-    Volume *volume = task->volume;
+    DirectoryWork *work = data;
+    Volume *volume = work->volume;
     g_autofree char *dir = g_path_get_dirname(volume->path);
     g_autofree char *warning =
         g_strdup_printf("hid files that were written while its mount was missing; they are now in %s/%s", dir,
-                        task->place ?: "");
+                        work->place ?: "");
 
-    if (task->place)
+    if (work->place)
         step_warn(volume, "VolumeStrayFiles", warning);
-    if (task->error && volume->step.action == ACTION_PUBLISH)
-        volume_fail_step(volume, task->result < 0 ? HOLD_STRAY_FILES : HOLD_WIPE_FAILED,
-                         task->error->message);
-    if (!task->error) {
-        volume->step.beneath_cleared = task->began;
-        volume->beneath = BENEATH_SEEN;
+    if (work->error && volume->step.action == ACTION_PUBLISH)
+        volume_fail_step(volume, work->result < 0 ? HOLD_STRAY_FILES : HOLD_WIPE_FAILED,
+                         work->error->message);
+    if (!work->error) {
+        volume->step.mount_point_cleared = work->began;
+        volume->beneath = MOUNT_POINT_CHECKED;
         volume->strays_told = false;
     }
-    task_end(task);
+    end_work(work);
 }
 
 bool step_prepare_directory(Volume *volume)
 {
-    static const WorkType type = { clear_beneath, cleared_beneath };
+    static const WorkType type = { clear_mount_point, on_mount_point_cleared };
 
     /* guard: bare-mount-point */
-    if (volume_is_directory(volume) && volume->step.beneath_cleared < step_since(volume)) {
+    if (volume_is_directory(volume) && volume->step.mount_point_cleared < step_since(volume)) {
         if (!volume->working)
-            task_start(volume, &type);
+            begin_work(volume, &type);
         return false;
     }
     return true;
@@ -149,22 +149,22 @@ bool step_prepare_directory(Volume *volume)
 
 static void check_activity(void *data)
 {
-    Task *task = data;
+    DirectoryWork *work = data;
 
-    task->result = activity_check(task->path, task->quiet_usec, &task->error);
+    work->result = activity_check(work->path, work->quiet_usec, &work->error);
 }
 
-static void checked_activity(void *data)
+static void on_activity_checked(void *data)
 {
-    Task *task = data;
-    Volume *volume = task->volume;
+    DirectoryWork *work = data;
+    Volume *volume = work->volume;
 
     /* guard: tenant-is-quiet */
-    if (task->error && volume->step.vacated)
-        volume_fail_step(volume, HOLD_IN_USE, task->error->message);
+    if (work->error && volume->step.vacated)
+        volume_fail_step(volume, HOLD_IN_USE, work->error->message);
     else
-        volume->step.quiet = task->began;
-    task_end(task);
+        volume->step.quiet = work->began;
+    end_work(work);
 }
 
 /* A kubelet that is down stops no container, and one that has just come back may not have yet. */
@@ -184,8 +184,8 @@ static bool kubelet_has_had_time(Volume *volume, Delay *delay)
 
 bool step_outwait_tenant(Volume *volume, Delay *delay)
 {
-    static const WorkType type = { check_activity, checked_activity };
-    Step *step = &volume->step;
+    static const WorkType type = { check_activity, on_activity_checked };
+    VolumeStep *step = &volume->step;
     gint64 now = g_get_monotonic_time();
 
     if (!volume_is_directory(volume) || !volume->blind)
@@ -208,6 +208,6 @@ bool step_outwait_tenant(Volume *volume, Delay *delay)
     if (!step_confirm_node(volume, delay) || !kubelet_has_had_time(volume, delay))
         return false;
     if (step->quiet < step->since && !volume->working)
-        task_start(volume, &type);
+        begin_work(volume, &type);
     return step->quiet >= step->since;
 }

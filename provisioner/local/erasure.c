@@ -8,7 +8,7 @@ typedef struct {
     Identity *identity;
     OrderDone done;
     void *data;
-} Request;
+} ErasureRequest;
 
 static int refuse_for_pvs(const Provisioner *provisioner, const Identity *identity, GError **error)
 {
@@ -79,13 +79,13 @@ static int judge(Provisioner *provisioner, const Identity *identity, GError **er
     return refuse_for_records(provisioner, identity, error);
 }
 
-static void conclude(const Claimant *claimant, const GError *failure, void *data)
+static void conclude(const RivalPv *rival, const GError *failure, void *data)
 {
-    g_autofree Request *request = data;
+    g_autofree ErasureRequest *request = data;
     g_autoptr(Identity) identity = request->identity;
     g_autoptr(GError) error = NULL;
 
-    if (orders_refuse_claimed(claimant, failure, &error) < 0 ||
+    if (orders_refuse_claimed(rival, failure, &error) < 0 ||
         judge(request->provisioner, identity, &error) < 0) {
         request->done(NULL, error, request->data);
         return;
@@ -105,11 +105,11 @@ void provisioner_check_erasure(Provisioner *provisioner, Identity *identity, boo
         done(NULL, error, data);
         return;
     }
-    Request *request = g_new(Request, 1);
+    ErasureRequest *request = g_new(ErasureRequest, 1);
 
-    *request = (Request){ provisioner, identity_ref(identity), done, data };
+    *request = (ErasureRequest){ provisioner, identity_ref(identity), done, data };
     if (provisioner->census)
-        census_ask(provisioner->census, &(CensusQuestion){ CENSUS_ALWAYS, identity, lun }, conclude, request);
+        census_ask(provisioner->census, &(CensusQuery){ CENSUS_ALWAYS, identity, lun }, conclude, request);
     else
         conclude(NULL, NULL, request);
 }

@@ -11,36 +11,36 @@ typedef struct {
     char *dir;
     json_object *receipt;
     GError *error;
-} Filing;
+} ReceiptWrite;
 
-static void filing_run(void *data)
+static void write_receipt(void *data)
 {
-    Filing *filing = data;
+    ReceiptWrite *write = data;
 
-    (void)receipts_append(filing->dir, filing->receipt, &filing->error);
+    (void)receipts_append(write->dir, write->receipt, &write->error);
 }
 
-static void filing_done(void *data)
+static void on_receipt_written(void *data)
 {
-    g_autofree Filing *filing = data;
+    g_autofree ReceiptWrite *write = data;
 
-    if (filing->error)
-        log_warning("cannot keep a receipt: %s", filing->error->message);
-    g_clear_error(&filing->error);
-    json_object_put(filing->receipt);
-    g_free(filing->dir);
-    filing->provisioner->filings--;
-    orders_answer(filing->provisioner);
+    if (write->error)
+        log_warning("cannot keep a receipt: %s", write->error->message);
+    g_clear_error(&write->error);
+    json_object_put(write->receipt);
+    g_free(write->dir);
+    write->provisioner->receipt_writes--;
+    orders_answer(write->provisioner);
 }
 
 void history_file(Provisioner *provisioner, const Record *record, json_object *receipt)
 {
-    static const WorkType type = { .run = filing_run, .done = filing_done };
-    Filing *filing = g_new(Filing, 1);
+    static const WorkType type = { .run = write_receipt, .done = on_receipt_written };
+    ReceiptWrite *write = g_new(ReceiptWrite, 1);
 
-    *filing = (Filing){ provisioner, g_strdup(record->dir), json_copy(receipt) };
-    provisioner->filings++;
-    work_start(&type, filing);
+    *write = (ReceiptWrite){ provisioner, g_strdup(record->dir), json_copy(receipt) };
+    provisioner->receipt_writes++;
+    work_start(&type, write);
 }
 
 json_object *history_begin(const Volume *volume, const Record *record, const char *trigger)

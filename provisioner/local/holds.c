@@ -212,7 +212,7 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
 
     /* A PV for another node can hand nothing on. */
     const char *remedy =
-        reason == HOLD_RETAINED && volume->facts.tie == TIE_MOVED ? "{ways}" : holds[reason].remedy;
+        reason == HOLD_RETAINED && volume->facts.origin == ORIGIN_MOVED ? "{ways}" : holds[reason].remedy;
 
     return (Hold){ reason, fill(message, values), holder, fill(remedy, values) };
 }

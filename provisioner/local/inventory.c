@@ -115,7 +115,7 @@ static int attach(Provisioner *provisioner, const char *dir, const struct stat *
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
 
     g_hash_table_add(provisioner->loaded, g_strdup(dir));
-    ledger_unlink_records(provisioner);
+    volumes_unlink_records(provisioner);
     for (guint i = 0; i < volumes->len; i++) {
         Volume *volume = volumes->pdata[i];
 
@@ -199,55 +199,55 @@ typedef struct {
     char *state_dir;
     bool has_state_dir, has_inside, has_records_dir;
     struct stat st, inside_st;
-} Listing;
+} ClassScan;
 
 typedef struct {
     Provisioner *provisioner;
     Settings *settings;
-    Listing listings[]; /* one for each class */
-} Scan;
+    ClassScan classes[]; /* one for each class */
+} DiscoveryScan;
 
 static void scan_run(void *data)
 {
-    Scan *scan = data;
+    DiscoveryScan *scan = data;
 
     for (guint i = 0; i < scan->settings->classes->len; i++) {
         const VolumeClass *class = scan->settings->classes->pdata[i];
-        Listing *listing = &scan->listings[i];
-        g_autoptr(GDir) dir = g_dir_open(class->mount_dir, 0, &listing->error);
+        ClassScan *found = &scan->classes[i];
+        g_autoptr(GDir) dir = g_dir_open(class->mount_dir, 0, &found->error);
 
-        listing->names = g_ptr_array_new_with_free_func(g_free);
+        found->names = g_ptr_array_new_with_free_func(g_free);
         for (const char *name; dir && (name = g_dir_read_name(dir));)
-            g_ptr_array_add(listing->names, g_strdup(name));
-        listing->state_dir = state_dir_of(class, scan->provisioner->options.state_dir);
-        listing->has_state_dir = stat(listing->state_dir, &listing->st) == 0;
-        g_autofree char *records_dir = g_build_filename(listing->state_dir, RECORDS_DIR, NULL);
+            g_ptr_array_add(found->names, g_strdup(name));
+        found->state_dir = state_dir_of(class, scan->provisioner->options.state_dir);
+        found->has_state_dir = stat(found->state_dir, &found->st) == 0;
+        g_autofree char *records_dir = g_build_filename(found->state_dir, RECORDS_DIR, NULL);
         g_autofree char *inside = state_dir_inside(class);
 
-        listing->has_inside = stat(inside, &listing->inside_st) == 0;
-        listing->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
+        found->has_inside = stat(inside, &found->inside_st) == 0;
+        found->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
     }
 }
 
-static void scan_apply(Scan *scan)
+static void scan_apply(DiscoveryScan *scan)
 {
     Provisioner *provisioner = scan->provisioner;
     g_autoptr(GHashTable) tried = g_hash_table_new(g_str_hash, g_str_equal);
     const char *problem = NULL;
 
     for (guint i = 0; i < scan->settings->classes->len; i++) {
-        Listing *listing = &scan->listings[i];
+        ClassScan *found = &scan->classes[i];
 
-        if (!listing->error && g_hash_table_add(tried, listing->state_dir))
+        if (!found->error && g_hash_table_add(tried, found->state_dir))
             (void)attach_class(provisioner, scan->settings->classes->pdata[i],
-                               listing->has_state_dir ? &listing->st : NULL,
-                               listing->has_inside ? &listing->inside_st : NULL, &listing->error);
-        if (!listing->has_records_dir)
-            store_write_again(provisioner->store, listing->state_dir);
-        if (listing->error)
-            problem = listing->error->message;
-        for (guint j = 0; j < listing->names->len; j++)
-            (void)entry_volume(provisioner, scan->settings->classes->pdata[i], listing->names->pdata[j]);
+                               found->has_state_dir ? &found->st : NULL,
+                               found->has_inside ? &found->inside_st : NULL, &found->error);
+        if (!found->has_records_dir)
+            store_write_again(provisioner->store, found->state_dir);
+        if (found->error)
+            problem = found->error->message;
+        for (guint j = 0; j < found->names->len; j++)
+            (void)entry_volume(provisioner, scan->settings->classes->pdata[i], found->names->pdata[j]);
     }
     if (text_set(&provisioner->scan_problem, problem) && problem)
         log_error("%s", problem);
@@ -264,16 +264,16 @@ static void scan_apply(Scan *scan)
 
 static void scan_done(void *data)
 {
-    g_autofree Scan *scan = data;
+    g_autofree DiscoveryScan *scan = data;
     Provisioner *provisioner = scan->provisioner;
 
     provisioner->scanning = false;
     if (scan->settings == provisioner->settings && !provisioner->stopping)
         scan_apply(scan);
     for (guint i = 0; i < scan->settings->classes->len; i++) {
-        g_ptr_array_unref(scan->listings[i].names);
-        g_clear_error(&scan->listings[i].error);
-        g_free(scan->listings[i].state_dir);
+        g_ptr_array_unref(scan->classes[i].names);
+        g_clear_error(&scan->classes[i].error);
+        g_free(scan->classes[i].state_dir);
     }
     settings_unref(scan->settings);
     if (provisioner->scan_again)
@@ -287,7 +287,8 @@ void provisioner_scan(Provisioner *provisioner)
     provisioner->scan_again = provisioner->scanning;
     if (provisioner->scanning || provisioner->stopping)
         return;
-    Scan *scan = g_malloc0(sizeof(Scan) + provisioner->settings->classes->len * sizeof(Listing));
+    DiscoveryScan *scan =
+        g_malloc0(sizeof(DiscoveryScan) + provisioner->settings->classes->len * sizeof(ClassScan));
 
     scan->provisioner = provisioner;
     scan->settings = settings_ref(provisioner->settings);

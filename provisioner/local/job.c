@@ -18,7 +18,7 @@
 #define FIRST_METHOD_ARGUMENT 7
 #define JOB_TARGET(job, name) (&(KubeTarget){ "/apis/batch/v1", "jobs", (job)->namespace, (name) })
 
-struct Job {
+struct CleanerJob {
     KubeClient *client;
     char *namespace;
     char *name;
@@ -160,9 +160,9 @@ json_object *job_build(const JobSpec *spec)
     return job;
 }
 
-static void look(Job *job);
+static void refresh(CleanerJob *job);
 
-static void conclude(Job *job, int code, const char *cause)
+static void conclude(CleanerJob *job, int code, const char *cause)
 {
     if (!job->over && cause)
         dw_fail(&job->outcome, code, "Job %s/%s: %s", job->namespace, job->name, cause);
@@ -171,14 +171,14 @@ static void conclude(Job *job, int code, const char *cause)
 
 static gboolean on_retry(void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
 
     job->retry = 0;
-    look(job);
+    refresh(job);
     return G_SOURCE_REMOVE;
 }
 
-static void retry_later(Job *job, const GError *error)
+static void retry_later(CleanerJob *job, const GError *error)
 {
     if (job->failures == 0)
         log_warning("Job %s/%s: %s", job->namespace, job->name, error->message);
@@ -190,7 +190,7 @@ static void retry_later(Job *job, const GError *error)
 
 static void on_created(json_object *object G_GNUC_UNUSED, const GError *error, void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
 
     job->busy = false;
     job->ran |= !error;
@@ -199,23 +199,23 @@ static void on_created(json_object *object G_GNUC_UNUSED, const GError *error, v
     if (error && !job->over)
         retry_later(job, error);
     else
-        look(job);
+        refresh(job);
 }
 
 static void on_deleted(json_object *object G_GNUC_UNUSED, const GError *error, void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
 
     job->busy = false;
     if (error && error->code != 404)
         retry_later(job, error);
     else if (error || job->again)
-        look(job);
+        refresh(job);
 }
 
 static void on_listed(json_object *object, void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
 
     json_object_put(job->listed);
     job->listed = json_object_get(object);
@@ -251,7 +251,7 @@ char *job_pod_problem(json_object *pod)
 
 static void on_pods_read(const char *version G_GNUC_UNUSED, const GError *error, void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
     g_autoptr(json_object) pod = g_steal_pointer(&job->listed);
     g_autofree char *problem = error && error->code == 403
                                    ? g_strdup("to say why, the agent needs the right to list pods")
@@ -260,11 +260,11 @@ static void on_pods_read(const char *version G_GNUC_UNUSED, const GError *error,
 
     job->busy = false;
     conclude(job, EIO, cause);
-    look(job);
+    refresh(job);
 }
 
 /* The pod and its log go with the Job, so this is the last chance to learn the cause. */
-static void ask_pod(Job *job, json_object *object)
+static void ask_pod(CleanerJob *job, json_object *object)
 {
     static const KubeListHandlers handlers = { on_listed, on_pods_read };
     g_autofree char *labels = g_strconcat("controller-uid=", json_text(object, "metadata", "uid"), NULL);
@@ -275,15 +275,15 @@ static void ask_pod(Job *job, json_object *object)
 
 static gboolean on_overdue(void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
 
     job->overdue = 0;
-    look(job);
+    refresh(job);
     return G_SOURCE_REMOVE;
 }
 
 /* A pod that cannot be scheduled, or whose image cannot be pulled, would wait in silence for ever. */
-static void await_start(Job *job, json_object *status)
+static void await_start(CleanerJob *job, json_object *status)
 {
     g_autoptr(GDateTime) began = g_date_time_new_from_iso8601(json_text(status, "startTime") ?: "", NULL);
 
@@ -300,7 +300,7 @@ static void await_start(Job *job, json_object *status)
         job->trouble = "its pod did not start within " G_STRINGIFY(START_MINUTES) " minutes";
 }
 
-static void read_status(Job *job, json_object *status)
+static void read_status(CleanerJob *job, json_object *status)
 {
     json_object *conditions = json_at(status, "conditions");
 
@@ -328,7 +328,7 @@ static bool wipes_alike(json_object *job, json_object *other)
     return alike;
 }
 
-static void handle_present(Job *job, json_object *object)
+static void handle_present(CleanerJob *job, json_object *object)
 {
     const char *token = json_text(job->object, "metadata", "annotations", TOKEN_ANNOTATION);
     bool ours = token && text_equal(json_text(object, "metadata", "annotations", TOKEN_ANNOTATION), token) &&
@@ -347,11 +347,11 @@ static void handle_present(Job *job, json_object *object)
         job->busy = true;
         kube_delete(job->client, JOB_TARGET(job, job->name), &deletion, on_deleted, job);
     } else if (job->again) {
-        look(job);
+        refresh(job);
     }
 }
 
-static void handle_absent(Job *job)
+static void handle_absent(CleanerJob *job)
 {
     if (job->ran)
         conclude(job, EIO, "it was deleted before it finished");
@@ -365,7 +365,7 @@ static void handle_absent(Job *job)
 
 static void on_read(const char *version G_GNUC_UNUSED, const GError *error, void *data)
 {
-    Job *job = data;
+    CleanerJob *job = data;
     g_autoptr(json_object) object = g_steal_pointer(&job->listed);
 
     job->busy = false;
@@ -384,7 +384,7 @@ static void on_read(const char *version G_GNUC_UNUSED, const GError *error, void
 }
 
 /* By a list, because roles that were written for the old provisioner need not allow a get. */
-static void look(Job *job)
+static void refresh(CleanerJob *job)
 {
     static const KubeListHandlers handlers = { on_listed, on_read };
 
@@ -397,49 +397,49 @@ static void look(Job *job)
 
 static void on_event(json_object *object G_GNUC_UNUSED, void *data)
 {
-    look(data);
+    refresh(data);
 }
 
 static void on_synced(void *data)
 {
-    look(data);
+    refresh(data);
 }
 
 /* A watch that is refused tries again, and so makes us poll. */
 static void on_watch_failed(const GError *error G_GNUC_UNUSED, void *data)
 {
-    look(data);
+    refresh(data);
 }
 
-Job *job_start(KubeClient *client, const char *namespace, const char *name, json_object *object,
-               bool inherited, JobFinished finished, void *data)
+CleanerJob *job_start(KubeClient *client, const char *namespace, const char *name, json_object *object,
+                      bool inherited, JobFinished finished, void *data)
 {
     static const KubeWatchHandlers handlers = {
         .changed = on_event, .deleted = on_event, .synced = on_synced, .failed = on_watch_failed
     };
-    Job *job = g_new(Job, 1);
+    CleanerJob *job = g_new(CleanerJob, 1);
 
-    *job = (Job){ client, g_strdup(namespace), g_strdup(name), object, finished, data };
+    *job = (CleanerJob){ client, g_strdup(namespace), g_strdup(name), object, finished, data };
     job->may_exist = inherited;
     if (!object)
         job_cancel(job);
     job->watch = kube_watch_new(client, JOB_TARGET(job, job->name), NULL, &handlers, job);
-    look(job);
+    refresh(job);
     return job;
 }
 
-const char *job_refusal(const Job *job)
+const char *job_refusal(const CleanerJob *job)
 {
     return job->refusal;
 }
 
-void job_cancel(Job *job)
+void job_cancel(CleanerJob *job)
 {
     conclude(job, ECANCELED, "it is no longer wanted");
-    look(job);
+    refresh(job);
 }
 
-void job_free(Job *job)
+void job_free(CleanerJob *job)
 {
     if (!job)
         return;

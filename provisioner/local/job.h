@@ -24,17 +24,17 @@ json_object *job_build(const JobSpec *spec);
 /* One printable line on why a pod failed or does not start, or NULL. Accepts NULL. */
 char *job_pod_problem(json_object *pod);
 
-typedef struct Job Job;
+typedef struct CleanerJob CleanerJob;
 
 /* Called once, when neither the Job nor its pod exists any more; the Job is then to be freed. */
 typedef void (*JobFinished)(const GError *error, void *data);
 
 /* Takes over `object`, from job_build(). With NULL it only removes whatever Job has the name. If an
  * earlier agent may have made it (`inherited`), being forbidden to look does not count as its absence. */
-Job *job_start(KubeClient *client, const char *namespace, const char *name, json_object *object,
-               bool inherited, JobFinished finished, void *data);
+CleanerJob *job_start(KubeClient *client, const char *namespace, const char *name, json_object *object,
+                      bool inherited, JobFinished finished, void *data);
 /* The API server's refusal that keeps the Job from being followed or removed, or NULL. */
-const char *job_refusal(const Job *job);
-void job_cancel(Job *job);
+const char *job_refusal(const CleanerJob *job);
+void job_cancel(CleanerJob *job);
 /* Before `finished`, this is only for when the client is freed too. */
-void job_free(Job *job);
+void job_free(CleanerJob *job);

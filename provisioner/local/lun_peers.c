@@ -16,11 +16,11 @@ static void yield(Volume *volume, json_object *object)
 
     volume_fail_step(volume, HOLD_OTHER_NODE, cause);
     if (json_text(object, "spec", "claimRef", "uid") || (record && record_is_dirty(record))) {
-        record = record ?: ledger_add(volume, volume_identity(volume), volume->path);
+        record = record ?: volume_add_record(volume, volume_identity(volume), volume->path);
         record_add_rival(record, json_text(object, "metadata", "uid"), name);
     } else if (record && !volume->pv) {
         store_remove(store, record);
-        ledger_unlink_records(volume->owner);
+        volumes_unlink_records(volume->owner);
     }
 }
 

@@ -71,7 +71,7 @@ static void announce(Volume *volume, const StorageClass *storage_class)
     const Node *node = cluster_node(volume->owner->cluster);
     g_autofree char *name = volume_is_lun(volume) ? pv_lun_name(volume_identity(volume))
                                                   : pv_name(volume->entry, node->name, volume->class->name);
-    Record *record = volume->record ?: ledger_add(volume, volume_identity(volume), volume->path);
+    Record *record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
 
     volume->record = record;
     if (is_lock(volume))
@@ -105,7 +105,7 @@ static void announce(Volume *volume, const StorageClass *storage_class)
     }
     record->capacity = pv_capacity(volume->probe->size);
     record->sequence++;
-    ledger_place(record, volume);
+    volume_place_record(record, volume);
     volume->step.announced = true;
 }
 

@@ -20,12 +20,12 @@ static const char *const outcomes[ORDER_COUNT] = {
 typedef struct {
     Provisioner *provisioner;
     char *name;
-    Order order;
+    ReleaseOrder order;
     Identity *identity; /* the disk that the census was asked about */
     char *message;
     OrderDone done;
     void *data;
-} Pending;
+} OrderRequest;
 
 static Volume *find_volume(const Provisioner *provisioner, const char *name, GError **error)
 {
@@ -61,12 +61,12 @@ static int refuse_for(const Volume *volume, HoldReason reason, GError **error)
 }
 
 /* The three orders that say what becomes of the data need the disk, and nobody else with a say in it. */
-static int check_disposable(Volume *volume, Order order, GError **error)
+static int check_disposable(Volume *volume, ReleaseOrder order, GError **error)
 {
     const Facts *facts = &volume->facts;
     bool replaced = facts->disk == DISK_OTHER && !volume->pv && order != ORDER_KEEP_DATA;
 
-    if (facts->tie == TIE_FOREIGN)
+    if (facts->origin == ORIGIN_FOREIGN)
         return refuse_for(volume, HOLD_FOREIGN_PV, error);
     if (volume->plan.reason == HOLD_NODE_RENAMED)
         return refuse_for(volume, HOLD_NODE_RENAMED, error);
@@ -97,7 +97,7 @@ static Record *restate(Volume *volume, RecordState state)
     Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
 
     if (!record || record->state == RECORD_DAMAGED)
-        record = ledger_add(volume, volume_identity(volume), volume->path);
+        record = volume_add_record(volume, volume_identity(volume), volume->path);
     if (volume->former && volume->former->identity) {
         text_set(&volume->former->path, NULL);
         volume->former->sequence++;
@@ -114,7 +114,7 @@ static Record *restate(Volume *volume, RecordState state)
     text_set(&record->fingerprint, NULL);
     record->pv_gone = !volume->pv;
     record->in_sight = true;
-    ledger_place(record, volume);
+    volume_place_record(record, volume);
     return record;
 }
 
@@ -195,12 +195,12 @@ static int forget(Volume *volume, GError **error)
     return 0;
 }
 
-static bool disposes(Order order)
+static bool disposes(ReleaseOrder order)
 {
     return order != ORDER_FORGET && order != ORDER_ACCEPT_IDENTITY;
 }
 
-static int check(Volume *volume, Order order, GError **error)
+static int check(Volume *volume, ReleaseOrder order, GError **error)
 {
     if (volume->plan.action == ACTION_WAIT || volume->requesting)
         return dw_fail(error, EAGAIN, "it is changing right now; try again");
@@ -209,7 +209,7 @@ static int check(Volume *volume, Order order, GError **error)
     return disposes(order) ? check_disposable(volume, order, error) : 0;
 }
 
-static int carry_out(Volume *volume, Order order, GError **error)
+static int carry_out(Volume *volume, ReleaseOrder order, GError **error)
 {
     if (order == ORDER_FORGET)
         return forget(volume, error);
@@ -237,117 +237,118 @@ int orders_catch_up(Provisioner *provisioner, GError **error)
                    unready ?: "it is looking at the disks");
 }
 
-int orders_refuse_claimed(const Claimant *claimant, const GError *failure, GError **error)
+int orders_refuse_claimed(const RivalPv *rival, const GError *failure, GError **error)
 {
     if (failure)
         return dw_fail(error, EHOSTUNREACH, "cannot tell whether a PV uses it: %s", failure->message);
     /* guard: order-census */
-    if (claimant) {
-        g_autofree char *claim = claim_format(&claimant->claim);
+    if (rival) {
+        g_autofree char *claim = claim_format(&rival->claim);
 
-        return dw_fail(error, EBUSY, "PV %s%s%s keeps the data of claim %s on this disk", claimant->name,
-                       claimant->node ? " of node " : "", claimant->node ?: "", claim ?: "unknown");
+        return dw_fail(error, EBUSY, "PV %s%s%s keeps the data of claim %s on this disk", rival->name,
+                       rival->node ? " of node " : "", rival->node ?: "", claim ?: "unknown");
     }
     return 0;
 }
 
 /* The volume that the order is for, if it can be carried out as things stand. */
-static Volume *examine(const Pending *pending, GError **error)
+static Volume *examine(const OrderRequest *request, GError **error)
 {
-    if (!pending->provisioner->cluster) {
+    if (!request->provisioner->cluster) {
         dw_fail(error, ENOTSUP, "a standalone agent holds no volumes; see `diskwarden wipe`");
         return NULL;
     }
-    if (orders_catch_up(pending->provisioner, error) < 0)
+    if (orders_catch_up(request->provisioner, error) < 0)
         return NULL;
-    Volume *volume = find_volume(pending->provisioner, pending->name, error);
+    Volume *volume = find_volume(request->provisioner, request->name, error);
 
-    if (volume && check(volume, pending->order, error) < 0) {
+    if (volume && check(volume, request->order, error) < 0) {
         g_prefix_error(error, "%s: ", volume->path);
         return NULL;
     }
     return volume;
 }
 
-static void finish(Pending *pending, const GError *error)
+static void finish(OrderRequest *request, const GError *error)
 {
-    pending->done(error ? NULL : pending->message, error, pending->data);
-    g_free(pending->name);
-    identity_unref(pending->identity);
-    g_free(pending->message);
-    g_free(pending);
+    request->done(error ? NULL : request->message, error, request->data);
+    g_free(request->name);
+    identity_unref(request->identity);
+    g_free(request->message);
+    g_free(request);
 }
 
-static void execute(Pending *pending, Volume *volume)
+static void execute(OrderRequest *request, Volume *volume)
 {
-    Provisioner *provisioner = pending->provisioner;
+    Provisioner *provisioner = request->provisioner;
     g_autoptr(GError) error = NULL;
 
-    if (carry_out(volume, pending->order, &error) < 0) {
+    if (carry_out(volume, request->order, &error) < 0) {
         g_prefix_error(&error, "%s: ", volume->path);
-        finish(pending, error);
+        finish(request, error);
         return;
     }
-    pending->message = g_strdup_printf("%s %s", volume->path, outcomes[pending->order]);
-    log_info("by order of an admin, %s", pending->message);
-    step_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", pending->message);
-    g_queue_push_tail(&provisioner->orders, pending);
+    request->message = g_strdup_printf("%s %s", volume->path, outcomes[request->order]);
+    log_info("by order of an admin, %s", request->message);
+    step_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", request->message);
+    g_queue_push_tail(&provisioner->orders, request);
     volume_reset_step(volume, ACTION_KEEP);
     volume_distrust(volume);
-    ledger_unlink_records(provisioner);
+    volumes_unlink_records(provisioner);
     pass_run(provisioner);
 }
 
 /* The record learns of the claim, so that `--keep-data` can give it the data once that PV has gone. */
-static void explain_claimant(Volume *volume, const Claimant *claimant, GError **error)
+static void explain_rival(Volume *volume, const RivalPv *rival, GError **error)
 {
     g_autoptr(GError) refusal = g_steal_pointer(error);
-    g_autofree char *move = hold_explain_move(volume, claimant->name);
+    g_autofree char *move = hold_explain_move(volume, rival->name);
 
-    ledger_add_claimant(volume, claimant);
+    ledger_add_claimant(volume, rival);
     pass_request(volume->owner);
     dw_fail(error, EBUSY, "%s: %s%s delete that claim and PV if the data is not wanted, or %s", volume->path,
             refusal->message,
-            claimant->sure ? ";"
-                           : ", unless that node is another machine with a disk of the same "
-                             "identity: then try again when it is Ready. Otherwise",
+            rival->sure ? ";"
+                        : ", unless that node is another machine with a disk of the same "
+                          "identity: then try again when it is Ready. Otherwise",
             move);
 }
 
-static void on_census(const Claimant *claimant, const GError *failure, void *data)
+static void on_census(const RivalPv *rival, const GError *failure, void *data)
 {
-    Pending *pending = data;
+    OrderRequest *request = data;
     g_autoptr(GError) error = NULL;
-    Volume *volume = examine(pending, &error);
+    Volume *volume = examine(request, &error);
 
-    if (volume && !identity_equal(volume_identity(volume), pending->identity))
+    if (volume && !identity_equal(volume_identity(volume), request->identity))
         dw_fail(&error, EAGAIN, "%s: it is changing right now; try again", volume->path);
-    else if (volume && orders_refuse_claimed(claimant, failure, &error) < 0 && claimant)
-        explain_claimant(volume, claimant, &error);
+    else if (volume && orders_refuse_claimed(rival, failure, &error) < 0 && rival)
+        explain_rival(volume, rival, &error);
     if (error)
-        finish(pending, error);
+        finish(request, error);
     else
-        execute(pending, volume);
+        execute(request, volume);
 }
 
-void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data)
+void provisioner_order(Provisioner *provisioner, const char *name, ReleaseOrder order, OrderDone done,
+                       void *data)
 {
     g_autoptr(GError) error = NULL;
-    Pending *pending = g_new(Pending, 1);
+    OrderRequest *request = g_new(OrderRequest, 1);
 
-    *pending = (Pending){ provisioner, g_strdup(name), order, .done = done, .data = data };
+    *request = (OrderRequest){ provisioner, g_strdup(name), order, .done = done, .data = data };
 
-    Volume *volume = examine(pending, &error);
+    Volume *volume = examine(request, &error);
 
     if (!volume) {
-        finish(pending, error);
+        finish(request, error);
     } else if (!disposes(order)) {
-        execute(pending, volume);
+        execute(request, volume);
     } else {
-        pending->identity = identity_ref(volume_identity(volume));
+        request->identity = identity_ref(volume_identity(volume));
         census_ask(provisioner->census,
-                   &(CensusQuestion){ CENSUS_ALWAYS, pending->identity, volume_is_lun(volume) }, on_census,
-                   pending);
+                   &(CensusQuery){ CENSUS_ALWAYS, request->identity, volume_is_lun(volume) }, on_census,
+                   request);
     }
 }
 
@@ -355,13 +356,13 @@ void orders_answer(Provisioner *provisioner)
 {
     const char *problem;
 
-    if (!store_is_idle(provisioner->store, &problem) || provisioner->filings > 0)
+    if (!store_is_idle(provisioner->store, &problem) || provisioner->receipt_writes > 0)
         return;
-    for (Pending *pending; (pending = g_queue_pop_head(&provisioner->orders));) {
+    for (OrderRequest *request; (request = g_queue_pop_head(&provisioner->orders));) {
         g_autoptr(GError) error = NULL;
 
         if (problem)
-            dw_fail(&error, EIO, "%s once the order can be saved: %s", pending->message, problem);
-        finish(pending, error);
+            dw_fail(&error, EIO, "%s once the order can be saved: %s", request->message, problem);
+        finish(request, error);
     }
 }

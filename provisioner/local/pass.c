@@ -59,7 +59,8 @@ static bool awaits_order(const Volume *volume)
 {
     const Facts *facts = &volume->facts;
 
-    return volume->plan.action == ACTION_HOLD && facts->share == SHARE_NONE && facts->tie != TIE_FOREIGN &&
+    return volume->plan.action == ACTION_HOLD && facts->share == SHARE_NONE &&
+           facts->origin != ORIGIN_FOREIGN &&
            (facts->disk == DISK_PRESENT || (facts->disk == DISK_OTHER && !volume->pv)) &&
            (!volume->pv || facts->pv == PV_RELEASED || facts->pv == PV_RETAINED);
 }
@@ -70,12 +71,12 @@ static ProbeFlags probe_flags(const Volume *volume)
     if (volume->cleaning || (volume->record && volume->record->job))
         return 0;
     /* Listing a directory wakes no disk, so one that is on offer is listed at every look. */
-    if (volume->plan.look == LOOK_CONTENT || proof_awaits_look(volume) ||
-        (volume->plan.look == LOOK_USE && volume_is_directory(volume) && volume->facts.pv == PV_AVAILABLE))
+    if (volume->plan.depth == DEPTH_CONTENT || proof_awaits_look(volume) ||
+        (volume->plan.depth == DEPTH_USE && volume_is_directory(volume) && volume->facts.pv == PV_AVAILABLE))
         return PROBE_USE | PROBE_CONTENT;
     bool for_order = awaits_order(volume) || g_get_monotonic_time() < volume->order_due;
 
-    return volume->plan.look == LOOK_USE || for_order ? PROBE_USE : 0;
+    return volume->plan.depth == DEPTH_USE || for_order ? PROBE_USE : 0;
 }
 
 /* What a look at the disk found must outlast the look. */
@@ -90,13 +91,13 @@ static void note_findings(Volume *volume)
         pass_request(volume->owner);
     }
     if (volume->facts.share < SHARE_YIELDING)
-        ledger_place(volume->record, volume);
+        volume_place_record(volume->record, volume);
 }
 
 static bool is_stuck_terminating(Volume *volume)
 {
     gint64 now = g_get_monotonic_time();
-    Action action = volume->plan.action;
+    PlanAction action = volume->plan.action;
     bool lingers = volume->facts.deleting && volume->facts.pv != PV_BOUND && !volume->cleaning &&
                    (action == ACTION_WAIT || action == ACTION_KEEP);
 
@@ -108,7 +109,7 @@ static bool is_stuck_terminating(Volume *volume)
 
 static void act(Volume *volume)
 {
-    Action action = volume->plan.action;
+    PlanAction action = volume->plan.action;
     Delay delay = { action == ACTION_HOLD ? volume->plan.reason : HOLD_NONE, NULL };
 
     if (action != ACTION_WAIT && action != volume->step.action)
@@ -151,12 +152,12 @@ static void observe(Volume *volume, const char *outage)
 static void plan_all(Provisioner *provisioner)
 {
     aliases_pin_records(provisioner);
-    g_autoptr(GHashTable) owners = ledger_update(provisioner);
+    g_autoptr(GHashTable) owners = matching_update(provisioner);
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     bool informed = pv_index_ready(provisioner->index);
     const char *outage = provisioner_outage(provisioner);
 
-    survey_volumes(provisioner, volumes, owners);
+    facts_gather(provisioner, volumes, owners);
     for (guint i = 0; i < volumes->len; i++) {
         Volume *volume = volumes->pdata[i];
 
@@ -205,7 +206,7 @@ void pass_run(Provisioner *provisioner)
     g_source_set_ready_time(provisioner->timer, -1);
     provisioner->current = false;
     if (!provisioner->stopping) {
-        ledger_anchor(provisioner);
+        matching_anchor(provisioner);
 
         g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
 

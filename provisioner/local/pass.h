@@ -37,8 +37,8 @@ struct Provisioner {
     bool current; /* and the last one did */
     bool stopping;
     unsigned wipes;
-    unsigned filings; /* receipts that are being written */
-    GQueue orders;    /* that wait for those and the records to be saved */
+    unsigned receipt_writes; /* receipts that are being written */
+    GQueue orders;           /* that wait for those and the records to be saved */
     GSource *timer;
     gint64 pass_due; /* see pace.h */
 };
@@ -74,27 +74,27 @@ void probing_start(Volume *volume);
 /* The view of the host that the work of this pass shares. */
 Host *probing_host(Provisioner *provisioner);
 
-/* ledger.c: which PV and which record belong to which volume */
+/* matching.c: which PV and which record belong to which volume */
 /* PvIndexHandlers, with the provisioner as their data. */
-void ledger_pv_changed(const Pv *pv, void *data);
-void ledger_pv_gone(const Pv *last, bool witnessed, void *data);
-void ledger_pv_lapsed(const Pv *pv, void *data);
-bool ledger_pv_recorded(const Pv *pv, void *data);
+void matching_pv_changed(const Pv *pv, void *data);
+void matching_pv_gone(const Pv *last, bool witnessed, void *data);
+void matching_pv_interrupted(const Pv *pv, void *data);
+bool matching_pv_recorded(const Pv *pv, void *data);
 /* For when records have been freed outside a pass. */
-void ledger_unlink_records(const Provisioner *provisioner);
+void volumes_unlink_records(const Provisioner *provisioner);
 /* Makes a volume for each PV's path. */
-void ledger_anchor(Provisioner *provisioner);
+void matching_anchor(Provisioner *provisioner);
 /* Returns a new table: PV UID -> its Record. */
-GHashTable *ledger_update(Provisioner *provisioner);
+GHashTable *matching_update(Provisioner *provisioner);
 /* Notes that the record's disk is at this volume's entry. */
-void ledger_place(Record *record, const Volume *volume);
-Record *ledger_add(const Volume *volume, Identity *identity, const char *path);
+void volume_place_record(Record *record, const Volume *volume);
+Record *volume_add_record(const Volume *volume, Identity *identity, const char *path);
 /* Notes that the tenant of another PV could write to the disk at the entry. `is_its_disk`: no other disk is
  * known to be that PV's, so the data may be its claim's. */
-void ledger_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim,
+void volume_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim,
                       bool is_its_disk);
 /* The same for what a census found. */
-void ledger_add_claimant(Volume *volume, const Claimant *claimant);
+void ledger_add_claimant(Volume *volume, const RivalPv *rival);
 
 /* proof.c: what proves a disk clean */
 /* Makes what the probe found the proof. */
@@ -107,8 +107,8 @@ ContentFact proof_content(const Volume *volume);
 /* Whether an Available device has grown beyond it, by however little. */
 bool proof_is_outgrown(const Volume *volume);
 
-/* survey.c: fills in the facts */
-void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners);
+/* facts.c: fills in the facts */
+void facts_gather(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners);
 
 /* What keeps a step from going on, if it is more than a matter of moments. */
 typedef struct {
@@ -175,4 +175,4 @@ void orders_answer(Provisioner *provisioner);
 /* Runs a pass, and fails with EAGAIN unless that leaves the facts current. */
 int orders_catch_up(Provisioner *provisioner, GError **error);
 /* Fails unless a census succeeded and found nobody. */
-int orders_refuse_claimed(const Claimant *claimant, const GError *failure, GError **error);
+int orders_refuse_claimed(const RivalPv *rival, const GError *failure, GError **error);

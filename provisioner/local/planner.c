@@ -16,12 +16,12 @@ HoldReason planner_disk_reason(DiskFact disk)
 
 static Plan hold(HoldReason reason)
 {
-    return (Plan){ ACTION_HOLD, reason, LOOK_IDENTITY };
+    return (Plan){ ACTION_HOLD, reason, DEPTH_IDENTITY };
 }
 
 static Plan withdraw(const Facts *f, HoldReason reason)
 {
-    return (Plan){ f->deleting ? ACTION_WAIT : ACTION_WITHDRAW, reason, LOOK_IDENTITY };
+    return (Plan){ f->deleting ? ACTION_WAIT : ACTION_WITHDRAW, reason, DEPTH_IDENTITY };
 }
 
 /* Why the disk and its PV cannot be trusted to belong together, and to nothing else. */
@@ -35,9 +35,9 @@ static HoldReason obstacle(const Facts *f)
         return HOLD_RECORD_DAMAGED;
     /* guard: one-disk-one-pv */
     if (f->share == SHARE_PV || f->share == SHARE_ENTRY)
-        return f->tie == TIE_NONE ? HOLD_DUPLICATE : HOLD_SHARED;
+        return f->origin == ORIGIN_NO_PV ? HOLD_DUPLICATE : HOLD_SHARED;
     /* guard: recorded-pv */
-    if (f->tie == TIE_STRANGER)
+    if (f->origin == ORIGIN_UNRECORDED)
         return HOLD_PV_MISMATCH;
     if (f->past == PAST_CONTESTED)
         return HOLD_CONTESTED;
@@ -50,10 +50,10 @@ static HoldReason obstacle(const Facts *f)
 static Plan if_unused(const Facts *f, Plan plan)
 {
     if (f->use == USE_UNKNOWN)
-        return (Plan){ ACTION_WAIT, HOLD_NONE, plan.look };
+        return (Plan){ ACTION_WAIT, HOLD_NONE, plan.depth };
     /* guard: in-use */
     if (f->use == USE_BUSY)
-        return (Plan){ ACTION_HOLD, HOLD_IN_USE, LOOK_USE };
+        return (Plan){ ACTION_HOLD, HOLD_IN_USE, DEPTH_USE };
     return plan;
 }
 
@@ -62,19 +62,19 @@ static Plan wipe(const Facts *f)
     if (f->share == SHARE_YIELDING)
         return hold(HOLD_SHARED);
     /* guard: lun-lock */
-    if (f->lun && f->tie == TIE_NONE)
-        return if_unused(f, (Plan){ ACTION_LOCK, HOLD_NONE, LOOK_USE });
-    return if_unused(f, (Plan){ ACTION_WIPE, HOLD_NONE, LOOK_USE });
+    if (f->lun && f->origin == ORIGIN_NO_PV)
+        return if_unused(f, (Plan){ ACTION_LOCK, HOLD_NONE, DEPTH_USE });
+    return if_unused(f, (Plan){ ACTION_WIPE, HOLD_NONE, DEPTH_USE });
 }
 
 static Plan publish(const Facts *f)
 {
     if (!f->wanted)
-        return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
+        return (Plan){ ACTION_KEEP, HOLD_NONE, DEPTH_IDENTITY };
     if (f->share != SHARE_NONE)
         return hold(f->share == SHARE_DOOMED ? HOLD_OVERLAP : HOLD_DUPLICATE);
     return if_unused(
-        f, (Plan){ f->content == CONTENT_UNKNOWN ? ACTION_WAIT : ACTION_PUBLISH, HOLD_NONE, LOOK_CONTENT });
+        f, (Plan){ f->content == CONTENT_UNKNOWN ? ACTION_WAIT : ACTION_PUBLISH, HOLD_NONE, DEPTH_CONTENT });
 }
 
 static Plan orphan(const Facts *f)
@@ -99,7 +99,7 @@ static Plan publish_if_clean(const Facts *f)
         f->unknown_data != ORPHAN_PUBLISH)
         plan = f->unknown_data == ORPHAN_WIPE ? wipe(f) : hold(HOLD_UNKNOWN_DATA);
     if (plan.action != ACTION_KEEP && plan.reason != HOLD_DUPLICATE && plan.reason != HOLD_OVERLAP)
-        plan.look = LOOK_CONTENT;
+        plan.depth = DEPTH_CONTENT;
     return plan;
 }
 
@@ -115,7 +115,7 @@ static Plan decide_without_pv(const Facts *f)
         return orphan(f);
     /* guard: changed-unseen */
     if (f->past == PAST_UNSEEN && f->content == CONTENT_WRITTEN)
-        return (Plan){ ACTION_HOLD, HOLD_ORPHAN, LOOK_CONTENT };
+        return (Plan){ ACTION_HOLD, HOLD_ORPHAN, DEPTH_CONTENT };
     return f->past == PAST_KEPT ? publish(f) : publish_if_clean(f);
 }
 
@@ -127,20 +127,20 @@ static Plan decide_available(const Facts *f)
         return withdraw(f, obstacle(f));
     if (f->share == SHARE_DOOMED)
         return withdraw(f, HOLD_OVERLAP);
-    if (f->tie == TIE_MOVED)
+    if (f->origin == ORIGIN_MOVED)
         return withdraw(f, HOLD_NONE);
     if (f->past == PAST_HANDED_ON)
-        return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
+        return (Plan){ ACTION_KEEP, HOLD_NONE, DEPTH_IDENTITY };
     /* guard: cleared-claim */
     if (f->past != PAST_CLEAN)
         return withdraw(f, f->past == PAST_ORDERED ? HOLD_NONE : HOLD_ORPHAN);
     if (f->resized)
         return withdraw(f, HOLD_RESIZED);
     if (f->use == USE_BUSY)
-        return (Plan){ withdraw(f, HOLD_IN_USE).action, HOLD_IN_USE, LOOK_USE };
+        return (Plan){ withdraw(f, HOLD_IN_USE).action, HOLD_IN_USE, DEPTH_USE };
     if (f->content == CONTENT_WRITTEN || f->content == CONTENT_STRAYS)
         return withdraw(f, f->content == CONTENT_WRITTEN ? HOLD_UNKNOWN_DATA : HOLD_STRAY_FILES);
-    return (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_USE };
+    return (Plan){ ACTION_KEEP, HOLD_NONE, DEPTH_USE };
 }
 
 /* A PV that is a claim's, or promised to one, is never touched: all we can do is to tell. */
@@ -148,9 +148,9 @@ static Plan decide_in_service(const Facts *f)
 {
     if (obstacle(f) != HOLD_NONE)
         return hold(obstacle(f));
-    if (f->tie == TIE_MOVED)
+    if (f->origin == ORIGIN_MOVED)
         return hold(HOLD_NODE_RENAMED);
-    return f->resized ? hold(HOLD_RESIZED) : (Plan){ ACTION_KEEP, HOLD_NONE, LOOK_IDENTITY };
+    return f->resized ? hold(HOLD_RESIZED) : (Plan){ ACTION_KEEP, HOLD_NONE, DEPTH_IDENTITY };
 }
 
 static Plan decide_left_data(const Facts *f)
@@ -166,7 +166,7 @@ static Plan decide_left_data(const Facts *f)
 static Plan decide_spent(const Facts *f)
 {
     /* guard: unfinished-wipe */
-    if (f->tie == TIE_STRANGER || (f->past != PAST_CLEAN && f->past != PAST_KEPT))
+    if (f->origin == ORIGIN_UNRECORDED || (f->past != PAST_CLEAN && f->past != PAST_KEPT))
         return decide_left_data(f);
     /* Its disk is dealt with, wherever that is now. */
     return withdraw(f, HOLD_NONE);
@@ -174,11 +174,11 @@ static Plan decide_spent(const Facts *f)
 
 Plan decide(const Facts *f)
 {
-    if (f->disk == DISK_UNKNOWN || f->tie == TIE_UNSURE)
-        return (Plan){ ACTION_WAIT, HOLD_NONE, LOOK_IDENTITY };
-    if (f->tie == TIE_NONE)
+    if (f->disk == DISK_UNKNOWN || f->origin == ORIGIN_UNSURE)
+        return (Plan){ ACTION_WAIT, HOLD_NONE, DEPTH_IDENTITY };
+    if (f->origin == ORIGIN_NO_PV)
         return decide_without_pv(f);
-    if (f->tie == TIE_FOREIGN)
+    if (f->origin == ORIGIN_FOREIGN)
         return hold(HOLD_FOREIGN_PV);
     if (f->pv == PV_AVAILABLE)
         return decide_available(f);

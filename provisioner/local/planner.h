@@ -20,14 +20,14 @@ typedef enum {
 } DiskFact;
 
 typedef enum {
-    TIE_NONE,     /* there is no PV */
-    TIE_RECORDED, /* the PV is the one in the record */
-    TIE_MOVED,    /* and it names the node that this one was before a rename, or that had the disk */
-    TIE_STRANGER, /* it is this node's provisioner's, but the record names another */
-    TIE_FOREIGN,  /* someone made it by hand */
-    TIE_UNSURE,   /* it may have just been deleted */
-    TIE_COUNT,
-} TieFact;
+    ORIGIN_NO_PV,      /* there is no PV */
+    ORIGIN_RECORDED,   /* the PV is the one in the record */
+    ORIGIN_MOVED,      /* and it names the node that this one was before a rename, or that had the disk */
+    ORIGIN_UNRECORDED, /* it is this node's provisioner's, but the record names another */
+    ORIGIN_FOREIGN,    /* someone made it by hand */
+    ORIGIN_UNSURE,     /* it may have just been deleted */
+    ORIGIN_COUNT,
+} OriginFact;
 
 typedef enum {
     PAST_NONE,      /* no record */
@@ -75,7 +75,7 @@ typedef enum {
 
 typedef struct {
     DiskFact disk;
-    TieFact tie;
+    OriginFact origin;
     PvState pv; /* these three say nothing when there is no PV */
     bool deleting;
     bool resized;
@@ -97,19 +97,19 @@ typedef enum {
     ACTION_WITHDRAW, /* delete the PV */
     ACTION_WIPE,
     ACTION_LOCK, /* create a PV that is released from birth, so that no node offers the LUN during its wipe */
-} Action;
+} PlanAction;
 
 /* How closely the disk has to be looked at for a plan to be made, and to stay right. */
 typedef enum {
-    LOOK_IDENTITY,
-    LOOK_USE,
-    LOOK_CONTENT,
-} Look;
+    DEPTH_IDENTITY,
+    DEPTH_USE,
+    DEPTH_CONTENT,
+} ProbeDepth;
 
 typedef struct {
-    Action action;
+    PlanAction action;
     HoldReason reason; /* of a hold, or of a withdrawal that is not routine */
-    Look look;
+    ProbeDepth depth;
 } Plan;
 
 Plan decide(const Facts *facts);

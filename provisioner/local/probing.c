@@ -20,22 +20,22 @@ typedef struct {
     Probe *result;
     int watch_id;
     bool blind;
-} Probing;
+} ProbeWork;
 
 static void probing_run(void *data)
 {
-    Probing *probing = data;
+    ProbeWork *work = data;
 
     /* The watch comes first, so that no file falls between the two. */
-    probing->watch_id = probing->files ? file_watch_add(probing->files, probing->path) : -1;
-    probing->result = probe_entry(probing->host, probing->path, probing->flags);
-    probing->blind = probing->result->kind == PROBE_DIRECTORY && (probing->flags & PROBE_USE) &&
-                     !usage_sees_pods(probing->host, probing->kubelet_dir);
+    work->watch_id = work->files ? file_watch_add(work->files, work->path) : -1;
+    work->result = probe_entry(work->host, work->path, work->flags);
+    work->blind = work->result->kind == PROBE_DIRECTORY && (work->flags & PROBE_USE) &&
+                  !usage_sees_pods(work->host, work->kubelet_dir);
 }
 
 static void probing_late(void *data)
 {
-    Volume *volume = ((Probing *)data)->volume;
+    Volume *volume = ((ProbeWork *)data)->volume;
 
     volume->late = true;
     pass_request(volume->owner);
@@ -54,39 +54,39 @@ static void note_reservation(Volume *volume)
 
 static void probing_done(void *data)
 {
-    g_autofree Probing *probing = data;
-    Volume *volume = probing->volume;
+    g_autofree ProbeWork *work = data;
+    Volume *volume = work->volume;
     Provisioner *provisioner = volume->owner;
     g_autoptr(Probe) before = g_steal_pointer(&volume->probe);
-    bool current = probing->epoch == volume->epoch;
+    bool current = work->epoch == volume->epoch;
     bool routine = current && volume->plan.action == ACTION_KEEP && !volume->changed_at && !volume->late;
 
-    volume->probe = probing->result;
-    volume->watch_id = probing->watch_id;
-    if (probing->flags & PROBE_USE) {
+    volume->probe = work->result;
+    volume->watch_id = work->watch_id;
+    if (work->flags & PROBE_USE) {
         note_reservation(volume);
-        volume->blind = probing->blind;
+        volume->blind = work->blind;
     }
-    volume->probed = current ? probing->flags : 0;
+    volume->probed = current ? work->flags : 0;
     volume->probed_at = g_get_monotonic_time();
-    volume->probe_began = probing->began;
+    volume->probe_began = work->began;
     volume->probing = volume->late = false;
     if (current)
         volume->changed_at = 0;
     else
         volume->due = true;
-    if (probing->flags & PROBE_HEALTH) {
+    if (work->flags & PROBE_HEALTH) {
         volume->drive = volume->probe->health;
-        volume->drive_at = probing->began;
+        volume->drive_at = work->began;
     } else if (!before || !identity_equal(before->identity, volume->probe->identity)) {
         volume->drive = (Health){ 0 };
         volume->drive_at = 0;
     }
-    if (probing->flags & PROBE_USE)
-        provisioner->tables_cost = host_reading_time(probing->host);
-    host_unref(probing->host);
-    g_free(probing->path);
-    g_free(probing->kubelet_dir);
+    if (work->flags & PROBE_USE)
+        provisioner->tables_cost = host_reading_time(work->host);
+    host_unref(work->host);
+    g_free(work->path);
+    g_free(work->kubelet_dir);
     if (--provisioner->probes > 0 && routine)
         pass_request_at(provisioner, MAX(volume->probed_at + BATCH_WAIT, provisioner->pass_due));
     else
@@ -144,13 +144,13 @@ Host *probing_host(Provisioner *provisioner)
 void probing_start(Volume *volume)
 {
     static const WorkType type = { probing_run, probing_done, probing_late, PROBE_DEADLINE_MS, .bulk = true };
-    Probing *probing = g_new(Probing, 1);
+    ProbeWork *work = g_new(ProbeWork, 1);
     gint64 now = g_get_monotonic_time();
     /* Asking the drive wakes it, so that is done before an offer and otherwise seldom. */
     bool health = (volume->look & PROBE_CONTENT) || volume->drive.failing || !volume->drive_at ||
                   (uint64_t)(now - volume->drive_at) > volume->owner->settings->resync_usec;
 
-    *probing = (Probing){
+    *work = (ProbeWork){
         .volume = volume,
         .path = g_strdup(volume->mount_path),
         .host = host_ref(probing_host(volume->owner)),
@@ -164,5 +164,5 @@ void probing_start(Volume *volume)
     volume->probing = true;
     volume->due = false;
     volume->owner->probes++;
-    work_start(&type, probing);
+    work_start(&type, work);
 }

@@ -9,7 +9,7 @@ void proof_take(Record *record, const Probe *probe)
     text_set(&record->fingerprint, probe->fingerprint);
     record->blank = !probe->found;
     record->written = false;
-    record->lapse = LAPSE_NONE;
+    record->gap = GAP_NONE;
     record->sequence++;
 }
 
@@ -54,7 +54,7 @@ static bool needs_look(const Volume *volume)
         return false;
     if (!record->fingerprint)
         return !record->written && (is_on_offer(volume) || record->state == RECORD_CLEAN);
-    return record->lapse == LAPSE_OVER && is_on_offer(volume);
+    return record->gap == GAP_OVER && is_on_offer(volume);
 }
 
 bool proof_awaits_look(const Volume *volume)
@@ -62,8 +62,8 @@ bool proof_awaits_look(const Volume *volume)
     return needs_look(volume) && !(volume->probed & PROBE_CONTENT);
 }
 
-/* After a lapse a tenant may have come and gone, so a change is no mere unknown data. */
-static void compare_after_lapse(Volume *volume)
+/* After a gap in the watch a tenant may have come and gone, so a change is no mere unknown data. */
+static void compare_after_gap(Volume *volume)
 {
     Record *record = volume->record;
     ContentMatch found = match(record, volume->probe);
@@ -74,13 +74,13 @@ static void compare_after_lapse(Volume *volume)
     /* The kernel counts writes anew after each boot. */
     if (found == MATCH_SAME && !record->written &&
         !text_equal(record->fingerprint, volume->probe->fingerprint)) {
-        Lapse lapse = record->lapse;
+        WatchGap gap = record->gap;
 
         proof_take(record, volume->probe);
-        record->lapse = lapse;
+        record->gap = gap;
     }
-    if (record->lapse == LAPSE_OVER)
-        record->lapse = LAPSE_NONE;
+    if (record->gap == GAP_OVER)
+        record->gap = GAP_NONE;
 }
 
 static bool shows_write(const Volume *volume)
@@ -97,20 +97,19 @@ void proof_review(Volume *volume, bool cut_off)
 
     if (!record)
         return;
-    if (record->lapse == LAPSE_OPEN && !cut_off &&
-        identity_equal(record->identity, volume_identity(volume))) {
-        record->lapse = LAPSE_OVER;
+    if (record->gap == GAP_OPEN && !cut_off && identity_equal(record->identity, volume_identity(volume))) {
+        record->gap = GAP_OVER;
         if (record_is_doubted(record))
             volume_distrust(volume);
     }
     if (needs_look(volume) && has_content(volume))
-        compare_after_lapse(volume);
+        compare_after_gap(volume);
     if (!is_clean_and_here(volume) || !record->fingerprint)
         return;
     if (is_on_offer(volume) && !record->root && has_content(volume) && volume->probe->root)
         record_set_root(record, volume->probe->root);
     /* The kernel's count does not outlast a reboot, so the record has to remember what it showed. */
-    bool watched = is_on_offer(volume) ? record->lapse == LAPSE_NONE : !volume->pv && record->pv_gone;
+    bool watched = is_on_offer(volume) ? record->gap == GAP_NONE : !volume->pv && record->pv_gone;
 
     /* guard: written-on-offer */
     if (watched && !record->written && shows_write(volume)) {
@@ -127,7 +126,7 @@ ContentFact proof_content(const Volume *volume)
     if (volume->pv && clean && record->written)
         return CONTENT_WRITTEN;
     if (volume->pv)
-        return volume->beneath == BENEATH_FILES ? CONTENT_STRAYS : CONTENT_UNKNOWN;
+        return volume->beneath == MOUNT_POINT_HAS_FILES ? CONTENT_STRAYS : CONTENT_UNKNOWN;
     if (!has_content(volume))
         return CONTENT_UNKNOWN;
     bool tainted = volume->taint && volume->probe->kind == PROBE_DEVICE;

@@ -29,8 +29,8 @@ static int census_gate(gint64 since, CensusScope scope, GError **error, void *da
 /* Which PVs are ours depends on the Node's hostname label, so they wait for the Node. */
 static void on_cluster_progress(void *data)
 {
-    static const PvIndexHandlers handlers = { ledger_pv_changed, ledger_pv_gone, ledger_pv_lapsed,
-                                              ledger_pv_recorded, on_progress };
+    static const PvIndexHandlers handlers = { matching_pv_changed, matching_pv_gone, matching_pv_interrupted,
+                                              matching_pv_recorded, on_progress };
     Provisioner *provisioner = data;
     const Node *node = cluster_node(provisioner->cluster);
 

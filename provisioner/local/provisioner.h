@@ -74,7 +74,8 @@ typedef enum {
     ORDER_ACCEPT_IDENTITY,
     ORDER_FORGET,
     ORDER_COUNT,
-} Order;
+} ReleaseOrder;
+typedef ReleaseOrder Order;
 
 /* As the flags of `release` spell them. */
 extern const char *const order_names[ORDER_COUNT];
@@ -82,7 +83,8 @@ extern const char *const order_names[ORDER_COUNT];
 /* Carries out an admin's order on the volume with this entry name, path or PV name. `done` is called once,
  * perhaps at once: with a sentence when the order is on disk, or with an error. */
 typedef void (*OrderDone)(const char *message, const GError *error, void *data);
-void provisioner_order(Provisioner *provisioner, const char *name, Order order, OrderDone done, void *data);
+void provisioner_order(Provisioner *provisioner, const char *name, ReleaseOrder order, OrderDone done,
+                       void *data);
 
 /* Whether a device may be erased by hand: no PV reaches its bytes, whoever made it and whatever node it
  * names, and no record says that one may. `done` is called once, perhaps at once: with the claim whose data

@@ -18,10 +18,10 @@ typedef struct {
     gint64 listing;
     bool synced; /* once at least */
     char *problem;
-} Feed;
+} PvWatch;
 
 typedef struct {
-    Feed feed;
+    PvWatch feed;
     char *name;
     Pv *pv;
     gint64 received; /* when `pv` arrived */
@@ -31,26 +31,26 @@ typedef struct {
     gint64 reading;  /* 0, or when the read in flight began */
     unsigned failures;
     guint timer;
-} Entry;
+} IndexedPv;
 
 struct PvIndex {
     KubeClient *client;
     const Node *node;
     PvIndexHandlers handlers;
     void *data;
-    GHashTable *entries; /* name -> Entry */
+    GHashTable *entries; /* name -> IndexedPv */
     GHashTable *graves;  /* UID -> when it was found gone; stops a slow answer from reviving it */
-    Feed feeds[LABEL_OTHER];
+    PvWatch feeds[LABEL_OTHER];
     guint restart;
     unsigned relabelled; /* the Node's, when the PVs without a label were last listed */
 };
 
-static void entry_read(Entry *entry);
-static void feed_start(Feed *feed);
+static void entry_read(IndexedPv *entry);
+static void feed_start(PvWatch *feed);
 
 static void entry_free(void *data)
 {
-    Entry *entry = data;
+    IndexedPv *entry = data;
 
     g_clear_pointer(&entry->feed.watch, kube_watch_free);
     g_clear_handle_id(&entry->timer, g_source_remove);
@@ -59,21 +59,21 @@ static void entry_free(void *data)
     g_free(entry);
 }
 
-static Entry *entry_get(PvIndex *index, const char *name)
+static IndexedPv *entry_get(PvIndex *index, const char *name)
 {
-    Entry *entry = g_hash_table_lookup(index->entries, name);
+    IndexedPv *entry = g_hash_table_lookup(index->entries, name);
 
     if (!entry) {
-        entry = g_new0(Entry, 1);
+        entry = g_new0(IndexedPv, 1);
         entry->name = g_strdup(name);
-        entry->feed = (Feed){ .index = index, .name = entry->name };
+        entry->feed = (PvWatch){ .index = index, .name = entry->name };
         g_hash_table_insert(index->entries, entry->name, entry);
     }
     return entry;
 }
 
 /* Gives the entry the watch that it needs, or frees it if nothing is left of it. */
-static void entry_settle(Entry *entry)
+static void entry_settle(IndexedPv *entry)
 {
     if (!entry->pv || entry->pv->label != LABEL_OTHER)
         g_clear_pointer(&entry->feed.watch, kube_watch_free);
@@ -83,7 +83,7 @@ static void entry_settle(Entry *entry)
         g_hash_table_remove(entry->feed.index->entries, entry->name);
 }
 
-static void entry_doubt(Entry *entry)
+static void entry_doubt(IndexedPv *entry)
 {
     entry->doubted = g_get_monotonic_time();
     if (entry->pv)
@@ -97,7 +97,7 @@ static gboolean grave_is_old(void *uid G_GNUC_UNUSED, void *time, void *now)
     return *(gint64 *)now - *(gint64 *)time > GRAVE_AGE;
 }
 
-static void entry_bury(Entry *entry)
+static void entry_bury(IndexedPv *entry)
 {
     PvIndex *index = entry->feed.index;
     g_autoptr(Pv) last = g_steal_pointer(&entry->pv);
@@ -115,7 +115,7 @@ static void entry_bury(Entry *entry)
 static bool is_outdated(const PvIndex *index, const Pv *pv, gint64 began)
 {
     const gint64 *buried = g_hash_table_lookup(index->graves, pv->uid);
-    const Entry *entry = g_hash_table_lookup(index->entries, pv->name);
+    const IndexedPv *entry = g_hash_table_lookup(index->entries, pv->name);
 
     if (buried && began <= *buried)
         return true;
@@ -134,11 +134,11 @@ static gboolean restart_feeds(void *data)
     return G_SOURCE_REMOVE;
 }
 
-static Entry *observe(PvIndex *index, Pv *pv, gint64 began)
+static IndexedPv *observe(PvIndex *index, Pv *pv, gint64 began)
 {
     if (is_outdated(index, pv, began))
         return NULL;
-    Entry *entry = entry_get(index, pv->name);
+    IndexedPv *entry = entry_get(index, pv->name);
     bool rolled_back = entry->pv && pv->version < entry->pv->version;
 
     if (entry->pv && !text_equal(entry->pv->uid, pv->uid))
@@ -166,7 +166,7 @@ static Entry *observe(PvIndex *index, Pv *pv, gint64 began)
 static Pv *parse(const PvIndex *index, json_object *object)
 {
     g_autoptr(Pv) pv = pv_parse(object, index->node);
-    const Entry *entry = pv ? g_hash_table_lookup(index->entries, pv->name) : NULL;
+    const IndexedPv *entry = pv ? g_hash_table_lookup(index->entries, pv->name) : NULL;
     bool known = entry && entry->pv && text_equal(entry->pv->uid, pv->uid);
 
     if (!pv || (!pv->here && !entry))
@@ -180,7 +180,7 @@ static Pv *parse(const PvIndex *index, json_object *object)
 bool pv_index_learn(PvIndex *index, json_object *object, gint64 began)
 {
     g_autoptr(Pv) pv = parse(index, object);
-    Entry *entry = pv ? observe(index, pv, began) : NULL;
+    IndexedPv *entry = pv ? observe(index, pv, began) : NULL;
 
     if (entry)
         entry_settle(entry);
@@ -189,7 +189,7 @@ bool pv_index_learn(PvIndex *index, json_object *object, gint64 began)
 
 static gboolean on_no_witness(void *data)
 {
-    Entry *entry = data;
+    IndexedPv *entry = data;
 
     entry->timer = 0;
     entry_bury(entry);
@@ -199,14 +199,14 @@ static gboolean on_no_witness(void *data)
 
 static gboolean on_read_retry(void *data)
 {
-    Entry *entry = data;
+    IndexedPv *entry = data;
 
     entry->timer = 0;
     entry_read(entry);
     return G_SOURCE_REMOVE;
 }
 
-static void entry_absent(Entry *entry, gint64 began)
+static void entry_absent(IndexedPv *entry, gint64 began)
 {
     if (!entry->pv)
         return;
@@ -222,7 +222,7 @@ static void entry_absent(Entry *entry, gint64 began)
 
 static void on_read(json_object *object, const GError *error, void *data)
 {
-    Entry *entry = data;
+    IndexedPv *entry = data;
     PvIndex *index = entry->feed.index;
     g_autoptr(Pv) pv = object ? parse(index, object) : NULL;
     gint64 began = entry->reading;
@@ -244,7 +244,7 @@ static void on_read(json_object *object, const GError *error, void *data)
     index->handlers.progress(index->data);
 }
 
-static void entry_read(Entry *entry)
+static void entry_read(IndexedPv *entry)
 {
     if (entry->reading || entry->timer)
         return;
@@ -259,12 +259,12 @@ void pv_index_doubt(PvIndex *index, const char *name)
 
 bool pv_index_is_seeking(const PvIndex *index, const char *name)
 {
-    const Entry *entry = g_hash_table_lookup(index->entries, name);
+    const IndexedPv *entry = g_hash_table_lookup(index->entries, name);
 
     return entry && !entry->pv;
 }
 
-static void doubt_if_unlisted(Entry *entry, gint64 began)
+static void doubt_if_unlisted(IndexedPv *entry, gint64 began)
 {
     if (entry->pv && !entry->doubted && entry->received < began)
         entry_doubt(entry);
@@ -272,20 +272,20 @@ static void doubt_if_unlisted(Entry *entry, gint64 began)
 
 static void on_changed(json_object *object, void *data)
 {
-    (void)pv_index_learn(((Feed *)data)->index, object, 0);
+    (void)pv_index_learn(((PvWatch *)data)->index, object, 0);
 }
 
 /* A watch by label also says DELETED when only the label was removed, so a read has the last word. */
 static void on_deleted(json_object *object, void *data)
 {
-    PvIndex *index = ((Feed *)data)->index;
+    PvIndex *index = ((PvWatch *)data)->index;
     g_autoptr(Pv) pv = parse(index, object);
 
     if (pv && g_hash_table_contains(index->graves, pv->uid)) {
         index->handlers.gone(pv, true, index->data);
         return;
     }
-    Entry *entry = pv ? observe(index, pv, 0) : NULL;
+    IndexedPv *entry = pv ? observe(index, pv, 0) : NULL;
 
     if (entry) {
         entry->deleted = true;
@@ -295,31 +295,31 @@ static void on_deleted(json_object *object, void *data)
 
 static void on_listing(void *data)
 {
-    ((Feed *)data)->listing = g_get_monotonic_time();
+    ((PvWatch *)data)->listing = g_get_monotonic_time();
 }
 
 static void on_listed(json_object *object, void *data)
 {
-    const Feed *feed = data;
+    const PvWatch *feed = data;
 
     (void)pv_index_learn(feed->index, object, feed->listing);
 }
 
 static void on_synced(void *data)
 {
-    Feed *feed = data;
+    PvWatch *feed = data;
     PvIndex *index = feed->index;
     GHashTableIter iter;
-    Entry *entry;
+    IndexedPv *entry;
 
     if (feed->name) {
         entry = entry_get(index, feed->name);
         if (entry->pv)
-            index->handlers.lapsed(entry->pv, index->data);
+            index->handlers.interrupted(entry->pv, index->data);
         doubt_if_unlisted(entry, feed->listing);
     } else {
         /* A watch lists only after a break, and not every break is an error. */
-        index->handlers.lapsed(NULL, index->data);
+        index->handlers.interrupted(NULL, index->data);
         for (g_hash_table_iter_init(&iter, index->entries);
              g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
             if (entry->pv && entry->pv->label == feed->label)
@@ -333,19 +333,19 @@ static void on_synced(void *data)
 
 static void on_failed(const GError *error, void *data)
 {
-    Feed *feed = data;
+    PvWatch *feed = data;
 
     if (feed->name)
         return;
     if (!pv_index_problem(feed->index))
         log_warning("%s: %s", feed->synced ? "lost the watch on PVs" : "cannot list PVs", error->message);
     text_set(&feed->problem, error->message);
-    feed->index->handlers.lapsed(NULL, feed->index->data);
+    feed->index->handlers.interrupted(NULL, feed->index->data);
     feed->index->handlers.progress(feed->index->data);
 }
 
 /* A Node that was once named after its hostname left PVs with that label, which pods here can still use. */
-static char *selector_of(const Feed *feed)
+static char *selector_of(const PvWatch *feed)
 {
     const Node *node = feed->index->node;
     g_autofree char *name = pv_label_value(node->name);
@@ -357,7 +357,7 @@ static char *selector_of(const Feed *feed)
     return g_strdup_printf(PV_NODE_LABEL " in (%s,%s)", name, node->hostname);
 }
 
-static void feed_start(Feed *feed)
+static void feed_start(PvWatch *feed)
 {
     static const KubeWatchHandlers handlers = {
         .changed = on_changed,
@@ -376,7 +376,7 @@ static void feed_start(Feed *feed)
 
 bool pv_index_confirm(PvIndex *index, const char *name, gint64 since)
 {
-    Entry *entry = name ? g_hash_table_lookup(index->entries, name) : NULL;
+    IndexedPv *entry = name ? g_hash_table_lookup(index->entries, name) : NULL;
 
     if (!pv_index_is_current(index))
         return false;
@@ -400,7 +400,7 @@ PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandler
         .graves = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
     for (PvLabel label = 0; label < G_N_ELEMENTS(index->feeds); label++) {
-        index->feeds[label] = (Feed){ .index = index, .label = label };
+        index->feeds[label] = (PvWatch){ .index = index, .label = label };
         feed_start(&index->feeds[label]);
     }
     return index;
@@ -448,7 +448,7 @@ GPtrArray *pv_index_list(const PvIndex *index)
 {
     GPtrArray *pvs = g_ptr_array_new();
     GHashTableIter iter;
-    Entry *entry;
+    IndexedPv *entry;
 
     for (g_hash_table_iter_init(&iter, index->entries); g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
         if (entry->pv)
@@ -458,7 +458,7 @@ GPtrArray *pv_index_list(const PvIndex *index)
 
 const Pv *pv_index_find(const PvIndex *index, const char *name)
 {
-    const Entry *entry = g_hash_table_lookup(index->entries, name);
+    const IndexedPv *entry = g_hash_table_lookup(index->entries, name);
 
     return entry ? entry->pv : NULL;
 }

@@ -19,7 +19,7 @@ typedef struct {
      * A witnessed call can follow an unwitnessed one. */
     void (*gone)(const Pv *last, bool witnessed, void *data);
     /* Events of the PV, or of any if it is NULL, may have been lost. */
-    void (*lapsed)(const Pv *pv, void *data);
+    void (*interrupted)(const Pv *pv, void *data);
     /* Whether a record names the PV, which makes it this node's whatever node it was made for. */
     bool (*recorded)(const Pv *pv, void *data);
     /* Something that the functions below report may have changed. */

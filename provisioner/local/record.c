@@ -205,7 +205,7 @@ bool record_owns(const Record *record, const Pv *pv)
 
 bool record_is_doubted(const Record *record)
 {
-    return record->lapse != LAPSE_NONE && record->fingerprint && !record_is_dirty(record);
+    return record->gap != GAP_NONE && record->fingerprint && !record_is_dirty(record);
 }
 
 void record_mark_unsaved(Record *record)
@@ -356,9 +356,9 @@ static void discount_deletion(Record *record)
     record->sequence++;
 }
 
-void record_note_lapse(Record *record)
+void record_note_gap(Record *record)
 {
-    record->lapse = LAPSE_OPEN;
+    record->gap = GAP_OPEN;
     /* A write that was seen while the agent followed the PV was no tenant's. */
     if (!record->written)
         discount_deletion(record);

@@ -16,12 +16,12 @@ typedef enum {
 } RecordState;
 
 /* While the agent is stopped or cut off, a tenant can come whose claim an etcd restore then erases. So after
- * such a lapse only the disk can say that it is still clean. */
+ * such a gap in its watch only the disk can say that it is still clean. */
 typedef enum {
-    LAPSE_OPEN,
-    LAPSE_OVER, /* a look that begins from now on counts */
-    LAPSE_NONE,
-} Lapse;
+    GAP_OPEN,
+    GAP_OVER, /* a look that begins from now on counts */
+    GAP_NONE,
+} WatchGap;
 
 typedef struct {
     char *key;          /* the file's name, without ".json" */
@@ -54,7 +54,7 @@ typedef struct {
 
     /* These are not stored. */
     bool sought; /* the index was asked for its PV by name */
-    Lapse lapse;
+    WatchGap gap;
     bool job_is_new; /* this process named the Job */
     bool in_sight;   /* this process has followed the PV, or took the order, with no gap since */
 
@@ -86,7 +86,7 @@ bool record_is_forgotten(const Record *record);
 bool record_has_rivals(const Record *record);
 bool record_wants_wipe(const Record *record);
 bool record_owns(const Record *record, const Pv *pv);
-/* Whether it says clean, and that has not been checked against the disk since a lapse. */
+/* Whether it says clean, and that has not been checked against the disk since a gap in the watch. */
 bool record_is_doubted(const Record *record);
 
 /* Has it written again as it is, unless it is damaged. */
@@ -109,7 +109,7 @@ void record_observe(Record *record, const Pv *pv);
 /* The recorded PV was deleted in the state `last`. */
 void record_witness_deletion(Record *record, const Pv *last);
 /* The agent has just started, or cannot follow the PVs. */
-void record_note_lapse(Record *record);
+void record_note_gap(Record *record);
 
 void record_add_rival(Record *record, const char *uid, const char *name);
 void record_witness_rival_deletion(Record *record, const Pv *last);

@@ -14,9 +14,9 @@ typedef struct {
     const char *dir;
     const char *suffix;
     bool is_history; /* its lines are added to those of the new place */
-} Kind;
+} StateFileKind;
 
-static const Kind kinds[] = {
+static const StateFileKind kinds[] = {
     { RECORDS_DIR, RECORD_SUFFIX },
     { RECORDS_DIR, FORGOTTEN_SUFFIX },
     { "luns", ".json" },
@@ -28,7 +28,7 @@ typedef struct {
     GString *hashes;      /* of all that was ever taken */
     GPtrArray *originals; /* paths to remove at the end */
     int taken;
-} Move;
+} StateMove;
 
 static int write_file(const char *path, const GString *text, GError **error)
 {
@@ -92,7 +92,7 @@ static char *hash_of(const char *name, const GString *text)
                                    (const guchar *)text->str, text->len);
 }
 
-static int take_file(Move *move, const Kind *kind, const char *name, GError **error)
+static int take_file(StateMove *move, const StateFileKind *kind, const char *name, GError **error)
 {
     g_autofree char *original = g_build_filename(move->from, kind->dir, name, NULL);
     g_autofree char *copy = g_build_filename(move->to, kind->dir, name, NULL);
@@ -121,7 +121,7 @@ static int take_file(Move *move, const Kind *kind, const char *name, GError **er
     return kind->is_history ? add_lines(copy, text, error) : write_file(copy, text, error);
 }
 
-static int take_kind(Move *move, const Kind *kind, GError **error)
+static int take_kind(StateMove *move, const StateFileKind *kind, GError **error)
 {
     g_autofree char *dir = g_build_filename(move->from, kind->dir, NULL);
     g_auto(GStrv) stems = record_dir_list(dir, kind->suffix, error);
@@ -138,7 +138,7 @@ static int take_kind(Move *move, const Kind *kind, GError **error)
     return 0;
 }
 
-static int take_all(Move *move, const char *list, GError **error)
+static int take_all(StateMove *move, const char *list, GError **error)
 {
     g_autofree char *home = g_path_get_dirname(move->to);
     gsize listed = move->hashes->len;
@@ -160,7 +160,7 @@ int state_move(const char *from, const char *to, GError **error)
     g_autofree char *list = g_build_filename(to, STATE_MOVED_NAME, NULL);
     g_autoptr(GString) hashes = read_file(list, error);
     g_autoptr(GPtrArray) originals = g_ptr_array_new_with_free_func(g_free);
-    Move move = { from, to, hashes, originals };
+    StateMove move = { from, to, hashes, originals };
 
     if (!hashes || take_all(&move, list, error) < 0) {
         g_prefix_error(error, "cannot move the records of %s to %s: ", from, to);

@@ -6,7 +6,7 @@
 
 bool step_is_due(Volume *volume, Delay *delay)
 {
-    const Step *step = &volume->step;
+    const VolumeStep *step = &volume->step;
 
     if (step->failure)
         *delay = (Delay){ step->reason, step->failure };
@@ -23,18 +23,18 @@ gint64 step_since(Volume *volume)
     return volume->step.since;
 }
 
-static void on_census(const Claimant *claimant, const GError *error, void *data)
+static void on_census(const RivalPv *rival, const GError *error, void *data)
 {
     Volume *volume = data;
 
     if (error)
         step_api_failed(volume, "list the PVs", error);
-    else if (!claimant)
+    else if (!rival)
         volume->step.counted = volume->requesting;
     /* An entry that changed meanwhile began another step. */
     else if (volume->step.since && volume->step.since <= volume->requesting && volume_identity(volume) &&
              volume->class)
-        ledger_add_claimant(volume, claimant);
+        ledger_add_claimant(volume, rival);
     volume->requesting = 0;
     pass_request(volume->owner);
 }
@@ -59,11 +59,11 @@ bool step_confirm_pvs(Volume *volume, CensusScope scope)
 
     /* guard: census */
     if (volume->step.counted < since) {
-        const CensusQuestion question = { scope, volume_identity(volume), volume_is_lun(volume), since,
-                                          volume->record ? volume->record->nonce : NULL };
+        const CensusQuery query = { scope, volume_identity(volume), volume_is_lun(volume), since,
+                                    volume->record ? volume->record->nonce : NULL };
 
         volume->requesting = g_get_monotonic_time();
-        census_ask(provisioner->census, &question, on_census, volume);
+        census_ask(provisioner->census, &query, on_census, volume);
         return false;
     }
     return pv_index_confirm(provisioner->index, volume->pv ? volume->pv->name : NULL, since);

@@ -110,15 +110,15 @@ bool volume_is_listed(const Volume *volume)
 void volume_distrust(Volume *volume)
 {
     volume->probed = 0;
-    volume->beneath = BENEATH_UNKNOWN;
+    volume->beneath = MOUNT_POINT_UNKNOWN;
     volume->epoch++;
 }
 
-void volume_reset_step(Volume *volume, Action action)
+void volume_reset_step(Volume *volume, PlanAction action)
 {
     g_free(volume->step.failure);
     g_free(volume->step.claim_uid);
-    volume->step = (Step){
+    volume->step = (VolumeStep){
         .action = action,
         .began = g_get_monotonic_time(),
     };
@@ -126,7 +126,7 @@ void volume_reset_step(Volume *volume, Action action)
 
 void volume_fail_step(Volume *volume, HoldReason reason, const char *cause)
 {
-    Step *step = &volume->step;
+    VolumeStep *step = &volume->step;
     unsigned most_ms = reason == HOLD_WIPE_FAILED ? 300000 : 15000;
 
     step->reason = reason;

@@ -11,7 +11,7 @@ typedef struct Cleaning Cleaning;
 
 /* The progress of one action over several passes. It starts afresh whenever the plan changes. */
 typedef struct {
-    Action action;
+    PlanAction action;
     gint64 began;
     gint64 since; /* 0, or the time after which the cluster must have been read */
     bool announced;
@@ -25,15 +25,15 @@ typedef struct {
     gint64 counted;    /* when the last census that found nobody in the way was asked for */
     gint64 vacated;    /* 0, or since when no claim has had the directory */
     gint64 quiet;      /* when the last look that found nothing at work in it began */
-    gint64 beneath_cleared;
-} Step;
+    gint64 mount_point_cleared;
+} VolumeStep;
 
 /* What is known of the directory that a volume's mount hides. */
 typedef enum {
-    BENEATH_UNKNOWN,
-    BENEATH_SEEN,
-    BENEATH_FILES,
-} Beneath;
+    MOUNT_POINT_UNKNOWN,
+    MOUNT_POINT_CHECKED,
+    MOUNT_POINT_HAS_FILES,
+} MountPointState;
 
 struct Volume {
     Provisioner *owner;
@@ -59,10 +59,10 @@ struct Volume {
     bool blind;   /* the pods' mounts of it cannot be seen */
     int watch_id; /* in the provisioner's FileWatch, or -1 */
     bool working; /* a task that refers to this volume is on a worker */
-    Beneath beneath;
+    MountPointState beneath;
     bool strays_told;
 
-    /* Set anew by each pass: ledger.c and survey.c */
+    /* Set anew by each pass: matching.c and facts.c */
     GPtrArray *pvs;
     Pv *pv;         /* the one of them that the plan is about */
     Record *record; /* that PV's, or else the disk's, or else `former` */
@@ -75,7 +75,7 @@ struct Volume {
     Facts facts;
     Plan plan;
 
-    Step step;
+    VolumeStep step;
     gint64 requesting; /* 0, or when the API request that refers to this volume began */
     Cleaning *cleaning;
     WipeProgress progress;
@@ -107,6 +107,6 @@ bool volume_is_listed(const Volume *volume);
 
 /* What was found out about use and content no longer counts. */
 void volume_distrust(Volume *volume);
-void volume_reset_step(Volume *volume, Action action);
+void volume_reset_step(Volume *volume, PlanAction action);
 /* Notes a failure of the step, which is then held and tried again after a back-off. */
 void volume_fail_step(Volume *volume, HoldReason reason, const char *cause);

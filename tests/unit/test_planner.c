@@ -7,9 +7,9 @@
 
 static void report(const char *condition, const Facts *f, Plan plan)
 {
-    fail_msg("not so: %s\ndisk %d tie %d pv %d deleting %d resized %d past %d share %d use %d content %d "
+    fail_msg("not so: %s\ndisk %d origin %d pv %d deleting %d resized %d past %d share %d use %d content %d "
              "wanted %d lun %d policy %d unknownData %d: action %d, reason %s",
-             condition, f->disk, f->tie, f->pv, f->deleting, f->resized, f->past, f->share, f->use,
+             condition, f->disk, f->origin, f->pv, f->deleting, f->resized, f->past, f->share, f->use,
              f->content, f->wanted, f->lun, f->policy, f->unknown_data, plan.action,
              hold_reason_name(plan.reason));
 }
@@ -26,7 +26,7 @@ static unsigned take(unsigned *number, unsigned base)
 static bool combination(unsigned number, Facts *f)
 {
     f->disk = take(&number, DISK_COUNT);
-    f->tie = take(&number, TIE_COUNT);
+    f->origin = take(&number, ORIGIN_COUNT);
     f->pv = take(&number, PV_RETAINED + 1);
     f->deleting = take(&number, 2);
     f->resized = take(&number, 2);
@@ -43,7 +43,7 @@ static bool combination(unsigned number, Facts *f)
 
 static bool is_recorded(const Facts *f)
 {
-    return f->tie == TIE_RECORDED || f->tie == TIE_MOVED;
+    return f->origin == ORIGIN_RECORDED || f->origin == ORIGIN_MOVED;
 }
 
 /* No record speaks of a tenant, not even of one that may have come unseen. */
@@ -66,12 +66,12 @@ static void check_wipe(const Facts *f, Plan plan)
                    f->content != CONTENT_UNKNOWN;
 
     REQUIRE(released || f->past == PAST_ORDERED ||
-            (f->tie == TIE_NONE && (f->past == PAST_ABANDONED || orphan || unknown)));
-    REQUIRE(f->tie == TIE_NONE || (is_recorded(f) && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
+            (f->origin == ORIGIN_NO_PV && (f->past == PAST_ABANDONED || orphan || unknown)));
+    REQUIRE(f->origin == ORIGIN_NO_PV || (is_recorded(f) && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
     REQUIRE(f->disk == DISK_PRESENT);
     REQUIRE(f->share == SHARE_NONE || f->share == SHARE_DOOMED);
     REQUIRE(f->use == USE_FREE);
-    REQUIRE((plan.action == ACTION_LOCK) == (f->lun && f->tie == TIE_NONE));
+    REQUIRE((plan.action == ACTION_LOCK) == (f->lun && f->origin == ORIGIN_NO_PV));
 }
 
 static void check_publish(const Facts *f, Plan plan)
@@ -80,7 +80,7 @@ static void check_publish(const Facts *f, Plan plan)
     bool orphan = f->past == PAST_CLAIMED || f->past == PAST_RETAINED || f->past == PAST_HANDED_ON;
 
     REQUIRE(clean || f->past == PAST_KEPT || (orphan && f->policy == ORPHAN_PUBLISH));
-    REQUIRE(f->tie == TIE_NONE && f->share == SHARE_NONE);
+    REQUIRE(f->origin == ORIGIN_NO_PV && f->share == SHARE_NONE);
     REQUIRE(f->disk == DISK_PRESENT && f->wanted);
     REQUIRE(f->use == USE_FREE && f->content != CONTENT_UNKNOWN);
 }
@@ -89,18 +89,18 @@ static void check_withdraw(const Facts *f, Plan plan)
 {
     bool dealt_with = is_recorded(f) && (f->past == PAST_CLEAN || f->past == PAST_KEPT);
 
-    REQUIRE(is_recorded(f) || f->tie == TIE_STRANGER);
+    REQUIRE(is_recorded(f) || f->origin == ORIGIN_UNRECORDED);
     REQUIRE(f->pv == PV_AVAILABLE || ((f->pv == PV_RELEASED || f->pv == PV_RETAINED) && dealt_with));
 }
 
 static void check_keep(const Facts *f, Plan plan)
 {
     REQUIRE(f->disk == DISK_PRESENT);
-    if (f->tie == TIE_NONE) {
+    if (f->origin == ORIGIN_NO_PV) {
         REQUIRE(!f->wanted);
         return;
     }
-    REQUIRE(f->tie == TIE_RECORDED && f->pv != PV_RELEASED && f->pv != PV_RETAINED);
+    REQUIRE(f->origin == ORIGIN_RECORDED && f->pv != PV_RELEASED && f->pv != PV_RETAINED);
     if (f->pv == PV_AVAILABLE)
         REQUIRE(f->past == PAST_HANDED_ON || (f->past == PAST_CLEAN && f->use != USE_BUSY && !f->resized &&
                                               f->content != CONTENT_WRITTEN && f->content != CONTENT_STRAYS));
@@ -109,15 +109,15 @@ static void check_keep(const Facts *f, Plan plan)
 /* Only for a fact that a look at the disk, or the API server, is about to give. */
 static void check_wait(const Facts *f, Plan plan)
 {
-    REQUIRE(f->disk == DISK_UNKNOWN || f->tie == TIE_UNSURE || f->deleting ||
-            (f->use == USE_UNKNOWN && plan.look >= LOOK_USE) ||
-            (f->content == CONTENT_UNKNOWN && plan.look == LOOK_CONTENT));
+    REQUIRE(f->disk == DISK_UNKNOWN || f->origin == ORIGIN_UNSURE || f->deleting ||
+            (f->use == USE_UNKNOWN && plan.depth >= DEPTH_USE) ||
+            (f->content == CONTENT_UNKNOWN && plan.depth == DEPTH_CONTENT));
 }
 
 static void check_hold(const Facts *f, Plan plan)
 {
     REQUIRE(plan.reason != HOLD_NONE && *hold_reason_name(plan.reason));
-    REQUIRE(plan.reason != HOLD_IN_USE || plan.look >= LOOK_USE);
+    REQUIRE(plan.reason != HOLD_IN_USE || plan.depth >= DEPTH_USE);
 }
 
 static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
@@ -137,8 +137,8 @@ static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
         checks[plan.action](f, plan);
         seen[plan.action]++;
         /* Even the moment's claim of a look could make a pod's own open fail. */
-        if (f->tie != TIE_NONE && (f->pv == PV_BOUND || f->pv == PV_RESERVED))
-            REQUIRE(plan.look == LOOK_IDENTITY);
+        if (f->origin != ORIGIN_NO_PV && (f->pv == PV_BOUND || f->pv == PV_RESERVED))
+            REQUIRE(plan.depth == DEPTH_IDENTITY);
     }
     for (size_t i = 0; i < G_N_ELEMENTS(seen); i++)
         assert_true(seen[i] > 0);
@@ -147,22 +147,22 @@ static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
 static void test_the_plain_cycle_moves_on(void **state G_GNUC_UNUSED)
 {
     static const struct {
-        TieFact tie;
+        OriginFact origin;
         PvState pv;
         PastFact past;
-        Action action;
+        PlanAction action;
     } steps[] = {
-        { TIE_NONE, 0, PAST_NONE, ACTION_PUBLISH },
-        { TIE_RECORDED, PV_AVAILABLE, PAST_CLEAN, ACTION_KEEP },
-        { TIE_RECORDED, PV_BOUND, PAST_CLAIMED, ACTION_KEEP },
-        { TIE_RECORDED, PV_RELEASED, PAST_RELEASED, ACTION_WIPE },
-        { TIE_NONE, 0, PAST_ABANDONED, ACTION_WIPE },
-        { TIE_RECORDED, PV_RELEASED, PAST_CLEAN, ACTION_WITHDRAW },
-        { TIE_NONE, 0, PAST_CLEAN, ACTION_PUBLISH },
+        { ORIGIN_NO_PV, 0, PAST_NONE, ACTION_PUBLISH },
+        { ORIGIN_RECORDED, PV_AVAILABLE, PAST_CLEAN, ACTION_KEEP },
+        { ORIGIN_RECORDED, PV_BOUND, PAST_CLAIMED, ACTION_KEEP },
+        { ORIGIN_RECORDED, PV_RELEASED, PAST_RELEASED, ACTION_WIPE },
+        { ORIGIN_NO_PV, 0, PAST_ABANDONED, ACTION_WIPE },
+        { ORIGIN_RECORDED, PV_RELEASED, PAST_CLEAN, ACTION_WITHDRAW },
+        { ORIGIN_NO_PV, 0, PAST_CLEAN, ACTION_PUBLISH },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
-        const Facts facts = { .tie = steps[i].tie,
+        const Facts facts = { .origin = steps[i].origin,
                               .pv = steps[i].pv,
                               .past = steps[i].past,
                               .use = USE_FREE,

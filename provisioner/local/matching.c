@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* Records follow each event as it comes: a state that lasts a moment is not lost between two passes. */
-void ledger_pv_changed(const Pv *pv, void *data)
+void matching_pv_changed(const Pv *pv, void *data)
 {
     Provisioner *provisioner = data;
     Record *record = store_find_owner(provisioner->store, pv);
@@ -39,7 +39,7 @@ static void pass_to_rival(Provisioner *provisioner, Record *record)
     record_observe(record, heir);
 }
 
-void ledger_pv_gone(const Pv *last, bool witnessed, void *data)
+void matching_pv_gone(const Pv *last, bool witnessed, void *data)
 {
     Provisioner *provisioner = data;
     Record *own = store_find_owner(provisioner->store, last);
@@ -61,17 +61,17 @@ void ledger_pv_gone(const Pv *last, bool witnessed, void *data)
         pass_to_rival(provisioner, own);
 }
 
-void ledger_pv_lapsed(const Pv *pv, void *data)
+void matching_pv_interrupted(const Pv *pv, void *data)
 {
     const Provisioner *provisioner = data;
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
 
     for (guint i = 0; i < records->len; i++)
         if (!pv || record_owns(records->pdata[i], pv))
-            record_note_lapse(records->pdata[i]);
+            record_note_gap(records->pdata[i]);
 }
 
-bool ledger_pv_recorded(const Pv *pv, void *data)
+bool matching_pv_recorded(const Pv *pv, void *data)
 {
     return store_find_owner(((const Provisioner *)data)->store, pv) != NULL;
 }
@@ -107,7 +107,7 @@ static GPtrArray *list_pvs(const Provisioner *provisioner)
     return pv_index_ready(provisioner->index) ? pv_index_list(provisioner->index) : g_ptr_array_new();
 }
 
-void ledger_unlink_records(const Provisioner *provisioner)
+void volumes_unlink_records(const Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
 
@@ -123,7 +123,7 @@ static bool is_cut_off(const Provisioner *provisioner)
     return !pv_index_ready(provisioner->index) || pv_index_problem(provisioner->index);
 }
 
-static void note_lapses(const Provisioner *provisioner)
+static void note_gaps(const Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
     bool cut_off = is_cut_off(provisioner);
@@ -131,8 +131,8 @@ static void note_lapses(const Provisioner *provisioner)
     for (guint i = 0; provisioner->cluster && i < records->len; i++) {
         Record *record = records->pdata[i];
 
-        if (cut_off || record->lapse == LAPSE_OPEN)
-            record_note_lapse(record);
+        if (cut_off || record->gap == GAP_OPEN)
+            record_note_gap(record);
     }
 }
 
@@ -151,12 +151,12 @@ static void seek_recorded_pvs(const Provisioner *provisioner)
     }
 }
 
-void ledger_anchor(Provisioner *provisioner)
+void matching_anchor(Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
 
-    note_lapses(provisioner);
+    note_gaps(provisioner);
     seek_recorded_pvs(provisioner);
     for (guint i = 0; i < volumes->len; i++)
         ((Volume *)volumes->pdata[i])->anchored = false;
@@ -167,7 +167,7 @@ void ledger_anchor(Provisioner *provisioner)
     }
 }
 
-void ledger_place(Record *record, const Volume *volume)
+void volume_place_record(Record *record, const Volume *volume)
 {
     if (record->state == RECORD_DAMAGED || !volume->class)
         return;
@@ -177,7 +177,7 @@ void ledger_place(Record *record, const Volume *volume)
     record->sequence += text_set(&record->dir, dir);
 }
 
-Record *ledger_add(const Volume *volume, Identity *identity, const char *path)
+Record *volume_add_record(const Volume *volume, Identity *identity, const char *path)
 {
     Record *record = record_new(identity, path);
 
@@ -186,12 +186,12 @@ Record *ledger_add(const Volume *volume, Identity *identity, const char *path)
     return store_add(volume->owner->store, record);
 }
 
-void ledger_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim, bool is_its_disk)
+void volume_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim, bool is_its_disk)
 {
     Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
 
     if (!record) {
-        record = ledger_add(volume, volume_identity(volume), NULL);
+        record = volume_add_record(volume, volume_identity(volume), NULL);
         record_set_state(record, RECORD_CLAIMED);
         record->retain = true;
         volume->record = volume->record ?: record;
@@ -203,12 +203,12 @@ void ledger_add_rival(Volume *volume, const char *uid, const char *name, const C
     record_add_rival(record, uid, name);
 }
 
-void ledger_add_claimant(Volume *volume, const Claimant *claimant)
+void ledger_add_claimant(Volume *volume, const RivalPv *rival)
 {
     bool is_new = !store_find(volume->owner->store, volume_identity(volume), NULL);
 
-    ledger_add_rival(volume, claimant->uid, claimant->name, &claimant->claim, true);
-    store_find(volume->owner->store, volume_identity(volume), NULL)->moving |= is_new && !claimant->sure;
+    volume_add_rival(volume, rival->uid, rival->name, &rival->claim, true);
+    store_find(volume->owner->store, volume_identity(volume), NULL)->moving |= is_new && !rival->sure;
 }
 
 /* The disk that a PV without our annotation is taken to mean. If the PV is claimed, its release leads to a
@@ -232,7 +232,7 @@ static Record *adopt(const Volume *volume, const Pv *pv)
 
     if (store_find(volume->owner->store, identity, volume->path))
         return NULL;
-    Record *record = ledger_add(volume, identity, volume->path);
+    Record *record = volume_add_record(volume, identity, volume->path);
 
     record_bind(record, pv);
     record_set_root(record, pv->root);
@@ -374,10 +374,10 @@ static void choose_record(Volume *volume, GHashTable *owners)
     else
         volume->record = own ?: volume->former ?: disks;
     if (own)
-        ledger_place(own, volume);
+        volume_place_record(own, volume);
 }
 
-GHashTable *ledger_update(Provisioner *provisioner)
+GHashTable *matching_update(Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
@@ -387,7 +387,7 @@ GHashTable *ledger_update(Provisioner *provisioner)
     GHashTable *owners = g_hash_table_new(g_str_hash, g_str_equal);
 
     g_ptr_array_sort(pvs, compare_pvs);
-    ledger_unlink_records(provisioner);
+    volumes_unlink_records(provisioner);
     for (guint i = 0; i < volumes->len; i++)
         g_ptr_array_set_size(((Volume *)volumes->pdata[i])->pvs, 0);
     for (guint i = 0; i < pvs->len; i++) {

@@ -10,37 +10,37 @@ typedef struct {
     const Volume *volume;
     const Pv *pv;
     const Record *record; /* with a PV: its own, if it has one */
-} Stake;
+} DiskRef;
 
 typedef struct {
-    GArray *stakes;
+    GArray *refs;
     Overlaps *overlaps;  /* of their identities */
     GPtrArray *unplaced; /* dirty Record whose disk is at no entry */
-} Survey;
+} DiskRefs;
 
-static void add_stake(Survey *survey, Stake stake)
+static void add_ref(DiskRefs *all, DiskRef ref)
 {
-    if (!stake.identity)
+    if (!ref.identity)
         return;
-    g_array_append_val(survey->stakes, stake);
-    overlaps_add(survey->overlaps, stake.identity);
+    g_array_append_val(all->refs, ref);
+    overlaps_add(all->overlaps, ref.identity);
 }
 
 /* A PV stands for the disk that it was made for, and for whatever its path leads to now. */
-static void add_volume_stakes(Survey *survey, const Volume *volume, GHashTable *owners)
+static void add_volume_refs(DiskRefs *all, const Volume *volume, GHashTable *owners)
 {
     const Identity *present = volume_identity(volume);
 
     if (volume->wanted && !volume_flaw(volume))
-        add_stake(survey, (Stake){ present, volume, NULL, NULL });
+        add_ref(all, (DiskRef){ present, volume, NULL, NULL });
     for (guint i = 0; i < volume->pvs->len; i++) {
         const Pv *pv = volume->pvs->pdata[i];
         const Record *record = g_hash_table_lookup(owners, pv->uid);
         const Identity *recorded = record ? record->identity : pv->identity;
 
-        add_stake(survey, (Stake){ recorded, volume, pv, record });
+        add_ref(all, (DiskRef){ recorded, volume, pv, record });
         if (!identity_equal(recorded, present))
-            add_stake(survey, (Stake){ pv->owned ? present : volume_reach(volume), volume, pv, record });
+            add_ref(all, (DiskRef){ pv->owned ? present : volume_reach(volume), volume, pv, record });
     }
 }
 
@@ -74,18 +74,18 @@ static ShareFact share_with_entry(Volume *volume, const Volume *other)
     return lead > 0 || (lead == 0 && g_strcmp0(other->path, volume->path) < 0) ? SHARE_ENTRY : SHARE_NONE;
 }
 
-static ShareFact share_with_pv(const Volume *volume, const Stake *stake)
+static ShareFact share_with_pv(const Volume *volume, const DiskRef *ref)
 {
     const Pv *own = volume->pv;
 
-    if (stake->pv == own)
+    if (ref->pv == own)
         return SHARE_NONE;
-    if (!stake->pv->owned || stake->pv->state != PV_AVAILABLE || !stake->volume->class)
+    if (!ref->pv->owned || ref->pv->state != PV_AVAILABLE || !ref->volume->class)
         return SHARE_PV;
     /* Of two Available PVs, the one that stays is recorded for this disk, and then first by path. */
-    if (own && own->state == PV_AVAILABLE && stake->record &&
-        identity_equal(stake->record->identity, stake->identity) &&
-        g_strcmp0(stake->volume->path, volume->path) < 0)
+    if (own && own->state == PV_AVAILABLE && ref->record &&
+        identity_equal(ref->record->identity, ref->identity) &&
+        g_strcmp0(ref->volume->path, volume->path) < 0)
         return SHARE_PV;
     return SHARE_YIELDING;
 }
@@ -106,41 +106,40 @@ static ShareFact share_with_record(Volume *volume, const Record *record)
     return doomed ? SHARE_DOOMED : SHARE_DATA;
 }
 
-static char *describe(const Stake *stake)
+static char *describe(const DiskRef *ref)
 {
-    if (stake->pv)
-        return g_strdup_printf("PV %s at %s", stake->pv->name, stake->volume->path);
-    return g_strdup(stake->volume ? stake->volume->path : stake->record->path ?: stake->identity->id);
+    if (ref->pv)
+        return g_strdup_printf("PV %s at %s", ref->pv->name, ref->volume->path);
+    return g_strdup(ref->volume ? ref->volume->path : ref->record->path ?: ref->identity->id);
 }
 
 /* A claimed PV can reach a disk that is not recorded as its own: it was made by hand, is a second one, or its
  * link was pointed elsewhere. The disk's record must remember that after the PV has gone. */
-static void note_rival(Volume *volume, const Stake *stake)
+static void note_rival(Volume *volume, const DiskRef *ref)
 {
     Identity *identity = volume_identity(volume);
 
-    if (!pv_claimed(stake->pv) || !identity || !volume->class || !(volume->wanted || stake->pv->owned))
+    if (!pv_claimed(ref->pv) || !identity || !volume->class || !(volume->wanted || ref->pv->owned))
         return;
-    if (stake->record && stake->record->identity == stake->identity)
+    if (ref->record && ref->record->identity == ref->identity)
         return;
     Record *record = store_find(volume->owner->store, identity, NULL);
 
     /* Where a link strayed onto another tenant's disk, that disk's own wipe is still to come. */
-    if (stake->record && record && record_is_dirty(record))
+    if (ref->record && record && record_is_dirty(record))
         return;
-    ledger_add_rival(volume, stake->pv->uid, stake->pv->name, &stake->pv->claim, !stake->record);
+    volume_add_rival(volume, ref->pv->uid, ref->pv->name, &ref->pv->claim, !ref->record);
 }
 
-static ShareFact share_with(Volume *volume, const Stake *stake)
+static ShareFact share_with(Volume *volume, const DiskRef *ref)
 {
-    if (!stake->pv)
-        return stake->volume ? share_with_entry(volume, stake->volume)
-                             : share_with_record(volume, stake->record);
-    note_rival(volume, stake);
-    return share_with_pv(volume, stake);
+    if (!ref->pv)
+        return ref->volume ? share_with_entry(volume, ref->volume) : share_with_record(volume, ref->record);
+    note_rival(volume, ref);
+    return share_with_pv(volume, ref);
 }
 
-static ShareFact share_fact(const Survey *survey, Volume *volume)
+static ShareFact share_fact(const DiskRefs *all, Volume *volume)
 {
     const Identity *identity = volume_identity(volume);
     ShareFact most = SHARE_NONE;
@@ -151,17 +150,17 @@ static ShareFact share_fact(const Survey *survey, Volume *volume)
     volume->undecided = false;
     if (!identity)
         return SHARE_NONE;
-    const GArray *found = overlaps_find(survey->overlaps, identity);
+    const GArray *found = overlaps_find(all->overlaps, identity);
 
     for (guint i = 0; i < found->len; i++) {
-        const Stake *stake = &g_array_index(survey->stakes, Stake, g_array_index(found, guint, i));
-        ShareFact share = share_with(volume, stake);
+        const DiskRef *ref = &g_array_index(all->refs, DiskRef, g_array_index(found, guint, i));
+        ShareFact share = share_with(volume, ref);
 
         /* guard: shared-disk */
         if (share > most) {
             most = share;
             g_free(volume->neighbour);
-            volume->neighbour = describe(stake);
+            volume->neighbour = describe(ref);
         }
     }
     return most;
@@ -198,30 +197,31 @@ static DiskFact disk_fact(const Volume *volume)
     return volume->probe->health.read_only ? DISK_READ_ONLY : DISK_PRESENT;
 }
 
-static TieFact tie_fact(const Volume *volume)
+static OriginFact origin_fact(const Volume *volume)
 {
     const PvIndex *index = volume->owner->index;
     const Record *record = volume->record;
 
     if (!volume->pv)
-        return index && record && record->pv_name && pv_index_is_seeking(index, record->pv_name) ? TIE_UNSURE
-                                                                                                 : TIE_NONE;
+        return index && record && record->pv_name && pv_index_is_seeking(index, record->pv_name)
+                   ? ORIGIN_UNSURE
+                   : ORIGIN_NO_PV;
     if (volume->pv->unsure)
-        return TIE_UNSURE;
+        return ORIGIN_UNSURE;
     if (!volume->pv->owned)
-        return TIE_FOREIGN;
+        return ORIGIN_FOREIGN;
     if (!record || !record_owns(record, volume->pv))
-        return TIE_STRANGER;
-    return volume->pv->here ? TIE_RECORDED : TIE_MOVED;
+        return ORIGIN_UNRECORDED;
+    return volume->pv->here ? ORIGIN_RECORDED : ORIGIN_MOVED;
 }
 
 /* A claimed disk that is missing may be this one, under another link and another identity or none. */
-static bool is_suspect(const Survey *survey, Volume *volume)
+static bool is_suspect(const DiskRefs *all, Volume *volume)
 {
     if (volume->pv || volume->facts.content != CONTENT_DATA || volume->facts.share != SHARE_NONE)
         return false;
-    for (guint i = 0; i < survey->unplaced->len; i++) {
-        const Record *record = survey->unplaced->pdata[i];
+    for (guint i = 0; i < all->unplaced->len; i++) {
+        const Record *record = all->unplaced->pdata[i];
 
         if (record->capacity == pv_capacity(volume->probe->size)) {
             g_free(volume->neighbour);
@@ -287,14 +287,14 @@ static bool is_resized(const Volume *volume)
     return MAX(now, then) - MIN(now, then) > (volume->probe->kind == PROBE_DIRECTORY ? then / 20 : 0);
 }
 
-static void gather(const Survey *survey, Volume *volume)
+static void gather(const DiskRefs *all, Volume *volume)
 {
     Facts *facts = &volume->facts;
 
     /* In this order: each of the first two may leave something for the next. */
-    facts->share = share_fact(survey, volume);
+    facts->share = share_fact(all, volume);
     facts->disk = disk_fact(volume);
-    facts->tie = tie_fact(volume);
+    facts->origin = origin_fact(volume);
     facts->pv = volume->pv ? volume->pv->state : PV_AVAILABLE;
     facts->deleting = volume->pv && volume->pv->deleting;
     facts->resized = is_resized(volume);
@@ -309,23 +309,23 @@ static void gather(const Survey *survey, Volume *volume)
     if (volume->record && volume->record->moving)
         facts->policy = ORPHAN_HOLD;
     /* guard: no-policy-for-a-suspect */
-    if (is_suspect(survey, volume) || volume->undecided)
+    if (is_suspect(all, volume) || volume->undecided)
         facts->unknown_data = ORPHAN_HOLD;
 }
 
-void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners)
+void facts_gather(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners)
 {
-    g_autoptr(GArray) stakes = g_array_new(FALSE, FALSE, sizeof(Stake));
+    g_autoptr(GArray) refs = g_array_new(FALSE, FALSE, sizeof(DiskRef));
     g_autoptr(Overlaps) overlaps = overlaps_new();
     g_autoptr(GPtrArray) unplaced = g_ptr_array_new();
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
     g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
-    Survey survey = { stakes, overlaps, unplaced };
+    DiskRefs all = { refs, overlaps, unplaced };
 
     for (guint i = 0; i < volumes->len; i++) {
         const Identity *identity = volume_identity(volumes->pdata[i]);
 
-        add_volume_stakes(&survey, volumes->pdata[i], owners);
+        add_volume_refs(&all, volumes->pdata[i], owners);
         if (identity)
             g_hash_table_add(present, identity->id);
     }
@@ -333,11 +333,11 @@ void survey_volumes(Provisioner *provisioner, GPtrArray *volumes, GHashTable *ow
         Record *record = records->pdata[i];
 
         if (record_is_dirty(record) || record->written)
-            add_stake(&survey, (Stake){ record->identity, NULL, NULL, record });
+            add_ref(&all, (DiskRef){ record->identity, NULL, NULL, record });
         if (record_is_dirty(record) && record->path &&
             !(record->identity && g_hash_table_contains(present, record->identity->id)))
             g_ptr_array_add(unplaced, record);
     }
     for (guint i = 0; i < volumes->len; i++)
-        gather(&survey, volumes->pdata[i]);
+        gather(&all, volumes->pdata[i]);
 }
