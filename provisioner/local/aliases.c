@@ -133,11 +133,8 @@ static void tidy(Store *store, Identity *present)
     if (!record || record->state == RECORD_DAMAGED)
         return;
     /* A filesystem or a multipath map keeps its id, and names the disk below. */
-    if (!text_equal(record->identity->disk, present->disk) && !record->identity->alias) {
-        identity_unref(record->identity);
-        record->identity = identity_ref(present);
-        record->sequence++;
-    }
+    if (!text_equal(record->identity->disk, present->disk) && !record->identity->alias)
+        record_set_identity(record, present);
     g_autoptr(Identity) formerly = identity_under_alias(record->identity);
     Record *replaced = formerly ? store_find(store, formerly, NULL) : NULL;
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "provisioner/local/pv_index.h"
+#include "provisioner/local/record.h"
 
 typedef struct Census Census;
 
@@ -24,14 +25,6 @@ typedef struct {
     gint64 since;      /* what the answer relies on must be no older; 0 for now */
     const char *nonce; /* of the volume's own PV, by which a copy is known; may be NULL */
 } CensusQuery;
-
-typedef struct {
-    char *name;
-    char *uid;
-    Claim claim;
-    char *node; /* from its label; may be NULL */
-    bool sure;  /* otherwise it may mean another node's disk of the same identity */
-} RivalPv;
 
 /* Called once, with borrowed arguments, of which one at most is not NULL. */
 typedef void (*CensusReply)(const RivalPv *rival, const GError *error, void *data);

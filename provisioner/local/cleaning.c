@@ -106,9 +106,7 @@ static void conclude(Cleaning *cleaning, const GError *error)
     } else {
         issue_receipt(cleaning, record, cleaning->report);
         count(cleaning, cleaning->report);
-        record_set_state(record, RECORD_CLEAN);
-        proof_take(record, cleaning->proof);
-        record->pv_gone |= !record->pv_uid;
+        record_finish_wipe(record, cleaning->proof);
     }
     cleaning_free(cleaning);
     pass_request(volume->owner);
@@ -166,9 +164,7 @@ static void on_checkpoint(json_object *checkpoint, void *data)
 
     if (!record)
         return;
-    json_object_put(record->checkpoint);
-    record->checkpoint = json_copy(checkpoint);
-    record->sequence++;
+    record_set_checkpoint(record, checkpoint);
     store_flush(cleaning->volume->owner->store);
 }
 
@@ -198,7 +194,7 @@ static void on_job_finished(const GError *error, void *data)
     g_autoptr(json_object) report = error ? NULL : job_report(cleaning, record && record->job_is_new);
 
     if (record)
-        record->sequence += text_set(&record->job, NULL);
+        record_set_job(record, NULL);
     dw_close(&cleaning->clearance);
     on_finished(report, error, cleaning);
 }
@@ -295,33 +291,22 @@ static bool uses_job(const Volume *volume)
 
 void cleaning_order_by_policy(Volume *volume)
 {
-    Record *record = volume->record;
-
-    if (!record_wants_wipe(record) || (!volume->pv && volume->facts.past == PAST_RELEASED)) {
-        bool unknown = !record_is_dirty(record);
-
-        record_order_wipe(record);
-        record_bind(record, NULL);
-        record->by_policy = true;
-        record->unknown = unknown;
-    }
+    if (!record_wants_wipe(volume->record) || (!volume->pv && volume->facts.past == PAST_RELEASED))
+        record_order_by_policy(volume->record);
 }
 
 /* Writes down the wipe before it begins. */
 static void announce(Volume *volume)
 {
-    Record *record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
+    Record *record = volume_ensure_record(volume);
 
-    volume->record = record;
     cleaning_order_by_policy(volume);
-    if (!record->wipe_token) {
-        record->wipe_token = g_uuid_string_random();
-        record->sequence++;
-    }
+    record_begin_wipe(record);
     if (uses_job(volume) && !record->job) {
-        record->job = job_name(record->pv_name, volume->owner->options.node_name, record->key);
+        g_autofree char *name = job_name(record->pv_name, volume->owner->options.node_name, record->key);
+
+        record_set_job(record, name);
         record->job_is_new = true;
-        record->sequence++;
     }
     volume_place_record(record, volume);
 }

@@ -128,7 +128,8 @@ static void note_rival(Volume *volume, const DiskRef *ref)
     /* Where a link strayed onto another tenant's disk, that disk's own wipe is still to come. */
     if (ref->record && record && record_is_dirty(record))
         return;
-    volume_add_rival(volume, ref->pv->uid, ref->pv->name, &ref->pv->claim, !ref->record);
+    volume_add_rival(volume, &(RivalPv){ ref->pv->name, ref->pv->uid, ref->pv->claim, .sure = true },
+                     !ref->record);
 }
 
 static ShareFact share_with(Volume *volume, const DiskRef *ref)

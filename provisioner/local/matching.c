@@ -173,8 +173,7 @@ void volume_place_record(Record *record, const Volume *volume)
         return;
     g_autofree char *dir = state_dir_of(volume->class, volume->owner->options.state_dir);
 
-    record->sequence += text_set(&record->path, volume->path);
-    record->sequence += text_set(&record->dir, dir);
+    record_set_place(record, volume->path, dir);
 }
 
 Record *volume_add_record(const Volume *volume, Identity *identity, const char *path)
@@ -186,29 +185,22 @@ Record *volume_add_record(const Volume *volume, Identity *identity, const char *
     return store_add(volume->owner->store, record);
 }
 
-void volume_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim, bool is_its_disk)
+Record *volume_ensure_record(Volume *volume)
+{
+    volume->record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
+    return volume->record;
+}
+
+void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk)
 {
     Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
 
     if (!record) {
         record = volume_add_record(volume, volume_identity(volume), NULL);
-        record_set_state(record, RECORD_CLAIMED);
-        record->retain = true;
+        record_assume_tenant(record, is_its_disk ? rival : NULL);
         volume->record = volume->record ?: record;
-        if (is_its_disk) {
-            text_set(&record->pv_name, name);
-            claim_copy(&record->claim, claim);
-        }
     }
-    record_add_rival(record, uid, name);
-}
-
-void ledger_add_claimant(Volume *volume, const RivalPv *rival)
-{
-    bool is_new = !store_find(volume->owner->store, volume_identity(volume), NULL);
-
-    volume_add_rival(volume, rival->uid, rival->name, &rival->claim, true);
-    store_find(volume->owner->store, volume_identity(volume), NULL)->moving |= is_new && !rival->sure;
+    record_add_rival(record, rival->uid, rival->name);
 }
 
 /* The disk that a PV without our annotation is taken to mean. If the PV is claimed, its release leads to a
@@ -234,9 +226,7 @@ static Record *adopt(const Volume *volume, const Pv *pv)
         return NULL;
     Record *record = volume_add_record(volume, identity, volume->path);
 
-    record_bind(record, pv);
-    record_set_root(record, pv->root);
-    record->blank = pv->blank;
+    record_adopt(record, pv);
     log_info("%s: adopted PV %s", volume->path, pv->name);
     return record;
 }

@@ -71,40 +71,17 @@ static void announce(Volume *volume, const StorageClass *storage_class)
     const Node *node = cluster_node(volume->owner->cluster);
     g_autofree char *name = volume_is_lun(volume) ? pv_lun_name(volume_identity(volume))
                                                   : pv_name(volume->entry, node->name, volume->class->name);
-    Record *record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
+    Record *record = volume_ensure_record(volume);
 
-    volume->record = record;
     if (is_lock(volume))
         cleaning_order_by_policy(volume);
     /* A claim that lost its PV waits for one of the same name. */
-    bool renamed = (!is_kept(volume) || !record->pv_name) && text_set(&record->pv_name, name);
-
-    /* An earlier try may have made a PV with the nonce that we have. */
-    if (renamed || record->pv_uid || record->pv_gone || !record->nonce) {
-        record_bind(record, NULL);
-        record->nonce = g_uuid_string_random();
-    }
-    if (is_lock(volume)) {
-        record_set_state(record, RECORD_ORDERED);
-        if (!record->claim.name)
-            claim_copy(&record->claim, &lock_claim);
-        text_set(&record->claim.uid, record->nonce);
-    } else if (!is_kept(volume)) {
-        bool was_used = record_is_dirty(record);
-
-        record_set_state(record, RECORD_OFFERED);
-        /* A partition keeps its id when its length changes. */
-        identity_unref(record->identity);
-        record->identity = identity_ref(volume_identity(volume));
-        claim_clear(&record->claim);
-        proof_take(record, volume->probe);
-        if (!record->root && !was_used)
-            record_set_root(record, volume->probe->root);
-        /* The PV may get a tenant and go without our ever seeing it. */
-        record->retain = !text_equal(storage_class->policy, "Delete");
-    }
-    record->capacity = pv_capacity(volume->probe->size);
-    record->sequence++;
+    record_expect_pv(record, is_kept(volume) && record->pv_name ? NULL : name,
+                     pv_capacity(volume->probe->size));
+    if (is_lock(volume))
+        record_lock(record);
+    else if (!is_kept(volume))
+        record_offer(record, volume->probe, !text_equal(storage_class->policy, "Delete"));
     volume_place_record(record, volume);
     volume->step.announced = true;
 }

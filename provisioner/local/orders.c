@@ -91,31 +91,18 @@ static int check_disposable(Volume *volume, ReleaseOrder order, GError **error)
     return 0;
 }
 
-/* The record of the disk at the entry, in the given state, tied to the entry's PV and to no other. */
-static Record *restate(Volume *volume, RecordState state)
+/* Puts the record of the disk at the entry in the given state. */
+static int restate(Volume *volume, RecordState state)
 {
     Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
 
     if (!record || record->state == RECORD_DAMAGED)
         record = volume_add_record(volume, volume_identity(volume), volume->path);
-    if (volume->former && volume->former->identity) {
-        text_set(&volume->former->path, NULL);
-        volume->former->sequence++;
-    }
-    /* For a directory that is clean, this is how an admin says that its root should stay as it is now. */
-    if (state == RECORD_CLEAN && !record_is_dirty(record))
-        record_set_root(record, NULL);
-    if (state == RECORD_ORDERED)
-        record_order_wipe(record);
-    record_set_state(record, state);
-    record->blank = record->written = record->by_policy = record->unknown = false;
-    record_bind(record, volume->pv);
-    g_clear_pointer(&record->rivals, json_object_put);
-    text_set(&record->fingerprint, NULL);
-    record->pv_gone = !volume->pv;
-    record->in_sight = true;
+    if (volume->former && volume->former->identity)
+        record_set_place(volume->former, NULL, volume->former->dir);
+    record_order(record, state, volume->pv);
     volume_place_record(record, volume);
-    return record;
+    return 0;
 }
 
 static int keep_data(Volume *volume, GError **error)
@@ -127,11 +114,8 @@ static int keep_data(Volume *volume, GError **error)
     if (pv && pv->state == PV_AVAILABLE)
         return dw_fail(error, EINVAL, "PV %s is Available; set its claimRef to reserve it", pv->name);
     bool in_service = pv && (pv->state == PV_BOUND || pv->state == PV_RESERVED);
-    Record *record = restate(volume, in_service ? RECORD_CLAIMED : RECORD_KEPT);
 
-    if (pv)
-        record->retain = pv->retain;
-    return 0;
+    return restate(volume, in_service ? RECORD_CLAIMED : RECORD_KEPT);
 }
 
 static int accept_identity(Volume *volume, GError **error)
@@ -146,7 +130,7 @@ static int accept_identity(Volume *volume, GError **error)
         return dw_fail(error, EBUSY, "the disk that is there now belongs to %s", volume->neighbour);
     if (taken && record_is_dirty(taken) && (taken->path || taken->state == RECORD_DAMAGED))
         return dw_fail(error, EBUSY, "the disk that is there now holds the data of another volume");
-    g_clear_pointer(&volume->record->checkpoint, json_object_put);
+    record_set_checkpoint(volume->record, NULL);
     store_move(store, volume->record, volume_identity(volume));
     return 0;
 }
@@ -217,8 +201,7 @@ static int carry_out(Volume *volume, ReleaseOrder order, GError **error)
         return accept_identity(volume, error);
     if (order == ORDER_KEEP_DATA)
         return keep_data(volume, error);
-    (void)restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
-    return 0;
+    return restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
 }
 
 int orders_catch_up(Provisioner *provisioner, GError **error)
@@ -304,7 +287,7 @@ static void explain_rival(Volume *volume, const RivalPv *rival, GError **error)
     g_autoptr(GError) refusal = g_steal_pointer(error);
     g_autofree char *move = hold_explain_move(volume, rival->name);
 
-    ledger_add_claimant(volume, rival);
+    volume_add_rival(volume, rival, true);
     pass_request(volume->owner);
     dw_fail(error, EBUSY, "%s: %s%s delete that claim and PV if the data is not wanted, or %s", volume->path,
             refusal->message,

@@ -85,9 +85,7 @@ static void note_findings(Volume *volume)
     if (volume->pv || !volume->record || volume->facts.disk != DISK_PRESENT)
         return;
     if (volume->facts.past == PAST_UNSEEN && volume->plan.reason == HOLD_ORPHAN) {
-        /* Its last known claim was wiped, so whoever wrote this is unknown. */
-        claim_clear(&volume->record->claim);
-        record_set_state(volume->record, RECORD_CLAIMED);
+        record_note_unseen_tenant(volume->record);
         pass_request(volume->owner);
     }
     if (volume->facts.share < SHARE_YIELDING)

@@ -91,14 +91,10 @@ void volume_place_record(Record *record, const Volume *volume);
 Record *volume_add_record(const Volume *volume, Identity *identity, const char *path);
 /* Notes that the tenant of another PV could write to the disk at the entry. `is_its_disk`: no other disk is
  * known to be that PV's, so the data may be its claim's. */
-void volume_add_rival(Volume *volume, const char *uid, const char *name, const Claim *claim,
-                      bool is_its_disk);
-/* The same for what a census found. */
-void ledger_add_claimant(Volume *volume, const RivalPv *rival);
+void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk);
+Record *volume_ensure_record(Volume *volume);
 
 /* proof.c: what proves a disk clean */
-/* Makes what the probe found the proof. */
-void proof_take(Record *record, const Probe *probe);
 /* Takes a proof that is lacking, and notes what contradicts one. */
 void proof_review(Volume *volume, bool cut_off);
 /* Whether that needs a look at the content, which can be taken now. */

@@ -4,15 +4,6 @@
 #include "lib/base/text.h"
 #include "lib/block/content.h"
 
-void proof_take(Record *record, const Probe *probe)
-{
-    text_set(&record->fingerprint, probe->fingerprint);
-    record->blank = !probe->found;
-    record->written = false;
-    record->gap = GAP_NONE;
-    record->sequence++;
-}
-
 static bool has_content(const Volume *volume)
 {
     return (volume->probed & PROBE_CONTENT) && volume_identity(volume) && volume->probe->fingerprint;
@@ -76,7 +67,7 @@ static void compare_after_gap(Volume *volume)
         !text_equal(record->fingerprint, volume->probe->fingerprint)) {
         WatchGap gap = record->gap;
 
-        proof_take(record, volume->probe);
+        record_take_proof(record, volume->probe);
         record->gap = gap;
     }
     if (record->gap == GAP_OVER)
@@ -112,10 +103,8 @@ void proof_review(Volume *volume, bool cut_off)
     bool watched = is_on_offer(volume) ? record->gap == GAP_NONE : !volume->pv && record->pv_gone;
 
     /* guard: written-on-offer */
-    if (watched && !record->written && shows_write(volume)) {
-        record->written = true;
-        record->sequence++;
-    }
+    if (watched && !record->written && shows_write(volume))
+        record_note_written(record);
 }
 
 ContentFact proof_content(const Volume *volume)

@@ -9,7 +9,9 @@ static const char *const state_names[] = {
     "offered", "clean", "claimed", "released", "ordered", "kept", "damaged",
 };
 
-const Claim lock_claim = { "diskwarden", "wipe", NULL };
+static const Claim no_claim;
+/* The claim that a LUN's lock names when the disk has had none. */
+static const Claim lock_claim = { "diskwarden", "wipe", NULL };
 
 const char *record_state_name(RecordState state)
 {
@@ -213,14 +215,51 @@ void record_mark_unsaved(Record *record)
     record->sequence += record->state != RECORD_DAMAGED;
 }
 
+void record_supersede(Record *record, uint64_t sequence)
+{
+    record->sequence = MAX(record->sequence, sequence) + 1;
+}
+
+static void set_text(Record *record, char **member, const char *text)
+{
+    record->sequence += text_set(member, text);
+}
+
+static void set_flag(Record *record, bool *member, bool flag)
+{
+    record->sequence += *member != flag;
+    *member = flag;
+}
+
+static void set_object(Record *record, json_object **member, json_object *object)
+{
+    if (json_object_equal(*member, object))
+        return;
+    json_object_put(*member);
+    *member = json_copy(object);
+    record->sequence++;
+}
+
+static void set_claim(Record *record, const Claim *claim)
+{
+    set_text(record, &record->claim.namespace, claim->namespace);
+    set_text(record, &record->claim.name, claim->name);
+    set_text(record, &record->claim.uid, claim->uid);
+}
+
+static void void_wipe(Record *record)
+{
+    set_object(record, &record->checkpoint, NULL);
+    set_text(record, &record->wipe_token, NULL);
+}
+
 void record_set_state(Record *record, RecordState state)
 {
     if (record->state == state)
         return;
     record->state = state;
     record->by_policy = record->unknown = false;
-    g_clear_pointer(&record->checkpoint, json_object_put);
-    g_clear_pointer(&record->wipe_token, g_free);
+    void_wipe(record);
     if (!is_clean_state(state)) {
         g_clear_pointer(&record->fingerprint, g_free);
         record->blank = record->written = false;
@@ -228,31 +267,42 @@ void record_set_state(Record *record, RecordState state)
     record->sequence++;
 }
 
-void record_order_wipe(Record *record)
+void record_set_place(Record *record, const char *path, const char *dir)
 {
-    if (is_clean_state(record->state) || (record->moving && !record->pv_uid)) {
-        claim_clear(&record->claim);
-        text_set(&record->pv_name, NULL);
-    }
-    record_set_state(record, RECORD_ORDERED);
+    set_text(record, &record->path, path);
+    set_text(record, &record->dir, dir);
+}
+
+void record_set_identity(Record *record, Identity *identity)
+{
+    g_autoptr(Identity) before = record->identity;
+
+    record->identity = identity_ref(identity);
+    record->sequence += before != identity;
 }
 
 void record_set_root(Record *record, json_object *root)
 {
-    json_object_put(record->root);
-    record->root = json_copy(root);
-    record->sequence++;
+    set_object(record, &record->root, root);
 }
 
-void record_forget(Record *record)
+void record_take_proof(Record *record, const Probe *probe)
 {
-    record_set_state(record, RECORD_OFFERED);
-    record_bind(record, NULL);
-    claim_clear(&record->claim);
-    text_set(&record->pv_name, NULL);
-    text_set(&record->fingerprint, NULL);
-    g_clear_pointer(&record->rivals, json_object_put);
-    record->pv_gone = record->written = true;
+    set_text(record, &record->fingerprint, probe->fingerprint);
+    set_flag(record, &record->blank, !probe->found);
+    set_flag(record, &record->written, false);
+    record->gap = GAP_NONE;
+}
+
+void record_note_written(Record *record)
+{
+    set_flag(record, &record->written, true);
+}
+
+void record_note_unseen_tenant(Record *record)
+{
+    set_claim(record, &no_claim);
+    record_set_state(record, RECORD_CLAIMED);
 }
 
 void record_bind(Record *record, const Pv *pv)
@@ -266,11 +316,18 @@ void record_bind(Record *record, const Pv *pv)
         text_set(&record->pv_name, pv->name);
         record->capacity = pv->capacity;
         if (pv_claimed(pv))
-            claim_copy(&record->claim, &pv->claim);
+            set_claim(record, &pv->claim);
         if (record->rivals)
             json_object_object_del(record->rivals, pv->uid);
     }
     record->sequence++;
+}
+
+void record_adopt(Record *record, const Pv *pv)
+{
+    record_bind(record, pv);
+    record_set_root(record, pv->root);
+    record->blank = pv->blank;
 }
 
 static void observe_claimed(Record *record, const Pv *pv)
@@ -291,7 +348,7 @@ static void observe_claimed(Record *record, const Pv *pv)
     record_set_state(record, pv->state == PV_RELEASED ? RECORD_RELEASED : RECORD_CLAIMED);
     /* The phase stays Bound for a moment after the claimRef was cleared, and the claim may live on. */
     if (pv->claim.uid)
-        claim_copy(&record->claim, &pv->claim);
+        set_claim(record, &pv->claim);
     record->handed_on = false;
 }
 
@@ -316,10 +373,7 @@ static bool rollback_is_harmless(const Record *record, const Pv *pv)
 
 void record_observe(Record *record, const Pv *pv)
 {
-    bool moving = !pv->here && pv->state != PV_AVAILABLE;
-
-    record->sequence += record->moving != moving;
-    record->moving = moving;
+    set_flag(record, &record->moving, !pv->here && pv->state != PV_AVAILABLE);
     record->in_sight = true;
     if (record->pv_uid && pv->version == record->pv_version && !record->pv_gone)
         return;
@@ -374,6 +428,17 @@ void record_witness_deletion(Record *record, const Pv *last)
     discount_deletion(record);
 }
 
+void record_assume_tenant(Record *record, const RivalPv *rival)
+{
+    record_set_state(record, RECORD_CLAIMED);
+    set_flag(record, &record->retain, true);
+    if (rival) {
+        set_text(record, &record->pv_name, rival->name);
+        set_claim(record, &rival->claim);
+        set_flag(record, &record->moving, !rival->sure);
+    }
+}
+
 void record_add_rival(Record *record, const char *uid, const char *name)
 {
     if (record->state == RECORD_DAMAGED || json_at(record->rivals, uid))
@@ -382,8 +447,7 @@ void record_add_rival(Record *record, const char *uid, const char *name)
         record->rivals = json_object_new_object();
     json_set_text(record->rivals, uid, name);
     /* The rival may write where a wipe has already been. */
-    g_clear_pointer(&record->checkpoint, json_object_put);
-    g_clear_pointer(&record->wipe_token, g_free);
+    void_wipe(record);
     record->sequence++;
 }
 
@@ -398,4 +462,114 @@ void record_witness_rival_deletion(Record *record, const Pv *last)
     }
     json_object_object_del(record->rivals, last->uid);
     record->sequence++;
+}
+
+void record_expect_pv(Record *record, const char *name, uint64_t capacity)
+{
+    bool renamed = name && text_set(&record->pv_name, name);
+
+    /* An earlier try may have made a PV with the nonce that we have. */
+    if (renamed || record->pv_uid || record->pv_gone || !record->nonce) {
+        record_bind(record, NULL);
+        record->nonce = g_uuid_string_random();
+    }
+    record->capacity = capacity;
+    record->sequence++;
+}
+
+void record_offer(Record *record, const Probe *probe, bool retain)
+{
+    bool was_used = record_is_dirty(record);
+
+    record_set_state(record, RECORD_OFFERED);
+    /* A partition keeps its id when its length changes. */
+    record_set_identity(record, probe->identity);
+    set_claim(record, &no_claim);
+    record_take_proof(record, probe);
+    if (!record->root && !was_used)
+        record_set_root(record, probe->root);
+    /* The PV may get a tenant and go without our ever seeing it. */
+    set_flag(record, &record->retain, retain);
+}
+
+void record_lock(Record *record)
+{
+    record_set_state(record, RECORD_ORDERED);
+    if (!record->claim.name)
+        set_claim(record, &lock_claim);
+    set_text(record, &record->claim.uid, record->nonce);
+}
+
+void record_begin_wipe(Record *record)
+{
+    record->sequence += !record->wipe_token;
+    record->wipe_token = record->wipe_token ?: g_uuid_string_random();
+}
+
+void record_set_job(Record *record, const char *name)
+{
+    set_text(record, &record->job, name);
+}
+
+void record_set_checkpoint(Record *record, json_object *checkpoint)
+{
+    set_object(record, &record->checkpoint, checkpoint);
+}
+
+void record_finish_wipe(Record *record, const Probe *proof)
+{
+    record_set_state(record, RECORD_CLEAN);
+    record_take_proof(record, proof);
+    set_flag(record, &record->pv_gone, record->pv_gone || !record->pv_uid);
+}
+
+/* The claim is no longer named if the disk was clean, since what it has gained is not that claim's, nor if it
+ * is only that of a PV with the disk's identity. */
+static void order_wipe(Record *record)
+{
+    if (is_clean_state(record->state) || (record->moving && !record->pv_uid)) {
+        set_claim(record, &no_claim);
+        set_text(record, &record->pv_name, NULL);
+    }
+    record_set_state(record, RECORD_ORDERED);
+}
+
+void record_order(Record *record, RecordState state, const Pv *pv)
+{
+    /* For a directory that is clean, this is how an admin says that its root should stay as it is now. */
+    if (state == RECORD_CLEAN && !record_is_dirty(record))
+        record_set_root(record, NULL);
+    if (state == RECORD_ORDERED)
+        order_wipe(record);
+    record_set_state(record, state);
+    record->blank = record->written = record->by_policy = record->unknown = false;
+    record_bind(record, pv);
+    set_object(record, &record->rivals, NULL);
+    set_text(record, &record->fingerprint, NULL);
+    record->pv_gone = !pv;
+    record->in_sight = true;
+    /* Data that is kept is kept under its PV's policy. */
+    if (pv && (state == RECORD_CLAIMED || state == RECORD_KEPT))
+        record->retain = pv->retain;
+}
+
+void record_order_by_policy(Record *record)
+{
+    bool unknown = !record_is_dirty(record);
+
+    order_wipe(record);
+    record_bind(record, NULL);
+    record->by_policy = true;
+    record->unknown = unknown;
+}
+
+void record_forget(Record *record)
+{
+    record_set_state(record, RECORD_OFFERED);
+    record_bind(record, NULL);
+    set_claim(record, &no_claim);
+    set_text(record, &record->pv_name, NULL);
+    set_text(record, &record->fingerprint, NULL);
+    set_object(record, &record->rivals, NULL);
+    record->pv_gone = record->written = true;
 }

@@ -1,6 +1,9 @@
-/* What the agent last knew of one disk, and how what it sees of PVs changes that. No I/O. */
+/* What the agent last knew of one disk, and how what it sees of PVs changes that. No I/O.
+ *
+ * Only the functions here change a stored member. Each marks the record for saving if it changes one. */
 #pragma once
 
+#include "lib/block/probe.h"
 #include "provisioner/local/pv.h"
 
 #define RECORD_VERSION 1
@@ -64,8 +67,14 @@ typedef struct {
     char *problem;     /* why it is damaged, or could not be saved */
 } Record;
 
-/* The claim that a LUN's lock names when the disk has had none. */
-extern const Claim lock_claim;
+/* A claimed PV that reaches a disk, and is not the one in its record. */
+typedef struct {
+    char *name;
+    char *uid;
+    Claim claim;
+    char *node; /* from its label; may be NULL */
+    bool sure;  /* otherwise it may mean another node's disk of the same identity */
+} RivalPv;
 
 /* A record is found by identity, or by path while it has none. */
 char *record_key(const Identity *identity, const char *path);
@@ -91,17 +100,23 @@ bool record_is_doubted(const Record *record);
 
 /* Has it written again as it is, unless it is damaged. */
 void record_mark_unsaved(Record *record);
+/* Has it count for more than any record with this sequence. */
+void record_supersede(Record *record, uint64_t sequence);
 
-/* Each of the following raises the sequence if it changes anything. */
-
-void record_set_state(Record *record, RecordState state);
-/* The claim is no longer named if the disk was clean, since what it has gained is not that claim's, nor if it
- * is only that of a PV with the disk's identity. */
-void record_order_wipe(Record *record);
-/* Copies the description, which may be NULL. */
+/* What is seen of the disk. Objects are copied, and they and the path may be NULL. */
+void record_set_place(Record *record, const char *path, const char *dir);
+/* The key stays as it is: see store_move(). */
+void record_set_identity(Record *record, Identity *identity);
 void record_set_root(Record *record, json_object *root);
-/* Leaves only the knowledge that the disk is not clean, whatever it may look like. */
-void record_forget(Record *record);
+/* Makes what the probe found the proof that the disk is clean. */
+void record_take_proof(Record *record, const Probe *probe);
+void record_note_written(Record *record);
+/* Its last known claim was wiped, so whoever wrote to it since is unknown. */
+void record_note_unseen_tenant(Record *record);
+
+/* What is seen of PVs. */
+/* For a PV that was there before the record. */
+void record_adopt(Record *record, const Pv *pv);
 /* Makes `pv`, which may be NULL, the recorded PV. Its state counts from the next record_observe(). */
 void record_bind(Record *record, const Pv *pv);
 /* Follows the recorded PV. */
@@ -110,6 +125,29 @@ void record_observe(Record *record, const Pv *pv);
 void record_witness_deletion(Record *record, const Pv *last);
 /* The agent has just started, or cannot follow the PVs. */
 void record_note_gap(Record *record);
-
+/* For a new record: the disk holds a tenant's data, which is that of `rival` unless this is NULL. */
+void record_assume_tenant(Record *record, const RivalPv *rival);
 void record_add_rival(Record *record, const char *uid, const char *name);
 void record_witness_rival_deletion(Record *record, const Pv *last);
+
+/* What the agent is about to do, or has done. */
+void record_set_state(Record *record, RecordState state);
+/* A PV is about to be made, with this name or, if that is NULL, the recorded one. This always marks the
+ * record, so that no PV is made while records cannot be saved. */
+void record_expect_pv(Record *record, const char *name, uint64_t capacity);
+/* That PV is an offer of the disk as the probe found it, or else a LUN's lock. */
+void record_offer(Record *record, const Probe *probe, bool retain);
+void record_lock(Record *record);
+/* Gives the wipe a token, unless it has one. */
+void record_begin_wipe(Record *record);
+void record_set_job(Record *record, const char *name);
+void record_set_checkpoint(Record *record, json_object *checkpoint);
+void record_finish_wipe(Record *record, const Probe *proof);
+
+/* What an admin or a policy orders. */
+/* Voids all that was known of the content, and ties the record to `pv`, which may be NULL, and to no other.
+ */
+void record_order(Record *record, RecordState state, const Pv *pv);
+void record_order_by_policy(Record *record);
+/* Leaves only the knowledge that the disk is not clean, whatever it may look like. */
+void record_forget(Record *record);

@@ -34,7 +34,7 @@ static void on_census(const RivalPv *rival, const GError *error, void *data)
     /* An entry that changed meanwhile began another step. */
     else if (volume->step.since && volume->step.since <= volume->requesting && volume_identity(volume) &&
              volume->class)
-        ledger_add_claimant(volume, rival);
+        volume_add_rival(volume, rival, true);
     volume->requesting = 0;
     pass_request(volume->owner);
 }

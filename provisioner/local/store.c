@@ -337,7 +337,7 @@ Record *store_add(Store *store, Record *record)
     const Record *old = g_hash_table_lookup(store->records, record->key);
 
     /* A write of an earlier record with this key may be in flight, and must not count for this one. */
-    record->sequence = MAX(MAX(record->sequence, store->floor), old ? old->sequence : 0) + 1;
+    record_supersede(record, MAX(store->floor, old ? old->sequence : 0));
     g_hash_table_remove(store->removed, record->key);
     g_hash_table_replace(store->records, record->key, record);
     return record;
@@ -359,8 +359,7 @@ void store_remove(Store *store, Record *record)
 void store_move(Store *store, Record *record, Identity *identity)
 {
     take_out(store, record);
-    g_clear_pointer(&record->identity, identity_unref);
-    record->identity = identity_ref(identity);
+    record_set_identity(record, identity);
     g_free(record->key);
     record->key = record_key(identity, NULL);
     store_add(store, record);

@@ -140,6 +140,53 @@ static void test_a_new_tenant_voids_a_wipe_under_way(void **state G_GNUC_UNUSED)
     assert_true(record_wants_wipe(record) && !record->checkpoint && !record->wipe_token);
 }
 
+static void test_a_setter_marks_the_record_only_if_it_changes_it(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = unit_random();
+    g_autoptr(json_object) object = sample();
+    g_autoptr(Record) record = record_from_json(object, NULL);
+
+    for (unsigned round = 0; round < 3000; round++) {
+        char *text = g_rand_boolean(random) ? "a" : NULL;
+        const Probe probe = { .fingerprint = text, .found = g_rand_boolean(random) ? "files" : NULL };
+        g_autoptr(json_object) before = record_to_json(record);
+
+        switch (g_rand_int_range(random, 0, 9)) {
+        case 0:
+            record_set_place(record, text, NULL);
+            break;
+        case 1:
+            record_set_root(record, text ? object : NULL);
+            break;
+        case 2:
+            record_set_checkpoint(record, text ? object : NULL);
+            break;
+        case 3:
+            record_set_job(record, text);
+            break;
+        case 4:
+            record_take_proof(record, &probe);
+            break;
+        case 5:
+            record_note_written(record);
+            break;
+        case 6:
+            record_note_unseen_tenant(record);
+            break;
+        case 7:
+            record_begin_wipe(record);
+            break;
+        default:
+            record_finish_wipe(record, &probe);
+        }
+        g_autoptr(json_object) after = record_to_json(record);
+        bool marked = record->sequence > json_number(before, "sequence");
+
+        json_set_number(before, "sequence", record->sequence);
+        assert_int_equal(marked, !json_object_equal(before, after));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +195,7 @@ int main(void)
         cmocka_unit_test(test_damaged_text_gives_a_record_or_an_error),
         cmocka_unit_test(test_no_history_of_a_pv_cleans_a_disk_or_wipes_without_a_release),
         cmocka_unit_test(test_a_new_tenant_voids_a_wipe_under_way),
+        cmocka_unit_test(test_a_setter_marks_the_record_only_if_it_changes_it),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
