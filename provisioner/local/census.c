@@ -9,8 +9,13 @@
 
 #define NAA_PREFIX "wwid:naa."
 
+/* The list is given up in a cluster of more PVs than this. 0 sets no limit. */
+static const unsigned most_pvs[] = {
+    [CENSUS_FOR_OFFER] = 100, [CENSUS_FOR_RELEASE] = G_MAXINT, [CENSUS_FOR_ORDER] = 0
+};
+
 typedef struct {
-    CensusScope scope;
+    CensusPurpose purpose;
     Identity *identity;
     bool lun;
     gint64 since;
@@ -137,7 +142,7 @@ static void compare(Census *census, OpenQuery *query, json_object *object, const
     if (certain || (query->lun && naa && names_lun(census, json_at(object, "spec"), naa)))
         query->rival = rival_new(object, true);
     /* guard: claimed-under-old-name */
-    if (same && !certain && query->scope == CENSUS_ALWAYS)
+    if (same && !certain && query->purpose == CENSUS_FOR_ORDER)
         g_queue_push_tail(&query->namesakes, rival_new(object, false));
 }
 
@@ -224,7 +229,7 @@ static gboolean start(void *data)
 {
     static const KubeListHandlers handlers = { on_item, on_listed };
     Census *census = data;
-    unsigned most = 1;
+    CensusPurpose strictest = CENSUS_FOR_OFFER;
 
     census->starter = 0;
     if (!g_queue_is_empty(&census->asked))
@@ -236,22 +241,19 @@ static gboolean start(void *data)
     for (guint left = census->waiting.length; left > 0; left--) {
         OpenQuery *query = g_queue_pop_head(&census->waiting);
         g_autoptr(GError) error = NULL;
-        int open = census->gate(query->since, query->scope, &error, census->data);
+        int open = census->gate(query->since, query->purpose, &error, census->data);
 
         if (open < 0)
             answer(query, error);
         else
             g_queue_push_tail(open ? &census->asked : &census->waiting, query);
     }
-    for (GList *link = census->asked.head; link; link = link->next) {
-        CensusScope scope = ((OpenQuery *)link->data)->scope;
-
-        most = most && scope ? MAX(most, scope) : 0;
-    }
+    for (GList *link = census->asked.head; link; link = link->next)
+        strictest = MAX(strictest, ((OpenQuery *)link->data)->purpose);
     if (g_queue_is_empty(&census->asked))
         return G_SOURCE_REMOVE;
     census->began = g_get_monotonic_time();
-    census->list = kube_list_start(census->client, PV_TARGET(), most, &handlers, census);
+    census->list = kube_list_start(census->client, PV_TARGET(), most_pvs[strictest], &handlers, census);
     return G_SOURCE_REMOVE;
 }
 
@@ -266,7 +268,7 @@ void census_ask(Census *census, const CensusQuery *query, CensusReply reply, voi
     OpenQuery *copy = g_new(OpenQuery, 1);
 
     *copy = (OpenQuery){
-        .scope = query->scope,
+        .purpose = query->purpose,
         .identity = identity_ref(query->identity),
         .lun = query->lun,
         .since = query->since ?: g_get_monotonic_time(),

@@ -11,15 +11,16 @@
 
 typedef struct Census Census;
 
-/* In a cluster of up to this many PVs, the query is worth a list. */
+/* In rising order of rigour. */
 typedef enum {
-    CENSUS_ALWAYS = 0, /* where no release of our own accounts for the data */
-    CENSUS_FOR_OFFER = 100,
-    CENSUS_FOR_RELEASE = G_MAXINT, /* any size too, but a PV that may mean another disk does not count */
-} CensusScope;
+    CENSUS_FOR_OFFER,   /* of a clean volume, which is worth a list only in a small cluster */
+    CENSUS_FOR_RELEASE, /* the wipe of a Released volume */
+    CENSUS_FOR_ORDER,   /* no release of our own accounts for the data, so a PV that may mean another disk
+                           counts */
+} CensusPurpose;
 
 typedef struct {
-    CensusScope scope;
+    CensusPurpose purpose;
     Identity *identity;
     bool lun;
     gint64 since;      /* what the answer relies on must be no older; 0 for now */
@@ -30,7 +31,7 @@ typedef struct {
 typedef void (*CensusReply)(const RivalPv *rival, const GError *error, void *data);
 
 /* Whether what a list is judged by has been read at or after `since`: 1, 0 while it is being read, or -1. */
-typedef int (*CensusGate)(gint64 since, CensusScope scope, GError **error, void *data);
+typedef int (*CensusGate)(gint64 since, CensusPurpose purpose, GError **error, void *data);
 
 Census *census_new(KubeClient *client, const Node *node, PvIndex *index, CensusGate gate, void *data);
 /* Asks the gate again. */

@@ -356,7 +356,7 @@ void step_wipe(Volume *volume, Delay *delay)
         !step_outwait_tenant(volume, delay) || !step_read_peers(volume))
         return;
     /* guard: fresh-read */
-    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_ALWAYS))
+    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_FOR_ORDER))
         return;
     announce(volume);
     /* A probe in flight may have the exclusive claim that the wipe needs. */

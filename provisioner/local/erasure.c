@@ -109,7 +109,7 @@ void provisioner_check_erasure(Provisioner *provisioner, Identity *identity, boo
 
     *request = (ErasureRequest){ provisioner, identity_ref(identity), done, data };
     if (provisioner->census)
-        census_ask(provisioner->census, &(CensusQuery){ CENSUS_ALWAYS, identity, lun }, conclude, request);
+        census_ask(provisioner->census, &(CensusQuery){ CENSUS_FOR_ORDER, identity, lun }, conclude, request);
     else
         conclude(NULL, NULL, request);
 }

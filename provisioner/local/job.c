@@ -15,7 +15,6 @@
 #define MAX_NAME 63
 #define MAX_DETAIL 300
 #define START_MINUTES 10
-#define FIRST_METHOD_ARGUMENT 7
 #define JOB_TARGET(job, name) (&(KubeTarget){ "/apis/batch/v1", "jobs", (job)->namespace, (name) })
 
 struct CleanerJob {
@@ -316,23 +315,29 @@ static void read_status(CleanerJob *job, json_object *status)
     }
 }
 
-/* The receipt names the method that the class has now, so a Job with another one is replaced. */
-static bool wipes_alike(json_object *job, json_object *other)
+/* The words of a Job's command from the first that says how it wipes. */
+static json_object *method_of(json_object *job)
 {
-    json_object *ours = json_at(first(json_at(job, "spec", "template", "spec", "containers")), "command");
-    json_object *theirs = json_at(first(json_at(other, "spec", "template", "spec", "containers")), "command");
-    bool alike = json_length(ours) == json_length(theirs);
+    json_object *container = first(json_at(job, "spec", "template", "spec", "containers"));
+    json_object *words = json_object_new_array();
 
-    for (size_t i = FIRST_METHOD_ARGUMENT; alike && i < json_length(ours); i++)
-        alike = json_object_equal(json_object_array_get_idx(ours, i), json_object_array_get_idx(theirs, i));
-    return alike;
+    json_each (word, json_at(container, "command")) {
+        const char *text = json_as_text(word) ?: "";
+
+        if (json_length(words) > 0 || text_equal(text, "--method") || g_str_has_prefix(text, "--command="))
+            json_append_text(words, text);
+    }
+    return words;
 }
 
 static void handle_present(CleanerJob *job, json_object *object)
 {
     const char *token = json_text(job->object, "metadata", "annotations", TOKEN_ANNOTATION);
+    g_autoptr(json_object) wanted = method_of(job->object);
+    g_autoptr(json_object) found = method_of(object);
+    /* The receipt names the method that the class has now, so a Job with another one is replaced. */
     bool ours = token && text_equal(json_text(object, "metadata", "annotations", TOKEN_ANNOTATION), token) &&
-                wipes_alike(job->object, object);
+                json_object_equal(wanted, found);
 
     job->may_exist = true;
     if (ours)

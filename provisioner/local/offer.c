@@ -139,13 +139,13 @@ static const StorageClass *find_storage_class(Volume *volume, Delay *delay)
 }
 
 /* An order to publish had its census when it was given. A policy has had none. */
-static CensusScope scope_of(const Volume *volume)
+static CensusPurpose census_purpose(const Volume *volume)
 {
     const Facts *facts = &volume->facts;
     bool clean =
         facts->past <= PAST_UNSEEN && (facts->content == CONTENT_PROVEN || facts->content == CONTENT_BLANK);
 
-    return clean || is_kept(volume) ? CENSUS_FOR_OFFER : CENSUS_ALWAYS;
+    return clean || is_kept(volume) ? CENSUS_FOR_OFFER : CENSUS_FOR_ORDER;
 }
 
 /* An empty directory whose past is known, or that has none, can have no tenant. */
@@ -169,7 +169,7 @@ void step_publish(Volume *volume, Delay *delay)
         return;
     /* The PV gets the Node's present UID and labels. */
     if (!step_confirm_node(volume, delay) || !step_read_peers(volume) ||
-        !step_confirm_pvs(volume, scope_of(volume)))
+        !step_confirm_pvs(volume, census_purpose(volume)))
         return;
     if (g_get_monotonic_time() - volume->probed_at > PROBE_MAX_AGE) {
         volume_distrust(volume);

@@ -330,7 +330,7 @@ void provisioner_order(Provisioner *provisioner, const char *name, ReleaseOrder 
     } else {
         request->identity = identity_ref(volume_identity(volume));
         census_ask(provisioner->census,
-                   &(CensusQuery){ CENSUS_ALWAYS, request->identity, volume_is_lun(volume) }, on_census,
+                   &(CensusQuery){ CENSUS_FOR_ORDER, request->identity, volume_is_lun(volume) }, on_census,
                    request);
     }
 }

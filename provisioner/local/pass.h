@@ -118,7 +118,7 @@ bool step_is_informed(Volume *volume, Delay *delay);
 /* The time after which what the step relies on must have been read. */
 gint64 step_since(Volume *volume);
 /* The check before anything is erased or offered: that the facts include every PV which reaches the disk. */
-bool step_confirm_pvs(Volume *volume, CensusScope scope);
+bool step_confirm_pvs(Volume *volume, CensusPurpose purpose);
 bool step_confirm_node(Volume *volume, Delay *delay);
 bool step_read_claim(Volume *volume, const Claim *claim);
 bool step_is_saved(const Volume *volume, Delay *delay);

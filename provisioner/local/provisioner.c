@@ -10,7 +10,7 @@ static void on_progress(void *data)
 
 /* The Node's labels say which PVs are of concern, and their paths what they reach. A Node that is gone has no
  * pods. */
-static int census_gate(gint64 since, CensusScope scope, GError **error, void *data)
+static int census_gate(gint64 since, CensusPurpose purpose, GError **error, void *data)
 {
     Provisioner *provisioner = data;
     const GError *failure = cluster_node_error(provisioner->cluster);
@@ -21,7 +21,7 @@ static int census_gate(gint64 since, CensusScope scope, GError **error, void *da
         return -1;
     }
     /* guard: foreign-paths-are-fresh */
-    if (scope != CENSUS_FOR_OFFER && !inventory_confirm_foreign(provisioner, since))
+    if (purpose != CENSUS_FOR_OFFER && !inventory_confirm_foreign(provisioner, since))
         return 0;
     return node || failure;
 }

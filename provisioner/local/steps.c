@@ -52,14 +52,14 @@ bool step_is_informed(Volume *volume, Delay *delay)
     return false;
 }
 
-bool step_confirm_pvs(Volume *volume, CensusScope scope)
+bool step_confirm_pvs(Volume *volume, CensusPurpose purpose)
 {
     const Provisioner *provisioner = volume->owner;
     gint64 since = step_since(volume);
 
     /* guard: census */
     if (volume->step.counted < since) {
-        const CensusQuery query = { scope, volume_identity(volume), volume_is_lun(volume), since,
+        const CensusQuery query = { purpose, volume_identity(volume), volume_is_lun(volume), since,
                                     volume->record ? volume->record->nonce : NULL };
 
         volume->requesting = g_get_monotonic_time();
