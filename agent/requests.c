@@ -5,6 +5,53 @@
 
 #define LISTING_VERSION 1
 
+static void add_disk(json_object *status, const Volume *volume)
+{
+    const Probe *probe = volume->probe;
+    Health health = volume_health(volume);
+
+    json_set_text(status, "kind", probe->kind == PROBE_DEVICE ? "device" : "directory");
+    json_set_text(status, "device", probe->device);
+    json_set_number(status, "size", probe->size);
+    json_set_text(status, "model", probe->model);
+    json_set(status, "identity", identity_to_json(probe->identity));
+    json_set(status, "health", health_to_json(&health));
+}
+
+static void add_volume(json_object *status, const Volume *volume, bool standalone)
+{
+    g_autofree char *claim = claim_format(volume_claim(volume));
+    bool duplicate = volume->hold.reason == HOLD_DUPLICATE; /* then the record is the other entry's */
+    bool pv_exists = volume->pv || (standalone && volume->record && !volume->record->pv_gone);
+
+    json_set_text(status, "entry", volume->entry);
+    json_set_text(status, "path", volume->path);
+    json_set_text(status, "class", volume_class_name(volume));
+    json_set_text(status, "state", volume_state(volume));
+    json_set_flag(status, "present", volume_identity(volume) != NULL);
+    if (volume_identity(volume))
+        add_disk(status, volume);
+    else if (volume->record && volume->record->identity)
+        json_set(status, "identity", identity_to_json(volume->record->identity));
+    json_set_text(status, "pv", pv_exists && !duplicate ? volume_pv_name(volume) : NULL);
+    json_set_text(status, "claim", duplicate ? NULL : claim);
+    if (volume->hold.reason != HOLD_NONE) {
+        json_object *hold = json_child(status, "hold");
+
+        json_set_text(hold, "reason", hold_reason_name(volume->hold.reason));
+        json_set_text(hold, "message", volume->hold.message);
+        json_set_text(hold, "holder", volume->hold.holder);
+        json_set_text(hold, "remedy", volume->hold.remedy);
+    }
+    if (volume->cleaning) {
+        json_object *wipe = json_child(status, "wipe");
+
+        json_set_text(wipe, "phase", volume->progress.phase);
+        json_set_number(wipe, "done", volume->progress.done);
+        json_set_number(wipe, "total", volume->progress.total);
+    }
+}
+
 json_object *requests_listing(const Provisioner *provisioner, const char *node_name)
 {
     g_autoptr(GPtrArray) volumes = provisioner_volumes(provisioner);
@@ -16,7 +63,7 @@ json_object *requests_listing(const Provisioner *provisioner, const char *node_n
     json_object *rows = json_list(listing, "volumes");
 
     for (guint i = 0; i < volumes->len; i++)
-        (void)json_object_array_add(rows, volume_status(volumes->pdata[i]));
+        add_volume(json_append(rows), volumes->pdata[i], provisioner_is_standalone(provisioner));
     return listing;
 }
 

@@ -1,27 +1,24 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/local/aliases.c provisioner/local/aliases.h \
 	provisioner/local/census.c provisioner/local/census.h \
-	provisioner/local/cleaning.c \
+	provisioner/local/cleaning.c provisioner/local/cleaning.h \
 	provisioner/local/clearance.c provisioner/local/clearance.h \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
-	provisioner/local/directories.c \
-	provisioner/local/erasure.c \
-	provisioner/local/facts.c \
-	provisioner/local/file_watch.c provisioner/local/file_watch.h \
-	provisioner/local/history.c \
+	provisioner/local/context.c provisioner/local/context.h \
+	provisioner/local/directories.c provisioner/local/directories.h \
+	provisioner/local/discovery.c provisioner/local/discovery.h \
+	provisioner/local/facts.c provisioner/local/facts.h \
 	provisioner/local/holds.c provisioner/local/holds.h \
-	provisioner/local/inventory.c \
+	provisioner/local/inventory.c provisioner/local/inventory.h \
 	provisioner/local/job.c provisioner/local/job.h \
-	provisioner/local/lun_peers.c \
-	provisioner/local/matching.c \
+	provisioner/local/matching.c provisioner/local/matching.h \
 	provisioner/local/node.c provisioner/local/node.h \
 	provisioner/local/offer.c provisioner/local/offer.h \
-	provisioner/local/orders.c \
+	provisioner/local/orders.c provisioner/local/orders.h \
 	provisioner/local/pace.h \
 	provisioner/local/pass.c provisioner/local/pass.h \
 	provisioner/local/planner.c provisioner/local/planner.h \
-	provisioner/local/probing.c \
-	provisioner/local/proof.c \
+	provisioner/local/proof.c provisioner/local/proof.h \
 	provisioner/local/provisioner.c provisioner/local/provisioner.h \
 	provisioner/local/pv.c provisioner/local/pv.h \
 	provisioner/local/pv_build.c provisioner/local/pv_build.h \
@@ -31,8 +28,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
 	provisioner/local/state_move.c provisioner/local/state_move.h \
-	provisioner/local/status.c \
-	provisioner/local/steps.c \
+	provisioner/local/steps.c provisioner/local/steps.h \
 	provisioner/local/store.c provisioner/local/store.h \
 	provisioner/local/volume.c provisioner/local/volume.h
 

@@ -3,7 +3,7 @@
 #include "cleaner/checkpoint_rename.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/local/pass.h"
+#include "provisioner/local/context.h"
 
 typedef struct {
     Store *store;
@@ -145,17 +145,16 @@ static void tidy(Store *store, Identity *present)
 void aliases_pin_records(const Provisioner *provisioner)
 {
     g_auto(AliasLookup) lookup = { provisioner->store };
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) aliased = g_ptr_array_new();
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-    for (guint i = 0; i < volumes->len; i++) {
-        Identity *present = volume_identity(volumes->pdata[i]);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        Identity *present = volume_identity(volume);
 
         if (present)
             g_hash_table_add(ids, g_strdup(present->id));
         if (present && present->alias) {
-            g_ptr_array_add(aliased, volumes->pdata[i]);
+            g_ptr_array_add(aliased, volume);
             tidy(lookup.store, present);
         }
     }

@@ -1,11 +1,12 @@
-/* Starts, follows and concludes the wipe of a volume. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/cleaning.h"
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/clearance.h"
+#include "provisioner/local/context.h"
 #include "provisioner/local/job.h"
+#include "provisioner/local/receipts.h"
 
 struct Cleaning {
     Volume *volume;
@@ -25,6 +26,75 @@ struct Cleaning {
     char *path;
     Probe *proof;
 };
+
+typedef struct {
+    Provisioner *provisioner;
+    char *dir;
+    json_object *receipt;
+    GError *error;
+} ReceiptWrite;
+
+static void write_receipt(void *data)
+{
+    ReceiptWrite *write = data;
+
+    (void)receipts_append(write->dir, write->receipt, &write->error);
+}
+
+static void on_receipt_written(void *data)
+{
+    g_autofree ReceiptWrite *write = data;
+
+    if (write->error)
+        log_warning("cannot keep a receipt: %s", write->error->message);
+    g_clear_error(&write->error);
+    json_object_put(write->receipt);
+    g_free(write->dir);
+    write->provisioner->receipt_writes--;
+    replies_send(write->provisioner);
+}
+
+/* Copies the receipt into the record's state directory. */
+static void keep_receipt(Provisioner *provisioner, const Record *record, json_object *receipt)
+{
+    static const WorkType type = { .run = write_receipt, .done = on_receipt_written };
+    ReceiptWrite *write = g_new(ReceiptWrite, 1);
+
+    *write = (ReceiptWrite){ provisioner, g_strdup(record->dir), json_copy(receipt) };
+    provisioner->receipt_writes++;
+    work_start(&type, write);
+}
+
+/* A receipt that says which disk it is about, and whose data. */
+static json_object *receipt_new(const Volume *volume, const Record *record, const char *trigger)
+{
+    json_object *receipt = json_object_new_object();
+    g_autofree char *claim = record_tenant(record);
+
+    json_set_number(receipt, "version", RECEIPT_VERSION);
+    json_set_text(receipt, "node", volume->owner->options.node_name);
+    json_set_text(receipt, "entry", volume->entry);
+    json_set_text(receipt, "class", volume_class_name(volume));
+    json_set(receipt, "identity", identity_to_json(record->identity));
+    json_set_text(receipt, "trigger", trigger);
+    json_set_text(receipt, "pv", record->pv_name);
+    json_set_text(receipt, "claim", claim);
+    return receipt;
+}
+
+void cleaning_note_forgotten(const Volume *volume, const Record *record)
+{
+    g_autoptr(json_object) receipt = receipt_new(volume, record, "forget");
+    g_autofree char *now = text_time(g_get_real_time());
+
+    json_set_text(receipt, "method", "none");
+    json_set_flag(receipt, "wiped", false);
+    json_set_text(receipt, "note",
+                  "forgotten, and never wiped by the agent: the data may still be on the disk");
+    json_set_text(receipt, "finished", now);
+    log_write(LOG_LEVEL_WARNING, receipt, "%s: forgotten, and never wiped by the agent", volume->path);
+    keep_receipt(volume->owner, record, receipt);
+}
 
 static Record *record_of(const Cleaning *cleaning)
 {
@@ -46,7 +116,7 @@ static void cleaning_free(Cleaning *cleaning)
     volume->cleaning = NULL;
     volume->progress = (WipeProgress){ 0 };
     volume->owner->wipes--;
-    volume_distrust(volume);
+    inventory_distrust(volume);
     job_free(cleaning->job);
     dw_close(&cleaning->clearance);
     json_object_put(cleaning->report);
@@ -66,14 +136,14 @@ static void issue_receipt(const Cleaning *cleaning, const Record *record, json_o
     json_object_object_foreach (report, key, value)
         json_set(receipt, key, json_object_get(value));
     log_write(LOG_LEVEL_INFO, receipt, "%s: wiped", volume->path);
-    step_event(volume, false, "VolumeWiped",
-               "%s (%s) was wiped: method %s, %" G_GUINT64_FORMAT
-               " bytes, from %s to %s, verification %s, claim %s",
-               volume->path, cleaning->identity->id, json_text(receipt, "method") ?: "unknown",
-               json_number(receipt, "bytes"), json_text(receipt, "started") ?: "an unknown time",
-               json_text(receipt, "finished"), json_text(receipt, "verification", "level") ?: "none",
-               json_text(receipt, "claim") ?: "none");
-    history_file(volume->owner, record, receipt);
+    volume_event(volume, false, "VolumeWiped",
+                 "%s (%s) was wiped: method %s, %" G_GUINT64_FORMAT
+                 " bytes, from %s to %s, verification %s, claim %s",
+                 volume->path, cleaning->identity->id, json_text(receipt, "method") ?: "unknown",
+                 json_number(receipt, "bytes"), json_text(receipt, "started") ?: "an unknown time",
+                 json_text(receipt, "finished"), json_text(receipt, "verification", "level") ?: "none",
+                 json_text(receipt, "claim") ?: "none");
+    keep_receipt(volume->owner, record, receipt);
 }
 
 static void count(Cleaning *cleaning, json_object *report)
@@ -95,9 +165,9 @@ static void conclude(Cleaning *cleaning, const GError *error)
     /* guard: finished-wipe */
     if (error && record && !cleaning->cancelled) {
         log_error("%s: the wipe failed: %s", volume->path, error->message);
-        step_event(volume, true, "VolumeFailedDelete", "%s: the wipe failed: %s", volume->path,
-                   error->message);
-        volume_fail_step(volume, HOLD_WIPE_FAILED, error->message);
+        volume_event(volume, true, "VolumeFailedDelete", "%s: the wipe failed: %s", volume->path,
+                     error->message);
+        step_fail(volume, HOLD_WIPE_FAILED, error->message);
         count(cleaning, NULL);
     } else if (!record || (error && cleaning->cancelled) || !cleaning->proof) {
         if (cleaning->token)
@@ -264,7 +334,7 @@ static void start(Volume *volume)
     Cleaning *cleaning = cleaning_new(volume, record->wipe_token);
     bool device = volume->probe->kind == PROBE_DEVICE;
 
-    cleaning->receipt = history_begin(volume, record, trigger_of(record));
+    cleaning->receipt = receipt_new(volume, record, trigger_of(record));
     json_set_text(cleaning->receipt, "device", volume->probe->device);
     json_set_text(cleaning->receipt, "job", record->job);
     cleaning->method = volume->class->wipe.method;
@@ -277,7 +347,7 @@ static void start(Volume *volume)
     };
     volume->progress = (WipeProgress){ .phase = record->job ? "job" : "starting" };
     log_info("%s: wiping %s (%s)", volume->path, volume->probe->device, trigger_of(record));
-    step_event(volume, false, "VolumeDelete", "%s: the wipe begins", volume->path);
+    volume_event(volume, false, "VolumeDelete", "%s: the wipe begins", volume->path);
     if (record->job)
         start_job(cleaning);
     else
@@ -326,13 +396,13 @@ static bool claim_is_gone(Volume *volume, Delay *delay)
     /* guard: claim-is-gone */
     if (claim->uid && text_equal(claim->uid, volume->step.claim_uid)) {
         volume->step.vacated = 0;
-        volume_fail_step(volume, HOLD_CLAIM_EXISTS, "");
+        step_fail(volume, HOLD_CLAIM_EXISTS, "");
         return step_is_due(volume, delay);
     }
     return true;
 }
 
-void step_wipe(Volume *volume, Delay *delay)
+void cleaning_wipe(Volume *volume, Delay *delay)
 {
     const Provisioner *provisioner = volume->owner;
     PastFact past = volume->facts.past;
@@ -353,14 +423,14 @@ void step_wipe(Volume *volume, Delay *delay)
         return;
     }
     if (!step_is_informed(volume, delay) || !claim_is_gone(volume, delay) ||
-        !step_outwait_tenant(volume, delay) || !step_read_peers(volume))
+        !directory_outwait_tenant(volume, delay) || !step_read_peers(volume))
         return;
     /* guard: fresh-read */
     if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_FOR_ORDER))
         return;
     announce(volume);
     /* A probe in flight may have the exclusive claim that the wipe needs. */
-    if (!step_is_saved(volume, delay) || volume->probing)
+    if (!step_is_saved(volume, delay) || volume->probing.running)
         return;
     *delay = (Delay){ 0 };
     start(volume);

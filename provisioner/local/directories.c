@@ -1,13 +1,11 @@
-/* What only a mounted directory needs: nothing claims it as a device is claimed, a pod can outlive its claim,
- * and the directory under the mount can be given to a pod in its place. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/directories.h"
 
 #include "lib/base/log.h"
-#include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "lib/block/activity.h"
 #include "lib/block/mount_point.h"
 #include "lib/block/root.h"
+#include "provisioner/local/context.h"
 
 #include <fcntl.h>
 
@@ -41,20 +39,20 @@ static void begin_work(Volume *volume, const WorkType *type)
     *work = (DirectoryWork){
         .volume = volume,
         .path = g_strdup(volume->mount_path),
-        .host = host_ref(probing_host(volume->owner)),
-        .epoch = volume->epoch,
+        .host = host_ref(pass_host(volume->owner)),
+        .epoch = volume->probing.epoch,
         .began = g_get_monotonic_time(),
         .quiet_usec = volume->class->pod_grace_usec / 2,
         .identity = identity_ref(volume_identity(volume)),
         .root = root_to_restore(volume),
     };
-    volume->working = true;
+    volume->directory.working = true;
     work_start(type, work);
 }
 
 static void end_work(DirectoryWork *work)
 {
-    work->volume->working = false;
+    work->volume->directory.working = false;
     pass_request(work->volume->owner);
     g_free(work->path);
     host_unref(work->host);
@@ -63,6 +61,12 @@ static void end_work(DirectoryWork *work)
     g_free(work->place);
     g_clear_error(&work->error);
     g_free(work);
+}
+
+MountPointState directory_mount_point(const Volume *volume)
+{
+    return volume->directory.epoch == volume->probing.epoch ? volume->directory.mount_point
+                                                            : MOUNT_POINT_UNKNOWN;
 }
 
 static void check_mount_point(void *data)
@@ -78,13 +82,13 @@ static void on_mount_point_checked(void *data)
     DirectoryWork *work = data;
     Volume *volume = work->volume;
 
-    if (work->epoch == volume->epoch)
-        volume->beneath = work->result > 0 ? MOUNT_POINT_HAS_FILES : MOUNT_POINT_CHECKED;
-    if (work->result > 0 && !volume->strays_told)
-        step_warn(volume, "VolumeStrayFiles",
-                  "hides files that were written while its mount was missing; they will be moved aside "
-                  "before it is next offered");
-    volume->strays_told = work->result > 0;
+    volume->directory.mount_point = work->result > 0 ? MOUNT_POINT_HAS_FILES : MOUNT_POINT_CHECKED;
+    volume->directory.epoch = work->epoch;
+    if (work->result > 0 && !volume->directory.strays_told)
+        volume_warn(volume, "VolumeStrayFiles",
+                    "hides files that were written while its mount was missing; they will be moved aside "
+                    "before it is next offered");
+    volume->directory.strays_told = work->result > 0;
     end_work(work);
 }
 
@@ -93,9 +97,9 @@ void directory_review(Volume *volume)
     static const WorkType type = { check_mount_point, on_mount_point_checked, .bulk = true };
 
     if (!volume_is_directory(volume))
-        volume->beneath = MOUNT_POINT_UNKNOWN;
-    else if (volume->beneath == MOUNT_POINT_UNKNOWN && !volume->working && volume->class &&
-             volume->facts.origin == ORIGIN_RECORDED && volume->plan.action == ACTION_KEEP)
+        volume->directory.mount_point = MOUNT_POINT_UNKNOWN;
+    else if (directory_mount_point(volume) == MOUNT_POINT_UNKNOWN && !volume->directory.working &&
+             volume->class && volume->facts.origin == ORIGIN_RECORDED && volume->plan.action == ACTION_KEEP)
         begin_work(volume, &type);
 }
 
@@ -122,25 +126,25 @@ static void on_mount_point_cleared(void *data)
                         work->place ?: "");
 
     if (work->place)
-        step_warn(volume, "VolumeStrayFiles", warning);
+        volume_warn(volume, "VolumeStrayFiles", warning);
     if (work->error && volume->step.action == ACTION_PUBLISH)
-        volume_fail_step(volume, work->result < 0 ? HOLD_STRAY_FILES : HOLD_WIPE_FAILED,
-                         work->error->message);
+        step_fail(volume, work->result < 0 ? HOLD_STRAY_FILES : HOLD_WIPE_FAILED, work->error->message);
     if (!work->error) {
         volume->step.mount_point_cleared = work->began;
-        volume->beneath = MOUNT_POINT_CHECKED;
-        volume->strays_told = false;
+        volume->directory.mount_point = MOUNT_POINT_CHECKED;
+        volume->directory.epoch = volume->probing.epoch;
+        volume->directory.strays_told = false;
     }
     end_work(work);
 }
 
-bool step_prepare_directory(Volume *volume)
+bool directory_prepare(Volume *volume)
 {
     static const WorkType type = { clear_mount_point, on_mount_point_cleared };
 
     /* guard: bare-mount-point */
     if (volume_is_directory(volume) && volume->step.mount_point_cleared < step_since(volume)) {
-        if (!volume->working)
+        if (!volume->directory.working)
             begin_work(volume, &type);
         return false;
     }
@@ -161,7 +165,7 @@ static void on_activity_checked(void *data)
 
     /* guard: tenant-is-quiet */
     if (work->error && volume->step.vacated)
-        volume_fail_step(volume, HOLD_IN_USE, work->error->message);
+        step_fail(volume, HOLD_IN_USE, work->error->message);
     else
         volume->step.quiet = work->began;
     end_work(work);
@@ -174,21 +178,20 @@ static bool kubelet_has_had_time(Volume *volume, Delay *delay)
 
     /* guard: kubelet-is-up */
     if (since > g_get_real_time() - (gint64)volume->class->pod_grace_usec) {
-        volume_fail_step(
-            volume, HOLD_IN_USE,
-            "its last pod may still run, since the Node is not Ready, or has only just become so");
+        step_fail(volume, HOLD_IN_USE,
+                  "its last pod may still run, since the Node is not Ready, or has only just become so");
         return step_is_due(volume, delay);
     }
     return true;
 }
 
-bool step_outwait_tenant(Volume *volume, Delay *delay)
+bool directory_outwait_tenant(Volume *volume, Delay *delay)
 {
     static const WorkType type = { check_activity, on_activity_checked };
     VolumeStep *step = &volume->step;
     gint64 now = g_get_monotonic_time();
 
-    if (!volume_is_directory(volume) || !volume->blind)
+    if (!volume_is_directory(volume) || !volume->probing.blind)
         return true;
     gint64 grace = (gint64)volume->class->pod_grace_usec;
 
@@ -207,7 +210,7 @@ bool step_outwait_tenant(Volume *volume, Delay *delay)
     }
     if (!step_confirm_node(volume, delay) || !kubelet_has_had_time(volume, delay))
         return false;
-    if (step->quiet < step->since && !volume->working)
+    if (step->quiet < step->since && !volume->directory.working)
         begin_work(volume, &type);
     return step->quiet >= step->since;
 }

@@ -1,8 +1,9 @@
-/* Reduces all that is known of a volume, and of those that share its disk, to the planner's facts. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/facts.h"
 
 #include "lib/base/text.h"
 #include "lib/block/overlaps.h"
+#include "provisioner/local/context.h"
+#include "provisioner/local/proof.h"
 
 /* Something that lays claim to a disk: an entry, a PV at an entry, or a record. */
 typedef struct {
@@ -53,7 +54,7 @@ static bool is_recorded_here(const Volume *volume)
 /* Among entries with no PV on one disk, which one gets it. */
 static int precedence(const Volume *volume)
 {
-    if (volume->cleaning || volume->requesting)
+    if (volume->cleaning || volume->step.requesting)
         return 3;
     return is_recorded_here(volume) ? 1 + record_is_dirty(volume->record) : 0;
 }
@@ -62,11 +63,11 @@ static ShareFact share_with_entry(Volume *volume, const Volume *other)
 {
     if (other == volume || !volume_identity(volume))
         return SHARE_NONE;
-    volume->undecided |=
+    volume->overlap.undecided |=
         volume->class && other->class && volume->class->unknown_data != other->class->unknown_data;
     if (identity_equal(volume_identity(volume), volume_identity(other)) &&
         volume->probe->devno != other->probe->devno)
-        text_set(&volume->twin, other->path);
+        text_set(&volume->overlap.twin, other->path);
     if (volume->pv || other->pv)
         return SHARE_NONE;
     int lead = precedence(other) - precedence(volume);
@@ -93,10 +94,10 @@ static ShareFact share_with_pv(const Volume *volume, const DiskRef *ref)
 static ShareFact share_with_record(Volume *volume, const Record *record)
 {
     if (record_is_forgotten(record)) {
-        volume->taint = "it was forgotten without a wipe";
-        volume->undecided = true;
-    } else if (record->written && !volume->taint) {
-        volume->taint = "it has been written to since it was last known to be clean";
+        volume->overlap.taint = "it was forgotten without a wipe";
+        volume->overlap.undecided = true;
+    } else if (record->written && !volume->overlap.taint) {
+        volume->overlap.taint = "it has been written to since it was last known to be clean";
     }
     if (record == volume->record || !record_is_dirty(record))
         return SHARE_NONE;
@@ -145,10 +146,10 @@ static ShareFact share_fact(const DiskRefs *all, Volume *volume)
     const Identity *identity = volume_identity(volume);
     ShareFact most = SHARE_NONE;
 
-    text_set(&volume->twin, NULL);
-    text_set(&volume->neighbour, NULL);
-    volume->taint = NULL;
-    volume->undecided = false;
+    text_set(&volume->overlap.twin, NULL);
+    text_set(&volume->overlap.neighbour, NULL);
+    volume->overlap.taint = NULL;
+    volume->overlap.undecided = false;
     if (!identity)
         return SHARE_NONE;
     const GArray *found = overlaps_find(all->overlaps, identity);
@@ -160,8 +161,8 @@ static ShareFact share_fact(const DiskRefs *all, Volume *volume)
         /* guard: shared-disk */
         if (share > most) {
             most = share;
-            g_free(volume->neighbour);
-            volume->neighbour = describe(ref);
+            g_free(volume->overlap.neighbour);
+            volume->overlap.neighbour = describe(ref);
         }
     }
     return most;
@@ -179,9 +180,9 @@ static DiskFact disk_fact(const Volume *volume)
     if (!volume->class)
         return DISK_UNMANAGED;
     /* A wipe can keep a disk too busy to answer. */
-    if (volume->late && !volume->cleaning)
+    if (volume->probing.late && !volume->cleaning)
         return DISK_UNREADABLE;
-    if (!volume->probe || volume->changed_at)
+    if (!volume->probe || volume->probing.changed_at)
         return DISK_UNKNOWN;
     if (!volume_identity(volume))
         return by_kind[volume->probe->kind];
@@ -191,7 +192,7 @@ static DiskFact disk_fact(const Volume *volume)
         return DISK_OTHER;
     if (volume_flaw(volume))
         return DISK_UNSUITABLE;
-    if (volume->twin)
+    if (volume->overlap.twin)
         return DISK_TWIN;
     if (volume_health(volume).failing)
         return DISK_FAILING;
@@ -225,8 +226,8 @@ static bool is_suspect(const DiskRefs *all, Volume *volume)
         const Record *record = all->unplaced->pdata[i];
 
         if (record->capacity == pv_capacity(volume->probe->size)) {
-            g_free(volume->neighbour);
-            volume->neighbour = g_strdup_printf("PV %s at %s", record->pv_name, record->path);
+            g_free(volume->overlap.neighbour);
+            volume->overlap.neighbour = g_strdup_printf("PV %s at %s", record->pv_name, record->path);
             return true;
         }
     }
@@ -270,7 +271,7 @@ static UseFact use_fact(const Volume *volume)
     /* Our own wipe has the disk, and has checked for other users itself. */
     if (volume->cleaning || (volume->record && volume->record->job))
         return USE_FREE;
-    if (!(volume->probed & PROBE_USE))
+    if (!(volume->probing.valid & PROBE_USE))
         return USE_UNKNOWN;
     return volume->probe->holder ? USE_BUSY : USE_FREE;
 }
@@ -310,11 +311,11 @@ static void gather(const DiskRefs *all, Volume *volume)
     if (volume->record && volume->record->moving)
         facts->policy = ORPHAN_HOLD;
     /* guard: no-policy-for-a-suspect */
-    if (is_suspect(all, volume) || volume->undecided)
+    if (is_suspect(all, volume) || volume->overlap.undecided)
         facts->unknown_data = ORPHAN_HOLD;
 }
 
-void facts_gather(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owners)
+void facts_gather(Provisioner *provisioner, GHashTable *owners)
 {
     g_autoptr(GArray) refs = g_array_new(FALSE, FALSE, sizeof(DiskRef));
     g_autoptr(Overlaps) overlaps = overlaps_new();
@@ -323,10 +324,10 @@ void facts_gather(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owne
     g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
     DiskRefs all = { refs, overlaps, unplaced };
 
-    for (guint i = 0; i < volumes->len; i++) {
-        const Identity *identity = volume_identity(volumes->pdata[i]);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        const Identity *identity = volume_identity(volume);
 
-        add_volume_refs(&all, volumes->pdata[i], owners);
+        add_volume_refs(&all, volume, owners);
         if (identity)
             g_hash_table_add(present, identity->id);
     }
@@ -339,6 +340,6 @@ void facts_gather(Provisioner *provisioner, GPtrArray *volumes, GHashTable *owne
             !(record->identity && g_hash_table_contains(present, record->identity->id)))
             g_ptr_array_add(unplaced, record);
     }
-    for (guint i = 0; i < volumes->len; i++)
-        gather(&all, volumes->pdata[i]);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        gather(&all, volume);
 }

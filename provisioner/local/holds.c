@@ -102,7 +102,7 @@ static const char *cause_of(const Volume *volume, HoldReason reason)
         return volume_health(volume).failing;
     if (reason == HOLD_STRAY_FILES)
         return "files were written there while the mount was missing";
-    if (volume->late)
+    if (volume->probing.late)
         return "the disk does not answer";
     if (volume->probe && volume->probe->problem)
         return volume->probe->problem;
@@ -119,10 +119,10 @@ static char *holder_of(const Volume *volume, HoldReason reason, const char *caus
                 return g_strdup_printf("PV %s", json_as_text(name) ?: uid);
     }
     if (reason == HOLD_AMBIGUOUS)
-        return g_strdup(volume->twin);
+        return g_strdup(volume->overlap.twin);
     if (reason == HOLD_DUPLICATE || reason == HOLD_SHARED || reason == HOLD_OVERLAP ||
         reason == HOLD_UNKNOWN_DATA)
-        return g_strdup(volume->neighbour);
+        return g_strdup(volume->overlap.neighbour);
     return NULL;
 }
 
@@ -164,10 +164,10 @@ static char *describe_data(const Volume *volume)
 
     if (found)
         g_string_printf(text, "%s, and ", found);
-    g_string_append(text, volume->taint ?: "no record shows that it was wiped");
-    if (volume->neighbour)
+    g_string_append(text, volume->overlap.taint ?: "no record shows that it was wiped");
+    if (volume->overlap.neighbour)
         g_string_append_printf(text, "; it may be the disk of %s, which was claimed and is missing",
-                               volume->neighbour);
+                               volume->overlap.neighbour);
     else if (volume_is_lun(volume))
         g_string_append(text, "; another host may be using this LUN");
     return g_string_free(text, FALSE);

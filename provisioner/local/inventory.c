@@ -1,32 +1,72 @@
-/* Finds the entries of the discovery directories and says when each one is to be looked at. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/inventory.h"
 
-#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
+#include "lib/block/usage.h"
+#include "provisioner/local/context.h"
 #include "provisioner/local/pace.h"
 #include "provisioner/local/state_dirs.h"
-#include "provisioner/local/state_move.h"
 
+#include <glib-unix.h>
 #include <string.h>
+#include <sys/inotify.h>
+#include <unistd.h>
 
 /* How long the other volumes wait for the first look at an entry that has no PV. */
 #define NEWCOMER_WAIT G_TIME_SPAN_SECOND
-/* udev makes its links after the kernel's event, which may be the only one that reaches us. */
-#define SECOND_LOOK_MS 1000
+#define PROBE_DEADLINE_MS 10000
+/* How long the result of a routine probe waits for the rest of its batch, so that they share a pass. */
+#define BATCH_WAIT (250 * G_TIME_SPAN_MILLISECOND)
+/* A file comes to or leaves the top of a directory. Such a watch reports once, and keeps no mount busy. */
+#define FILE_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_TO | IN_MOVED_FROM)
+#define WATCH_FLAGS (FILE_EVENTS | IN_ONESHOT | IN_ONLYDIR | IN_DONT_FOLLOW | IN_MASK_ADD)
 
-static gboolean collect(void *path G_GNUC_UNUSED, void *volume, void *array)
+typedef struct {
+    Volume *volume;
+    char *path;
+    Host *host;
+    ProbeFlags flags;
+    unsigned epoch;
+    gint64 began;
+    int inotify; /* -1 unless a directory is to be watched */
+    char *kubelet_dir;
+    Probe *result;
+    int watch_id;
+    bool blind;
+} ProbeWork;
+
+static void volume_free(void *data)
 {
-    g_ptr_array_add(array, volume);
-    return FALSE;
+    Volume *volume = data;
+
+    g_free(volume->path);
+    g_free(volume->mount_path);
+    g_clear_pointer(&volume->probe, probe_free);
+    g_ptr_array_unref(volume->pvs);
+    pv_unref(volume->pv);
+    g_free(volume->overlap.neighbour);
+    g_free(volume->overlap.twin);
+    step_reset(volume, ACTION_KEEP);
+    hold_clear(&volume->hold);
+    g_free(volume);
 }
 
-GPtrArray *inventory_list(const Provisioner *provisioner)
+static int compare_paths(const void *a, const void *b, void *unused G_GNUC_UNUSED)
 {
-    GPtrArray *volumes = g_ptr_array_sized_new(g_tree_nnodes(provisioner->volumes));
+    return g_strcmp0(a, b);
+}
 
-    g_tree_foreach(provisioner->volumes, collect, volumes);
-    return volumes;
+void inventory_init(Provisioner *provisioner)
+{
+    provisioner->volumes = g_tree_new_full(compare_paths, NULL, NULL, volume_free);
+    provisioner->inotify = -1;
+}
+
+void inventory_clear(Provisioner *provisioner)
+{
+    g_clear_handle_id(&provisioner->inotify_source, g_source_remove);
+    dw_close(&provisioner->inotify);
+    g_tree_unref(provisioner->volumes);
 }
 
 static bool takes_entry(const VolumeClass *class, const char *name)
@@ -43,15 +83,22 @@ static bool is_loaded(const Provisioner *provisioner, const VolumeClass *class)
     return g_hash_table_contains(provisioner->loaded, dir);
 }
 
-static void mark_changed(Volume *volume)
+void inventory_distrust(Volume *volume)
 {
-    volume_distrust(volume);
-    volume->changed_at = volume->changed_at ?: g_get_monotonic_time();
-    volume->due = true;
+    volume->probing.valid = 0;
+    volume->probing.epoch++;
 }
 
-void inventory_classify(Volume *volume, const char *class_name)
+void inventory_mark_changed(Volume *volume)
 {
+    inventory_distrust(volume);
+    volume->probing.changed_at = volume->probing.changed_at ?: g_get_monotonic_time();
+    volume->probing.due = true;
+}
+
+void inventory_classify(Volume *volume)
+{
+    const char *class_name = volume->pv ? volume->pv->class : NULL;
     const GPtrArray *classes = volume->owner->settings->classes;
     g_autofree char *dir = g_path_get_dirname(volume->path);
     int best = 0;
@@ -76,22 +123,28 @@ void inventory_classify(Volume *volume, const char *class_name)
                       : g_strdup(volume->path);
 
     if (text_set(&volume->mount_path, mount_path))
-        mark_changed(volume);
+        inventory_mark_changed(volume);
 }
 
 Volume *inventory_volume(Provisioner *provisioner, const char *path)
 {
     Volume *volume = g_tree_lookup(provisioner->volumes, path);
 
-    if (!volume) {
-        volume = volume_new(provisioner, path);
-        g_tree_insert(provisioner->volumes, volume->path, volume);
-        inventory_classify(volume, NULL);
-    }
+    if (volume)
+        return volume;
+    volume = g_new0(Volume, 1);
+    volume->owner = provisioner;
+    volume->path = g_strdup(path);
+    volume->entry = strrchr(volume->path, '/') + 1;
+    volume->pvs = g_ptr_array_new_with_free_func((GDestroyNotify)pv_unref);
+    volume->plan.action = ACTION_WAIT;
+    volume->probing.watch_id = -1;
+    volume->node = g_tree_insert_node(provisioner->volumes, volume->path, volume);
+    inventory_classify(volume);
     return volume;
 }
 
-static Volume *entry_volume(Provisioner *provisioner, const VolumeClass *class, const char *name)
+Volume *inventory_entry(Provisioner *provisioner, const VolumeClass *class, const char *name)
 {
     g_autofree char *path = g_build_filename(class->host_dir, name, NULL);
 
@@ -100,271 +153,36 @@ static Volume *entry_volume(Provisioner *provisioner, const VolumeClass *class, 
     return g_tree_lookup(provisioner->volumes, path);
 }
 
-static void announce_lock(const Provisioner *provisioner, const char *dir)
+void inventory_probe_all(Provisioner *provisioner)
 {
-    if (provisioner->options.locked && store_has_lock(provisioner->store, dir))
-        provisioner->options.locked(dir, provisioner->options.data);
-}
-
-static int attach(Provisioner *provisioner, const char *dir, const struct stat *st, GError **error)
-{
-    int attached = store_attach(provisioner->store, dir, st, error);
-
-    if (attached <= 0)
-        return attached;
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    g_hash_table_add(provisioner->loaded, g_strdup(dir));
-    volumes_unlink_records(provisioner);
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
-        inventory_classify(volume, volume->pv ? volume->pv->class : NULL);
-    }
-    announce_lock(provisioner, dir);
-    return 0;
-}
-
-/* `st` and `inside_st` show the class's state directory and the one inside its discovery directory, or are
- * NULL. Where the two differ, the latter is still locked, against an agent that does not see the former. */
-static int attach_class(Provisioner *provisioner, const VolumeClass *class, const struct stat *st,
-                        const struct stat *inside_st, GError **error)
-{
-    g_autofree char *dir = state_dir_of(class, provisioner->options.state_dir);
-    g_autofree char *inside = state_dir_inside(class);
-
-    if (provisioner->options.state_dir || provisioner->options.read_only || text_equal(dir, inside))
-        return attach(provisioner, dir, st, error);
-    int locked = store_lock_only(provisioner->store, inside, inside_st, error);
-
-    if (locked < 0)
-        return -1;
-    if (locked)
-        announce_lock(provisioner, inside);
-    int moved = locked || !st || !is_loaded(provisioner, class) ? state_move(inside, dir, error) : 0;
-
-    if (moved > 0)
-        log_info("moved the records and receipts of %s to %s", inside, dir);
-    return moved < 0 ? -1 : attach(provisioner, dir, moved ? NULL : st, error);
-}
-
-static const VolumeClass *class_with_state_in(const Provisioner *provisioner, const char *dir)
-{
-    for (guint i = 0; i < provisioner->settings->classes->len; i++) {
-        const VolumeClass *class = provisioner->settings->classes->pdata[i];
-        g_autofree char *own = state_dir_of(class, provisioner->options.state_dir);
-
-        if (text_equal(own, dir))
-            return class;
-    }
-    return NULL;
-}
-
-/* At start. A discovery directory that does not exist yet is left to the scans. */
-int inventory_attach(Provisioner *provisioner, GError **error)
-{
-    const ProvisionerOptions *options = &provisioner->options;
-    g_auto(GStrv) dirs = options->state_dirs ? g_strdupv((char **)options->state_dirs)
-                                             : state_dirs(provisioner->settings, options->state_dir);
-    bool locked = false;
-
-    if (options->state_dir && !options->read_only)
-        (void)g_mkdir_with_parents(options->state_dir, 0700);
-    for (char **dir = dirs; *dir; dir++) {
-        const VolumeClass *class = class_with_state_in(provisioner, *dir);
-        g_autoptr(GError) failure = NULL;
-        int result = class ? attach_class(provisioner, class, NULL, NULL, &failure)
-                           : attach(provisioner, *dir, NULL, &failure);
-
-        if (result < 0 &&
-            (options->state_dir || options->read_only || g_error_matches(failure, DW_ERROR, EBUSY))) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return -1;
-        }
-        locked |= store_has_lock(provisioner->store, *dir);
-    }
-    if (locked || options->read_only || g_hash_table_size(provisioner->loaded) == 0)
-        return 0;
-    if (store_lock_only(provisioner->store, RUNTIME_DIR, NULL, error) < 0)
-        return -1;
-    if (!store_has_lock(provisioner->store, RUNTIME_DIR))
-        return dw_fail(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
-    announce_lock(provisioner, RUNTIME_DIR);
-    return 0;
-}
-
-typedef struct {
-    GPtrArray *names;
-    GError *error;
-    char *state_dir;
-    bool has_state_dir, has_inside, has_records_dir;
-    struct stat st, inside_st;
-} ClassScan;
-
-typedef struct {
-    Provisioner *provisioner;
-    Settings *settings;
-    ClassScan classes[]; /* one for each class */
-} DiscoveryScan;
-
-static void scan_run(void *data)
-{
-    DiscoveryScan *scan = data;
-
-    for (guint i = 0; i < scan->settings->classes->len; i++) {
-        const VolumeClass *class = scan->settings->classes->pdata[i];
-        ClassScan *found = &scan->classes[i];
-        g_autoptr(GDir) dir = g_dir_open(class->mount_dir, 0, &found->error);
-
-        found->names = g_ptr_array_new_with_free_func(g_free);
-        for (const char *name; dir && (name = g_dir_read_name(dir));)
-            g_ptr_array_add(found->names, g_strdup(name));
-        found->state_dir = state_dir_of(class, scan->provisioner->options.state_dir);
-        found->has_state_dir = stat(found->state_dir, &found->st) == 0;
-        g_autofree char *records_dir = g_build_filename(found->state_dir, RECORDS_DIR, NULL);
-        g_autofree char *inside = state_dir_inside(class);
-
-        found->has_inside = stat(inside, &found->inside_st) == 0;
-        found->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
-    }
-}
-
-static void scan_apply(DiscoveryScan *scan)
-{
-    Provisioner *provisioner = scan->provisioner;
-    g_autoptr(GHashTable) tried = g_hash_table_new(g_str_hash, g_str_equal);
-    const char *problem = NULL;
-
-    for (guint i = 0; i < scan->settings->classes->len; i++) {
-        ClassScan *found = &scan->classes[i];
-
-        if (!found->error && g_hash_table_add(tried, found->state_dir))
-            (void)attach_class(provisioner, scan->settings->classes->pdata[i],
-                               found->has_state_dir ? &found->st : NULL,
-                               found->has_inside ? &found->inside_st : NULL, &found->error);
-        if (!found->has_records_dir)
-            store_write_again(provisioner->store, found->state_dir);
-        if (found->error)
-            problem = found->error->message;
-        for (guint j = 0; j < found->names->len; j++)
-            (void)entry_volume(provisioner, scan->settings->classes->pdata[i], found->names->pdata[j]);
-    }
-    if (text_set(&provisioner->scan_problem, problem) && problem)
-        log_error("%s", problem);
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
-        volume->due |= !volume->probing;
-    }
-    provisioner->scanned = true;
-    pass_run(provisioner);
-}
-
-static void scan_done(void *data)
-{
-    g_autofree DiscoveryScan *scan = data;
-    Provisioner *provisioner = scan->provisioner;
-
-    provisioner->scanning = false;
-    if (scan->settings == provisioner->settings && !provisioner->stopping)
-        scan_apply(scan);
-    for (guint i = 0; i < scan->settings->classes->len; i++) {
-        g_ptr_array_unref(scan->classes[i].names);
-        g_clear_error(&scan->classes[i].error);
-        g_free(scan->classes[i].state_dir);
-    }
-    settings_unref(scan->settings);
-    if (provisioner->scan_again)
-        provisioner_scan(provisioner);
-}
-
-void provisioner_scan(Provisioner *provisioner)
-{
-    static const WorkType type = { .run = scan_run, .done = scan_done };
-
-    provisioner->scan_again = provisioner->scanning;
-    if (provisioner->scanning || provisioner->stopping)
-        return;
-    DiscoveryScan *scan =
-        g_malloc0(sizeof(DiscoveryScan) + provisioner->settings->classes->len * sizeof(ClassScan));
-
-    scan->provisioner = provisioner;
-    scan->settings = settings_ref(provisioner->settings);
-    provisioner->scanning = true;
-    work_start(&type, scan);
-}
-
-void provisioner_entry_changed(Provisioner *provisioner, const char *directory, const char *name)
-{
-    if (!name || text_equal(name, STATE_DIR_NAME)) {
-        provisioner_scan(provisioner);
-        return;
-    }
-    for (guint i = 0; i < provisioner->settings->classes->len; i++) {
-        const VolumeClass *class = provisioner->settings->classes->pdata[i];
-        Volume *volume =
-            text_equal(class->mount_dir, directory) ? entry_volume(provisioner, class, name) : NULL;
-
-        if (volume)
-            mark_changed(volume);
-    }
-    pass_request(provisioner);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        volume->probing.due |= !volume->probing.running;
 }
 
 /* Any event may end a hold, bring a disk back, or be the start of a use. */
-static void look_again(Provisioner *provisioner, dev_t devno, bool mounts)
+void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
         const Probe *probe = volume->probe;
 
         if (volume->hold.reason != HOLD_NONE || !volume_identity(volume) || probe->devno == devno ||
-            (mounts && (probe->kind == PROBE_DIRECTORY || volume->look)))
-            volume->due = true;
+            (mounts && (probe->kind == PROBE_DIRECTORY || volume->pass.needs)))
+            volume->probing.due = true;
     }
     pass_request(provisioner);
 }
 
-static gboolean on_second_look(void *data)
-{
-    Provisioner *provisioner = data;
-
-    provisioner->second_look = 0;
-    look_again(provisioner, 0, false);
-    return G_SOURCE_REMOVE;
-}
-
-void provisioner_device_changed(Provisioner *provisioner, dev_t devno)
-{
-    if (devno == 0)
-        provisioner_scan(provisioner);
-    look_again(provisioner, devno, false);
-    if (!provisioner->second_look)
-        provisioner->second_look = g_timeout_add(SECOND_LOOK_MS, on_second_look, provisioner);
-}
-
-void provisioner_mounts_changed(Provisioner *provisioner)
-{
-    look_again(provisioner, 0, true);
-}
-
-bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes)
+bool inventory_is_settled(Provisioner *provisioner)
 {
     gint64 now = g_get_monotonic_time();
 
-    for (guint i = 0; i < volumes->len; i++) {
-        const Volume *volume = volumes->pdata[i];
-
-        if (!volume->changed_at || volume->late)
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        if (!volume->probing.changed_at || volume->probing.late)
             continue;
         if (volume->anchored)
             return false;
-        if (now < volume->changed_at + NEWCOMER_WAIT) {
-            pass_request_at(provisioner, volume->changed_at + NEWCOMER_WAIT);
+        if (now < volume->probing.changed_at + NEWCOMER_WAIT) {
+            pass_request_at(provisioner, volume->probing.changed_at + NEWCOMER_WAIT);
             return false;
         }
     }
@@ -373,42 +191,193 @@ bool inventory_is_settled(Provisioner *provisioner, GPtrArray *volumes)
 
 bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     bool all = true;
 
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
-        if (!volume->pv || volume->pv->owned || volume->late || volume->probe_began >= since)
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        if (!volume->pv || volume->pv->owned || volume->probing.late || volume->probing.began >= since)
             continue;
         all = false;
-        if (!volume->probing) {
-            volume->due = true;
+        if (!volume->probing.running) {
+            volume->probing.due = true;
             pass_request(provisioner);
         }
     }
     return all;
 }
 
+static void probing_run(void *data)
+{
+    ProbeWork *work = data;
+
+    /* The watch comes first, so that no file falls between the two. */
+    work->watch_id = work->inotify >= 0 ? inotify_add_watch(work->inotify, work->path, WATCH_FLAGS) : -1;
+    work->result = probe_entry(work->host, work->path, work->flags);
+    work->blind = work->result->kind == PROBE_DIRECTORY && (work->flags & PROBE_USE) &&
+                  !usage_sees_pods(work->host, work->kubelet_dir);
+}
+
+static void probing_late(void *data)
+{
+    Volume *volume = ((ProbeWork *)data)->volume;
+
+    volume->probing.late = true;
+    pass_request(volume->owner);
+}
+
+static void note_reservation(Volume *volume)
+{
+    const ProvisionerOptions *options = &volume->owner->options;
+    Probe *probe = volume->probe;
+    bool usable = options->reserved && probe->kind == PROBE_DEVICE && !probe->holder;
+
+    /* guard: csi-not-local */
+    if (usable)
+        probe->holder = options->reserved(probe->devno, !volume->pv && !volume->record, options->data);
+}
+
+static void probing_done(void *data)
+{
+    g_autofree ProbeWork *work = data;
+    Volume *volume = work->volume;
+    Provisioner *provisioner = volume->owner;
+    g_autoptr(Probe) before = g_steal_pointer(&volume->probe);
+    bool current = work->epoch == volume->probing.epoch;
+    bool routine =
+        current && volume->plan.action == ACTION_KEEP && !volume->probing.changed_at && !volume->probing.late;
+
+    volume->probe = work->result;
+    volume->probing.watch_id = work->watch_id;
+    if (work->flags & PROBE_USE) {
+        note_reservation(volume);
+        volume->probing.blind = work->blind;
+    }
+    volume->probing.valid = current ? work->flags : 0;
+    volume->probing.ended = g_get_monotonic_time();
+    volume->probing.began = work->began;
+    volume->probing.running = volume->probing.late = false;
+    if (current)
+        volume->probing.changed_at = 0;
+    else
+        volume->probing.due = true;
+    if (work->flags & PROBE_HEALTH) {
+        volume->probing.drive = volume->probe->health;
+        volume->probing.drive_at = work->began;
+    } else if (!before || !identity_equal(before->identity, volume->probe->identity)) {
+        volume->probing.drive = (Health){ 0 };
+        volume->probing.drive_at = 0;
+    }
+    if (work->flags & PROBE_USE)
+        provisioner->tables_cost = host_reading_time(work->host);
+    host_unref(work->host);
+    g_free(work->path);
+    g_free(work->kubelet_dir);
+    if (--provisioner->probes > 0 && routine)
+        pass_request_at(provisioner, MAX(volume->probing.ended + BATCH_WAIT, provisioner->pass_due));
+    else
+        pass_request(provisioner);
+}
+
+/* A changed entry may now lead to a disk that a pod is using, which must not be claimed. */
+static ProbeFlags probing_depth(const Volume *volume)
+{
+    return volume->probing.changed_at ? 0 : volume->pass.needs;
+}
+
+/* `id` is -1 when reports were lost. A probe that is under way has yet to say which watch is its volume's. */
+static void on_file_changed(Provisioner *provisioner, int id)
+{
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (volume_is_directory(volume) && (volume->pass.needs & PROBE_CONTENT) &&
+            (id < 0 || volume->probing.watch_id == id || volume->probing.running))
+            volume->probing.due = true;
+    pass_request(provisioner);
+}
+
+static gboolean on_inotify(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+{
+    _Alignas(struct inotify_event) char buffer[4096];
+    ssize_t length = read(fd, buffer, sizeof(buffer));
+
+    for (ssize_t offset = 0; offset < length;) {
+        const struct inotify_event *event = (const void *)(buffer + offset);
+
+        if (event->mask & (FILE_EVENTS | IN_Q_OVERFLOW))
+            on_file_changed(data, event->wd);
+        offset += (ssize_t)(sizeof(*event) + event->len);
+    }
+    return G_SOURCE_CONTINUE;
+}
+
+static int inotify_for(const Volume *volume)
+{
+    Provisioner *provisioner = volume->owner;
+
+    if (!volume_is_directory(volume) || !(probing_depth(volume) & PROBE_CONTENT))
+        return -1;
+    if (provisioner->inotify < 0)
+        provisioner->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (provisioner->inotify >= 0 && !provisioner->inotify_source)
+        provisioner->inotify_source = g_unix_fd_add(provisioner->inotify, G_IO_IN, on_inotify, provisioner);
+    return provisioner->inotify;
+}
+
+/* A PV that was made by hand may name a plain directory, such as the source of one of our bind mounts. */
+static bool needs_tree(const Volume *volume)
+{
+    const GPtrArray *classes = volume->owner->settings->classes;
+
+    for (guint i = 0; !volume->wanted && i < classes->len; i++)
+        if (((const VolumeClass *)classes->pdata[i])->mode == VOLUME_FILESYSTEM)
+            return true;
+    return false;
+}
+
+static void probing_start(Volume *volume)
+{
+    static const WorkType type = { probing_run, probing_done, probing_late, PROBE_DEADLINE_MS, .bulk = true };
+    ProbeWork *work = g_new(ProbeWork, 1);
+    gint64 now = g_get_monotonic_time();
+    /* Asking the drive wakes it, so that is done before an offer and otherwise seldom. */
+    bool health = (volume->pass.needs & PROBE_CONTENT) || volume->probing.drive.failing ||
+                  !volume->probing.drive_at ||
+                  (uint64_t)(now - volume->probing.drive_at) > volume->owner->settings->resync_usec;
+
+    *work = (ProbeWork){
+        .volume = volume,
+        .path = g_strdup(volume->mount_path),
+        .host = host_ref(pass_host(volume->owner)),
+        .inotify = inotify_for(volume),
+        .kubelet_dir = g_strdup(volume->owner->settings->kubelet_dir),
+        .flags = probing_depth(volume) | (health && volume->class ? PROBE_HEALTH : 0) |
+                 (needs_tree(volume) ? PROBE_TREE : 0),
+        .epoch = volume->probing.epoch,
+        .began = now,
+    };
+    volume->probing.running = true;
+    volume->probing.due = false;
+    volume->owner->probes++;
+    work_start(&type, work);
+}
+
 static bool is_spent(const Volume *volume)
 {
-    return !volume_is_listed(volume) && !volume->anchored && volume->pvs->len == 0 && !volume->changed_at &&
-           !volume->probing && !volume->due && !volume->requesting && !volume->working && !volume->cleaning;
+    return !volume_is_listed(volume) && !volume->anchored && volume->pvs->len == 0 &&
+           !volume->probing.changed_at && !volume->probing.running && !volume->probing.due &&
+           !volume->step.requesting && !volume->directory.working && !volume->cleaning;
 }
 
 /* Probes of a disk's use go in batches, because each batch lists the host's mounts and loop devices anew. */
 void inventory_tend(Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     gint64 now = g_get_monotonic_time();
     bool batch = false;
 
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
+    for (Volume *volume = volume_first(provisioner), *next; volume; volume = next) {
+        next = volume_next(volume);
         if (provisioner->current && is_spent(volume)) {
             g_tree_remove(provisioner->volumes, volume->path);
-        } else if (!volume->probing && (volume->due || (volume->look & ~volume->probed))) {
+        } else if (!volume->probing.running &&
+                   (volume->probing.due || (volume->pass.needs & ~volume->probing.valid))) {
             batch |= probing_depth(volume) != 0;
             if (!probing_depth(volume) || now >= provisioner->tables_due)
                 probing_start(volume);

@@ -1,11 +1,11 @@
-/* Keeps the records in step with the PVs, and finds each volume's PV and record. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/matching.h"
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/local/aliases.h"
+#include "provisioner/local/context.h"
 #include "provisioner/local/offer.h"
-#include "provisioner/local/state_dirs.h"
+#include "provisioner/local/proof.h"
 
 #include <string.h>
 
@@ -107,23 +107,12 @@ static GPtrArray *list_pvs(const Provisioner *provisioner)
     return pv_index_ready(provisioner->index) ? pv_index_list(provisioner->index) : g_ptr_array_new();
 }
 
-void volumes_unlink_records(const Provisioner *provisioner)
-{
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
-        volume->record = volume->former = NULL;
-    }
-}
-
 static bool is_cut_off(const Provisioner *provisioner)
 {
     return !pv_index_ready(provisioner->index) || pv_index_problem(provisioner->index);
 }
 
-static void note_gaps(const Provisioner *provisioner)
+static void review_records(const Provisioner *provisioner)
 {
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
     bool cut_off = is_cut_off(provisioner);
@@ -133,19 +122,10 @@ static void note_gaps(const Provisioner *provisioner)
 
         if (cut_off || record->gap == GAP_OPEN)
             record_note_gap(record);
-    }
-}
-
-/* No watch finds a recorded PV that has the label of this node's former name. */
-static void seek_recorded_pvs(const Provisioner *provisioner)
-{
-    g_autoptr(GPtrArray) records = store_list(provisioner->store);
-
-    for (guint i = 0; pv_index_ready(provisioner->index) && i < records->len; i++) {
-        Record *record = records->pdata[i];
-
-        if (!record->sought && record->pv_name && !record->pv_gone &&
-            !pv_index_find(provisioner->index, record->pv_name))
+        if (record->sought || !pv_index_ready(provisioner->index))
+            continue;
+        /* No watch finds a recorded PV that has the label of this node's former name. */
+        if (record->pv_name && !record->pv_gone && !pv_index_find(provisioner->index, record->pv_name))
             pv_index_doubt(provisioner->index, record->pv_name);
         record->sought = true;
     }
@@ -153,54 +133,16 @@ static void seek_recorded_pvs(const Provisioner *provisioner)
 
 void matching_anchor(Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
 
-    note_gaps(provisioner);
-    seek_recorded_pvs(provisioner);
-    for (guint i = 0; i < volumes->len; i++)
-        ((Volume *)volumes->pdata[i])->anchored = false;
+    review_records(provisioner);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        volume->anchored = false;
     for (guint i = 0; i < pvs->len; i++) {
         g_autofree char *path = home_path(provisioner, pvs->pdata[i]);
 
         inventory_volume(provisioner, path)->anchored = true;
     }
-}
-
-void volume_place_record(Record *record, const Volume *volume)
-{
-    if (record->state == RECORD_DAMAGED || !volume->class)
-        return;
-    g_autofree char *dir = state_dir_of(volume->class, volume->owner->options.state_dir);
-
-    record_set_place(record, volume->path, dir);
-}
-
-Record *volume_add_record(const Volume *volume, Identity *identity, const char *path)
-{
-    Record *record = record_new(identity, path);
-
-    record->dir = state_dir_of(volume->class, volume->owner->options.state_dir);
-    record->sought = true;
-    return store_add(volume->owner->store, record);
-}
-
-Record *volume_ensure_record(Volume *volume)
-{
-    volume->record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
-    return volume->record;
-}
-
-void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk)
-{
-    Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
-
-    if (!record) {
-        record = volume_add_record(volume, volume_identity(volume), NULL);
-        record_assume_tenant(record, is_its_disk ? rival : NULL);
-        volume->record = volume->record ?: record;
-    }
-    record_add_rival(record, rival->uid, rival->name);
 }
 
 /* The disk that a PV without our annotation is taken to mean. If the PV is claimed, its release leads to a
@@ -277,16 +219,14 @@ static Record *settle_record(const Volume *volume, const Pv *pv, GHashTable *by_
 }
 
 /* Identity id -> the first entry that leads to that disk. */
-static GHashTable *index_entries(GPtrArray *volumes)
+static GHashTable *index_entries(const Provisioner *provisioner)
 {
     GHashTable *entries = g_hash_table_new(g_str_hash, g_str_equal);
 
-    for (guint i = volumes->len; i-- > 0;) {
-        Volume *volume = volumes->pdata[i];
-
-        if (volume->wanted && volume_identity(volume))
-            g_hash_table_replace(entries, volume_identity(volume)->id, volume);
-    }
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (volume->wanted && volume_identity(volume) &&
+            !g_hash_table_contains(entries, volume_identity(volume)->id))
+            g_hash_table_insert(entries, volume_identity(volume)->id, volume);
     return entries;
 }
 
@@ -326,16 +266,16 @@ static void choose_pv(Volume *volume, GHashTable *owners)
     }
     volume->pv = chosen ? pv_ref(chosen) : NULL;
     if (!text_equal(before ? before->uid : NULL, chosen ? chosen->uid : NULL)) {
-        inventory_classify(volume, chosen ? chosen->class : NULL);
+        inventory_classify(volume);
         if (chosen && g_hash_table_contains(owners, chosen->uid))
             offer_arrived(volume);
-        volume_reset_step(volume, ACTION_KEEP);
-        volume_distrust(volume);
+        step_reset(volume, ACTION_KEEP);
+        inventory_distrust(volume);
     } else if (before && chosen && !text_equal(before->claim.uid, chosen->claim.uid)) {
-        volume_reset_step(volume, ACTION_KEEP);
-        volume_distrust(volume);
+        step_reset(volume, ACTION_KEEP);
+        inventory_distrust(volume);
     } else if (before && chosen && before->state != chosen->state) {
-        volume_distrust(volume);
+        inventory_distrust(volume);
     }
 }
 
@@ -369,17 +309,16 @@ static void choose_record(Volume *volume, GHashTable *owners)
 
 GHashTable *matching_update(Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
-    g_autoptr(GHashTable) entries = index_entries(volumes);
+    g_autoptr(GHashTable) entries = index_entries(provisioner);
     g_autoptr(GHashTable) by_pv = index_records(provisioner->store);
     g_autoptr(GHashTable) spoken_for = g_hash_table_new(NULL, NULL);
     GHashTable *owners = g_hash_table_new(g_str_hash, g_str_equal);
 
     g_ptr_array_sort(pvs, compare_pvs);
     volumes_unlink_records(provisioner);
-    for (guint i = 0; i < volumes->len; i++)
-        g_ptr_array_set_size(((Volume *)volumes->pdata[i])->pvs, 0);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        g_ptr_array_set_size(volume->pvs, 0);
     for (guint i = 0; i < pvs->len; i++) {
         Pv *pv = pvs->pdata[i];
         g_autofree char *path = home_path(provisioner, pv);
@@ -399,12 +338,10 @@ GHashTable *matching_update(Provisioner *provisioner)
         if (!g_hash_table_contains(spoken_for, records->pdata[i]) && !entry_of(entries, records->pdata[i]))
             settle_lone_record(provisioner, records->pdata[i]);
 
-    g_autoptr(GPtrArray) all = inventory_list(provisioner);
-
-    for (guint i = 0; i < all->len; i++) {
-        choose_pv(all->pdata[i], owners);
-        choose_record(all->pdata[i], owners);
-        proof_review(all->pdata[i], is_cut_off(provisioner));
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        choose_pv(volume, owners);
+        choose_record(volume, owners);
+        proof_review(volume, is_cut_off(provisioner));
     }
     return owners;
 }

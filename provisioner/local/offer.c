@@ -1,9 +1,10 @@
-/* Creates and deletes PVs. */
 #include "provisioner/local/offer.h"
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/local/pass.h"
+#include "provisioner/local/cleaning.h"
+#include "provisioner/local/context.h"
+#include "provisioner/local/proof.h"
 
 /* What was found on the disk may be this old when its PV is created. */
 #define PROBE_MAX_AGE (5 * G_TIME_SPAN_SECOND)
@@ -21,14 +22,15 @@ void offer_arrived(const Volume *volume)
         g_autofree char *warning =
             g_strdup_printf("is offered although it holds %s", volume->probe->signature);
 
-        step_warn(volume, "VolumeNotBlank", warning);
+        volume_warn(volume, "VolumeNotBlank", warning);
     }
     if (identity->weak)
-        step_warn(volume, "VolumeWeakIdentity",
-                  "has no serial number or UUID, so another disk in its place could pass for it");
+        volume_warn(volume, "VolumeWeakIdentity",
+                    "has no serial number or UUID, so another disk in its place could pass for it");
     if (volume_is_directory(volume) && volume->class->erases_blocks)
-        step_warn(volume, "VolumeWipeLimited",
-                  "is a directory, so its files will be deleted and its blocks not erased as its class asks");
+        volume_warn(
+            volume, "VolumeWipeLimited",
+            "is a directory, so its files will be deleted and its blocks not erased as its class asks");
     if (options->published)
         options->published(volume, (double)(g_get_monotonic_time() - volume->step.began) / G_USEC_PER_SEC,
                            options->data);
@@ -42,22 +44,20 @@ static bool is_lock(const Volume *volume)
 static void on_created(json_object *pv, const GError *error, void *data)
 {
     Volume *volume = data;
-    Provisioner *provisioner = volume->owner;
 
     if (!error) {
         if (!record_wants_wipe(volume->record) || !json_at(pv, "spec", "claimRef"))
             log_info("%s: published as PV %s, %s", volume->path, json_text(pv, "metadata", "name"),
                      json_text(pv, "spec", "capacity", "storage"));
-        (void)pv_index_learn(provisioner->index, pv, volume->requesting);
+        (void)pv_index_learn(volume->owner->index, pv, volume->step.requesting);
         volume->step.since = 0;
     } else if (volume->step.action == ACTION_PUBLISH || is_lock(volume)) {
         step_api_failed(volume, "create its PV", error);
         /* It may be ours, from a try whose answer was lost. */
         if (error->code == 409 && volume->record && volume->record->pv_name)
-            pv_index_doubt(provisioner->index, volume->record->pv_name);
+            pv_index_doubt(volume->owner->index, volume->record->pv_name);
     }
-    volume->requesting = 0;
-    pass_request(provisioner);
+    step_end_request(volume);
 }
 
 static bool is_kept(const Volume *volume)
@@ -115,7 +115,7 @@ static void create(Volume *volume, const StorageClass *storage_class)
         claim.uid = NULL;
     g_autoptr(json_object) pv = pv_build(&offer);
 
-    volume->requesting = g_get_monotonic_time();
+    volume->step.requesting = g_get_monotonic_time();
     kube_create(volume->owner->options.client, PV_TARGET(), pv, on_created, volume);
 }
 
@@ -155,7 +155,7 @@ static bool may_have_tenant(const Volume *volume)
            (volume->facts.past > PAST_CLEAN || volume->probe->found);
 }
 
-void step_publish(Volume *volume, Delay *delay)
+void offer_publish(Volume *volume, Delay *delay)
 {
     if (!step_is_due(volume, delay) || volume->cleaning || (volume->record && volume->record->job))
         return;
@@ -163,16 +163,16 @@ void step_publish(Volume *volume, Delay *delay)
 
     if (!storage_class || !step_is_informed(volume, delay))
         return;
-    if (may_have_tenant(volume) && !step_outwait_tenant(volume, delay))
+    if (may_have_tenant(volume) && !directory_outwait_tenant(volume, delay))
         return;
-    if (is_kept(volume) ? !step_read_claim(volume, &volume->record->claim) : !step_prepare_directory(volume))
+    if (is_kept(volume) ? !step_read_claim(volume, &volume->record->claim) : !directory_prepare(volume))
         return;
     /* The PV gets the Node's present UID and labels. */
     if (!step_confirm_node(volume, delay) || !step_read_peers(volume) ||
         !step_confirm_pvs(volume, census_purpose(volume)))
         return;
-    if (g_get_monotonic_time() - volume->probed_at > PROBE_MAX_AGE) {
-        volume_distrust(volume);
+    if (g_get_monotonic_time() - volume->probing.ended > PROBE_MAX_AGE) {
+        inventory_distrust(volume);
         return;
     }
     if (!volume->step.announced || !volume->record || !volume->record->nonce || volume->record->pv_uid)
@@ -185,8 +185,7 @@ static void on_deleted(json_object *object G_GNUC_UNUSED, const GError *error, v
 {
     Volume *volume = data;
 
-    volume->requesting = 0;
-    pass_request(volume->owner);
+    step_end_request(volume);
     if (volume->step.action != ACTION_WITHDRAW || !volume->pv)
         return;
     if (!error) {
@@ -200,7 +199,7 @@ static void on_deleted(json_object *object G_GNUC_UNUSED, const GError *error, v
     }
 }
 
-void step_withdraw(Volume *volume, Delay *delay)
+void offer_withdraw(Volume *volume, Delay *delay)
 {
     const Pv *pv = volume->pv;
 
@@ -213,13 +212,13 @@ void step_withdraw(Volume *volume, Delay *delay)
         Hold why = hold_explain(volume, volume->plan.reason, NULL);
 
         log_warning("%s: withdrawing PV %s: %s", volume->path, pv->name, why.message);
-        step_event(volume, true, "VolumeWithdrawn", "%s is withdrawn: %s", volume->path, why.message);
+        volume_event(volume, true, "VolumeWithdrawn", "%s is withdrawn: %s", volume->path, why.message);
         hold_clear(&why);
     }
     g_autofree char *version = g_strdup_printf("%" G_GUINT64_FORMAT, pv->version);
 
     volume->step.announced = true;
-    volume->requesting = g_get_monotonic_time();
+    volume->step.requesting = g_get_monotonic_time();
     kube_delete(volume->owner->options.client, PV_TARGET(.name = pv->name),
                 &(KubeDeletion){ .uid = pv->uid, .resource_version = version }, on_deleted, volume);
 }

@@ -1,6 +1,11 @@
+/* The steps that create and delete PVs. */
 #pragma once
 
 #include "provisioner/local/volume.h"
+
+/* For ACTION_PUBLISH and ACTION_LOCK, and for ACTION_WITHDRAW. */
+void offer_publish(Volume *volume, Delay *delay);
+void offer_withdraw(Volume *volume, Delay *delay);
 
 /* The volume's recorded PV has just turned up, through the watch or the answer, whichever was first. Reports
  * the offer while the look at the disk that led to it is still at hand. */

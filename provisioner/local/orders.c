@@ -1,8 +1,9 @@
-/* `diskwarden release`: an admin's word changes a record, and the planner does the rest. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/orders.h"
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/local/cleaning.h"
+#include "provisioner/local/context.h"
 
 /* How long a disk's use is looked at for an order that was told to come again. */
 #define REPEAT_WAIT (5 * G_TIME_SPAN_SECOND)
@@ -19,10 +20,9 @@ static const char *const outcomes[ORDER_COUNT] = {
 
 typedef struct {
     Provisioner *provisioner;
-    char *name;
+    char *name; /* NULL for the check of an erasure */
     ReleaseOrder order;
     Identity *identity; /* the disk that the census was asked about */
-    char *message;
     OrderDone done;
     void *data;
 } OrderRequest;
@@ -127,7 +127,7 @@ static int accept_identity(Volume *volume, GError **error)
     const Record *taken = store_find(store, volume_identity(volume), NULL);
 
     if (volume->facts.share >= SHARE_YIELDING && volume->facts.share != SHARE_DATA)
-        return dw_fail(error, EBUSY, "the disk that is there now belongs to %s", volume->neighbour);
+        return dw_fail(error, EBUSY, "the disk that is there now belongs to %s", volume->overlap.neighbour);
     if (taken && record_is_dirty(taken) && (taken->path || taken->state == RECORD_DAMAGED))
         return dw_fail(error, EBUSY, "the disk that is there now holds the data of another volume");
     record_set_checkpoint(volume->record, NULL);
@@ -137,7 +137,7 @@ static int accept_identity(Volume *volume, GError **error)
 
 static void forget_record(const Volume *volume, Record *record)
 {
-    history_note_forgotten(volume, record);
+    cleaning_note_forgotten(volume, record);
     if (record->identity)
         record_forget(record);
     else
@@ -186,7 +186,7 @@ static bool disposes(ReleaseOrder order)
 
 static int check(Volume *volume, ReleaseOrder order, GError **error)
 {
-    if (volume->plan.action == ACTION_WAIT || volume->requesting)
+    if (volume->plan.action == ACTION_WAIT || volume->step.requesting)
         return dw_fail(error, EAGAIN, "it is changing right now; try again");
     if (volume->cleaning || (volume->record && volume->record->job))
         return dw_fail(error, EBUSY, "it is being wiped");
@@ -204,7 +204,8 @@ static int carry_out(Volume *volume, ReleaseOrder order, GError **error)
     return restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
 }
 
-int orders_catch_up(Provisioner *provisioner, GError **error)
+/* Runs a pass, and fails with EAGAIN unless that leaves the facts current. */
+static int catch_up(Provisioner *provisioner, GError **error)
 {
     const char *outage = provisioner_outage(provisioner);
 
@@ -220,7 +221,8 @@ int orders_catch_up(Provisioner *provisioner, GError **error)
                    unready ?: "it is looking at the disks");
 }
 
-int orders_refuse_claimed(const RivalPv *rival, const GError *failure, GError **error)
+/* Fails unless a census succeeded and found nobody. */
+static int refuse_claimed(const RivalPv *rival, const GError *failure, GError **error)
 {
     if (failure)
         return dw_fail(error, EHOSTUNREACH, "cannot tell whether a PV uses it: %s", failure->message);
@@ -241,7 +243,7 @@ static Volume *examine(const OrderRequest *request, GError **error)
         dw_fail(error, ENOTSUP, "a standalone agent holds no volumes; see `diskwarden wipe`");
         return NULL;
     }
-    if (orders_catch_up(request->provisioner, error) < 0)
+    if (catch_up(request->provisioner, error) < 0)
         return NULL;
     Volume *volume = find_volume(request->provisioner, request->name, error);
 
@@ -252,33 +254,32 @@ static Volume *examine(const OrderRequest *request, GError **error)
     return volume;
 }
 
-static void finish(OrderRequest *request, const GError *error)
+static void request_free(OrderRequest *request)
 {
-    request->done(error ? NULL : request->message, error, request->data);
     g_free(request->name);
     identity_unref(request->identity);
-    g_free(request->message);
     g_free(request);
 }
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OrderRequest, request_free)
 
-static void execute(OrderRequest *request, Volume *volume)
+static int execute(const OrderRequest *request, Volume *volume, GError **error)
 {
     Provisioner *provisioner = request->provisioner;
-    g_autoptr(GError) error = NULL;
 
-    if (carry_out(volume, request->order, &error) < 0) {
-        g_prefix_error(&error, "%s: ", volume->path);
-        finish(request, error);
-        return;
+    if (carry_out(volume, request->order, error) < 0) {
+        g_prefix_error(error, "%s: ", volume->path);
+        return -1;
     }
-    request->message = g_strdup_printf("%s %s", volume->path, outcomes[request->order]);
-    log_info("by order of an admin, %s", request->message);
-    step_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", request->message);
-    g_queue_push_tail(&provisioner->orders, request);
-    volume_reset_step(volume, ACTION_KEEP);
-    volume_distrust(volume);
+    char *message = g_strdup_printf("%s %s", volume->path, outcomes[request->order]);
+
+    log_info("by order of an admin, %s", message);
+    volume_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", message);
+    replies_add(provisioner, message, request->done, request->data);
+    step_reset(volume, ACTION_KEEP);
+    inventory_distrust(volume);
     volumes_unlink_records(provisioner);
     pass_run(provisioner);
+    return 0;
 }
 
 /* The record learns of the claim, so that `--keep-data` can give it the data once that PV has gone. */
@@ -299,53 +300,134 @@ static void explain_rival(Volume *volume, const RivalPv *rival, GError **error)
 
 static void on_census(const RivalPv *rival, const GError *failure, void *data)
 {
-    OrderRequest *request = data;
+    g_autoptr(OrderRequest) request = data;
     g_autoptr(GError) error = NULL;
     Volume *volume = examine(request, &error);
 
     if (volume && !identity_equal(volume_identity(volume), request->identity))
         dw_fail(&error, EAGAIN, "%s: it is changing right now; try again", volume->path);
-    else if (volume && orders_refuse_claimed(rival, failure, &error) < 0 && rival)
+    else if (volume && refuse_claimed(rival, failure, &error) < 0 && rival)
         explain_rival(volume, rival, &error);
-    if (error)
-        finish(request, error);
-    else
-        execute(request, volume);
+    if (error || execute(request, volume, &error) < 0)
+        request->done(NULL, error, request->data);
 }
 
 void provisioner_order(Provisioner *provisioner, const char *name, ReleaseOrder order, OrderDone done,
                        void *data)
 {
     g_autoptr(GError) error = NULL;
-    OrderRequest *request = g_new(OrderRequest, 1);
+    g_autoptr(OrderRequest) request = g_new(OrderRequest, 1);
 
     *request = (OrderRequest){ provisioner, g_strdup(name), order, .done = done, .data = data };
 
     Volume *volume = examine(request, &error);
 
-    if (!volume) {
-        finish(request, error);
-    } else if (!disposes(order)) {
-        execute(request, volume);
-    } else {
+    if (volume && disposes(order)) {
         request->identity = identity_ref(volume_identity(volume));
-        census_ask(provisioner->census,
-                   &(CensusQuery){ CENSUS_FOR_ORDER, request->identity, volume_is_lun(volume) }, on_census,
-                   request);
+        const CensusQuery query = { CENSUS_FOR_ORDER, request->identity, volume_is_lun(volume) };
+
+        census_ask(provisioner->census, &query, on_census, g_steal_pointer(&request));
+    } else if (!volume || execute(request, volume, &error) < 0) {
+        done(NULL, error, data);
     }
 }
 
-void orders_answer(Provisioner *provisioner)
+static int refuse_for_pvs(const Provisioner *provisioner, const Identity *identity, GError **error)
 {
-    const char *problem;
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        for (guint j = 0; j < volume->pvs->len; j++) {
+            const Pv *pv = volume->pvs->pdata[j];
+            const Record *record = store_find_owner(provisioner->store, pv);
+            g_autofree char *claim = claim_format(&pv->claim);
 
-    if (!store_is_idle(provisioner->store, &problem) || provisioner->receipt_writes > 0)
-        return;
-    for (OrderRequest *request; (request = g_queue_pop_head(&provisioner->orders));) {
-        g_autoptr(GError) error = NULL;
-
-        if (problem)
-            dw_fail(&error, EIO, "%s once the order can be saved: %s", request->message, problem);
-        finish(request, error);
+            /* guard: wipe-no-pv */
+            if (identity_overlaps(identity, volume_reach(volume)) ||
+                identity_overlaps(identity, record ? record->identity : pv->identity))
+                return dw_fail(error, EBUSY,
+                               "it holds the volume %s, whose PV is %s%s%s; %s, or see \"diskwarden release "
+                               "--help\"",
+                               volume->path, pv->name, claim ? ", for claim " : "", claim ?: "",
+                               pv->state == PV_BOUND ? "delete the claim" : "remove the entry and the PV");
+        }
     }
+    return 0;
+}
+
+/* An agent that follows the PVs leaves data that has none to the admin. Without one, nothing says that a
+ * record is out of date, and without the cluster, nothing says that an offer found no claim. */
+static bool record_objects(const Provisioner *provisioner, const Record *record)
+{
+    if (record->job || record->state == RECORD_KEPT)
+        return true;
+    if (provisioner->cluster && !provisioner->options.read_only)
+        return false;
+    if (record_is_dirty(record))
+        return record->state != RECORD_ORDERED || !record->pv_gone;
+    return !provisioner->cluster && !record->pv_gone;
+}
+
+static int refuse_for_records(const Provisioner *provisioner, const Identity *identity, GError **error)
+{
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    const Record *own = store_find(provisioner->store, identity, NULL);
+
+    for (guint i = 0; i < records->len; i++) {
+        const Record *record = records->pdata[i];
+        const Volume *volume = record->path ? g_tree_lookup(provisioner->volumes, record->path) : NULL;
+        /* A record that was made without its disk means whatever its entry leads to. */
+        const Identity *meant = record->identity ?: volume ? volume_identity(volume) : NULL;
+        g_autofree char *claim = claim_format(&record->claim);
+
+        /* guard: wipe-no-record */
+        if ((record == own || identity_overlaps(identity, meant)) && record_objects(provisioner, record))
+            return dw_fail(error, EBUSY,
+                           "the agent's record of %s says \"%s\" (PV %s, claim %s). Use \"diskwarden release "
+                           "ENTRY --wipe\" while the agent runs; if it never will again and the data is not "
+                           "wanted, remove %s/volumes/%s.json",
+                           record->path ?: "it", record_state_name(record->state), record->pv_name ?: "none",
+                           claim ?: "none", record->dir, record->key);
+    }
+    return 0;
+}
+
+static int judge_erasure(Provisioner *provisioner, const Identity *identity, GError **error)
+{
+    if (catch_up(provisioner, error) < 0 || refuse_for_pvs(provisioner, identity, error) < 0)
+        return -1;
+    return refuse_for_records(provisioner, identity, error);
+}
+
+static void on_erasure_census(const RivalPv *rival, const GError *failure, void *data)
+{
+    g_autoptr(OrderRequest) request = data;
+    g_autoptr(GError) error = NULL;
+
+    if (refuse_claimed(rival, failure, &error) < 0 ||
+        judge_erasure(request->provisioner, request->identity, &error) < 0) {
+        request->done(NULL, error, request->data);
+        return;
+    }
+    const Record *record = store_find(request->provisioner->store, request->identity, NULL);
+    g_autofree char *claim = record ? record_tenant(record) : NULL;
+
+    request->done(claim, NULL, request->data);
+}
+
+void provisioner_check_erasure(Provisioner *provisioner, Identity *identity, bool lun, OrderDone done,
+                               void *data)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (judge_erasure(provisioner, identity, &error) < 0) {
+        done(NULL, error, data);
+        return;
+    }
+    OrderRequest *request = g_new(OrderRequest, 1);
+
+    *request = (OrderRequest){ provisioner, .identity = identity_ref(identity), .done = done, .data = data };
+    if (provisioner->census)
+        census_ask(provisioner->census, &(CensusQuery){ CENSUS_FOR_ORDER, identity, lun }, on_erasure_census,
+                   request);
+    else
+        on_erasure_census(NULL, NULL, request);
 }

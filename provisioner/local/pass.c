@@ -1,29 +1,20 @@
-/* One pass over all volumes: records, facts, plan, step. */
 #include "provisioner/local/pass.h"
 
 #include "lib/base/cpu_time.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/local/aliases.h"
+#include "provisioner/local/cleaning.h"
+#include "provisioner/local/context.h"
+#include "provisioner/local/matching.h"
+#include "provisioner/local/offer.h"
 #include "provisioner/local/pace.h"
+#include "provisioner/local/proof.h"
 
 /* The API server forgets an Event after an hour. */
 #define HOLD_REMINDER (30 * G_TIME_SPAN_MINUTE)
 /* A deleted PV normally goes within milliseconds. */
 #define TERMINATION_WAIT (5 * G_TIME_SPAN_SECOND)
-
-void pass_request_at(Provisioner *provisioner, gint64 time)
-{
-    gint64 planned = g_source_get_ready_time(provisioner->timer);
-
-    if (planned < 0 || time < planned)
-        g_source_set_ready_time(provisioner->timer, time);
-}
-
-void pass_request(Provisioner *provisioner)
-{
-    pass_request_at(provisioner, provisioner->pass_due);
-}
 
 static void show_hold(Volume *volume, HoldReason reason, const char *cause)
 {
@@ -46,10 +37,10 @@ static void show_hold(Volume *volume, HoldReason reason, const char *cause)
     if (news && !provisioner->options.read_only)
         log_warning("%s: held (%s): %s. To end this: %s", volume->path, hold_reason_name(reason),
                     hold.message, hold.remedy);
-    if (news || now - volume->hold_told > HOLD_REMINDER) {
-        volume->hold_told = now;
-        step_event(volume, true, "VolumeHeld", "%s is held (%s): %s. To end this: %s", volume->path,
-                   hold_reason_name(reason), hold.message, hold.remedy);
+    if (news || now - volume->pass.hold_told > HOLD_REMINDER) {
+        volume->pass.hold_told = now;
+        volume_event(volume, true, "VolumeHeld", "%s is held (%s): %s. To end this: %s", volume->path,
+                     hold_reason_name(reason), hold.message, hold.remedy);
     }
 }
 
@@ -99,10 +90,10 @@ static bool is_stuck_terminating(Volume *volume)
     bool lingers = volume->facts.deleting && volume->facts.pv != PV_BOUND && !volume->cleaning &&
                    (action == ACTION_WAIT || action == ACTION_KEEP);
 
-    volume->lingering = lingers ? volume->lingering ?: now : 0;
-    if (lingers && now < volume->lingering + TERMINATION_WAIT)
-        pass_request_at(volume->owner, volume->lingering + TERMINATION_WAIT);
-    return lingers && now >= volume->lingering + TERMINATION_WAIT;
+    volume->pass.lingering = lingers ? volume->pass.lingering ?: now : 0;
+    if (lingers && now < volume->pass.lingering + TERMINATION_WAIT)
+        pass_request_at(volume->owner, volume->pass.lingering + TERMINATION_WAIT);
+    return lingers && now >= volume->pass.lingering + TERMINATION_WAIT;
 }
 
 static void act(Volume *volume)
@@ -111,16 +102,16 @@ static void act(Volume *volume)
     Delay delay = { action == ACTION_HOLD ? volume->plan.reason : HOLD_NONE, NULL };
 
     if (action != ACTION_WAIT && action != volume->step.action)
-        volume_reset_step(volume, action);
+        step_reset(volume, action);
     note_findings(volume);
     directory_review(volume);
     cleaning_review(volume, true);
     if (action == ACTION_PUBLISH || action == ACTION_LOCK)
-        step_publish(volume, &delay);
+        offer_publish(volume, &delay);
     else if (action == ACTION_WITHDRAW)
-        step_withdraw(volume, &delay);
+        offer_withdraw(volume, &delay);
     else if (action == ACTION_WIPE)
-        step_wipe(volume, &delay);
+        cleaning_wipe(volume, &delay);
     if (cleaning_refusal(volume))
         delay = (Delay){ HOLD_API_REFUSED, cleaning_refusal(volume) };
     bool stuck = is_stuck_terminating(volume);
@@ -128,7 +119,7 @@ static void act(Volume *volume)
     /* guard: hold-is-told */
     if (stuck || (action != ACTION_WAIT && !(awaits_order(volume) && volume->facts.use == USE_UNKNOWN)))
         show_hold(volume, stuck ? HOLD_PV_TERMINATING : delay.reason, delay.cause);
-    volume->look = probe_flags(volume);
+    volume->pass.needs = probe_flags(volume);
 }
 
 /* With no PVs to go by, only what is wrong with the disk itself can be told. */
@@ -151,17 +142,14 @@ static void plan_all(Provisioner *provisioner)
 {
     aliases_pin_records(provisioner);
     g_autoptr(GHashTable) owners = matching_update(provisioner);
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     bool informed = pv_index_ready(provisioner->index);
     const char *outage = provisioner_outage(provisioner);
 
-    facts_gather(provisioner, volumes, owners);
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
+    facts_gather(provisioner, owners);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
         if (!volume_is_listed(volume)) {
             volume->plan = (Plan){ ACTION_KEEP };
-            volume->look = 0;
+            volume->pass.needs = 0;
             cleaning_review(volume, true);
             hold_clear(&volume->hold);
             continue;
@@ -177,24 +165,46 @@ static void plan_all(Provisioner *provisioner)
     provisioner->current = informed || !provisioner->cluster;
 }
 
-/* Nothing starts while an entry is in flux, but a wipe that has become void stops. */
-static void suspend_plans(GPtrArray *volumes)
-{
-    for (guint i = 0; i < volumes->len; i++)
-        cleaning_review(volumes->pdata[i], false);
-}
-
 static bool has_looked(const Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    for (guint i = 0; i < volumes->len; i++) {
-        const Volume *volume = volumes->pdata[i];
-
-        if (volume->probing && !volume->late)
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (volume->probing.running && !volume->probing.late)
             return false;
-    }
     return provisioner->current && !provisioner->probes_wait;
+}
+
+char *provisioner_unready(const Provisioner *provisioner)
+{
+    const char *problem = provisioner_outage(provisioner) ?: provisioner->scan_problem;
+    const Cluster *cluster = provisioner->cluster;
+
+    if (problem)
+        return g_strdup(problem);
+    if (provisioner->stopping)
+        return g_strdup("the agent is stopping");
+    if (!provisioner->decided || (cluster && !cluster_knows_classes(cluster)))
+        return g_strdup((cluster ? cluster_classes_problem(cluster) : NULL) ?: "the agent is starting");
+    for (guint i = 0; cluster && i < provisioner->settings->classes->len; i++) {
+        const VolumeClass *class = provisioner->settings->classes->pdata[i];
+        g_autoptr(GError) error = NULL;
+
+        if (!cluster_storage_class(cluster, class->name, &error))
+            return g_strdup(error->message);
+    }
+    return NULL;
+}
+
+static void remove_taint(Provisioner *provisioner)
+{
+    const Settings *settings = provisioner->settings;
+
+    if (!provisioner->cluster || provisioner->options.read_only || !settings->remove_taint ||
+        !settings->taint_key)
+        return;
+    g_autofree char *unready = provisioner_unready(provisioner);
+
+    if (!unready)
+        cluster_remove_taint(provisioner->cluster, settings->taint_key);
 }
 
 void pass_run(Provisioner *provisioner)
@@ -205,21 +215,21 @@ void pass_run(Provisioner *provisioner)
     provisioner->current = false;
     if (!provisioner->stopping) {
         matching_anchor(provisioner);
-
-        g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-        if (inventory_is_settled(provisioner, volumes))
+        if (inventory_is_settled(provisioner)) {
             plan_all(provisioner);
-        else
-            suspend_plans(volumes);
+        } else {
+            /* Nothing starts while an entry is in flux, but a wipe that has become void stops. */
+            for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+                cleaning_review(volume, false);
+        }
         provisioner->decided |= provisioner->current;
         inventory_tend(provisioner);
     }
     g_clear_pointer(&provisioner->host, host_unref);
     census_resume(provisioner->census);
     store_flush(provisioner->store);
-    orders_answer(provisioner);
-    provisioner_finish_startup(provisioner);
+    replies_send(provisioner);
+    remove_taint(provisioner);
     pace_charge(&provisioner->pass_due, g_get_monotonic_time(), cpu_time() - began);
     if (provisioner->options.settled && has_looked(provisioner))
         provisioner->options.settled(provisioner->options.data);

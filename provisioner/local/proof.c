@@ -1,12 +1,11 @@
-/* What proves a disk clean: the fingerprint in its record, for as long as the disk still matches it. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/proof.h"
 
 #include "lib/base/text.h"
 #include "lib/block/content.h"
 
 static bool has_content(const Volume *volume)
 {
-    return (volume->probed & PROBE_CONTENT) && volume_identity(volume) && volume->probe->fingerprint;
+    return (volume->probing.valid & PROBE_CONTENT) && volume_identity(volume) && volume->probe->fingerprint;
 }
 
 static ContentMatch match(const Record *record, const Probe *probe)
@@ -25,7 +24,7 @@ static bool is_clean_and_here(const Volume *volume)
 {
     const Record *record = volume->record;
 
-    return record && !record_is_dirty(record) && volume->class && !volume->late &&
+    return record && !record_is_dirty(record) && volume->class && !volume->probing.late &&
            (!volume->pv || record_owns(record, volume->pv)) &&
            identity_equal(record->identity, volume_identity(volume));
 }
@@ -50,7 +49,7 @@ static bool needs_look(const Volume *volume)
 
 bool proof_awaits_look(const Volume *volume)
 {
-    return needs_look(volume) && !(volume->probed & PROBE_CONTENT);
+    return needs_look(volume) && !(volume->probing.valid & PROBE_CONTENT);
 }
 
 /* After a gap in the watch a tenant may have come and gone, so a change is no mere unknown data. */
@@ -78,7 +77,7 @@ static bool shows_write(const Volume *volume)
 {
     if (has_content(volume))
         return match(volume->record, volume->probe) == MATCH_CHANGED;
-    return (volume->probed & PROBE_USE) &&
+    return (volume->probing.valid & PROBE_USE) &&
            content_was_written(volume->record->fingerprint, volume->probe->counters);
 }
 
@@ -91,7 +90,7 @@ void proof_review(Volume *volume, bool cut_off)
     if (record->gap == GAP_OPEN && !cut_off && identity_equal(record->identity, volume_identity(volume))) {
         record->gap = GAP_OVER;
         if (record_is_doubted(record))
-            volume_distrust(volume);
+            inventory_distrust(volume);
     }
     if (needs_look(volume) && has_content(volume))
         compare_after_gap(volume);
@@ -115,10 +114,10 @@ ContentFact proof_content(const Volume *volume)
     if (volume->pv && clean && record->written)
         return CONTENT_WRITTEN;
     if (volume->pv)
-        return volume->beneath == MOUNT_POINT_HAS_FILES ? CONTENT_STRAYS : CONTENT_UNKNOWN;
+        return directory_mount_point(volume) == MOUNT_POINT_HAS_FILES ? CONTENT_STRAYS : CONTENT_UNKNOWN;
     if (!has_content(volume))
         return CONTENT_UNKNOWN;
-    bool tainted = volume->taint && volume->probe->kind == PROBE_DEVICE;
+    bool tainted = volume->overlap.taint && volume->probe->kind == PROBE_DEVICE;
     ContentFact unproven = volume->probe->found || tainted ? CONTENT_DATA : CONTENT_BLANK;
 
     if (!clean || (volume->probe->kind == PROBE_DIRECTORY && unproven == CONTENT_BLANK))

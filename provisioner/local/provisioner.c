@@ -1,7 +1,9 @@
-/* The provisioner's life: start, configuration, readiness and stop. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/provisioner.h"
 
 #include "lib/base/work.h"
+#include "provisioner/local/cleaning.h"
+#include "provisioner/local/context.h"
+#include "provisioner/local/matching.h"
 
 static void on_progress(void *data)
 {
@@ -54,11 +56,6 @@ static gboolean on_timer(GSource *source G_GNUC_UNUSED, GSourceFunc callback G_G
     return G_SOURCE_CONTINUE;
 }
 
-static int compare_paths(const void *a, const void *b, void *unused G_GNUC_UNUSED)
-{
-    return g_strcmp0(a, b);
-}
-
 Provisioner *provisioner_new(const ProvisionerOptions *options, Settings *settings, GError **error)
 {
     static GSourceFuncs timer_funcs = { .dispatch = on_timer };
@@ -68,13 +65,13 @@ Provisioner *provisioner_new(const ProvisionerOptions *options, Settings *settin
         .options = *options,
         .settings = settings_ref(settings),
         .store = store_new(options->read_only, on_progress, provisioner),
-        .volumes = g_tree_new_full(compare_paths, NULL, NULL, (GDestroyNotify)volume_free),
         .loaded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .timer = g_source_new(&timer_funcs, sizeof(GSource)),
     };
+    inventory_init(provisioner);
     g_source_set_callback(provisioner->timer, NULL, provisioner, NULL);
     g_source_attach(provisioner->timer, NULL);
-    if (inventory_attach(provisioner, error) < 0) {
+    if (discovery_attach(provisioner, error) < 0) {
         provisioner_free(provisioner);
         return NULL;
     }
@@ -88,13 +85,10 @@ Provisioner *provisioner_new(const ProvisionerOptions *options, Settings *settin
 void provisioner_configure(Provisioner *provisioner, Settings *settings)
 {
     g_autoptr(Settings) old = provisioner->settings;
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
 
     provisioner->settings = settings_ref(settings);
-    for (guint i = 0; i < volumes->len; i++) {
-        Volume *volume = volumes->pdata[i];
-
-        inventory_classify(volume, volume->pv ? volume->pv->class : NULL);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        inventory_classify(volume);
         /* The new config may be the cure for what failed. */
         volume->step.retry_at = 0;
     }
@@ -103,58 +97,19 @@ void provisioner_configure(Provisioner *provisioner, Settings *settings)
     provisioner_scan(provisioner);
 }
 
-const char *provisioner_outage(const Provisioner *provisioner)
-{
-    if (provisioner->index)
-        return pv_index_problem(provisioner->index);
-    const GError *error = provisioner->cluster ? cluster_node_error(provisioner->cluster) : NULL;
-
-    return error ? error->message : NULL;
-}
-
-char *provisioner_unready(const Provisioner *provisioner)
-{
-    const char *problem = provisioner_outage(provisioner) ?: provisioner->scan_problem;
-    const Cluster *cluster = provisioner->cluster;
-
-    if (problem)
-        return g_strdup(problem);
-    if (provisioner->stopping)
-        return g_strdup("the agent is stopping");
-    if (!provisioner->decided || (cluster && !cluster_knows_classes(cluster)))
-        return g_strdup((cluster ? cluster_classes_problem(cluster) : NULL) ?: "the agent is starting");
-    for (guint i = 0; cluster && i < provisioner->settings->classes->len; i++) {
-        const VolumeClass *class = provisioner->settings->classes->pdata[i];
-        g_autoptr(GError) error = NULL;
-
-        if (!cluster_storage_class(cluster, class->name, &error))
-            return g_strdup(error->message);
-    }
-    return NULL;
-}
-
-void provisioner_finish_startup(Provisioner *provisioner)
-{
-    const Settings *settings = provisioner->settings;
-
-    if (!provisioner->cluster || provisioner->options.read_only || !settings->remove_taint ||
-        !settings->taint_key)
-        return;
-    g_autofree char *unready = provisioner_unready(provisioner);
-
-    if (!unready)
-        cluster_remove_taint(provisioner->cluster, settings->taint_key);
-}
-
 GPtrArray *provisioner_volumes(const Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) all = inventory_list(provisioner);
-    GPtrArray *listed = g_ptr_array_sized_new(all->len);
+    GPtrArray *listed = g_ptr_array_sized_new(g_tree_nnodes(provisioner->volumes));
 
-    for (guint i = 0; i < all->len; i++)
-        if (volume_is_listed(all->pdata[i]))
-            g_ptr_array_add(listed, all->pdata[i]);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (volume_is_listed(volume))
+            g_ptr_array_add(listed, volume);
     return listed;
+}
+
+bool provisioner_is_standalone(const Provisioner *provisioner)
+{
+    return !provisioner->cluster;
 }
 
 static void add_identity(GPtrArray *identities, Identity *identity)
@@ -167,13 +122,10 @@ GPtrArray *provisioner_identities(const Provisioner *provisioner)
 {
     if (!provisioner->current || (provisioner->scan_problem && !provisioner->options.read_only))
         return NULL;
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
     GPtrArray *identities = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
 
-    for (guint i = 0; i < volumes->len; i++) {
-        const Volume *volume = volumes->pdata[i];
-
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
         add_identity(identities, volume_identity(volume));
         for (guint j = 0; j < volume->pvs->len; j++)
             add_identity(identities, ((Pv *)volume->pvs->pdata[j])->identity);
@@ -190,21 +142,17 @@ GPtrArray *provisioner_identities(const Provisioner *provisioner)
 
 void provisioner_stop(Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
     provisioner->stopping = true;
     census_stop(provisioner->census);
-    for (guint i = 0; i < volumes->len; i++)
-        cleaning_stop(volumes->pdata[i]);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        cleaning_stop(volume);
     pass_run(provisioner);
 }
 
 bool provisioner_is_idle(const Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    for (guint i = 0; i < volumes->len; i++)
-        if (cleaning_is_local(volumes->pdata[i]))
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (cleaning_is_local(volume))
             return false;
     return work_pending() == 0 && g_source_get_ready_time(provisioner->timer) < 0;
 }
@@ -221,13 +169,10 @@ void provisioner_free(Provisioner *provisioner)
 {
     if (!provisioner)
         return;
-    g_autoptr(GPtrArray) volumes = inventory_list(provisioner);
-
-    for (guint i = 0; i < volumes->len; i++)
-        cleaning_abandon(volumes->pdata[i]);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        cleaning_abandon(volume);
     leave_cluster(provisioner);
-    file_watch_free(provisioner->files);
-    g_tree_unref(provisioner->volumes);
+    inventory_clear(provisioner);
     store_free(provisioner->store);
     g_hash_table_unref(provisioner->loaded);
     g_clear_handle_id(&provisioner->second_look, g_source_remove);

@@ -1,8 +1,10 @@
-/* Turns the entries of the discovery directories into PVs, and wipes them between tenants. */
+/* Turns the entries of the discovery directories into PVs, and wipes them between tenants.
+ * discovery.h takes the events, orders.h an admin's orders, and pass.h says whether it is ready. */
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/local/volume.h"
+#include "provisioner/local/discovery.h"
+#include "provisioner/local/orders.h"
 
 typedef struct {
     const Volume *volume;
@@ -45,50 +47,9 @@ void provisioner_free(Provisioner *provisioner);
 /* All three, for one that only looks. It is not freed while the probe of a disk that hangs refers to it. */
 void provisioner_close(Provisioner *provisioner);
 
-/* Reasons to look again: at everything, at one entry (or all, if `name` is NULL), at a device, at mounts. */
-void provisioner_scan(Provisioner *provisioner);
-void provisioner_entry_changed(Provisioner *provisioner, const char *directory, const char *name);
-void provisioner_device_changed(Provisioner *provisioner, dev_t devno);
-void provisioner_mounts_changed(Provisioner *provisioner);
-
-/* NULL when ready, otherwise a new string that says why not. */
-char *provisioner_unready(const Provisioner *provisioner);
-
 /* A new array of the listed volumes, in order of path; they are borrowed until the loop runs again. */
 GPtrArray *provisioner_volumes(const Provisioner *provisioner);
 /* A new array with the Identity of every entry, PV and dirty record; NULL until all have been seen. */
 GPtrArray *provisioner_identities(const Provisioner *provisioner);
-
-extern const char *const volume_states[]; /* ends with NULL */
-
-/* One of volume_states. Outside a cluster, what the
- * record says: offered, claimed, released, unpublished or held. */
-const char *volume_state(const Volume *volume);
-/* An element of `list --json`. */
-json_object *volume_status(const Volume *volume);
-
-typedef enum {
-    ORDER_WIPE,
-    ORDER_KEEP_DATA,
-    ORDER_PUBLISH,
-    ORDER_ACCEPT_IDENTITY,
-    ORDER_FORGET,
-    ORDER_COUNT,
-} ReleaseOrder;
-typedef ReleaseOrder Order;
-
-/* As the flags of `release` spell them. */
-extern const char *const order_names[ORDER_COUNT];
-
-/* Carries out an admin's order on the volume with this entry name, path or PV name. `done` is called once,
- * perhaps at once: with a sentence when the order is on disk, or with an error. */
-typedef void (*OrderDone)(const char *message, const GError *error, void *data);
-void provisioner_order(Provisioner *provisioner, const char *name, ReleaseOrder order, OrderDone done,
-                       void *data);
-
-/* Whether a device may be erased by hand: no PV reaches its bytes, whoever made it and whatever node it
- * names, and no record says that one may. `done` is called once, perhaps at once: with the claim whose data
- * it may hold, which is NULL if none is known, or with an error. EAGAIN and EHOSTUNREACH mean that it cannot
- * be told. */
-void provisioner_check_erasure(Provisioner *provisioner, Identity *identity, bool lun, OrderDone done,
-                               void *data);
+/* Whether it was given no client, so that it knows PVs only from its records. */
+bool provisioner_is_standalone(const Provisioner *provisioner);

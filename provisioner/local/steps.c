@@ -1,8 +1,46 @@
-/* The checks that come before a step's one irreversible act. */
-#include "provisioner/local/pass.h"
+#include "provisioner/local/steps.h"
 
-#include "lib/base/log.h"
+#include "lib/base/backoff.h"
 #include "lib/base/text.h"
+#include "provisioner/local/context.h"
+
+void step_reset(Volume *volume, PlanAction action)
+{
+    g_free(volume->step.failure);
+    g_free(volume->step.claim_uid);
+    volume->step = (VolumeStep){
+        .action = action,
+        .began = g_get_monotonic_time(),
+        .requesting = volume->step.requesting,
+    };
+}
+
+void step_fail(Volume *volume, HoldReason reason, const char *cause)
+{
+    VolumeStep *step = &volume->step;
+    unsigned most_ms = reason == HOLD_WIPE_FAILED ? 300000 : 15000;
+
+    step->reason = reason;
+    text_set(&step->failure, cause);
+    step->retry_at =
+        g_get_monotonic_time() + backoff_ms(++step->failures, 1000, most_ms) * G_TIME_SPAN_MILLISECOND;
+    step->since = 0;
+    step->announced = false;
+}
+
+void step_api_failed(Volume *volume, const char *what, const GError *error)
+{
+    g_autofree char *cause = g_strdup_printf("cannot %s: %s", what, error->message);
+
+    step_fail(volume, error->code >= 400 && error->code < 500 ? HOLD_API_REFUSED : HOLD_API_UNREACHABLE,
+              cause);
+}
+
+void step_end_request(Volume *volume)
+{
+    volume->step.requesting = 0;
+    pass_request(volume->owner);
+}
 
 bool step_is_due(Volume *volume, Delay *delay)
 {
@@ -14,7 +52,7 @@ bool step_is_due(Volume *volume, Delay *delay)
         pass_request_at(volume->owner, step->retry_at);
         return false;
     }
-    return !volume->requesting;
+    return !volume->step.requesting;
 }
 
 gint64 step_since(Volume *volume)
@@ -30,13 +68,12 @@ static void on_census(const RivalPv *rival, const GError *error, void *data)
     if (error)
         step_api_failed(volume, "list the PVs", error);
     else if (!rival)
-        volume->step.counted = volume->requesting;
+        volume->step.counted = volume->step.requesting;
     /* An entry that changed meanwhile began another step. */
-    else if (volume->step.since && volume->step.since <= volume->requesting && volume_identity(volume) &&
+    else if (volume->step.since && volume->step.since <= volume->step.requesting && volume_identity(volume) &&
              volume->class)
         volume_add_rival(volume, rival, true);
-    volume->requesting = 0;
-    pass_request(volume->owner);
+    step_end_request(volume);
 }
 
 bool step_is_informed(Volume *volume, Delay *delay)
@@ -62,7 +99,7 @@ bool step_confirm_pvs(Volume *volume, CensusPurpose purpose)
         const CensusQuery query = { purpose, volume_identity(volume), volume_is_lun(volume), since,
                                     volume->record ? volume->record->nonce : NULL };
 
-        volume->requesting = g_get_monotonic_time();
+        volume->step.requesting = g_get_monotonic_time();
         census_ask(provisioner->census, &query, on_census, volume);
         return false;
     }
@@ -79,14 +116,6 @@ bool step_confirm_node(Volume *volume, Delay *delay)
     if (error)
         *delay = (Delay){ error->code == 404 ? HOLD_NODE_UNUSABLE : HOLD_API_UNREACHABLE, error->message };
     return false;
-}
-
-void step_api_failed(Volume *volume, const char *what, const GError *error)
-{
-    g_autofree char *cause = g_strdup_printf("cannot %s: %s", what, error->message);
-
-    volume_fail_step(
-        volume, error->code >= 400 && error->code < 500 ? HOLD_API_REFUSED : HOLD_API_UNREACHABLE, cause);
 }
 
 /* Of two PVs that were matched with one claim, Kubernetes releases the one that the claim did not take. A
@@ -107,12 +136,11 @@ static void on_claim(json_object *object, const GError *error, void *data)
     if (error && error->code != 404 && error->code != 403) {
         step_api_failed(volume, "read the claim", error);
     } else {
-        volume->step.claim_read = volume->requesting;
+        volume->step.claim_read = volume->step.requesting;
         text_set(&volume->step.claim_uid,
                  took_another(object, volume->record) ? NULL : json_text(object, "metadata", "uid"));
     }
-    volume->requesting = 0;
-    pass_request(volume->owner);
+    step_end_request(volume);
 }
 
 bool step_read_claim(Volume *volume, const Claim *claim)
@@ -121,7 +149,7 @@ bool step_read_claim(Volume *volume, const Claim *claim)
 
     if (!claim->namespace || !claim->name || volume->step.claim_read >= step_since(volume))
         return true;
-    volume->requesting = g_get_monotonic_time();
+    volume->step.requesting = g_get_monotonic_time();
     kube_get(volume->owner->options.client, &target, on_claim, volume);
     return false;
 }
@@ -133,26 +161,52 @@ bool step_is_saved(const Volume *volume, Delay *delay)
     return store_is_saved(volume->record);
 }
 
-void step_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
+/* What our record says of the LUN is out of date, and a wipe that it orders could hit another node's tenant.
+ */
+static void yield_lun(Volume *volume, json_object *object)
 {
-    va_list args;
+    Store *store = volume->owner->store;
+    Record *record = store_find(store, volume_identity(volume), NULL);
+    const char *by = json_text(object, "metadata", "labels", PV_NODE_LABEL);
+    g_autofree char *name =
+        g_strdup_printf("%s of node %s", json_text(object, "metadata", "name"), by ?: "unknown");
+    g_autofree char *cause = g_strconcat("PV ", name, NULL);
 
-    if (!volume->owner->events)
-        return;
-    va_start(args, format);
-    g_autofree char *message = g_strdup_vprintf(format, args);
-    va_end(args);
-    const Node *node = cluster_node(volume->owner->cluster);
-    KubeEvent event = { "Node", node->name, node->uid, warning, reason, message };
-
-    if (volume->pv)
-        event =
-            (KubeEvent){ "PersistentVolume", volume->pv->name, volume->pv->uid, warning, reason, message };
-    kube_events_emit(volume->owner->events, &event);
+    step_fail(volume, HOLD_OTHER_NODE, cause);
+    if (json_text(object, "spec", "claimRef", "uid") || (record && record_is_dirty(record))) {
+        record = record ?: volume_add_record(volume, volume_identity(volume), volume->path);
+        record_add_rival(record, json_text(object, "metadata", "uid"), name);
+    } else if (record && !volume->pv) {
+        store_remove(store, record);
+        volumes_unlink_records(volume->owner);
+    }
 }
 
-void step_warn(const Volume *volume, const char *reason, const char *warning)
+static void on_peer(json_object *object, const GError *error, void *data)
 {
-    log_warning("%s %s", volume->path, warning);
-    step_event(volume, true, reason, "%s %s", volume->path, warning);
+    Volume *volume = data;
+
+    if (error && error->code == 404) {
+        volume->step.lun_read = volume->step.requesting;
+    } else if (error) {
+        step_api_failed(volume, "look for another node's PV", error);
+    } else if (pv_index_learn(volume->owner->index, object, volume->step.requesting)) {
+        volume->step.lun_read = volume->step.requesting;
+    } else if (volume_is_lun(volume) && volume->class) {
+        yield_lun(volume, object);
+    }
+    step_end_request(volume);
+}
+
+bool step_read_peers(Volume *volume)
+{
+    if (!volume_is_lun(volume) || volume->step.lun_read >= step_since(volume))
+        return true;
+    g_autofree char *name = pv_lun_name(volume_identity(volume));
+
+    if (volume->pv && text_equal(volume->pv->name, name))
+        return true;
+    volume->step.requesting = g_get_monotonic_time();
+    kube_get(volume->owner->options.client, PV_TARGET(.name = name), on_peer, volume);
+    return false;
 }

@@ -1,35 +1,22 @@
 #include "provisioner/local/volume.h"
 
-#include "lib/base/backoff.h"
+#include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/local/context.h"
+#include "provisioner/local/state_dirs.h"
 
-#include <string.h>
-
-Volume *volume_new(Provisioner *owner, const char *path)
+Volume *volume_first(const Provisioner *provisioner)
 {
-    Volume *volume = g_new0(Volume, 1);
+    GTreeNode *first = g_tree_node_first(provisioner->volumes);
 
-    volume->owner = owner;
-    volume->path = g_strdup(path);
-    volume->entry = strrchr(volume->path, '/') + 1;
-    volume->pvs = g_ptr_array_new_with_free_func((GDestroyNotify)pv_unref);
-    volume->plan.action = ACTION_WAIT;
-    volume->watch_id = -1;
-    return volume;
+    return first ? g_tree_node_value(first) : NULL;
 }
 
-void volume_free(Volume *volume)
+Volume *volume_next(const Volume *volume)
 {
-    g_free(volume->path);
-    g_free(volume->mount_path);
-    g_clear_pointer(&volume->probe, probe_free);
-    g_ptr_array_unref(volume->pvs);
-    pv_unref(volume->pv);
-    g_free(volume->neighbour);
-    g_free(volume->twin);
-    volume_reset_step(volume, ACTION_KEEP);
-    hold_clear(&volume->hold);
-    g_free(volume);
+    GTreeNode *next = g_tree_node_next(volume->node);
+
+    return next ? g_tree_node_value(next) : NULL;
 }
 
 Identity *volume_identity(const Volume *volume)
@@ -67,7 +54,7 @@ const char *volume_flaw(const Volume *volume)
 Health volume_health(const Volume *volume)
 {
     Health now = volume->probe->health;
-    Health health = volume->drive;
+    Health health = volume->probing.drive;
 
     health.read_only = now.read_only;
     health.has_io_errors = now.has_io_errors;
@@ -102,37 +89,116 @@ const Claim *volume_claim(const Volume *volume)
 bool volume_is_listed(const Volume *volume)
 {
     return (volume->wanted && volume->probe && volume->probe->kind != PROBE_ABSENT) ||
-           (volume->wanted && volume->late) || (volume->pv && volume->pv->owned) || volume->former ||
+           (volume->wanted && volume->probing.late) || (volume->pv && volume->pv->owned) || volume->former ||
            (volume->record && record_is_dirty(volume->record) &&
             text_equal(volume->record->path, volume->path));
 }
 
-void volume_distrust(Volume *volume)
+bool volume_may_hold_data(const Volume *volume)
 {
-    volume->probed = 0;
-    volume->beneath = MOUNT_POINT_UNKNOWN;
-    volume->epoch++;
+    const Record *record = volume->record;
+
+    for (guint i = 0; i < volume->pvs->len; i++)
+        if (((const Pv *)volume->pvs->pdata[i])->state != PV_AVAILABLE)
+            return true;
+    /* Outside a cluster nobody can tell what became of a recorded PV. */
+    return volume->cleaning || volume->former ||
+           (record && (record_is_dirty(record) || (!volume->owner->options.client && !record->pv_gone)));
 }
 
-void volume_reset_step(Volume *volume, PlanAction action)
+const char *const volume_states[] = { "available", "bound",   "retained", "released",
+                                      "wiping",    "pending", "held",     NULL };
+
+static const char *state_outside_cluster(const Volume *volume)
 {
-    g_free(volume->step.failure);
-    g_free(volume->step.claim_uid);
-    volume->step = (VolumeStep){
-        .action = action,
-        .began = g_get_monotonic_time(),
-    };
+    if (volume->hold.reason != HOLD_NONE)
+        return "held";
+    if (!volume->record || (!record_is_dirty(volume->record) && volume->record->pv_gone))
+        return "unpublished";
+    if (record_wants_wipe(volume->record))
+        return "released";
+    return record_is_dirty(volume->record) ? "claimed" : "offered";
 }
 
-void volume_fail_step(Volume *volume, HoldReason reason, const char *cause)
+const char *volume_state(const Volume *volume)
 {
-    VolumeStep *step = &volume->step;
-    unsigned most_ms = reason == HOLD_WIPE_FAILED ? 300000 : 15000;
+    const Pv *pv = volume->pv && volume->pv->owned ? volume->pv : NULL;
 
-    step->reason = reason;
-    text_set(&step->failure, cause);
-    step->retry_at =
-        g_get_monotonic_time() + backoff_ms(++step->failures, 1000, most_ms) * G_TIME_SPAN_MILLISECOND;
-    step->since = 0;
-    step->announced = false;
+    if (!volume->owner->cluster)
+        return state_outside_cluster(volume);
+    if (volume->cleaning)
+        return "wiping";
+    if (pv && pv->state == PV_BOUND)
+        return "bound";
+    if (volume->hold.reason != HOLD_NONE)
+        return volume->hold.reason == HOLD_RETAINED ? "retained" : "held";
+    if (pv && !pv_claimed(pv) && !pv->deleting)
+        return "available";
+    return record_wants_wipe(volume->record) ? "released" : "pending";
+}
+
+Record *volume_add_record(const Volume *volume, Identity *identity, const char *path)
+{
+    Record *record = record_new(identity, path);
+
+    record->dir = state_dir_of(volume->class, volume->owner->options.state_dir);
+    record->sought = true;
+    return store_add(volume->owner->store, record);
+}
+
+Record *volume_ensure_record(Volume *volume)
+{
+    volume->record = volume->record ?: volume_add_record(volume, volume_identity(volume), volume->path);
+    return volume->record;
+}
+
+void volume_place_record(Record *record, const Volume *volume)
+{
+    if (record->state == RECORD_DAMAGED || !volume->class)
+        return;
+    g_autofree char *dir = state_dir_of(volume->class, volume->owner->options.state_dir);
+
+    record_set_place(record, volume->path, dir);
+}
+
+void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk)
+{
+    Record *record = store_find(volume->owner->store, volume_identity(volume), NULL);
+
+    if (!record) {
+        record = volume_add_record(volume, volume_identity(volume), NULL);
+        record_assume_tenant(record, is_its_disk ? rival : NULL);
+        volume->record = volume->record ?: record;
+    }
+    record_add_rival(record, rival->uid, rival->name);
+}
+
+void volumes_unlink_records(const Provisioner *provisioner)
+{
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        volume->record = volume->former = NULL;
+}
+
+void volume_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
+{
+    va_list args;
+
+    if (!volume->owner->events)
+        return;
+    va_start(args, format);
+    g_autofree char *message = g_strdup_vprintf(format, args);
+    va_end(args);
+    const Node *node = cluster_node(volume->owner->cluster);
+    KubeEvent event = { "Node", node->name, node->uid, warning, reason, message };
+
+    if (volume->pv)
+        event =
+            (KubeEvent){ "PersistentVolume", volume->pv->name, volume->pv->uid, warning, reason, message };
+    kube_events_emit(volume->owner->events, &event);
+}
+
+void volume_warn(const Volume *volume, const char *reason, const char *warning)
+{
+    log_warning("%s %s", volume->path, warning);
+    volume_event(volume, true, reason, "%s %s", volume->path, warning);
 }

@@ -3,7 +3,7 @@
 
 #include "lib/block/identify.h"
 #include "provisioner/local/aliases.h"
-#include "provisioner/local/pass.h"
+#include "provisioner/local/context.h"
 
 #include <string.h>
 
@@ -53,7 +53,7 @@ static Volume *add_entry(Provisioner *provisioner, const char *path, const char 
     identity->alias = by_number(number);
     *volume = (Volume){ .owner = provisioner, .path = (char *)path, .probe = g_new(Probe, 1) };
     *volume->probe = (Probe){ .kind = PROBE_DEVICE, .identity = identity };
-    g_tree_insert(provisioner->volumes, volume->path, volume);
+    volume->node = g_tree_insert_node(provisioner->volumes, volume->path, volume);
     return volume;
 }
 

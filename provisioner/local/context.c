@@ -1,0 +1,59 @@
+#include "provisioner/local/context.h"
+
+typedef struct {
+    char *message;
+    OrderDone done;
+    void *data;
+} OrderReply;
+
+void pass_request_at(Provisioner *provisioner, gint64 time)
+{
+    gint64 planned = g_source_get_ready_time(provisioner->timer);
+
+    if (planned < 0 || time < planned)
+        g_source_set_ready_time(provisioner->timer, time);
+}
+
+void pass_request(Provisioner *provisioner)
+{
+    pass_request_at(provisioner, provisioner->pass_due);
+}
+
+Host *pass_host(Provisioner *provisioner)
+{
+    provisioner->host = provisioner->host ?: host_new();
+    return provisioner->host;
+}
+
+const char *provisioner_outage(const Provisioner *provisioner)
+{
+    if (provisioner->index)
+        return pv_index_problem(provisioner->index);
+    const GError *error = provisioner->cluster ? cluster_node_error(provisioner->cluster) : NULL;
+
+    return error ? error->message : NULL;
+}
+
+void replies_add(Provisioner *provisioner, char *message, OrderDone done, void *data)
+{
+    OrderReply *reply = g_new(OrderReply, 1);
+
+    *reply = (OrderReply){ message, done, data };
+    g_queue_push_tail(&provisioner->replies, reply);
+}
+
+void replies_send(Provisioner *provisioner)
+{
+    const char *problem;
+
+    if (!store_is_idle(provisioner->store, &problem) || provisioner->receipt_writes > 0)
+        return;
+    for (OrderReply *reply; (reply = g_queue_pop_head(&provisioner->replies)); g_free(reply)) {
+        g_autofree char *message = reply->message;
+        g_autoptr(GError) error = NULL;
+
+        if (problem)
+            dw_fail(&error, EIO, "%s once the order can be saved: %s", message, problem);
+        reply->done(error ? NULL : message, error, reply->data);
+    }
+}

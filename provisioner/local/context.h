@@ -1,0 +1,63 @@
+/* The state that the stages of a pass share, and how they ask for the next pass. Private to this directory.
+ *
+ * Events only ask for a pass. A pass brings the records up to date, gathers each volume's facts, has the
+ * planner decide, and takes the plan one step further, so every step is checked against current facts. */
+#pragma once
+
+#include "lib/kube/events.h"
+#include "provisioner/local/census.h"
+#include "provisioner/local/cluster.h"
+#include "provisioner/local/provisioner.h"
+#include "provisioner/local/store.h"
+
+struct Provisioner {
+    ProvisionerOptions options;
+    Settings *settings;
+    Store *store;
+    Cluster *cluster; /* these four are NULL outside a cluster, */
+    PvIndex *index;   /* and these three until the Node has been read */
+    Census *census;
+    KubeEvents *events;
+    GTree *volumes; /* host path -> Volume */
+    bool stopping;
+
+    /* discovery.c */
+    GHashTable *loaded; /* the state directories whose records we have */
+    char *scan_problem;
+    bool scanning, scan_again, scanned;
+    guint second_look;
+
+    /* inventory.c */
+    int inotify; /* on the directories that are offered; -1 until there is one */
+    guint inotify_source;
+    unsigned probes;    /* in flight */
+    bool probes_wait;   /* for `tables_due` */
+    gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace.h */
+    gint64 tables_cost; /* the CPU time that this last took */
+
+    /* cleaning.c */
+    unsigned wipes;
+    unsigned receipt_writes;
+
+    /* pass.c and context.c */
+    bool decided; /* a pass has got as far as the plans */
+    bool current; /* and the last one did */
+    GSource *timer;
+    gint64 pass_due; /* see pace.h */
+    Host *host;      /* NULL between passes */
+    GQueue replies;
+};
+
+/* As soon as the pace allows, or by a monotonic time. */
+void pass_request(Provisioner *provisioner);
+void pass_request_at(Provisioner *provisioner, gint64 time);
+/* The view of the host that the work of this pass shares. */
+Host *pass_host(Provisioner *provisioner);
+
+/* Why the PVs are unknown or may be out of date, or NULL. */
+const char *provisioner_outage(const Provisioner *provisioner);
+
+/* The answer to an order waits until the records and receipts are on disk. Takes over the message. */
+void replies_add(Provisioner *provisioner, char *message, OrderDone done, void *data);
+/* Sends them, unless a write is under way. */
+void replies_send(Provisioner *provisioner);
