@@ -7,7 +7,7 @@
 /* The agent turns an order down while it is looking at the volume, which takes a moment. */
 #define PATIENCE (5 * G_TIME_SPAN_SECOND)
 
-static int give_order(const AgentClient *agent, const char *entry, Order order)
+static int give_order(const AgentClient *agent, const char *entry, ReleaseOrder order)
 {
     g_autoptr(json_object) request = json_object_new_object();
     g_autoptr(GError) error = NULL;
@@ -44,11 +44,11 @@ int command_release(int argc, char **argv)
         "ENTRY", &entry
     };
     unsigned count = 0;
-    Order order = ORDER_COUNT;
+    ReleaseOrder order = ORDER_COUNT;
 
     if (flags_parse(&line, argc, argv, &error) < 0)
         return command_usage(error);
-    for (Order i = 0; i < ORDER_COUNT; i++) {
+    for (ReleaseOrder i = 0; i < ORDER_COUNT; i++) {
         count += given[i];
         order = given[i] ? i : order;
     }

@@ -9,7 +9,7 @@
 #include "lib/base/units.h"
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
-#include "provisioner/local/clearance.h"
+#include "provisioner/local/job.h"
 #include "provisioner/local/receipts.h"
 
 #include <glib-unix.h>

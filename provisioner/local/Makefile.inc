@@ -2,7 +2,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/aliases.c provisioner/local/aliases.h \
 	provisioner/local/census.c provisioner/local/census.h \
 	provisioner/local/cleaning.c provisioner/local/cleaning.h \
-	provisioner/local/clearance.c provisioner/local/clearance.h \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
 	provisioner/local/context.c provisioner/local/context.h \
 	provisioner/local/directories.c provisioner/local/directories.h \
@@ -15,19 +14,17 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/node.c provisioner/local/node.h \
 	provisioner/local/offer.c provisioner/local/offer.h \
 	provisioner/local/orders.c provisioner/local/orders.h \
-	provisioner/local/pace.h \
 	provisioner/local/pass.c provisioner/local/pass.h \
 	provisioner/local/planner.c provisioner/local/planner.h \
 	provisioner/local/proof.c provisioner/local/proof.h \
 	provisioner/local/provisioner.c provisioner/local/provisioner.h \
 	provisioner/local/pv.c provisioner/local/pv.h \
-	provisioner/local/pv_build.c provisioner/local/pv_build.h \
+	provisioner/local/pv_build.h \
 	provisioner/local/pv_index.c provisioner/local/pv_index.h \
 	provisioner/local/receipts.c provisioner/local/receipts.h \
 	provisioner/local/record.c provisioner/local/record.h \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
-	provisioner/local/state_move.c provisioner/local/state_move.h \
 	provisioner/local/steps.c provisioner/local/steps.h \
 	provisioner/local/store.c provisioner/local/store.h \
 	provisioner/local/volume.c provisioner/local/volume.h

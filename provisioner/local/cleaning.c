@@ -3,7 +3,6 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
-#include "provisioner/local/clearance.h"
 #include "provisioner/local/context.h"
 #include "provisioner/local/job.h"
 #include "provisioner/local/receipts.h"

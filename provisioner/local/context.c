@@ -1,5 +1,10 @@
 #include "provisioner/local/context.h"
 
+/* In the long run the job takes one part of the time in this many. */
+#define PACE_PARTS 10
+/* This much of a quiet time is credited, so that the few runs for one volume follow each other at once. */
+#define PACE_CREDIT G_TIME_SPAN_SECOND
+
 typedef struct {
     char *message;
     OrderDone done;
@@ -56,4 +61,11 @@ void replies_send(Provisioner *provisioner)
             dw_fail(&error, EIO, "%s once the order can be saved: %s", message, problem);
         reply->done(error ? NULL : message, error, reply->data);
     }
+}
+
+void pace_charge(gint64 *due, gint64 now, gint64 cost)
+{
+    gint64 paid = MAX(*due, now - PACE_CREDIT) + PACE_PARTS * cost;
+
+    *due = MIN(paid, now + G_TIME_SPAN_SECOND);
 }

@@ -32,7 +32,7 @@ struct Provisioner {
     guint inotify_source;
     unsigned probes;    /* in flight */
     bool probes_wait;   /* for `tables_due` */
-    gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace.h */
+    gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace_charge() */
     gint64 tables_cost; /* the CPU time that this last took */
 
     /* cleaning.c */
@@ -43,7 +43,7 @@ struct Provisioner {
     bool decided; /* a pass has got as far as the plans */
     bool current; /* and the last one did */
     GSource *timer;
-    gint64 pass_due; /* see pace.h */
+    gint64 pass_due; /* see pace_charge() */
     Host *host;      /* NULL between passes */
     GQueue replies;
 };
@@ -61,3 +61,10 @@ const char *provisioner_outage(const Provisioner *provisioner);
 void replies_add(Provisioner *provisioner, char *message, OrderDone done, void *data);
 /* Sends them, unless a write is under way. */
 void replies_send(Provisioner *provisioner);
+
+/* Limits a job whose cost grows with the node to a share of the time. Were it done for each event, and each
+ * volume has a few, the total would grow with the square of the volumes.
+ *
+ * Moves on the time from which the job may run again, for one run. `cost` is CPU time, which a busy
+ * machine or a hung device does not raise. The next run never waits for more than a second. */
+void pace_charge(gint64 *due, gint64 now, gint64 cost);

@@ -5,7 +5,6 @@
 #include "lib/base/work.h"
 #include "provisioner/local/context.h"
 #include "provisioner/local/state_dirs.h"
-#include "provisioner/local/state_move.h"
 
 /* udev makes its links after the kernel's event, which may be the only one that reaches us. */
 #define SECOND_LOOK_MS 1000

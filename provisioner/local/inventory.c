@@ -4,7 +4,6 @@
 #include "lib/base/work.h"
 #include "lib/block/usage.h"
 #include "provisioner/local/context.h"
-#include "provisioner/local/pace.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <glib-unix.h>

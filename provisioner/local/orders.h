@@ -12,7 +12,6 @@ typedef enum {
     ORDER_FORGET,
     ORDER_COUNT,
 } ReleaseOrder;
-typedef ReleaseOrder Order;
 
 /* As the flags of `release` spell them. */
 extern const char *const order_names[ORDER_COUNT];

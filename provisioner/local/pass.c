@@ -8,7 +8,6 @@
 #include "provisioner/local/context.h"
 #include "provisioner/local/matching.h"
 #include "provisioner/local/offer.h"
-#include "provisioner/local/pace.h"
 #include "provisioner/local/proof.h"
 
 /* The API server forgets an Event after an hour. */

@@ -1,4 +1,4 @@
-/* What the agent needs to know of a PersistentVolume. */
+/* What the agent needs to know of a PersistentVolume, and how it makes one. */
 #pragma once
 
 #include "lib/block/identity.h"
@@ -78,3 +78,32 @@ static inline bool pv_claimed(const Pv *pv)
 
 /* The node's name, or a hash of one that is too long for a label value. */
 char *pv_label_value(const char *node);
+
+typedef struct {
+    char *policy;
+    json_object *mount_options; /* may be NULL */
+} StorageClass;
+
+typedef struct {
+    const char *name;
+    const char *path;
+    uint64_t size;
+    const Identity *identity;
+    const char *nonce;
+    const char *policy;
+    const Claim *claim; /* who it is reserved for, or NULL */
+    const Node *node;
+    const Settings *settings;
+    const VolumeClass *class;
+    const StorageClass *storage_class;
+    json_object *root; /* of a directory, or NULL */
+    bool blank;
+} PvOffer;
+
+char *pv_name(const char *entry, const char *node, const char *class);
+/* The same on every node, so that the API server refuses a second PV for the LUN. */
+char *pv_lun_name(const Identity *identity);
+uint64_t pv_capacity(uint64_t size);
+char *pv_provisioner_name(const Node *node, const Settings *settings);
+/* A PV as the sig-storage local provisioner makes it, plus our label and annotation. */
+json_object *pv_build(const PvOffer *offer);

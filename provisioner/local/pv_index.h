@@ -7,7 +7,7 @@
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/local/pv_build.h"
+#include "provisioner/local/pv.h"
 
 #define PV_TARGET(...) (&(KubeTarget){ .api = "/api/v1", .resource = "persistentvolumes", __VA_ARGS__ })
 

@@ -18,7 +18,7 @@
 #define STATE_HOME_VARIABLE "DISKWARDEN_STATE_HOME"
 /* Where a process without the variable looks for what such an agent keeps. */
 #define STATE_HOME "/var/lib/diskwarden"
-/* A directory in the state home counts once it has this file; see state_move.h. */
+/* A directory in the state home counts once it has this file; see state_move(). */
 #define STATE_MOVED_NAME "moved"
 
 /* Holds the lock and socket when no state directory can be written. */
@@ -54,3 +54,12 @@ char **state_dirs_likely(const char *entry);
 /* The same as state_dirs(), and after them those in which an agent listens that does not see the state home.
  */
 char **state_dirs_with_sockets(const Settings *settings, const char *chosen);
+
+/* Moves the records, LUN records and receipts of one state directory to another, which it makes if need be,
+ * and returns how many files it took. The caller keeps other agents out of both. The originals go only when
+ * all copies are durable, so after a crash or a failure it can be repeated. Blocks.
+ *
+ * The file STATE_MOVED_NAME in the new directory lists a hash of each file that was ever taken, one to a
+ * line. So a file is taken once, also if it cannot be removed or comes back from a backup. A file that is not
+ * listed was written by an agent that did not see the new directory, and replaces an older one there. */
+int state_move(const char *from, const char *to, GError **error);

@@ -2,7 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "provisioner/local/pv_build.h"
+#include "provisioner/local/pv.h"
 
 #include <string.h>
 

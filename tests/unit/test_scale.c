@@ -1,7 +1,7 @@
 /* The rules that keep the agent's load in proportion. */
 #include "lib/base/backoff.h"
 #include "lib/base/work.h"
-#include "provisioner/local/pace.h"
+#include "provisioner/local/context.h"
 #include "tests/unit/unit.h"
 
 static void seed(void)
