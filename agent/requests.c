@@ -18,11 +18,10 @@ static void add_disk(json_object *status, const Volume *volume)
     json_set(status, "health", health_to_json(&health));
 }
 
-static void add_volume(json_object *status, const Volume *volume, bool standalone)
+static void add_volume(json_object *status, const Volume *volume)
 {
     g_autofree char *claim = claim_format(volume_claim(volume));
     bool duplicate = volume->hold.reason == HOLD_DUPLICATE; /* then the record is the other entry's */
-    bool pv_exists = volume->pv || (standalone && volume->record && !volume->record->pv_gone);
 
     json_set_text(status, "entry", volume->entry);
     json_set_text(status, "path", volume->path);
@@ -33,7 +32,7 @@ static void add_volume(json_object *status, const Volume *volume, bool standalon
         add_disk(status, volume);
     else if (volume->record && volume->record->identity)
         json_set(status, "identity", identity_to_json(volume->record->identity));
-    json_set_text(status, "pv", pv_exists && !duplicate ? volume_pv_name(volume) : NULL);
+    json_set_text(status, "pv", volume_pv_exists(volume) && !duplicate ? volume_pv_name(volume) : NULL);
     json_set_text(status, "claim", duplicate ? NULL : claim);
     if (volume->hold.reason != HOLD_NONE) {
         json_object *hold = json_child(status, "hold");
@@ -63,7 +62,7 @@ json_object *requests_listing(const Provisioner *provisioner, const char *node_n
     json_object *rows = json_list(listing, "volumes");
 
     for (guint i = 0; i < volumes->len; i++)
-        add_volume(json_append(rows), volumes->pdata[i], provisioner_is_standalone(provisioner));
+        add_volume(json_append(rows), volumes->pdata[i]);
     return listing;
 }
 

@@ -225,7 +225,7 @@ static void refuse(GQueue *queries)
     answer_all(queries, error);
 }
 
-static gboolean start(void *data)
+static void start(void *data)
 {
     static const KubeListHandlers handlers = { on_item, on_listed };
     Census *census = data;
@@ -233,10 +233,10 @@ static gboolean start(void *data)
 
     census->starter = 0;
     if (!g_queue_is_empty(&census->asked))
-        return G_SOURCE_REMOVE;
+        return;
     if (census->stopped) {
         refuse(&census->waiting);
-        return G_SOURCE_REMOVE;
+        return;
     }
     for (guint left = census->waiting.length; left > 0; left--) {
         OpenQuery *query = g_queue_pop_head(&census->waiting);
@@ -251,16 +251,15 @@ static gboolean start(void *data)
     for (GList *link = census->asked.head; link; link = link->next)
         strictest = MAX(strictest, ((OpenQuery *)link->data)->purpose);
     if (g_queue_is_empty(&census->asked))
-        return G_SOURCE_REMOVE;
+        return;
     census->began = g_get_monotonic_time();
     census->list = kube_list_start(census->client, PV_TARGET(), most_pvs[strictest], &handlers, census);
-    return G_SOURCE_REMOVE;
 }
 
 void census_resume(Census *census)
 {
     if (census && !census->starter && g_queue_is_empty(&census->asked) && !g_queue_is_empty(&census->waiting))
-        census->starter = g_timeout_add(0, start, census);
+        census->starter = g_timeout_add_once(0, start, census);
 }
 
 void census_ask(Census *census, const CensusQuery *query, CensusReply reply, void *data)

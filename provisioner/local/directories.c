@@ -121,12 +121,11 @@ static void on_mount_point_cleared(void *data)
     DirectoryWork *work = data;
     Volume *volume = work->volume;
     g_autofree char *dir = g_path_get_dirname(volume->path);
-    g_autofree char *warning =
-        g_strdup_printf("hid files that were written while its mount was missing; they are now in %s/%s", dir,
-                        work->place ?: "");
 
     if (work->place)
-        volume_warn(volume, "VolumeStrayFiles", warning);
+        volume_warn(volume, "VolumeStrayFiles",
+                    "hid files that were written while its mount was missing; they are now in %s/%s", dir,
+                    work->place);
     if (work->error && volume->step.action == ACTION_PUBLISH)
         step_fail(volume, work->result < 0 ? HOLD_STRAY_FILES : HOLD_WIPE_FAILED, work->error->message);
     if (!work->error) {

@@ -212,13 +212,12 @@ void provisioner_entry_changed(Provisioner *provisioner, const char *directory, 
     pass_request(provisioner);
 }
 
-static gboolean on_second_look(void *data)
+static void on_second_look(void *data)
 {
     Provisioner *provisioner = data;
 
     provisioner->second_look = 0;
     inventory_probe_affected(provisioner, 0, false);
-    return G_SOURCE_REMOVE;
 }
 
 void provisioner_device_changed(Provisioner *provisioner, dev_t devno)
@@ -227,7 +226,7 @@ void provisioner_device_changed(Provisioner *provisioner, dev_t devno)
         provisioner_scan(provisioner);
     inventory_probe_affected(provisioner, devno, false);
     if (!provisioner->second_look)
-        provisioner->second_look = g_timeout_add(SECOND_LOOK_MS, on_second_look, provisioner);
+        provisioner->second_look = g_timeout_add_once(SECOND_LOOK_MS, on_second_look, provisioner);
 }
 
 void provisioner_mounts_changed(Provisioner *provisioner)

@@ -51,8 +51,7 @@ static const struct {
                        "end that volume's hold, or, if it is no longer listed, run " RELEASE "--forget`" },
     [HOLD_PV_MISMATCH] = { "pv-mismatch",
                            "PV {pv} is not the one recorded for this disk, as after an etcd restore, so the "
-                           "data "
-                           "may be another claim's",
+                           "data may be another claim's",
                            "{ways}" },
     [HOLD_FOREIGN_PV] = { "foreign-pv",
                           "PV {pv} uses this entry, and was not made by this node's provisioner",
@@ -63,8 +62,7 @@ static const struct {
     [HOLD_UNKNOWN_DATA] = { "unknown-data", "{found}", COPY_FIRST },
     [HOLD_NODE_RENAMED] = { "node-renamed",
                             "PV {pv} keeps the data of {claim} on this disk, but is for another node, as "
-                            "after "
-                            "this one was renamed",
+                            "after this one was renamed",
                             "give the node its old name again, or " MOVE_HERE },
     [HOLD_RETAINED] = { "retained", "PV {pv} keeps the data of {claim}",
                         "clear the PV's claimRef to hand the data on, or: {ways}" },
@@ -126,21 +124,25 @@ static char *holder_of(const Volume *volume, HoldReason reason, const char *caus
     return NULL;
 }
 
+typedef struct {
+    const char *name, *value;
+} Placeholder;
+
 /* In one pass, so that a value which looks like a placeholder stays as it is. */
-static char *fill(const char *template, const char *const *values)
+static char *fill(const char *template, const Placeholder *values)
 {
     GString *text = g_string_new(NULL);
 
     while (*template) {
-        const char *const *pair = values;
+        const Placeholder *found = values;
 
-        while (*pair && !g_str_has_prefix(template, pair[0]))
-            pair += 2;
-        if (*pair)
-            g_string_append(text, pair[1] ?: "unknown");
+        while (found->name && !g_str_has_prefix(template, found->name))
+            found++;
+        if (found->name)
+            g_string_append(text, found->value ?: "unknown");
         else
             g_string_append_c(text, *template);
-        template += *pair ? strlen(pair[0]) : 1;
+        template += found->name ? strlen(found->name) : 1;
     }
     return g_string_free(text, FALSE);
 }
@@ -182,30 +184,21 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
     g_autofree char *claim = claim_name ? g_strconcat("claim ", claim_name, NULL) : g_strdup("a tenant");
     g_autofree char *found = reason == HOLD_UNKNOWN_DATA ? describe_data(volume) : NULL;
     g_autofree char *ways =
-        fill(claim_name ? KEEP_FIRST : COPY_FIRST, (const char *const[]){ "{entry}", entry, NULL });
+        fill(claim_name ? KEEP_FIRST : COPY_FIRST, (Placeholder[]){ { "{entry}", entry }, { 0 } });
     char *holder = holder_of(volume, reason, cause);
-    const char *const values[] = {
-        "{ways}",
-        ways,
-        "{found}",
-        found,
-        "{entry}",
-        entry,
-        "{path}",
-        volume->path,
-        "{pv}",
-        volume_pv_name(volume),
-        "{claim}",
-        claim,
-        "{holder}",
-        holder,
-        "{cause}",
-        cause ?: cause_of(volume, reason),
-        "{present}",
-        present ? present->id : NULL,
-        "{recorded}",
-        recorded ? recorded->id : "a disk that was absent, or of another size, when its PV was adopted",
-        NULL,
+    const Placeholder values[] = {
+        { "{ways}", ways },
+        { "{found}", found },
+        { "{entry}", entry },
+        { "{path}", volume->path },
+        { "{pv}", volume_pv_name(volume) },
+        { "{claim}", claim },
+        { "{holder}", holder },
+        { "{cause}", cause ?: cause_of(volume, reason) },
+        { "{present}", present ? present->id : NULL },
+        { "{recorded}",
+          recorded ? recorded->id : "a disk that was absent, or of another size, when its PV was adopted" },
+        { 0 },
     };
     const char *message =
         reason == HOLD_CONTESTED && is_own_rival(volume->record) ? CHANGED_ON_OFFER : holds[reason].message;
@@ -221,7 +214,7 @@ char *hold_explain_move(const Volume *volume, const char *pv_name)
 {
     g_autofree char *entry = shell_word(volume->path);
 
-    return fill(MOVE_HERE, (const char *const[]){ "{entry}", entry, "{pv}", pv_name, NULL });
+    return fill(MOVE_HERE, (Placeholder[]){ { "{entry}", entry }, { "{pv}", pv_name }, { 0 } });
 }
 
 void hold_clear(Hold *hold)

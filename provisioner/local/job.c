@@ -86,8 +86,8 @@ static void add_arguments(json_object *command, const JobSpec *spec)
     }
 }
 
-static json_object *add_host_path(json_object *pod, json_object *container, const char *name,
-                                  const char *host, const char *inside)
+static void add_host_path(json_object *pod, json_object *container, const char *name, const char *host,
+                          const char *inside)
 {
     json_object *volume = json_append(json_list(pod, "volumes"));
     json_object *mount = json_append(json_list(container, "volumeMounts"));
@@ -96,7 +96,6 @@ static json_object *add_host_path(json_object *pod, json_object *container, cons
     json_set_text(json_child(volume, "hostPath"), "path", host);
     json_set_text(mount, "name", name);
     json_set_text(mount, "mountPath", inside);
-    return mount;
 }
 
 /* Nodes can share a hostname label, and a disk without a serial number has the same identity on each. */
@@ -128,10 +127,10 @@ static void add_pod(json_object *pod, const JobSpec *spec)
     json_set_text(container, "terminationMessagePolicy", "FallbackToLogsOnError");
     json_set_flag(json_child(container, "securityContext"), "privileged", true);
     add_arguments(json_list(container, "command"), spec);
-    (void)add_host_path(pod, container, "dev", "/dev", "/dev");
+    add_host_path(pod, container, "dev", "/dev", "/dev");
     if (!path_within(spec->class->mount_dir, "/dev") ||
         !text_equal(spec->class->host_dir, spec->class->mount_dir))
-        (void)add_host_path(pod, container, "disks", spec->class->host_dir, spec->class->mount_dir);
+        add_host_path(pod, container, "disks", spec->class->host_dir, spec->class->mount_dir);
     /* Each further try needs the agent's word that the volume is still released. */
     json_set_text(pod, "restartPolicy", "Never");
     json_set_flag(pod, "automountServiceAccountToken", false);
@@ -170,13 +169,12 @@ static void conclude(CleanerJob *job, int code, const char *cause)
     job->over = true;
 }
 
-static gboolean on_retry(void *data)
+static void on_retry(void *data)
 {
     CleanerJob *job = data;
 
     job->retry = 0;
     refresh(job);
-    return G_SOURCE_REMOVE;
 }
 
 static void retry_later(CleanerJob *job, const GError *error)
@@ -186,7 +184,7 @@ static void retry_later(CleanerJob *job, const GError *error)
     if (error->code == 403 && !job->refusal)
         job->refusal =
             g_strdup_printf("Job %s/%s may still run: %s", job->namespace, job->name, error->message);
-    job->retry = g_timeout_add(backoff_ms(++job->failures, 250, 15000), on_retry, job);
+    job->retry = g_timeout_add_once(backoff_ms(++job->failures, 250, 15000), on_retry, job);
 }
 
 static void on_created(json_object *object G_GNUC_UNUSED, const GError *error, void *data)

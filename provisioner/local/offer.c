@@ -18,12 +18,8 @@ void offer_arrived(const Volume *volume)
 
     if (volume->step.action != ACTION_PUBLISH || !volume->step.announced || !identity || !volume->class)
         return;
-    if (volume->probe->signature && volume->facts.past != PAST_KEPT) {
-        g_autofree char *warning =
-            g_strdup_printf("is offered although it holds %s", volume->probe->signature);
-
-        volume_warn(volume, "VolumeNotBlank", warning);
-    }
+    if (volume->probe->signature && volume->facts.past != PAST_KEPT)
+        volume_warn(volume, "VolumeNotBlank", "is offered although it holds %s", volume->probe->signature);
     if (identity->weak)
         volume_warn(volume, "VolumeWeakIdentity",
                     "has no serial number or UUID, so another disk in its place could pass for it");

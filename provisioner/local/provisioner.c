@@ -107,11 +107,6 @@ GPtrArray *provisioner_volumes(const Provisioner *provisioner)
     return listed;
 }
 
-bool provisioner_is_standalone(const Provisioner *provisioner)
-{
-    return !provisioner->cluster;
-}
-
 static void add_identity(GPtrArray *identities, Identity *identity)
 {
     if (identity)

@@ -51,5 +51,3 @@ void provisioner_close(Provisioner *provisioner);
 GPtrArray *provisioner_volumes(const Provisioner *provisioner);
 /* A new array with the Identity of every entry, PV and dirty record; NULL until all have been seen. */
 GPtrArray *provisioner_identities(const Provisioner *provisioner);
-/* Whether it was given no client, so that it knows PVs only from its records. */
-bool provisioner_is_standalone(const Provisioner *provisioner);

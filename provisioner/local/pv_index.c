@@ -123,7 +123,7 @@ static bool is_outdated(const PvIndex *index, const Pv *pv, gint64 began)
     return entry && entry->pv && pv->version < entry->pv->version && began <= entry->received;
 }
 
-static gboolean restart_feeds(void *data)
+static void restart_feeds(void *data)
 {
     PvIndex *index = data;
 
@@ -131,7 +131,6 @@ static gboolean restart_feeds(void *data)
     for (size_t i = 0; i < G_N_ELEMENTS(index->feeds); i++)
         if (kube_watch_is_current(index->feeds[i].watch))
             feed_start(&index->feeds[i]);
-    return G_SOURCE_REMOVE;
 }
 
 static IndexedPv *observe(PvIndex *index, Pv *pv, gint64 began)
@@ -158,7 +157,7 @@ static IndexedPv *observe(PvIndex *index, Pv *pv, gint64 began)
     index->handlers.changed(pv, index->data);
     /* A watch that goes on from a version that etcd has forgotten would stay silent. */
     if (rolled_back && !index->restart)
-        index->restart = g_timeout_add(0, restart_feeds, index);
+        index->restart = g_timeout_add_once(0, restart_feeds, index);
     return entry;
 }
 
@@ -187,23 +186,21 @@ bool pv_index_learn(PvIndex *index, json_object *object, gint64 began)
     return pv != NULL;
 }
 
-static gboolean on_no_witness(void *data)
+static void on_no_witness(void *data)
 {
     IndexedPv *entry = data;
 
     entry->timer = 0;
     entry_bury(entry);
     entry_settle(entry);
-    return G_SOURCE_REMOVE;
 }
 
-static gboolean on_read_retry(void *data)
+static void on_read_retry(void *data)
 {
     IndexedPv *entry = data;
 
     entry->timer = 0;
     entry_read(entry);
-    return G_SOURCE_REMOVE;
 }
 
 static void entry_absent(IndexedPv *entry, gint64 began)
@@ -217,7 +214,7 @@ static void entry_absent(IndexedPv *entry, gint64 began)
     else if (entry->deleted)
         entry_bury(entry);
     else
-        entry->timer = g_timeout_add(WITNESS_WAIT_MS, on_no_witness, entry);
+        entry->timer = g_timeout_add_once(WITNESS_WAIT_MS, on_no_witness, entry);
 }
 
 static void on_read(json_object *object, const GError *error, void *data)
@@ -230,7 +227,7 @@ static void on_read(json_object *object, const GError *error, void *data)
     entry->reading = 0;
     if (error && !g_error_matches(error, KUBE_ERROR, 404)) {
         log_warning("cannot read PV %s: %s", entry->name, error->message);
-        entry->timer = g_timeout_add(backoff_ms(++entry->failures, 250, 10000), on_read_retry, entry);
+        entry->timer = g_timeout_add_once(backoff_ms(++entry->failures, 250, 10000), on_read_retry, entry);
     } else if (pv) {
         entry->failures = 0;
         (void)observe(index, pv, began);

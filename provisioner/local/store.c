@@ -405,13 +405,12 @@ static void add_removals(const Store *store, GPtrArray *writes, const char *key,
     }
 }
 
-static gboolean on_retry(void *data)
+static void on_retry(void *data)
 {
     Store *store = data;
 
     store->retry = 0;
     store_flush(store);
-    return G_SOURCE_REMOVE;
 }
 
 /* Each stage runs over the whole batch, so that the filesystem can commit the files together. Nothing is
@@ -470,7 +469,7 @@ static void on_written(void *data)
         log_error("cannot save a volume record: %s", problem);
     store->failures = problem ? store->failures + 1 : 0;
     if (problem)
-        store->retry = g_timeout_add(backoff_ms(store->failures, 250, 10000), on_retry, store);
+        store->retry = g_timeout_add_once(backoff_ms(store->failures, 250, 10000), on_retry, store);
     store->progress(store->data);
 }
 

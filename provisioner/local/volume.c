@@ -77,6 +77,11 @@ const char *volume_pv_name(const Volume *volume)
     return volume->record ? volume->record->pv_name : NULL;
 }
 
+bool volume_pv_exists(const Volume *volume)
+{
+    return volume->pv || (!volume->owner->cluster && volume->record && !volume->record->pv_gone);
+}
+
 const Claim *volume_claim(const Volume *volume)
 {
     static const Claim none;
@@ -197,8 +202,13 @@ void volume_event(const Volume *volume, bool warning, const char *reason, const 
     kube_events_emit(volume->owner->events, &event);
 }
 
-void volume_warn(const Volume *volume, const char *reason, const char *warning)
+void volume_warn(const Volume *volume, const char *reason, const char *format, ...)
 {
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *warning = g_strdup_vprintf(format, args);
+    va_end(args);
     log_warning("%s %s", volume->path, warning);
     volume_event(volume, true, reason, "%s %s", volume->path, warning);
 }

@@ -67,6 +67,8 @@ const char *volume_class_name(const Volume *volume);
 /* From the PV, or else from the record. */
 const char *volume_pv_name(const Volume *volume);
 const Claim *volume_claim(const Volume *volume);
+/* Outside a cluster, as far as the record says. */
+bool volume_pv_exists(const Volume *volume);
 /* Whether it is any of our business, and not only a hand-made PV's path or an entry that has gone. */
 bool volume_is_listed(const Volume *volume);
 /* Whether taking its disk away could take a tenant's data, or a wipe, with it. */
@@ -92,4 +94,4 @@ void volumes_unlink_records(const Provisioner *provisioner);
 void volume_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
     G_GNUC_PRINTF(4, 5);
 /* The same as a warning, and in the log. The text goes on from the volume's path. */
-void volume_warn(const Volume *volume, const char *reason, const char *warning);
+void volume_warn(const Volume *volume, const char *reason, const char *format, ...) G_GNUC_PRINTF(3, 4);
