@@ -2,7 +2,7 @@ libdiskwarden_a_SOURCES += \
 	agent/agent.h \
 	agent/control_socket.c agent/control_socket.h \
 	agent/csi_metrics.c agent/csi_metrics.h \
-	agent/lun_metrics.c agent/lun_tables.c agent/lun_views.h \
+	agent/lun_views.c agent/lun_views.h \
 	agent/metrics.c \
 	agent/options.c agent/options.h \
 	agent/requests.c \

@@ -1,8 +1,9 @@
-/* What luns_describe() has put into a listing, in other forms. */
+/* The LUNs and their servers as metrics, and as the tables of `list`. */
 #pragma once
 
-#include "agent/serve/registry.h"
-#include "lib/base/json.h"
+#include "lib/daemon/registry.h"
+#include "provisioner/local/sources/luns/luns.h"
 
-void luns_add_metrics(Registry *registry, json_object *listing);
+void luns_add_metrics(Registry *registry, const Luns *luns);
+/* Prints what luns_describe() has put into a listing. */
 void luns_print(json_object *listing);

@@ -187,15 +187,13 @@ void metrics_add_gauges(Registry *gauges, void *data)
     const Agent *agent = data;
     g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
     g_autofree char *unready = agent_unready(agent);
-    g_autoptr(json_object) listing = json_object_new_object();
 
     registry_add(gauges, &ready, !unready);
     registry_add(gauges, &config_refused, agent->config_refused);
     add_zeroes(gauges, agent->settings);
     for (guint i = 0; i < volumes->len; i++)
         add_volume(gauges, volumes->pdata[i]);
-    luns_describe(agent->luns, listing);
-    luns_add_metrics(gauges, listing);
+    luns_add_metrics(gauges, agent->luns);
     csi_metrics_add_node(gauges, agent->csi);
 }
 

@@ -2,7 +2,7 @@
 
 #include "agent/config/config.h"
 #include "agent/config/summary.h"
-#include "provisioner/drivers/truenas/truenas.h"
+#include "provisioner/drivers/lun_server.h"
 #include "provisioner/local/sources/luns/lists.h"
 
 #include <stdio.h>
@@ -10,21 +10,19 @@
 /* The file is often a Secret that only the nodes have. */
 static int check_backend(const LunList *list)
 {
+    g_auto(GStrv) names = g_new0(char *, list->luns->len + 1);
+    g_auto(GStrv) warnings = NULL;
     g_autoptr(GError) error = NULL;
 
     if (!g_file_test(list->backend, G_FILE_TEST_EXISTS))
         return command_fail(EXIT_SUCCESS, "warning: %s is not here, so it was not checked", list->backend);
-    g_autoptr(TruenasConfig) config = truenas_config_load(list->backend, &error);
-
+    for (guint i = 0; i < list->luns->len; i++)
+        names[i] = lun_expand(((const LunSpec *)list->luns->pdata[i])->name, "n");
+    (void)lun_server_ops()->check_config(list->backend, names, &warnings, &error);
     if (g_error_matches(error, DW_ERROR, ENOKEY))
         return command_fail(EXIT_SUCCESS, "warning: %s, so the rest was not checked", error->message);
-    for (char **warning = config ? config->warnings : NULL; warning && *warning; warning++)
+    for (char **warning = warnings; warning && *warning; warning++)
         (void)command_fail(EXIT_SUCCESS, "warning: %s", *warning);
-    for (guint i = 0; !error && i < list->luns->len; i++) {
-        g_autofree char *name = lun_expand(((const LunSpec *)list->luns->pdata[i])->name, "n");
-
-        (void)truenas_check_name(config, name, &error);
-    }
     return error ? command_fail(EXIT_USAGE, "%s", error->message) : EXIT_SUCCESS;
 }
 

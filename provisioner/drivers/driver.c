@@ -20,6 +20,15 @@ const Driver *driver_find(const char *name)
     return *found;
 }
 
+const LunServerOps *lun_server_ops(void)
+{
+    const Driver *const *found = all_drivers;
+
+    while (!(*found)->lun_server)
+        found++;
+    return (*found)->lun_server;
+}
+
 const char *driver_choices(void)
 {
     g_autoptr(GString) text = g_string_new(all_drivers[0]->name);

@@ -2,6 +2,7 @@
  * driver.c; everything else knows it only through its descriptor. */
 #pragma once
 
+#include "provisioner/drivers/lun_server.h"
 #include "provisioner/drivers/node_driver.h"
 
 /* What a disk says of itself. Text that it does not have is NULL. */
@@ -43,6 +44,7 @@ typedef struct {
     const Backend *volumes; /* also reads the driver's config keys and class parameters */
     bool volumes_on_node;   /* those operations belong in the agent, so `controller` refuses the driver */
     const NodeDriver *node;
+    const LunServerOps *lun_server; /* may be NULL */
 
     /* `diskwarden NAME`, which gets that name as argv[0] and returns the exit status. May be NULL. */
     int (*command)(int argc, char **argv);

@@ -24,18 +24,18 @@ static const char config[] =
     "- {nodes: one, storageClass: c, backendConfig: /u, luns: [{name: all-one, size: 2Gi}]}\n";
 
 /* "name", with "?" if it is unsure and "!" if it is flawed. */
-static char *wished(const char *node, const char *labels)
+static char *desired(const char *node, const char *labels)
 {
     g_autoptr(Settings) settings = config_load("config", NULL, NULL);
     g_autoptr(json_object) object = labels ? json_parse(labels, strlen(labels), NULL) : NULL;
-    g_autoptr(GPtrArray) wishes = wishes_for_node(settings, node, object);
+    g_autoptr(GPtrArray) luns = wishes_for_node(settings, node, object);
     GString *text = g_string_new(NULL);
 
-    for (guint i = 0; i < wishes->len; i++) {
-        const Wish *wish = wishes->pdata[i];
+    for (guint i = 0; i < luns->len; i++) {
+        const Wish *lun = luns->pdata[i];
 
-        g_string_append_printf(text, "%s%s%s%s%s%s", i ? " " : "", wish->name, wish->target ? "=" : "",
-                               wish->target ?: "", wish->unsure ? "?" : "", wish->flaw ? "!" : "");
+        g_string_append_printf(text, "%s%s%s%s%s%s", i ? " " : "", lun->name, lun->target ? "=" : "",
+                               lun->target ?: "", lun->unsure ? "?" : "", lun->flaw ? "!" : "");
     }
     return g_string_free(text, FALSE);
 }
@@ -43,15 +43,15 @@ static char *wished(const char *node, const char *labels)
 static void test_selection(void **state G_GNUC_UNUSED)
 {
     assert_true(g_file_set_contents("config", config, -1, NULL));
-    assert_text(wished("two", NULL), "all-two");
-    assert_text(wished("two", "{\"a\": \"1\", \"b\": \"\"}"), "all-two");
-    assert_text(wished("one", "{}"), "all-one! named=iqn.x:one");
-    assert_text(wished("big1", NULL), "all-big1 named=iqn.x:big1 l-big1?");
-    assert_text(wished("big1", "{\"a\": \"1\"}"), "all-big1 named=iqn.x:big1");
-    assert_text(wished("big1", "{\"a\": \"1\", \"b\": \"\", \"c\": \"x\"}"),
+    assert_text(desired("two", NULL), "all-two");
+    assert_text(desired("two", "{\"a\": \"1\", \"b\": \"\"}"), "all-two");
+    assert_text(desired("one", "{}"), "all-one! named=iqn.x:one");
+    assert_text(desired("big1", NULL), "all-big1 named=iqn.x:big1 l-big1?");
+    assert_text(desired("big1", "{\"a\": \"1\"}"), "all-big1 named=iqn.x:big1");
+    assert_text(desired("big1", "{\"a\": \"1\", \"b\": \"\", \"c\": \"x\"}"),
                 "all-big1 named=iqn.x:big1 l-big1");
-    assert_text(wished("big22", "{\"a\": \"1\", \"b\": \"\"}"), "all-big22 l-big22!");
-    assert_text(wished("../x", "{}"), "all-../x!");
+    assert_text(desired("big22", "{\"a\": \"1\", \"b\": \"\"}"), "all-big22 l-big22!");
+    assert_text(desired("../x", "{}"), "all-../x!");
 }
 
 static LunAttachment *sample(void)

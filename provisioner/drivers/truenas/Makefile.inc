@@ -32,6 +32,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/inventory.c \
 	provisioner/drivers/truenas/job.c \
 	provisioner/drivers/truenas/job.h \
+	provisioner/drivers/truenas/lun_server.c \
 	provisioner/drivers/truenas/marks.c \
 	provisioner/drivers/truenas/marks.h \
 	provisioner/drivers/truenas/reply.c \

@@ -3,6 +3,7 @@
 
 extern const Backend truenas_backend;
 extern const NodeDriver truenas_node_driver;
+extern const LunServerOps truenas_lun_server;
 
 /* LUN lists attach such disks too. */
 static const DiskSign signs[] = {
@@ -18,6 +19,7 @@ const Driver truenas_driver = {
     .node = &truenas_node_driver,
     .command = truenas_command,
     .command_summary = "Create, list, resize and delete volumes on TrueNAS",
+    .lun_server = &truenas_lun_server,
     .signs = signs,
     .replaces.block_file = "block_device",
     .checks.needs_iscsid = true,

@@ -1,12 +1,9 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/local/sources/luns/attachment.c provisioner/local/sources/luns/attachment.h \
-	provisioner/local/sources/luns/judge.c \
 	provisioner/local/sources/luns/job.c provisioner/local/sources/luns/job.h \
 	provisioner/local/sources/luns/lists.c provisioner/local/sources/luns/lists.h \
 	provisioner/local/sources/luns/lun.c provisioner/local/sources/luns/lun.h \
 	provisioner/local/sources/luns/luns.c provisioner/local/sources/luns/luns.h \
-	provisioner/local/sources/luns/nas.c provisioner/local/sources/luns/nas.h \
-	provisioner/local/sources/luns/status.c \
-	provisioner/local/sources/luns/task.c
+	provisioner/local/sources/luns/status.c provisioner/local/sources/luns/status.h
 
 unit_tests += tests/unit/test_luns

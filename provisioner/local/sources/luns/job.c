@@ -11,15 +11,15 @@ void lun_job_run(void *data)
 
     job->step(job);
     g_clear_pointer(&job->device, block_device_free);
-    if (job->attachment)
+    if (job->attachment && !job->finished)
         job->device = attachment_device(job->attachment->path, job->attachment->iscsi.naa);
 }
 
 void lun_job_free(LunJob *job)
 {
-    wish_unref(job->wish);
+    desired_lun_unref(job->desired);
     settings_unref(job->settings);
-    g_free(job->target);
+    iscsi_lun_clear(&job->route);
     g_ptr_array_unref(job->portals);
     attachment_free(job->attachment);
     entries_free(job->entries);
@@ -29,10 +29,10 @@ void lun_job_free(LunJob *job)
 
 void lun_step_check(LunJob *job)
 {
-    const LunList *list = job->wish->list;
+    const LunList *list = job->desired->list;
     g_autofree char *initiator = initiator_name(&job->error);
     g_auto(Chap) chap = { 0 };
-    const Credentials credentials = { initiator, job->target, &chap, CHECK_TIMEOUT_MS };
+    const Credentials credentials = { initiator, job->route.target, &chap, CHECK_TIMEOUT_MS };
 
     if (!initiator || libiscsi_load(&job->error) < 0 ||
         chap_load(&list->chap, &list->mutual, &chap, &job->error) < 0)
@@ -40,7 +40,7 @@ void lun_step_check(LunJob *job)
     for (guint i = 0; i < job->portals->len; i++) {
         IscsiPortal *portal = job->portals->pdata[i];
 
-        (void)lun_check(portal->name, &credentials, job->number, &portal->facts, &portal->error);
+        (void)lun_check(portal->name, &credentials, job->route.number, &portal->facts, &portal->error);
         portal->answered = !g_error_matches(portal->error, LUN_ERROR, LUN_ERROR_UNREACHABLE);
     }
 }
@@ -62,10 +62,10 @@ void lun_step_attach(LunJob *job)
     IscsiDevice device = { 0 };
     GError *failure = NULL;
 
-    if (job->wish) {
-        options.recovery_s = job->wish->list->recovery_s;
-        options.chap = job->wish->list->chap;
-        options.mutual = job->wish->list->mutual;
+    if (job->desired) {
+        options.recovery_s = job->desired->list->recovery_s;
+        options.chap = job->desired->list->chap;
+        options.mutual = job->desired->list->mutual;
     }
     (void)iscsi_attach(&job->attachment->iscsi, &options, &device, &job->error);
     if (g_error_matches(job->error, LUN_ERROR, LUN_ERROR_DUPLICATE) ||

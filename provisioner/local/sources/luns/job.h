@@ -14,12 +14,10 @@ typedef void (*LunStep)(LunJob *job);
 struct LunJob {
     Lun *lun; /* for the main loop alone */
     LunStep step;
-    Wish *wish; /* NULL for a LUN that is only kept, or leaving */
+    Wish *desired; /* NULL for a LUN that is only kept, or leaving */
     Settings *settings;
-    char *target;
-    int number;
-    GPtrArray *portals;      /* IscsiPortal */
-    char expected[NAA_SIZE]; /* empty if any NAA will do */
+    IscsiLun route;     /* where the LUN is sought; without an NAA, any will do */
+    GPtrArray *portals; /* an IscsiPortal for each of the route's */
     LunAttachment *attachment;
     bool may_log_out; /* no PV is left */
     bool may_relink;  /* if not, removing the link is how an admin lets the LUN go */

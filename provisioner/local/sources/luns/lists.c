@@ -79,54 +79,55 @@ int lun_name_check(const char *name, GError **error)
                    name, LONGEST_NAME);
 }
 
-static void wish_clear(void *data)
+static void desired_lun_clear(void *data)
 {
-    Wish *wish = data;
+    Wish *desired = data;
 
-    settings_unref(wish->settings);
-    g_free(wish->name);
-    g_free(wish->entry);
-    g_free(wish->target);
-    g_free(wish->flaw);
+    settings_unref(desired->settings);
+    g_free(desired->name);
+    g_free(desired->entry);
+    g_free(desired->target);
+    g_free(desired->flaw);
 }
 
-Wish *wish_ref(Wish *wish)
+Wish *desired_lun_ref(Wish *desired)
 {
-    return wish ? g_atomic_rc_box_acquire(wish) : NULL;
+    return desired ? g_atomic_rc_box_acquire(desired) : NULL;
 }
 
-void wish_unref(Wish *wish)
+void desired_lun_unref(Wish *desired)
 {
-    if (wish)
-        g_atomic_rc_box_release_full(wish, wish_clear);
+    if (desired)
+        g_atomic_rc_box_release_full(desired, desired_lun_clear);
 }
 
 /* The config was checked, but not with this node's name in it. */
-static char *find_flaw(const Wish *wish)
+static char *find_flaw(const Wish *desired)
 {
     g_autoptr(GError) error = NULL;
 
-    if (lun_name_check(wish->name, &error) < 0 || (wish->target && iqn_check(wish->target, &error) < 0))
+    if (lun_name_check(desired->name, &error) < 0 ||
+        (desired->target && iqn_check(desired->target, &error) < 0))
         return text_printable(error->message);
-    if (!volume_class_matches(wish->class, wish->entry))
-        return g_strdup_printf("the namePattern of class %s does not take its entry, %s", wish->class->name,
-                               wish->entry);
+    if (!volume_class_matches(desired->class, desired->entry))
+        return g_strdup_printf("the namePattern of class %s does not take its entry, %s",
+                               desired->class->name, desired->entry);
     return NULL;
 }
 
-static Wish *wish_new(Settings *settings, const LunList *list, const LunSpec *spec, const char *node)
+static Wish *desired_lun_new(Settings *settings, const LunList *list, const LunSpec *spec, const char *node)
 {
-    Wish *wish = g_atomic_rc_box_new(Wish);
+    Wish *desired = g_atomic_rc_box_new(Wish);
 
-    *wish = (Wish){ settings_ref(settings),
-                    list,
-                    spec,
-                    settings_class(settings, spec->class),
-                    .name = lun_expand(spec->name, node),
-                    .target = spec->target ? lun_expand(spec->target, node) : NULL };
-    wish->entry = g_strconcat(LUN_ENTRY_PREFIX, wish->name, NULL);
-    wish->flaw = find_flaw(wish);
-    return wish;
+    *desired = (Wish){ settings_ref(settings),
+                       list,
+                       spec,
+                       settings_class(settings, spec->class),
+                       .name = lun_expand(spec->name, node),
+                       .target = spec->target ? lun_expand(spec->target, node) : NULL };
+    desired->entry = g_strconcat(LUN_ENTRY_PREFIX, desired->name, NULL);
+    desired->flaw = find_flaw(desired);
+    return desired;
 }
 
 static bool selects(const LunList *list, const char *node, json_object *labels)
@@ -145,7 +146,7 @@ static bool selects(const LunList *list, const char *node, json_object *labels)
 
 GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *labels)
 {
-    GPtrArray *wishes = g_ptr_array_new_with_free_func((GDestroyNotify)wish_unref);
+    GPtrArray *all = g_ptr_array_new_with_free_func((GDestroyNotify)desired_lun_unref);
     g_autoptr(GHashTable) named = g_hash_table_new(g_str_hash, g_str_equal);
 
     for (guint i = 0; i < settings->lun_lists->len; i++) {
@@ -154,21 +155,21 @@ GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *la
         if (!selects(list, node, labels))
             continue;
         for (guint k = 0; k < list->luns->len; k++) {
-            Wish *wish = wish_new(settings, list, list->luns->pdata[k], node);
-            Wish *first = g_hash_table_lookup(named, wish->name);
+            Wish *desired = desired_lun_new(settings, list, list->luns->pdata[k], node);
+            Wish *first = g_hash_table_lookup(named, desired->name);
 
-            wish->unsure = list->labels && !labels;
+            desired->unsure = list->labels && !labels;
             if (!first) {
-                g_hash_table_insert(named, wish->name, wish);
-                g_ptr_array_add(wishes, wish);
+                g_hash_table_insert(named, desired->name, desired);
+                g_ptr_array_add(all, desired);
                 continue;
             }
-            if (first->unsure || wish->unsure)
+            if (first->unsure || desired->unsure)
                 first->unsure = true;
             else
                 (void)text_set(&first->flaw, "two items of lunLists give this node a LUN of that name");
-            wish_unref(wish);
+            desired_lun_unref(desired);
         }
     }
-    return wishes;
+    return all;
 }

@@ -52,8 +52,8 @@ typedef struct {
     bool unsure; /* it depends on labels that are not known */
 } Wish;
 
-Wish *wish_ref(Wish *wish);
-void wish_unref(Wish *wish);
+Wish *desired_lun_ref(Wish *desired);
+void desired_lun_unref(Wish *desired);
 
 /* An array of Wish with distinct names. `labels` is NULL while they are not known. */
 GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *labels);

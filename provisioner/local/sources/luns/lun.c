@@ -1,55 +1,59 @@
-/* Decides what is due for one LUN. In: TrueNAS is asked for it, libiscsi examines it, the findings are
- * judged, and only then does the kernel connect. Out: the link goes, then the PV, then the sessions. */
 #include "provisioner/local/sources/luns/lun.h"
 
 #include "lib/base/backoff.h"
 #include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "provisioner/local/state_dirs.h"
 
+#define JOBS_PER_PORTAL 3
+#define LATE_MS 150000 /* longer than any wait inside a step */
 #define RETRY_FIRST_MS 2000
-
-Lun *lun_new(Luns *owner, const char *name)
-{
-    Lun *lun = g_new(Lun, 1);
-
-    *lun = (Lun){ owner, g_strdup(name) };
-    return lun;
-}
+#define JOB_RETRY_MOST_MS 30000
+#define ENSURE_RETRY_MOST_MS 60000
 
 void lun_free(Lun *lun)
 {
     g_free(lun->name);
-    wish_unref(lun->wish);
+    desired_lun_unref(lun->desired);
     attachment_free(lun->attachment);
-    g_clear_pointer(&lun->volume, truenas_volume_free);
+    g_clear_pointer(&lun->export, lun_export_free);
     g_clear_error(&lun->refusal);
     g_clear_pointer(&lun->portals, g_ptr_array_unref);
     g_clear_error(&lun->problem);
     block_device_free(lun->device);
     g_free(lun->sessions);
-    g_free(lun->told);
+    g_free(lun->reported);
     g_free(lun);
 }
 
-gint64 lun_after_failures(unsigned failures, unsigned most_ms)
+void lun_set_desired(Lun *lun, Wish *desired)
 {
-    return g_get_monotonic_time() + backoff_ms(failures, RETRY_FIRST_MS, most_ms) * G_TIME_SPAN_MILLISECOND;
-}
+    const Wish *old = lun->desired;
 
-gint64 lun_after_resync(const Lun *lun)
-{
-    return g_get_monotonic_time() + (gint64)lun->owner->settings->resync_usec;
+    if (old && desired && old->spec == desired->spec && old->unsure == desired->unsure &&
+        text_equal(old->flaw, desired->flaw))
+        return;
+    if (!old || !desired || !text_equal(old->list->backend, desired->list->backend)) {
+        g_clear_pointer(&lun->export, lun_export_free);
+        g_clear_error(&lun->refusal);
+    }
+    desired_lun_unref(lun->desired);
+    lun->desired = desired_lun_ref(desired);
+    lun->due_at = lun->ensure_at = 0;
+    lun->failures = 0;
 }
 
 bool lun_is_kept(const Lun *lun)
 {
-    return lun->retiring && lun->tenancy >= TENANCY_DATA;
+    return lun->retiring && lun->use >= ENTRY_USE_DATA;
 }
 
-Nas *lun_nas(const Lun *lun)
+LunServer *lun_server(const Lun *lun)
 {
-    return lun->wish && lun->wish->list->backend
-               ? g_tree_lookup(lun->owner->servers, lun->wish->list->backend)
-               : NULL;
+    for (guint i = 0; lun->desired && i < lun->set->servers->len; i++)
+        if (text_equal(((LunServer *)lun->set->servers->pdata[i])->path, lun->desired->list->backend))
+            return lun->set->servers->pdata[i];
+    return NULL;
 }
 
 const Session *lun_session(const Lun *lun, const char *name)
@@ -62,145 +66,357 @@ const Session *lun_session(const Lun *lun, const char *name)
         if (text_equal(portal->name, name))
             address = portal->facts.address;
     }
-    return lun->attachment ? sessions_find(lun->owner->sessions, lun->attachment->iscsi.target, name, address)
+    return lun->attachment ? sessions_find(lun->set->sessions, lun->attachment->iscsi.target, name, address)
                            : NULL;
 }
 
-static void on_ensured(TruenasVolume *volume, GError *error, void *data)
+/* When to go on, on the monotonic clock: after a back-off if there were failures, or else at the resync. */
+static gint64 next_time(const Lun *lun, unsigned failures, unsigned most_ms)
 {
-    g_autoptr(TruenasVolume) answer = volume;
-    Lun *lun = data;
-    bool superseded = lun->ask_at == 0;
+    return g_get_monotonic_time() +
+           (failures ? backoff_ms(failures, RETRY_FIRST_MS, most_ms) * G_TIME_SPAN_MILLISECOND
+                     : (gint64)lun->set->settings->resync_usec);
+}
 
-    lun->asking = false;
+static void on_ensured(LunExport *export, GError *error, void *data)
+{
+    Lun *lun = data;
+    bool superseded = lun->ensure_at == 0;
+
+    lun->ensuring = false;
     g_clear_error(&lun->refusal);
     lun->refusal = error;
     lun->refusals = error ? lun->refusals + 1 : 0;
     if (superseded)
+        g_clear_pointer(&export, lun_export_free);
+    else
+        lun->ensure_at = error || export ? next_time(lun, lun->refusals, ENSURE_RETRY_MOST_MS) : 0;
+    if (!export)
         return;
-    lun->ask_at = error    ? lun_after_failures(lun->refusals, LUN_ASK_AGAIN_MS)
-                  : answer ? lun_after_resync(lun)
-                           : 0;
-    if (!answer)
-        return;
-    g_clear_pointer(&lun->volume, truenas_volume_free);
-    lun->volume = g_steal_pointer(&answer);
+    g_clear_pointer(&lun->export, lun_export_free);
+    lun->export = export;
     lun->due_at = 0;
 }
 
-void lun_ask(Lun *lun)
+void lun_ensure(Lun *lun)
 {
-    Nas *nas = lun_nas(lun);
+    LunServer *server = lun_server(lun);
     gint64 now = g_get_monotonic_time();
 
-    if (!nas || lun->asking || lun->wish->flaw || lun->wish->unsure ||
-        (now < lun->ask_at && lun->asked_at >= nas->changed_at) || !nas_ready(nas))
+    if (!server || lun->ensuring || lun->desired->flaw || lun->desired->unsure ||
+        (now < lun->ensure_at && lun->ensured_at >= server->changed_at) ||
+        !lun_server_ops()->ensure(server, lun->name, lun->desired->spec->size, on_ensured, lun))
         return;
-    lun->asking = true;
-    lun->asked_at = now;
-    lun->ask_at = G_MAXINT64;
-    nas_ensure(nas, lun->name, lun->wish->spec->size, on_ensured, lun);
+    lun->ensuring = true;
+    lun->ensured_at = now;
+    lun->ensure_at = G_MAXINT64;
 }
 
-/* Without an answer from TrueNAS the last known route serves, so that a node boots while the API is down. */
-static bool find_route(const Lun *lun, LunRoute *route)
+/* Fails the portals that lead to another LUN than `naa`, and returns the facts of one that is left. */
+static const LunFacts *keep_portals_to(const LunJob *job, const char *naa)
 {
-    const Wish *wish = lun->wish;
-    const LunAttachment *attachment = lun->attachment;
-    const TruenasVolume *volume = lun->volume;
+    const LunFacts *facts = NULL;
 
-    if (!wish || wish->flaw || wish->unsure)
-        return false;
-    if (!wish->list->backend)
-        *route = (LunRoute){ wish->target, wish->list->portals, wish->spec->number, wish->spec->naa };
-    else if (volume)
-        *route =
-            (LunRoute){ volume->iqn, wish->list->portals ?: volume->portals, (int)volume->lun, volume->naa };
-    else if (attachment)
-        *route = (LunRoute){ attachment->iscsi.target, wish->list->portals ?: attachment->iscsi.portals,
-                             attachment->iscsi.number, "" };
-    return !wish->list->backend || volume || attachment;
+    for (guint i = 0; i < job->portals->len; i++) {
+        IscsiPortal *portal = job->portals->pdata[i];
+
+        if (!portal->error && *naa && !text_equal(portal->facts.naa, naa))
+            lun_fail(&portal->error, LUN_ERROR_WRONG_LUN, "LUN %d of %s at %s has the NAA %s, not %s",
+                     portal->facts.number, job->route.target, portal->name, portal->facts.naa, naa);
+        if (!portal->error && !facts) {
+            facts = &portal->facts;
+            naa = facts->naa;
+        }
+    }
+    return facts;
 }
 
-/* Whether the attachment can go on serving the wish. Other portals do no harm, unless they change the device.
+/* The NAA of another LUN, if all the portals that showed one showed another. */
+static const char *find_successor(const LunJob *job, const char *naa)
+{
+    const char *other = NULL;
+
+    for (guint i = 0; i < job->portals->len; i++) {
+        const IscsiPortal *portal = job->portals->pdata[i];
+
+        if (!portal->error && text_equal(portal->facts.naa, naa))
+            return NULL;
+        other = portal->error ? other : portal->facts.naa;
+    }
+    return other;
+}
+
+static int check_not_taken(const Lun *lun, const char *naa, GError **error)
+{
+    for (guint i = 0; i < lun->set->luns->len; i++) {
+        const Lun *other = lun->set->luns->pdata[i];
+
+        if (other != lun && other->attachment && text_equal(other->attachment->iscsi.naa, naa))
+            return lun_fail(error, LUN_ERROR_DUPLICATE, "it has the same NAA as the LUN %s, %s", other->name,
+                            naa);
+    }
+    return 0;
+}
+
+static void update_attachment(LunJob *job, const LunFacts *facts)
+{
+    const Wish *desired = job->desired;
+    LunAttachment *attachment = job->attachment;
+
+    if (!attachment) {
+        attachment = job->attachment = g_new0(LunAttachment, 1);
+        attachment->iscsi = (IscsiLun){ g_strdup(desired->name), g_strdup(job->route.target),
+                                        .number = facts->number, .multipath = job->portals->len > 1 };
+        (void)g_strlcpy(attachment->iscsi.naa, facts->naa, NAA_SIZE);
+        attachment->dir = state_dir_of(desired->class, job->lun->set->options.state_dir);
+        attachment->path = g_build_filename(desired->class->mount_dir, desired->entry, NULL);
+    }
+    /* These may change while the LUN stays linked. */
+    (void)text_set(&attachment->class, desired->class->name);
+    g_free(attachment->host_path);
+    attachment->host_path = g_build_filename(desired->class->host_dir, desired->entry, NULL);
+    g_strfreev(attachment->iscsi.portals);
+    attachment->iscsi.portals = g_strdupv(job->route.portals);
+}
+
+/* Decides from what the portals showed whether the kernel may attach the LUN. Returns the next step or NULL.
  */
-static bool attachment_fits(const Lun *lun, const LunRoute *route)
+static LunStep judge(Lun *lun, LunJob *job)
 {
-    const LunAttachment *attachment = lun->attachment;
-    g_autofree char *path = g_build_filename(lun->wish->class->mount_dir, lun->wish->entry, NULL);
+    const char *attached = job->attachment ? job->attachment->iscsi.naa : NULL;
+    const char *successor = attached ? find_successor(job, attached) : NULL;
 
-    return text_equal(attachment->path, path) && text_equal(attachment->iscsi.target, route->target) &&
-           (route->number == LUN_ANY || route->number == attachment->iscsi.number) &&
-           (attachment->iscsi.multipath || !route->portals[1]);
+    if (successor) {
+        (void)g_strlcpy(lun->successor, successor, sizeof(lun->successor));
+        lun_fail(
+            &job->error, LUN_ERROR_REPLACED, "%s now serves another LUN there: its NAA is %s, not %s; %s",
+            job->route.target, successor, attached,
+            lun->set->options.client ? "that one is linked once no PV or tenant's data is tied to the entry"
+                                     : "to take that one, remove the LUN from the config and put it back");
+        return lun_step_unlink;
+    }
+    const LunFacts *facts = keep_portals_to(job, *job->route.naa || !attached ? job->route.naa : attached);
+
+    if (!facts || (!attached && check_not_taken(lun, facts->naa, &job->error) < 0))
+        return NULL;
+    if (attached && !text_equal(facts->naa, attached)) {
+        lun_fail(&job->error, LUN_ERROR_WRONG_LUN, "the portals of %s lead to different LUNs",
+                 job->route.target);
+        return NULL;
+    }
+    *lun->successor = '\0';
+    lun->facts = *facts;
+    update_attachment(job, facts);
+    attachment_free(lun->attachment);
+    lun->attachment = attachment_copy(job->attachment);
+    return lun_step_attach;
 }
 
-static bool is_held(const Volume *volume, bool standalone)
+static GError *problem_of(const Lun *lun, const LunJob *job)
 {
-    for (guint i = 0; volume->pvs && i < volume->pvs->len; i++)
-        if (((const Pv *)volume->pvs->pdata[i])->state != PV_AVAILABLE)
-            return true;
-    /* Outside a cluster nobody can tell what became of a recorded PV. */
-    return volume->cleaning || volume->former ||
-           (volume->record && (record_is_dirty(volume->record) || (standalone && !volume->record->pv_gone)));
+    const GError *error = job->error;
+
+    for (guint i = 0; !error && i < job->portals->len; i++)
+        error = ((const IscsiPortal *)job->portals->pdata[i])->error;
+    if (g_error_matches(error, LUN_ERROR, LUN_ERROR_NO_TARGET) && lun->export && !lun->refusal)
+        return g_error_new(
+            LUN_ERROR, LUN_ERROR_NOT_ALLOWED,
+            "initiator not allowed: TrueNAS has the target, so check its initiator and portal groups (%s)",
+            error->message);
+    return error ? g_error_copy(error) : NULL;
 }
 
-static Tenancy find_tenancy(const Lun *lun)
+static void take_results(Lun *lun, LunJob *job)
 {
-    const LunsOptions *options = &lun->owner->options;
-    g_autoptr(GPtrArray) identities = provisioner_identities(options->provisioner);
+    bool left = job->step == lun_step_leave, superseded = lun->due_at == 0;
+
+    g_clear_error(&lun->problem);
+    lun->problem = problem_of(lun, job);
+    lun->failures = lun->problem ? lun->failures + 1 : 0;
+    lun->unlinked = (left && !job->error) || job->step == lun_step_unlink;
+    if (!superseded)
+        lun->due_at = left && !lun->problem ? 0 : next_time(lun, lun->failures, JOB_RETRY_MOST_MS);
+    /* The server may know why, such as that its iSCSI service is off. */
+    if (lun->problem && !lun->ensuring)
+        lun->ensure_at =
+            MIN(lun->ensure_at, lun->ensured_at + ENSURE_RETRY_MOST_MS * G_TIME_SPAN_MILLISECOND);
+    block_device_free(lun->device);
+    lun->device = g_steal_pointer(&job->device);
+    attachment_free(lun->attachment);
+    lun->attachment = job->finished ? NULL : g_steal_pointer(&job->attachment);
+    g_clear_pointer(&lun->portals, g_ptr_array_unref);
+    lun->portals = job->finished ? NULL : g_ptr_array_ref(job->portals);
+    if (job->finished) {
+        *lun->successor = '\0';
+        lun->facts = (LunFacts){ 0 };
+        lun->retiring = lun->unlinked = false;
+        lun->use = ENTRY_USE_UNKNOWN;
+    }
+}
+
+static void job_late(void *data)
+{
+    Lun *lun = ((LunJob *)data)->lun;
+
+    g_clear_error(&lun->problem);
+    lun_fail(&lun->problem, LUN_ERROR_TIMEOUT,
+             "its device, its portal or the discovery directory has not answered for %d s", LATE_MS / 1000);
+    lun->set->progress(lun->set);
+}
+
+static void job_done(void *data);
+static const WorkType job_type = { lun_job_run, job_done, job_late, LATE_MS };
+
+static void job_done(void *data)
+{
+    LunJob *job = data;
+    Lun *lun = job->lun;
+    /* A LUN that left the config during its check is not logged in to. */
+    LunStep next = job->step == lun_step_check && !job->error && !lun->set->stopping && lun->desired
+                       ? judge(lun, job)
+                       : NULL;
+
+    if (next) {
+        job->step = next;
+        work_start(&job_type, job);
+        return;
+    }
+    take_results(lun, job);
+    g_clear_pointer(&lun->job, lun_job_free);
+    lun->jobs++;
+    lun->set->scan_due = true;
+    lun->set->progress(lun->set);
+}
+
+/* A job would only wait for its target's lock, and a dead portal should tie up only a few threads. */
+static bool has_room(const LunSet *set, const IscsiLun *route)
+{
+    unsigned there = 0;
+
+    for (guint i = 0; i < set->luns->len; i++) {
+        const LunJob *job = ((const Lun *)set->luns->pdata[i])->job;
+
+        if (job && (text_equal(job->route.target, route->target) ||
+                    (text_equal(*job->route.portals, *route->portals) && ++there == JOBS_PER_PORTAL)))
+            return false;
+    }
+    return true;
+}
+
+static void start_job(Lun *lun, const IscsiLun *route, LunStep step)
+{
+    if (!has_room(lun->set, route))
+        return;
+    lun->job = g_new(LunJob, 1);
+    *lun->job = (LunJob){
+        .lun = lun,
+        .step = step,
+        .desired = step == lun_step_check ? desired_lun_ref(lun->desired) : NULL,
+        .settings = settings_ref(lun->set->settings),
+        .route = iscsi_lun_copy(route),
+        .portals = iscsi_portals_new(route->portals),
+        .attachment = attachment_copy(lun->attachment),
+        .may_log_out = lun->use == ENTRY_USE_NONE,
+        .may_relink = !lun->retiring || lun->use == ENTRY_USE_CLAIMED,
+    };
+    lun->due_at = G_MAXINT64;
+    work_start(&job_type, lun->job);
+}
+
+/* Where the config, or the server, says that the LUN is; all borrowed. Without an answer from the server the
+ * last known route serves, so that a node boots while the API is down. */
+static bool find_route(const Lun *lun, IscsiLun *route)
+{
+    const Wish *desired = lun->desired;
+    const IscsiLun *attached = lun->attachment ? &lun->attachment->iscsi : NULL;
+    const char *naa = "";
+
+    if (!desired || desired->flaw || desired->unsure)
+        return false;
+    if (!desired->list->backend) {
+        *route = (IscsiLun){ NULL, desired->target, NULL, desired->spec->number };
+        naa = desired->spec->naa;
+    } else if (lun->export) {
+        *route = (IscsiLun){ NULL, lun->export->target, lun->export->portals, lun->export->number };
+        naa = lun->export->naa;
+    } else if (attached) {
+        *route = (IscsiLun){ NULL, attached->target, attached->portals, attached->number };
+    } else {
+        return false;
+    }
+    route->portals = desired->list->portals ?: route->portals;
+    (void)g_strlcpy(route->naa, naa, NAA_SIZE);
+    return true;
+}
+
+/* Whether the attachment can go on serving. Other portals do no harm, unless they change the device. */
+static bool attachment_fits(const Lun *lun, const IscsiLun *route)
+{
+    const IscsiLun *attached = &lun->attachment->iscsi;
+    g_autofree char *path = g_build_filename(lun->desired->class->mount_dir, lun->desired->entry, NULL);
+
+    return text_equal(lun->attachment->path, path) && text_equal(attached->target, route->target) &&
+           (route->number == LUN_ANY || route->number == attached->number) &&
+           (attached->multipath || !route->portals[1]);
+}
+
+static EntryUse find_use(const Lun *lun)
+{
+    const Provisioner *provisioner = lun->set->options.provisioner;
+    g_autoptr(GPtrArray) identities = provisioner_identities(provisioner);
 
     if (!identities)
-        return TENANCY_UNKNOWN;
-    g_autoptr(GPtrArray) volumes = provisioner_volumes(options->provisioner);
+        return ENTRY_USE_UNKNOWN;
+    g_autoptr(GPtrArray) volumes = provisioner_volumes(provisioner);
 
     for (guint i = 0; i < volumes->len; i++) {
         const Volume *volume = volumes->pdata[i];
 
         if (text_equal(volume->path, lun->attachment->host_path))
-            return !is_held(volume, !options->client) ? TENANCY_OFFERED
-                   : volume->pv                       ? TENANCY_CLAIMED
-                                                      : TENANCY_DATA;
+            return !volume_may_hold_data(volume) ? ENTRY_USE_OFFERED
+                   : volume->pv                  ? ENTRY_USE_CLAIMED
+                                                 : ENTRY_USE_DATA;
     }
-    return TENANCY_NONE;
+    return ENTRY_USE_NONE;
 }
 
-static void set_tenancy(Lun *lun, bool retiring, Tenancy tenancy)
+static void set_use(Lun *lun, bool retiring, EntryUse use)
 {
     /* It is unknown for a moment whenever an entry changes. */
-    if (retiring != lun->retiring || (tenancy != TENANCY_UNKNOWN && tenancy != lun->tenancy)) {
+    if (retiring != lun->retiring || (use != ENTRY_USE_UNKNOWN && use != lun->use)) {
         lun->due_at = 0;
-        lun->tenancy = tenancy;
+        lun->use = use;
     }
     if (!retiring && !*lun->successor)
-        lun->tenancy = TENANCY_UNKNOWN;
+        lun->use = ENTRY_USE_UNKNOWN;
     lun->retiring = retiring;
 }
 
-void lun_advance(Lun *lun, const GPtrArray *all)
+void lun_advance(Lun *lun)
 {
-    const LunAttachment *attachment = lun->attachment;
-    LunRoute route;
+    const IscsiLun *attached = lun->attachment ? &lun->attachment->iscsi : NULL;
+    IscsiLun route;
 
     if (lun->job)
         return;
     bool routed = find_route(lun, &route);
-    bool retiring = attachment && (!lun->wish || (routed && !attachment_fits(lun, &route)));
-    Tenancy tenancy = attachment && (retiring || *lun->successor) ? find_tenancy(lun) : TENANCY_UNKNOWN;
+    bool retiring = attached && (!lun->desired || (routed && !attachment_fits(lun, &route)));
+    EntryUse use = attached && (retiring || *lun->successor) ? find_use(lun) : ENTRY_USE_UNKNOWN;
 
-    retiring |= *lun->successor && lun->owner->options.client && (tenancy ?: lun->tenancy) == TENANCY_NONE;
-    set_tenancy(lun, retiring, tenancy);
+    retiring |= *lun->successor && lun->set->options.client && (use ?: lun->use) == ENTRY_USE_NONE;
+    set_use(lun, retiring, use);
     if (g_get_monotonic_time() < lun->due_at)
         return;
     if (routed && !retiring) {
-        lun_start_task(lun, all, &route, lun_step_check);
+        route.number = attached ? attached->number : route.number;
+        start_job(lun, &route, lun_step_check);
         return;
     }
-    if (!attachment || (retiring && tenancy == TENANCY_UNKNOWN))
+    if (!attached || (retiring && use == ENTRY_USE_UNKNOWN))
         return;
-    route = (LunRoute){ attachment->iscsi.target, attachment->iscsi.portals, attachment->iscsi.number, "" };
-    if (retiring && (tenancy == TENANCY_NONE || (tenancy == TENANCY_OFFERED && !lun->unlinked)))
-        lun_start_task(lun, all, &route, lun_step_leave);
+    if (retiring && (use == ENTRY_USE_NONE || (use == ENTRY_USE_OFFERED && !lun->unlinked)))
+        start_job(lun, attached, lun_step_leave);
     /* With no usable settings, open-iscsi's own record still brings a tenant's LUN back after a reboot. */
     else if ((!retiring || lun_is_kept(lun)) && !*lun->successor)
-        lun_start_task(lun, all, &route, lun_step_attach);
+        start_job(lun, attached, lun_step_attach);
 }

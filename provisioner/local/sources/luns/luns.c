@@ -1,103 +1,84 @@
-/* Which LUNs there are: those of the config, and those that an earlier run attached. A look at sysfs every
+/* Which LUNs there are: those of the config, and those that an earlier run attached. A scan of sysfs every
  * few seconds notices a session or a link that has changed; the kernel sends no event for the former. */
-#include "provisioner/local/sources/luns/lun.h"
+#include "provisioner/local/sources/luns/luns.h"
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
+#include "provisioner/local/sources/luns/lun.h"
 #include "provisioner/local/state_dirs.h"
+
+#include <string.h>
 
 #define TICK_S 2
 #define LABELS_RETRY (10 * G_TIME_SPAN_SECOND)
 
+struct Luns {
+    LunSet set;          /* first, so that a pointer to it is one to the whole */
+    GHashTable *loaded;  /* the state directories that have been read */
+    json_object *labels; /* the Node's; NULL while not known */
+    gint64 labels_at;    /* when to read them next */
+    char *labels_problem;
+    KubeEvents *events;
+    guint ticker;
+    bool scanning;
+};
+
 typedef struct {
-    LunAttachment *attachment;
-    unsigned jobs; /* the LUN's, when the look began */
+    Lun *lun;      /* for the main loop alone; none is freed during a scan */
+    unsigned jobs; /* the LUN's, when the scan began */
+    char *path, *naa;
     BlockDevice *device;
-} Sighting;
+} ScannedLink;
 
 typedef struct {
     Luns *luns;
     GPtrArray *dirs;   /* state directories to read; those that fail are taken out */
     GPtrArray *loaded; /* LunAttachment */
-    GArray *sightings;
+    GArray *links;
     GPtrArray *sessions;
     char *boot;
     GError *error;
-} LunLook;
+} LunScan;
 
-static gboolean collect(void *key G_GNUC_UNUSED, void *value, void *array)
+static void progress(void *data);
+
+static Lun *lun_named(LunSet *set, const char *name)
 {
-    g_ptr_array_add(array, value);
-    return FALSE;
+    guint at = 0;
+
+    while (at < set->luns->len && strcmp(((Lun *)set->luns->pdata[at])->name, name) < 0)
+        at++;
+    if (at == set->luns->len || !text_equal(((Lun *)set->luns->pdata[at])->name, name))
+        g_ptr_array_insert(set->luns, (int)at, g_memdup2(&(Lun){ set, g_strdup(name) }, sizeof(Lun)));
+    return set->luns->pdata[at];
 }
 
-static GPtrArray *values_of(GTree *tree)
+static int compare_servers(const void *a, const void *b)
 {
-    GPtrArray *values = g_ptr_array_new();
-
-    g_tree_foreach(tree, collect, values);
-    return values;
-}
-
-GPtrArray *luns_list(const Luns *luns)
-{
-    return values_of(luns->luns);
-}
-
-static Lun *lun_named(Luns *luns, const char *name)
-{
-    Lun *lun = g_tree_lookup(luns->luns, name);
-
-    if (!lun) {
-        lun = lun_new(luns, name);
-        g_tree_insert(luns->luns, lun->name, lun);
-    }
-    return lun;
-}
-
-static void set_wish(Lun *lun, Wish *wish)
-{
-    const Wish *old = lun->wish;
-
-    if (old && wish && old->spec == wish->spec && old->unsure == wish->unsure &&
-        text_equal(old->flaw, wish->flaw))
-        return;
-    if (!old || !wish || !text_equal(old->list->backend, wish->list->backend)) {
-        g_clear_pointer(&lun->volume, truenas_volume_free);
-        g_clear_error(&lun->refusal);
-    }
-    wish_unref(lun->wish);
-    lun->wish = wish_ref(wish);
-    lun->due_at = lun->ask_at = 0;
-    lun->failures = 0;
-    const char *backend = wish && !wish->unsure ? wish->list->backend : NULL;
-
-    if (backend && !g_tree_lookup(lun->owner->servers, backend)) {
-        Nas *nas = nas_new(backend, luns_progress, lun->owner);
-
-        g_tree_insert(lun->owner->servers, nas->path, nas);
-    }
+    return strcmp((*(LunServer *const *)a)->path, (*(LunServer *const *)b)->path);
 }
 
 static void apply_lists(Luns *luns)
 {
-    g_autoptr(GPtrArray) wishes =
-        wishes_for_node(luns->settings, luns->options.node_name ?: g_get_host_name(), luns->labels);
+    LunSet *set = &luns->set;
+    g_autoptr(GPtrArray) all =
+        wishes_for_node(set->settings, set->options.node_name ?: g_get_host_name(), luns->labels);
     g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
 
-    for (guint i = 0; i < wishes->len; i++) {
-        Wish *wish = wishes->pdata[i];
-        Lun *lun = lun_named(luns, wish->name);
+    for (guint i = 0; i < all->len; i++) {
+        Wish *desired = all->pdata[i];
+        Lun *lun = lun_named(set, desired->name);
 
-        set_wish(lun, wish);
+        lun_set_desired(lun, desired);
         g_hash_table_add(wanted, lun);
+        if (desired->list->backend && !desired->unsure && !lun_server(lun))
+            g_ptr_array_add(set->servers, lun_server_ops()->open(desired->list->backend, progress, luns));
     }
-    g_autoptr(GPtrArray) all = luns_list(luns);
-
-    for (guint i = 0; i < all->len; i++)
-        if (((Lun *)all->pdata[i])->wish && !g_hash_table_contains(wanted, all->pdata[i]))
-            set_wish(all->pdata[i], NULL);
+    g_ptr_array_sort(set->servers, compare_servers);
+    for (guint i = 0; i < set->luns->len; i++)
+        if (((Lun *)set->luns->pdata[i])->desired && !g_hash_table_contains(wanted, set->luns->pdata[i]))
+            lun_set_desired(set->luns->pdata[i], NULL);
 }
 
 static void on_node(json_object *node, const GError *error, void *data)
@@ -106,7 +87,7 @@ static void on_node(json_object *node, const GError *error, void *data)
 
     if (luns->labels_at != 0)
         luns->labels_at =
-            g_get_monotonic_time() + (error ? LABELS_RETRY : (gint64)luns->settings->resync_usec);
+            g_get_monotonic_time() + (error ? LABELS_RETRY : (gint64)luns->set.settings->resync_usec);
     if (text_set(&luns->labels_problem, error ? error->message : NULL) && error)
         log_warning("cannot read the Node's labels for lunLists: %s", error->message);
     if (!error) {
@@ -114,198 +95,180 @@ static void on_node(json_object *node, const GError *error, void *data)
         luns->labels = json_object_get(json_child(json_child(node, "metadata"), "labels"));
         apply_lists(luns);
     }
-    luns_progress(luns);
+    progress(luns);
 }
 
 /* The agent's roles allow no watch on a Node. */
 static void read_labels_if_due(Luns *luns)
 {
-    if (!luns->options.client || !lun_lists_use_labels(luns->settings) ||
+    const LunsOptions *options = &luns->set.options;
+
+    if (!options->client || !lun_lists_use_labels(luns->set.settings) ||
         g_get_monotonic_time() < luns->labels_at)
         return;
     luns->labels_at = G_MAXINT64;
-    kube_get(luns->options.client,
-             &(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = luns->options.node_name }, on_node,
+    kube_get(options->client,
+             &(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = options->node_name }, on_node,
              luns);
 }
 
-static void look_run(void *data)
+static void scan_run(void *data)
 {
-    LunLook *look = data;
+    LunScan *scan = data;
 
-    for (guint i = look->dirs->len; i-- > 0;) {
-        GPtrArray *found = attachments_load(look->dirs->pdata[i], look->error ? NULL : &look->error);
+    for (guint i = scan->dirs->len; i-- > 0;) {
+        GPtrArray *found = attachments_load(scan->dirs->pdata[i], scan->error ? NULL : &scan->error);
 
         if (found)
-            g_ptr_array_extend_and_steal(look->loaded, found);
+            g_ptr_array_extend_and_steal(scan->loaded, found);
         else
-            g_ptr_array_remove_index(look->dirs, i);
+            g_ptr_array_remove_index(scan->dirs, i);
     }
-    for (guint i = 0; i < look->sightings->len; i++) {
-        Sighting *sighting = &g_array_index(look->sightings, Sighting, i);
+    for (guint i = 0; i < scan->links->len; i++) {
+        ScannedLink *link = &g_array_index(scan->links, ScannedLink, i);
 
-        sighting->device = attachment_device(sighting->attachment->path, sighting->attachment->iscsi.naa);
+        link->device = attachment_device(link->path, link->naa);
     }
-    look->sessions = sessions_read(look->error ? NULL : &look->error);
-    look->boot = sysfs_boot_id(NULL);
+    scan->sessions = sessions_read(scan->error ? NULL : &scan->error);
+    scan->boot = sysfs_boot_id(NULL);
 }
 
-static char *describe_sessions(const Lun *lun)
+/* Has the LUN looked at again if its device or a session has changed. */
+static void take_link(ScannedLink *link)
 {
-    GString *text = g_string_new(NULL);
+    Lun *lun = link->lun;
+    g_autoptr(GString) sessions = g_string_new(NULL);
+    bool moved = (lun->device ? lun->device->devno : 0) != (link->device ? link->device->devno : 0);
 
     for (char **portal = lun->attachment->iscsi.portals; *portal; portal++) {
         const Session *session = lun_session(lun, *portal);
 
-        g_string_append_printf(text, "%u%c", session ? session->id : 0, session && session->up ? '+' : '-');
+        g_string_append_printf(sessions, "%u%c", session ? session->id : 0,
+                               session && session->up ? '+' : '-');
     }
-    return g_string_free(text, FALSE);
-}
-
-static void take_sighting(Luns *luns, Sighting *sighting)
-{
-    Lun *lun = g_tree_lookup(luns->luns, sighting->attachment->iscsi.name);
-
-    if (!lun || !lun->attachment || lun->job || lun->jobs != sighting->jobs)
-        return;
-    g_autofree char *sessions = describe_sessions(lun);
-    bool moved = (lun->device ? lun->device->devno : 0) != (sighting->device ? sighting->device->devno : 0);
-
-    if (moved || (lun->sessions && !text_equal(lun->sessions, sessions)))
+    if (moved || (lun->sessions && !text_equal(lun->sessions, sessions->str)))
         lun->due_at = 0;
-    (void)text_set(&lun->sessions, sessions);
+    (void)text_set(&lun->sessions, sessions->str);
     block_device_free(lun->device);
-    lun->device = g_steal_pointer(&sighting->device);
+    lun->device = g_steal_pointer(&link->device);
 }
 
-static void look_done(void *data)
+static void scan_done(void *data)
 {
-    g_autofree LunLook *look = data;
-    Luns *luns = look->luns;
+    g_autofree LunScan *scan = data;
+    LunSet *set = &scan->luns->set;
 
-    if (text_set(&luns->look_problem, look->error ? look->error->message : NULL) && look->error)
-        log_warning("cannot look at the LUNs: %s", look->error->message);
-    g_clear_pointer(&luns->sessions, g_ptr_array_unref);
-    luns->sessions = look->sessions;
-    g_free(luns->boot);
-    luns->boot = look->boot;
-    for (guint i = 0; i < look->dirs->len; i++)
-        g_hash_table_add(luns->loaded, g_strdup(look->dirs->pdata[i]));
-    for (guint i = 0; i < look->loaded->len; i++) {
-        Lun *lun = lun_named(luns, ((LunAttachment *)look->loaded->pdata[i])->iscsi.name);
+    if (text_set(&set->scan_problem, scan->error ? scan->error->message : NULL) && scan->error)
+        log_warning("cannot look at the LUNs: %s", scan->error->message);
+    g_clear_pointer(&set->sessions, g_ptr_array_unref);
+    set->sessions = scan->sessions;
+    g_free(set->boot);
+    set->boot = scan->boot;
+    for (guint i = 0; i < scan->dirs->len; i++)
+        g_hash_table_add(scan->luns->loaded, g_strdup(scan->dirs->pdata[i]));
+    for (guint i = 0; i < scan->loaded->len; i++) {
+        Lun *lun = lun_named(set, ((LunAttachment *)scan->loaded->pdata[i])->iscsi.name);
 
         if (lun->attachment || lun->job)
             continue;
-        lun->attachment = g_steal_pointer(&look->loaded->pdata[i]);
+        lun->attachment = g_steal_pointer(&scan->loaded->pdata[i]);
         iscsi_register(&lun->attachment->iscsi);
     }
-    for (guint i = 0; i < look->sightings->len; i++) {
-        Sighting *sighting = &g_array_index(look->sightings, Sighting, i);
+    for (guint i = 0; i < scan->links->len; i++) {
+        ScannedLink *link = &g_array_index(scan->links, ScannedLink, i);
 
-        take_sighting(luns, sighting);
-        attachment_free(sighting->attachment);
-        block_device_free(sighting->device);
+        if (!link->lun->job && link->lun->jobs == link->jobs)
+            take_link(link);
+        g_free(link->path);
+        g_free(link->naa);
+        block_device_free(link->device);
     }
-    g_ptr_array_unref(look->dirs);
-    g_ptr_array_unref(look->loaded);
-    g_array_unref(look->sightings);
-    g_clear_error(&look->error);
-    luns->looking = false;
-    luns_progress(luns);
+    g_ptr_array_unref(scan->dirs);
+    g_ptr_array_unref(scan->loaded);
+    g_array_unref(scan->links);
+    g_clear_error(&scan->error);
+    scan->luns->scanning = false;
+    progress(scan->luns);
 }
 
-static GPtrArray *unread_dirs(const Luns *luns)
+static void start_scan(Luns *luns)
 {
-    g_auto(GStrv) dirs = state_dirs(luns->settings, luns->options.state_dir);
-    GPtrArray *unread = g_ptr_array_new_with_free_func(g_free);
+    static const WorkType type = { scan_run, scan_done };
+    g_auto(GStrv) dirs = state_dirs(luns->set.settings, luns->set.options.state_dir);
+    LunScan *scan = g_new(LunScan, 1);
 
+    *scan = (LunScan){ luns, g_ptr_array_new_with_free_func(g_free),
+                       g_ptr_array_new_with_free_func((GDestroyNotify)attachment_free),
+                       g_array_new(FALSE, FALSE, sizeof(ScannedLink)) };
     for (char **dir = dirs; *dir; dir++)
         if (!g_hash_table_contains(luns->loaded, *dir))
-            g_ptr_array_add(unread, g_strdup(*dir));
-    return unread;
-}
+            g_ptr_array_add(scan->dirs, g_strdup(*dir));
+    for (guint i = 0; i < luns->set.luns->len; i++) {
+        Lun *lun = luns->set.luns->pdata[i];
 
-static void start_look(Luns *luns, const GPtrArray *all)
-{
-    static const WorkType type = { look_run, look_done };
-    LunLook *look = g_new(LunLook, 1);
+        if (!lun->attachment)
+            continue;
+        ScannedLink link = { lun, lun->jobs, g_strdup(lun->attachment->path),
+                             g_strdup(lun->attachment->iscsi.naa) };
 
-    *look =
-        (LunLook){ luns, unread_dirs(luns), g_ptr_array_new_with_free_func((GDestroyNotify)attachment_free),
-                   g_array_new(FALSE, FALSE, sizeof(Sighting)) };
-    for (guint i = 0; i < all->len; i++) {
-        const Lun *lun = all->pdata[i];
-        Sighting sighting = { attachment_copy(lun->attachment), lun->jobs };
-
-        if (sighting.attachment)
-            g_array_append_val(look->sightings, sighting);
+        g_array_append_val(scan->links, link);
     }
-    luns->looking = true;
-    luns->look_again = false;
-    work_start(&type, look);
+    luns->scanning = true;
+    luns->set.scan_due = false;
+    work_start(&type, scan);
 }
 
-static void tend_servers(Luns *luns, const GPtrArray *all)
+static void tend_servers(const LunSet *set)
 {
-    g_autoptr(GPtrArray) servers = values_of(luns->servers);
-
-    for (guint i = 0; i < servers->len; i++) {
-        Nas *nas = servers->pdata[i];
+    for (guint i = set->servers->len; i-- > 0;) {
+        LunServer *server = set->servers->pdata[i];
         bool needed = false;
 
-        for (guint k = 0; k < all->len; k++)
-            needed |= lun_nas(all->pdata[k]) == nas;
+        for (guint k = 0; !needed && k < set->luns->len; k++)
+            needed = lun_server(set->luns->pdata[k]) == server;
         if (needed)
-            nas_poll(nas, luns->settings->resync_usec);
-        else if (!nas->busy)
-            g_tree_remove(luns->servers, nas->path);
+            lun_server_ops()->poll(server, set->settings->resync_usec);
+        else if (!server->busy)
+            g_ptr_array_remove_index(set->servers, i);
     }
 }
 
 static gboolean on_tick(void *data)
 {
-    Luns *luns = data;
-
-    luns->look_again = true;
-    luns_progress(luns);
+    ((LunSet *)data)->scan_due = true;
+    progress(data);
     return G_SOURCE_CONTINUE;
 }
 
-/* What was done for a LUN must be known before anything more is. */
-static bool may_act(const Luns *luns, const Lun *lun)
-{
-    g_autofree char *dir = lun->wish ? state_dir_of(lun->wish->class, luns->options.state_dir) : NULL;
-
-    return !dir || g_hash_table_contains(luns->loaded, dir);
-}
-
-void luns_progress(void *data)
+static void progress(void *data)
 {
     Luns *luns = data;
+    LunSet *set = &luns->set;
 
-    if (luns->stopping)
+    if (set->stopping)
         return;
-    g_autoptr(GPtrArray) all = luns_list(luns);
-
     read_labels_if_due(luns);
-    for (guint i = 0; i < all->len; i++) {
-        Lun *lun = all->pdata[i];
+    for (guint i = 0; i < set->luns->len; i++) {
+        Lun *lun = set->luns->pdata[i];
+        g_autofree char *dir =
+            lun->desired ? state_dir_of(lun->desired->class, set->options.state_dir) : NULL;
 
-        lun_ask(lun);
-        if (may_act(luns, lun))
-            lun_advance(lun, all);
-        lun_tell(lun);
+        lun_ensure(lun);
+        /* What was done for a LUN must be known before anything more is. */
+        if (!dir || g_hash_table_contains(luns->loaded, dir))
+            lun_advance(lun);
+        lun_report(lun, &luns->events);
     }
-    tend_servers(luns, all);
-    if (luns->look_again && !luns->looking)
-        start_look(luns, all);
-    for (guint i = 0; i < all->len; i++) {
-        const Lun *lun = all->pdata[i];
+    tend_servers(set);
+    for (guint i = set->luns->len; !luns->scanning && i-- > 0;) {
+        const Lun *lun = set->luns->pdata[i];
 
-        if (!lun->wish && !lun->attachment && !lun->job && !lun->asking)
-            g_tree_remove(luns->luns, lun->name);
+        if (!lun->desired && !lun->attachment && !lun->job && !lun->ensuring)
+            g_ptr_array_remove_index(set->luns, i);
     }
-    if (g_tree_nnodes(luns->luns) == 0 && !lun_lists_use_labels(luns->settings) && !luns->look_problem)
+    if (set->scan_due && !luns->scanning)
+        start_scan(luns);
+    if (set->luns->len == 0 && !lun_lists_use_labels(set->settings) && !set->scan_problem)
         g_clear_handle_id(&luns->ticker, g_source_remove);
     else if (!luns->ticker)
         luns->ticker = g_timeout_add_seconds(TICK_S, on_tick, luns);
@@ -313,13 +276,11 @@ void luns_progress(void *data)
 
 void luns_review(Luns *luns)
 {
-    g_autoptr(GPtrArray) all = luns && luns->ticker ? luns_list(luns) : NULL;
-
-    for (guint i = 0; all && i < all->len; i++) {
-        const Lun *lun = all->pdata[i];
+    for (guint i = 0; luns && i < luns->set.luns->len; i++) {
+        const Lun *lun = luns->set.luns->pdata[i];
 
         if (lun->retiring || *lun->successor) {
-            luns_progress(luns);
+            progress(luns);
             return;
         }
     }
@@ -327,23 +288,18 @@ void luns_review(Luns *luns)
 
 void luns_configure(Luns *luns, Settings *settings)
 {
-    g_autoptr(Settings) previous = luns->settings;
-    g_autoptr(GPtrArray) servers = values_of(luns->servers);
+    LunSet *set = &luns->set;
+    g_autoptr(Settings) previous = set->settings;
 
-    luns->settings = settings_ref(settings);
-    if (!luns->options.client && lun_lists_use_labels(settings))
+    set->settings = settings_ref(settings);
+    if (!set->options.client && lun_lists_use_labels(settings))
         log_warning("outside a cluster there are no labels, so lunLists with nodeLabels do not apply");
-    for (guint i = 0; i < servers->len; i++)
-        nas_refresh(servers->pdata[i]);
+    for (guint i = 0; i < set->servers->len; i++)
+        lun_server_ops()->refresh(set->servers->pdata[i]);
     luns->labels_at = 0;
-    luns->look_again = true;
+    set->scan_due = true;
     apply_lists(luns);
-    luns_progress(luns);
-}
-
-static int compare_names(const void *a, const void *b, void *unused G_GNUC_UNUSED)
-{
-    return g_strcmp0(a, b);
+    progress(luns);
 }
 
 Luns *luns_new(const LunsOptions *options, Settings *settings)
@@ -351,9 +307,10 @@ Luns *luns_new(const LunsOptions *options, Settings *settings)
     Luns *luns = g_new(Luns, 1);
 
     *luns = (Luns){
-        .options = *options,
-        .luns = g_tree_new_full(compare_names, NULL, NULL, (GDestroyNotify)lun_free),
-        .servers = g_tree_new_full(compare_names, NULL, NULL, (GDestroyNotify)nas_free),
+        .set.options = *options,
+        .set.luns = g_ptr_array_new_with_free_func((GDestroyNotify)lun_free),
+        .set.servers = g_ptr_array_new_with_free_func((GDestroyNotify)lun_server_ops()->close),
+        .set.progress = progress,
         .loaded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .labels = options->client ? NULL : json_object_new_object(),
     };
@@ -363,29 +320,54 @@ Luns *luns_new(const LunsOptions *options, Settings *settings)
 
 void luns_stop(Luns *luns)
 {
-    g_autoptr(GPtrArray) servers = values_of(luns->servers);
-
-    luns->stopping = true;
+    luns->set.stopping = true;
     g_clear_handle_id(&luns->ticker, g_source_remove);
     lun_cancel_all();
-    for (guint i = 0; i < servers->len; i++)
-        if (((Nas *)servers->pdata[i])->client)
-            truenas_client_cancel(((Nas *)servers->pdata[i])->client);
+    for (guint i = 0; i < luns->set.servers->len; i++)
+        lun_server_ops()->cancel(luns->set.servers->pdata[i]);
 }
 
 void luns_free(Luns *luns)
 {
     if (!luns)
         return;
-    g_clear_pointer(&luns->events, kube_events_free);
-    g_tree_unref(luns->luns);
-    g_tree_unref(luns->servers);
+    g_ptr_array_unref(luns->set.luns);
+    g_ptr_array_unref(luns->set.servers);
+    g_clear_pointer(&luns->set.sessions, g_ptr_array_unref);
+    settings_unref(luns->set.settings);
+    g_free(luns->set.boot);
+    g_free(luns->set.scan_problem);
     g_hash_table_unref(luns->loaded);
-    g_clear_pointer(&luns->sessions, g_ptr_array_unref);
     json_object_put(luns->labels);
-    settings_unref(luns->settings);
-    g_free(luns->boot);
     g_free(luns->labels_problem);
-    g_free(luns->look_problem);
+    g_clear_pointer(&luns->events, kube_events_free);
     g_free(luns);
+}
+
+GPtrArray *luns_status(const Luns *luns)
+{
+    GPtrArray *all = g_ptr_array_new_with_free_func((GDestroyNotify)lun_status_free);
+
+    for (guint i = 0; i < luns->set.luns->len; i++) {
+        LunStatus *status = lun_status_new(luns->set.luns->pdata[i]);
+
+        if (status)
+            g_ptr_array_add(all, status);
+    }
+    return all;
+}
+
+const GPtrArray *luns_servers(const Luns *luns)
+{
+    return luns->set.servers;
+}
+
+void luns_describe(const Luns *luns, json_object *listing)
+{
+    g_autoptr(GPtrArray) all = luns_status(luns);
+
+    for (guint i = 0; i < all->len; i++)
+        lun_status_describe(all->pdata[i], json_append(json_list(listing, "luns")));
+    for (guint i = 0; i < luns->set.servers->len; i++)
+        lun_server_describe(luns->set.servers->pdata[i], json_append(json_list(listing, "truenas")));
 }

@@ -1,0 +1,77 @@
+/* A storage server that makes the LUNs of a LUN list with a backendConfig. It is asked one thing at a time,
+ * beside the main loop. Main loop only, and nothing here blocks but `check_config`. */
+#pragma once
+
+#include "lib/base/error.h"
+
+/* Where a LUN that the server has made is to be found. */
+typedef struct {
+    char *target;
+    char **portals;
+    int number;
+    char *naa;
+    uint64_t used; /* of the pool */
+    char **drift;  /* a sentence for each setting that differs from the config */
+} LunExport;
+
+static inline void lun_export_free(LunExport *export)
+{
+    g_free(export->target);
+    g_strfreev(export->portals);
+    g_free(export->naa);
+    g_strfreev(export->drift);
+    g_free(export);
+}
+
+/* The driver keeps this up to date, at the head of a struct of its own. */
+typedef struct {
+    char *path;                    /* of its config */
+    const char *address, *dataset; /* NULL until that has been read */
+    gint64 changed_at;             /* when it was last found changed */
+    GError *problem;               /* with the server as a whole, or with its config */
+    bool busy;
+
+    const char *release; /* NULL unless the last poll was answered, and then so are the rest */
+    const char *api;
+    bool iscsi_running;
+    uint64_t available, used;
+} LunServer;
+
+typedef struct {
+    const char *method; /* static */
+    uint64_t calls, failures;
+    double seconds;
+} LunServerCounter;
+
+/* Takes over the export, or else the error. Both are NULL if the failure is the server's `problem`. */
+typedef void (*LunEnsured)(LunExport *export, GError *error, void *data);
+
+typedef struct {
+    /* `progress` is called after each piece of work. */
+    LunServer *(*open)(const char *path, void (*progress)(void *data), void *data);
+    /* It must not be busy. */
+    void (*close)(LunServer *server);
+    /* Ends the work under way. */
+    void (*cancel)(LunServer *server);
+    /* Has the config read and the server asked at the next chance. */
+    void (*refresh)(LunServer *server);
+
+    /* Makes or grows a LUN. Returns false, and does nothing, while the server cannot be asked. */
+    bool (*ensure)(LunServer *server, const char *name, uint64_t size, LunEnsured done, void *data);
+    /* Asks for the pool's space, if that is possible and due. */
+    void (*poll)(LunServer *server, uint64_t period_usec);
+    /* Appends a LunServerCounter for each method of the API that was used. */
+    void (*count_calls)(const LunServer *server, GArray *counters);
+
+    /* A static word for metrics and JSON, or NULL for an error that is not the driver's. */
+    const char *(*reason)(const GError *error);
+    /* Whether an error of `ensure` is also why logins fail. */
+    bool (*stops_logins)(const GError *error);
+
+    /* Reads a config and checks the names of LUNs against it, without asking the server. *ret_warnings is set
+     * if it could be read. ENOKEY means that a secret's variable is not set. */
+    int (*check_config)(const char *path, char *const *names, char ***ret_warnings, GError **error);
+} LunServerOps;
+
+/* Those of the one driver that has them, since a LUN list names no driver. */
+const LunServerOps *lun_server_ops(void);
