@@ -8,7 +8,7 @@
 #include "provisioner/csi/node/node.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/sources/luns/luns.h"
-#include "provisioner/local/sources/selectors/enrol.h"
+#include "provisioner/local/sources/selectors/linker.h"
 #include "provisioner/local/sources/selectors/relink.h"
 
 typedef struct {
@@ -19,9 +19,9 @@ typedef struct {
     bool config_refused; /* the config on disk is not the one in use */
     KubeClient *client;  /* NULL when standalone */
     Provisioner *provisioner;
-    Enroller *enroller;
+    DiskLinker *linker;
     Relinker *relinker;
-    bool enrol_due;
+    bool linking_due;
     Luns *luns;
     CsiNode *csi;
     Triggers *triggers;

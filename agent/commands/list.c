@@ -5,6 +5,7 @@
 #include "agent/lun_views.h"
 #include "lib/base/table.h"
 #include "lib/base/text.h"
+#include "provisioner/local/sources/selectors/survey.h"
 
 #include <stdio.h>
 
@@ -212,7 +213,7 @@ static int list(AgentClient *agent, bool all, bool as_json)
         known = ask_identities(agent, &error);
     }
     if (!error && all)
-        json_set(listing, "disks", enrol_survey(agent->settings, known, &error));
+        json_set(listing, "disks", disks_survey(agent->settings, known, &error));
     if (error)
         return command_fail(EXIT_FAILURE, "%s", error->message);
     if (as_json)

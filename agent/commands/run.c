@@ -26,7 +26,7 @@ static void on_device(dev_t devno, void *data)
 {
     Agent *agent = data;
 
-    agent->enrol_due = true;
+    agent->linking_due = true;
     provisioner_device_changed(agent->provisioner, devno);
 }
 
@@ -39,7 +39,7 @@ static gboolean on_scan(void *data)
 {
     Agent *agent = data;
 
-    agent->enrol_due = true;
+    agent->linking_due = true;
     watch_directories(agent);
     provisioner_scan(agent->provisioner);
     (void)malloc_trim(0);
@@ -57,25 +57,25 @@ static void on_reloaded(Settings *settings, void *data)
         return;
     settings_unref(agent->settings);
     agent->settings = settings_ref(settings);
-    agent->enrol_due = true;
+    agent->linking_due = true;
     watch_directories(agent);
     provisioner_configure(agent->provisioner, settings);
     luns_configure(agent->luns, settings);
     csi_node_configure(agent->csi, settings);
 }
 
-/* Disks enrol only once it is known which of them are volumes already. */
+/* Disks are linked only once it is known which of them are volumes already. */
 static void on_settled(void *data)
 {
     Agent *agent = data;
 
-    if (agent->enrol_due && !agent->daemon.stopping) {
+    if (agent->linking_due && !agent->daemon.stopping) {
         g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
 
         relinker_run(agent->relinker, agent->settings, volumes);
-        enroller_run(agent->enroller, agent->settings);
+        disk_linker_run(agent->linker, agent->settings);
     }
-    agent->enrol_due = false;
+    agent->linking_due = false;
     luns_review(agent->luns);
 }
 
@@ -84,7 +84,7 @@ static GPtrArray *known_identities(void *data)
     Agent *agent = data;
     GPtrArray *identities = agent->daemon.stopping ? NULL : provisioner_identities(agent->provisioner);
 
-    agent->enrol_due |= !identities;
+    agent->linking_due |= !identities;
     return identities;
 }
 
@@ -144,7 +144,7 @@ static int start(void *data, GError **error)
     agent->control_servers = g_ptr_array_new_with_free_func((GDestroyNotify)control_server_free);
     agent->triggers = triggers_new(&triggers, agent);
     watch_directories(agent);
-    agent->enroller = enroller_new(known_identities, agent);
+    agent->linker = disk_linker_new(known_identities, agent);
     agent->relinker = relinker_new();
     if (!options->state_dir)
         state_home_take();
@@ -200,7 +200,7 @@ static void clear(void *data)
     Agent *agent = data;
 
     g_clear_pointer(&agent->triggers, triggers_free);
-    g_clear_pointer(&agent->enroller, enroller_free);
+    g_clear_pointer(&agent->linker, disk_linker_free);
     g_clear_pointer(&agent->relinker, relinker_free);
     g_clear_pointer(&agent->luns, luns_free);
     g_clear_pointer(&agent->csi, csi_node_free);
@@ -225,7 +225,7 @@ int command_run(int argc, char **argv)
         .status = metrics_summarize,
         .reload = reload,
     };
-    Agent agent = { .enrol_due = true };
+    Agent agent = { .linking_due = true };
     g_autoptr(GError) error = NULL;
 
     if (run_options_parse(argc, argv, &agent.options, &error) < 0)

@@ -1,6 +1,6 @@
-/* Prints enrol_survey() for a config, with no agent and no cluster: enrol CONFIG */
-#include "provisioner/local/sources/selectors/enrol.h"
+/* Prints disks_survey() for a config, with no agent and no cluster: enrol CONFIG */
 #include "agent/config/config.h"
+#include "provisioner/local/sources/selectors/survey.h"
 
 #include <stdio.h>
 
@@ -11,7 +11,7 @@ int main(int argc, char **argv)
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) known = g_ptr_array_new();
     g_autoptr(Settings) settings = config_load(argv[1], NULL, &error);
-    g_autoptr(json_object) rows = settings ? enrol_survey(settings, known, &error) : NULL;
+    g_autoptr(json_object) rows = settings ? disks_survey(settings, known, &error) : NULL;
 
     if (!rows) {
         (void)fprintf(stderr, "%s\n", error->message);

@@ -1,8 +1,8 @@
-/* Selectors and disks for the tests of enrolment. */
+/* Selectors and disks for the tests of what selectors take. */
 #pragma once
 
 #include "provisioner/local/settings.h"
-#include "provisioner/local/sources/selectors/disk.h"
+#include "provisioner/local/sources/selectors/host_disk.h"
 
 #define GLOBS(...) ((char *[]){ __VA_ARGS__, NULL })
 
@@ -32,9 +32,9 @@ static inline DeviceSelector *fixture_select(GPtrArray *selectors, DeviceSelecto
 }
 
 /* A SATA SSD that nothing speaks against. */
-static inline Disk *fixture_disk(void)
+static inline HostDisk *fixture_disk(void)
 {
-    Disk *disk = host_disk_new("/dev/sdb");
+    HostDisk *disk = host_disk_new("/dev/sdb");
 
     disk->devno = 0x810;
     disk->has_node = true;

@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "lib/base/text.h"
-#include "provisioner/local/sources/selectors/foreign.h"
+#include "provisioner/local/sources/selectors/verdict.h"
 #include "tests/unit/enrol_fixtures.h"
 
 #include <string.h>
@@ -16,9 +16,9 @@ typedef struct {
     unsigned nsid;
 } Sample;
 
-static Disk *disk_of(const Sample *sample)
+static HostDisk *disk_of(const Sample *sample)
 {
-    Disk *disk = host_disk_new(sample->node);
+    HostDisk *disk = host_disk_new(sample->node);
 
     disk->transport = sample->transport;
     disk->vendor = g_strdup(sample->vendor);
@@ -90,7 +90,7 @@ static void test_foreign_devices(void **state G_GNUC_UNUSED)
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autoptr(Disk) disk = disk_of(&cases[i].sample);
+        g_autoptr(HostDisk) disk = disk_of(&cases[i].sample);
         const char *kind = foreign_kind(disk);
 
         if (cases[i].kind ? !kind || !strstr(kind, cases[i].kind) : kind != NULL)
@@ -133,12 +133,12 @@ static void test_stable_link(void **state G_GNUC_UNUSED)
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autoptr(Disk) disk = disk_of(cases[i].sample);
+        g_autoptr(HostDisk) disk = disk_of(cases[i].sample);
         g_auto(GStrv) names = g_strsplit(cases[i].names, " ", 0);
 
         for (char **name = names; *name; name++)
             g_ptr_array_add(disk->links, g_canonicalize_filename(*name, "/dev/disk/by-id"));
-        const char *link = disk_stable_link(disk);
+        const char *link = host_disk_stable_link(disk);
 
         if (!text_equal(link ? strrchr(link, '/') + 1 : NULL, cases[i].best))
             fail_msg("of %s, chose %s", cases[i].names, link ? link : "none");
@@ -173,17 +173,17 @@ static void test_a_disk_that_goes_by_its_serial_is_linked_by_it(void **state G_G
 
         for (size_t j = 0; j < 2 && cases[i].samples[j]; j++) {
             g_ptr_array_add(disks, disk_of(cases[i].samples[j]));
-            ((Disk *)disks->pdata[j])->identity = identity_copy(&identity);
+            ((HostDisk *)disks->pdata[j])->identity = identity_copy(&identity);
         }
-        Disk *disk = disks->pdata[0];
+        HostDisk *disk = disks->pdata[0];
 
         for (char **name = names; *name; name++)
             g_ptr_array_add(disk->links, g_canonicalize_filename(*name, "/dev/disk/by-id"));
-        disks_find_twins(disks);
-        const char *link = disk_stable_link(disk);
+        host_disks_find_twins(disks);
+        const char *link = host_disk_stable_link(disk);
 
         if (!text_equal(link ? strrchr(link, '/') + 1 : NULL, cases[i].best) || disk->same_wwid ||
-            disk_link_can_pass(disk, disk->links->pdata[0]) != cases[i].first_can_pass)
+            host_disk_link_can_pass(disk, disk->links->pdata[0]) != cases[i].first_can_pass)
             fail_msg("case %zu: of %s, chose %s", i, cases[i].names, link ? link : "none");
     }
 }
@@ -211,9 +211,9 @@ static void test_twins(void **state G_GNUC_UNUSED)
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         g_ptr_array_add(disks, disk_of(&cases[i].sample));
-    disks_find_twins(disks);
+    host_disks_find_twins(disks);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        const Disk *disk = disks->pdata[i];
+        const HostDisk *disk = disks->pdata[i];
 
         if ((disk->same_wwid != NULL) != cases[i].same_wwid ||
             (disk->same_label != NULL) != cases[i].same_label)
@@ -221,10 +221,10 @@ static void test_twins(void **state G_GNUC_UNUSED)
     }
 
     /* The logical drives of one RAID card compete for the link that is named after its serial. */
-    Disk *drive = disks->pdata[3];
+    HostDisk *drive = disks->pdata[3];
 
     g_ptr_array_add(drive->links, g_strdup("/dev/disk/by-id/scsi-SV_RAID_CARD"));
-    assert_null(disk_stable_link(drive));
+    assert_null(host_disk_stable_link(drive));
 }
 
 int main(void)

@@ -1,12 +1,12 @@
 #include "tests/unit/unit.h"
 
 #include "lib/base/text.h"
-#include "provisioner/local/sources/selectors/match.h"
+#include "provisioner/local/sources/selectors/verdict.h"
 #include "tests/unit/enrol_fixtures.h"
 
 #include <string.h>
 
-static void expect(const GPtrArray *selectors, const Disk *disk, Match wanted, const char *phrase)
+static void expect(const GPtrArray *selectors, const HostDisk *disk, Match wanted, const char *phrase)
 {
     g_autofree char *why = NULL;
     Match match = match_selectors(selectors, disk, &why);
@@ -40,7 +40,7 @@ static void test_each_condition(void **state G_GNUC_UNUSED)
         { { .min_size = 1001 }, "minSize" },
         { { .max_size = 999 }, "maxSize" },
     };
-    g_autoptr(Disk) disk = fixture_disk();
+    g_autoptr(HostDisk) disk = fixture_disk();
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GPtrArray) plain = fixture_selectors();
@@ -57,7 +57,7 @@ static void test_each_condition(void **state G_GNUC_UNUSED)
 static void test_missing_text_matches_no_glob(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GPtrArray) selectors = fixture_selectors();
-    g_autoptr(Disk) disk = fixture_disk();
+    g_autoptr(HostDisk) disk = fixture_disk();
 
     expect(selectors, disk, MATCH_NO, NULL);
     disk->transport = NULL;
@@ -69,7 +69,7 @@ static void test_properties_need_udev(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GPtrArray) plain = fixture_selectors();
     g_autoptr(GPtrArray) excluding = fixture_selectors();
-    g_autoptr(Disk) disk = fixture_disk();
+    g_autoptr(HostDisk) disk = fixture_disk();
     DeviceSelector *all = fixture_select(excluding, (DeviceSelector){ 0 });
 
     g_hash_table_insert(fixture_select(plain, (DeviceSelector){ 0 })->properties, "ID_BUS", GLOBS("at?"));
@@ -111,16 +111,16 @@ static void add_random_selectors(GRand *random, GPtrArray *selectors, int depth)
     }
 }
 
-/* With facts withheld, the answer is the one that all the facts give, or else "unknown". */
+/* With facts withheld, the result is the one that all the facts give, or else "unknown". */
 static void test_ignorance_never_changes_an_answer(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GRand) random = unit_random();
-    g_autoptr(Disk) whole = fixture_disk();
+    g_autoptr(HostDisk) whole = fixture_disk();
     unsigned seen[MATCH_YES + 1] = { 0 };
 
     for (int round = 0; round < 20000; round++) {
         g_autoptr(GPtrArray) selectors = fixture_selectors();
-        g_autoptr(Disk) partial = fixture_disk();
+        g_autoptr(HostDisk) partial = fixture_disk();
         g_autofree char *why_whole = NULL;
         g_autofree char *why_partial = NULL;
 

@@ -20,8 +20,8 @@ static void test_only_the_recorded_disk_with_no_flaw_is_chosen(void **state G_GN
         Identity theirs = { .id = "theirs", .disk = "theirs" };
         g_autoptr(GPtrArray) selectors = fixture_selectors();
         g_autoptr(GPtrArray) disks = g_ptr_array_new();
-        g_autoptr(Disk) disk = fixture_disk();
-        g_autoptr(Disk) other = fixture_disk();
+        g_autoptr(HostDisk) disk = fixture_disk();
+        g_autoptr(HostDisk) other = fixture_disk();
 
         fixture_select(selectors, (DeviceSelector){ .min_size = disk->size + !!(flaws & NOT_SELECTED) });
         disk->identity = &ours;
@@ -46,8 +46,8 @@ static void test_an_alias_counts_unless_another_disk_has_it_too(void **state G_G
     Identity theirs = { .id = "serial:b", .disk = "serial:b", .alias = "wwid:eui.1" };
     g_autoptr(GPtrArray) selectors = fixture_selectors();
     g_autoptr(GPtrArray) disks = g_ptr_array_new();
-    g_autoptr(Disk) disk = fixture_disk();
-    g_autoptr(Disk) other = fixture_disk();
+    g_autoptr(HostDisk) disk = fixture_disk();
+    g_autoptr(HostDisk) other = fixture_disk();
     VolumeClass class = { .device_selectors = selectors };
 
     fixture_select(selectors, (DeviceSelector){ 0 });

@@ -10,7 +10,7 @@
 
 /* One disk, which class "fast" selects, and a class "slow" with no selector. */
 typedef struct {
-    Disk *disk;
+    HostDisk *disk;
     Identity identity;
     VolumeClass fast;
     VolumeClass slow;
@@ -50,11 +50,11 @@ static void world_clear(World *world)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(World, world_clear)
 
-static Verdict *decide(const World *world, const Reading *reading)
+static Verdict *decide(const World *world, const BlankCheck *check)
 {
     g_autoptr(GHashTable) known = known_ids(world->known);
 
-    return verdict_decide(&(Scene){ &world->settings, world->entries, known }, world->disk, reading);
+    return verdict_decide(&(VerdictContext){ &world->settings, world->entries, known }, world->disk, check);
 }
 
 typedef enum {
@@ -92,7 +92,7 @@ static const char *spoil(World *world, Flaw flaw)
 {
     static Identity partition = { .id = "part", .disk = "ours" };
     static char *any[] = { "*", NULL };
-    Disk *disk = world->disk;
+    HostDisk *disk = world->disk;
 
     switch (flaw) {
     case HAS_ENTRY:
@@ -179,14 +179,14 @@ static const char *spoil(World *world, Flaw flaw)
     }
 }
 
-static const Reading blank = { READING_BLANK };
+static const BlankCheck blank = { BLANK_CHECK_PASSED };
 
-/* Applies the flaws whose bits are set, and judges the disk with every kind of reading. */
+/* Applies the flaws whose bits are set, and judges the disk with every kind of check. */
 static void check_flaws(uint32_t flaws)
 {
-    static const Reading busy = { READING_UNREAD, "mounted" };
-    static const Reading full = { READING_REFUSED, "it holds ext4" };
-    const Reading *readings[] = { NULL, &blank, &busy, &full };
+    static const BlankCheck busy = { BLANK_CHECK_SKIPPED, "mounted" };
+    static const BlankCheck full = { BLANK_CHECK_FAILED, "it holds ext4" };
+    const BlankCheck *checks[] = { NULL, &blank, &busy, &full };
     const uint32_t moved = 1U << UNSELECTED | 1U << TWO_CLASSES;
     g_auto(World) world;
     const char *phrase = NULL;
@@ -199,15 +199,15 @@ static void check_flaws(uint32_t flaws)
         if (flaws & 1U << flaw)
             phrase = spoil(&world, flaw);
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(readings); i++) {
-        g_autoptr(Verdict) verdict = decide(&world, readings[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
+        g_autoptr(Verdict) verdict = decide(&world, checks[i]);
         bool alone = __builtin_popcount(flaws) == 1 && i < 2;
 
-        if ((verdict->kind == VERDICT_READ) != (flaws == 0 && !readings[i]) ||
-            (verdict->kind == VERDICT_LINK) != (flaws == 0 && readings[i] == &blank) ||
+        if ((verdict->kind == VERDICT_READ) != (flaws == 0 && !checks[i]) ||
+            (verdict->kind == VERDICT_LINK) != (flaws == 0 && checks[i] == &blank) ||
             (verdict->link != NULL) != (verdict->kind >= VERDICT_READ) || !verdict->reason ||
             (alone && !strstr(verdict->reason, phrase)))
-            fail_msg("flaws %#x, reading %zu: verdict %d, \"%s\"", flaws, i, verdict->kind, verdict->reason);
+            fail_msg("flaws %#x, check %zu: verdict %d, \"%s\"", flaws, i, verdict->kind, verdict->reason);
         /* The survey opens what is eligible. */
         if (flaws & ((1U << UNSELECTED) - 1))
             assert_false(verdict->eligible);

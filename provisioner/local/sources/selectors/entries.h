@@ -1,7 +1,8 @@
-/* The discovery directories: what is in them, and adding a link. All of these may block. */
+/* The discovery directories: what is in them, and making links. All of these may block. */
 #pragma once
 
 #include "provisioner/local/settings.h"
+#include "provisioner/local/sources/selectors/host_disk.h"
 
 typedef struct {
     GHashTable *paths;      /* the set of all entries' paths */
@@ -22,3 +23,15 @@ Entries *entries_read(const Settings *settings);
 
 /* Makes a link that outlasts a power cut, if `target` still leads to `devno`. Replaces nothing. */
 int entries_link(const char *path, const char *target, dev_t devno, GError **error);
+
+typedef struct {
+    char *link;
+    char *target;
+    GError *error;
+} Retarget;
+
+/* An entry that reaches its disk by a WWID leads elsewhere once another disk with that WWID is found first,
+ * and the kubelet follows it before the agent runs. This points each such entry that a selector made at the
+ * name made from its disk's serial. The entry keeps its own name, and is never missing. Returns a Retarget
+ * for each one tried. May block. */
+GPtrArray *retarget_entries(const Settings *settings, const GPtrArray *disks);

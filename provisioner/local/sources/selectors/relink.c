@@ -3,9 +3,7 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
-#include "provisioner/local/sources/selectors/entries.h"
-#include "provisioner/local/sources/selectors/inventory.h"
-#include "provisioner/local/sources/selectors/match.h"
+#include "provisioner/local/sources/selectors/verdict.h"
 #include "provisioner/local/state_dirs.h"
 
 /* Counted by reference, because work cannot be cancelled. */
@@ -27,10 +25,10 @@ typedef struct {
     GArray *lost;
 } Relinking;
 
-static bool has_rival(const GPtrArray *disks, const Disk *disk)
+static bool has_rival(const GPtrArray *disks, const HostDisk *disk)
 {
     for (guint i = 0; i < disks->len; i++) {
-        const Disk *other = disks->pdata[i];
+        const HostDisk *other = disks->pdata[i];
 
         if (other != disk && other->identity &&
             identity_rivalry(other->identity, disk->identity) != RIVALRY_NONE)
@@ -39,13 +37,13 @@ static bool has_rival(const GPtrArray *disks, const Disk *disk)
     return false;
 }
 
-const Disk *relink_choose(const GPtrArray *disks, const VolumeClass *class, const Identity *identity)
+const HostDisk *relink_choose(const GPtrArray *disks, const VolumeClass *class, const Identity *identity)
 {
-    const Disk *found = NULL;
+    const HostDisk *found = NULL;
     g_autofree char *why = NULL;
 
     for (guint i = 0; i < disks->len; i++) {
-        const Disk *disk = disks->pdata[i];
+        const HostDisk *disk = disks->pdata[i];
 
         /* guard: relink-same-disk */
         if (!disk->identity || identity_likeness(disk->identity, identity) == LIKENESS_NONE)
@@ -54,7 +52,7 @@ const Disk *relink_choose(const GPtrArray *disks, const VolumeClass *class, cons
             return NULL;
         found = disk;
     }
-    if (!found || found->identity->weak || found->problem || !disk_stable_link(found))
+    if (!found || found->identity->weak || found->problem || !host_disk_stable_link(found))
         return NULL;
     if (identity_likeness(found->identity, identity) == LIKENESS_ALIAS && has_rival(disks, found))
         return NULL;
@@ -64,17 +62,17 @@ const Disk *relink_choose(const GPtrArray *disks, const VolumeClass *class, cons
 static void relink(LostLink *lost, const GPtrArray *disks, const Entries *entries)
 {
     g_autoptr(GError) error = NULL;
-    const Disk *disk = relink_choose(disks, lost->class, lost->identity);
+    const HostDisk *disk = relink_choose(disks, lost->class, lost->identity);
 
     if (!disk || entries->problem || g_hash_table_contains(entries->paths, lost->path) ||
         g_hash_table_contains(entries->by_devno, &disk->devno) ||
         g_hash_table_contains(entries->unwritable, lost->class->mount_dir))
         return;
-    lost->made = entries_link(lost->path, disk_stable_link(disk), disk->devno, &error) == 0;
+    lost->made = entries_link(lost->path, host_disk_stable_link(disk), disk->devno, &error) == 0;
     if (!lost->made)
         log_warning("cannot link %s again: %s", disk->node, error->message);
     else
-        log_info("linked %s again: %s -> %s", disk->node, lost->path, disk_stable_link(disk));
+        log_info("linked %s again: %s -> %s", disk->node, lost->path, host_disk_stable_link(disk));
 }
 
 static void relinking_run(void *data)
@@ -89,7 +87,7 @@ static void relinking_run(void *data)
         if (!state_dir_flaw(lost->class->mount_dir))
             continue;
         if (!entries) {
-            disks = inventory_read(NULL); /* the enroller logs a failure */
+            disks = host_disks_read(NULL); /* the linker logs a failure */
             entries = entries_read(relinking->settings);
         }
         if (disks)

@@ -1,13 +1,13 @@
-/* Makes a selector's links again that a discovery directory in memory lost at a reboot. The enroller never
+/* Makes a selector's links again that a discovery directory in memory lost at a reboot. The linker never
  * links a disk that is a volume already, so these come from the records. */
 #pragma once
 
-#include "provisioner/local/sources/selectors/disk.h"
+#include "provisioner/local/sources/selectors/host_disk.h"
 #include "provisioner/local/volume.h"
 
-/* The one Disk that has this identity, can be told from all others, has a stable link and that the class
+/* The one HostDisk that has this identity, can be told from all others, has a stable link and that the class
  * selects; or NULL. No I/O. */
-const Disk *relink_choose(const GPtrArray *disks, const VolumeClass *class, const Identity *identity);
+const HostDisk *relink_choose(const GPtrArray *disks, const VolumeClass *class, const Identity *identity);
 
 typedef struct Relinker Relinker;
 

@@ -1,9 +1,56 @@
-#include "provisioner/local/sources/selectors/enrol.h"
+#include "provisioner/local/sources/selectors/survey.h"
 
-#include "provisioner/local/sources/selectors/inventory.h"
-#include "provisioner/local/sources/selectors/verdict.h"
+#include "lib/block/blank.h"
+#include "lib/block/probe.h"
+#include "lib/block/usage.h"
 
-static void describe_disk(json_object *row, const Disk *disk)
+#include <fcntl.h>
+
+static BlankCheckResult examine(Host *host, const char *node, const Identity *identity, GError **error)
+{
+    g_autoptr(Probe) probe = probe_entry(host, node, PROBE_HEALTH);
+
+    if (probe->kind != PROBE_DEVICE) {
+        dw_fail(error, ENODEV, "%s", probe->problem ? probe->problem : "it is not a block device");
+        return BLANK_CHECK_SKIPPED;
+    }
+    if (probe->health.failing) {
+        dw_fail(error, EIO, "it is failing: %s", probe->health.failing);
+        return BLANK_CHECK_SKIPPED;
+    }
+    dw_autoclose int fd = usage_claim_device(host, node, O_RDONLY, error);
+
+    if (fd < 0 || identity_verify(fd, identity, error) < 0)
+        return BLANK_CHECK_SKIPPED;
+    g_autofree char *found = NULL;
+
+    if (blank_test(fd, &found, NULL, error) == 0 && !found)
+        return BLANK_CHECK_PASSED;
+    if (found)
+        dw_fail(error, ENOTEMPTY, "%s", found);
+    return BLANK_CHECK_FAILED;
+}
+
+BlankCheck *blank_check_run(Host *host, const char *node, const Identity *identity)
+{
+    g_autoptr(GError) error = NULL;
+    BlankCheck *check = g_new0(BlankCheck, 1);
+
+    check->kind = examine(host, node, identity, &error);
+    if (error)
+        check->reason = g_strdup(error->message);
+    return check;
+}
+
+void blank_check_free(BlankCheck *check)
+{
+    if (!check)
+        return;
+    g_free(check->reason);
+    g_free(check);
+}
+
+static void describe_disk(json_object *row, const HostDisk *disk)
 {
     json_object *paths = json_list(row, "paths");
 
@@ -29,34 +76,34 @@ static void describe_verdict(json_object *row, const Verdict *verdict)
     json_set_text(row, "target", verdict->target);
 }
 
-static Verdict *read_and_decide(const Scene *scene, Host *host, const Disk *disk)
+static Verdict *read_and_decide(const VerdictContext *context, Host *host, const HostDisk *disk)
 {
-    g_autoptr(Verdict) unread = verdict_decide(scene, disk, NULL);
+    g_autoptr(Verdict) unread = verdict_decide(context, disk, NULL);
 
     /* Unlike the agent, this also reads what no selector asks for, to say whether one could. */
     if (!unread->eligible)
         return g_steal_pointer(&unread);
-    g_autoptr(Reading) reading = reading_take(host, disk->node, disk->identity);
+    g_autoptr(BlankCheck) check = blank_check_run(host, disk->node, disk->identity);
 
-    return verdict_decide(scene, disk, reading);
+    return verdict_decide(context, disk, check);
 }
 
-json_object *enrol_survey(const Settings *settings, GPtrArray *known, GError **error)
+json_object *disks_survey(const Settings *settings, GPtrArray *known, GError **error)
 {
-    g_autoptr(GPtrArray) disks = inventory_read(error);
+    g_autoptr(GPtrArray) disks = host_disks_read(error);
 
     if (!disks)
         return NULL;
     g_autoptr(Entries) entries = entries_read(settings);
     g_autoptr(GHashTable) ids = known_ids(known);
     g_autoptr(Host) host = host_new();
-    const Scene scene = { settings, entries, ids };
+    const VerdictContext context = { settings, entries, ids };
     json_object *rows = json_object_new_array();
 
-    disks_add_known(disks, known, ids);
+    host_disks_add_known(disks, known, ids);
     for (guint i = 0; i < disks->len; i++) {
-        const Disk *disk = disks->pdata[i];
-        g_autoptr(Verdict) verdict = read_and_decide(&scene, host, disk);
+        const HostDisk *disk = disks->pdata[i];
+        g_autoptr(Verdict) verdict = read_and_decide(&context, host, disk);
         json_object *row = json_append(rows);
 
         json_set_text(row, "device", disk->node);

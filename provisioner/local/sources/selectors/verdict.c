@@ -1,11 +1,222 @@
 #include "provisioner/local/sources/selectors/verdict.h"
 
 #include "lib/base/text.h"
-#include "provisioner/local/sources/selectors/foreign.h"
-#include "provisioner/local/sources/selectors/match.h"
+#include "provisioner/drivers/driver.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
+
+#define HEX4 "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
+
+/* The first sign that applies is reported: one of these, then a driver's, then one of the volumes below. */
+static const DiskSign virtual_devices[] = {
+    { "a loop device", { .node = "/dev/loop*" } },
+    { "a device-mapper device", { .node = "/dev/dm-*" } },
+    { "an md array", { .node = "/dev/md*" } },
+    { "a ZFS volume", { .node = "/dev/zd*" } },
+    { "a RAM disk", { .node = "/dev/zram*" } },
+    { "a RAM disk", { .node = "/dev/ram*" } },
+    { "an optical drive", { .node = "/dev/sr*" } },
+    { "a Ceph RBD image", { .node = "/dev/rbd*" } },
+    { "a network block device", { .node = "/dev/nbd*" } },
+    { "a DRBD device", { .node = "/dev/drbd*" } },
+    { 0 },
+};
+
+static const DiskSign volumes[] = {
+    { "a DigitalOcean volume", { .vendor = "DO", .model = "Volume*" } },
+    { "a Linode volume", { .vendor = "Linode", .model = "Volume*" } },
+    { "a Scaleway volume", { .vendor = "SCW", .model = "sbs*" } },
+    { "a Scaleway volume", { .vendor = "SCW", .model = "b_ssd*" } },
+    { "an Amazon EBS volume", { .model = "Amazon Elastic Block Store*" } },
+    { "a Google persistent disk", { .vendor = "Google", .model = "PersistentDisk*" } },
+    { "a Google persistent disk", { .model = "nvme_card-pd*" } },
+    { "an Azure or Hyper-V virtual disk", { .vendor = "Msft", .model = "Virtual Disk*" } },
+    { "an Azure managed disk", { .model = "MSFT NVMe Accelerator*" } },
+    { "an Oracle Cloud block volume", { .vendor = "ORACLE", .model = "BlockVolume*" } },
+    { "an Alibaba Cloud disk", { .model = "Alibaba Cloud Elastic Block Storage*" } },
+    { "a Tencent Cloud disk", { .transport = "virtio", .serial = "disk-????????" } },
+    { "a Vultr volume", { .transport = "virtio", .serial = "[a-z][a-z][a-z]-" HEX4 HEX4 HEX4 "*" } },
+    { "a Nutanix virtual disk", { .vendor = "NUTANIX" } },
+    /* Nothing in the guest tells the volumes of vSphere's CSI driver from the VM's other disks. */
+    { "a VMware virtual disk, as vSphere CSI volumes are", { .vendor = "VMware" } },
+    { "a VMware virtual disk, as vSphere CSI volumes are", { .model = "VMware Virtual*" } },
+    { "a CSI volume, by the claim's name in its serial", { .serial = "pvc-*" } },
+    { "a Cinder, KubeVirt or oVirt volume, by the UUID in its serial",
+      { .serial = HEX4 HEX4 "-" HEX4 "-" HEX4 "-*" } },
+    /* Clouds cut a volume's id to the 20 bytes that virtio has for a serial. */
+    { "probably a cloud volume, by its virtio serial of full length",
+      { .transport = "virtio", .serial = "????????????????????" } },
+
+    /* These are LUNs even where a hypervisor passes them on and hides the transport. */
+    { "a Longhorn volume or another tgt LUN", { .vendor = "IET" } },
+    { "a LUN of a Linux SCSI target", { .vendor = "LIO-ORG" } },
+    { "an SPDK volume, as Longhorn's and Mayastor's are", { .model = "SPDK*" } },
+    { "an iSCSI LUN", { .transport = "iscsi" } },
+    { "a Fibre Channel LUN", { .transport = "fc" } },
+    { "a Fibre Channel LUN", { .transport = "fcoe" } },
+    { "a SCSI RDMA LUN", { .transport = "srp" } },
+    { 0 },
+};
+
+const char *foreign_kind(const HostDisk *disk)
+{
+    const DiskLabels labels = { disk->node,  disk->transport, disk->vendor,
+                                disk->model, disk->serial,    disk->wwid };
+    const DiskSign *sign = disk_sign_find(virtual_devices, &labels);
+
+    for (size_t i = 0; !sign && all_drivers[i]; i++)
+        sign = disk_sign_find(all_drivers[i]->signs, &labels);
+    sign = sign ?: disk_sign_find(volumes, &labels);
+    if (sign)
+        return sign->kind;
+    if (disk->fabric)
+        return "an NVMe over Fabrics namespace";
+    /* Storage products keep bringing block drivers of their own, so only these three are trusted. */
+    if (!g_regex_match_simple("^/dev/(sd[a-z]|vd[a-z]|nvme[0-9])", disk->node, 0, 0))
+        return "not a SCSI, SATA, NVMe or virtio disk";
+    return NULL;
+}
+
+/* The answer of one selector so far, and the first condition that lowered it that far. */
+typedef struct {
+    Match match;
+    char *why;
+} SelectorMatch;
+
+G_GNUC_PRINTF(3, 4) static void lower(SelectorMatch *result, Match match, const char *format, ...)
+{
+    va_list arguments;
+
+    if (match >= result->match)
+        return;
+    result->match = match;
+    g_free(result->why);
+    va_start(arguments, format);
+    result->why = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+}
+
+static bool any_glob(char *const *globs, const char *text, int flags)
+{
+    for (; text && *globs; globs++) {
+        if (fnmatch(*globs, text, flags) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void check_text(SelectorMatch *result, const char *key, char *const *globs, const char *text)
+{
+    if (!globs || any_glob(globs, text, FNM_CASEFOLD))
+        return;
+    if (text)
+        lower(result, MATCH_NO, "its %s is \"%s\"", key, text);
+    else
+        lower(result, MATCH_NO, "it has no %s", key);
+}
+
+/* Whether the glob could match some text that begins with `start`, going by its literal beginning. */
+static bool any_could_follow(char *const *globs, const char *start)
+{
+    for (; *globs; globs++) {
+        if (g_ascii_strncasecmp(*globs, start, MIN(strcspn(*globs, "*?[\\"), strlen(start))) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void check_model(SelectorMatch *result, char *const *globs, const HostDisk *disk)
+{
+    if (globs && disk->model_cut && !any_glob(globs, disk->model, FNM_CASEFOLD) &&
+        any_could_follow(globs, disk->model))
+        lower(result, MATCH_UNKNOWN, "the kernel shows only the start of its model, \"%s\"", disk->model);
+    else
+        check_text(result, "model", globs, disk->model);
+}
+
+static void check_paths(SelectorMatch *result, char *const *globs, const HostDisk *disk)
+{
+    if (!globs || any_glob(globs, disk->node, 0))
+        return;
+    for (guint i = 0; i < disk->links->len; i++) {
+        if (any_glob(globs, disk->links->pdata[i], 0))
+            return;
+    }
+    if (!host_disk_links_ready(disk) && any_could_follow(globs, "/dev/disk/"))
+        lower(result, MATCH_UNKNOWN, "udev has not made its links in /dev/disk");
+    else
+        lower(result, MATCH_NO, "none of its paths matches");
+}
+
+static void check_property(SelectorMatch *result, const char *key, char *const *globs, const HostDisk *disk)
+{
+    if (disk->udev == UDEV_ABSENT) {
+        lower(result, MATCH_UNKNOWN, "%s cannot be read without udev's database in /run/udev", key);
+        return;
+    }
+    if (disk->udev == UDEV_PENDING) {
+        lower(result, MATCH_UNKNOWN, "%s cannot be read until udev has finished with the disk", key);
+        return;
+    }
+    const char *value = g_environ_getenv(disk->properties, key);
+
+    if (!value)
+        lower(result, MATCH_NO, "it has no udev property %s", key);
+    else if (!any_glob(globs, value, 0))
+        lower(result, MATCH_NO, "its %s is \"%s\"", key, value);
+}
+
+static void check_conditions(SelectorMatch *result, const DeviceSelector *selector, const HostDisk *disk)
+{
+    GHashTableIter iter;
+    void *key;
+    void *globs;
+
+    check_paths(result, selector->paths, disk);
+    check_model(result, selector->models, disk);
+    check_text(result, "vendor", selector->vendors, disk->vendor);
+    check_text(result, "serial", selector->serials, disk->serial);
+    check_text(result, "transport", selector->transports, disk->transport);
+    if (selector->has_rotational && selector->rotational != disk->rotational)
+        lower(result, MATCH_NO, "it is %srotational", disk->rotational ? "" : "not ");
+    if (disk->size < selector->min_size)
+        lower(result, MATCH_NO, "it is smaller than minSize");
+    if (selector->max_size > 0 && disk->size > selector->max_size)
+        lower(result, MATCH_NO, "it is larger than maxSize");
+    g_hash_table_iter_init(&iter, selector->properties);
+    while (g_hash_table_iter_next(&iter, &key, &globs))
+        check_property(result, key, globs, disk);
+}
+
+Match match_selectors(const GPtrArray *selectors, const HostDisk *disk, char **ret_why)
+{
+    g_autofree char *why = NULL;
+    Match best = MATCH_NO;
+
+    for (guint i = 0; i < selectors->len; i++) {
+        const DeviceSelector *selector = selectors->pdata[i];
+        SelectorMatch result = { MATCH_YES };
+        g_autofree char *doubt = NULL;
+        Match excluded = match_selectors(selector->exclusions, disk, &doubt);
+
+        check_conditions(&result, selector, disk);
+        if (excluded == MATCH_YES)
+            lower(&result, MATCH_NO, "it is excluded");
+        if (excluded == MATCH_UNKNOWN)
+            lower(&result, MATCH_UNKNOWN, "it counts as excluded because %s", doubt);
+        if (result.match == MATCH_YES)
+            return MATCH_YES;
+        if (!why || result.match > best) {
+            best = result.match;
+            text_set(&why, result.why);
+        }
+        g_free(result.why);
+    }
+    *ret_why = g_steal_pointer(&why);
+    return best;
+}
 
 GHashTable *known_ids(const GPtrArray *identities)
 {
@@ -23,18 +234,18 @@ GHashTable *known_ids(const GPtrArray *identities)
 
 /* Each of these returns the reason that it finds, or NULL. */
 
-static char *why_known(const Scene *scene, const Disk *disk)
+static char *why_known(const VerdictContext *context, const HostDisk *disk)
 {
-    const char *entry = g_hash_table_lookup(scene->entries->by_devno, &disk->devno);
+    const char *entry = g_hash_table_lookup(context->entries->by_devno, &disk->devno);
 
     if (entry)
         return g_strdup_printf("%s leads to it", entry);
-    if (disk->identity && g_hash_table_contains(scene->known, disk->identity->id))
+    if (disk->identity && g_hash_table_contains(context->known, disk->identity->id))
         return g_strdup("it holds a volume that has an entry, a record or a PV");
     return NULL;
 }
 
-static char *why_unfit(const Disk *disk)
+static char *why_unfit(const HostDisk *disk)
 {
     const char *kind = foreign_kind(disk);
 
@@ -55,40 +266,40 @@ static char *why_unfit(const Disk *disk)
     return NULL;
 }
 
-static char *why_unnamed(const Disk *disk)
+static char *why_unnamed(const HostDisk *disk)
 {
-    const char *twin = disk->same_wwid || disk_has_wwid(disk) ? disk->same_wwid : disk->same_label;
+    const char *twin = disk->same_wwid || host_disk_has_wwid(disk) ? disk->same_wwid : disk->same_label;
 
     if (twin)
         return g_strdup_printf("it cannot be told from %s, which has the same %s", twin,
                                disk->same_wwid ? "WWID" : "serial");
-    if (!disk->identity || disk->identity->weak || (!disk->serial && !disk_has_wwid(disk)))
+    if (!disk->identity || disk->identity->weak || (!disk->serial && !host_disk_has_wwid(disk)))
         return g_strdup("it has no serial or WWID to know it by after a reboot");
     if (!disk->has_node)
         return g_strdup_printf("%s is missing; a container needs the host's /dev", disk->node);
     if (disk->udev == UDEV_PENDING)
         return g_strdup("udev has not finished with it");
-    if (!disk_stable_link(disk))
+    if (!host_disk_stable_link(disk))
         return g_strdup("udev has made no link in /dev/disk/by-id from its serial or WWID");
     return NULL;
 }
 
-static char *why_never(const Scene *scene, const Disk *disk, const Reading *reading)
+static char *why_never(const VerdictContext *context, const HostDisk *disk, const BlankCheck *check)
 {
     char *reason = why_unfit(disk);
 
     if (!reason)
         reason = why_unnamed(disk);
-    if (!reason && scene->entries->problem)
-        reason = g_strdup_printf("it may already have an entry: %s", scene->entries->problem);
-    if (!reason && reading && reading->kind != READING_BLANK)
-        reason = g_strdup(reading->reason);
+    if (!reason && context->entries->problem)
+        reason = g_strdup_printf("it may already have an entry: %s", context->entries->problem);
+    if (!reason && check && check->kind != BLANK_CHECK_PASSED)
+        reason = g_strdup(check->reason);
     return reason;
 }
 
 /* Sets verdict->wanted and verdict->class. Classes differ in how they wipe and in who may claim them, so a
  * disk that a second class asks for, or might, goes to neither. */
-static char *why_no_class(const Settings *settings, const Disk *disk, Verdict *verdict)
+static char *why_no_class(const Settings *settings, const HostDisk *disk, Verdict *verdict)
 {
     g_autoptr(GString) misses = g_string_new(NULL);
     g_autofree char *doubt = NULL;
@@ -140,11 +351,11 @@ static char *entry_name(const VolumeClass *class, const char *target)
 }
 
 /* Sets verdict->link and verdict->target. */
-static char *why_no_link(const Scene *scene, const Disk *disk, Verdict *verdict)
+static char *why_no_link(const VerdictContext *context, const HostDisk *disk, Verdict *verdict)
 {
     const VolumeClass *class = verdict->class;
-    const char *target = disk_stable_link(disk);
-    const char *unwritable = g_hash_table_lookup(scene->entries->unwritable, class->mount_dir);
+    const char *target = host_disk_stable_link(disk);
+    const char *unwritable = g_hash_table_lookup(context->entries->unwritable, class->mount_dir);
     g_autofree char *name = entry_name(class, target);
 
     if (unwritable)
@@ -154,10 +365,10 @@ static char *why_no_link(const Scene *scene, const Disk *disk, Verdict *verdict)
                                class->name_pattern, class->name, strrchr(target, '/') + 1);
     g_autofree char *link = g_build_filename(class->mount_dir, name, NULL);
 
-    if (g_hash_table_contains(scene->entries->paths, link))
+    if (g_hash_table_contains(context->entries->paths, link))
         return g_strdup_printf("%s exists and does not lead to it", link);
-    for (guint i = 0; i < scene->settings->classes->len; i++) {
-        const VolumeClass *other = scene->settings->classes->pdata[i];
+    for (guint i = 0; i < context->settings->classes->len; i++) {
+        const VolumeClass *other = context->settings->classes->pdata[i];
 
         if (other != class && volume_class_matches(other, name) &&
             (text_equal(other->mount_dir, class->mount_dir) || text_equal(other->host_dir, class->host_dir)))
@@ -168,34 +379,34 @@ static char *why_no_link(const Scene *scene, const Disk *disk, Verdict *verdict)
     return NULL;
 }
 
-Verdict *verdict_decide(const Scene *scene, const Disk *disk, const Reading *reading)
+Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, const BlankCheck *check)
 {
     Verdict *verdict = g_new(Verdict, 1);
 
-    *verdict = (Verdict){ .kind = VERDICT_KNOWN, .reason = why_known(scene, disk) };
+    *verdict = (Verdict){ .kind = VERDICT_KNOWN, .reason = why_known(context, disk) };
     if (verdict->reason)
         return verdict;
 
-    g_autofree char *no_class = why_no_class(scene->settings, disk, verdict);
+    g_autofree char *no_class = why_no_class(context->settings, disk, verdict);
 
     verdict->kind = VERDICT_SKIP;
-    verdict->reason = why_never(scene, disk, reading);
+    verdict->reason = why_never(context, disk, check);
     if (verdict->reason)
         return verdict;
 
     verdict->eligible = true;
     if (!verdict->class) {
-        verdict->reason = g_strconcat(
-            reading && !verdict->wanted ? "it is blank and could be taken, but " : "", no_class, NULL);
+        verdict->reason = g_strconcat(check && !verdict->wanted ? "it is blank and could be taken, but " : "",
+                                      no_class, NULL);
         return verdict;
     }
-    verdict->reason = why_no_link(scene, disk, verdict);
+    verdict->reason = why_no_link(context, disk, verdict);
     if (verdict->reason)
         return verdict;
 
-    verdict->kind = reading ? VERDICT_LINK : VERDICT_READ;
+    verdict->kind = check ? VERDICT_LINK : VERDICT_READ;
     verdict->reason =
-        g_strdup_printf("%sclass %s selects it", reading ? "it is blank and " : "", verdict->class->name);
+        g_strdup_printf("%sclass %s selects it", check ? "it is blank and " : "", verdict->class->name);
     return verdict;
 }
 

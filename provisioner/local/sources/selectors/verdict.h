@@ -1,16 +1,41 @@
 /* From the facts about a disk to what is done with it. No I/O. */
 #pragma once
 
-#include "provisioner/local/sources/selectors/disk.h"
 #include "provisioner/local/sources/selectors/entries.h"
-#include "provisioner/local/sources/selectors/reading.h"
+
+/* What the device is, such as "a Linode volume", or NULL for a disk of the node's own.
+ * Such a device is not this node's to take, however blank it is. */
+const char *foreign_kind(const HostDisk *disk);
+
+/* In this order, "and" is the lesser of two answers and "or" the greater. */
+typedef enum {
+    MATCH_NO,
+    MATCH_UNKNOWN, /* it depends on a fact that cannot be had */
+    MATCH_YES,
+} Match;
+
+/* Whether any of the DeviceSelectors matches. Unless one does or there are none, *ret_why is set to a
+ * phrase that says what stood in the way. */
+Match match_selectors(const GPtrArray *selectors, const HostDisk *disk, char **ret_why);
+
+/* What only opening a disk can tell. */
+typedef enum {
+    BLANK_CHECK_SKIPPED, /* in use, failing or not to be opened, any of which may pass without a sign */
+    BLANK_CHECK_FAILED,  /* unreadable or not blank */
+    BLANK_CHECK_PASSED,
+} BlankCheckResult;
+
+typedef struct {
+    BlankCheckResult kind;
+    char *reason; /* unless blank */
+} BlankCheck;
 
 /* The facts that are the same for every disk. */
 typedef struct {
     const Settings *settings;
     const Entries *entries;
     GHashTable *known; /* from known_ids() */
-} Scene;
+} VerdictContext;
 
 /* The set of the ids of these Identities and of the disks under them. It borrows from the array. */
 GHashTable *known_ids(const GPtrArray *identities);
@@ -32,7 +57,7 @@ typedef struct {
     const char *target;       /* and where it leads; borrowed from the disk */
 } Verdict;
 
-/* `reading` is NULL if the disk has not been opened. */
-Verdict *verdict_decide(const Scene *scene, const Disk *disk, const Reading *reading);
+/* `check` is NULL if the disk has not been opened. */
+Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, const BlankCheck *check);
 void verdict_free(Verdict *verdict);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Verdict, verdict_free)

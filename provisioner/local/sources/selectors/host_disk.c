@@ -1,16 +1,245 @@
-#include "provisioner/local/sources/selectors/inventory.h"
+#include "provisioner/local/sources/selectors/host_disk.h"
 
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
+#include "lib/block/overlaps.h"
 #include "lib/block/scsi.h"
 
 #include <glob.h>
+#include <inttypes.h>
 #include <libudev.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define BY_ID "/dev/disk/by-id/"
 #define SYSFS_SECTOR 512
+
+HostDisk *host_disk_new(const char *node)
+{
+    HostDisk *disk = g_new(HostDisk, 1);
+
+    *disk = (HostDisk){ .node = g_strdup(node), .links = g_ptr_array_new_with_free_func(g_free) };
+    return disk;
+}
+
+void host_disk_free(HostDisk *disk)
+{
+    if (!disk)
+        return;
+    g_free(disk->node);
+    g_free(disk->model);
+    g_free(disk->vendor);
+    g_free(disk->serial);
+    g_free(disk->wwid);
+    g_free(disk->fabric);
+    g_free(disk->holder);
+    g_free(disk->problem);
+    g_clear_pointer(&disk->identity, identity_unref);
+    g_ptr_array_unref(disk->links);
+    g_strfreev(disk->properties);
+    g_free(disk);
+}
+
+/* udev rewrites spaces and punctuation in the names of links, so names are compared as "_word_word". */
+static char *words_of(const char *text)
+{
+    GString *words = g_string_new(NULL);
+    bool gap = true;
+
+    for (const char *p = text ? text : ""; *p; p++) {
+        if (gap && g_ascii_isalnum(*p))
+            g_string_append_c(words, '_');
+        gap = !g_ascii_isalnum(*p);
+        if (!gap)
+            g_string_append_c(words, *p);
+    }
+    return g_string_free(words, FALSE);
+}
+
+/* Takes over the key. Returns the disk that had it before. */
+static HostDisk *claim_key(GHashTable *seen, char *key, HostDisk *disk)
+{
+    HostDisk *earlier = g_hash_table_lookup(seen, key);
+
+    g_hash_table_insert(seen, key, disk);
+    return earlier;
+}
+
+/* An NVMe, SATA or USB disk whose WWID is only its alias. */
+static bool goes_by_serial(const HostDisk *disk)
+{
+    return disk->identity && disk->identity->alias;
+}
+
+void host_disks_find_twins(GPtrArray *disks)
+{
+    g_autoptr(GHashTable) wwids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) labels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) drives = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    for (guint i = 0; i < disks->len; i++) {
+        HostDisk *disk = disks->pdata[i];
+        g_autofree char *model = words_of(disk->model);
+        g_autofree char *serial = words_of(disk->serial);
+        HostDisk *twin = disk->wwid ? claim_key(wwids, words_of(disk->wwid), disk) : NULL;
+
+        if (twin) {
+            disk->wwid_shared = twin->wwid_shared = true;
+            disk->same_wwid = goes_by_serial(disk) ? NULL : twin->node;
+            twin->same_wwid = goes_by_serial(twin) ? NULL : disk->node;
+        }
+        twin = disk->nsid ? claim_key(drives, g_strdup_printf("%s/%s", model, serial), disk) : NULL;
+        if (twin)
+            disk->has_siblings = twin->has_siblings = true;
+        twin =
+            *serial ? claim_key(labels, g_strdup_printf("%s/%s/%u", model, serial, disk->nsid), disk) : NULL;
+        if (twin) {
+            disk->same_label = twin->node;
+            twin->same_label = disk->node;
+        }
+    }
+}
+
+void host_disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids)
+{
+    g_autoptr(Overlaps) overlaps = overlaps_new();
+
+    for (guint i = 0; i < known->len; i++)
+        overlaps_add(overlaps, known->pdata[i]);
+    for (guint i = 0; i < disks->len; i++) {
+        const HostDisk *disk = disks->pdata[i];
+
+        if (goes_by_serial(disk) && overlaps_find(overlaps, disk->identity)->len > 0)
+            g_hash_table_add(ids, disk->identity->id);
+    }
+}
+
+static bool reports_wwid(const HostDisk *disk)
+{
+    /* A USB enclosure answers with a number of its own, often the same in every unit. */
+    if (!disk->wwid || text_equal(disk->transport, "usb"))
+        return false;
+    return g_str_has_prefix(disk->wwid, "naa.") || g_str_has_prefix(disk->wwid, "eui.") ||
+           g_str_has_prefix(disk->wwid, "uuid.");
+}
+
+bool host_disk_has_wwid(const HostDisk *disk)
+{
+    return reports_wwid(disk) && !goes_by_serial(disk);
+}
+
+bool host_disk_links_ready(const HostDisk *disk)
+{
+    return disk->udev == UDEV_DONE || (disk->udev == UDEV_ABSENT && disk->links->len > 0);
+}
+
+/* From worst to best. A link counts only if its name is made of the disk's own identifiers: that leaves
+ * out names of slots, and links of a departed disk that udev has not yet removed. */
+typedef enum {
+    LINK_UNFIT,
+    LINK_SCSI_ALIAS, /* the WWID of a disk that goes by its serial */
+    LINK_ALIAS,
+    LINK_NVME_FALLBACK, /* the serial, model and namespace in hexadecimal; it goes if the drive gains an EUI
+                         */
+    LINK_NVME_DRIVE,    /* the model and serial of a drive with one namespace */
+    LINK_SERIAL,
+    LINK_SCSI_WWID,
+    LINK_WWID,
+} LinkRank;
+
+static bool is_joined(const char *name, const char *prefix, const char *rest)
+{
+    return g_str_has_prefix(name, prefix) && strcmp(name + strlen(prefix), rest) == 0;
+}
+
+static LinkRank rank_wwid(const HostDisk *disk, LinkRank as_identity, LinkRank as_alias)
+{
+    if (!goes_by_serial(disk))
+        return as_identity;
+    return disk->wwid_shared ? LINK_UNFIT : as_alias;
+}
+
+static LinkRank rank_nvme(const HostDisk *disk, const char *name, const char *serial)
+{
+    g_autofree char *wwid = words_of(disk->wwid);
+    /* Without the namespace's number, the link goes to whichever namespace udev saw last. */
+    g_autofree char *ending = g_strdup_printf("%s_%u", serial, disk->nsid);
+
+    if (*wwid && is_joined(name, "_nvme", wwid))
+        return reports_wwid(disk) ? rank_wwid(disk, LINK_WWID, LINK_ALIAS) : LINK_NVME_FALLBACK;
+    if (!*serial || !g_str_has_prefix(name, "_nvme_"))
+        return LINK_UNFIT;
+    if (g_str_has_suffix(name, ending))
+        return LINK_SERIAL;
+    /* Older udevs make no other name from the serial. */
+    bool alone = goes_by_serial(disk) && disk->nsid == 1 && !disk->has_siblings;
+
+    return alone && g_str_has_suffix(name, serial) ? LINK_NVME_DRIVE : LINK_UNFIT;
+}
+
+static LinkRank rank_link(const HostDisk *disk, const char *link)
+{
+    if (!g_str_has_prefix(link, BY_ID))
+        return LINK_UNFIT;
+    g_autofree char *name = words_of(link + strlen(BY_ID));
+    g_autofree char *serial = words_of(disk->same_label ? NULL : disk->serial);
+
+    if (text_equal(disk->transport, "nvme"))
+        return rank_nvme(disk, name, serial);
+    if (reports_wwid(disk)) {
+        const char *digits = strchr(disk->wwid, '.') + 1;
+
+        if (is_joined(name, "_wwn_0x", digits))
+            return rank_wwid(disk, LINK_WWID, LINK_ALIAS);
+        if (is_joined(name, "_scsi_3", digits) || is_joined(name, "_scsi_2", digits))
+            return rank_wwid(disk, LINK_SCSI_WWID, LINK_SCSI_ALIAS);
+    }
+    if (*serial && g_str_has_suffix(name, serial) &&
+        (g_str_has_prefix(name, "_ata_") || g_str_has_prefix(name, "_scsi_") ||
+         is_joined(name, "_virtio", serial)))
+        return LINK_SERIAL;
+    return LINK_UNFIT;
+}
+
+const char *host_disk_stable_link(const HostDisk *disk)
+{
+    const char *best = NULL;
+    LinkRank best_rank = LINK_UNFIT;
+
+    for (guint i = 0; i < disk->links->len; i++) {
+        LinkRank rank = rank_link(disk, disk->links->pdata[i]);
+
+        if (rank > best_rank) {
+            best = disk->links->pdata[i];
+            best_rank = rank;
+        }
+    }
+    return best;
+}
+
+bool host_disk_link_can_pass(const HostDisk *disk, const char *link)
+{
+    const char *stable = host_disk_stable_link(disk);
+    LinkRank rank = rank_link(disk, link);
+
+    return stable && rank != LINK_UNFIT && rank <= LINK_NVME_FALLBACK &&
+           rank_link(disk, stable) > LINK_NVME_FALLBACK;
+}
+
+char *host_disk_stamp(const HostDisk *disk)
+{
+    g_autoptr(GString) facts = g_string_new(NULL);
+    const char *texts[] = { disk->serial, disk->wwid, disk->holder, disk->same_wwid, disk->same_label };
+
+    g_string_printf(facts, "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %d %d %d", disk->sequence, disk->written,
+                    disk->size, disk->has_node, disk->read_only, disk->partitioned, disk->udev);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_string_append_printf(facts, "\n%s", texts[i] ? texts[i] : "");
+    for (guint i = 0; i < disk->links->len; i++)
+        g_string_append_printf(facts, "\n%s", (const char *)disk->links->pdata[i]);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, facts->str, (gssize)facts->len);
+}
 
 typedef struct udev Udev;
 typedef struct udev_device UdevDevice;
@@ -19,7 +248,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(UdevDevice, udev_device_unref)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(glob_t, globfree)
 
 /* Takes over the error, which may be NULL. The first one stays with the disk. */
-static void note_problem(Disk *disk, GError *error)
+static void note_problem(HostDisk *disk, GError *error)
 {
     if (error && !disk->problem)
         disk->problem = g_strdup(error->message);
@@ -27,7 +256,7 @@ static void note_problem(Disk *disk, GError *error)
 }
 
 /* NULL if there is no such attribute. libudev's reader would not tell that from a failure. */
-static char *read_text(Disk *disk, const char *directory, const char *name)
+static char *read_text(HostDisk *disk, const char *directory, const char *name)
 {
     GError *error = NULL;
     char *text = NULL;
@@ -37,7 +266,7 @@ static char *read_text(Disk *disk, const char *directory, const char *name)
     return text;
 }
 
-static uint64_t read_number(Disk *disk, const char *directory, const char *name)
+static uint64_t read_number(HostDisk *disk, const char *directory, const char *name)
 {
     g_autofree char *text = read_text(disk, directory, name);
 
@@ -45,7 +274,7 @@ static uint64_t read_number(Disk *disk, const char *directory, const char *name)
 }
 
 /* Finds the paths below `directory` that match. */
-static void find(Disk *disk, const char *directory, const char *pattern, glob_t *ret_found)
+static void find(HostDisk *disk, const char *directory, const char *pattern, glob_t *ret_found)
 {
     g_autofree char *path = g_build_filename(directory, pattern, NULL);
     int result = glob(path, 0, NULL, ret_found);
@@ -54,7 +283,7 @@ static void find(Disk *disk, const char *directory, const char *pattern, glob_t 
         disk->problem = g_strdup_printf("cannot list %s", path);
 }
 
-static uint64_t read_written(Disk *disk, const char *sys)
+static uint64_t read_written(HostDisk *disk, const char *sys)
 {
     enum {
         SECTORS_WRITTEN = 6,
@@ -73,7 +302,7 @@ static uint64_t read_written(Disk *disk, const char *sys)
     return sum;
 }
 
-static void read_block_facts(Disk *disk, const char *sys)
+static void read_block_facts(HostDisk *disk, const char *sys)
 {
     g_auto(glob_t) partitions = { 0 };
     g_auto(glob_t) holders = { 0 };
@@ -92,7 +321,7 @@ static void read_block_facts(Disk *disk, const char *sys)
         disk->holder = g_path_get_basename(holders.gl_pathv[0]);
 }
 
-static const char *scsi_transport(Disk *disk, UdevDevice *device)
+static const char *scsi_transport(HostDisk *disk, UdevDevice *device)
 {
     static const char *const classes[] = { "iscsi", "fc", "srp", "spi", "sas" };
     UdevDevice *host = udev_device_get_parent_with_subsystem_devtype(device, "scsi", "scsi_host");
@@ -127,7 +356,7 @@ static const char *scsi_transport(Disk *disk, UdevDevice *device)
 }
 
 /* SCSI has 16 characters for a model. An ATA disk's 40 are in its IDENTIFY data, which page 0x89 holds. */
-static void read_ata_model(Disk *disk, const char *sys)
+static void read_ata_model(HostDisk *disk, const char *sys)
 {
     enum {
         MODEL_AT = 60 + 2 * 27,
@@ -145,7 +374,7 @@ static void read_ata_model(Disk *disk, const char *sys)
         disk->model_cut = disk->model && strlen(disk->model) >= 15; /* the 16th may have been a space */
 }
 
-static void read_scsi_facts(Disk *disk, UdevDevice *device, const char *sys)
+static void read_scsi_facts(HostDisk *disk, UdevDevice *device, const char *sys)
 {
     GError *error = NULL;
 
@@ -157,7 +386,7 @@ static void read_scsi_facts(Disk *disk, UdevDevice *device, const char *sys)
         read_ata_model(disk, sys);
 }
 
-static void read_nvme_facts(Disk *disk, const char *sys)
+static void read_nvme_facts(HostDisk *disk, const char *sys)
 {
     g_auto(glob_t) controllers = { 0 };
 
@@ -181,7 +410,7 @@ static void read_nvme_facts(Disk *disk, const char *sys)
     }
 }
 
-static void read_hardware_facts(Disk *disk, UdevDevice *device, const char *sys)
+static void read_hardware_facts(HostDisk *disk, UdevDevice *device, const char *sys)
 {
     const char *name = udev_device_get_sysname(device);
 
@@ -199,7 +428,7 @@ static void read_hardware_facts(Disk *disk, UdevDevice *device, const char *sys)
     }
 }
 
-static void read_identity(Disk *disk, const char *sys)
+static void read_identity(HostDisk *disk, const char *sys)
 {
     GError *error = NULL;
     g_autoptr(BlockDevice) device = block_device_at(sys, &error);
@@ -218,7 +447,7 @@ static void read_identity(Disk *disk, const char *sys)
         disk->identity->weak = false;
 }
 
-static void read_properties(Disk *disk, UdevDevice *device)
+static void read_properties(HostDisk *disk, UdevDevice *device)
 {
     g_autoptr(GStrvBuilder) properties = g_strv_builder_new();
     struct udev_list_entry *entry;
@@ -239,14 +468,14 @@ static void read_properties(Disk *disk, UdevDevice *device)
 }
 
 /* NULL for what is no disk to anyone: an unused loop or nbd device, or one path to an NVMe namespace. */
-static Disk *read_disk(UdevDevice *device)
+static HostDisk *read_disk(UdevDevice *device)
 {
     const char *sys = udev_device_get_syspath(device);
     const char *node = udev_device_get_devnode(device);
 
     if (!node || !text_equal(udev_device_get_devtype(device), "disk"))
         return NULL;
-    g_autoptr(Disk) disk = host_disk_new(node);
+    g_autoptr(HostDisk) disk = host_disk_new(node);
 
     disk->devno = udev_device_get_devnum(device);
     disk->size = read_number(disk, sys, "size") * SYSFS_SECTOR;
@@ -270,13 +499,13 @@ static int add_links(GPtrArray *disks, GError **error)
     if (result != 0 && result != GLOB_NOMATCH && access("/dev/disk", F_OK) == 0)
         return dw_fail(error, EIO, "cannot list the links in /dev/disk");
     for (guint i = 0; i < disks->len; i++)
-        g_hash_table_insert(by_devno, &((Disk *)disks->pdata[i])->devno, disks->pdata[i]);
+        g_hash_table_insert(by_devno, &((HostDisk *)disks->pdata[i])->devno, disks->pdata[i]);
     for (size_t i = 0; i < links.gl_pathc; i++) {
         struct stat st;
 
         if (stat(links.gl_pathv[i], &st) < 0 || !S_ISBLK(st.st_mode))
             continue;
-        Disk *disk = g_hash_table_lookup(by_devno, &st.st_rdev);
+        HostDisk *disk = g_hash_table_lookup(by_devno, &st.st_rdev);
 
         if (disk)
             g_ptr_array_add(disk->links, g_strdup(links.gl_pathv[i]));
@@ -286,10 +515,10 @@ static int add_links(GPtrArray *disks, GError **error)
 
 static int compare_nodes(const void *a, const void *b)
 {
-    return strverscmp((*(Disk *const *)a)->node, (*(Disk *const *)b)->node);
+    return strverscmp((*(HostDisk *const *)a)->node, (*(HostDisk *const *)b)->node);
 }
 
-GPtrArray *inventory_read(GError **error)
+GPtrArray *host_disks_read(GError **error)
 {
     g_autoptr(GPtrArray) disks = g_ptr_array_new_with_free_func((GDestroyNotify)host_disk_free);
     g_autoptr(Udev) udev = udev_new();
@@ -306,12 +535,12 @@ GPtrArray *inventory_read(GError **error)
             dw_fail_errno(error, errno, "cannot inspect %s", path);
             return NULL;
         }
-        Disk *disk = device ? read_disk(device) : NULL;
+        HostDisk *disk = device ? read_disk(device) : NULL;
 
         if (disk)
             g_ptr_array_add(disks, disk);
     }
     g_ptr_array_sort(disks, compare_nodes);
-    disks_find_twins(disks);
+    host_disks_find_twins(disks);
     return add_links(disks, error) < 0 ? NULL : g_steal_pointer(&disks);
 }

@@ -1,4 +1,5 @@
-/* What can be known about a whole disk without opening it. */
+/* What can be known about the host's whole disks without opening them: from sysfs, /dev/disk and, where there
+ * is one, udev's database. */
 #pragma once
 
 #include "lib/block/identity.h"
@@ -44,30 +45,33 @@ typedef struct {
     GPtrArray *links; /* its paths under /dev/disk, sorted */
     UdevState udev;
     char **properties; /* "KEY=value"; never NULL with UDEV_DONE */
-} Disk;
+} HostDisk;
 
-Disk *host_disk_new(const char *node);
-void host_disk_free(Disk *disk);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Disk, host_disk_free)
+HostDisk *host_disk_new(const char *node);
+void host_disk_free(HostDisk *disk);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HostDisk, host_disk_free)
+
+/* An array of HostDisk in the order of their names. Opens no device, but may block. */
+GPtrArray *host_disks_read(GError **error);
 
 /* Sets same_wwid and same_label, which borrow from the other members of the array, and the two flags. */
-void disks_find_twins(GPtrArray *disks);
+void host_disks_find_twins(GPtrArray *disks);
 
 /* Adds to `ids` each disk that a known Identity means, if only under an alias. The ids are borrowed. */
-void disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids);
+void host_disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids);
 
 /* Whether the disk is known by a WWID that is its own and not derived from its serial. */
-bool disk_has_wwid(const Disk *disk);
+bool host_disk_has_wwid(const HostDisk *disk);
 
 /* Whether udev has made the disk's links, as far as can be told. */
-bool disk_links_ready(const Disk *disk);
+bool host_disk_links_ready(const HostDisk *disk);
 
 /* The /dev/disk/by-id link that can mean no other disk, or NULL. */
-const char *disk_stable_link(const Disk *disk);
+const char *host_disk_stable_link(const HostDisk *disk);
 
 /* Whether `link` is made from the disk's WWID and so can pass to another disk or go, while the stable one is
  * made from its serial. */
-bool disk_link_can_pass(const Disk *disk, const char *link);
+bool host_disk_link_can_pass(const HostDisk *disk, const char *link);
 
 /* Text that differs once the disk has been replaced, resized, written, linked or put to use. */
-char *disk_stamp(const Disk *disk);
+char *host_disk_stamp(const HostDisk *disk);

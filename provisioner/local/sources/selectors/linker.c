@@ -1,0 +1,423 @@
+/* A scan gathers facts on a worker and judges them on the main loop. A disk is linked in three steps, each
+ * begun by a scan of its own: its facts hold still for a while; it is read; and a scan that began after
+ * the check finds the same facts. Reading and linking are a job for each disk, so a sick one stalls only
+ * itself. */
+#include "provisioner/local/sources/selectors/linker.h"
+
+#include "lib/base/backoff.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "provisioner/local/sources/selectors/survey.h"
+
+/* Long enough for udev to go from a disk's first link to its last. */
+#define SETTLE_MS 500
+/* No event tells an ordinary pod that udev has finished, so a new disk is looked at often for this long. */
+#define ARRIVAL_MS 20000
+#define RETRY_FIRST_MS 2000
+#define RETRY_MOST_MS 300000
+#define DEADLINE_MS 30000
+
+/* What is remembered of a disk that a selector asks for. Times are in monotonic milliseconds. */
+typedef struct {
+    uint64_t sequence;
+    int64_t arrived;
+    char *stamp;
+    int64_t stamp_since;
+    BlankCheck *check; /* taken under `stamp`; may be NULL */
+    unsigned read_in;  /* the last scan that began before the check ended */
+    unsigned failures;
+    int64_t retry_at; /* for BLANK_CHECK_SKIPPED */
+    unsigned seen_in;
+    bool busy;    /* a job is under way */
+    char *logged; /* the last reason given */
+} DiskCandidate;
+
+/* Counted by reference, because work cannot be cancelled. */
+struct DiskLinker {
+    GPtrArray *(*known)(void *data);
+    void *data;
+    Settings *settings;     /* NULL while there is nothing to do */
+    GHashTable *candidates; /* node -> DiskCandidate */
+    unsigned scans;
+    bool scanning;
+    bool again;
+    guint timer;
+    char *logged; /* the last failure of a whole scan */
+    char *logged_retarget;
+};
+
+typedef struct {
+    DiskLinker *linker;
+    Settings *settings;
+    GPtrArray *known;
+    int64_t began;
+    GPtrArray *disks;
+    GPtrArray *retargets;
+    Entries *entries;
+    Host *host;
+    GError *error;
+} DiskScan;
+
+typedef struct {
+    DiskLinker *linker;
+    DiskCandidate *candidate;
+    char *node;
+    Identity *identity;
+
+    Host *host; /* a job that reads */
+    BlankCheck *check;
+
+    dev_t devno; /* a job that links */
+    char *class;
+    char *link;
+    char *target;
+    GError *error;
+} DiskJob;
+
+static void start_scan(DiskLinker *linker);
+
+static int64_t now_ms(void)
+{
+    return g_get_monotonic_time() / 1000;
+}
+
+static void candidate_free(void *data)
+{
+    DiskCandidate *candidate = data;
+
+    g_free(candidate->stamp);
+    blank_check_free(candidate->check);
+    g_free(candidate->logged);
+    g_free(candidate);
+}
+
+static void disk_linker_clear(void *data)
+{
+    DiskLinker *linker = data;
+
+    g_hash_table_unref(linker->candidates);
+    g_free(linker->logged);
+    g_free(linker->logged_retarget);
+}
+
+static gboolean timer_expired(void *data)
+{
+    DiskLinker *linker = data;
+
+    linker->timer = 0;
+    start_scan(linker);
+    return G_SOURCE_REMOVE;
+}
+
+static void look_again_soon(DiskLinker *linker)
+{
+    if (!linker->timer)
+        linker->timer = g_timeout_add(SETTLE_MS, timer_expired, linker);
+}
+
+/* Takes over the check. */
+static void remember(DiskLinker *linker, DiskCandidate *candidate, BlankCheck *check)
+{
+    blank_check_free(candidate->check);
+    candidate->check = check;
+    candidate->read_in = linker->scans;
+    if (check->kind == BLANK_CHECK_SKIPPED)
+        candidate->retry_at = now_ms() + backoff_ms(++candidate->failures, RETRY_FIRST_MS, RETRY_MOST_MS);
+}
+
+static DiskJob *job_new(DiskLinker *linker, DiskCandidate *candidate, const HostDisk *disk)
+{
+    DiskJob *job = g_new(DiskJob, 1);
+
+    *job =
+        (DiskJob){ g_rc_box_acquire(linker), candidate, g_strdup(disk->node), identity_ref(disk->identity) };
+    candidate->busy = true;
+    return job;
+}
+
+static void job_finish(DiskJob *job)
+{
+    job->candidate->busy = false;
+    start_scan(job->linker);
+    g_rc_box_release_full(job->linker, disk_linker_clear);
+    g_free(job->node);
+    identity_unref(job->identity);
+    g_clear_pointer(&job->host, host_unref);
+    g_free(job->class);
+    g_free(job->link);
+    g_free(job->target);
+    g_clear_error(&job->error);
+    g_free(job);
+}
+
+static void job_late(void *data)
+{
+    const DiskJob *job = data;
+
+    log_warning("not enrolling %s yet: %s has not answered for %d s", job->node,
+                job->link ? "the discovery directory" : "it", DEADLINE_MS / 1000);
+}
+
+static void read_run(void *data)
+{
+    DiskJob *job = data;
+
+    job->check = blank_check_run(job->host, job->node, job->identity);
+}
+
+static void read_done(void *data)
+{
+    DiskJob *job = data;
+
+    remember(job->linker, job->candidate, job->check);
+    job_finish(job);
+}
+
+static void start_check(const DiskScan *scan, DiskCandidate *candidate, const HostDisk *disk)
+{
+    static const WorkType type = { read_run, read_done, job_late, DEADLINE_MS };
+    DiskJob *job = job_new(scan->linker, candidate, disk);
+
+    job->host = host_ref(scan->host);
+    work_start(&type, job);
+}
+
+static void link_run(void *data)
+{
+    DiskJob *job = data;
+
+    (void)entries_link(job->link, job->target, job->devno, &job->error);
+}
+
+static void link_done(void *data)
+{
+    DiskJob *job = data;
+
+    if (job->error) {
+        BlankCheck *failure = g_new(BlankCheck, 1);
+
+        *failure = (BlankCheck){ BLANK_CHECK_SKIPPED, g_strdup(job->error->message) };
+        remember(job->linker, job->candidate, failure);
+        text_set(&job->candidate->logged, failure->reason);
+        log_warning("enrolling %s failed: %s", job->node, failure->reason);
+    } else {
+        g_autoptr(json_object) fields = json_object_new_object();
+
+        json_set_text(fields, "class", job->class);
+        json_set_text(fields, "identity", job->identity->id);
+        log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->node, job->link, job->target);
+        /* A scan under way may not have seen the link. */
+        job->candidate->stamp_since = now_ms();
+    }
+    job_finish(job);
+}
+
+static void start_linking(const DiskScan *scan, DiskCandidate *candidate, const HostDisk *disk,
+                          const Verdict *verdict)
+{
+    static const WorkType type = { link_run, link_done, job_late, DEADLINE_MS };
+    DiskJob *job = job_new(scan->linker, candidate, disk);
+
+    job->devno = disk->devno;
+    job->class = g_strdup(verdict->class->name);
+    job->link = g_strdup(verdict->link);
+    job->target = g_strdup(verdict->target);
+    work_start(&type, job);
+}
+
+static DiskCandidate *candidate_for(DiskLinker *linker, const HostDisk *disk)
+{
+    DiskCandidate *candidate = g_hash_table_lookup(linker->candidates, disk->node);
+
+    if (!candidate || (!candidate->busy && candidate->sequence != disk->sequence)) {
+        candidate = g_new(DiskCandidate, 1);
+        *candidate = (DiskCandidate){ .sequence = disk->sequence, .arrived = now_ms() };
+        g_hash_table_insert(linker->candidates, g_strdup(disk->node), candidate);
+    }
+    candidate->seen_in = linker->scans;
+    return candidate;
+}
+
+/* Drops a check that no longer counts. */
+static void refresh(DiskCandidate *candidate, const HostDisk *disk)
+{
+    g_autofree char *stamp = host_disk_stamp(disk);
+
+    if (text_set(&candidate->stamp, stamp)) {
+        candidate->stamp_since = now_ms();
+        candidate->failures = 0;
+        g_clear_pointer(&candidate->check, blank_check_free);
+    }
+    if (candidate->check && candidate->check->kind == BLANK_CHECK_SKIPPED && now_ms() >= candidate->retry_at)
+        g_clear_pointer(&candidate->check, blank_check_free);
+}
+
+static void advance(const DiskScan *scan, const VerdictContext *context, DiskCandidate *candidate,
+                    const HostDisk *disk)
+{
+    refresh(candidate, disk);
+    g_autoptr(Verdict) verdict = verdict_decide(context, disk, candidate->check);
+    bool settled = scan->began - candidate->stamp_since >= SETTLE_MS;
+    bool arriving = scan->began - candidate->arrived < ARRIVAL_MS;
+
+    /* "Blank" goes stale, so it is used now or not at all. */
+    if (candidate->check && candidate->check->kind == BLANK_CHECK_PASSED)
+        g_clear_pointer(&candidate->check, blank_check_free);
+
+    if (verdict->kind == VERDICT_LINK)
+        start_linking(scan, candidate, disk, verdict);
+    else if (verdict->kind == VERDICT_READ && settled)
+        start_check(scan, candidate, disk);
+    else if (arriving && (verdict->kind == VERDICT_READ || !host_disk_links_ready(disk) || !settled))
+        look_again_soon(scan->linker);
+
+    /* A new disk lacks its links for a moment, which is not worth a line. */
+    if (verdict->kind == VERDICT_SKIP && (!arriving || host_disk_links_ready(disk)) &&
+        text_set(&candidate->logged, verdict->reason))
+        log_info("not enrolling %s: %s", disk->node, verdict->reason);
+}
+
+static gboolean is_gone(void *node G_GNUC_UNUSED, void *value, void *data)
+{
+    const DiskCandidate *candidate = value;
+    const DiskLinker *linker = data;
+
+    return !candidate->busy && candidate->seen_in != linker->scans;
+}
+
+static void take_disks(const DiskScan *scan)
+{
+    DiskLinker *linker = scan->linker;
+    g_autoptr(GHashTable) known = known_ids(scan->known);
+    const VerdictContext context = { scan->settings, scan->entries, known };
+
+    host_disks_add_known(scan->disks, scan->known, known);
+    for (guint i = 0; i < scan->disks->len; i++) {
+        const HostDisk *disk = scan->disks->pdata[i];
+        g_autoptr(Verdict) verdict = verdict_decide(&context, disk, NULL);
+
+        if (!verdict->wanted)
+            continue;
+        DiskCandidate *candidate = candidate_for(linker, disk);
+
+        if (!candidate->busy && candidate->read_in != linker->scans)
+            advance(scan, &context, candidate, disk);
+    }
+    g_hash_table_foreach_remove(linker->candidates, is_gone, linker);
+}
+
+static void scan_run(void *data)
+{
+    DiskScan *scan = data;
+
+    scan->disks = host_disks_read(&scan->error);
+    if (scan->disks)
+        scan->retargets = retarget_entries(scan->settings, scan->disks);
+    scan->entries = entries_read(scan->settings);
+}
+
+static void scan_late(void *data G_GNUC_UNUSED)
+{
+    log_warning("not enrolling any disk yet: sysfs or a discovery directory has not answered for %d s",
+                DEADLINE_MS / 1000);
+}
+
+static void report_retargets(DiskLinker *linker, const GPtrArray *retargets)
+{
+    const char *failure = NULL;
+
+    for (guint i = 0; retargets && i < retargets->len; i++) {
+        const Retarget *retarget = retargets->pdata[i];
+
+        if (retarget->error)
+            failure = retarget->error->message;
+        else
+            log_info("%s now leads to its disk by the serial: %s", retarget->link, retarget->target);
+    }
+    if (text_set(&linker->logged_retarget, failure) && failure)
+        log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", failure);
+}
+
+static void scan_done(void *data)
+{
+    g_autofree DiskScan *scan = data;
+    DiskLinker *linker = scan->linker;
+
+    if (text_set(&linker->logged, scan->error ? scan->error->message : NULL) && scan->error)
+        log_warning("not enrolling any disk: %s", scan->error->message);
+    report_retargets(linker, scan->retargets);
+    /* After a reload, what the old selectors asked for no longer counts. */
+    if (scan->disks && scan->settings == linker->settings)
+        take_disks(scan);
+    linker->scanning = false;
+    if (linker->again)
+        start_scan(linker);
+
+    settings_unref(scan->settings);
+    g_ptr_array_unref(scan->known);
+    g_clear_pointer(&scan->disks, g_ptr_array_unref);
+    g_clear_pointer(&scan->retargets, g_ptr_array_unref);
+    entries_free(scan->entries);
+    host_unref(scan->host);
+    g_clear_error(&scan->error);
+    g_rc_box_release_full(linker, disk_linker_clear);
+}
+
+static void start_scan(DiskLinker *linker)
+{
+    static const WorkType type = { scan_run, scan_done, scan_late, DEADLINE_MS };
+
+    linker->again = linker->scanning;
+    if (linker->scanning || !linker->settings)
+        return;
+    GPtrArray *known = linker->known(linker->data);
+
+    if (!known) {
+        look_again_soon(linker);
+        return;
+    }
+    DiskScan *scan = g_new(DiskScan, 1);
+
+    *scan = (DiskScan){ g_rc_box_acquire(linker), settings_ref(linker->settings), known, now_ms(),
+                        .host = host_new() };
+    linker->scans++;
+    linker->scanning = true;
+    work_start(&type, scan);
+}
+
+static bool has_selectors(const Settings *settings)
+{
+    for (guint i = 0; i < settings->classes->len; i++) {
+        if (((const VolumeClass *)settings->classes->pdata[i])->device_selectors->len > 0)
+            return true;
+    }
+    return false;
+}
+
+void disk_linker_run(DiskLinker *linker, Settings *settings)
+{
+    g_autoptr(Settings) previous = linker->settings;
+
+    linker->settings = has_selectors(settings) ? settings_ref(settings) : NULL;
+    start_scan(linker);
+}
+
+DiskLinker *disk_linker_new(GPtrArray *(*known)(void *data), void *data)
+{
+    DiskLinker *linker = g_rc_box_new0(DiskLinker);
+
+    linker->known = known;
+    linker->data = data;
+    linker->candidates = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, candidate_free);
+    return linker;
+}
+
+void disk_linker_free(DiskLinker *linker)
+{
+    if (!linker)
+        return;
+    g_clear_handle_id(&linker->timer, g_source_remove);
+    g_clear_pointer(&linker->settings, settings_unref);
+    g_rc_box_release_full(linker, disk_linker_clear);
+}
