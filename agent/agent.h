@@ -9,7 +9,6 @@
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/sources/luns/luns.h"
 #include "provisioner/local/sources/selectors/linker.h"
-#include "provisioner/local/sources/selectors/relink.h"
 
 typedef struct {
     RunOptions options;
@@ -20,7 +19,6 @@ typedef struct {
     KubeClient *client;  /* NULL when standalone */
     Provisioner *provisioner;
     DiskLinker *linker;
-    Relinker *relinker;
     bool linking_due;
     Luns *luns;
     CsiNode *csi;

@@ -72,8 +72,7 @@ static void on_settled(void *data)
     if (agent->linking_due && !agent->daemon.stopping) {
         g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
 
-        relinker_run(agent->relinker, agent->settings, volumes);
-        disk_linker_run(agent->linker, agent->settings);
+        disk_linker_run(agent->linker, agent->settings, volumes);
     }
     agent->linking_due = false;
     luns_review(agent->luns);
@@ -145,7 +144,6 @@ static int start(void *data, GError **error)
     agent->triggers = triggers_new(&triggers, agent);
     watch_directories(agent);
     agent->linker = disk_linker_new(known_identities, agent);
-    agent->relinker = relinker_new();
     if (!options->state_dir)
         state_home_take();
     agent->provisioner = provisioner_new(
@@ -201,7 +199,6 @@ static void clear(void *data)
 
     g_clear_pointer(&agent->triggers, triggers_free);
     g_clear_pointer(&agent->linker, disk_linker_free);
-    g_clear_pointer(&agent->relinker, relinker_free);
     g_clear_pointer(&agent->luns, luns_free);
     g_clear_pointer(&agent->csi, csi_node_free);
     g_clear_pointer(&agent->control_servers, g_ptr_array_unref);

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "provisioner/local/sources/selectors/relink.h"
+#include "provisioner/local/sources/selectors/verdict.h"
 #include "tests/unit/enrol_fixtures.h"
 
 enum {

@@ -2,7 +2,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/sources/selectors/entries.c provisioner/local/sources/selectors/entries.h \
 	provisioner/local/sources/selectors/host_disk.c provisioner/local/sources/selectors/host_disk.h \
 	provisioner/local/sources/selectors/linker.c provisioner/local/sources/selectors/linker.h \
-	provisioner/local/sources/selectors/relink.c provisioner/local/sources/selectors/relink.h \
 	provisioner/local/sources/selectors/survey.c provisioner/local/sources/selectors/survey.h \
 	provisioner/local/sources/selectors/verdict.c provisioner/local/sources/selectors/verdict.h
 

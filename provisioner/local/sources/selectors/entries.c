@@ -1,5 +1,7 @@
 #include "provisioner/local/sources/selectors/entries.h"
 
+#include "lib/base/log.h"
+#include "lib/base/text.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <dirent.h>
@@ -88,16 +90,22 @@ Entries *entries_read(const Settings *settings)
     return entries;
 }
 
+static bool leads_to(const char *path, dev_t devno)
+{
+    struct stat st;
+
+    return stat(path, &st) == 0 && S_ISBLK(st.st_mode) && st.st_rdev == devno;
+}
+
 int entries_link(const char *path, const char *target, dev_t devno, GError **error)
 {
     g_autofree char *directory = g_path_get_dirname(path);
     g_autofree char *name = g_path_get_basename(path);
     dw_autoclose int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct stat st;
 
     if (fd < 0)
         return dw_fail_errno(error, errno, "cannot open %s", directory);
-    if (stat(target, &st) < 0 || !S_ISBLK(st.st_mode) || st.st_rdev != devno)
+    if (!leads_to(target, devno))
         return dw_fail(error, ESTALE, "%s no longer leads to the disk that was examined", target);
     if (symlinkat(target, fd, name) < 0)
         return dw_fail_errno(error, errno, "cannot make the link %s", path);
@@ -106,36 +114,26 @@ int entries_link(const char *path, const char *target, dev_t devno, GError **err
     return 0;
 }
 
-static void retarget_free(void *data)
-{
-    Retarget *retarget = data;
-
-    g_free(retarget->link);
-    g_free(retarget->target);
-    g_clear_error(&retarget->error);
-    g_free(retarget);
-}
-
-static bool leads_to(const char *path, const HostDisk *disk)
-{
-    struct stat st;
-
-    return stat(path, &st) == 0 && S_ISBLK(st.st_mode) && st.st_rdev == disk->devno;
-}
+typedef struct {
+    char *path;
+    const char *directory;
+    const HostDisk *disk;
+    bool due;
+} EntryLink;
 
 /* The new link is made where no class takes it for an entry. */
-static int replace_link(const char *directory, const Retarget *retarget, const HostDisk *disk, GError **error)
+static int replace_link(const EntryLink *link, const char *target, GError **error)
 {
-    g_autofree char *aside = g_build_filename(directory, STATE_DIR_NAME, NULL);
+    g_autofree char *aside = g_build_filename(link->directory, STATE_DIR_NAME, NULL);
     g_autofree char *draft = g_build_filename(aside, "link.new", NULL);
-    dw_autoclose int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    dw_autoclose int fd = open(link->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     (void)mkdir(aside, 0700);
     (void)unlink(draft);
-    if (!leads_to(retarget->link, disk) || !leads_to(retarget->target, disk))
-        return dw_fail(error, ESTALE, "%s no longer leads to %s", retarget->link, disk->node);
-    if (fd < 0 || symlink(retarget->target, draft) < 0 || rename(draft, retarget->link) < 0 || fsync(fd) < 0)
-        return dw_fail_errno(error, errno, "cannot point %s at %s", retarget->link, retarget->target);
+    if (!leads_to(link->path, link->disk->devno) || !leads_to(target, link->disk->devno))
+        return dw_fail(error, ESTALE, "%s no longer leads to %s", link->path, link->disk->node);
+    if (fd < 0 || symlink(target, draft) < 0 || rename(draft, link->path) < 0 || fsync(fd) < 0)
+        return dw_fail_errno(error, errno, "cannot point %s at %s", link->path, target);
     return 0;
 }
 
@@ -152,13 +150,6 @@ static GHashTable *index_links(const GPtrArray *disks)
     }
     return by_link;
 }
-
-typedef struct {
-    char *path;
-    const char *directory;
-    const HostDisk *disk;
-    bool due;
-} EntryLink;
 
 static void link_clear(void *data)
 {
@@ -200,11 +191,11 @@ static bool has_second_entry(const GArray *links, const EntryLink *link)
     return false;
 }
 
-GPtrArray *retarget_entries(const Settings *settings, const GPtrArray *disks)
+char *entries_retarget(const Settings *settings, const GPtrArray *disks)
 {
     g_autoptr(GHashTable) by_link = index_links(disks);
     g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(EntryLink));
-    GPtrArray *retargets = g_ptr_array_new_with_free_func(retarget_free);
+    char *failure = NULL;
 
     g_array_set_clear_func(links, link_clear);
     for (guint i = 0; i < settings->classes->len; i++)
@@ -214,11 +205,13 @@ GPtrArray *retarget_entries(const Settings *settings, const GPtrArray *disks)
 
         if (!link->due || has_second_entry(links, link))
             continue;
-        Retarget *retarget = g_new(Retarget, 1);
+        const char *target = host_disk_stable_link(link->disk);
+        g_autoptr(GError) error = NULL;
 
-        *retarget = (Retarget){ g_strdup(link->path), g_strdup(host_disk_stable_link(link->disk)) };
-        (void)replace_link(link->directory, retarget, link->disk, &retarget->error);
-        g_ptr_array_add(retargets, retarget);
+        if (replace_link(link, target, &error) < 0)
+            (void)text_set(&failure, error->message);
+        else
+            log_info("%s now leads to its disk by the serial: %s", link->path, target);
     }
-    return retargets;
+    return failure;
 }

@@ -24,14 +24,8 @@ Entries *entries_read(const Settings *settings);
 /* Makes a link that outlasts a power cut, if `target` still leads to `devno`. Replaces nothing. */
 int entries_link(const char *path, const char *target, dev_t devno, GError **error);
 
-typedef struct {
-    char *link;
-    char *target;
-    GError *error;
-} Retarget;
-
 /* An entry that reaches its disk by a WWID leads elsewhere once another disk with that WWID is found first,
  * and the kubelet follows it before the agent runs. This points each such entry that a selector made at the
- * name made from its disk's serial. The entry keeps its own name, and is never missing. Returns a Retarget
- * for each one tried. May block. */
-GPtrArray *retarget_entries(const Settings *settings, const GPtrArray *disks);
+ * name made from its disk's serial, and logs that. The entry keeps its own name, and is never missing.
+ * Returns the last failure as a new string, or NULL. */
+char *entries_retarget(const Settings *settings, const GPtrArray *disks);

@@ -9,6 +9,8 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/sources/selectors/survey.h"
+#include "provisioner/local/state_dirs.h"
+#include "provisioner/local/volume.h"
 
 /* Long enough for udev to go from a disk's first link to its last. */
 #define SETTLE_MS 500
@@ -33,12 +35,21 @@ typedef struct {
     char *logged; /* the last reason given */
 } DiskCandidate;
 
+typedef struct {
+    const VolumeClass *class;
+    char *path;
+    Identity *identity;
+    bool made;
+} LostLink;
+
 /* Counted by reference, because work cannot be cancelled. */
 struct DiskLinker {
     GPtrArray *(*known)(void *data);
     void *data;
     Settings *settings;     /* NULL while there is nothing to do */
     GHashTable *candidates; /* node -> DiskCandidate */
+    GHashTable *seen;       /* the paths of the entries that have led to a disk */
+    GPtrArray *lost;        /* LostLink, of these settings, for the next scan; may be NULL */
     unsigned scans;
     bool scanning;
     bool again;
@@ -50,10 +61,11 @@ struct DiskLinker {
 typedef struct {
     DiskLinker *linker;
     Settings *settings;
-    GPtrArray *known;
+    GPtrArray *known; /* NULL if it can only make lost links */
+    GPtrArray *lost;
     int64_t began;
     GPtrArray *disks;
-    GPtrArray *retargets;
+    char *retarget_failure;
     Entries *entries;
     Host *host;
     GError *error;
@@ -97,6 +109,8 @@ static void disk_linker_clear(void *data)
     DiskLinker *linker = data;
 
     g_hash_table_unref(linker->candidates);
+    g_hash_table_unref(linker->seen);
+    g_clear_pointer(&linker->lost, g_ptr_array_unref);
     g_free(linker->logged);
     g_free(linker->logged_retarget);
 }
@@ -307,36 +321,41 @@ static void take_disks(const DiskScan *scan)
     g_hash_table_foreach_remove(linker->candidates, is_gone, linker);
 }
 
+static void relink(LostLink *lost, const GPtrArray *disks, Entries *entries)
+{
+    g_autoptr(GError) error = NULL;
+    const HostDisk *disk = relink_choose(disks, lost->class, lost->identity);
+
+    if (!disk || entries->problem || g_hash_table_contains(entries->paths, lost->path) ||
+        g_hash_table_contains(entries->by_devno, &disk->devno) ||
+        g_hash_table_contains(entries->unwritable, lost->class->mount_dir) ||
+        !state_dir_flaw(lost->class->mount_dir))
+        return;
+    if (entries_link(lost->path, host_disk_stable_link(disk), disk->devno, &error) < 0) {
+        log_warning("cannot link %s again: %s", disk->node, error->message);
+        return;
+    }
+    lost->made = true;
+    entries_add(entries, lost->path, disk->devno);
+    log_info("linked %s again: %s -> %s", disk->node, lost->path, host_disk_stable_link(disk));
+}
+
 static void scan_run(void *data)
 {
     DiskScan *scan = data;
 
     scan->disks = host_disks_read(&scan->error);
-    if (scan->disks)
-        scan->retargets = retarget_entries(scan->settings, scan->disks);
+    if (scan->disks && scan->known)
+        scan->retarget_failure = entries_retarget(scan->settings, scan->disks);
     scan->entries = entries_read(scan->settings);
+    for (guint i = 0; scan->disks && scan->lost && i < scan->lost->len; i++)
+        relink(scan->lost->pdata[i], scan->disks, scan->entries);
 }
 
 static void scan_late(void *data G_GNUC_UNUSED)
 {
     log_warning("not enrolling any disk yet: sysfs or a discovery directory has not answered for %d s",
                 DEADLINE_MS / 1000);
-}
-
-static void report_retargets(DiskLinker *linker, const GPtrArray *retargets)
-{
-    const char *failure = NULL;
-
-    for (guint i = 0; retargets && i < retargets->len; i++) {
-        const Retarget *retarget = retargets->pdata[i];
-
-        if (retarget->error)
-            failure = retarget->error->message;
-        else
-            log_info("%s now leads to its disk by the serial: %s", retarget->link, retarget->target);
-    }
-    if (text_set(&linker->logged_retarget, failure) && failure)
-        log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", failure);
 }
 
 static void scan_done(void *data)
@@ -346,18 +365,27 @@ static void scan_done(void *data)
 
     if (text_set(&linker->logged, scan->error ? scan->error->message : NULL) && scan->error)
         log_warning("not enrolling any disk: %s", scan->error->message);
-    report_retargets(linker, scan->retargets);
+    if (scan->known && text_set(&linker->logged_retarget, scan->retarget_failure) && scan->retarget_failure)
+        log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s",
+                    scan->retarget_failure);
+    for (guint i = 0; scan->lost && i < scan->lost->len; i++) {
+        const LostLink *lost = scan->lost->pdata[i];
+
+        if (lost->made)
+            g_hash_table_add(linker->seen, g_strdup(lost->path));
+    }
     /* After a reload, what the old selectors asked for no longer counts. */
-    if (scan->disks && scan->settings == linker->settings)
+    if (scan->disks && scan->known && scan->settings == linker->settings)
         take_disks(scan);
     linker->scanning = false;
     if (linker->again)
         start_scan(linker);
 
     settings_unref(scan->settings);
-    g_ptr_array_unref(scan->known);
+    g_clear_pointer(&scan->known, g_ptr_array_unref);
+    g_clear_pointer(&scan->lost, g_ptr_array_unref);
     g_clear_pointer(&scan->disks, g_ptr_array_unref);
-    g_clear_pointer(&scan->retargets, g_ptr_array_unref);
+    g_free(scan->retarget_failure);
     entries_free(scan->entries);
     host_unref(scan->host);
     g_clear_error(&scan->error);
@@ -373,13 +401,17 @@ static void start_scan(DiskLinker *linker)
         return;
     GPtrArray *known = linker->known(linker->data);
 
-    if (!known) {
+    if (!known)
         look_again_soon(linker);
+    if (!known && !linker->lost)
         return;
-    }
     DiskScan *scan = g_new(DiskScan, 1);
 
-    *scan = (DiskScan){ g_rc_box_acquire(linker), settings_ref(linker->settings), known, now_ms(),
+    *scan = (DiskScan){ g_rc_box_acquire(linker),
+                        settings_ref(linker->settings),
+                        known,
+                        g_steal_pointer(&linker->lost),
+                        now_ms(),
                         .host = host_new() };
     linker->scans++;
     linker->scanning = true;
@@ -395,11 +427,39 @@ static bool has_selectors(const Settings *settings)
     return false;
 }
 
-void disk_linker_run(DiskLinker *linker, Settings *settings)
+static void lost_link_free(void *data)
+{
+    LostLink *lost = data;
+
+    g_free(lost->path);
+    identity_unref(lost->identity);
+    g_free(lost);
+}
+
+static void note_volume(DiskLinker *linker, const Volume *volume)
+{
+    Identity *recorded = volume->record ? volume->record->identity : NULL;
+
+    if (!volume->class || volume->class->device_selectors->len == 0)
+        return;
+    if (volume_identity(volume)) {
+        g_hash_table_add(linker->seen, g_strdup(volume->mount_path));
+    } else if (recorded && !g_hash_table_contains(linker->seen, volume->mount_path)) {
+        LostLink lost = { volume->class, g_strdup(volume->mount_path), identity_ref(recorded) };
+
+        linker->lost = linker->lost ?: g_ptr_array_new_with_free_func(lost_link_free);
+        g_ptr_array_add(linker->lost, g_memdup2(&lost, sizeof(lost)));
+    }
+}
+
+void disk_linker_run(DiskLinker *linker, Settings *settings, const GPtrArray *volumes)
 {
     g_autoptr(Settings) previous = linker->settings;
 
     linker->settings = has_selectors(settings) ? settings_ref(settings) : NULL;
+    g_clear_pointer(&linker->lost, g_ptr_array_unref);
+    for (guint i = 0; i < volumes->len; i++)
+        note_volume(linker, volumes->pdata[i]);
     start_scan(linker);
 }
 
@@ -410,6 +470,7 @@ DiskLinker *disk_linker_new(GPtrArray *(*known)(void *data), void *data)
     linker->known = known;
     linker->data = data;
     linker->candidates = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, candidate_free);
+    linker->seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     return linker;
 }
 

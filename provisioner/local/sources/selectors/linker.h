@@ -13,5 +13,8 @@ DiskLinker *disk_linker_new(GPtrArray *(*known)(void *data), void *data);
 void disk_linker_free(DiskLinker *linker);
 
 /* Looks at the disks beside the main loop, and links and logs what it should. Cheap to call often: calls
- * are merged, nothing happens without selectors, and a refused disk is not read again until it changes. */
-void disk_linker_run(DiskLinker *linker, Settings *settings);
+ * are merged, nothing happens without selectors, and a refused disk is not read again until it changes.
+ *
+ * A discovery directory in memory loses its links at a reboot. They are made again from the records of those
+ * `volumes` whose entries this process has never seen: a link that goes later was removed on purpose. */
+void disk_linker_run(DiskLinker *linker, Settings *settings, const GPtrArray *volumes);

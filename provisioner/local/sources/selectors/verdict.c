@@ -418,3 +418,37 @@ void verdict_free(Verdict *verdict)
     g_free(verdict->link);
     g_free(verdict);
 }
+
+static bool has_rival(const GPtrArray *disks, const HostDisk *disk)
+{
+    for (guint i = 0; i < disks->len; i++) {
+        const HostDisk *other = disks->pdata[i];
+
+        if (other != disk && other->identity &&
+            identity_rivalry(other->identity, disk->identity) != RIVALRY_NONE)
+            return true;
+    }
+    return false;
+}
+
+const HostDisk *relink_choose(const GPtrArray *disks, const VolumeClass *class, const Identity *identity)
+{
+    const HostDisk *found = NULL;
+    g_autofree char *why = NULL;
+
+    for (guint i = 0; i < disks->len; i++) {
+        const HostDisk *disk = disks->pdata[i];
+
+        /* guard: relink-same-disk */
+        if (!disk->identity || identity_likeness(disk->identity, identity) == LIKENESS_NONE)
+            continue;
+        if (found)
+            return NULL;
+        found = disk;
+    }
+    if (!found || found->identity->weak || found->problem || !host_disk_stable_link(found))
+        return NULL;
+    if (identity_likeness(found->identity, identity) == LIKENESS_ALIAS && has_rival(disks, found))
+        return NULL;
+    return match_selectors(class->device_selectors, found, &why) == MATCH_YES ? found : NULL;
+}

@@ -61,3 +61,7 @@ typedef struct {
 Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, const BlankCheck *check);
 void verdict_free(Verdict *verdict);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Verdict, verdict_free)
+
+/* For a link that was lost: the one HostDisk that has this identity, can be told from all others, has a
+ * stable link and that the class selects; or NULL. */
+const HostDisk *relink_choose(const GPtrArray *disks, const VolumeClass *class, const Identity *identity);
