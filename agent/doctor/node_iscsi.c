@@ -2,8 +2,8 @@
 #include "agent/doctor/node.h"
 
 #include "lib/base/text.h"
+#include "lib/iscsi/check.h"
 #include "lib/iscsi/initiator.h"
-#include "lib/iscsi/library.h"
 #include "lib/iscsi/on_host.h"
 #include "provisioner/csi/node/node.h"
 #include "provisioner/drivers/truenas/truenas.h"

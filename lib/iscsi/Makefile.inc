@@ -3,12 +3,10 @@ libdiskwarden_a_SOURCES += \
 	lib/iscsi/chap.c lib/iscsi/chap.h \
 	lib/iscsi/check.c lib/iscsi/check.h \
 	lib/iscsi/initiator.c lib/iscsi/initiator.h \
-	lib/iscsi/library.c lib/iscsi/library.h \
 	lib/iscsi/multipath.c lib/iscsi/multipath.h \
 	lib/iscsi/names.c lib/iscsi/names.h \
 	lib/iscsi/on_host.c lib/iscsi/on_host.h \
-	lib/iscsi/sessions.c lib/iscsi/sessions.h \
-	lib/iscsi/wire.c lib/iscsi/wire.h
+	lib/iscsi/sessions.c lib/iscsi/sessions.h
 
 unit_tests += tests/unit/test_iscsi
 test_drivers += tests/drivers/lun_check

@@ -34,7 +34,7 @@ enum {
 typedef struct {
     const char *const *argv;
     int tolerated; /* an exit status that is returned, not reported */
-} Command;
+} IscsiadmCommand;
 
 static int explain(int status, const char *output, GError **error)
 {
@@ -56,7 +56,7 @@ static int explain(int status, const char *output, GError **error)
  * when another makes the lock directory first. It may have done its own work all the same. */
 static int run_command(void *data, GError **error)
 {
-    const Command *command = data;
+    const IscsiadmCommand *command = data;
 
     for (unsigned tries = 1;; tries++) {
         g_autofree char *output = NULL;
@@ -75,7 +75,7 @@ static int run_command(void *data, GError **error)
 
 static int iscsiadm(const char *const *argv, int tolerated, GError **error)
 {
-    return on_host(run_command, &(Command){ argv, tolerated }, error);
+    return on_host(run_command, &(IscsiadmCommand){ argv, tolerated }, error);
 }
 
 static int read_name(void *data, GError **error)

@@ -15,7 +15,7 @@
 typedef struct {
     const char *naa;
     unsigned recovery_s;
-} Registration;
+} MultipathEntry;
 
 static int run(void *data, GError **error)
 {
@@ -38,13 +38,13 @@ static char *config_path(const char *naa)
 
 static int register_on_host(void *data, GError **error)
 {
-    const Registration *registration = data;
-    g_autofree char *wwid = g_strconcat("3", registration->naa, NULL);
-    g_autofree char *path = config_path(registration->naa);
+    const MultipathEntry *entry = data;
+    g_autofree char *wwid = g_strconcat("3", entry->naa, NULL);
+    g_autofree char *path = config_path(entry->naa);
     g_autofree char *before = NULL;
     g_autofree char *text = g_strdup_printf(
         "multipaths {\n    multipath {\n        wwid %s\n        no_path_retry %u\n    }\n}\n", wwid,
-        (registration->recovery_s + POLLING_INTERVAL_S - 1) / POLLING_INTERVAL_S);
+        (entry->recovery_s + POLLING_INTERVAL_S - 1) / POLLING_INTERVAL_S);
 
     if (run((void *)ARGUMENTS("multipathd", "show", "daemon"), error) < 0) {
         g_prefix_error(error, "several portals need a running multipathd: ");
@@ -68,7 +68,7 @@ static int register_on_host(void *data, GError **error)
 
 int multipath_register(const char *naa, unsigned recovery_s, GError **error)
 {
-    return on_host(register_on_host, &(Registration){ naa, recovery_s }, error);
+    return on_host(register_on_host, &(MultipathEntry){ naa, recovery_s }, error);
 }
 
 static int unregister_on_host(void *data, GError **error)

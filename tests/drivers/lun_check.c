@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void ask(const char *portal, const Credentials *credentials, int number, json_object *out,
+static void ask(const char *portal, const IscsiCredentials *credentials, int number, json_object *out,
                 GError **error)
 {
     LunFacts facts;
@@ -37,8 +37,8 @@ int main(int argc, char **argv)
     const ChapAccount ours = { getenv("CHAP_USER"), NULL, "CHAP_SECRET" };
     const ChapAccount theirs = { getenv("MUTUAL_USER"), NULL, "MUTUAL_SECRET" };
     g_auto(Chap) chap = { 0 };
-    const Credentials credentials = { "iqn.2026-01.test.rig:driver", argv[2], &chap,
-                                      strtol(argv[4], NULL, 10) };
+    const IscsiCredentials credentials = { "iqn.2026-01.test.rig:driver", argv[2], &chap,
+                                           strtol(argv[4], NULL, 10) };
 
     if (portal && chap_load(&ours, &theirs, &chap, &error) == 0)
         ask(portal, &credentials, strtol(argv[3], NULL, 10), out, &error);

@@ -32,7 +32,7 @@ void lun_step_check(LunJob *job)
     const LunList *list = job->desired->list;
     g_autofree char *initiator = initiator_name(&job->error);
     g_auto(Chap) chap = { 0 };
-    const Credentials credentials = { initiator, job->route.target, &chap, CHECK_TIMEOUT_MS };
+    const IscsiCredentials credentials = { initiator, job->route.target, &chap, CHECK_TIMEOUT_MS };
 
     if (!initiator || libiscsi_load(&job->error) < 0 ||
         chap_load(&list->chap, &list->mutual, &chap, &job->error) < 0)
