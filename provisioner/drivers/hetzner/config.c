@@ -142,11 +142,6 @@ int hetzner_provided_by(bool *ret_enabled, GError **error)
     return 0;
 }
 
-HetznerConfig *hetzner_config_load(const char *path, GError **error)
-{
-    return hetzner_config_read(NULL, path, error);
-}
-
 HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GError **error)
 {
     g_autoptr(HetznerConfig) config = g_new0(HetznerConfig, 1);

@@ -21,7 +21,6 @@ typedef struct {
 /* `path`, if not NULL, is a file with the token or a directory with such a file named "token". `source` may
  * be NULL. */
 HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GError **error);
-HetznerConfig *hetzner_config_load(const char *path, GError **error);
 void hetzner_config_free(HetznerConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HetznerConfig, hetzner_config_free)
 

@@ -138,11 +138,6 @@ static void free_cluster(void *data)
     g_free(cluster);
 }
 
-ProxmoxConfig *proxmox_config_load(const char *path, GError **error)
-{
-    return proxmox_config_read(NULL, path, error);
-}
-
 ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GError **error)
 {
     g_auto(FieldReader) reader = { .file_suffix = "_file", .variable_suffix = "_env" };

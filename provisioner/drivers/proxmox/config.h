@@ -24,6 +24,5 @@ typedef struct {
 
 /* `source` may be NULL. */
 ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GError **error);
-ProxmoxConfig *proxmox_config_load(const char *path, GError **error);
 void proxmox_config_free(ProxmoxConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxConfig, proxmox_config_free)

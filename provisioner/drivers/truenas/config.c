@@ -401,11 +401,6 @@ TruenasConfig *truenas_config_read_for_csi(ConfigSource *source, const char *pat
     return load(source, path, csi_rules, error);
 }
 
-TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error)
-{
-    return load(NULL, path, csi_rules, error);
-}
-
 TruenasConfig *truenas_config_ref(TruenasConfig *config)
 {
     return g_atomic_rc_box_acquire(config);

@@ -78,7 +78,6 @@ TruenasConfig *truenas_config_load(const char *path, GError **error);
 TruenasConfig *truenas_config_read(ConfigSource *source, const char *path, GError **error);
 /* The same, and it refuses the keys without which CSI volumes would be at risk. */
 TruenasConfig *truenas_config_read_for_csi(ConfigSource *source, const char *path, GError **error);
-TruenasConfig *truenas_config_load_for_csi(const char *path, GError **error);
 TruenasConfig *truenas_config_ref(TruenasConfig *config);
 void truenas_config_unref(TruenasConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TruenasConfig, truenas_config_unref)
