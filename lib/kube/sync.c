@@ -194,6 +194,11 @@ json_object *kube_sync_create(KubeSync *sync, const KubeTarget *target, json_obj
     return perform(sync, &(SyncRequest){ .verb = KUBE_CREATE, target, object }, error);
 }
 
+json_object *kube_sync_update(KubeSync *sync, const KubeTarget *target, json_object *object, GError **error)
+{
+    return perform(sync, &(SyncRequest){ .verb = KUBE_UPDATE, target, object }, error);
+}
+
 json_object *kube_sync_patch(KubeSync *sync, const KubeTarget *target, json_object *patch, GError **error)
 {
     return perform(sync, &(SyncRequest){ .verb = KUBE_PATCH, target, patch }, error);

@@ -28,6 +28,7 @@ void kube_sync_invoke(KubeSync *sync, void (*function)(void *data), void *data);
 
 json_object *kube_sync_get(KubeSync *sync, const KubeTarget *target, GError **error);
 json_object *kube_sync_create(KubeSync *sync, const KubeTarget *target, json_object *object, GError **error);
+json_object *kube_sync_update(KubeSync *sync, const KubeTarget *target, json_object *object, GError **error);
 json_object *kube_sync_patch(KubeSync *sync, const KubeTarget *target, json_object *patch, GError **error);
 /* Returns 1, 0 if there was no such object, or -1. */
 int kube_sync_delete(KubeSync *sync, const KubeTarget *target, const KubeDeletion *deletion, GError **error);

@@ -2,6 +2,8 @@
  * Drives lib/kube for tests/e2e/test_kube_*.py: a JSON command on each line of the input, and a JSON line of
  * output for each callback. It stops at the end of its input. */
 #include "lib/base/text.h"
+#include "lib/kube/cache.h"
+#include "lib/kube/election.h"
 #include "lib/kube/events.h"
 #include "lib/kube/list.h"
 #include "lib/kube/watch.h"
@@ -11,6 +13,7 @@
 typedef struct {
     json_object *command;
     KubeWatch *watch;
+    KubeCache *cache;
     uint64_t items;
 } Job;
 
@@ -18,6 +21,7 @@ static KubeClient *client;
 static KubeEvents *events;
 static GHashTable *jobs; /* by id */
 static GMainLoop *loop;
+static KubeElection *election;
 
 static void run(json_object *command);
 
@@ -26,16 +30,20 @@ static void free_job(void *data)
     Job *job = data;
 
     kube_watch_free(job->watch);
+    kube_cache_free(job->cache);
     json_object_put(job->command);
     g_free(job);
 }
 
 static void shut_down(void)
 {
+    g_main_loop_quit(loop);
+    /* Releasing a Lease needs the client, and must not happen in a callback. */
+    if (election)
+        return;
     g_hash_table_remove_all(jobs);
     g_clear_pointer(&events, kube_events_free);
     g_clear_pointer(&client, kube_client_free);
-    g_main_loop_quit(loop);
 }
 
 /* A command's "on" maps the name of a callback to a command that is run from inside it. */
@@ -118,12 +126,37 @@ static void on_failed(const GError *error, void *data)
     report(data, "failed", NULL, error);
 }
 
+static bool is_wanted(json_object *object, void *data G_GNUC_UNUSED)
+{
+    return !json_at(object, "data", "unwanted");
+}
+
+static void on_cached(const char *key, json_object *before, json_object *after, void *data)
+{
+    g_autoptr(json_object) change = json_object_new_object();
+
+    json_set_text(change, "key", key);
+    json_set(change, "before", json_object_get(before));
+    json_set(change, "after", json_object_get(after));
+    json_set(change, "all", kube_cache_list(((Job *)data)->cache));
+    report(data, "changed", change, NULL);
+}
+
+static void on_election(void *data)
+{
+    report(data, kube_election_leads(election) ? "leads" : "follows", NULL, kube_election_error(election));
+}
+
 static void start_job(json_object *command, const char *op)
 {
     static const KubeListHandlers list = { on_item, on_list_done };
     static const KubeWatchHandlers watch = {
         on_changed, on_deleted, on_listing, on_item, on_synced, on_failed
     };
+    static const KubeField fields[] = { { { "data", "kept" } }, { { 0 } } };
+    static const KubeCacheType cache = { fields, is_wanted, on_cached, on_listing, on_synced, on_failed };
+    KubeElectionTiming timing = { json_number(command, "lease_seconds"), json_number(command, "renew_ms"),
+                                  json_number(command, "retry_ms") };
     KubeTarget target = { "/api/v1", json_text(command, "resource"), json_text(command, "namespace"),
                           json_text(command, "name"), json_text(command, "labels") };
     KubeDeletion deletion = { json_text(command, "uid"), json_text(command, "version"),
@@ -147,6 +180,10 @@ static void start_job(json_object *command, const char *op)
         kube_list(client, &target, &list, job);
     else if (text_equal(op, "watch"))
         job->watch = kube_watch_new(client, &target, json_text(command, "version"), &watch, job);
+    else if (text_equal(op, "cache"))
+        job->cache = kube_cache_new(client, &target, &cache, job);
+    else if (text_equal(op, "elect"))
+        election = kube_election_new(client, target.namespace, target.name, timing, on_election, job);
     else
         g_error("unknown op %s", op);
 }
@@ -214,6 +251,8 @@ int main(int argc, char **argv)
     loop = g_main_loop_new(NULL, FALSE);
     g_io_add_watch(input, G_IO_IN | G_IO_HUP, on_input, NULL);
     g_main_loop_run(loop);
+    g_clear_pointer(&election, kube_election_free);
+    shut_down();
     g_main_loop_unref(loop);
     g_hash_table_unref(jobs);
     return 0;
