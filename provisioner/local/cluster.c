@@ -3,7 +3,7 @@
 #include "lib/base/backoff.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "lib/kube/watch.h"
+#include "lib/kube/cache.h"
 
 #define NODE_TARGET(cluster)                                                                                 \
     (&(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = (cluster)->node.name })
@@ -22,9 +22,8 @@ struct Cluster {
     char *taint;
     bool taint_pending;
 
-    KubeWatch *watch;
-    GHashTable *classes; /* name -> StorageClass; NULL until the first list */
-    GHashTable *listing;
+    KubeCache *classes;
+    StorageClass *found; /* the last result of cluster_storage_class() */
     char *classes_problem;
 };
 
@@ -137,64 +136,18 @@ void cluster_remove_taint(Cluster *cluster, const char *key)
     read_node(cluster);
 }
 
-static void storage_class_free(void *data)
-{
-    StorageClass *class = data;
-
-    g_free(class->policy);
-    json_object_put(class->mount_options);
-    g_free(class);
-}
-
-static void put_class(GHashTable *table, json_object *object)
-{
-    const char *name = json_text(object, "metadata", "name");
-
-    if (!table || !name)
-        return;
-    StorageClass *class = g_new0(StorageClass, 1);
-
-    class->policy = g_strdup(json_text(object, "reclaimPolicy") ?: "Delete");
-    class->mount_options = json_object_get(json_at(object, "mountOptions"));
-    g_hash_table_replace(table, g_strdup(name), class);
-}
-
-static void on_class_changed(json_object *object, void *data)
+static void on_class(const char *name G_GNUC_UNUSED, json_object *before G_GNUC_UNUSED,
+                     json_object *after G_GNUC_UNUSED, void *data)
 {
     Cluster *cluster = data;
 
-    put_class(cluster->classes, object);
     cluster->progress(cluster->data);
-}
-
-static void on_class_deleted(json_object *object, void *data)
-{
-    Cluster *cluster = data;
-
-    if (cluster->classes)
-        g_hash_table_remove(cluster->classes, json_text(object, "metadata", "name") ?: "");
-    cluster->progress(cluster->data);
-}
-
-static void on_classes_listing(void *data)
-{
-    Cluster *cluster = data;
-
-    g_clear_pointer(&cluster->listing, g_hash_table_unref);
-    cluster->listing = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, storage_class_free);
-}
-
-static void on_class_listed(json_object *object, void *data)
-{
-    put_class(((Cluster *)data)->listing, object);
 }
 
 static void on_classes_synced(void *data)
 {
     Cluster *cluster = data;
 
-    g_clear_pointer(&cluster->classes, g_hash_table_unref);
-    cluster->classes = g_steal_pointer(&cluster->listing);
     text_set(&cluster->classes_problem, NULL);
     cluster->progress(cluster->data);
 }
@@ -212,20 +165,16 @@ static void on_classes_failed(const GError *error, void *data)
 Cluster *cluster_new(KubeClient *client, const char *node_name, void (*progress)(void *data), void *data)
 {
     static const KubeTarget classes = { .api = "/apis/storage.k8s.io/v1", .resource = "storageclasses" };
-    static const KubeWatchHandlers handlers = {
-        .changed = on_class_changed,
-        .deleted = on_class_deleted,
-        .listing = on_classes_listing,
-        .listed = on_class_listed,
-        .synced = on_classes_synced,
-        .failed = on_classes_failed,
-    };
+    static const KubeField fields[] = { { { "reclaimPolicy" } }, { { "mountOptions" } }, { { 0 } } };
+    static const KubeCacheType type = { fields, .changed = on_class, .synced = on_classes_synced,
+                                        .failed = on_classes_failed };
     Cluster *cluster = g_new(Cluster, 1);
 
     *cluster =
         (Cluster){ .client = client, .progress = progress, .data = data, .node.name = g_strdup(node_name) };
     read_node(cluster);
-    cluster->watch = kube_watch_new(client, &classes, NULL, &handlers, cluster);
+    cluster->found = g_new0(StorageClass, 1);
+    cluster->classes = kube_cache_new(client, &classes, &type, cluster);
     return cluster;
 }
 
@@ -233,10 +182,11 @@ void cluster_free(Cluster *cluster)
 {
     if (!cluster)
         return;
-    kube_watch_free(cluster->watch);
+    kube_cache_free(cluster->classes);
     g_clear_handle_id(&cluster->retry, g_source_remove);
-    g_clear_pointer(&cluster->classes, g_hash_table_unref);
-    g_clear_pointer(&cluster->listing, g_hash_table_unref);
+    g_free(cluster->found->policy);
+    json_object_put(cluster->found->mount_options);
+    g_free(cluster->found);
     g_clear_error(&cluster->node_error);
     g_free(cluster->classes_problem);
     g_free(cluster->taint);
@@ -260,7 +210,7 @@ const GError *cluster_node_error(const Cluster *cluster)
 
 bool cluster_knows_classes(const Cluster *cluster)
 {
-    return cluster->classes != NULL;
+    return kube_cache_has_synced(cluster->classes);
 }
 
 const char *cluster_classes_problem(const Cluster *cluster)
@@ -270,9 +220,13 @@ const char *cluster_classes_problem(const Cluster *cluster)
 
 const StorageClass *cluster_storage_class(const Cluster *cluster, const char *name, GError **error)
 {
-    const StorageClass *class = cluster->classes ? g_hash_table_lookup(cluster->classes, name) : NULL;
+    g_autoptr(json_object) object = kube_cache_get(cluster->classes, name);
+    StorageClass *class = cluster->found;
 
-    if (!class)
+    text_set(&class->policy, json_text(object, "reclaimPolicy") ?: "Delete");
+    json_object_put(class->mount_options);
+    class->mount_options = json_object_get(json_at(object, "mountOptions"));
+    if (!object)
         dw_fail(error, ENOENT, "there is no StorageClass %s", name);
     else if (!text_equal(class->policy, "Delete") && !text_equal(class->policy, "Retain"))
         dw_fail(error, EINVAL, "StorageClass %s has the reclaim policy %s", name, class->policy);

@@ -18,7 +18,8 @@ const GError *cluster_node_error(const Cluster *cluster);
 
 bool cluster_knows_classes(const Cluster *cluster);
 const char *cluster_classes_problem(const Cluster *cluster);
-/* Fails if there is no such StorageClass, or its reclaim policy is neither Delete nor Retain. */
+/* Fails if there is no such StorageClass, or its reclaim policy is neither Delete nor Retain. The result
+ * lasts until the next call. */
 const StorageClass *cluster_storage_class(const Cluster *cluster, const char *name, GError **error);
 
 /* Takes the taint with this key off the Node, once, trying until that is done or forbidden. */
