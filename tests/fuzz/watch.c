@@ -2,7 +2,7 @@
 #include "lib/kube/watch.h"
 #include "lib/kube/call.h"
 #include "lib/kube/split.h"
-#include "provisioner/control/lost/reach.h"
+#include "provisioner/control/lost/removal.h"
 #include "provisioner/local/job.h"
 #include "provisioner/local/pv.h"
 #include "tests/fuzz/fuzz.h"

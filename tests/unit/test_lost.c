@@ -1,6 +1,5 @@
 /* Which PVs count as lost, and the order in which they and their claims go. */
 #include "lib/base/text.h"
-#include "provisioner/control/lost/reach.h"
 #include "provisioner/control/lost/removal.h"
 #include "provisioner/local/pv.h"
 #include "tests/unit/unit.h"

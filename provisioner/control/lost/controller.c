@@ -6,7 +6,6 @@
 #include "lib/base/text.h"
 #include "lib/kube/events.h"
 #include "lib/kube/watch.h"
-#include "provisioner/control/lost/reach.h"
 
 /* A PV that is made after its node has gone waits for the next census. */
 #define CENSUS_PERIOD (5 * G_TIME_SPAN_MINUTE)

@@ -1,11 +1,19 @@
-/* The steps that remove one PV of a lost node, and its claim. Each rests on fresh reads and has
- * preconditions, so any number of controllers may take them at once, and stop between any two. */
+/* Which nodes reach a local PV, and the steps that remove one that has none, and its claim. In doubt, a node
+ * reaches it. Each step rests on fresh reads and has preconditions, so any number of controllers may take
+ * them at once, and stop between any two. */
 #pragma once
 
 #include "lib/kube/sync.h"
 
 /* On a PV that was switched to Retain; its value is the policy that the PV had. */
 #define LOST_POLICY_ANNOTATION "diskwarden.io/policy-before-node-loss"
+
+/* The borrowed node names and hostnames that a local PV is tied to. Empty if its affinity names none: such
+ * a PV has no node that could be lost. `ret_open` tells whether a term could match yet other nodes. */
+GPtrArray *reach_homes(json_object *pv, bool *ret_open);
+
+/* Whether the node is one of the PV's homes, by name or by hostname label, or matches a term. */
+bool reach_from(json_object *pv, const char *node, json_object *labels);
 
 typedef enum {
     REMOVAL_WAIT,
