@@ -1,14 +1,11 @@
-/* The cluster-wide controller for lost nodes: its flags, its metrics and its listener. */
+/* The cluster-wide controller for lost nodes: its flags and its metrics. */
 #include "agent/commands/commands.h"
-#include "agent/daemon.h"
-#include "agent/serve/httpd.h"
-#include "agent/serve/registry.h"
-#include "lib/base/log.h"
 #include "lib/base/units.h"
+#include "lib/cli/command.h"
+#include "lib/daemon/daemon.h"
 #include "provisioner/control/lost/controller.h"
 
-#include <signal.h>
-
+#define POD_NAMESPACE "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 #define MAX_AFTER (365 * G_TIME_SPAN_DAY)
 #define PREFIX "local_volume_node_cleanup_"
 
@@ -29,114 +26,129 @@ static const Metric claim_deletions[] = {
     { PREFIX "persistentvolumeclaim_delete_failed_total", METRIC_COUNTER,
       "Failures to delete such a claim, or to set its PV to Retain first." },
 };
-static const Metric strays = { "diskwarden_lost_volumes", METRIC_GAUGE, "PVs that no node reaches." };
+static const Metric lost_volumes = { "diskwarden_lost_volumes", METRIC_GAUGE, "PVs that no node reaches." };
 
 typedef struct {
-    KubeSync sync;
-    Registry *counters;
-    Lost *lost;
-    Httpd *httpd;
-} Cleanup;
+    Daemon daemon;
+    NodeCleanupOptions options;
+    const char *kubeconfig;
+    const char *listen;
+    KubeClient *client;
+    NodeCleanup *cleanup;
+} CleanupDaemon;
 
-static void cleanup_clear(Cleanup *cleanup)
+static void count_step(RemovalStep step, const char *phase, bool failed, void *counters)
 {
-    g_clear_pointer(&cleanup->httpd, httpd_free);
-    lost_free(cleanup->lost);
-    g_clear_pointer(&cleanup->counters, registry_free);
-    kube_sync_clear(&cleanup->sync);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Cleanup, cleanup_clear)
-
-static void count_step(RemovalStep step, const char *phase, bool failed, void *data)
-{
-    Cleanup *cleanup = data;
-
     if (step == REMOVAL_DELETE_PV)
-        registry_add(cleanup->counters, &pv_deletions[failed], 1, phase);
+        registry_add(counters, &pv_deletions[failed], 1, phase);
     else if (step == REMOVAL_DELETE_CLAIM || failed)
-        registry_add(cleanup->counters, &claim_deletions[failed], 1);
+        registry_add(counters, &claim_deletions[failed], 1);
 }
 
-static void render(GString *out, void *data)
+static void add_gauges(Registry *gauges, void *data)
 {
-    Cleanup *cleanup = data;
-    g_autoptr(Registry) present = registry_new();
+    registry_add(gauges, &lost_volumes, node_cleanup_count(((CleanupDaemon *)data)->cleanup));
+}
 
-    registry_add(present, &strays, lost_count(cleanup->lost));
-    registry_add_process(present);
-    registry_render(cleanup->counters, out);
-    registry_render(present, out);
+static int configure(void *data, GError **error)
+{
+    CleanupDaemon *self = data;
+
+    self->client = kube_client_new(self->kubeconfig, error);
+    return self->client ? 0 : -1;
+}
+
+static int start(void *data, GError **error G_GNUC_UNUSED)
+{
+    CleanupDaemon *self = data;
+    NodeCleanupOptions options = self->options;
+    g_autofree char *names = g_strjoinv(", ", (char **)options.classes), *pod_namespace = NULL;
+
+    if (!self->kubeconfig)
+        (void)g_file_get_contents(POD_NAMESPACE, &pod_namespace, NULL, NULL);
+    options.lease_namespace = pod_namespace ? g_strstrip(pod_namespace) : kube_client_namespace(self->client);
+    options.data = self->daemon.counters;
+    for (size_t i = 0; i < G_N_ELEMENTS(claim_deletions); i++)
+        registry_add(self->daemon.counters, &claim_deletions[i], 0);
+    self->cleanup = node_cleanup_new(self->client, &options);
+    log_info("%s cleans up after lost nodes in %s, listening on %s", PACKAGE_STRING, names, self->listen);
+    return 0;
 }
 
 static char *why_unready(void *data)
 {
-    return lost_unready(((Cleanup *)data)->lost);
+    return node_cleanup_unready(((CleanupDaemon *)data)->cleanup);
 }
 
-static int serve(char **classes, gint64 after_usec, const char *kubeconfig, const char *listen)
+static void stop(void *data)
 {
-    static const HttpdHandlers routes = { render, why_unready };
-    g_autoptr(GError) error = NULL;
-    g_auto(Cleanup) cleanup = { { kube_client_new(kubeconfig, &error) }, registry_new() };
-    g_autofree char *names = g_strjoinv(", ", classes);
+    node_cleanup_stop(((CleanupDaemon *)data)->cleanup);
+}
 
-    if (!cleanup.sync.client)
-        return command_fail(EXIT_USAGE, "%s", error->message);
-    (void)signal(SIGPIPE, SIG_IGN);
-    daemon_flag_signal(SIGTERM, &cleanup.sync.interrupted);
-    daemon_flag_signal(SIGINT, &cleanup.sync.interrupted);
-    cleanup.httpd = httpd_new(listen, "/metrics", &routes, &cleanup, &error);
-    if (!cleanup.httpd)
-        return command_fail(EXIT_FAILURE, "%s", error->message);
-    for (size_t i = 0; i < G_N_ELEMENTS(claim_deletions); i++)
-        registry_add(cleanup.counters, &claim_deletions[i], 0);
-    cleanup.lost = lost_new(&cleanup.sync,
-                            &(LostOptions){ (const char *const *)classes, after_usec, count_step, &cleanup });
-    log_info("%s cleans up after lost nodes in %s, listening on %s", PACKAGE_STRING, names, listen);
-    lost_run(cleanup.lost);
-    log_info("stopped");
-    return EXIT_SUCCESS;
+static bool is_idle(void *data)
+{
+    return node_cleanup_is_idle(((CleanupDaemon *)data)->cleanup);
+}
+
+static void clear(void *data)
+{
+    CleanupDaemon *self = data;
+
+    node_cleanup_free(self->cleanup);
+    kube_client_free(self->client);
+}
+
+static int parse_classes(const char *text, void *field, GError **error)
+{
+    g_auto(GStrv) names = g_strsplit(text, ",", -1);
+
+    for (char **name = names; *name; name++)
+        (void)flag_list(g_strstrip(*name), field, error);
+    /* An empty name would stand for the PVs that have no class. */
+    if (!*names || g_strv_contains((const char *const *)names, ""))
+        return dw_fail(error, EINVAL, "a name is empty");
+    return 0;
+}
+
+static int parse_after(const char *text, void *field, GError **error)
+{
+    uint64_t usec = 0;
+
+    if (parse_duration(text, &usec, error) < 0)
+        return -1;
+    if (usec < G_TIME_SPAN_SECOND || usec > MAX_AFTER)
+        return dw_fail(error, EINVAL, "it must be between 1s and 8760h");
+    *(gint64 *)field = (gint64)usec;
+    return 0;
 }
 
 int command_node_cleanup(int argc, char **argv)
 {
-    g_auto(GStrv) given = NULL;
-    g_autofree char *after = NULL, *kubeconfig = NULL, *listen = NULL;
+    static const DaemonType type = { configure, start,     why_unready,
+                                     stop,      is_idle,   "a request that has no answer",
+                                     clear,     add_gauges };
+    g_auto(GStrv) classes = NULL;
     g_autoptr(GError) error = NULL;
-    uint64_t after_usec = 0;
-    const GOptionEntry flags[] = {
-        { "storage-class", 0, 0, G_OPTION_ARG_STRING_ARRAY, &given,
-          "A class to look after; repeat it, or use commas", "NAME" },
-        { "after", 0, 0, G_OPTION_ARG_STRING, &after, "How long a Node must have been gone", "DURATION" },
-        { "kubeconfig", 0, 0, G_OPTION_ARG_FILENAME, &kubeconfig,
-          "Default: $KUBECONFIG, or else the pod's service account", "FILE" },
-        { "listen", 0, 0, G_OPTION_ARG_STRING, &listen, "For /metrics, /ready and /healthz (default: :8080)",
-          "HOST:PORT" },
-        G_OPTION_ENTRY_NULL,
+    CleanupDaemon self = { .options.stepped = count_step };
+    const Flag flags[] = {
+        { "storage-class", "NAME", parse_classes, &classes, "A class to look after; repeat it, or use commas",
+          .required = true },
+        { "after", "DURATION", parse_after, &self.options.after_usec, "How long a Node must have been gone",
+          .required = true },
+        { "kubeconfig", "FILE", flag_text, &self.kubeconfig, "Default: the pod's service account",
+          "KUBECONFIG" },
+        { "listen", "HOST:PORT", flag_text, &self.listen, "For /metrics, /ready and /healthz", NULL,
+          ":8080" },
+        { 0 },
+    };
+    const CommandLine line = {
+        "node-cleanup", "Deletes the local PVs and the claims of nodes that were deleted. It wipes nothing.",
+        flags
     };
 
-    if (command_parse(&argc, &argv, NULL,
-                      "Deletes the local PVs and the claims of nodes that were deleted. It wipes nothing.",
-                      flags) != 0)
-        return EXIT_USAGE;
-    if (!given || !after)
-        return command_fail(EXIT_USAGE, "%s is missing; see \"diskwarden node-cleanup --help\"",
-                            given ? "--after" : "--storage-class");
-    if (parse_duration(after, &after_usec, &error) < 0)
-        return command_fail(EXIT_USAGE, "--after: %s", error->message);
-    if (after_usec < G_TIME_SPAN_SECOND || after_usec > MAX_AFTER)
-        return command_fail(EXIT_USAGE, "--after must be between 1s and 8760h");
-
-    g_autofree char *joined = g_strjoinv(",", given);
-    g_auto(GStrv) classes = g_strsplit(joined, ",", -1);
-    const char *variable = g_getenv("KUBECONFIG");
-
-    for (char **name = classes; *name; name++)
-        (void)g_strstrip(*name);
-    /* An empty name would stand for the PVs that have no class. */
-    if (!*classes || g_strv_contains((const char *const *)classes, ""))
-        return command_fail(EXIT_USAGE, "--storage-class: a name is empty");
-    if (!kubeconfig && variable && *variable)
-        kubeconfig = g_strdup(variable);
-    return serve(classes, (gint64)after_usec, kubeconfig, listen ?: ":8080");
+    if (flags_parse(&line, argc, argv, &error) < 0)
+        return command_usage(error);
+    self.options.classes = (const char *const *)classes;
+    return daemon_run(&self.daemon, &type, &(DaemonOptions){ self.listen, .log_level = LOG_LEVEL_INFO },
+                      &self);
 }

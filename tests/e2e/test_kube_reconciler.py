@@ -1,14 +1,17 @@
-"""The watch cache and leader election of lib/kube, against a real API server."""
+"""The watch cache and leader election of lib/kube, and node-cleanup's use of it, on a real API server."""
 import contextlib
+import json
 import signal
 import time
 
 import pytest
+import yaml
 
 import rig
 from kube_support import MAPS, Driver, admin, config_map, unique
+from rig.example import MANIFEST
 
-LEASE_SECONDS = 3
+LEASE_SECONDS = 4
 
 
 def test_a_cache_keeps_its_fields_and_reports_what_it_missed(cluster):
@@ -49,7 +52,7 @@ class Contender(Driver):
     def __init__(self, kubeconfig, lease, seconds):
         super().__init__(kubeconfig)
         self.job = self.send("elect", namespace="default", name=lease, lease_seconds=seconds,
-                             renew_ms=seconds * 1000 - 1000, retry_ms=400)
+                             renew_ms=seconds * 500, retry_ms=400)
         self.look(1)
 
     def look(self, times):
@@ -122,11 +125,13 @@ def test_a_leader_that_is_cut_off_stops_before_another_begins(cluster, contender
 
 def test_a_foreign_lease_lasts_while_it_is_renewed_whatever_its_clock_says(cluster, lease, contender):
     def renew(second, **spec):
-        cluster.patch("lease", lease, {"spec": {"renewTime": f"2001-01-01T00:00:{second:02}.000000Z", **spec}})
+        spec["renewTime"] = f"2001-01-01T00:00:{second:02}.000000Z"
+        cluster.patch("lease", lease, {"spec": spec})
 
     cluster.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
                     "metadata": {"name": lease, "labels": {"theirs": "yes"}},
-                    "spec": {"holderIdentity": "sidecar", "leaseDurationSeconds": 3600, "leaseTransitions": 4}})
+                    "spec": {"holderIdentity": "sidecar", "leaseDurationSeconds": 3600,
+                             "leaseTransitions": 4}})
     renew(0)
     ours = contender(2)
     for second in range(1, 3):
@@ -144,3 +149,72 @@ def test_a_foreign_lease_lasts_while_it_is_renewed_whatever_its_clock_says(clust
     ours.process.stdin.close()
     ours.process.wait(rig.waiting.DEADLINE)
     assert cluster.get("lease", lease)["spec"]["holderIdentity"] == "sidecar"
+
+
+@pytest.fixture
+def node_cleanup(cluster, node):
+    """Starts replicas that have the manual's rights and a namespace. Its argument adds those to Leases."""
+    account, made = unique("cleanup"), []
+    text = MANIFEST.with_name("node-cleanup-role.yaml").read_text()
+    objects = list(yaml.safe_load_all(text.replace("diskwarden-node-cleanup", account)))
+    for item in objects:
+        cluster.create(item)
+
+    def start(leases, after="1s"):
+        if leases and not made:
+            cluster.patch("clusterrole", account, {"rules": [*objects[1]["rules"], {
+                "apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
+                "verbs": ["get", "create", "update"]}]})
+        replica = rig.Daemon("node-cleanup")
+        replica.token = cluster.new_token(account)
+        path = cluster.kubeconfig({"token": replica.token})
+        config = json.loads(path.read_text())
+        config["contexts"][0]["context"]["namespace"] = "kube-system"
+        path.write_text(json.dumps(config))
+        replica.spawn([rig.binary(), "node-cleanup", f"--storage-class={node.storage_class}",
+                       f"--after={after}", f"--listen=127.0.0.1:{rig.free_port()}", f"--kubeconfig={path}"])
+        made.append(replica)
+        return replica
+
+    yield start
+    running = [each for each in made if each.running()]
+    for each in running:
+        each.signal(signal.SIGCONT)
+        each.signal(signal.SIGTERM)
+    statuses = [each.wait_exit() for each in running]
+    for item in objects:
+        cluster.delete(item["kind"], account, "kube-system")
+    rig.check_sanitizers("".join(each.logs() for each in made))
+    assert not any(statuses)
+
+
+def verbs_on(cluster, replica, resource):
+    return [event["verb"] for event in cluster.requests(replica.token)
+            if event.get("objectRef", {}).get("resource") == resource]
+
+
+def test_node_cleanup_works_in_silence_without_a_right_to_leases(cluster, node, node_cleanup):
+    claim = node.claim(node.old_pv("a", rig.MiB))
+    replica = node_cleanup(leases=False)
+    cluster.delete("node", node.name)
+    replica.wait_for(lambda: not cluster.get("pvc", claim.name), "the claim to go")
+    assert set(verbs_on(cluster, replica, "leases")) == {"get"} and "Lease" not in replica.logs()
+
+
+def test_node_cleanup_leaves_removals_to_a_leader_with_the_same_settings(cluster, node, node_cleanup):
+    claim = node.claim(node.old_pv("a", rig.MiB))
+    node_cleanup(leases=True, after="1h").wait_log("this replica holds the Lease")
+    leader = node_cleanup(leases=True)
+    leader.wait_log("this replica holds the Lease")
+    standby = node_cleanup(leases=True)
+    standby.wait_for(lambda: "list" in verbs_on(cluster, standby, "persistentvolumes"), "its first list")
+
+    leader.signal(signal.SIGSTOP)
+    cluster.delete("node", node.name)
+    standby.wait_for(lambda: "get" in verbs_on(cluster, standby, "persistentvolumes"), "its timer to end")
+    rig.holds_for(lambda: not verbs_on(cluster, standby, "persistentvolumeclaims"), "the standby waits")
+    leader.signal(signal.SIGTERM)
+    leader.signal(signal.SIGCONT)
+    assert leader.wait_exit() == 0
+    standby.wait_log("this replica holds the Lease")
+    standby.wait_for(lambda: not cluster.get("pvc", claim.name), "the claim to go")

@@ -1,43 +1,56 @@
-/* The watch only starts and cancels timers. What is deleted rests on the reads in removal.c. */
+/* The cache of Nodes only starts and cancels timers. What is deleted rests on the reads in removal.c. */
 #include "provisioner/control/lost/controller.h"
 
-#include "lib/base/backoff.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/kube/cache.h"
+#include "lib/kube/election.h"
 #include "lib/kube/events.h"
-#include "lib/kube/watch.h"
+#include "lib/kube/queue.h"
 
-/* A PV that is made after its node has gone waits for the next census. */
-#define CENSUS_PERIOD (5 * G_TIME_SPAN_MINUTE)
-#define FIRST_RETRY_MS 250
-#define LAST_RETRY_MS 30000
+#define COMPONENT "diskwarden-node-cleanup"
+/* The key in the queue that lists the PVs. Every other is the UID of a lost PV. */
+#define LIST_KEY "all PVs"
+/* A PV that is made after its node has gone waits for the next list. */
+#define LIST_PERIOD (5 * G_TIME_SPAN_MINUTE)
+#define FIRST_RETRY_MS 60
+#define LONGEST_RETRY_MS 30000
 
-/* A PV that no node reaches. */
+/* A PV that no node reaches, and its timer. */
 typedef struct {
     json_object *pv;
     gint64 due;
-    unsigned tries;
-    guint64 serial; /* tells it from a later timer for the same PV */
-} Stray;
+} LostVolume;
 
-struct Lost {
-    KubeSync *sync;
-    LostOptions options;
-    KubeWatch *watch;
+/* What the queue's one worker is doing. Meanwhile the main loop only reads `uid` and interrupts `sync`. */
+typedef struct {
+    KubeSync sync; /* with no client between two tasks */
+    char *uid;     /* NULL for the list */
+    char *name;
+    json_object *read; /* the PV as it is now, or those of the list that are lost */
+    bool reached;      /* a fresh read found a node for it */
+    RemovalStep step;  /* that was taken or refused */
+    GError *error;
+} CleanupTask;
+
+struct NodeCleanup {
+    KubeClient *client;
+    NodeCleanupOptions options;
+    KubeCache *nodes;
+    json_object *node_list; /* a copy of `nodes`, or NULL until it is needed */
+    KubeQueue *queue;
+    KubeElection *election; /* may be NULL */
     KubeEvents *events;
-    GHashTable *nodes;  /* name -> labels */
-    GHashTable *strays; /* by the PV's UID */
-    guint64 serials;
-    char *blind; /* why `nodes` cannot be trusted, or NULL */
-    char *census_problem;
-    unsigned census_failures;
-    gint64 census_due;
-    bool wake;
+    GHashTable *lost; /* the PV's UID -> LostVolume */
+    CleanupTask task;
+    char *nodes_problem; /* why `nodes` cannot be trusted, or NULL */
+    char *list_problem;
+    bool stopping;
 };
 
-static void stray_free(void *data)
+static void lost_volume_free(void *data)
 {
-    json_object_put(((Stray *)data)->pv);
+    json_object_put(((LostVolume *)data)->pv);
     g_free(data);
 }
 
@@ -46,160 +59,154 @@ static const char *name_of(json_object *object)
     return json_text(object, "metadata", "name") ?: "";
 }
 
-static void want_census(Lost *lost)
+static bool may_remove(const NodeCleanup *cleanup)
 {
-    lost->census_due = 0;
-    lost->wake = true;
+    return !cleanup->election || kube_election_leads(cleanup->election) ||
+           kube_election_error(cleanup->election);
+}
+
+/* Follows whatever may have cancelled a timer or ended our lead. An interrupted task begins no write. */
+static void review_task(NodeCleanup *cleanup)
+{
+    CleanupTask *task = &cleanup->task;
+
+    if (task->uid && !(g_hash_table_contains(cleanup->lost, task->uid) && may_remove(cleanup)))
+        task->sync.interrupted = true;
 }
 
 /* A node may come and go while we cannot see, so all timers start anew afterwards. */
-static void go_blind(Lost *lost, const char *why)
+static void distrust_nodes(NodeCleanup *cleanup, const char *why)
 {
-    text_set(&lost->blind, why);
-    g_hash_table_remove_all(lost->strays);
+    text_set(&cleanup->nodes_problem, why);
+    g_hash_table_remove_all(cleanup->lost);
+    review_task(cleanup);
 }
 
 static gboolean is_reached(void *uid G_GNUC_UNUSED, void *value, void *node)
 {
-    Stray *stray = value;
+    const LostVolume *volume = value;
 
-    if (!reach_from(stray->pv, name_of(node), json_at(node, "metadata", "labels")))
+    if (!reach_from(volume->pv, name_of(node), json_at(node, "metadata", "labels")))
         return FALSE;
-    log_info("PV %s stays: node %s reaches it", name_of(stray->pv), name_of(node));
+    log_info("PV %s stays: node %s reaches it", name_of(volume->pv), name_of(node));
     return TRUE;
 }
 
-static void on_node(json_object *node, void *data)
+static void on_node(const char *name G_GNUC_UNUSED, json_object *before, json_object *after, void *data)
 {
-    Lost *lost = data;
-    json_object *labels = json_at(node, "metadata", "labels");
-    void *before = NULL;
-    bool known = g_hash_table_lookup_extended(lost->nodes, name_of(node), NULL, &before);
+    NodeCleanup *cleanup = data;
 
-    if (known && json_object_equal(before, labels))
-        return;
-    if (known)
-        want_census(lost);
-    g_hash_table_insert(lost->nodes, g_strdup(name_of(node)), json_object_get(labels));
-    g_hash_table_foreach_remove(lost->strays, is_reached, node);
-}
-
-static void on_node_deleted(json_object *node, void *data)
-{
-    Lost *lost = data;
-
-    g_hash_table_remove(lost->nodes, name_of(node));
-    want_census(lost);
+    g_clear_pointer(&cleanup->node_list, json_object_put);
+    if (before)
+        kube_queue_add(cleanup->queue, LIST_KEY, 0);
+    if (after)
+        g_hash_table_foreach_remove(cleanup->lost, is_reached, after);
+    review_task(cleanup);
 }
 
 static void on_listing(void *data)
 {
-    Lost *lost = data;
+    NodeCleanup *cleanup = data;
 
-    if (!lost->blind)
-        go_blind(lost, "the Nodes are being listed");
-    g_hash_table_remove_all(lost->nodes);
+    distrust_nodes(cleanup, cleanup->nodes_problem ?: "the Nodes are being listed");
 }
 
 static void on_synced(void *data)
 {
-    Lost *lost = data;
+    NodeCleanup *cleanup = data;
 
-    text_set(&lost->blind, NULL);
-    want_census(lost);
+    text_set(&cleanup->nodes_problem, NULL);
+    kube_queue_add(cleanup->queue, LIST_KEY, 0);
 }
 
 static void on_failed(const GError *error, void *data)
 {
-    Lost *lost = data;
+    NodeCleanup *cleanup = data;
     g_autofree char *why = g_strdup_printf("cannot follow the Nodes: %s", error->message);
 
-    if (!text_equal(why, lost->blind))
+    if (!text_equal(why, cleanup->nodes_problem))
         log_warning("%s; nothing is removed until that ends", why);
-    go_blind(lost, why);
+    distrust_nodes(cleanup, why);
 }
 
-static bool is_stray(const Lost *lost, json_object *pv)
+static void on_election(void *data)
+{
+    NodeCleanup *cleanup = data;
+    const GError *error = kube_election_error(cleanup->election);
+    g_autoptr(GList) uids = g_hash_table_get_keys(cleanup->lost);
+
+    if (error)
+        log_debug("working without a Lease: %s", error->message);
+    else
+        log_info("%s the Lease", may_remove(cleanup) ? "this replica holds" : "this replica waits for");
+    review_task(cleanup);
+    for (const GList *uid = uids; uid; uid = uid->next)
+        kube_queue_add(cleanup->queue, uid->data, 0);
+}
+
+static bool is_lost(NodeCleanup *cleanup, json_object *pv)
 {
     g_autoptr(GPtrArray) homes = reach_homes(pv, NULL);
-    GHashTableIter nodes;
-    void *name = NULL, *labels = NULL;
 
-    if (homes->len == 0 || !json_text(pv, "metadata", "uid") ||
-        !g_strv_contains(lost->options.classes, json_text(pv, "spec", "storageClassName") ?: ""))
+    if (cleanup->nodes_problem || homes->len == 0 || !json_text(pv, "metadata", "uid") ||
+        !g_strv_contains(cleanup->options.classes, json_text(pv, "spec", "storageClassName") ?: ""))
         return false;
     for (guint i = 0; i < homes->len; i++)
-        if (g_hash_table_contains(lost->nodes, homes->pdata[i]))
+        if (kube_cache_contains(cleanup->nodes, homes->pdata[i]))
             return false;
-    g_hash_table_iter_init(&nodes, lost->nodes);
-    while (g_hash_table_iter_next(&nodes, &name, &labels))
-        if (reach_from(pv, name, labels))
+    cleanup->node_list = cleanup->node_list ?: kube_cache_list(cleanup->nodes);
+    json_each (node, cleanup->node_list)
+        if (reach_from(pv, name_of(node), json_at(node, "metadata", "labels")))
             return false;
     return true;
 }
 
-static json_object *keep_stray(json_object *pv, const void *data)
+static json_object *keep_lost(json_object *pv, const void *cleanup)
 {
-    const Lost *lost = data;
-
-    return !lost->blind && is_stray(lost, pv) ? json_object_get(pv) : NULL;
+    return is_lost((NodeCleanup *)cleanup, pv) ? json_object_get(pv) : NULL;
 }
 
-static void announce(const Lost *lost, json_object *pv)
+static void announce(const NodeCleanup *cleanup, json_object *pv)
 {
     g_autoptr(GPtrArray) homes = reach_homes(pv, NULL);
     json_object *claim = json_at(pv, "spec", "claimRef");
     g_autofree char *message = g_strdup_printf(
         "node %s of PV %s is gone; unless it returns within %.0f s, the volume and its claim are given up",
-        (char *)homes->pdata[0], name_of(pv), (double)lost->options.after_usec / G_USEC_PER_SEC);
+        (char *)homes->pdata[0], name_of(pv), (double)cleanup->options.after_usec / G_USEC_PER_SEC);
 
     log_warning("%s", message);
     if (text_equal(json_text(pv, "status", "phase"), "Bound") && json_text(claim, "name"))
-        kube_events_emit(lost->events, &(KubeEvent){ "PersistentVolumeClaim", json_text(claim, "name"),
-                                                     json_text(claim, "uid"), true, "ReferencedNodeDeleted",
-                                                     message, json_text(claim, "namespace") });
+        kube_events_emit(cleanup->events,
+                         &(KubeEvent){ "PersistentVolumeClaim", json_text(claim, "name"),
+                                       json_text(claim, "uid"), true, "ReferencedNodeDeleted", message,
+                                       json_text(claim, "namespace") });
 }
 
-static void take_census(Lost *lost)
+static void take_list(NodeCleanup *cleanup, json_object *pvs, const GError *error)
 {
-    g_autoptr(GError) error = NULL;
+    g_autofree char *why = error ? g_strdup_printf("cannot list the PVs: %s", error->message) : NULL;
 
-    lost->census_due = g_get_monotonic_time() + CENSUS_PERIOD;
-
-    g_autoptr(json_object) pvs =
-        kube_sync_list(lost->sync, &(KubeTarget){ "/api/v1", "persistentvolumes" }, keep_stray, lost, &error);
-
-    if (!pvs) {
-        g_autofree char *why = g_strdup_printf("cannot list the PVs: %s", error->message);
-
-        if (text_set(&lost->census_problem, why) && !lost->sync->interrupted)
-            log_warning("%s", why);
-        g_hash_table_remove_all(lost->strays);
-        lost->census_due =
-            g_get_monotonic_time() +
-            backoff_ms(++lost->census_failures, FIRST_RETRY_MS, LAST_RETRY_MS) * G_TIME_SPAN_MILLISECOND;
-        return;
-    }
-    text_set(&lost->census_problem, NULL);
-    lost->census_failures = 0;
-    for (size_t i = 0; !lost->blind && i < json_length(pvs); i++) {
-        json_object *pv = json_object_array_get_idx(pvs, i);
+    if (text_set(&cleanup->list_problem, why) && error && !cleanup->stopping)
+        log_warning("%s", why);
+    if (error)
+        g_hash_table_remove_all(cleanup->lost);
+    json_each (pv, pvs) {
         const char *uid = json_text(pv, "metadata", "uid");
 
         /* Its node may have returned while the list went on. */
-        if (g_hash_table_contains(lost->strays, uid) || !is_stray(lost, pv))
+        if (g_hash_table_contains(cleanup->lost, uid) || !is_lost(cleanup, pv))
             continue;
-        Stray stray = { json_object_get(pv), g_get_monotonic_time() + lost->options.after_usec, 0,
-                        ++lost->serials };
+        LostVolume volume = { json_object_get(pv), g_get_monotonic_time() + cleanup->options.after_usec };
 
-        g_hash_table_insert(lost->strays, g_strdup(uid), g_memdup2(&stray, sizeof stray));
-        announce(lost, pv);
+        g_hash_table_insert(cleanup->lost, g_strdup(uid), g_memdup2(&volume, sizeof volume));
+        kube_queue_add(cleanup->queue, uid, cleanup->options.after_usec);
+        announce(cleanup, pv);
     }
 }
 
-static void report(const Lost *lost, RemovalStep step, json_object *pv, const GError *error)
+static void report(const NodeCleanup *cleanup, RemovalStep step, json_object *pv, const GError *error)
 {
-    lost->options.stepped(step, json_text(pv, "status", "phase"), error != NULL, lost->options.data);
+    cleanup->options.stepped(step, json_text(pv, "status", "phase"), error != NULL, cleanup->options.data);
     if (error)
         return;
     if (step == REMOVAL_RETAIN)
@@ -211,142 +218,166 @@ static void report(const Lost *lost, RemovalStep step, json_object *pv, const GE
                  json_text(pv, "spec", "claimRef", "name"), name_of(pv));
 }
 
-/* The watch runs during every request, and may cancel the timer. */
-static Stray *still(const Lost *lost, const char *uid, guint64 serial)
+static void *start_task(const char *key, void *data)
 {
-    Stray *stray = g_hash_table_lookup(lost->strays, uid);
+    NodeCleanup *cleanup = data;
+    const LostVolume *volume = g_hash_table_lookup(cleanup->lost, key);
+    gint64 left = volume ? volume->due - g_get_monotonic_time() : 0;
 
-    return stray && stray->serial == serial ? stray : NULL;
+    if (cleanup->stopping || cleanup->nodes_problem || (!volume && !text_equal(key, LIST_KEY)))
+        return NULL;
+    /* The turn may be that of an earlier timer for the same PV. */
+    if (left > 0) {
+        kube_queue_add(cleanup->queue, key, left);
+        return NULL;
+    }
+    if (volume)
+        cleanup->task = (CleanupTask){ .uid = g_strdup(key), .name = g_strdup(name_of(volume->pv)) };
+    else
+        kube_queue_add(cleanup->queue, LIST_KEY, LIST_PERIOD);
+    cleanup->task.sync.client = cleanup->client;
+    return cleanup;
 }
 
-/* Returns 1 after a step, 0 if there is none to take now, or -1. */
-static int step_once(Lost *lost, const char *name, const char *uid, guint64 serial, GError **error)
+static void recheck_volume(void *data)
 {
-    g_autoptr(json_object) pv =
-        kube_sync_get(lost->sync, &(KubeTarget){ "/api/v1", "persistentvolumes", NULL, name }, error);
+    NodeCleanup *cleanup = data;
+    const CleanupTask *task = &cleanup->task;
+
+    if (!text_equal(json_text(task->read, "metadata", "uid"), task->uid) || !is_lost(cleanup, task->read))
+        g_hash_table_remove(cleanup->lost, task->uid);
+    review_task(cleanup);
+}
+
+/* On the worker thread. A replica that does not lead gets as far as to see whether the PV is still lost. */
+static void run_task(void *data)
+{
+    NodeCleanup *cleanup = data;
+    CleanupTask *task = &cleanup->task;
+    const KubeTarget target = { "/api/v1", "persistentvolumes", NULL, task->name };
     g_autoptr(json_object) claim = NULL;
 
-    if (!pv && !kube_error_is(*error, 404))
-        return -1;
-    g_clear_error(error);
-    if (!text_equal(json_text(pv, "metadata", "uid"), uid) || !is_stray(lost, pv)) {
-        g_hash_table_remove(lost->strays, uid);
-        return 0;
+    if (!task->uid) {
+        task->read = kube_sync_list(&task->sync, &target, keep_lost, cleanup, &task->error);
+        return;
     }
-    if (removal_read_claim(lost->sync, pv, &claim, error) < 0)
-        return -1;
-    RemovalStep step = removal_decide(pv, claim);
+    task->read = kube_sync_get(&task->sync, &target, &task->error);
+    if (!task->read && !kube_error_is(task->error, 404))
+        return;
+    g_clear_error(&task->error);
+    kube_sync_invoke(&task->sync, recheck_volume, cleanup);
+    if (kube_sync_over(&task->sync) || removal_read_claim(&task->sync, task->read, &claim, &task->error) < 0)
+        return;
+    RemovalStep step = removal_decide(task->read, claim);
 
     if (step == REMOVAL_WAIT)
-        return 0;
-    int confirmed = removal_confirm(lost->sync, pv, error);
-
-    if (confirmed == 0) {
-        log_info("PV %s stays: a fresh read found a node that reaches it", name);
-        g_hash_table_remove(lost->strays, uid);
-    }
-    if (confirmed != 1 || !still(lost, uid, serial) || lost->sync->interrupted)
-        return MIN(confirmed, 0);
-    int taken = removal_take(lost->sync, step, pv, claim, error);
-
-    if (taken != 0)
-        report(lost, step, pv, *error);
-    return taken;
-}
-
-static void advance(Lost *lost, const char *key, const Stray *due)
-{
-    g_autofree char *uid = g_strdup(key), *name = g_strdup(name_of(due->pv));
-    g_autoptr(GError) error = NULL;
-    guint64 serial = due->serial;
-    int stepped = step_once(lost, name, uid, serial, &error);
-    Stray *stray = still(lost, uid, serial);
-
-    if (error && !lost->sync->interrupted)
-        log_warning("cannot remove PV %s or its claim: %s", name, error->message);
-    if (!stray)
         return;
-    /* Tries are counted across steps, so that one which is undone at once does not spin. */
-    stray->due =
-        g_get_monotonic_time() +
-        (stepped == 1 && stray->tries < 3
-             ? 0
-             : backoff_ms(stray->tries + 1, FIRST_RETRY_MS / 4, LAST_RETRY_MS) * G_TIME_SPAN_MILLISECOND);
-    stray->tries++;
+    int confirmed = removal_confirm(&task->sync, task->read, &task->error);
+
+    task->reached = confirmed == 0;
+    if (confirmed == 1 && !kube_sync_over(&task->sync) &&
+        removal_take(&task->sync, step, task->read, claim, &task->error) != 0)
+        task->step = step;
 }
 
-static Stray *earliest(const Lost *lost, const char **ret_uid)
+/* The back-off grows across steps, so that one which is undone at once does not spin. */
+static bool finish_removal(NodeCleanup *cleanup, const CleanupTask *task)
 {
-    GHashTableIter strays;
-    void *uid = NULL, *stray = NULL;
-    Stray *first = NULL;
-
-    g_hash_table_iter_init(&strays, lost->strays);
-    while (g_hash_table_iter_next(&strays, &uid, &stray)) {
-        if (!first || ((Stray *)stray)->due < first->due) {
-            first = stray;
-            *ret_uid = uid;
-        }
+    if (task->reached) {
+        log_info("PV %s stays: a fresh read found a node that reaches it", task->name);
+        g_hash_table_remove(cleanup->lost, task->uid);
     }
-    return first;
+    if (task->step != REMOVAL_WAIT)
+        report(cleanup, task->step, task->read, task->error);
+    if (task->error && (task->step != REMOVAL_WAIT || !task->sync.interrupted))
+        log_warning("cannot remove PV %s or its claim: %s", task->name, task->error->message);
+    if (!may_remove(cleanup))
+        kube_queue_add(cleanup->queue, task->uid, LONGEST_RETRY_MS * G_TIME_SPAN_MILLISECOND);
+    return may_remove(cleanup) && g_hash_table_contains(cleanup->lost, task->uid);
 }
 
-void lost_run(Lost *lost)
+static bool finish_task(void *data)
 {
-    while (!lost->sync->interrupted) {
-        const char *uid = NULL;
-        const Stray *next = earliest(lost, &uid);
-        gint64 now = g_get_monotonic_time();
-        gint64 due = lost->blind ? now + CENSUS_PERIOD : MIN(lost->census_due, next ? next->due : G_MAXINT64);
+    NodeCleanup *cleanup = data;
+    CleanupTask *task = &cleanup->task;
+    bool again = task->uid ? finish_removal(cleanup, task) : task->error != NULL;
 
-        lost->wake = false;
-        if (due > now)
-            (void)kube_sync_pause(lost->sync, (due - now) / 1000, &lost->wake);
-        else if (next && next->due <= now)
-            advance(lost, uid, next);
-        else
-            take_census(lost);
-    }
+    if (!task->uid)
+        take_list(cleanup, task->read, task->error);
+    g_free(task->uid);
+    g_free(task->name);
+    json_object_put(task->read);
+    g_clear_error(&task->error);
+    *task = (CleanupTask){ 0 };
+    return again;
 }
 
-Lost *lost_new(KubeSync *sync, const LostOptions *options)
+/* Only controllers with the same settings can stand in for each other. */
+static char *lease_name(const NodeCleanupOptions *options)
 {
-    static const KubeWatchHandlers handlers = { on_node, on_node_deleted, on_listing,
-                                                on_node, on_synced,       on_failed };
-    Lost *lost = g_new(Lost, 1);
+    g_autofree char *classes = g_strjoinv(",", (char **)options->classes);
+    g_autofree char *settings = g_strdup_printf("%s %" G_GINT64_FORMAT, classes, options->after_usec);
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, settings, -1);
 
-    *lost = (Lost){
-        .sync = sync,
+    return g_strdup_printf(COMPONENT "-%.10s", hash);
+}
+
+NodeCleanup *node_cleanup_new(KubeClient *client, const NodeCleanupOptions *options)
+{
+    static const KubeField fields[] = { { { "metadata", "labels" } }, { { 0 } } };
+    static const KubeCacheType nodes = { fields, NULL, on_node, on_listing, on_synced, on_failed };
+    static const KubeQueueType tasks = { start_task, run_task,       finish_task,
+                                         1,          FIRST_RETRY_MS, LONGEST_RETRY_MS };
+    g_autofree char *lease = lease_name(options);
+    NodeCleanup *cleanup = g_new(NodeCleanup, 1);
+
+    *cleanup = (NodeCleanup){
+        .client = client,
         .options = *options,
-        .events = kube_events_new(sync->client, "diskwarden-node-cleanup", g_get_host_name()),
-        .nodes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, json_release),
-        .strays = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, stray_free),
-        .blind = g_strdup("the Nodes have not been listed yet"),
-        .census_problem = g_strdup("the PVs have not been listed yet"),
+        .nodes = kube_cache_new(client, &(KubeTarget){ "/api/v1", "nodes" }, &nodes, cleanup),
+        .queue = kube_queue_new(&tasks, cleanup),
+        .events = kube_events_new(client, COMPONENT, g_get_host_name()),
+        .lost = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, lost_volume_free),
+        .nodes_problem = g_strdup("the Nodes have not been listed yet"),
+        .list_problem = g_strdup("the PVs have not been listed yet"),
     };
-    lost->watch = kube_watch_new(sync->client, &(KubeTarget){ "/api/v1", "nodes" }, NULL, &handlers, lost);
-    return lost;
+    if (options->lease_namespace)
+        cleanup->election = kube_election_new(client, options->lease_namespace, lease, KUBE_ELECTION_TIMING,
+                                              on_election, cleanup);
+    return cleanup;
 }
 
-void lost_free(Lost *lost)
+void node_cleanup_stop(NodeCleanup *cleanup)
 {
-    if (!lost)
+    cleanup->stopping = cleanup->task.sync.interrupted = true;
+}
+
+bool node_cleanup_is_idle(const NodeCleanup *cleanup)
+{
+    return !cleanup->task.sync.client;
+}
+
+void node_cleanup_free(NodeCleanup *cleanup)
+{
+    if (!cleanup)
         return;
-    kube_watch_free(lost->watch);
-    kube_events_free(lost->events);
-    g_hash_table_unref(lost->nodes);
-    g_hash_table_unref(lost->strays);
-    g_free(lost->blind);
-    g_free(lost->census_problem);
-    g_free(lost);
+    kube_election_free(g_steal_pointer(&cleanup->election));
+    kube_queue_free(cleanup->queue);
+    kube_cache_free(cleanup->nodes);
+    kube_events_free(cleanup->events);
+    g_hash_table_unref(cleanup->lost);
+    json_object_put(cleanup->node_list);
+    g_free(cleanup->nodes_problem);
+    g_free(cleanup->list_problem);
+    g_free(cleanup);
 }
 
-char *lost_unready(const Lost *lost)
+char *node_cleanup_unready(const NodeCleanup *cleanup)
 {
-    return g_strdup(lost->blind ?: lost->census_problem);
+    return g_strdup(cleanup->nodes_problem ?: cleanup->list_problem);
 }
 
-unsigned lost_count(const Lost *lost)
+unsigned node_cleanup_count(const NodeCleanup *cleanup)
 {
-    return g_hash_table_size(lost->strays);
+    return g_hash_table_size(cleanup->lost);
 }
