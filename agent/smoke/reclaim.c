@@ -60,3 +60,100 @@ int smoke_reclaim(KubeSync *sync, json_object *claim, GError **error)
         }
     }
 }
+
+typedef struct {
+    char *pulse;
+    gint64 since;
+    bool settled; /* alive, or removed */
+} Sighting;
+
+struct Sweep {
+    const char *namespace;
+    const char *own;
+    GHashTable *sightings; /* by the claim's UID */
+    bool done;
+};
+
+static void sighting_free(void *data)
+{
+    g_free(((Sighting *)data)->pulse);
+    g_free(data);
+}
+
+Sweep *sweep_new(const char *namespace, const char *own)
+{
+    Sweep *sweep = g_new(Sweep, 1);
+
+    *sweep = (Sweep){ namespace, own, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sighting_free) };
+    return sweep;
+}
+
+void sweep_free(Sweep *sweep)
+{
+    if (sweep)
+        g_hash_table_unref(sweep->sightings);
+    g_free(sweep);
+}
+
+static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
+{
+    json_object *metadata = json_at(claim, "metadata");
+    const char *name = json_text(metadata, "name");
+    /* A pulse since the list changes the version, and saves the run. */
+    KubeDeletion unchanged = { json_text(metadata, "uid"), json_text(metadata, "resourceVersion") };
+
+    /* Harmless for a run that turns out to live, which would do the same. */
+    (void)smoke_reclaim(sync, claim, NULL);
+    if (kube_sync_delete(sync, CLAIM_TARGET(sweep->namespace, name), &unchanged, NULL) < 0)
+        return false;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) job = kube_sync_get(sync, JOB_TARGET(sweep->namespace, name), &error);
+    KubeDeletion same = { json_text(job, "metadata", "uid"), NULL, "Background" };
+
+    if (!job)
+        return kube_error_is(error, 404);
+    return !smoke_made(job) || kube_sync_delete(sync, JOB_TARGET(sweep->namespace, name), &same, NULL) >= 0;
+}
+
+/* Returns whether the claim needs no further look. */
+static bool judge(Sweep *sweep, KubeSync *sync, json_object *claim, gint64 asked_at, json_object *removed)
+{
+    json_object *metadata = json_at(claim, "metadata");
+    const char *pulse = json_text(metadata, "annotations", SMOKE_PULSE), *uid = json_text(metadata, "uid");
+
+    if (!smoke_made(claim) || !pulse || !uid || text_equal(json_text(metadata, "name"), sweep->own))
+        return true;
+    Sighting *seen = g_hash_table_lookup(sweep->sightings, uid);
+
+    if (!seen) {
+        seen = g_new(Sighting, 1);
+        *seen = (Sighting){ g_strdup(pulse), g_get_monotonic_time() };
+        g_hash_table_insert(sweep->sightings, g_strdup(uid), seen);
+    }
+    seen->settled |= !text_equal(seen->pulse, pulse);
+    if (!seen->settled && asked_at - seen->since >= SWEEP_SECONDS * G_TIME_SPAN_SECOND &&
+        remove_run(sweep, sync, claim)) {
+        json_append_text(removed, json_text(metadata, "name"));
+        seen->settled = true;
+    }
+    return seen->settled;
+}
+
+bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
+{
+    if (sweep->done)
+        return false;
+    KubeTarget target = { "/api/v1", "persistentvolumeclaims", sweep->namespace, .labels = SMOKE_LABEL };
+    gint64 asked_at = g_get_monotonic_time();
+    g_autoptr(json_object) claims = kube_sync_list(sync, &target, NULL, NULL, NULL);
+
+    /* While the API server was away, nobody could show a pulse. */
+    if (!claims) {
+        g_hash_table_remove_all(sweep->sightings);
+        return false;
+    }
+    sweep->done = true;
+    json_each (claim, claims)
+        sweep->done &= judge(sweep, sync, claim, asked_at, removed);
+    return !sweep->done;
+}

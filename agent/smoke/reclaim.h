@@ -1,4 +1,5 @@
-/* The volume that a CSI driver makes for a smoke test must not outlast it, even in a Retain class. */
+/* What a smoke test must not leave behind: the volume that a CSI driver made for it, even in a Retain class,
+ * and the objects of a run that was aborted. */
 #pragma once
 
 #include "lib/kube/sync.h"
@@ -13,3 +14,17 @@ int smoke_reclaim(KubeSync *sync, json_object *claim, GError **error);
 
 /* The name that the claim's PV has, or would get from the stock provisioner. */
 char *smoke_volume_name(json_object *claim);
+
+/* A run is over if its claim's pulse stands still for this long while we watch, so the clocks of two machines
+ * need not agree. */
+#define SWEEP_SECONDS 10
+
+typedef struct Sweep Sweep;
+
+/* `own` is the name of this run. Both strings are borrowed. */
+Sweep *sweep_new(const char *namespace, const char *own);
+void sweep_free(Sweep *sweep);
+
+/* Looks once, and appends the names of the runs that it removes to `removed`. Returns whether there is
+ * more to do. */
+bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed);
