@@ -36,13 +36,13 @@ static json_object *start_object(const SmokeSpec *spec, const char *version, con
 json_object *smoke_claim(const SmokeSpec *spec)
 {
     json_object *claim = start_object(spec, "v1", "PersistentVolumeClaim");
-    json_object *wish = json_child(claim, "spec");
+    json_object *claim_spec = json_child(claim, "spec");
 
     json_set_text(json_child(json_child(claim, "metadata"), "annotations"), SMOKE_PULSE, "0");
-    json_set_text(wish, "storageClassName", spec->class);
-    json_set_text(wish, "volumeMode", spec->mode);
-    json_append_text(json_list(wish, "accessModes"), spec->access_mode);
-    json_set_text(json_child(json_child(wish, "resources"), "requests"), "storage", spec->size);
+    json_set_text(claim_spec, "storageClassName", spec->class);
+    json_set_text(claim_spec, "volumeMode", spec->mode);
+    json_append_text(json_list(claim_spec, "accessModes"), spec->access_mode);
+    json_set_text(json_child(json_child(claim_spec, "resources"), "requests"), "storage", spec->size);
     return claim;
 }
 

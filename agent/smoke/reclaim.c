@@ -65,18 +65,18 @@ typedef struct {
     char *pulse;
     gint64 since;
     bool settled; /* alive, or removed */
-} Sighting;
+} PulseSample;
 
 struct Sweep {
     const char *namespace;
     const char *own;
-    GHashTable *sightings; /* by the claim's UID */
+    GHashTable *samples; /* by the claim's UID */
     bool done;
 };
 
-static void sighting_free(void *data)
+static void sample_free(void *data)
 {
-    g_free(((Sighting *)data)->pulse);
+    g_free(((PulseSample *)data)->pulse);
     g_free(data);
 }
 
@@ -84,14 +84,14 @@ Sweep *sweep_new(const char *namespace, const char *own)
 {
     Sweep *sweep = g_new(Sweep, 1);
 
-    *sweep = (Sweep){ namespace, own, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sighting_free) };
+    *sweep = (Sweep){ namespace, own, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free) };
     return sweep;
 }
 
 void sweep_free(Sweep *sweep)
 {
     if (sweep)
-        g_hash_table_unref(sweep->sightings);
+        g_hash_table_unref(sweep->samples);
     g_free(sweep);
 }
 
@@ -116,19 +116,20 @@ static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
 }
 
 /* Returns whether the claim needs no further look. */
-static bool judge(Sweep *sweep, KubeSync *sync, json_object *claim, gint64 asked_at, json_object *removed)
+static bool sweep_claim(Sweep *sweep, KubeSync *sync, json_object *claim, gint64 asked_at,
+                        json_object *removed)
 {
     json_object *metadata = json_at(claim, "metadata");
     const char *pulse = json_text(metadata, "annotations", SMOKE_PULSE), *uid = json_text(metadata, "uid");
 
     if (!smoke_made(claim) || !pulse || !uid || text_equal(json_text(metadata, "name"), sweep->own))
         return true;
-    Sighting *seen = g_hash_table_lookup(sweep->sightings, uid);
+    PulseSample *seen = g_hash_table_lookup(sweep->samples, uid);
 
     if (!seen) {
-        seen = g_new(Sighting, 1);
-        *seen = (Sighting){ g_strdup(pulse), g_get_monotonic_time() };
-        g_hash_table_insert(sweep->sightings, g_strdup(uid), seen);
+        seen = g_new(PulseSample, 1);
+        *seen = (PulseSample){ g_strdup(pulse), g_get_monotonic_time() };
+        g_hash_table_insert(sweep->samples, g_strdup(uid), seen);
     }
     seen->settled |= !text_equal(seen->pulse, pulse);
     if (!seen->settled && asked_at - seen->since >= SWEEP_SECONDS * G_TIME_SPAN_SECOND &&
@@ -149,11 +150,11 @@ bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
 
     /* While the API server was away, nobody could show a pulse. */
     if (!claims) {
-        g_hash_table_remove_all(sweep->sightings);
+        g_hash_table_remove_all(sweep->samples);
         return false;
     }
     sweep->done = true;
     json_each (claim, claims)
-        sweep->done &= judge(sweep, sync, claim, asked_at, removed);
+        sweep->done &= sweep_claim(sweep, sync, claim, asked_at, removed);
     return !sweep->done;
 }

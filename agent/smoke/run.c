@@ -22,12 +22,12 @@ typedef struct {
     json_object *report;
     Sweep *sweep;
     Trouble trouble;
-    GError *unanswered; /* the failure of the last look */
+    GError *unanswered; /* the failure of the last poll */
     bool quiet;
     bool may_exist; /* the claim */
     guint pulse_timer;
     unsigned pulses;
-} Run;
+} SmokeRun;
 
 #define say(run, ...) ((run)->quiet ? (void)0 : print_line(__VA_ARGS__))
 
@@ -40,7 +40,7 @@ static void renew(json_object **field, json_object *value)
     *field = value;
 }
 
-static int fail(Run *run, Trouble trouble)
+static int fail(SmokeRun *run, Trouble trouble)
 {
     run->trouble = trouble;
     return -1;
@@ -52,13 +52,13 @@ static json_object *keep_volume(json_object *pv, const void *class)
 }
 
 /* Someone who may not list PVs can still run the test. */
-static void list_volumes(Run *run)
+static void list_volumes(SmokeRun *run)
 {
     renew(&run->facts.volumes, kube_sync_list(run->sync, &(KubeTarget){ "/api/v1", "persistentvolumes" },
                                               keep_volume, run->spec.class, NULL));
 }
 
-static int choose_image(Run *run)
+static int choose_image(SmokeRun *run)
 {
     g_autoptr(GError) error = NULL;
     SmokeSpec *spec = &run->spec;
@@ -82,7 +82,7 @@ static int choose_image(Run *run)
                          error ? error->message : "the cluster has no DaemonSet of diskwarden"));
 }
 
-static int study_class(Run *run, gint64 patience)
+static int read_class(SmokeRun *run, gint64 patience)
 {
     g_autoptr(GError) error = NULL;
     SmokeFacts *facts = &run->facts;
@@ -106,7 +106,7 @@ static int study_class(Run *run, gint64 patience)
     return 0;
 }
 
-static void shape_claim(Run *run)
+static void shape_claim(SmokeRun *run)
 {
     SmokeSpec *spec = &run->spec;
     bool on_demand =
@@ -126,7 +126,7 @@ static void shape_claim(Run *run)
 
 static gboolean on_pulse(void *data)
 {
-    Run *run = data;
+    SmokeRun *run = data;
     g_autoptr(json_object) patch = json_object_new_object();
     g_autofree char *pulse = g_strdup_printf("%u", ++run->pulses);
 
@@ -135,7 +135,7 @@ static gboolean on_pulse(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-static int create(Run *run)
+static int create(SmokeRun *run)
 {
     const SmokeSpec *spec = &run->spec;
     g_autoptr(GError) error = NULL;
@@ -159,7 +159,7 @@ static int create(Run *run)
     return 0;
 }
 
-static int look(Run *run, GError **error)
+static int poll_objects(SmokeRun *run, GError **error)
 {
     const SmokeSpec *spec = &run->spec;
     g_autofree char *labels = g_strconcat(SMOKE_LABEL "=", spec->name, NULL);
@@ -176,12 +176,12 @@ static int look(Run *run, GError **error)
     return 0;
 }
 
-static bool succeeded(const Run *run)
+static bool succeeded(const SmokeRun *run)
 {
     return text_equal(json_text(run->facts.pod, "status", "phase"), "Succeeded");
 }
 
-static bool sweep(Run *run)
+static bool sweep(SmokeRun *run)
 {
     json_object *removed = json_list(run->report, "swept");
     size_t before = json_length(removed);
@@ -193,14 +193,14 @@ static bool sweep(Run *run)
     return more;
 }
 
-static void await(Run *run)
+static void await(SmokeRun *run)
 {
     do {
         g_autoptr(GError) error = NULL;
 
         (void)sweep(run);
-        /* A look that our own deadline cuts short says nothing about the server. */
-        if (look(run, &error) < 0 && kube_sync_over(run->sync))
+        /* A poll that our own deadline cuts short says nothing about the server. */
+        if (poll_objects(run, &error) < 0 && kube_sync_over(run->sync))
             return;
         g_clear_error(&run->unanswered);
         run->unanswered = g_steal_pointer(&error);
@@ -219,7 +219,7 @@ static json_object *keep_attachment(json_object *item, const void *pv)
                                                                                      : NULL;
 }
 
-static void find_attachment(Run *run)
+static void find_attachment(SmokeRun *run)
 {
     const char *pv = json_text(run->facts.claim, "spec", "volumeName");
     KubeTarget target = { "/apis/storage.k8s.io/v1", "volumeattachments" };
@@ -229,7 +229,7 @@ static void find_attachment(Run *run)
         renew(&run->facts.attachment, json_object_get(json_object_array_get_idx(found, 0)));
 }
 
-static void explain(Run *run)
+static void explain(SmokeRun *run)
 {
     SmokeFacts *facts = &run->facts;
     g_autoptr(GError) error = NULL;
@@ -248,7 +248,7 @@ static void explain(Run *run)
                                    : smoke_cause(&run->spec, facts, run->report);
 }
 
-static void conclude(Run *run)
+static void conclude(SmokeRun *run)
 {
     json_object *report = run->report;
     const SmokeSpec *spec = &run->spec;
@@ -279,7 +279,7 @@ static void conclude(Run *run)
     say(run, "  To fix: %s.", run->trouble.fix);
 }
 
-static void add_note(Run *run, char *text)
+static void add_note(SmokeRun *run, char *text)
 {
     g_autofree char *note = text;
 
@@ -287,7 +287,7 @@ static void add_note(Run *run, char *text)
     say(run, "Note: %s.", note);
 }
 
-static void note_retained(Run *run)
+static void note_retained(SmokeRun *run)
 {
     const char *name = json_text(run->facts.claim, "spec", "volumeName");
     g_autoptr(json_object) pv = name ? kube_sync_get(run->sync, VOLUME_TARGET(name), NULL) : NULL;
@@ -305,7 +305,7 @@ static void note_retained(Run *run)
 }
 
 /* The claim goes only once its pod has, so its end is the end of all three. */
-static int remove_objects(Run *run, GError **error)
+static int remove_objects(SmokeRun *run, GError **error)
 {
     const KubeTarget *claim = CLAIM_TARGET(run->spec.namespace, run->spec.name);
     g_autoptr(GError) refusal = NULL;
@@ -331,7 +331,7 @@ static int remove_objects(Run *run, GError **error)
 }
 
 /* The provisioner removes the PV only after the volume. */
-static bool await_volume_gone(Run *run, const char *name)
+static bool await_volume_gone(SmokeRun *run, const char *name)
 {
     say(run, "Waiting for the driver to delete the volume %s...", name);
     run->sync->deadline = g_get_monotonic_time() + CLEANUP_REMOTE;
@@ -347,7 +347,7 @@ static bool await_volume_gone(Run *run, const char *name)
 
 /* Returns false if a volume of ours is left on a server. `owned` is what smoke_reclaim() gave while the claim
  * existed. */
-static bool finish_volume(Run *run, int owned)
+static bool finish_volume(SmokeRun *run, int owned)
 {
     json_object *claim = run->facts.claim;
     g_autofree char *name = smoke_volume_name(claim);
@@ -375,7 +375,7 @@ static bool finish_volume(Run *run, int owned)
 }
 
 /* Removes what the run has made, and says in the report what is left. */
-static void clean_up(Run *run)
+static void clean_up(SmokeRun *run)
 {
     g_autoptr(GError) error = NULL;
 
@@ -396,7 +396,7 @@ static void clean_up(Run *run)
     json_set_flag(run->report, "cleanedUp", !error && (!run->facts.claim || finish_volume(run, owned)));
 }
 
-static void run_clear(Run *run)
+static void run_clear(SmokeRun *run)
 {
     json_object *held[] = { run->facts.class, run->facts.volumes,    run->facts.claim, run->facts.job,
                             run->facts.pod,   run->facts.attachment, run->agents,      run->model };
@@ -408,19 +408,19 @@ static void run_clear(Run *run)
     trouble_clear(&run->trouble);
     sweep_free(run->sweep);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SmokeRun, run_clear)
 
-json_object *smoke_run(KubeSync *sync, const SmokeSpec *wish, gint64 timeout_usec, bool quiet)
+json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_usec, bool quiet)
 {
     g_autofree char *name = g_strdup_printf(SMOKE_PREFIX "%08x%04x", g_random_int(), g_random_int() >> 16);
-    g_auto(Run) run = { sync, *wish, .report = json_object_new_object(), .quiet = quiet };
+    g_auto(SmokeRun) run = { sync, *given, .report = json_object_new_object(), .quiet = quiet };
     gint64 start = g_get_monotonic_time();
 
     json_set_number(run.report, "version", REPORT_VERSION);
     run.spec.name = name;
     run.spec.seconds = (timeout_usec + CLEANUP) / G_TIME_SPAN_SECOND;
     sync->deadline = start + admin_patience(timeout_usec);
-    if (study_class(&run, timeout_usec / 3) == 0 && choose_image(&run) == 0) {
+    if (read_class(&run, timeout_usec / 3) == 0 && choose_image(&run) == 0) {
         shape_claim(&run);
         run.sweep = sweep_new(run.spec.namespace, name);
         if (create(&run) == 0)

@@ -4,6 +4,6 @@
 #include "agent/smoke/objects.h"
 #include "lib/kube/sync.h"
 
-/* `wish` has the class, and whatever else the user chose. Unless `quiet`, prints each step and the outcome.
+/* `given` has the class, and whatever else the user chose. Unless `quiet`, prints each step and the outcome.
  * Returns the document of `smoke --json`. */
-json_object *smoke_run(KubeSync *sync, const SmokeSpec *wish, gint64 timeout_usec, bool quiet);
+json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_usec, bool quiet);
