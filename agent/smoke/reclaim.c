@@ -67,32 +67,10 @@ typedef struct {
     bool settled; /* alive, or removed */
 } PulseSample;
 
-struct Sweep {
-    const char *namespace;
-    const char *own;
-    GHashTable *samples; /* by the claim's UID */
-    bool done;
-};
-
 static void sample_free(void *data)
 {
     g_free(((PulseSample *)data)->pulse);
     g_free(data);
-}
-
-Sweep *sweep_new(const char *namespace, const char *own)
-{
-    Sweep *sweep = g_new(Sweep, 1);
-
-    *sweep = (Sweep){ namespace, own, g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free) };
-    return sweep;
-}
-
-void sweep_free(Sweep *sweep)
-{
-    if (sweep)
-        g_hash_table_unref(sweep->samples);
-    g_free(sweep);
 }
 
 static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
@@ -144,6 +122,8 @@ bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
 {
     if (sweep->done)
         return false;
+    sweep->samples = sweep->samples ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free);
+
     KubeTarget target = { "/api/v1", "persistentvolumeclaims", sweep->namespace, .labels = SMOKE_LABEL };
     gint64 asked_at = g_get_monotonic_time();
     g_autoptr(json_object) claims = kube_sync_list(sync, &target, NULL, NULL, NULL);

@@ -19,11 +19,12 @@ char *smoke_volume_name(json_object *claim);
  * need not agree. */
 #define SWEEP_SECONDS 10
 
-typedef struct Sweep Sweep;
-
-/* `own` is the name of this run. Both strings are borrowed. */
-Sweep *sweep_new(const char *namespace, const char *own);
-void sweep_free(Sweep *sweep);
+typedef struct {
+    const char *namespace;
+    const char *own;     /* the name of this run */
+    GHashTable *samples; /* by the claim's UID; NULL at first, and the caller frees it */
+    bool done;
+} Sweep;
 
 /* Looks once, and appends the names of the runs that it removes to `removed`. Returns whether there is
  * more to do. */

@@ -20,7 +20,7 @@ typedef struct {
     json_object *agents;
     json_object *model; /* the PV that the spec borrows from */
     json_object *report;
-    Sweep *sweep;
+    Sweep sweep;
     Trouble trouble;
     GError *unanswered; /* the failure of the last poll */
     bool quiet;
@@ -185,7 +185,7 @@ static bool sweep(SmokeRun *run)
 {
     json_object *removed = json_list(run->report, "swept");
     size_t before = json_length(removed);
-    bool more = sweep_step(run->sweep, run->sync, removed);
+    bool more = sweep_step(&run->sweep, run->sync, removed);
 
     for (size_t i = before; i < json_length(removed); i++)
         say(run, "Removed %s, which an aborted run left behind",
@@ -406,7 +406,7 @@ static void run_clear(SmokeRun *run)
     g_clear_handle_id(&run->pulse_timer, g_source_remove);
     g_clear_error(&run->unanswered);
     trouble_clear(&run->trouble);
-    sweep_free(run->sweep);
+    g_clear_pointer(&run->sweep.samples, g_hash_table_unref);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SmokeRun, run_clear)
 
@@ -422,7 +422,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
     sync->deadline = start + admin_patience(timeout_usec);
     if (read_class(&run, timeout_usec / 3) == 0 && choose_image(&run) == 0) {
         shape_claim(&run);
-        run.sweep = sweep_new(run.spec.namespace, name);
+        run.sweep = (Sweep){ run.spec.namespace, name };
         if (create(&run) == 0)
             await(&run);
     }
@@ -432,7 +432,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
     conclude(&run);
     /* Leftovers that were in nobody's way may not have been watched for long enough yet. */
     sync->deadline = start + admin_patience(timeout_usec);
-    while (run.sweep && sweep(&run) && kube_sync_pause(sync, POLL_MS, NULL))
+    while (run.sweep.own && sweep(&run) && kube_sync_pause(sync, POLL_MS, NULL))
         continue;
     clean_up(&run);
     return run.report;

@@ -10,18 +10,10 @@ json_object *requirement_values(json_object *requirement, const char *key)
     return json_at(requirement, "values");
 }
 
-static bool lists(json_object *values, const char *value)
-{
-    for (size_t i = 0; value && i < json_length(values); i++)
-        if (text_equal(json_as_text(json_object_array_get_idx(values, i)), value))
-            return true;
-    return false;
-}
-
 static bool requires_value(json_object *requirements, const char *key, const char *value)
 {
     json_each (requirement, requirements)
-        if (lists(requirement_values(requirement, key), value))
+        if (json_has_text(requirement_values(requirement, key), value))
             return true;
     return false;
 }
@@ -38,7 +30,7 @@ int requirement_is_met(json_object *requirement, const char *value)
     json_object *values = json_at(requirement, "values");
 
     if (text_equal(operation, "In") || text_equal(operation, "NotIn"))
-        return lists(values, value) == text_equal(operation, "In");
+        return json_has_text(values, value) == text_equal(operation, "In");
     if (text_equal(operation, "Exists") || text_equal(operation, "DoesNotExist"))
         return (value != NULL) == text_equal(operation, "Exists");
     if (!text_equal(operation, "Gt") && !text_equal(operation, "Lt"))
