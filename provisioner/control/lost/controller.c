@@ -1,13 +1,15 @@
 /* The cache of Nodes only starts and cancels timers. What is deleted rests on the reads in removal.c. */
 #include "provisioner/control/lost/controller.h"
 
-#include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/daemon/daemon.h"
 #include "lib/kube/cache.h"
 #include "lib/kube/election.h"
 #include "lib/kube/events.h"
 #include "lib/kube/queue.h"
+#include "provisioner/control/lost/removal.h"
 
+#define POD_NAMESPACE "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 #define COMPONENT "diskwarden-node-cleanup"
 /* The key in the queue that lists the PVs. Every other is the UID of a lost PV. */
 #define LIST_KEY "all PVs"
@@ -15,6 +17,26 @@
 #define LIST_PERIOD (5 * G_TIME_SPAN_MINUTE)
 #define FIRST_RETRY_MS 60
 #define LONGEST_RETRY_MS 30000
+#define PREFIX "local_volume_node_cleanup_"
+
+/* Each pair is for success and for failure. */
+static const Metric pv_deletions[] = {
+    { PREFIX "persistentvolume_delete_total",
+      METRIC_COUNTER,
+      "PVs of lost nodes that were deleted.",
+      { "phase" } },
+    { PREFIX "persistentvolume_delete_failed_total",
+      METRIC_COUNTER,
+      "Failures to delete such a PV.",
+      { "phase" } },
+};
+static const Metric claim_deletions[] = {
+    { PREFIX "persistentvolumeclaim_delete_total", METRIC_COUNTER,
+      "Claims on lost nodes that were deleted." },
+    { PREFIX "persistentvolumeclaim_delete_failed_total", METRIC_COUNTER,
+      "Failures to delete such a claim, or to set its PV to Retain first." },
+};
+static const Metric lost_volumes = { "diskwarden_lost_volumes", METRIC_GAUGE, "PVs that no node reaches." };
 
 /* A PV that no node reaches, and its timer. */
 typedef struct {
@@ -33,7 +55,8 @@ typedef struct {
     GError *error;
 } CleanupTask;
 
-struct NodeCleanup {
+typedef struct {
+    Daemon daemon;
     KubeClient *client;
     NodeCleanupOptions options;
     KubeCache *nodes;
@@ -45,8 +68,7 @@ struct NodeCleanup {
     CleanupTask task;
     char *nodes_problem; /* why `nodes` cannot be trusted, or NULL */
     char *list_problem;
-    bool stopping;
-};
+} NodeCleanup;
 
 static void lost_volume_free(void *data)
 {
@@ -149,7 +171,8 @@ static bool is_lost(NodeCleanup *cleanup, json_object *pv)
     g_autoptr(GPtrArray) homes = reach_homes(pv, NULL);
 
     if (cleanup->nodes_problem || homes->len == 0 || !json_text(pv, "metadata", "uid") ||
-        !g_strv_contains(cleanup->options.classes, json_text(pv, "spec", "storageClassName") ?: ""))
+        !g_strv_contains((const char *const *)cleanup->options.classes,
+                         json_text(pv, "spec", "storageClassName") ?: ""))
         return false;
     for (guint i = 0; i < homes->len; i++)
         if (kube_cache_contains(cleanup->nodes, homes->pdata[i]))
@@ -186,7 +209,7 @@ static void take_list(NodeCleanup *cleanup, json_object *pvs, const GError *erro
 {
     g_autofree char *why = error ? g_strdup_printf("cannot list the PVs: %s", error->message) : NULL;
 
-    if (text_set(&cleanup->list_problem, why) && error && !cleanup->stopping)
+    if (text_set(&cleanup->list_problem, why) && error && !cleanup->daemon.stopping)
         log_warning("%s", why);
     if (error)
         g_hash_table_remove_all(cleanup->lost);
@@ -206,7 +229,12 @@ static void take_list(NodeCleanup *cleanup, json_object *pvs, const GError *erro
 
 static void report(const NodeCleanup *cleanup, RemovalStep step, json_object *pv, const GError *error)
 {
-    cleanup->options.stepped(step, json_text(pv, "status", "phase"), error != NULL, cleanup->options.data);
+    Registry *counters = cleanup->daemon.counters;
+
+    if (step == REMOVAL_DELETE_PV)
+        registry_add(counters, &pv_deletions[error != NULL], 1, json_text(pv, "status", "phase"));
+    else if (step == REMOVAL_DELETE_CLAIM || error)
+        registry_add(counters, &claim_deletions[error != NULL], 1);
     if (error)
         return;
     if (step == REMOVAL_RETAIN)
@@ -224,7 +252,7 @@ static void *start_task(const char *key, void *data)
     const LostVolume *volume = g_hash_table_lookup(cleanup->lost, key);
     gint64 left = volume ? volume->due - g_get_monotonic_time() : 0;
 
-    if (cleanup->stopping || cleanup->nodes_problem || (!volume && !text_equal(key, LIST_KEY)))
+    if (cleanup->daemon.stopping || cleanup->nodes_problem || (!volume && !text_equal(key, LIST_KEY)))
         return NULL;
     /* The turn may be that of an earlier timer for the same PV. */
     if (left > 0) {
@@ -312,72 +340,99 @@ static bool finish_task(void *data)
     return again;
 }
 
-/* Only controllers with the same settings can stand in for each other. */
-static char *lease_name(const NodeCleanupOptions *options)
+/* Only controllers with the same settings can stand in for each other, so those name the Lease. */
+static void join_election(NodeCleanup *cleanup, const char *classes)
 {
-    g_autofree char *classes = g_strjoinv(",", (char **)options->classes);
-    g_autofree char *settings = g_strdup_printf("%s %" G_GINT64_FORMAT, classes, options->after_usec);
+    g_autofree char *settings = g_strdup_printf("%s %" G_GINT64_FORMAT, classes, cleanup->options.after_usec);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, settings, -1);
+    g_autofree char *name = g_strdup_printf(COMPONENT "-%.10s", hash), *of_pod = NULL;
+    const char *namespace = kube_client_namespace(cleanup->client);
 
-    return g_strdup_printf(COMPONENT "-%.10s", hash);
+    if (!cleanup->options.kubeconfig && g_file_get_contents(POD_NAMESPACE, &of_pod, NULL, NULL))
+    namespace = g_strstrip(of_pod);
+    if (namespace)
+        cleanup->election =
+            kube_election_new(cleanup->client, namespace, name, KUBE_ELECTION_TIMING, on_election, cleanup);
 }
 
-NodeCleanup *node_cleanup_new(KubeClient *client, const NodeCleanupOptions *options)
+static int configure(void *data, GError **error)
+{
+    NodeCleanup *cleanup = data;
+
+    cleanup->client = kube_client_new(cleanup->options.kubeconfig, error);
+    return cleanup->client ? 0 : -1;
+}
+
+static int start(void *data, GError **error G_GNUC_UNUSED)
 {
     static const KubeField fields[] = { { { "metadata", "labels" } }, { { 0 } } };
     static const KubeCacheType nodes = { fields, NULL, on_node, on_listing, on_synced, on_failed };
     static const KubeQueueType tasks = { start_task, run_task,       finish_task,
                                          1,          FIRST_RETRY_MS, LONGEST_RETRY_MS };
-    g_autofree char *lease = lease_name(options);
-    NodeCleanup *cleanup = g_new(NodeCleanup, 1);
+    NodeCleanup *cleanup = data;
+    g_autofree char *classes = g_strjoinv(", ", cleanup->options.classes);
 
-    *cleanup = (NodeCleanup){
-        .client = client,
-        .options = *options,
-        .nodes = kube_cache_new(client, &(KubeTarget){ "/api/v1", "nodes" }, &nodes, cleanup),
-        .queue = kube_queue_new(&tasks, cleanup),
-        .events = kube_events_new(client, COMPONENT, g_get_host_name()),
-        .lost = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, lost_volume_free),
-        .nodes_problem = g_strdup("the Nodes have not been listed yet"),
-        .list_problem = g_strdup("the PVs have not been listed yet"),
-    };
-    if (options->lease_namespace)
-        cleanup->election = kube_election_new(client, options->lease_namespace, lease, KUBE_ELECTION_TIMING,
-                                              on_election, cleanup);
-    return cleanup;
+    for (size_t i = 0; i < G_N_ELEMENTS(claim_deletions); i++)
+        registry_add(cleanup->daemon.counters, &claim_deletions[i], 0);
+    cleanup->nodes = kube_cache_new(cleanup->client, &(KubeTarget){ "/api/v1", "nodes" }, &nodes, cleanup);
+    cleanup->queue = kube_queue_new(&tasks, cleanup);
+    cleanup->events = kube_events_new(cleanup->client, COMPONENT, g_get_host_name());
+    join_election(cleanup, classes);
+    log_info("%s cleans up after lost nodes in %s, listening on %s", PACKAGE_STRING, classes,
+             cleanup->options.listen);
+    return 0;
 }
 
-void node_cleanup_stop(NodeCleanup *cleanup)
+static char *why_unready(void *data)
 {
-    cleanup->stopping = cleanup->task.sync.interrupted = true;
+    const NodeCleanup *cleanup = data;
+
+    return g_strdup(cleanup->nodes_problem ?: cleanup->list_problem);
 }
 
-bool node_cleanup_is_idle(const NodeCleanup *cleanup)
+static void stop(void *cleanup)
 {
-    return !cleanup->task.sync.client;
+    ((NodeCleanup *)cleanup)->task.sync.interrupted = true;
 }
 
-void node_cleanup_free(NodeCleanup *cleanup)
+static bool is_idle(void *cleanup)
 {
-    if (!cleanup)
-        return;
+    return !((NodeCleanup *)cleanup)->task.sync.client;
+}
+
+static void clear(void *data)
+{
+    NodeCleanup *cleanup = data;
+
+    /* First, since releasing the Lease runs the main loop. */
     kube_election_free(g_steal_pointer(&cleanup->election));
     kube_queue_free(cleanup->queue);
     kube_cache_free(cleanup->nodes);
     kube_events_free(cleanup->events);
+    kube_client_free(cleanup->client);
     g_hash_table_unref(cleanup->lost);
     json_object_put(cleanup->node_list);
     g_free(cleanup->nodes_problem);
     g_free(cleanup->list_problem);
-    g_free(cleanup);
 }
 
-char *node_cleanup_unready(const NodeCleanup *cleanup)
+static void add_gauges(Registry *gauges, void *cleanup)
 {
-    return g_strdup(cleanup->nodes_problem ?: cleanup->list_problem);
+    registry_add(gauges, &lost_volumes, g_hash_table_size(((NodeCleanup *)cleanup)->lost));
 }
 
-unsigned node_cleanup_count(const NodeCleanup *cleanup)
+int node_cleanup_run(const NodeCleanupOptions *options)
 {
-    return g_hash_table_size(cleanup->lost);
+    static const DaemonType type = { configure, start,     why_unready,
+                                     stop,      is_idle,   "a request that has no answer",
+                                     clear,     add_gauges };
+    NodeCleanup cleanup = {
+        .options = *options,
+        .lost = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, lost_volume_free),
+        .nodes_problem = g_strdup("the Nodes have not been listed yet"),
+        .list_problem = g_strdup("the PVs have not been listed yet"),
+    };
+
+    return daemon_run(&cleanup.daemon, &type,
+                      &(DaemonOptions){ options->listen, .log_level = LOG_LEVEL_INFO }, &cleanup);
 }
