@@ -6,18 +6,6 @@
 
 #define MAX_AFTER (365 * G_TIME_SPAN_DAY)
 
-static int parse_classes(const char *text, void *field, GError **error)
-{
-    g_auto(GStrv) names = g_strsplit(text, ",", -1);
-
-    for (char **name = names; *name; name++)
-        (void)flag_list(g_strstrip(*name), field, error);
-    /* An empty name would stand for the PVs that have no class. */
-    if (!*names || g_strv_contains((const char *const *)names, ""))
-        return dw_fail(error, EINVAL, "a name is empty");
-    return 0;
-}
-
 static int parse_after(const char *text, void *field, GError **error)
 {
     uint64_t usec = 0;
@@ -32,11 +20,11 @@ static int parse_after(const char *text, void *field, GError **error)
 
 int command_node_cleanup(int argc, char **argv)
 {
-    g_auto(GStrv) classes = NULL;
+    g_auto(GStrv) given = NULL;
     g_autoptr(GError) error = NULL;
     NodeCleanupOptions options = { 0 };
     const Flag flags[] = {
-        { "storage-class", "NAME", parse_classes, &classes, "A class to look after; repeat it, or use commas",
+        { "storage-class", "NAME", flag_list, &given, "A class to look after; repeat it, or use commas",
           .required = true },
         { "after", "DURATION", parse_after, &options.after_usec, "How long a Node must have been gone",
           .required = true },
@@ -53,6 +41,14 @@ int command_node_cleanup(int argc, char **argv)
 
     if (flags_parse(&line, argc, argv, &error) < 0)
         return command_usage(error);
+    g_autofree char *joined = g_strjoinv(",", given);
+    g_auto(GStrv) classes = g_strsplit(joined, ",", -1);
+
+    for (char **name = classes; *name; name++)
+        (void)g_strstrip(*name);
+    /* An empty name would stand for the PVs that have no class. */
+    if (!*classes || g_strv_contains((const char *const *)classes, ""))
+        return command_fail(EXIT_USAGE, "--storage-class: a name is empty");
     options.classes = classes;
     return node_cleanup_run(&options);
 }

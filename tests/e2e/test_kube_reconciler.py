@@ -218,3 +218,9 @@ def test_node_cleanup_leaves_removals_to_a_leader_with_the_same_settings(cluster
     assert leader.wait_exit() == 0
     standby.wait_log("this replica holds the Lease")
     standby.wait_for(lambda: not cluster.get("pvc", claim.name), "the claim to go")
+
+
+def test_node_cleanup_refuses_an_empty_class_before_a_good_one():
+    done = rig.run_binary("diskwarden", "node-cleanup", "--storage-class=a,", "--storage-class=b",
+                          "--after=1m", status=2)
+    assert "a name is empty" in done.stderr
