@@ -1,7 +1,7 @@
 libdiskwarden_a_SOURCES += \
 	agent/commands/check_config.c \
 	agent/commands/client.c agent/commands/client.h \
-	agent/commands/commands.c agent/commands/commands.h \
+	agent/commands/commands.h \
 	agent/commands/controller.c \
 	agent/commands/doctor.c \
 	agent/commands/list.c \

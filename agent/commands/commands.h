@@ -13,8 +13,3 @@ int command_smoke(int argc, char **argv);
 int command_node_cleanup(int argc, char **argv);
 int command_controller(int argc, char **argv);
 int command_wipe(int argc, char **argv);
-
-/* Parses the flags and --help, and leaves the command's name and exactly one word for `operand` (such as
- * "DEVICE"), or none if that is NULL. Returns 0, or EXIT_USAGE after saying why. */
-int command_parse(int *argc, char ***argv, const char *operand, const char *summary,
-                  const GOptionEntry *flags);

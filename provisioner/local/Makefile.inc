@@ -19,7 +19,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/proof.c provisioner/local/proof.h \
 	provisioner/local/provisioner.c provisioner/local/provisioner.h \
 	provisioner/local/pv.c provisioner/local/pv.h \
-	provisioner/local/pv_build.h \
 	provisioner/local/pv_index.c provisioner/local/pv_index.h \
 	provisioner/local/receipts.c provisioner/local/receipts.h \
 	provisioner/local/record.c provisioner/local/record.h \

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/local/pv_build.h"
+#include "provisioner/local/pv.h"
 
 typedef struct Cluster Cluster;
 

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "provisioner/local/pv.h"
