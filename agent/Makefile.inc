@@ -3,9 +3,9 @@ libdiskwarden_a_SOURCES += \
 	agent/control_socket.c agent/control_socket.h \
 	agent/csi_metrics.c agent/csi_metrics.h \
 	agent/lun_views.c agent/lun_views.h \
-	agent/metrics.c \
+	agent/metrics.c agent/metrics.h \
 	agent/options.c agent/options.h \
-	agent/requests.c \
+	agent/requests.c agent/requests.h \
 	agent/triggers.c agent/triggers.h
 
 EXTRA_DIST += tests/unit/harness.h

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "agent/config/reload.h"
-#include "agent/control_socket.h"
 #include "agent/options.h"
 #include "agent/triggers.h"
 #include "provisioner/csi/node/node.h"
@@ -32,18 +31,3 @@ static inline char *agent_unready(const Agent *agent)
 {
     return provisioner_unready(agent->provisioner) ?: csi_node_unready(agent->csi);
 }
-
-/* metrics.c. Each `void *` is an Agent. */
-void metrics_init(Agent *agent);
-void metrics_count_request(const char *verb, const char *resource, int status, double seconds, void *agent);
-void metrics_count_offer(const Volume *volume, double seconds, void *agent);
-void metrics_count_wipe(const WipeOutcome *outcome, void *agent);
-void metrics_count_reload(Agent *agent, bool accepted);
-void metrics_add_gauges(Registry *gauges, void *data);
-/* The line that `systemctl status` shows. */
-void metrics_summarize(GString *line, void *data);
-
-/* requests.c: what `list` and `release` ask of the agent */
-void requests_handle(ControlCall *call, json_object *request, void *agent);
-/* The document of `list --json`, without the host's disks. */
-json_object *requests_listing(const Provisioner *provisioner, const char *node_name);

@@ -1,5 +1,4 @@
-/* The agent's metrics. Counters are kept as things happen; gauges are taken anew for each scrape. */
-#include "agent/agent.h"
+#include "agent/metrics.h"
 
 #include "agent/csi_metrics.h"
 #include "agent/lun_views.h"

@@ -1,5 +1,4 @@
-/* Answers the commands that come through the control socket. */
-#include "agent/agent.h"
+#include "agent/requests.h"
 
 #include "lib/base/text.h"
 

@@ -1,8 +1,8 @@
 /* Asks the running agent for its volumes or, if there is none, looks at the disks and records itself. */
-#include "agent/agent.h"
 #include "agent/commands/client.h"
 #include "agent/commands/commands.h"
 #include "agent/lun_views.h"
+#include "agent/requests.h"
 #include "lib/base/table.h"
 #include "lib/base/text.h"
 #include "provisioner/local/sources/selectors/survey.h"

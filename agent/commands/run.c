@@ -1,8 +1,9 @@
 /* Starts the agent's parts, passes events between them, and stops them. */
-#include "agent/agent.h"
 #include "agent/commands/commands.h"
 #include "agent/config/config.h"
 #include "agent/csi_metrics.h"
+#include "agent/metrics.h"
+#include "agent/requests.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <malloc.h>
