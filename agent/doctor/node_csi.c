@@ -2,8 +2,8 @@
 #include "agent/doctor/node.h"
 
 #include "lib/base/text.h"
+#include "provisioner/csi/node/mount.h"
 #include "provisioner/csi/node/node.h"
-#include "provisioner/csi/node/spot.h"
 
 #include <string.h>
 #include <sys/socket.h>
@@ -61,11 +61,11 @@ static void check_mounts(const NodeAudit *audit)
     bool served = false, confined = false;
 
     json_each (row, rows) {
-        confined |= strstr(json_text(row, "problem") ?: "", "mountPropagation") != NULL;
+        confined |= json_flag(row, "mountsPrivate");
         served |= text_equal(json_text(row, "state"), "offered") ||
                   text_equal(json_text(row, "state"), "registered");
     }
-    if (confined || (audit->in_pod && spot_check_propagation(dir, NULL) < 0))
+    if (confined || (audit->in_pod && mount_check_propagation(dir, NULL) < 0))
         check_fail(audit->checks, "csi-mounts", audit->in_pod ? FIX_BIDIRECTIONAL : FIX_DROP_IN,
                    "the kubelet would not see what the agent mounts under %s", dir);
     else if (served || audit->in_pod)

@@ -1,4 +1,4 @@
-/* open-iscsi and each TrueNAS are asked directly. The state of a LUN is the running agent's. */
+/* open-iscsi and each storage server are asked directly. The state of a LUN is the running agent's. */
 #include "agent/doctor/node.h"
 
 #include "lib/base/text.h"
@@ -6,14 +6,13 @@
 #include "lib/iscsi/initiator.h"
 #include "lib/iscsi/on_host.h"
 #include "provisioner/csi/node/node.h"
-#include "provisioner/drivers/truenas/truenas.h"
+#include "provisioner/drivers/lun_server.h"
 #include "provisioner/local/sources/luns/lists.h"
 
 #include <string.h>
 
 #define FIX_INITIATOR "install open-iscsi on the host; a pod must be privileged and have hostPID"
 #define FIX_ISCSID "run `systemctl enable --now iscsid` on the host"
-#define FIX_TRUENAS "read the server's own log; `diskwarden truenas list` repeats the attempt"
 
 static const char *const lun_fixes[LUN_ERROR_COUNT] = {
     [LUN_ERROR_TIMEOUT] = "check the network to the portal, and the target's load",
@@ -36,35 +35,12 @@ static const char *const lun_fixes[LUN_ERROR_COUNT] = {
     [LUN_ERROR_IN_USE] = "stop the use that the message names",
 };
 
-static const char *const truenas_fixes[TRUENAS_ERROR_COUNT] = {
-    [TRUENAS_ERROR_UNREACHABLE] = "check httpConnection's host and port, and the network",
-    [TRUENAS_ERROR_TIMEOUT] = "check the network and the server's load",
-    [TRUENAS_ERROR_CERTIFICATE] = "give httpConnection the server's CA, or pin its certificate",
-    [TRUENAS_ERROR_NEEDS_TLS] = "set httpConnection's protocol to https",
-    [TRUENAS_ERROR_WRONG_KEY] = "make a new API key on the server, and put it into the config",
-    [TRUENAS_ERROR_FORBIDDEN] = "give the key's user the missing role, or allow this host's address",
-    [TRUENAS_ERROR_RATE_LIMITED] = "wait a minute",
-    [TRUENAS_ERROR_NO_DATASET] = "create or unlock the parent dataset",
-    [TRUENAS_ERROR_NO_GROUP] = "correct the ids in targetGroups",
-    [TRUENAS_ERROR_POOL_FULL] = "free space in the pool, or ask for a smaller size",
-    [TRUENAS_ERROR_SERVICE_OFF] = "start the iSCSI service on the server",
-    [TRUENAS_ERROR_BAD_NAME] = "correct the LUN's name in lunLists",
-    [TRUENAS_ERROR_BAD_SIZE] = "correct the LUN's size in lunLists",
-    [TRUENAS_ERROR_NOT_OURS] = "give the LUN a name that nothing else on the server has",
-    [TRUENAS_ERROR_DELETING] = "finish that with `diskwarden truenas delete`",
-};
-
 static const char *fix_for(const char *reason)
 {
-    const char *fix = NULL;
-
     for (int code = 0; code < LUN_ERROR_COUNT; code++)
-        if (text_equal(reason, lun_error_name(code)))
-            fix = lun_fixes[code];
-    for (int code = 0; g_str_has_prefix(reason, "truenas_") && code < TRUENAS_ERROR_COUNT; code++)
-        if (text_equal(reason + strlen("truenas_"), truenas_error_name(code)))
-            fix = truenas_fixes[code] ?: FIX_TRUENAS;
-    return fix ?: "read the agent's log and the host's kernel log";
+        if (lun_fixes[code] && text_equal(reason, lun_error_name(code)))
+            return lun_fixes[code];
+    return lun_server_ops()->fix(reason) ?: "read the agent's log and the host's kernel log";
 }
 
 /* To connect would make systemd start iscsid, so we only look for its socket. */
@@ -92,38 +68,6 @@ static void check_initiator(Checks *checks)
         check_fail(checks, "iscsid", "install libiscsi where the agent runs", "%s", error->message);
     else
         check_pass(checks, "iscsid", "it listens, and the host's initiator name is %s", name);
-}
-
-static void check_truenas(Checks *checks, const char *path)
-{
-    g_autoptr(GError) error = NULL;
-    g_autoptr(TruenasConfig) config = truenas_config_load(path, &error);
-    TruenasStatus status;
-
-    if (!config) {
-        check_fail(checks, "truenas",
-                   "correct the back end's config, and provide the files and variables that it names", "%s",
-                   error->message);
-        return;
-    }
-    g_autoptr(TruenasClient) client = truenas_client_new(config);
-
-    for (char **warning = config->warnings; *warning; warning++)
-        check_warn(checks, "truenas", "change that key in the back end's config", "%s", *warning);
-    if (truenas_status(client, &status, &error) < 0) {
-        check_fail(checks, "truenas",
-                   (error->domain == TRUENAS_ERROR ? truenas_fixes[error->code] : NULL) ?: FIX_TRUENAS,
-                   "%s: %s", path, error->message);
-        return;
-    }
-    g_autofree char *available = text_size(status.available);
-
-    if (status.iscsi_running)
-        check_pass(checks, "truenas", "%s runs %s, with %s free in %s", config->address, status.release,
-                   available, config->parent);
-    else
-        check_fail(checks, "truenas", truenas_fixes[TRUENAS_ERROR_SERVICE_OFF],
-                   "the iSCSI service of %s is off", config->address);
 }
 
 static void check_lun(Checks *checks, json_object *lun)
@@ -166,7 +110,7 @@ void audit_iscsi(const NodeAudit *audit)
         char *backend = ((Wish *)audit->wishes->pdata[i])->list->backend;
 
         if (backend && g_hash_table_add(asked, backend))
-            check_truenas(audit->checks, backend);
+            lun_server_ops()->audit(audit->checks, backend);
     }
     json_each (lun, luns)
         check_lun(audit->checks, lun);

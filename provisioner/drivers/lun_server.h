@@ -1,8 +1,8 @@
 /* A storage server that makes the LUNs of a LUN list with a backendConfig. It is asked one thing at a time,
- * beside the main loop. Main loop only, and nothing here blocks but `check_config`. */
+ * beside the main loop. Main loop only, and nothing here blocks but `check_config` and `audit`. */
 #pragma once
 
-#include "lib/base/error.h"
+#include "lib/base/checks.h"
 
 /* Where a LUN that the server has made is to be found. */
 typedef struct {
@@ -71,6 +71,10 @@ typedef struct {
     /* Reads a config and checks the names of LUNs against it, without asking the server. *ret_warnings is set
      * if it could be read. ENOKEY means that a secret's variable is not set. */
     int (*check_config)(const char *path, char *const *names, char ***ret_warnings, GError **error);
+    /* For `doctor`: asks the server of a config; and says what to do about a `reason`, if it is the driver's.
+     */
+    void (*audit)(Checks *checks, const char *path);
+    const char *(*fix)(const char *reason);
 } LunServerOps;
 
 /* Those of the one driver that has them, since a LUN list names no driver. */

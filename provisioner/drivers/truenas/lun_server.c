@@ -9,6 +9,8 @@
 #include "lib/config/reloader.h"
 #include "provisioner/drivers/truenas/truenas.h"
 
+#include <string.h>
+
 #define RELOAD_PERIOD (30 * G_TIME_SPAN_SECOND)
 #define RETRY_FIRST_MS 4000
 #define RETRY_MOST_MS 60000
@@ -290,6 +292,66 @@ static int check_config(const char *path, char *const *names, char ***ret_warnin
     return 0;
 }
 
+#define FIX_TRUENAS "read the server's own log; `diskwarden truenas list` repeats the attempt"
+
+static const char *const truenas_fixes[TRUENAS_ERROR_COUNT] = {
+    [TRUENAS_ERROR_UNREACHABLE] = "check httpConnection's host and port, and the network",
+    [TRUENAS_ERROR_TIMEOUT] = "check the network and the server's load",
+    [TRUENAS_ERROR_CERTIFICATE] = "give httpConnection the server's CA, or pin its certificate",
+    [TRUENAS_ERROR_NEEDS_TLS] = "set httpConnection's protocol to https",
+    [TRUENAS_ERROR_WRONG_KEY] = "make a new API key on the server, and put it into the config",
+    [TRUENAS_ERROR_FORBIDDEN] = "give the key's user the missing role, or allow this host's address",
+    [TRUENAS_ERROR_RATE_LIMITED] = "wait a minute",
+    [TRUENAS_ERROR_NO_DATASET] = "create or unlock the parent dataset",
+    [TRUENAS_ERROR_NO_GROUP] = "correct the ids in targetGroups",
+    [TRUENAS_ERROR_POOL_FULL] = "free space in the pool, or ask for a smaller size",
+    [TRUENAS_ERROR_SERVICE_OFF] = "start the iSCSI service on the server",
+    [TRUENAS_ERROR_BAD_NAME] = "correct the LUN's name in lunLists",
+    [TRUENAS_ERROR_BAD_SIZE] = "correct the LUN's size in lunLists",
+    [TRUENAS_ERROR_NOT_OURS] = "give the LUN a name that nothing else on the server has",
+    [TRUENAS_ERROR_DELETING] = "finish that with `diskwarden truenas delete`",
+};
+
+static const char *fix(const char *word)
+{
+    for (int code = 0; g_str_has_prefix(word, "truenas_") && code < TRUENAS_ERROR_COUNT; code++)
+        if (text_equal(word + strlen("truenas_"), truenas_error_name(code)))
+            return truenas_fixes[code] ?: FIX_TRUENAS;
+    return NULL;
+}
+
+static void audit(Checks *checks, const char *path)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(TruenasConfig) config = truenas_config_load(path, &error);
+    TruenasStatus status;
+
+    if (!config) {
+        check_fail(checks, "truenas",
+                   "correct the back end's config, and provide the files and variables that it names", "%s",
+                   error->message);
+        return;
+    }
+    g_autoptr(TruenasClient) client = truenas_client_new(config);
+
+    for (char **warning = config->warnings; *warning; warning++)
+        check_warn(checks, "truenas", "change that key in the back end's config", "%s", *warning);
+    if (truenas_status(client, &status, &error) < 0) {
+        check_fail(checks, "truenas",
+                   (error->domain == TRUENAS_ERROR ? truenas_fixes[error->code] : NULL) ?: FIX_TRUENAS,
+                   "%s: %s", path, error->message);
+        return;
+    }
+    g_autofree char *available = text_size(status.available);
+
+    if (status.iscsi_running)
+        check_pass(checks, "truenas", "%s runs %s, with %s free in %s", config->address, status.release,
+                   available, config->parent);
+    else
+        check_fail(checks, "truenas", truenas_fixes[TRUENAS_ERROR_SERVICE_OFF],
+                   "the iSCSI service of %s is off", config->address);
+}
+
 const LunServerOps truenas_lun_server = {
     .open = open_server,
     .close = close_server,
@@ -301,4 +363,6 @@ const LunServerOps truenas_lun_server = {
     .reason = reason,
     .stops_logins = stops_logins,
     .check_config = check_config,
+    .audit = audit,
+    .fix = fix,
 };
