@@ -36,11 +36,6 @@ static void *ring(void *data)
     return NULL;
 }
 
-static void ignore_request(const char *operation G_GNUC_UNUSED, bool failed G_GNUC_UNUSED,
-                           double seconds G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
-{
-}
-
 /* Returns whether the server is worth asking more. */
 static bool report_failure(const DriverAudit *audit, const char *check, json_object *object,
                            const char *handle, const GError *error)
@@ -351,7 +346,7 @@ int doctor_driver(Checks *checks, KubeSync *sync, const DriverAuditOptions *opti
 {
     const Backend *backend = options->driver->volumes;
     g_autoptr(GError) error = NULL;
-    Alarm alarm = { options, backend->open(&(BackendOptions){ options->config, ignore_request }, &error) };
+    Alarm alarm = { options, backend->open(&(BackendOptions){ options->config }, &error) };
 
     if (!alarm.server) {
         check_fail(checks, "config", "give the controller's --backend-config and variables, or correct them",

@@ -214,7 +214,7 @@ static json_object *await(const Checks *checks, KubeSync *sync, RolloutScope *sc
         if (health.troubled && !told)
             print_line("Waiting for the rollout...");
         told |= health.troubled;
-    } while (kube_sync_pause(sync, POLL_MS, NULL));
+    } while (kube_sync_pause(sync, POLL_MS));
     return last;
 }
 

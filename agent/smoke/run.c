@@ -101,7 +101,7 @@ static int read_class(SmokeRun *run, gint64 patience)
     /* An agent that was installed a moment ago has yet to show which mode its PVs have. */
     while (!run->spec.mode && !smoke_provisioner(facts) && facts->volumes &&
            json_length(facts->volumes) == 0 && g_get_monotonic_time() < until &&
-           kube_sync_pause(run->sync, 2 * POLL_MS, NULL))
+           kube_sync_pause(run->sync, 2 * POLL_MS))
         list_volumes(run);
     return 0;
 }
@@ -210,7 +210,7 @@ static void await(SmokeRun *run)
         if (succeeded(run) || trouble.lasting || kube_error_is(run->unanswered, 403) ||
             kube_error_is(run->unanswered, 404))
             return;
-    } while (kube_sync_pause(run->sync, POLL_MS, NULL));
+    } while (kube_sync_pause(run->sync, POLL_MS));
 }
 
 static json_object *keep_attachment(json_object *item, const void *pv)
@@ -326,7 +326,7 @@ static int remove_objects(SmokeRun *run, GError **error)
         renew(&run->facts.claim, kube_sync_get(run->sync, claim, &failure));
         if (kube_error_is(failure, 404))
             return 0;
-    } while (kube_sync_pause(run->sync, POLL_MS / 2, NULL));
+    } while (kube_sync_pause(run->sync, POLL_MS / 2));
     return dw_fail(error, ETIMEDOUT, "they are marked for deletion, but not gone yet");
 }
 
@@ -341,7 +341,7 @@ static bool await_volume_gone(SmokeRun *run, const char *name)
 
         if (kube_error_is(error, 404))
             return true;
-    } while (kube_sync_pause(run->sync, POLL_MS, NULL));
+    } while (kube_sync_pause(run->sync, POLL_MS));
     return false;
 }
 
@@ -432,7 +432,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
     conclude(&run);
     /* Leftovers that were in nobody's way may not have been watched for long enough yet. */
     sync->deadline = start + admin_patience(timeout_usec);
-    while (run.sweep.own && sweep(&run) && kube_sync_pause(sync, POLL_MS, NULL))
+    while (run.sweep.own && sweep(&run) && kube_sync_pause(sync, POLL_MS))
         continue;
     clean_up(&run);
     return run.report;

@@ -96,11 +96,11 @@ bool kube_sync_over(const KubeSync *sync)
     return is_interrupted(sync) || (sync->deadline && g_get_monotonic_time() >= sync->deadline);
 }
 
-bool kube_sync_pause(KubeSync *sync, unsigned ms, const bool *wake)
+bool kube_sync_pause(KubeSync *sync, unsigned ms)
 {
     gint64 end = g_get_monotonic_time() + ms * G_TIME_SPAN_MILLISECOND;
 
-    await(sync, wake, true, MIN(end, sync->deadline ?: end), NULL, NULL);
+    await(sync, NULL, true, MIN(end, sync->deadline ?: end), NULL, NULL);
     return !kube_sync_over(sync);
 }
 

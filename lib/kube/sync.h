@@ -21,8 +21,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KubeSync, kube_sync_clear)
 
 /* Whether it is interrupted or past its deadline. */
 bool kube_sync_over(const KubeSync *sync);
-/* Waits for that long, or until the main loop sets `wake` (may be NULL). False if it is over. */
-bool kube_sync_pause(KubeSync *sync, unsigned ms, const bool *wake);
+/* Waits for that long. False if it is over. */
+bool kube_sync_pause(KubeSync *sync, unsigned ms);
 /* Calls the function on the main loop and waits for it, even if `sync` is over. */
 void kube_sync_invoke(KubeSync *sync, void (*function)(void *data), void *data);
 
