@@ -1,22 +1,19 @@
 libdiskwarden_a_SOURCES += \
-	cleaner/checkpoint.c cleaner/checkpoint.h cleaner/checkpoint_rename.h \
+	cleaner/attempt.c cleaner/attempt.h \
+	cleaner/builtin.c \
+	cleaner/checkpoint.c cleaner/checkpoint.h \
+	cleaner/checkpoint_rename.h \
 	cleaner/child.c cleaner/child.h \
-	cleaner/command_job.c \
-	cleaner/device_job.c \
-	cleaner/directory_job.c \
-	cleaner/disk.c cleaner/disk.h \
+	cleaner/command.c \
+	cleaner/direct_io.c cleaner/direct_io.h \
+	cleaner/directory.c \
 	cleaner/eraser.c cleaner/eraser.h \
-	cleaner/job.h \
 	cleaner/nvme.c cleaner/nvme.h \
-	cleaner/partitions.c cleaner/partitions.h \
 	cleaner/pattern.c cleaner/pattern.h \
 	cleaner/protocol.h \
-	cleaner/samples.c cleaner/samples.h \
 	cleaner/sandbox.c cleaner/sandbox.h \
 	cleaner/signatures.c cleaner/signatures.h \
 	cleaner/spec.c cleaner/spec.h \
-	cleaner/supervisor.c cleaner/supervisor.h \
-	cleaner/tree.c cleaner/tree.h \
 	cleaner/wipe.c cleaner/wipe.h
 
 unit_tests += tests/unit/test_wipe_checkpoint tests/unit/test_wipe_eraser tests/unit/test_wipe_nvme \

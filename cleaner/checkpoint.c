@@ -6,26 +6,27 @@
 #define CHECKPOINT_VERSION 1
 
 /* The rate limit is left out: changing it need not cost the work done. */
-static json_object *describe_wipe(const Order *order, const char *volume_id)
+static json_object *describe_wipe(const EraseRequest *request, const char *volume_id)
 {
     json_object *wipe = json_object_new_object();
 
     json_set_text(wipe, "volume", volume_id);
-    json_set_number(wipe, "size", order->size);
-    json_set_number(wipe, "sector", order->sector);
-    json_set_text(wipe, "method", wipe_method_name(order->method));
-    json_set_number(wipe, "passes", order->passes);
-    json_set_text(wipe, "verify", wipe_verify_name(order->verify));
+    json_set_number(wipe, "size", request->size);
+    json_set_number(wipe, "sector", request->sector);
+    json_set_text(wipe, "method", wipe_method_name(request->method));
+    json_set_number(wipe, "passes", request->passes);
+    json_set_text(wipe, "verify", wipe_verify_name(request->verify));
     return wipe;
 }
 
-json_object *checkpoint_to_json(const Order *order, const char *volume_id, Position position, int64_t started)
+json_object *checkpoint_to_json(const EraseRequest *request, const char *volume_id, ErasePosition position,
+                                int64_t started)
 {
     json_object *checkpoint = json_object_new_object();
-    g_autofree char *seed = g_base64_encode(order->seed, SEED_BYTES);
+    g_autofree char *seed = g_base64_encode(request->seed, SEED_BYTES);
 
     json_set_number(checkpoint, "version", CHECKPOINT_VERSION);
-    json_set(checkpoint, "wipe", describe_wipe(order, volume_id));
+    json_set(checkpoint, "wipe", describe_wipe(request, volume_id));
     json_set_text(checkpoint, "seed", seed);
     json_set_number(checkpoint, "startedUsec", started);
     json_set_number(checkpoint, "pass", position.pass);
@@ -35,9 +36,10 @@ json_object *checkpoint_to_json(const Order *order, const char *volume_id, Posit
     return checkpoint;
 }
 
-bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *order, int64_t *ret_started)
+bool checkpoint_apply(json_object *checkpoint, const char *volume_id, EraseRequest *request,
+                      int64_t *ret_started)
 {
-    g_autoptr(json_object) wipe = describe_wipe(order, volume_id);
+    g_autoptr(json_object) wipe = describe_wipe(request, volume_id);
     const char *seed_text = json_text(checkpoint, "seed");
     uint64_t pass = json_number(checkpoint, "pass"), offset = json_number(checkpoint, "offset");
     uint64_t unsupported = json_number(checkpoint, "unsupported");
@@ -51,10 +53,10 @@ bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *ord
     g_autofree guchar *seed = g_base64_decode(seed_text, &length);
 
     if (length != SEED_BYTES || (pass == 0 && offset == 0) || pass > WIPE_MAX_PASSES + 1 ||
-        offset > order->size || offset % order->sector != 0 || (unsupported | left_data) >> MEANS_COUNT)
+        offset > request->size || offset % request->sector != 0 || (unsupported | left_data) >> ZERO_BY_COUNT)
         return false;
-    memcpy(order->seed, seed, SEED_BYTES);
-    order->start = (Position){ offset, pass, unsupported, left_data };
+    memcpy(request->seed, seed, SEED_BYTES);
+    request->start = (ErasePosition){ offset, pass, unsupported, left_data };
     *ret_started = (int64_t)MIN(started, (uint64_t)g_get_real_time());
     return true;
 }

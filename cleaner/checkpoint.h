@@ -4,12 +4,13 @@
 #include "cleaner/protocol.h"
 
 /* `started` is when the wipe's first try began, in microseconds since the epoch. */
-json_object *checkpoint_to_json(const Order *order, const char *volume_id, Position position,
+json_object *checkpoint_to_json(const EraseRequest *request, const char *volume_id, ErasePosition position,
                                 int64_t started);
 
-/* If the checkpoint is sound and belongs to this volume, size and spec, sets the order's seed and start and
+/* If the checkpoint is sound and belongs to this volume, size and spec, sets the request's seed and start and
  * returns true. Whether the disk is still as it was left is for the child to find out. */
-bool checkpoint_apply(json_object *checkpoint, const char *volume_id, Order *order, int64_t *ret_started);
+bool checkpoint_apply(json_object *checkpoint, const char *volume_id, EraseRequest *request,
+                      int64_t *ret_started);
 
 /* A wipe that is stopped notes the device's fingerprint while it still has the claim. The second tells
  * whether the kernel has counted no write since. Both read the device. */

@@ -1,69 +1,139 @@
 #include "cleaner/child.h"
 
+#include "cleaner/attempt.h"
 #include "cleaner/eraser.h"
 #include "cleaner/sandbox.h"
-#include "cleaner/supervisor.h"
 #include "lib/base/text.h"
 
-#include <linux/ioprio.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-int child_spawn(const char *const *words, char **environment, const int *from, const int *to, size_t count,
-                GPid *ret_pid, GError **error)
+#define EXIT_CANNOT_RUN 127
+#define EXIT_SIGNAL_BASE 128
+
+static int parent_of(const char *pid)
 {
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_autoptr(GError) cause = NULL;
+    g_autofree char *path = g_strdup_printf("/proc/%s/stat", pid);
+    g_autofree char *text = NULL;
 
-    /* This stays the running version even after an upgrade has replaced the file. */
-    g_strv_builder_add_many(builder, "/proc/self/exe", "diskwarden", CHILD_COMMAND, NULL);
-    g_strv_builder_addv(builder, (const char **)words);
-    g_auto(GStrv) argv = g_strv_builder_end(builder);
-    GSpawnFlags flags = G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL;
+    if (!g_file_get_contents(path, &text, NULL, NULL))
+        return 0;
+    /* "PID (NAME) S PPID ...", where the name may hold anything. */
+    const char *rest = strrchr(text, ')');
 
-    if (!g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)argv, (const char *const *)environment,
-                                          flags, NULL, NULL, -1, -1, -1, from, to, count, ret_pid, NULL, NULL,
-                                          NULL, &cause))
-        return dw_fail(error, ECHILD, "cannot start the cleaner: %s", cause->message);
-    return 0;
+    return rest && strlen(rest) > 4 ? (int)g_ascii_strtoll(rest + 4, NULL, 10) : 0;
 }
 
-char *child_describe_status(int wait_status)
+/* Only our own children are signalled: until we reap one, its number cannot pass to a stranger. */
+static void kill_children(void)
 {
-    if (WIFEXITED(wait_status))
-        return g_strdup_printf("exited with status %d", WEXITSTATUS(wait_status));
-    return g_strdup_printf("was ended by signal %d (%s)", WTERMSIG(wait_status),
-                           g_strsignal(WTERMSIG(wait_status)));
+    g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
+    const char *name;
+
+    while (processes && (name = g_dir_read_name(processes)))
+        if (g_ascii_isdigit(name[0]) && parent_of(name) == getpid())
+            (void)kill((pid_t)g_ascii_strtoll(name, NULL, 10), SIGKILL);
 }
 
-void child_set_idle_io(bool idle)
+/* The children of each process that dies become ours, whatever session they have moved to. */
+static void end_descendants(void)
 {
-    (void)syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, idle ? IOPRIO_CLASS_IDLE << IOPRIO_CLASS_SHIFT : 0);
+    const struct timespec patience = { .tv_nsec = 100000000 };
+    sigset_t deaths;
+    pid_t reaped;
+
+    (void)sigemptyset(&deaths);
+    (void)sigaddset(&deaths, SIGCHLD);
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0) {
+        if (reaped > 0)
+            continue;
+        kill_children();
+        (void)sigtimedwait(&deaths, NULL, &patience);
+    }
 }
 
-static bool send_message(const Message *message, void *data G_GNUC_UNUSED)
+static G_NORETURN void execute(char **argv)
+{
+    sigset_t none;
+
+    (void)prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+    (void)signal(SIGPIPE, SIG_DFL);
+    (void)sigemptyset(&none);
+    (void)sigprocmask(SIG_SETMASK, &none, NULL);
+    (void)execvp(argv[0], argv);
+    (void)fprintf(stderr, "cannot run %s: %s\n", argv[0], g_strerror(errno));
+    _exit(EXIT_CANNOT_RUN);
+}
+
+static int wait_for(pid_t command, const sigset_t *signals)
+{
+    for (;;) {
+        int received = sigwaitinfo(signals, NULL), status;
+        pid_t reaped;
+
+        if (received > 0 && received != SIGCHLD)
+            return EXIT_SIGNAL_BASE + received;
+        while ((reaped = waitpid(-1, &status, WNOHANG)) > 0)
+            if (reaped == command)
+                return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
+    }
+}
+
+/* The process between the agent and an external command. It returns only when it and all its descendants are
+ * gone. They are killed when the command itself ends, on SIGTERM, and when `parent` dies. Returns an exit
+ * status as a shell would. */
+static int supervise(int parent, char **argv)
+{
+    static const int awaited[] = { SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT };
+    sigset_t signals;
+
+    (void)sigemptyset(&signals);
+    for (size_t i = 0; i < G_N_ELEMENTS(awaited); i++)
+        (void)sigaddset(&signals, awaited[i]);
+    /* A session of our own keeps us alive to clean up when the agent's whole group is killed. */
+    if (sigprocmask(SIG_BLOCK, &signals, NULL) < 0 || setsid() < 0 ||
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGTERM, 0, 0, 0) < 0 ||
+        getppid() != parent) {
+        perror("cannot supervise the command");
+        return EXIT_CANNOT_RUN;
+    }
+    pid_t command = fork();
+
+    if (command < 0) {
+        perror("cannot start the command");
+        return EXIT_CANNOT_RUN;
+    }
+    if (command == 0)
+        execute(argv);
+    int status = wait_for(command, &signals);
+
+    end_descendants();
+    return status;
+}
+
+static bool send_message(const EraserMessage *message, void *data G_GNUC_UNUSED)
 {
     return TEMP_FAILURE_RETRY(write(CHILD_PIPE_FD, message, sizeof(*message))) == sizeof(*message);
 }
 
-static G_NORETURN void erase(const Order *order)
+static G_NORETURN void erase(const EraseRequest *request)
 {
     GError *error = NULL;
-    Patterns *patterns = patterns_new(order->seed, eraser_random_passes(order), &error);
-    EraserSetup setup = { order, CHILD_DEVICE_FD, disk_prepare(CHILD_DEVICE_FD, patterns), disk_erase,
+    Patterns *patterns = patterns_new(request->seed, eraser_random_passes(request), &error);
+    EraserSetup setup = { request, CHILD_DEVICE_FD, direct_io_new(CHILD_DEVICE_FD, patterns), direct_io_erase,
                           send_message };
-    Message last = { .kind = MESSAGE_FAILED };
+    EraserMessage last = { .kind = MESSAGE_FAILED };
 
     /* Ctrl-C, a hang-up and a service's stop reach the whole group, and are for the parent to act on. */
     (void)signal(SIGTERM, SIG_IGN);
     (void)signal(SIGINT, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN);
-    if (order->method == WIPE_QUICK)
+    if (request->method == WIPE_QUICK)
         setup.probe = signatures_prepare(CHILD_DEVICE_FD);
-    if (patterns && sandbox_enter(order->parent, order->method == WIPE_QUICK, &error) == 0) {
+    if (patterns && sandbox_enter(request->parent, request->method == WIPE_QUICK, &error) == 0) {
         last = eraser_run(&setup);
     } else {
         last.errnum = error->code;
@@ -79,15 +149,15 @@ static G_NORETURN void erase(const Order *order)
 
 int child_main(int argc, char **argv)
 {
-    Order order;
+    EraseRequest request;
 
     /* Otherwise ps would call it "exe". */
     (void)prctl(PR_SET_NAME, "diskwarden-wipe", 0, 0, 0);
-    child_set_idle_io(true);
+    set_idle_io(true);
     if (argc >= 4 && text_equal(argv[1], "supervise"))
-        return supervisor_run((int)g_ascii_strtoll(argv[2], NULL, 10), argv + 3);
+        return supervise((int)g_ascii_strtoll(argv[2], NULL, 10), argv + 3);
     if (argc == 2 && text_equal(argv[1], "erase") && !isatty(STDIN_FILENO) &&
-        read(STDIN_FILENO, &order, sizeof(order)) == sizeof(order) && order.parent == getppid())
-        erase(&order);
+        read(STDIN_FILENO, &request, sizeof(request)) == sizeof(request) && request.parent == getppid())
+        erase(&request);
     return -1;
 }

@@ -1,7 +1,5 @@
 #include "cleaner/eraser.h"
 
-#include "cleaner/samples.h"
-
 #include <inttypes.h>
 
 #define PROGRESS_USEC (100 * G_TIME_SPAN_MILLISECOND)
@@ -12,25 +10,25 @@
 #define FIRST_CHUNK_BYTES (UINT64_C(64) << 20)
 #define RESUME_READ_BYTES (UINT64_C(1) << 30)
 
-/* What each method tries, in order, before it comes to MEANS_WRITE, which is 0. */
-static const Means ladders[WIPE_COMMAND][2] = {
-    [WIPE_AUTO] = { MEANS_OFFLOAD, MEANS_DISCARD },
-    [WIPE_DISCARD] = { MEANS_DISCARD, MEANS_OFFLOAD },
-    [WIPE_SECURE_DISCARD] = { MEANS_SECURE_DISCARD, MEANS_OFFLOAD },
-    [WIPE_ZERO] = { MEANS_OFFLOAD },
-    [WIPE_SHRED] = { MEANS_OFFLOAD },
-    [WIPE_NVME_FORMAT] = { MEANS_FORMAT, MEANS_OFFLOAD },
+/* What each method tries, in order, before it comes to ZERO_BY_WRITE, which is 0. */
+static const ZeroMechanism ladders[WIPE_COMMAND][2] = {
+    [WIPE_AUTO] = { ZERO_BY_OFFLOAD, ZERO_BY_DISCARD },
+    [WIPE_DISCARD] = { ZERO_BY_DISCARD, ZERO_BY_OFFLOAD },
+    [WIPE_SECURE_DISCARD] = { ZERO_BY_SECURE_DISCARD, ZERO_BY_OFFLOAD },
+    [WIPE_ZERO] = { ZERO_BY_OFFLOAD },
+    [WIPE_SHRED] = { ZERO_BY_OFFLOAD },
+    [WIPE_NVME_FORMAT] = { ZERO_BY_FORMAT, ZERO_BY_OFFLOAD },
 };
 
 typedef struct {
     const EraserSetup *setup;
-    const Order *order;
+    const EraseRequest *request;
     unsigned block;
     unsigned random_passes;
     unsigned passes; /* random and zero */
     GArray *samples;
-    Position at;
-    Phase phase;
+    ErasePosition at;
+    ErasePhase phase;
     uint64_t verified;
     int64_t progress_time;
     int64_t checkpoint_time;
@@ -38,51 +36,51 @@ typedef struct {
     int64_t paid_until; /* when the rate limit has covered the work so far */
 } Eraser;
 
-unsigned eraser_random_passes(const Order *order)
+unsigned eraser_random_passes(const EraseRequest *request)
 {
-    return order->method == WIPE_SHRED ? order->passes : 0;
+    return request->method == WIPE_SHRED ? request->passes : 0;
 }
 
-static Means current_means(const Eraser *eraser)
+static ZeroMechanism current_mechanism(const Eraser *eraser)
 {
-    const Means *ladder = ladders[eraser->order->method];
+    const ZeroMechanism *ladder = ladders[eraser->request->method];
 
     /* Whoever asks for a shred wants every block overwritten at least once. */
-    if (eraser->order->method == WIPE_SHRED && eraser->random_passes == 0)
-        return MEANS_WRITE;
+    if (eraser->request->method == WIPE_SHRED && eraser->random_passes == 0)
+        return ZERO_BY_WRITE;
     for (size_t i = 0; i < G_N_ELEMENTS(ladders[0]); i++)
         if (!((eraser->at.unsupported | eraser->at.left_data) & 1U << ladder[i]))
             return ladder[i];
-    return MEANS_WRITE;
+    return ZERO_BY_WRITE;
 }
 
 /* A device may honour any part of a discard and ignore the rest, which no sample rules out. */
 static bool needs_confirming(const Eraser *eraser)
 {
-    Means means = current_means(eraser);
+    ZeroMechanism mechanism = current_mechanism(eraser);
 
-    return eraser->order->verify == WIPE_VERIFY_FULL || means == MEANS_DISCARD ||
-           means == MEANS_SECURE_DISCARD;
+    return eraser->request->verify == WIPE_VERIFY_FULL || mechanism == ZERO_BY_DISCARD ||
+           mechanism == ZERO_BY_SECURE_DISCARD;
 }
 
-static Message describe(const Eraser *eraser, MessageKind kind)
+static EraserMessage describe(const Eraser *eraser, MessageKind kind)
 {
-    uint64_t size = eraser->order->size;
+    uint64_t size = eraser->request->size;
 
-    return (Message){
+    return (EraserMessage){
         .kind = kind,
         .phase = eraser->phase,
         .position = eraser->at,
         .done = eraser->at.pass * size + eraser->at.offset,
         .total = (eraser->passes + needs_confirming(eraser)) * size,
         .verified = eraser->verified,
-        .means = current_means(eraser),
+        .mechanism = current_mechanism(eraser),
     };
 }
 
 static int tell(Eraser *eraser, MessageKind kind, GError **error)
 {
-    Message message = describe(eraser, kind);
+    EraserMessage message = describe(eraser, kind);
 
     eraser->progress_time = g_get_monotonic_time();
     if (kind == MESSAGE_CHECKPOINT || kind == MESSAGE_RESUMED) {
@@ -94,7 +92,7 @@ static int tell(Eraser *eraser, MessageKind kind, GError **error)
     return 0;
 }
 
-static int enter(Eraser *eraser, Phase phase, GError **error)
+static int enter(Eraser *eraser, ErasePhase phase, GError **error)
 {
     eraser->phase = phase;
     return tell(eraser, MESSAGE_PROGRESS, error);
@@ -104,9 +102,9 @@ static void pace(Eraser *eraser, uint64_t bytes)
 {
     int64_t now = g_get_monotonic_time();
 
-    if (eraser->order->rate_limit == 0)
+    if (eraser->request->rate_limit == 0)
         return;
-    int64_t cost = (int64_t)((double)bytes * G_USEC_PER_SEC / (double)eraser->order->rate_limit);
+    int64_t cost = (int64_t)((double)bytes * G_USEC_PER_SEC / (double)eraser->request->rate_limit);
 
     /* Time lost to a stall is not made up for in a burst. */
     eraser->paid_until = MAX(eraser->paid_until, now - cost - PROGRESS_USEC) + cost;
@@ -121,61 +119,61 @@ static int advanced(uint64_t offset, void *data, GError **error)
     pace(eraser, offset - eraser->at.offset);
     eraser->at.offset = offset;
 
-    Message state = describe(eraser, MESSAGE_PROGRESS);
+    EraserMessage state = describe(eraser, MESSAGE_PROGRESS);
     int64_t now = g_get_monotonic_time();
     bool far = state.done - eraser->checkpoint_done >= state.total / 100 * CHECKPOINT_PERCENT;
 
     if (now - eraser->checkpoint_time >= (far ? CHECKPOINT_SOONEST_USEC : CHECKPOINT_LATEST_USEC))
-        return disk_flush(eraser->setup->disk, error) < 0 ? -1 : tell(eraser, MESSAGE_CHECKPOINT, error);
+        return direct_io_flush(eraser->setup->io, error) < 0 ? -1 : tell(eraser, MESSAGE_CHECKPOINT, error);
     return now - eraser->progress_time >= PROGRESS_USEC ? tell(eraser, MESSAGE_PROGRESS, error) : 0;
 }
 
 /* Under a rate limit, no request is worth more than a moment: neighbours feel bursts, not averages. */
 static uint64_t limit_request(const Eraser *eraser, uint64_t bytes)
 {
-    uint64_t most = eraser->order->rate_limit / 16;
+    uint64_t most = eraser->request->rate_limit / 16;
 
-    if (eraser->order->rate_limit == 0 || bytes <= most)
+    if (eraser->request->rate_limit == 0 || bytes <= most)
         return bytes;
     return MAX(most - most % eraser->block, eraser->block);
 }
 
 /* Writes or compares from the present offset to the end. */
-static int sweep(Eraser *eraser, Phase phase, Pattern pattern, GError **error)
+static int sweep(Eraser *eraser, ErasePhase phase, Pattern pattern, GError **error)
 {
-    Extent rest = { eraser->at.offset, eraser->order->size - eraser->at.offset };
-    unsigned piece = limit_request(eraser, DISK_PIECE_BYTES);
+    Extent rest = { eraser->at.offset, eraser->request->size - eraser->at.offset };
+    unsigned piece = limit_request(eraser, IO_PIECE_BYTES);
     Transfer transfer = { pattern, &rest, rest.length > 0, piece, advanced, eraser };
 
     if (enter(eraser, phase, error) < 0)
         return -1;
-    return (phase == PHASE_VERIFY ? disk_compare : disk_write)(eraser->setup->disk, &transfer, error);
+    return (phase == PHASE_VERIFY ? direct_io_compare : direct_io_write)(eraser->setup->io, &transfer, error);
 }
 
 /* Leaves the work to the device, in chunks sized by time because the kernel may not let go of one. Fails
  * with EOPNOTSUPP if the device cannot. */
-static int sweep_by_device(Eraser *eraser, Means means, GError **error)
+static int sweep_by_device(Eraser *eraser, ZeroMechanism mechanism, GError **error)
 {
     uint64_t chunk = FIRST_CHUNK_BYTES;
 
-    if (enter(eraser, means == MEANS_OFFLOAD ? PHASE_ZERO : PHASE_DISCARD, error) < 0)
+    if (enter(eraser, mechanism == ZERO_BY_OFFLOAD ? PHASE_ZERO : PHASE_DISCARD, error) < 0)
         return -1;
-    while (eraser->at.offset < eraser->order->size) {
+    while (eraser->at.offset < eraser->request->size) {
         Extent extent = { eraser->at.offset,
-                          MIN(limit_request(eraser, chunk), eraser->order->size - eraser->at.offset) };
+                          MIN(limit_request(eraser, chunk), eraser->request->size - eraser->at.offset) };
         int64_t began = g_get_monotonic_time();
-        int errnum = eraser->setup->erase(eraser->setup->fd, means, extent);
+        int errnum = eraser->setup->erase(eraser->setup->fd, mechanism, extent);
         int64_t took = g_get_monotonic_time() - began;
 
         if (errnum != 0)
             return dw_fail_errno(error, errnum == EILSEQ ? EIO : errnum, "cannot %s at byte %" PRIu64,
-                                 means == MEANS_OFFLOAD ? "zero" : "discard", extent.offset);
+                                 mechanism == ZERO_BY_OFFLOAD ? "zero" : "discard", extent.offset);
         if (advanced(extent.offset + extent.length, eraser, error) < 0)
             return -1;
         /* Growth is capped: the next stretch may be full where this one was already unmapped. */
         if (took < CHUNK_USEC / 4 && chunk < 64 * FIRST_CHUNK_BYTES)
             chunk *= 4;
-        else if (took > CHUNK_USEC && chunk > DISK_PIECE_BYTES)
+        else if (took > CHUNK_USEC && chunk > IO_PIECE_BYTES)
             chunk /= 2;
     }
     return 0;
@@ -183,16 +181,16 @@ static int sweep_by_device(Eraser *eraser, Means means, GError **error)
 
 static Transfer over_samples(const GArray *samples, Pattern pattern)
 {
-    return (Transfer){ pattern, (const Extent *)samples->data, samples->len, DISK_SAMPLE_PIECE_BYTES };
+    return (Transfer){ pattern, (const Extent *)samples->data, samples->len, IO_SAMPLE_PIECE_BYTES };
 }
 
 static int check_samples(Eraser *eraser, Pattern pattern, GError **error)
 {
     Transfer transfer = over_samples(eraser->samples, pattern);
 
-    if (disk_flush(eraser->setup->disk, error) < 0)
+    if (direct_io_flush(eraser->setup->io, error) < 0)
         return -1;
-    return disk_compare(eraser->setup->disk, &transfer, error);
+    return direct_io_compare(eraser->setup->io, &transfer, error);
 }
 
 /* Without markers, a sample that the tenant never wrote would pass whatever the device did. */
@@ -200,7 +198,7 @@ static int place_markers(Eraser *eraser, GError **error)
 {
     Transfer transfer = over_samples(eraser->samples, (Pattern){ PATTERN_MARKER });
 
-    if (enter(eraser, PHASE_PREPARE, error) < 0 || disk_write(eraser->setup->disk, &transfer, error) < 0)
+    if (enter(eraser, PHASE_PREPARE, error) < 0 || direct_io_write(eraser->setup->io, &transfer, error) < 0)
         return -1;
     return check_samples(eraser, transfer.pattern, error);
 }
@@ -209,38 +207,38 @@ static int place_markers(Eraser *eraser, GError **error)
 static int check_finished(Eraser *eraser, unsigned pass, uint64_t length, GError **error)
 {
     Pattern pattern = { pass < eraser->random_passes ? PATTERN_RANDOM : PATTERN_ZERO, pass, true };
-    g_autoptr(GArray) samples = samples_spread(length, eraser->block, eraser->order->seed);
+    g_autoptr(GArray) samples = samples_spread(length, eraser->block, eraser->request->seed);
     Transfer transfer = over_samples(samples, pattern);
 
-    return disk_compare(eraser->setup->disk, &transfer, error);
+    return direct_io_compare(eraser->setup->io, &transfer, error);
 }
 
 /* Fails with EFBIG for more than is worth reading. */
 static int check_zeroed(Eraser *eraser, uint64_t length, GError **error)
 {
     Extent done = { 0, length };
-    Transfer transfer = { { PATTERN_ZERO }, &done, done.length > 0, DISK_PIECE_BYTES };
+    Transfer transfer = { { PATTERN_ZERO }, &done, done.length > 0, IO_PIECE_BYTES };
 
     if (done.length > RESUME_READ_BYTES)
         return dw_fail(error, EFBIG, "to zero it again is no slower than to read it");
-    return disk_compare(eraser->setup->disk, &transfer, error);
+    return direct_io_compare(eraser->setup->io, &transfer, error);
 }
 
 static int check_untouched(Eraser *eraser, GError **error)
 {
-    const Position *at = &eraser->at;
-    uint64_t size = eraser->order->size;
+    const ErasePosition *at = &eraser->at;
+    uint64_t size = eraser->request->size;
     Transfer markers = over_samples(eraser->samples, (Pattern){ PATTERN_MARKER, .or_later = true });
 
     /* The part that is still to do must be as it was left too: the final check counts on its markers. */
     if (enter(eraser, PHASE_PREPARE, error) < 0 ||
         (at->pass > 0 ? check_finished(eraser, at->pass - 1, size, error)
-                      : disk_compare(eraser->setup->disk, &markers, error)) < 0 ||
+                      : direct_io_compare(eraser->setup->io, &markers, error)) < 0 ||
         check_finished(eraser, at->pass, at->offset, error) < 0)
         return -1;
     /* No later pass covers what a stranger wrote to the part of the last one that is done. */
     /* guard: resume-is-proven */
-    if (at->pass + 1 >= eraser->passes && !eraser->order->unwritten)
+    if (at->pass + 1 >= eraser->passes && !eraser->request->unwritten)
         return check_zeroed(eraser, at->pass < eraser->passes ? at->offset : size, error);
     return 0;
 }
@@ -248,9 +246,9 @@ static int check_untouched(Eraser *eraser, GError **error)
 static int begin(Eraser *eraser, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    const Position *at = &eraser->at;
+    const ErasePosition *at = &eraser->at;
 
-    if (eraser->order->formatted)
+    if (eraser->request->formatted)
         return 0;
     if (at->pass == 0 && at->offset == 0)
         return place_markers(eraser, error);
@@ -270,7 +268,7 @@ static int begin(Eraser *eraser, GError **error)
         return tell(eraser, MESSAGE_RESUMED, error);
     }
     /* A block that cannot be read may well be mended by writing it, so that is a fresh start too. */
-    eraser->at = (Position){ .unsupported = at->unsupported & 1U << MEANS_FORMAT };
+    eraser->at = (ErasePosition){ .unsupported = at->unsupported & 1U << ZERO_BY_FORMAT };
     if (tell(eraser, MESSAGE_RESTARTED, error) < 0 || tell(eraser, MESSAGE_CHECKPOINT, error) < 0)
         return -1;
     return place_markers(eraser, error);
@@ -301,56 +299,56 @@ static int offload_again(Eraser *eraser, GError **error)
     Transfer unmark = over_samples(eraser->samples, (Pattern){ PATTERN_ZERO });
     g_autoptr(GError) cause = NULL;
 
-    if (setup->erase(setup->fd, MEANS_OFFLOAD, (Extent){ 0, eraser->order->sector }) == EOPNOTSUPP)
+    if (setup->erase(setup->fd, ZERO_BY_OFFLOAD, (Extent){ 0, eraser->request->sector }) == EOPNOTSUPP)
         return dw_fail_errno(error, EOPNOTSUPP, "cannot zero");
     if (place_markers(eraser, error) < 0)
         return -1;
-    if (sweep_by_device(eraser, MEANS_OFFLOAD, &cause) == 0 &&
+    if (sweep_by_device(eraser, ZERO_BY_OFFLOAD, &cause) == 0 &&
         check_samples(eraser, unmark.pattern, &cause) == 0)
         return 0;
     if ((cause->code == EOPNOTSUPP || cause->code == EILSEQ) &&
-        (disk_write(setup->disk, &unmark, error) < 0 || disk_flush(setup->disk, error) < 0))
+        (direct_io_write(setup->io, &unmark, error) < 0 || direct_io_flush(setup->io, error) < 0))
         return -1;
     return dw_fail(error, cause->code, "%s", cause->message);
 }
 
-/* Notes that a means is no good, if that is what the failure says. An I/O error is never passed over. */
-static int rule_out(Eraser *eraser, Means means, const GError *cause, GError **error)
+/* Notes that a mechanism is no good, if that is what the failure says. An I/O error is never passed over. */
+static int rule_out(Eraser *eraser, ZeroMechanism mechanism, const GError *cause, GError **error)
 {
-    if (means == MEANS_WRITE || (cause->code != EOPNOTSUPP && cause->code != EILSEQ))
+    if (mechanism == ZERO_BY_WRITE || (cause->code != EOPNOTSUPP && cause->code != EILSEQ))
         return dw_fail(error, cause->code, "%s", cause->message);
-    *(cause->code == EILSEQ ? &eraser->at.left_data : &eraser->at.unsupported) |= 1U << means;
+    *(cause->code == EILSEQ ? &eraser->at.left_data : &eraser->at.unsupported) |= 1U << mechanism;
     return 0;
 }
 
 /* Turns a discard that looks complete into a promise of zeroes or, failing that, reads every block. */
 static int confirm(Eraser *eraser, GError **error)
 {
-    if (eraser->order->verify != WIPE_VERIFY_FULL &&
-        !((eraser->at.unsupported | eraser->at.left_data) & 1U << MEANS_OFFLOAD)) {
+    if (eraser->request->verify != WIPE_VERIFY_FULL &&
+        !((eraser->at.unsupported | eraser->at.left_data) & 1U << ZERO_BY_OFFLOAD)) {
         g_autoptr(GError) cause = NULL;
 
         if (offload_again(eraser, &cause) == 0)
             return 0;
-        if (rule_out(eraser, MEANS_OFFLOAD, cause, error) < 0)
+        if (rule_out(eraser, ZERO_BY_OFFLOAD, cause, error) < 0)
             return -1;
         eraser->at.offset = 0;
         eraser->checkpoint_done = 0;
     }
-    eraser->verified = eraser->order->size;
+    eraser->verified = eraser->request->size;
     return sweep(eraser, PHASE_VERIFY, (Pattern){ PATTERN_ZERO }, error);
 }
 
-static int zero_by(Eraser *eraser, Means means, GError **error)
+static int zero_by(Eraser *eraser, ZeroMechanism mechanism, GError **error)
 {
     for (; eraser->at.pass < eraser->passes; next_pass(eraser)) {
-        if (means == MEANS_FORMAT)
+        if (mechanism == ZERO_BY_FORMAT)
             continue;
-        if ((means == MEANS_WRITE ? sweep(eraser, PHASE_ZERO, (Pattern){ PATTERN_ZERO }, error)
-                                  : sweep_by_device(eraser, means, error)) < 0)
+        if ((mechanism == ZERO_BY_WRITE ? sweep(eraser, PHASE_ZERO, (Pattern){ PATTERN_ZERO }, error)
+                                        : sweep_by_device(eraser, mechanism, error)) < 0)
             return -1;
         /* Or the drive's cache would fold two passes into one. */
-        if (eraser->at.pass + 1 < eraser->passes && disk_flush(eraser->setup->disk, error) < 0)
+        if (eraser->at.pass + 1 < eraser->passes && direct_io_flush(eraser->setup->io, error) < 0)
             return -1;
     }
     eraser->verified = samples_bytes(eraser->samples);
@@ -364,11 +362,11 @@ static int zero(Eraser *eraser, GError **error)
 {
     for (;;) {
         g_autoptr(GError) cause = NULL;
-        Means means = current_means(eraser);
+        ZeroMechanism mechanism = current_mechanism(eraser);
 
-        if (zero_by(eraser, means, &cause) == 0)
+        if (zero_by(eraser, mechanism, &cause) == 0)
             return 0;
-        if (rule_out(eraser, means, cause, error) < 0)
+        if (rule_out(eraser, mechanism, cause, error) < 0)
             return -1;
         bool markers_intact = eraser->at.pass == eraser->random_passes && eraser->at.offset == 0;
 
@@ -385,30 +383,30 @@ static int run(Eraser *eraser, GError **error)
 {
     const EraserSetup *setup = eraser->setup;
 
-    if (eraser->order->method == WIPE_QUICK) {
+    if (eraser->request->method == WIPE_QUICK) {
         if (enter(eraser, PHASE_SIGNATURES, error) < 0 ||
-            signatures_erase(setup->disk, setup->probe, eraser->order, &eraser->verified, error) < 0)
+            signatures_erase(setup->io, setup->probe, eraser->request, &eraser->verified, error) < 0)
             return -1;
         next_pass(eraser);
         return MESSAGE_DONE;
     }
     if (begin(eraser, error) < 0)
         return -1;
-    if (current_means(eraser) == MEANS_FORMAT && eraser->at.pass == 0 && !eraser->order->formatted)
+    if (current_mechanism(eraser) == ZERO_BY_FORMAT && eraser->at.pass == 0 && !eraser->request->formatted)
         return MESSAGE_FORMAT;
     return shred(eraser, error) < 0 || zero(eraser, error) < 0 ? -1 : MESSAGE_DONE;
 }
 
-Message eraser_run(const EraserSetup *setup)
+EraserMessage eraser_run(const EraserSetup *setup)
 {
-    const Order *order = setup->order;
-    unsigned block = MAX(order->sector, 4096);
-    g_autoptr(GArray) samples = samples_spread(order->size, block, order->seed);
+    const EraseRequest *request = setup->request;
+    unsigned block = MAX(request->sector, 4096);
+    g_autoptr(GArray) samples = samples_spread(request->size, block, request->seed);
     g_autoptr(GError) error = NULL;
-    Eraser eraser = { setup, order, block, eraser_random_passes(order), .samples = samples };
+    Eraser eraser = { setup, request, block, eraser_random_passes(request), .samples = samples };
 
-    eraser.passes = eraser.random_passes + (order->method == WIPE_ZERO ? MAX(order->passes, 1) : 1);
-    eraser.at = order->start;
+    eraser.passes = eraser.random_passes + (request->method == WIPE_ZERO ? MAX(request->passes, 1) : 1);
+    eraser.at = request->start;
     eraser.checkpoint_time = eraser.paid_until = g_get_monotonic_time();
 
     int kind = run(&eraser, &error);
@@ -417,10 +415,10 @@ Message eraser_run(const EraserSetup *setup)
         return describe(&eraser, kind);
     /* What failed verification is not finished work that the next try could build on. */
     if (error->code == EILSEQ) {
-        eraser.at = (Position){ 0 };
+        eraser.at = (ErasePosition){ 0 };
         (void)tell(&eraser, MESSAGE_CHECKPOINT, NULL);
     }
-    Message failure = describe(&eraser, MESSAGE_FAILED);
+    EraserMessage failure = describe(&eraser, MESSAGE_FAILED);
 
     failure.errnum = error->code == EILSEQ ? EIO : error->code;
     (void)g_strlcpy(failure.text, error->message, sizeof(failure.text));

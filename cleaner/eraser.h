@@ -4,17 +4,17 @@
 #include "cleaner/signatures.h"
 
 typedef struct {
-    const Order *order;
+    const EraseRequest *request;
     int fd;
-    Disk *disk;
-    int (*erase)(int fd, Means means, Extent extent); /* disk_erase(), but for tests */
+    DirectIo *io;
+    int (*erase)(int fd, ZeroMechanism mechanism, Extent extent); /* direct_io_erase(), but for tests */
     /* Returns false if nobody listens any more, which ends the wipe. */
-    bool (*send)(const Message *message, void *data);
+    bool (*send)(const EraserMessage *message, void *data);
     void *data;
     blkid_probe probe; /* quick only: from signatures_prepare() */
 } EraserSetup;
 
-unsigned eraser_random_passes(const Order *order);
+unsigned eraser_random_passes(const EraseRequest *request);
 
-/* Carries out the order, and returns the last message without sending it. */
-Message eraser_run(const EraserSetup *setup);
+/* Carries out the request, and returns the last message without sending it. */
+EraserMessage eraser_run(const EraserSetup *setup);

@@ -15,20 +15,20 @@ typedef struct {
 
 /* The ways to make a device read as zeroes. Checkpoints store these numbers. */
 typedef enum {
-    MEANS_WRITE,
-    MEANS_OFFLOAD, /* the device's write-zeroes command, which may unmap */
-    MEANS_DISCARD,
-    MEANS_SECURE_DISCARD,
-    MEANS_FORMAT,
-    MEANS_COUNT,
-} Means;
+    ZERO_BY_WRITE,
+    ZERO_BY_OFFLOAD, /* the device's write-zeroes command, which may unmap */
+    ZERO_BY_DISCARD,
+    ZERO_BY_SECURE_DISCARD,
+    ZERO_BY_FORMAT,
+    ZERO_BY_COUNT,
+} ZeroMechanism;
 
 typedef struct {
     uint64_t offset;
     uint32_t pass;        /* the random passes, then the zero passes, then one that confirms them */
-    uint32_t unsupported; /* a bit for each Means that the device lacks, */
+    uint32_t unsupported; /* a bit for each mechanism that the device lacks, */
     uint32_t left_data;   /* and for each that failed verification */
-} Position;
+} ErasePosition;
 
 typedef struct {
     int parent;
@@ -39,12 +39,12 @@ typedef struct {
     uint64_t size;
     unsigned sector;
     uint8_t seed[SEED_BYTES]; /* decides the random stream, the markers and where they go */
-    Position start;
+    ErasePosition start;
     bool unwritten; /* the kernel has counted no write since the try that ended at `start` */
     bool formatted; /* the agent has just done what MESSAGE_FORMAT asked */
     unsigned partition_count;
     Extent partitions[MAX_PARTITIONS];
-} Order;
+} EraseRequest;
 
 typedef enum {
     PHASE_PREPARE,
@@ -54,7 +54,7 @@ typedef enum {
     PHASE_SIGNATURES,
     PHASE_VERIFY,
     PHASE_COUNT,
-} Phase;
+} ErasePhase;
 
 typedef enum {
     MESSAGE_PROGRESS,
@@ -70,11 +70,11 @@ typedef enum {
 typedef struct {
     uint32_t kind;
     uint32_t phase;
-    Position position;
+    ErasePosition position;
     uint64_t done;
     uint64_t total;
     uint64_t verified; /* bytes that were read back after the last write */
-    uint32_t means;
+    uint32_t mechanism;
     int32_t errnum;
     char text[200];
-} Message;
+} EraserMessage;

@@ -14,7 +14,7 @@
 typedef struct {
     const char *call;
     struct scmp_arg_cmp condition; /* none if its op is 0 */
-} Rule;
+} SyscallRule;
 
 #define ARGUMENT_IS(index, value)                                                                            \
     {                                                                                                        \
@@ -25,7 +25,7 @@ typedef struct {
         2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0                                                                  \
     }
 
-static const Rule wiping_rules[] = {
+static const SyscallRule wiping_rules[] = {
     { "io_submit" },
     { "io_getevents" },
     { "io_pgetevents" }, /* what io_getevents() calls in the libaio of Debian 13 */
@@ -56,7 +56,7 @@ static const Rule wiping_rules[] = {
 #endif
 };
 
-static const Rule probing_rules[] = {
+static const SyscallRule probing_rules[] = {
     { "read", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
     { "lseek", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
     { "fadvise64", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
@@ -67,10 +67,10 @@ static const Rule probing_rules[] = {
     { "ioctl", ARGUMENT_IS(1, BLKSSZGET) },
 };
 
-static int allow(scmp_filter_ctx filter, uint32_t architecture, const Rule *rules, size_t count,
+static int allow(scmp_filter_ctx filter, uint32_t architecture, const SyscallRule *rules, size_t count,
                  GError **error)
 {
-    for (const Rule *rule = rules; rule < rules + count; rule++) {
+    for (const SyscallRule *rule = rules; rule < rules + count; rule++) {
         /* libseccomp would silently leave out a call that the architecture lacks. */
         if (seccomp_syscall_resolve_name_arch(architecture, rule->call) < 0)
             return dw_fail(error, ENOSYS, "the sandbox needs %s, which this architecture lacks", rule->call);

@@ -1,7 +1,5 @@
 #include "cleaner/signatures.h"
 
-#include "cleaner/samples.h"
-
 #include <fcntl.h>
 #include <inttypes.h>
 
@@ -12,20 +10,20 @@
 G_DEFINE_AUTO_CLEANUP_FREE_FUNC(blkid_probe, blkid_free_probe, NULL)
 
 typedef struct {
-    Disk *disk;
+    DirectIo *io;
     int fd;
     blkid_probe whole, part;
-    const Order *order;
+    const EraseRequest *request;
     GArray *regions; /* Extent: the device, then whatever is or was a partition */
     uint64_t verified;
-} Search;
+} SignatureScan;
 
 /* libblkid's reads are not aligned, so they need the page cache, which is emptied first. */
-static int use_cache(const Search *search, bool cached, GError **error)
+static int use_cache(const SignatureScan *scan, bool cached, GError **error)
 {
-    if (fcntl(search->fd, F_SETFL, cached ? 0 : O_DIRECT) < 0)
+    if (fcntl(scan->fd, F_SETFL, cached ? 0 : O_DIRECT) < 0)
         return dw_fail_errno(error, errno, "cannot switch direct I/O");
-    int errnum = posix_fadvise(search->fd, 0, 0, POSIX_FADV_DONTNEED);
+    int errnum = posix_fadvise(scan->fd, 0, 0, POSIX_FADV_DONTNEED);
 
     return errnum == 0 ? 0 : dw_fail_errno(error, errnum, "cannot drop cached pages");
 }
@@ -46,15 +44,15 @@ blkid_probe signatures_prepare(int fd)
 }
 
 /* The probe is borrowed until the next call, and remembers nothing that it read before. */
-static blkid_probe open_probe(const Search *search, Extent region, GError **error)
+static blkid_probe open_probe(const SignatureScan *scan, Extent region, GError **error)
 {
-    bool whole = region.length == search->order->size;
-    blkid_probe probe = whole ? search->whole : search->part;
+    bool whole = region.length == scan->request->size;
+    blkid_probe probe = whole ? scan->whole : scan->part;
 
-    if (use_cache(search, true, error) < 0)
+    if (use_cache(scan, true, error) < 0)
         return NULL;
-    if (!probe || (!whole && blkid_probe_set_device(probe, search->fd, (off_t)region.offset,
-                                                    (off_t)region.length) < 0)) {
+    if (!probe ||
+        (!whole && blkid_probe_set_device(probe, scan->fd, (off_t)region.offset, (off_t)region.length) < 0)) {
         fail_probe(region, error);
         return NULL;
     }
@@ -68,25 +66,25 @@ static blkid_probe open_probe(const Search *search, Extent region, GError **erro
     return probe;
 }
 
-static int add_region(Search *search, Extent region, GError **error)
+static int add_region(SignatureScan *scan, Extent region, GError **error)
 {
-    uint64_t size = search->order->size;
+    uint64_t size = scan->request->size;
 
     if (region.offset >= size || region.length == 0)
         return 0;
     region.length = MIN(region.length, size - region.offset);
-    for (unsigned i = 0; i < search->regions->len; i++)
-        if (memcmp(&g_array_index(search->regions, Extent, i), &region, sizeof(region)) == 0)
+    for (unsigned i = 0; i < scan->regions->len; i++)
+        if (memcmp(&g_array_index(scan->regions, Extent, i), &region, sizeof(region)) == 0)
             return 0;
-    if (search->regions->len > MAX_REGIONS)
+    if (scan->regions->len > MAX_REGIONS)
         return dw_fail(error, E2BIG, "it has more than %d partitions; use another method", MAX_REGIONS);
-    g_array_append_val(search->regions, region);
+    g_array_append_val(scan->regions, region);
     return 0;
 }
 
-static int add_partitions_of(Search *search, Extent region, GError **error)
+static int add_partitions_of(SignatureScan *scan, Extent region, GError **error)
 {
-    blkid_probe probe = open_probe(search, region, error);
+    blkid_probe probe = open_probe(scan, region, error);
 
     if (!probe)
         return -1;
@@ -100,38 +98,38 @@ static int add_partitions_of(Search *search, Extent region, GError **error)
     int count = list ? blkid_partlist_numof_partitions(list) : 0;
 
     /* Away from the start of the device, libblkid 2.38 also fails on a sound DOS table that has swap. */
-    if (!list && probe == search->whole)
+    if (!list && probe == scan->whole)
         return dw_fail(error, EBADMSG, "its partition table cannot be followed; use another method");
     for (int i = 0; i < count; i++) {
         blkid_partition partition = blkid_partlist_get_partition(list, i);
         Extent inner = { region.offset + (uint64_t)blkid_partition_get_start(partition) * BLKID_SECTOR,
                          (uint64_t)blkid_partition_get_size(partition) * BLKID_SECTOR };
 
-        if (add_region(search, inner, error) < 0)
+        if (add_region(scan, inner, error) < 0)
             return -1;
     }
     return 0;
 }
 
 /* Zeroes the sectors that hold these bytes, and reads them back. */
-static int clear(Search *search, uint64_t offset, uint64_t length, GError **error)
+static int clear(SignatureScan *scan, uint64_t offset, uint64_t length, GError **error)
 {
-    unsigned sector = search->order->sector;
-    uint64_t end = MIN((offset + length + sector - 1) / sector * sector, search->order->size);
+    unsigned sector = scan->request->sector;
+    uint64_t end = MIN((offset + length + sector - 1) / sector * sector, scan->request->size);
     Extent extent = { offset - offset % sector };
-    Transfer transfer = { { PATTERN_ZERO }, &extent, extent.offset < end, DISK_PIECE_BYTES };
+    Transfer transfer = { { PATTERN_ZERO }, &extent, extent.offset < end, IO_PIECE_BYTES };
 
     extent.length = end - MIN(end, extent.offset);
-    search->verified += extent.length;
-    if (use_cache(search, false, error) < 0 || disk_write(search->disk, &transfer, error) < 0)
+    scan->verified += extent.length;
+    if (use_cache(scan, false, error) < 0 || direct_io_write(scan->io, &transfer, error) < 0)
         return -1;
-    return disk_compare(search->disk, &transfer, error);
+    return direct_io_compare(scan->io, &transfer, error);
 }
 
 /* Returns 1 and where its magic bytes are, or 0 if the region has no signature. */
-static int find_signature(const Search *search, Extent region, Extent *ret_magic, GError **error)
+static int find_signature(const SignatureScan *scan, Extent region, Extent *ret_magic, GError **error)
 {
-    blkid_probe probe = open_probe(search, region, error);
+    blkid_probe probe = open_probe(scan, region, error);
     const char *offset = NULL;
     size_t length = 1;
 
@@ -151,35 +149,35 @@ static int find_signature(const Search *search, Extent region, Extent *ret_magic
     return 1;
 }
 
-static int clear_known_places(Search *search, Extent region, GError **error)
+static int clear_known_places(SignatureScan *scan, Extent region, GError **error)
 {
-    g_autoptr(GArray) places = samples_known(region.length, MAX(search->order->sector, 4096));
+    g_autoptr(GArray) places = samples_known(region.length, MAX(scan->request->sector, 4096));
 
     for (unsigned i = 0; i < places->len; i++) {
         Extent place = g_array_index(places, Extent, i);
 
-        if (clear(search, region.offset + place.offset, place.length, error) < 0)
+        if (clear(scan, region.offset + place.offset, place.length, error) < 0)
             return -1;
     }
     return 0;
 }
 
 /* One signature can hide another, so this ends only on a look that finds none. */
-static int clear_signatures(Search *search, Extent region, GError **error)
+static int clear_signatures(SignatureScan *scan, Extent region, GError **error)
 {
     for (int i = 0; i < MAX_SIGNATURES; i++) {
         Extent magic = { 0 };
-        int found = find_signature(search, region, &magic, error);
+        int found = find_signature(scan, region, &magic, error);
 
         if (found <= 0)
             return found;
-        if (clear(search, magic.offset, magic.length, error) < 0)
+        if (clear(scan, magic.offset, magic.length, error) < 0)
             return -1;
     }
     return dw_fail(error, EIO, "signatures from byte %" PRIu64 " do not go away", region.offset);
 }
 
-int signatures_erase(Disk *disk, blkid_probe whole, const Order *order, uint64_t *ret_verified,
+int signatures_erase(DirectIo *io, blkid_probe whole, const EraseRequest *request, uint64_t *ret_verified,
                      GError **error)
 {
     g_autoptr(GArray) regions = g_array_new(FALSE, FALSE, sizeof(Extent));
@@ -187,25 +185,25 @@ int signatures_erase(Disk *disk, blkid_probe whole, const Order *order, uint64_t
 
     if (!whole)
         return fail_probe((Extent){ 0 }, error);
-    Search search = { disk, blkid_probe_get_fd(whole), whole, part, order, regions };
+    SignatureScan scan = { io, blkid_probe_get_fd(whole), whole, part, request, regions };
 
-    if (disk_flush(disk, error) < 0 || add_region(&search, (Extent){ 0, order->size }, error) < 0)
+    if (direct_io_flush(io, error) < 0 || add_region(&scan, (Extent){ 0, request->size }, error) < 0)
         return -1;
-    for (unsigned i = 0; i < order->partition_count; i++)
-        if (add_region(&search, order->partitions[i], error) < 0)
+    for (unsigned i = 0; i < request->partition_count; i++)
+        if (add_region(&scan, request->partitions[i], error) < 0)
             return -1;
     /* The array grows as it is read, which also finds the tables of disk images inside partitions. */
     for (unsigned i = 0; i < regions->len; i++)
-        if (add_partitions_of(&search, g_array_index(regions, Extent, i), error) < 0)
+        if (add_partitions_of(&scan, g_array_index(regions, Extent, i), error) < 0)
             return -1;
     /* A table goes after what it points to, so that a second try can still find the rest. */
     for (unsigned i = regions->len; i-- > 0;) {
         Extent region = g_array_index(regions, Extent, i);
 
-        if (clear_known_places(&search, region, error) < 0 || clear_signatures(&search, region, error) < 0 ||
-            disk_flush(disk, error) < 0)
+        if (clear_known_places(&scan, region, error) < 0 || clear_signatures(&scan, region, error) < 0 ||
+            direct_io_flush(io, error) < 0)
             return -1;
     }
-    *ret_verified = search.verified;
+    *ret_verified = scan.verified;
     return 0;
 }

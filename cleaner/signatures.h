@@ -1,7 +1,7 @@
 /* The quick method. It has libblkid parse what a tenant wrote, so it belongs in the sandbox. */
 #pragma once
 
-#include "cleaner/disk.h"
+#include "cleaner/direct_io.h"
 
 #include <blkid.h>
 
@@ -11,5 +11,5 @@ blkid_probe signatures_prepare(int fd);
 
 /* Erases the signatures of the device and of its partitions, and checks that none is left. *ret_verified is
  * how many zeroed bytes were read back. */
-int signatures_erase(Disk *disk, blkid_probe whole, const Order *order, uint64_t *ret_verified,
+int signatures_erase(DirectIo *io, blkid_probe whole, const EraseRequest *request, uint64_t *ret_verified,
                      GError **error);

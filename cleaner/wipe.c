@@ -1,7 +1,6 @@
-#include "cleaner/job.h"
+#include "cleaner/wipe.h"
 
-#include "cleaner/checkpoint.h"
-#include "lib/base/text.h"
+#include "cleaner/attempt.h"
 #include "lib/base/work.h"
 #include "lib/block/usage.h"
 
@@ -82,11 +81,11 @@ static void checked(void *data)
     if (wipe->error || wipe->cancelled)
         wipe_conclude(wipe);
     else if (wipe->is_directory)
-        directory_job_start(wipe);
+        wipe_run_directory(wipe);
     else if (wipe->spec.method == WIPE_COMMAND)
-        command_job_start(wipe);
+        wipe_run_command(wipe);
     else
-        device_job_start(wipe);
+        wipe_run_builtin(wipe);
 }
 
 Wipe *wipe_start(const WipeRequest *request, const WipeHandlers *handlers, void *data)
@@ -116,76 +115,5 @@ void wipe_cancel(Wipe *wipe)
 {
     g_atomic_int_set(&wipe->cancelled, 1);
     if (wipe->stop)
-        wipe->stop(wipe->job);
-}
-
-void wipe_tell_progress(Wipe *wipe, const char *phase, uint64_t done, uint64_t total)
-{
-    if (wipe->handlers.progress && !wipe->cancelled)
-        wipe->handlers.progress(&(WipeProgress){ phase, done, total }, wipe->data);
-}
-
-void wipe_describe(Wipe *wipe, const char *method, uint64_t bytes, const char *level, uint64_t verified)
-{
-    json_set_text(wipe->report, "method", method);
-    json_set_text(wipe->report, "requested", wipe_method_name(wipe->spec.method));
-    json_set_number(wipe->report, "bytes", bytes);
-    json_set_text(json_child(wipe->report, "verification"), "level", level);
-    json_set_number(json_child(wipe->report, "verification"), "bytes", verified);
-}
-
-static void add_times(Wipe *wipe)
-{
-    double seconds = (double)(g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;
-    g_autofree char *started = text_time(wipe->started);
-    g_autofree char *finished = text_time(g_get_real_time());
-    g_autofree char *rounded = g_strdup_printf("%.3f", seconds);
-
-    json_set_text(wipe->report, "started", started);
-    json_set_text(wipe->report, "finished", finished);
-    json_set(wipe->report, "seconds", json_object_new_double_s(seconds, rounded));
-}
-
-/* The last close of a device waits for it. */
-static void close_volume(void *data)
-{
-    Wipe *wipe = data;
-
-    if (wipe->reached && g_atomic_int_get(&wipe->cancelled))
-        checkpoint_seal(wipe->reached, wipe->fd);
-    dw_close(&wipe->fd);
-}
-
-static void closed(void *data)
-{
-    Wipe *wipe = data;
-
-    if (wipe->cancelled) {
-        g_clear_error(&wipe->error);
-        dw_fail(&wipe->error, ECANCELED, "the wipe of %s was cancelled", wipe->path);
-    }
-    if (wipe->cancelled && wipe->reached && wipe->handlers.checkpoint)
-        wipe->handlers.checkpoint(wipe->reached, wipe->data);
-    add_times(wipe);
-    wipe->handlers.finished(wipe->error ? NULL : wipe->report, wipe->error, wipe->data);
-    g_clear_error(&wipe->error);
-    json_object_put(wipe->report);
-    json_object_put(wipe->checkpoint);
-    json_object_put(wipe->reached);
-    json_object_put(wipe->root);
-    g_strfreev(wipe->spec.command);
-    identity_unref(wipe->identity);
-    g_free(wipe->node);
-    g_free(wipe->path);
-    g_free(wipe);
-}
-
-void wipe_conclude(Wipe *wipe)
-{
-    static const WorkType closing = { close_volume, closed };
-
-    if (wipe->error && wipe->job)
-        g_prefix_error(&wipe->error, "cannot wipe %s: ", wipe->path);
-    wipe->stop = NULL;
-    work_start(&closing, wipe);
+        wipe->stop(wipe->runner);
 }

@@ -62,20 +62,22 @@ int main(int argc, char **argv)
 
     if (argc > 1 && text_equal(argv[1], CHILD_COMMAND))
         return child_main(argc - 1, argv + 1);
-    g_autoptr(json_object) order = argc == 2 ? json_parse(argv[1], strlen(argv[1]), NULL) : NULL;
-    const char *path = json_text(order, "path"), *other = json_text(order, "identityOf");
+    g_autoptr(json_object) request = argc == 2 ? json_parse(argv[1], strlen(argv[1]), NULL) : NULL;
+    const char *path = json_text(request, "path"), *other = json_text(request, "identityOf");
     g_autoptr(Host) host = host_new();
     g_autoptr(Probe) probe = path ? probe_entry(host, other ? other : path, 0) : NULL;
-    WipeSpec spec = { .passes = json_number(order, "passes"), .rate_limit = json_number(order, "rateLimit") };
+    WipeSpec spec = { .passes = json_number(request, "passes"),
+                      .rate_limit = json_number(request, "rateLimit") };
 
-    if (!probe || !probe->identity || wipe_method_parse(json_text(order, "method"), &spec.method, NULL) < 0 ||
-        wipe_verify_parse(json_text(order, "verify"), &spec.verify, NULL) < 0) {
+    if (!probe || !probe->identity ||
+        wipe_method_parse(json_text(request, "method"), &spec.method, NULL) < 0 ||
+        wipe_verify_parse(json_text(request, "verify"), &spec.verify, NULL) < 0) {
         (void)fputs("bad arguments: see tests/drivers/wipe_driver.c\n", stderr);
         return 2;
     }
     (void)g_unix_signal_add(SIGTERM, on_signal, NULL);
-    wipe = wipe_start(&(WipeRequest){ path, probe->identity, &spec, json_at(order, "checkpoint") }, &handlers,
-                      NULL);
+    wipe = wipe_start(&(WipeRequest){ path, probe->identity, &spec, json_at(request, "checkpoint") },
+                      &handlers, NULL);
     while (wipe)
         (void)g_main_context_iteration(NULL, TRUE);
     return 0;

@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-Message __wrap_eraser_run(const EraserSetup *setup);
+EraserMessage __wrap_eraser_run(const EraserSetup *setup);
 
 static void note(GString *allowed, const char *name, long result)
 {
@@ -21,10 +21,10 @@ static void note(GString *allowed, const char *name, long result)
         g_string_append_printf(allowed, " %s", name);
 }
 
-Message __wrap_eraser_run(const EraserSetup *setup)
+EraserMessage __wrap_eraser_run(const EraserSetup *setup)
 {
     g_autoptr(GString) allowed = g_string_new("allowed:");
-    Message message = { .kind = MESSAGE_FAILED, .errnum = EIO };
+    EraserMessage message = { .kind = MESSAGE_FAILED, .errnum = EIO };
     char *argv[] = { "true", NULL };
     uint64_t range[2] = { 0, 4096 };
     int number;
@@ -34,7 +34,7 @@ Message __wrap_eraser_run(const EraserSetup *setup)
     note(allowed, "exec", execv("/bin/true", argv));
     note(allowed, "unshare", syscall(SYS_unshare, 0));
     note(allowed, "io_uring", syscall(SYS_io_uring_setup, 0, NULL));
-    note(allowed, "kill", kill(setup->order->parent, 0));
+    note(allowed, "kill", kill(setup->request->parent, 0));
     note(allowed, "prctl", prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0));
     note(allowed, "dup", fcntl(setup->fd, F_DUPFD_CLOEXEC, 0));
     note(allowed, "code", (long)mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

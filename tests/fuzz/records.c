@@ -115,24 +115,26 @@ static bool fuzz_receipts(const char *text, size_t length)
 
 static bool fuzz_checkpoint(const char *text, size_t length)
 {
-    static const Order fresh = { .method = WIPE_SHRED, .passes = 2, .size = 1 << 30, .sector = 4096 };
+    static const EraseRequest fresh = { .method = WIPE_SHRED, .passes = 2, .size = 1 << 30, .sector = 4096 };
     g_autoptr(json_object) checkpoint = json_parse(text, length, NULL);
-    Order order = fresh, again = fresh;
+    EraseRequest request = fresh, again = fresh;
     int64_t started = 0;
 
-    if (!checkpoint_apply(checkpoint, "wwid:a", &order, &started)) {
-        require(order.start.offset == 0 && order.start.pass == 0 && started == 0);
+    if (!checkpoint_apply(checkpoint, "wwid:a", &request, &started)) {
+        require(request.start.offset == 0 && request.start.pass == 0 && started == 0);
         return false;
     }
-    require(order.start.offset <= order.size && order.start.offset % order.sector == 0 && started >= 0);
-    require(order.start.pass == json_number(checkpoint, "pass"));
+    require(request.start.offset <= request.size && request.start.offset % request.sector == 0 &&
+            started >= 0);
+    require(request.start.pass == json_number(checkpoint, "pass"));
     require(!checkpoint_apply(checkpoint, "wwid:b", &again, &started));
-    g_autoptr(json_object) stored = checkpoint_to_json(&order, "wwid:a", order.start, started);
+    g_autoptr(json_object) stored = checkpoint_to_json(&request, "wwid:a", request.start, started);
 
     require(checkpoint_apply(stored, "wwid:a", &again, &started));
-    require(again.start.offset == order.start.offset && again.start.pass == order.start.pass);
-    require(again.start.unsupported == order.start.unsupported);
-    require(again.start.left_data == order.start.left_data && !memcmp(again.seed, order.seed, SEED_BYTES));
+    require(again.start.offset == request.start.offset && again.start.pass == request.start.pass);
+    require(again.start.unsupported == request.start.unsupported);
+    require(again.start.left_data == request.start.left_data &&
+            !memcmp(again.seed, request.seed, SEED_BYTES));
     return true;
 }
 

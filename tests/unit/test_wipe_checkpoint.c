@@ -2,7 +2,7 @@
 #include "cleaner/checkpoint_rename.h"
 #include "tests/unit/unit.h"
 
-static const Order shred = { .method = WIPE_SHRED, .passes = 3, .size = 1 << 30, .sector = 4096 };
+static const EraseRequest shred = { .method = WIPE_SHRED, .passes = 3, .size = 1 << 30, .sector = 4096 };
 
 /* As version 0.1.0 stores it. */
 static const char stored[] =
@@ -16,33 +16,33 @@ static json_object *parse(const char *text)
 }
 
 /* A refusal must leave the order as it was. */
-static bool applies(json_object *checkpoint, const char *volume, Order order)
+static bool applies(json_object *checkpoint, const char *volume, EraseRequest request)
 {
     static const uint8_t no_seed[SEED_BYTES];
     int64_t started = -1;
 
-    if (checkpoint_apply(checkpoint, volume, &order, &started)) {
-        assert_true(order.start.offset <= order.size && order.start.offset % order.sector == 0);
+    if (checkpoint_apply(checkpoint, volume, &request, &started)) {
+        assert_true(request.start.offset <= request.size && request.start.offset % request.sector == 0);
         assert_in_range(started, 0, g_get_real_time());
         return true;
     }
-    assert_true(order.start.offset == 0 && order.start.pass == 0 && started == -1);
-    assert_memory_equal(order.seed, no_seed, SEED_BYTES);
+    assert_true(request.start.offset == 0 && request.start.pass == 0 && started == -1);
+    assert_memory_equal(request.seed, no_seed, SEED_BYTES);
     return false;
 }
 
 static void test_the_stored_form(void **state G_GNUC_UNUSED)
 {
     g_autoptr(json_object) checkpoint = parse(stored);
-    Order order = shred;
+    EraseRequest request = shred;
     int64_t started = 0;
 
-    assert_true(checkpoint_apply(checkpoint, "disk", &order, &started));
-    assert_memory_equal(order.seed, "0123456789abcdef", SEED_BYTES);
-    assert_true(order.start.pass == 2 && order.start.offset == 8192 && started == 1000);
-    assert_int_equal(order.start.unsupported, 1U << MEANS_OFFLOAD);
-    assert_int_equal(order.start.left_data, 1U << MEANS_DISCARD);
-    g_autoptr(json_object) again = checkpoint_to_json(&order, "disk", order.start, started);
+    assert_true(checkpoint_apply(checkpoint, "disk", &request, &started));
+    assert_memory_equal(request.seed, "0123456789abcdef", SEED_BYTES);
+    assert_true(request.start.pass == 2 && request.start.offset == 8192 && started == 1000);
+    assert_int_equal(request.start.unsupported, 1U << ZERO_BY_OFFLOAD);
+    assert_int_equal(request.start.left_data, 1U << ZERO_BY_DISCARD);
+    g_autoptr(json_object) again = checkpoint_to_json(&request, "disk", request.start, started);
 
     assert_true(json_object_equal(again, checkpoint));
 }
@@ -50,7 +50,7 @@ static void test_the_stored_form(void **state G_GNUC_UNUSED)
 static void test_it_is_for_one_volume_and_one_spec(void **state G_GNUC_UNUSED)
 {
     g_autoptr(json_object) checkpoint = parse(stored);
-    Order others[] = { shred, shred, shred, shred, shred }, slower = shred;
+    EraseRequest others[] = { shred, shred, shred, shred, shred }, slower = shred;
 
     others[0].method = WIPE_ZERO;
     others[1].passes++;

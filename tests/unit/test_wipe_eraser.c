@@ -1,6 +1,6 @@
 /* The methods on a disk in memory whose own erase commands misbehave in every way that we know of. */
 #include "cleaner/eraser.h"
-#include "cleaner/samples.h"
+#include "cleaner/pattern.h"
 #include "tests/unit/unit.h"
 
 #include <sys/mman.h>
@@ -22,7 +22,7 @@ typedef enum {
 static struct {
     int fd;
     uint8_t *bytes;
-    Manner manners[MEANS_COUNT];
+    Manner manners[ZERO_BY_COUNT];
     uint64_t spared; /* lies in no sample */
     bool failed;
     unsigned heard; /* a bit for each MessageKind */
@@ -37,9 +37,9 @@ static int open_drive(void **state G_GNUC_UNUSED)
     return drive.bytes == MAP_FAILED ? -1 : 0;
 }
 
-static int erase(int fd G_GNUC_UNUSED, Means means, Extent extent)
+static int erase(int fd G_GNUC_UNUSED, ZeroMechanism mechanism, Extent extent)
 {
-    Manner manner = drive.manners[means];
+    Manner manner = drive.manners[mechanism];
 
     assert_true(extent.offset % 512 == 0 && extent.offset + extent.length <= SIZE);
     drive.failed |= manner == FAILS;
@@ -54,7 +54,7 @@ static int erase(int fd G_GNUC_UNUSED, Means means, Extent extent)
     return 0;
 }
 
-static bool hear(const Message *message, void *data G_GNUC_UNUSED)
+static bool hear(const EraserMessage *message, void *data G_GNUC_UNUSED)
 {
     assert_true(message->done <= message->total);
     drive.heard |= 1U << message->kind;
@@ -67,38 +67,38 @@ static bool is_zero(void)
 }
 
 /* A blank disk but for one secret, so that only markers and full reads can expose a lie. */
-static Order new_order(GRand *random, WipeMethod method, WipeVerify verify)
+static EraseRequest new_order(GRand *random, WipeMethod method, WipeVerify verify)
 {
-    Order order = { 0, method, g_rand_int_range(random, 1, 3), verify, .size = SIZE, .sector = 512 };
+    EraseRequest request = { 0, method, g_rand_int_range(random, 1, 3), verify, .size = SIZE, .sector = 512 };
 
     for (int i = 0; i < SEED_BYTES; i++)
-        order.seed[i] = g_rand_int(random);
-    g_autoptr(GArray) samples = samples_spread(SIZE, 4096, order.seed);
+        request.seed[i] = g_rand_int(random);
+    g_autoptr(GArray) samples = samples_spread(SIZE, 4096, request.seed);
     Extent sample = g_array_index(samples, Extent, g_rand_int_range(random, 0, (int)samples->len - 1));
 
     drive.spared = sample.offset + sample.length;
     memset(drive.bytes, 0, SIZE);
     drive.bytes[drive.spared] = SECRET;
-    return order;
+    return request;
 }
 
-static Message run(const Order *order)
+static EraserMessage run(const EraseRequest *request)
 {
-    g_autoptr(Patterns) patterns = patterns_new(order->seed, eraser_random_passes(order), NULL);
-    g_autoptr(Disk) disk = disk_prepare(drive.fd, patterns);
+    g_autoptr(Patterns) patterns = patterns_new(request->seed, eraser_random_passes(request), NULL);
+    g_autoptr(DirectIo) disk = direct_io_new(drive.fd, patterns);
 
     drive.heard = 0;
     drive.failed = false;
-    return eraser_run(&(EraserSetup){ order, drive.fd, disk, erase, hear });
+    return eraser_run(&(EraserSetup){ request, drive.fd, disk, erase, hear });
 }
 
 static void check_manners(GRand *random, WipeMethod method, WipeVerify verify, Manner offload, Manner discard)
 {
-    Order order = new_order(random, method, verify);
+    EraseRequest request = new_order(random, method, verify);
 
-    drive.manners[MEANS_OFFLOAD] = offload;
-    drive.manners[MEANS_DISCARD] = drive.manners[MEANS_SECURE_DISCARD] = discard;
-    Message last = run(&order);
+    drive.manners[ZERO_BY_OFFLOAD] = offload;
+    drive.manners[ZERO_BY_DISCARD] = drive.manners[ZERO_BY_SECURE_DISCARD] = discard;
+    EraserMessage last = run(&request);
     /* What docs/cleaning.md says that samples cannot find. */
     bool beyond_samples = offload == SPARES_A_SECTOR && verify == WIPE_VERIFY_SAMPLE;
 
@@ -128,36 +128,36 @@ static void test_done_means_zeroes_and_an_io_error_is_never_passed_over(void **s
 static void test_a_discard_that_spares_one_sector_is_found_at_any_level(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GRand) random = unit_random();
-    Order order = new_order(random, WIPE_AUTO, WIPE_VERIFY_SAMPLE);
+    EraseRequest request = new_order(random, WIPE_AUTO, WIPE_VERIFY_SAMPLE);
 
-    drive.manners[MEANS_OFFLOAD] = UNSUPPORTED;
-    drive.manners[MEANS_DISCARD] = SPARES_A_SECTOR;
-    Message last = run(&order);
+    drive.manners[ZERO_BY_OFFLOAD] = UNSUPPORTED;
+    drive.manners[ZERO_BY_DISCARD] = SPARES_A_SECTOR;
+    EraserMessage last = run(&request);
 
-    assert_true(last.kind == MESSAGE_DONE && last.means == MEANS_WRITE && is_zero());
-    assert_int_equal(last.position.left_data, 1U << MEANS_DISCARD);
+    assert_true(last.kind == MESSAGE_DONE && last.mechanism == ZERO_BY_WRITE && is_zero());
+    assert_int_equal(last.position.left_data, 1U << ZERO_BY_DISCARD);
 }
 
 static void test_a_format_that_leaves_the_markers_goes_on_to_zeroing(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GRand) random = unit_random();
-    Order order = new_order(random, WIPE_NVME_FORMAT, WIPE_VERIFY_SAMPLE);
+    EraseRequest request = new_order(random, WIPE_NVME_FORMAT, WIPE_VERIFY_SAMPLE);
 
-    drive.manners[MEANS_OFFLOAD] = HONEST;
-    assert_int_equal(run(&order).kind, MESSAGE_FORMAT);
-    order.formatted = true;
-    Message last = run(&order);
+    drive.manners[ZERO_BY_OFFLOAD] = HONEST;
+    assert_int_equal(run(&request).kind, MESSAGE_FORMAT);
+    request.formatted = true;
+    EraserMessage last = run(&request);
 
-    assert_true(last.kind == MESSAGE_DONE && last.means == MEANS_OFFLOAD && is_zero());
-    assert_int_equal(last.position.left_data, 1U << MEANS_FORMAT);
+    assert_true(last.kind == MESSAGE_DONE && last.mechanism == ZERO_BY_OFFLOAD && is_zero());
+    assert_int_equal(last.position.left_data, 1U << ZERO_BY_FORMAT);
 }
 
 /* Leaves the disk as a wipe does that is killed `reached` bytes into all its passes. */
-static void wipe_until(const Order *order, uint64_t reached)
+static void wipe_until(const EraseRequest *request, uint64_t reached)
 {
-    unsigned random_passes = eraser_random_passes(order);
-    g_autoptr(Patterns) patterns = patterns_new(order->seed, random_passes, NULL);
-    g_autoptr(GArray) samples = samples_spread(SIZE, 4096, order->seed);
+    unsigned random_passes = eraser_random_passes(request);
+    g_autoptr(Patterns) patterns = patterns_new(request->seed, random_passes, NULL);
+    g_autoptr(GArray) samples = samples_spread(SIZE, 4096, request->seed);
 
     memset(drive.bytes, SECRET, SIZE);
     for (unsigned i = 0; i < samples->len; i++) {
@@ -170,9 +170,9 @@ static void wipe_until(const Order *order, uint64_t reached)
                      (Extent){ 0, MIN(SIZE, reached - pass * SIZE) }, drive.bytes);
 }
 
-static uint64_t any_place(GRand *random, const Order *order)
+static uint64_t any_place(GRand *random, const EraseRequest *request)
 {
-    return (uint64_t)g_rand_int_range(random, 0, (int)eraser_random_passes(order) + 1) * SIZE +
+    return (uint64_t)g_rand_int_range(random, 0, (int)eraser_random_passes(request) + 1) * SIZE +
            g_rand_int_range(random, 1, SIZE / 4096) * 4096;
 }
 
@@ -181,20 +181,20 @@ static void test_a_resumed_wipe_ends_in_zeroes_whatever_was_written_meanwhile(vo
     g_autoptr(GRand) random = unit_random();
 
     for (int round = 0; round < 45; round++) {
-        Order order = new_order(random, round % 2 ? WIPE_SHRED : WIPE_ZERO, g_rand_boolean(random));
-        uint64_t one = any_place(random, &order), other = any_place(random, &order);
+        EraseRequest request = new_order(random, round % 2 ? WIPE_SHRED : WIPE_ZERO, g_rand_boolean(random));
+        uint64_t one = any_place(random, &request), other = any_place(random, &request);
         enum {
             UNTOUCHED,
             AT_THE_END,
             ANYWHERE
         } touched = round % 3;
 
-        drive.manners[MEANS_OFFLOAD] = g_rand_boolean(random) ? HONEST : UNSUPPORTED;
-        wipe_until(&order, MAX(one, other));
-        order.start = (Position){ MIN(one, other) % SIZE, MIN(one, other) / SIZE };
+        drive.manners[ZERO_BY_OFFLOAD] = g_rand_boolean(random) ? HONEST : UNSUPPORTED;
+        wipe_until(&request, MAX(one, other));
+        request.start = (ErasePosition){ MIN(one, other) % SIZE, MIN(one, other) / SIZE };
         if (touched != UNTOUCHED)
             drive.bytes[touched == AT_THE_END ? SIZE - 1 : g_rand_int_range(random, 0, SIZE)] ^= SECRET;
-        assert_int_equal(run(&order).kind, MESSAGE_DONE);
+        assert_int_equal(run(&request).kind, MESSAGE_DONE);
         assert_true(is_zero());
         if (touched != ANYWHERE)
             assert_true(drive.heard & 1U << (touched == UNTOUCHED ? MESSAGE_RESUMED : MESSAGE_RESTARTED));

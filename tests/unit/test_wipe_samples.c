@@ -1,4 +1,4 @@
-#include "cleaner/samples.h"
+#include "cleaner/pattern.h"
 #include "tests/unit/unit.h"
 
 #define MIB (UINT64_C(1) << 20)

@@ -54,13 +54,13 @@ static bool has_signature(int fd, off_t start)
 
 static int erase(int fd, GError **error)
 {
-    Order order = { .method = WIPE_QUICK, .size = SIZE, .sector = 4096 };
-    g_autoptr(Patterns) patterns = patterns_new(order.seed, 0, NULL);
-    g_autoptr(Disk) disk = disk_prepare(fd, patterns);
+    EraseRequest request = { .method = WIPE_QUICK, .size = SIZE, .sector = 4096 };
+    g_autoptr(Patterns) patterns = patterns_new(request.seed, 0, NULL);
+    g_autoptr(DirectIo) disk = direct_io_new(fd, patterns);
     blkid_probe probe = signatures_prepare(fd);
     uint64_t verified = 0;
     struct stat st = { 0 };
-    int result = signatures_erase(disk, probe, &order, &verified, error);
+    int result = signatures_erase(disk, probe, &request, &verified, error);
 
     blkid_free_probe(probe);
     assert_true(fcntl(fd, F_SETFL, 0) == 0 && fstat(fd, &st) == 0);

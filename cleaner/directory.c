@@ -1,7 +1,9 @@
-#include "cleaner/tree.h"
-
+/* Empties a Filesystem volume on a worker thread: unlike a device, it needs paths and root's privileges. */
+#include "cleaner/attempt.h"
 #include "lib/base/text.h"
+#include "lib/base/work.h"
 #include "lib/block/mounts.h"
+#include "lib/block/root.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,6 +12,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* Each level holds a descriptor and a buffer. What lies deeper is moved up to the root and taken from
@@ -18,6 +21,8 @@
 #define MAX_ROUNDS 16
 #define MAX_NESTED_WALKS 8
 #define LOCK_FLAGS (FS_IMMUTABLE_FL | FS_APPEND_FL)
+#define PROGRESS_MS 250
+#define METHOD "delete"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
@@ -30,7 +35,7 @@ typedef struct {
     uint64_t moved;  /* which are numbered */
     uint64_t taken;  /* and taken in order */
     int move_errnum; /* why the last move was put off, or 0 */
-} Walk;
+} TreeWalk;
 
 static int fail_at(const char *action, const char *name, GError **error)
 {
@@ -74,15 +79,15 @@ static int remove_locked_file(int dir, const char *name, GError **error)
     return result;
 }
 
-static char *moved_name(const Walk *walk, uint64_t number)
+static char *moved_name(const TreeWalk *walk, uint64_t number)
 {
     return g_strdup_printf("%s-%" PRIu64, walk->prefix, number);
 }
 
-static int empty(Walk walk, GError **error);
+static int empty(TreeWalk walk, GError **error);
 
 /* Returns 0 if the open directory `fd` is left for later, and 1 if it had to be emptied where it is. */
-static int move_up(Walk *walk, int dir, const char *name, int fd, GError **error)
+static int move_up(TreeWalk *walk, int dir, const char *name, int fd, GError **error)
 {
     g_autofree char *new_name = moved_name(walk, walk->moved);
 
@@ -99,13 +104,13 @@ static int move_up(Walk *walk, int dir, const char *name, int fd, GError **error
     /* Nothing can be moved out of a btrfs subvolume or a project quota, so it gets a root of its own. */
     if (walk->nesting == MAX_NESTED_WALKS)
         return dw_fail(error, EXDEV, "subvolumes or project quotas are nested too deeply in it");
-    return empty((Walk){ fd, walk->cancelled, walk->removed, walk->nesting + 1 }, error) < 0 ? -1 : 1;
+    return empty((TreeWalk){ fd, walk->cancelled, walk->removed, walk->nesting + 1 }, error) < 0 ? -1 : 1;
 }
 
-static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GError **error);
+static int remove_entries(TreeWalk *walk, int fd, unsigned depth, bool *ret_any, GError **error);
 
 /* Returns 1 if the directory is gone, and 0 if it is left for later. */
-static int remove_directory(Walk *walk, int dir, const char *name, unsigned depth, GError **error)
+static int remove_directory(TreeWalk *walk, int dir, const char *name, unsigned depth, GError **error)
 {
     dw_autoclose int fd = open_beneath(dir, name, O_RDONLY | O_DIRECTORY);
     bool any;
@@ -126,7 +131,7 @@ static int remove_directory(Walk *walk, int dir, const char *name, unsigned dept
     return errno == ENOTEMPTY || errno == ENOENT ? 0 : fail_at("remove", name, error);
 }
 
-static int remove_entry(Walk *walk, int dir, const char *name, unsigned depth, GError **error)
+static int remove_entry(TreeWalk *walk, int dir, const char *name, unsigned depth, GError **error)
 {
     struct stat st;
     int gone;
@@ -149,7 +154,7 @@ static int remove_entry(Walk *walk, int dir, const char *name, unsigned depth, G
 }
 
 /* Reads the directory once, and closes `fd`. */
-static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GError **error)
+static int remove_entries(TreeWalk *walk, int fd, unsigned depth, bool *ret_any, GError **error)
 {
     g_autoptr(DIR) stream = fd >= 0 ? fdopendir(fd) : NULL;
     const struct dirent *entry;
@@ -170,7 +175,7 @@ static int remove_entries(Walk *walk, int fd, unsigned depth, bool *ret_any, GEr
 }
 
 /* By name, because reading a root that once held a million entries stays slow. */
-static int remove_moved(Walk *walk, GError **error)
+static int remove_moved(TreeWalk *walk, GError **error)
 {
     while (walk->taken < walk->moved) {
         g_autofree char *name = moved_name(walk, walk->taken++);
@@ -181,7 +186,7 @@ static int remove_moved(Walk *walk, GError **error)
     return 0;
 }
 
-static int empty(Walk walk, GError **error)
+static int empty(TreeWalk walk, GError **error)
 {
     g_autofree char *prefix = g_uuid_string_random();
     bool any = true;
@@ -202,8 +207,69 @@ static int empty(Walk walk, GError **error)
     return 0;
 }
 
-int tree_empty(int root, const gint *cancelled, gsize *removed, GError **error)
+/* Blocks until the open directory is empty. Fails with EBUSY at a mount below it, and
+ * with ECANCELED soon after *cancelled is set. *removed counts entries as they go; both are atomic. */
+static int tree_empty(int root, const gint *cancelled, gsize *removed, GError **error)
 {
     (void)unlock(root);
-    return empty((Walk){ root, cancelled, removed }, error);
+    return empty((TreeWalk){ root, cancelled, removed }, error);
+}
+
+typedef struct {
+    Wipe *wipe;
+    gsize removed; /* atomic */
+    uint64_t size;
+    guint ticker;
+} DirectoryRunner;
+
+static gboolean tell_progress(void *data)
+{
+    DirectoryRunner *runner = data;
+
+    wipe_tell_progress(runner->wipe, METHOD, (gsize)g_atomic_pointer_get(&runner->removed), 0);
+    return G_SOURCE_CONTINUE;
+}
+
+static void empty_volume(void *data)
+{
+    DirectoryRunner *runner = data;
+    Wipe *wipe = runner->wipe;
+    struct statvfs filesystem;
+
+    if (fstatvfs(wipe->fd, &filesystem) == 0)
+        runner->size = (uint64_t)filesystem.f_blocks * filesystem.f_frsize;
+    set_idle_io(true);
+    if (tree_empty(wipe->fd, &wipe->cancelled, &runner->removed, &wipe->error) == 0 &&
+        root_restore(wipe->fd, wipe->root, &wipe->error) == 0 && syncfs(wipe->fd) < 0)
+        dw_fail_errno(&wipe->error, errno, "cannot flush its filesystem");
+    set_idle_io(false);
+}
+
+static void emptied(void *data)
+{
+    g_autofree DirectoryRunner *runner = data;
+
+    (void)g_source_remove(runner->ticker);
+    (void)tell_progress(runner);
+    wipe_describe(runner->wipe, METHOD, runner->size, "empty", 0);
+    json_set_number(runner->wipe->report, "files", runner->removed);
+    if (wipe_needs_device(&runner->wipe->spec)) {
+        json_object *fallback = json_append(json_list(runner->wipe->report, "fallbacks"));
+
+        json_set_text(fallback, "from", wipe_method_name(runner->wipe->spec.method));
+        json_set_text(fallback, "reason",
+                      "a directory can only be emptied: no block was erased or read back");
+    }
+    wipe_conclude(runner->wipe);
+}
+
+void wipe_run_directory(Wipe *wipe)
+{
+    static const WorkType emptying = { empty_volume, emptied };
+    DirectoryRunner *runner = g_new(DirectoryRunner, 1);
+
+    *runner = (DirectoryRunner){ .wipe = wipe, .ticker = g_timeout_add(PROGRESS_MS, tell_progress, runner) };
+    wipe->runner = runner;
+    (void)tell_progress(runner);
+    work_start(&emptying, runner);
 }

@@ -1,4 +1,4 @@
-#include "cleaner/disk.h"
+#include "cleaner/direct_io.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define BUFFER_BYTES (4 * DISK_PIECE_BYTES)
+#define BUFFER_BYTES (4 * IO_PIECE_BYTES)
 #define HUGE_PAGE_BYTES (2U << 20)
 #define MAX_DEPTH 64
 
@@ -18,73 +18,73 @@ typedef struct {
     uint8_t *buffer;
     bool complete;
     long result; /* bytes, or a negative errno value */
-} Slot;
+} IoSlot;
 
-struct Disk {
+struct DirectIo {
     int fd;
     Patterns *patterns;
     io_context_t context; /* NULL if the host has none to give: then one request at a time */
     uint8_t *buffer;
-    Slot slots[MAX_DEPTH];
+    IoSlot slots[MAX_DEPTH];
 };
 
 /* A ring of slots. They are retired in order, so that what is complete is always a prefix. */
 typedef struct {
-    Disk *disk;
+    DirectIo *io;
     const Transfer *transfer;
     bool writing;
     unsigned depth;
     uint64_t prepared, submitted, retired;
     size_t extent;   /* where the next request begins: in this extent, */
     uint64_t within; /* this far */
-} Queue;
+} IoQueue;
 
-Disk *disk_prepare(int fd, Patterns *patterns)
+DirectIo *direct_io_new(int fd, Patterns *patterns)
 {
-    Disk *disk = g_new0(Disk, 1);
+    DirectIo *io = g_new0(DirectIo, 1);
 
-    disk->fd = fd;
-    disk->patterns = patterns;
-    disk->buffer = g_aligned_alloc(1, BUFFER_BYTES, HUGE_PAGE_BYTES);
+    io->fd = fd;
+    io->patterns = patterns;
+    io->buffer = g_aligned_alloc(1, BUFFER_BYTES, HUGE_PAGE_BYTES);
     /* Huge pages are cheaper to pin, and make requests of a few segments instead of hundreds. */
-    (void)madvise(disk->buffer, BUFFER_BYTES, MADV_HUGEPAGE);
+    (void)madvise(io->buffer, BUFFER_BYTES, MADV_HUGEPAGE);
     /* A database on the same node may have taken all of fs.aio-max-nr. */
-    if (io_setup(MAX_DEPTH, &disk->context) < 0)
-        disk->context = NULL;
-    return disk;
+    if (io_setup(MAX_DEPTH, &io->context) < 0)
+        io->context = NULL;
+    return io;
 }
 
-void disk_release(Disk *disk)
+void direct_io_free(DirectIo *io)
 {
-    if (!disk)
+    if (!io)
         return;
-    if (disk->context)
-        (void)io_destroy(disk->context);
-    g_aligned_free(disk->buffer);
-    g_free(disk);
+    if (io->context)
+        (void)io_destroy(io->context);
+    g_aligned_free(io->buffer);
+    g_free(io);
 }
 
-static Slot *slot_of(const Queue *queue, uint64_t number)
+static IoSlot *slot_of(const IoQueue *queue, uint64_t number)
 {
-    return &queue->disk->slots[number % queue->depth];
+    return &queue->io->slots[number % queue->depth];
 }
 
-static void prepare(Queue *queue)
+static void prepare(IoQueue *queue)
 {
     const Transfer *transfer = queue->transfer;
     const Extent *extent = &transfer->extents[queue->extent];
-    Slot *slot = slot_of(queue, queue->prepared);
-    Disk *disk = queue->disk;
+    IoSlot *slot = slot_of(queue, queue->prepared);
+    DirectIo *io = queue->io;
 
     slot->extent.offset = extent->offset + queue->within;
     slot->extent.length = MIN(transfer->piece, extent->length - queue->within);
-    slot->buffer = disk->buffer + queue->prepared++ % queue->depth * transfer->piece;
+    slot->buffer = io->buffer + queue->prepared++ % queue->depth * transfer->piece;
     slot->complete = false;
     if (queue->writing && transfer->pattern.kind == PATTERN_ZERO)
-        slot->buffer = disk->buffer;
+        slot->buffer = io->buffer;
     else if (queue->writing)
-        pattern_fill(disk->patterns, transfer->pattern, slot->extent, slot->buffer);
-    (queue->writing ? io_prep_pwrite : io_prep_pread)(&slot->request, disk->fd, slot->buffer,
+        pattern_fill(io->patterns, transfer->pattern, slot->extent, slot->buffer);
+    (queue->writing ? io_prep_pwrite : io_prep_pread)(&slot->request, io->fd, slot->buffer,
                                                       slot->extent.length, (off_t)slot->extent.offset);
     slot->request.data = slot;
     queue->within += slot->extent.length;
@@ -94,9 +94,9 @@ static void prepare(Queue *queue)
     }
 }
 
-static void run_now(const Queue *queue, Slot *slot)
+static void run_now(const IoQueue *queue, IoSlot *slot)
 {
-    int fd = queue->disk->fd;
+    int fd = queue->io->fd;
     off_t offset = (off_t)slot->extent.offset;
     ssize_t result = queue->writing ? pwrite(fd, slot->buffer, slot->extent.length, offset)
                                     : pread(fd, slot->buffer, slot->extent.length, offset);
@@ -105,7 +105,7 @@ static void run_now(const Queue *queue, Slot *slot)
     slot->complete = true;
 }
 
-static void submit(Queue *queue)
+static void submit(IoQueue *queue)
 {
     while (queue->submitted < queue->prepared) {
         struct iocb *requests[MAX_DEPTH];
@@ -113,7 +113,7 @@ static void submit(Queue *queue)
 
         for (uint64_t number = queue->submitted; number < queue->prepared; number++)
             requests[count++] = &slot_of(queue, number)->request;
-        int taken = queue->disk->context ? io_submit(queue->disk->context, count, requests) : 0;
+        int taken = queue->io->context ? io_submit(queue->io->context, count, requests) : 0;
 
         /* What the kernel will not queue, it either does at once or fails with the real cause. */
         if (taken > 0)
@@ -123,19 +123,19 @@ static void submit(Queue *queue)
     }
 }
 
-static Slot *retire(Queue *queue)
+static IoSlot *retire(IoQueue *queue)
 {
-    Slot *oldest = slot_of(queue, queue->retired++);
+    IoSlot *oldest = slot_of(queue, queue->retired++);
 
     while (!oldest->complete) {
         struct io_event events[MAX_DEPTH];
-        int count = io_getevents(queue->disk->context, 1, MAX_DEPTH, events, NULL);
+        int count = io_getevents(queue->io->context, 1, MAX_DEPTH, events, NULL);
 
         /* With requests that we cannot wait for, only the end of the process makes the device safe. */
         if (count < 0 && count != -EINTR)
             abort();
         for (int i = 0; i < count; i++) {
-            Slot *slot = events[i].data;
+            IoSlot *slot = events[i].data;
 
             slot->result = (long)events[i].res;
             slot->complete = true;
@@ -144,7 +144,7 @@ static Slot *retire(Queue *queue)
     return oldest;
 }
 
-static int examine(const Queue *queue, const Slot *slot, GError **error)
+static int examine(const IoQueue *queue, const IoSlot *slot, GError **error)
 {
     const Transfer *transfer = queue->transfer;
     Extent extent = slot->extent;
@@ -157,7 +157,7 @@ static int examine(const Queue *queue, const Slot *slot, GError **error)
                              extent.offset);
     }
     if (!queue->writing) {
-        uint64_t same = pattern_match(queue->disk->patterns, transfer->pattern, extent, slot->buffer);
+        uint64_t same = pattern_match(queue->io->patterns, transfer->pattern, extent, slot->buffer);
 
         if (same < extent.length)
             return dw_fail(error, EILSEQ, "the block at byte %" PRIu64 " does not read back as %s",
@@ -167,9 +167,9 @@ static int examine(const Queue *queue, const Slot *slot, GError **error)
     return transfer->advanced ? transfer->advanced(extent.offset + extent.length, transfer->data, error) : 0;
 }
 
-static int run(Disk *disk, const Transfer *transfer, bool writing, GError **error)
+static int run(DirectIo *io, const Transfer *transfer, bool writing, GError **error)
 {
-    Queue queue = { disk, transfer, writing, MIN(MAX_DEPTH, BUFFER_BYTES / transfer->piece) };
+    IoQueue queue = { io, transfer, writing, MIN(MAX_DEPTH, BUFFER_BYTES / transfer->piece) };
     int result = 0;
 
     g_assert(queue.depth > 0);
@@ -178,9 +178,9 @@ static int run(Disk *disk, const Transfer *transfer, bool writing, GError **erro
         bool ready = queue.retired < queue.submitted && slot_of(&queue, queue.retired)->complete;
 
         /* Small requests go in batches; a large one goes before the next is filled. */
-        if (room && !(ready && transfer->piece < DISK_PIECE_BYTES)) {
+        if (room && !(ready && transfer->piece < IO_PIECE_BYTES)) {
             prepare(&queue);
-            if (transfer->piece == DISK_PIECE_BYTES)
+            if (transfer->piece == IO_PIECE_BYTES)
                 submit(&queue);
             continue;
         }
@@ -192,35 +192,35 @@ static int run(Disk *disk, const Transfer *transfer, bool writing, GError **erro
     return result;
 }
 
-int disk_write(Disk *disk, const Transfer *transfer, GError **error)
+int direct_io_write(DirectIo *io, const Transfer *transfer, GError **error)
 {
     if (transfer->pattern.kind == PATTERN_ZERO)
-        memset(disk->buffer, 0, transfer->piece);
-    return run(disk, transfer, true, error);
+        memset(io->buffer, 0, transfer->piece);
+    return run(io, transfer, true, error);
 }
 
-int disk_compare(Disk *disk, const Transfer *transfer, GError **error)
+int direct_io_compare(DirectIo *io, const Transfer *transfer, GError **error)
 {
-    return run(disk, transfer, false, error);
+    return run(io, transfer, false, error);
 }
 
-int disk_flush(Disk *disk, GError **error)
+int direct_io_flush(DirectIo *io, GError **error)
 {
-    if (fdatasync(disk->fd) < 0)
+    if (fdatasync(io->fd) < 0)
         return dw_fail_errno(error, errno == EILSEQ ? EIO : errno, "cannot flush the device's cache");
     return 0;
 }
 
-int disk_erase(int fd, Means means, Extent extent)
+int direct_io_erase(int fd, ZeroMechanism mechanism, Extent extent)
 {
     uint64_t range[2] = { extent.offset, extent.length };
     int result;
 
     /* On a block device this is not a discard: it promises zeroes, or fails. Unlike BLKZEROOUT it lets a
      * thin device give the space back. */
-    if (means == MEANS_OFFLOAD)
+    if (mechanism == ZERO_BY_OFFLOAD)
         result = fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range[0], (off_t)range[1]);
     else
-        result = ioctl(fd, means == MEANS_DISCARD ? BLKDISCARD : BLKSECDISCARD, range);
+        result = ioctl(fd, mechanism == ZERO_BY_DISCARD ? BLKDISCARD : BLKSECDISCARD, range);
     return result < 0 ? errno : 0;
 }

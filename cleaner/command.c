@@ -1,7 +1,5 @@
 /* The agent's side of an external command: its environment, output and exit status. */
-#include "cleaner/child.h"
-#include "cleaner/job.h"
-#include "cleaner/partitions.h"
+#include "cleaner/attempt.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
@@ -27,59 +25,59 @@ typedef struct {
     char *last_line;
     uint64_t logged, dropped;
     uint64_t size;
-} CommandJob;
+} CommandRunner;
 
 static void conclude(void *data)
 {
-    CommandJob *job = data;
+    CommandRunner *runner = data;
 
-    if (!job->wipe->error)
-        wipe_describe(job->wipe, wipe_method_name(WIPE_COMMAND), job->size, "none", 0);
-    wipe_conclude(job->wipe);
-    (void)g_string_free(job->line, TRUE);
-    g_free(job->last_line);
-    g_free(job);
+    if (!runner->wipe->error)
+        wipe_describe(runner->wipe, wipe_method_name(WIPE_COMMAND), runner->size, "none", 0);
+    wipe_conclude(runner->wipe);
+    (void)g_string_free(runner->line, TRUE);
+    g_free(runner->last_line);
+    g_free(runner);
 }
 
-static void end_line(CommandJob *job)
+static void end_line(CommandRunner *runner)
 {
-    Wipe *wipe = job->wipe;
+    Wipe *wipe = runner->wipe;
     uint64_t allowed = FREE_LINES + (g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;
 
-    if (job->line->len == 0)
+    if (runner->line->len == 0)
         return;
-    (void)text_set(&job->last_line, job->line->str);
-    if (job->logged < allowed) {
-        log_info("%s on %s: %s", wipe->spec.command[0], wipe->path, job->line->str);
-        job->logged++;
+    (void)text_set(&runner->last_line, runner->line->str);
+    if (runner->logged < allowed) {
+        log_info("%s on %s: %s", wipe->spec.command[0], wipe->path, runner->line->str);
+        runner->logged++;
     } else {
-        job->dropped++;
+        runner->dropped++;
     }
-    (void)g_string_truncate(job->line, 0);
+    (void)g_string_truncate(runner->line, 0);
 }
 
-static ssize_t read_output(CommandJob *job)
+static ssize_t read_output(CommandRunner *runner)
 {
     char buffer[4096];
-    ssize_t length = read(job->pipe, buffer, sizeof(buffer));
+    ssize_t length = read(runner->pipe, buffer, sizeof(buffer));
 
     for (ssize_t i = 0; i < length; i++) {
         /* Progress meters end their lines with a carriage return. */
         if (buffer[i] == '\n' || buffer[i] == '\r')
-            end_line(job);
-        else if (buffer[i] != '\0' && job->line->len < MAX_LINE_BYTES)
-            g_string_append_c(job->line, buffer[i]);
+            end_line(runner);
+        else if (buffer[i] != '\0' && runner->line->len < MAX_LINE_BYTES)
+            g_string_append_c(runner->line, buffer[i]);
     }
     return length;
 }
 
 static gboolean on_output(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *data)
 {
-    CommandJob *job = data;
+    CommandRunner *runner = data;
 
-    if (read_output(job) != 0)
+    if (read_output(runner) != 0)
         return G_SOURCE_CONTINUE;
-    job->pipe_watch = 0;
+    runner->pipe_watch = 0;
     return G_SOURCE_REMOVE;
 }
 
@@ -106,54 +104,54 @@ static int tidy_device(int fd, uint64_t *ret_size, GError **error)
 
 static void tidy(void *data)
 {
-    CommandJob *job = data;
+    CommandRunner *runner = data;
 
-    (void)tidy_device(job->wipe->fd, &job->size, &job->wipe->error);
+    (void)tidy_device(runner->wipe->fd, &runner->size, &runner->wipe->error);
 }
 
 static void on_exit_of_supervisor(GPid pid, int status, void *data)
 {
     static const WorkType tidying = { tidy, conclude };
-    CommandJob *job = data;
-    Wipe *wipe = job->wipe;
+    CommandRunner *runner = data;
+    Wipe *wipe = runner->wipe;
     ssize_t drained = 0, length;
 
-    job->pid = 0;
+    runner->pid = 0;
     /* Someone killed the supervisor itself; its process group is all that we can still find. */
     if (WIFSIGNALED(status))
         (void)kill(-pid, SIGKILL);
-    while (drained < MAX_PIPE_BYTES && (length = read_output(job)) > 0)
+    while (drained < MAX_PIPE_BYTES && (length = read_output(runner)) > 0)
         drained += length;
-    end_line(job);
-    g_clear_handle_id(&job->pipe_watch, g_source_remove);
-    dw_close(&job->pipe);
-    if (job->dropped > 0)
+    end_line(runner);
+    g_clear_handle_id(&runner->pipe_watch, g_source_remove);
+    dw_close(&runner->pipe);
+    if (runner->dropped > 0)
         log_info("%s on %s: %" PRIu64 " more lines were not logged", wipe->spec.command[0], wipe->path,
-                 job->dropped);
+                 runner->dropped);
     if (status == 0 && !wipe->cancelled) {
-        work_start(&tidying, job);
+        work_start(&tidying, runner);
         return;
     }
-    g_autofree char *how = child_describe_status(status);
-    g_autofree char *said = text_printable(job->last_line ? job->last_line : "it printed nothing");
+    g_autofree char *how = describe_wait_status(status);
+    g_autofree char *said = text_printable(runner->last_line ? runner->last_line : "it printed nothing");
 
     dw_fail(&wipe->error, EIO, "%s %s: %s", wipe->spec.command[0], how, said);
-    conclude(job);
+    conclude(runner);
 }
 
 static void stop(void *data)
 {
-    CommandJob *job = data;
+    CommandRunner *runner = data;
     siginfo_t info = { 0 };
 
     /* GLib may have reaped it without having told us yet. */
-    if (job->pid && waitid(P_PID, job->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
-        (void)kill(job->pid, SIGTERM);
+    if (runner->pid && waitid(P_PID, runner->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
+        (void)kill(runner->pid, SIGTERM);
 }
 
-static int spawn(CommandJob *job, GError **error)
+static int spawn(CommandRunner *runner, GError **error)
 {
-    Wipe *wipe = job->wipe;
+    Wipe *wipe = runner->wipe;
     g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), "LOCAL_PV_BLKDEVICE", wipe->node, TRUE);
     g_autofree char *parent = g_strdup_printf("%d", getpid());
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
@@ -171,24 +169,24 @@ static int spawn(CommandJob *job, GError **error)
     const int from[] = { in, in }, to[] = { STDOUT_FILENO, STDERR_FILENO };
 
     (void)g_unix_set_fd_nonblocking(out, TRUE, NULL);
-    if (child_spawn((const char *const *)words, environment, from, to, G_N_ELEMENTS(from), &job->pid, error) <
-        0)
+    if (cleaner_spawn((const char *const *)words, environment, from, to, G_N_ELEMENTS(from), &runner->pid,
+                      error) < 0)
         return -1;
-    job->pipe = g_steal_fd(&out);
-    job->pipe_watch = g_unix_fd_add(job->pipe, G_IO_IN | G_IO_HUP, on_output, job);
-    (void)g_child_watch_add(job->pid, on_exit_of_supervisor, job);
+    runner->pipe = g_steal_fd(&out);
+    runner->pipe_watch = g_unix_fd_add(runner->pipe, G_IO_IN | G_IO_HUP, on_output, runner);
+    (void)g_child_watch_add(runner->pid, on_exit_of_supervisor, runner);
     return 0;
 }
 
-void command_job_start(Wipe *wipe)
+void wipe_run_command(Wipe *wipe)
 {
-    CommandJob *job = g_new(CommandJob, 1);
+    CommandRunner *runner = g_new(CommandRunner, 1);
 
-    *job = (CommandJob){ .wipe = wipe, .line = g_string_new(NULL) };
-    wipe->job = job;
+    *runner = (CommandRunner){ .wipe = wipe, .line = g_string_new(NULL) };
+    wipe->runner = runner;
     wipe->stop = stop;
-    if (spawn(job, &wipe->error) < 0)
-        conclude(job);
+    if (spawn(runner, &wipe->error) < 0)
+        conclude(runner);
     else
         wipe_tell_progress(wipe, "command", 0, 0);
 }

@@ -3,32 +3,32 @@
 
 #include "cleaner/pattern.h"
 
-#define DISK_PIECE_BYTES (1U << 20)
-#define DISK_SAMPLE_PIECE_BYTES (1U << 16)
+#define IO_PIECE_BYTES (1U << 20)
+#define IO_SAMPLE_PIECE_BYTES (1U << 16)
 
-typedef struct Disk Disk;
+typedef struct DirectIo DirectIo;
 
 typedef struct {
     Pattern pattern;
     const Extent *extents; /* ascending */
     size_t count;
-    unsigned piece; /* the largest request, at most DISK_PIECE_BYTES; smaller ones are queued deeper */
+    unsigned piece; /* the largest request, at most IO_PIECE_BYTES; smaller ones are queued deeper */
     /* Told that everything before `offset` is complete. May be NULL. */
     int (*advanced)(uint64_t offset, void *data, GError **error);
     void *data;
 } Transfer;
 
 /* Borrows both. Call it outside the sandbox. */
-Disk *disk_prepare(int fd, Patterns *patterns);
-void disk_release(Disk *disk);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Disk, disk_release)
+DirectIo *direct_io_new(int fd, Patterns *patterns);
+void direct_io_free(DirectIo *io);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DirectIo, direct_io_free)
 
 /* No request is in flight when these two return. */
-int disk_write(Disk *disk, const Transfer *transfer, GError **error);
+int direct_io_write(DirectIo *io, const Transfer *transfer, GError **error);
 /* Fails with EILSEQ, and only with that, if the device holds something else than the pattern. */
-int disk_compare(Disk *disk, const Transfer *transfer, GError **error);
+int direct_io_compare(DirectIo *io, const Transfer *transfer, GError **error);
 
-int disk_flush(Disk *disk, GError **error);
+int direct_io_flush(DirectIo *io, GError **error);
 
 /* Has the device itself offload, discard or securely discard a range. Returns 0 or an errno value. */
-int disk_erase(int fd, Means means, Extent extent);
+int direct_io_erase(int fd, ZeroMechanism mechanism, Extent extent);

@@ -1,0 +1,336 @@
+/* The agent's side of a built-in method: the steps that need privileges, and the child's messages. */
+#include "cleaner/attempt.h"
+#include "cleaner/checkpoint.h"
+#include "cleaner/nvme.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+
+#include <fcntl.h>
+#include <glib-unix.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/random.h>
+
+static const char *const phase_names[PHASE_COUNT] = {
+    "prepare", "shred", "zero", "discard", "signatures", "verify",
+};
+static const char *const mechanism_names[ZERO_BY_COUNT] = {
+    "zero", "zero-offload", "discard", "secure-discard", "nvme-format",
+};
+
+typedef struct {
+    Wipe *wipe;
+    EraseRequest request;
+    char *no_format; /* why the device is not formatted, or NULL */
+    int64_t first_started;
+    GPid pid; /* 0 when there is no child */
+    guint exit_watch;
+    int pipe;
+    int status;
+    EraserMessage last; /* the child's last word, if its kind is MESSAGE_FORMAT or later */
+} BuiltinRunner;
+
+static void start_child(void *data);
+
+static void conclude(BuiltinRunner *runner)
+{
+    wipe_conclude(runner->wipe);
+    g_free(runner->no_format);
+    g_free(runner);
+}
+
+/* Only "unsupported" leads on to another mechanism. */
+static void format_refused(BuiltinRunner *runner, GError *cause)
+{
+    if (cause->code != EOPNOTSUPP) {
+        runner->wipe->error = cause;
+        return;
+    }
+    runner->request.start.unsupported |= 1U << ZERO_BY_FORMAT;
+    (void)text_set(&runner->no_format, cause->message);
+    g_error_free(cause);
+}
+
+static int measure(int fd, EraseRequest *request, GError **error)
+{
+    int sector = 0, read_only = 0;
+
+    if (ioctl(fd, BLKGETSIZE64, &request->size) < 0 || ioctl(fd, BLKSSZGET, &sector) < 0 ||
+        ioctl(fd, BLKROGET, &read_only) < 0)
+        return dw_fail_errno(error, errno, "cannot measure the device");
+    if (read_only)
+        return dw_fail(error, EROFS, "the device is read-only");
+    if (sector <= 0 || request->size < (unsigned)sector)
+        return dw_fail(error, ENOMEDIUM, "the device is empty");
+    request->sector = sector;
+    request->size -= request->size % request->sector;
+
+    g_autoptr(GArray) partitions = partitions_list(fd, error);
+
+    if (!partitions)
+        return -1;
+    request->partition_count = MIN(partitions->len, MAX_PARTITIONS);
+    for (unsigned i = 0; i < request->partition_count; i++)
+        request->partitions[i] = g_array_index(partitions, Partition, i).extent;
+    return 0;
+}
+
+static void prepare(void *data)
+{
+    BuiltinRunner *runner = data;
+    Wipe *wipe = runner->wipe;
+    GError *cause = NULL;
+
+    if (measure(wipe->fd, &runner->request, &wipe->error) < 0)
+        return;
+    if (getrandom(runner->request.seed, SEED_BYTES, 0) != SEED_BYTES) {
+        dw_fail_errno(&wipe->error, errno, "cannot get random bytes");
+        return;
+    }
+    if (checkpoint_apply(wipe->checkpoint, wipe->identity->id, &runner->request, &runner->first_started))
+        runner->request.unwritten = checkpoint_is_sealed(wipe->checkpoint, wipe->fd);
+    if (runner->request.method == WIPE_NVME_FORMAT && nvme_check_format(wipe->fd, &cause) < 0) {
+        /* The zeroing that stood in for a format can go on. Anything else would be misreported. */
+        if (!(runner->request.start.unsupported & 1U << ZERO_BY_FORMAT))
+            runner->request.start = (ErasePosition){ 0 };
+        format_refused(runner, cause);
+    }
+}
+
+static void format(void *data)
+{
+    BuiltinRunner *runner = data;
+    GError *cause = NULL;
+
+    runner->request.start = (ErasePosition){ 0 };
+    runner->request.formatted = nvme_format(runner->wipe->fd, &cause) == 0;
+    if (cause)
+        format_refused(runner, cause);
+}
+
+static void tidy(void *data)
+{
+    BuiltinRunner *runner = data;
+    Wipe *wipe = runner->wipe;
+
+    /* A format goes around the page cache, which lives on while anyone has the device open. */
+    if (runner->request.method == WIPE_NVME_FORMAT && ioctl(wipe->fd, BLKFLSBUF, 0) < 0)
+        dw_fail_errno(&wipe->error, errno, "cannot drop cached pages");
+    else
+        (void)partitions_remove(wipe->fd, &wipe->error);
+}
+
+static void describe_fallbacks(BuiltinRunner *runner)
+{
+    const ErasePosition *end = &runner->last.position;
+    Wipe *wipe = runner->wipe;
+
+    for (int mechanism = ZERO_BY_COUNT - 1; mechanism > ZERO_BY_WRITE; mechanism--) {
+        bool left_data = end->left_data & 1U << mechanism;
+        const char *reason = left_data ? "it did not leave zeroes" : "the device does not support it";
+
+        if (!left_data && !(end->unsupported & 1U << mechanism))
+            continue;
+        if (mechanism == ZERO_BY_FORMAT && runner->no_format)
+            reason = runner->no_format;
+        json_object *fallback = json_append(json_list(wipe->report, "fallbacks"));
+
+        json_set_text(fallback, "from", mechanism_names[mechanism]);
+        json_set_text(fallback, "reason", reason);
+        if (left_data || text_equal(mechanism_names[mechanism], wipe_method_name(runner->request.method)))
+            log_warning("%s was zeroed without %s: %s", wipe->path, mechanism_names[mechanism], reason);
+    }
+}
+
+static void describe(BuiltinRunner *runner)
+{
+    const EraseRequest *request = &runner->request;
+    const EraserMessage *last = &runner->last;
+    const char *method = last->mechanism == ZERO_BY_OFFLOAD ? "zero" : mechanism_names[last->mechanism];
+    const char *level =
+        wipe_verify_name(last->verified == request->size ? WIPE_VERIFY_FULL : WIPE_VERIFY_SAMPLE);
+    Wipe *wipe = runner->wipe;
+
+    if (request->method == WIPE_QUICK) {
+        wipe_describe(wipe, "quick", request->size, "signatures", last->verified);
+        return;
+    }
+    wipe_describe(wipe, request->method == WIPE_SHRED ? "shred" : method, request->size, level,
+                  last->verified);
+    if (request->method == WIPE_SHRED || request->method == WIPE_ZERO)
+        json_set_number(wipe->report, "passes", request->passes);
+    json_set_flag(wipe->report, "offloaded", last->mechanism != ZERO_BY_WRITE);
+    describe_fallbacks(runner);
+}
+
+static void tidied(void *data)
+{
+    BuiltinRunner *runner = data;
+
+    if (!runner->wipe->error)
+        describe(runner);
+    conclude(runner);
+}
+
+static void child_gone(BuiltinRunner *runner)
+{
+    static const WorkType formatting = { format, start_child };
+    static const WorkType tidying = { tidy, tidied };
+    Wipe *wipe = runner->wipe;
+    const EraserMessage *last = &runner->last;
+
+    if (wipe->cancelled) {
+        conclude(runner);
+    } else if (last->kind == MESSAGE_DONE) {
+        wipe_tell_progress(wipe, phase_names[last->phase], last->total, last->total);
+        work_start(&tidying, runner);
+    } else if (last->kind == MESSAGE_FORMAT && runner->request.method == WIPE_NVME_FORMAT &&
+               !runner->request.formatted && !runner->no_format) {
+        wipe_tell_progress(wipe, "format", 0, last->total);
+        work_start(&formatting, runner);
+    } else if (last->kind == MESSAGE_FAILED) {
+        g_autofree char *text = text_printable(last->text);
+
+        dw_fail(&wipe->error, last->errnum > 0 && last->errnum != ECANCELED ? last->errnum : EIO, "%s", text);
+        conclude(runner);
+    } else {
+        g_autofree char *how = describe_wait_status(runner->status);
+
+        dw_fail(&wipe->error, ECHILD, "the cleaner %s", how);
+        conclude(runner);
+    }
+}
+
+static void on_exit_of_child(GPid pid G_GNUC_UNUSED, int status, void *data)
+{
+    BuiltinRunner *runner = data;
+
+    if (!runner)
+        return;
+    runner->pid = 0;
+    runner->status = status;
+    child_gone(runner);
+}
+
+static void stop(void *data)
+{
+    BuiltinRunner *runner = data;
+
+    /* Once the exit is watched, GLib may reap the child at any moment and its number be reused. */
+    if (runner->pid && !runner->exit_watch)
+        (void)kill(runner->pid, SIGKILL);
+}
+
+static void handle(BuiltinRunner *runner, const EraserMessage *message)
+{
+    Wipe *wipe = runner->wipe;
+
+    if (message->kind >= MESSAGE_FORMAT) {
+        runner->last = *message;
+        runner->last.text[sizeof(runner->last.text) - 1] = '\0';
+        return;
+    }
+    if (message->kind == MESSAGE_RESUMED)
+        wipe->started = runner->first_started;
+    if (message->kind != MESSAGE_PROGRESS) {
+        json_object_put(wipe->reached);
+        wipe->reached =
+            checkpoint_to_json(&runner->request, wipe->identity->id, message->position, wipe->started);
+    }
+    if (message->kind == MESSAGE_RESUMED) {
+        json_set_number(wipe->report, "resumedAt", message->done);
+        log_info("the wipe of %s resumes at %.0f%%", wipe->path,
+                 100 * (double)message->done / (double)MAX(message->total, 1));
+    } else if (message->kind == MESSAGE_RESTARTED) {
+        log_warning("nothing shows that %s is as its last wipe left it, so the wipe starts over", wipe->path);
+    } else if (message->kind == MESSAGE_CHECKPOINT && wipe->handlers.checkpoint && !wipe->cancelled) {
+        wipe->handlers.checkpoint(wipe->reached, wipe->data);
+    }
+    wipe_tell_progress(wipe, phase_names[message->phase], message->done, message->total);
+}
+
+static gboolean on_message(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
+{
+    BuiltinRunner *runner = data;
+    EraserMessage message;
+
+    /* A message is smaller than PIPE_BUF, so it arrives whole. The child has read a tenant's bytes: what
+     * it says is checked before it is used. */
+    if (TEMP_FAILURE_RETRY(read(fd, &message, sizeof(message))) == sizeof(message) &&
+        message.kind <= MESSAGE_FAILED && message.phase < PHASE_COUNT && message.mechanism < ZERO_BY_COUNT) {
+        handle(runner, &message);
+        if (message.kind < MESSAGE_FORMAT)
+            return G_SOURCE_CONTINUE;
+    }
+    dw_close(&runner->pipe);
+    (void)kill(runner->pid, SIGKILL);
+    if (runner->last.kind != MESSAGE_DONE) {
+        runner->exit_watch = g_child_watch_add(runner->pid, on_exit_of_child, runner);
+        return G_SOURCE_REMOVE;
+    }
+    /* It has closed the device with nothing in flight, so it only remains to be reaped. */
+    (void)g_child_watch_add(runner->pid, on_exit_of_child, NULL);
+    runner->pid = 0;
+    child_gone(runner);
+    return G_SOURCE_REMOVE;
+}
+
+/* The agent's environment may hold secrets. */
+static char **child_environment(void)
+{
+    static const char *const kept[] = { "LD_LIBRARY_PATH", "OPENSSL_CONF", "ASAN_OPTIONS", "UBSAN_OPTIONS" };
+    char **environment = g_new0(char *, 1);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(kept); i++)
+        if (g_getenv(kept[i]))
+            environment = g_environ_setenv(environment, kept[i], g_getenv(kept[i]), TRUE);
+    return environment;
+}
+
+static int spawn(BuiltinRunner *runner, GError **error)
+{
+    g_auto(GStrv) environment = child_environment();
+    int requests[2], messages[2];
+
+    if (pipe2(requests, O_CLOEXEC | O_NONBLOCK) < 0)
+        return dw_fail_errno(error, errno, "cannot make a pipe");
+    dw_autoclose int request_out = requests[0], request_in = requests[1];
+
+    if (write(request_in, &runner->request, sizeof(runner->request)) != sizeof(runner->request) ||
+        pipe2(messages, O_CLOEXEC) < 0)
+        return dw_fail_errno(error, errno, "cannot pass the order to the cleaner");
+    dw_autoclose int message_out = messages[0], message_in = messages[1];
+    const int from[] = { request_out, runner->wipe->fd, message_in };
+    const int to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };
+
+    if (cleaner_spawn((const char *[]){ "erase", NULL }, environment, from, to, G_N_ELEMENTS(from),
+                      &runner->pid, error) < 0)
+        return -1;
+    runner->pipe = g_steal_fd(&message_out);
+    runner->exit_watch = 0;
+    runner->last = (EraserMessage){ 0 };
+    (void)g_unix_fd_add(runner->pipe, G_IO_IN | G_IO_HUP, on_message, runner);
+    return 0;
+}
+
+static void start_child(void *data)
+{
+    BuiltinRunner *runner = data;
+
+    if (runner->wipe->error || runner->wipe->cancelled || spawn(runner, &runner->wipe->error) < 0)
+        conclude(runner);
+}
+
+void wipe_run_builtin(Wipe *wipe)
+{
+    static const WorkType preparing = { prepare, start_child };
+    const WipeSpec *spec = &wipe->spec;
+    BuiltinRunner *runner = g_new0(BuiltinRunner, 1);
+
+    runner->wipe = wipe;
+    runner->request = (EraseRequest){ getpid(), spec->method, spec->passes, spec->verify, spec->rate_limit };
+    wipe->runner = runner;
+    wipe->stop = stop;
+    work_start(&preparing, runner);
+}
