@@ -31,6 +31,14 @@ void wipe_describe(Wipe *wipe, const char *method, uint64_t bytes, const char *l
     json_set_number(json_child(wipe->report, "verification"), "bytes", verified);
 }
 
+void wipe_describe_fallback(Wipe *wipe, const char *from, const char *reason)
+{
+    json_object *fallback = json_append(json_list(wipe->report, "fallbacks"));
+
+    json_set_text(fallback, "from", from);
+    json_set_text(fallback, "reason", reason);
+}
+
 static void add_times(Wipe *wipe)
 {
     double seconds = (double)(g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;

@@ -38,6 +38,7 @@ void wipe_tell_progress(Wipe *wipe, const char *phase, uint64_t done, uint64_t t
 
 /* Fills in the part of the report that every success has. */
 void wipe_describe(Wipe *wipe, const char *method, uint64_t bytes, const char *level, uint64_t verified);
+void wipe_describe_fallback(Wipe *wipe, const char *from, const char *reason);
 
 /* Closes the volume, tells the handlers and frees the wipe. Call it once nothing can write: after
  * wipe_describe(), or with `error` or `cancelled` set. */

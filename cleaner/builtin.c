@@ -134,10 +134,7 @@ static void describe_fallbacks(BuiltinRunner *runner)
             continue;
         if (mechanism == ZERO_BY_FORMAT && runner->no_format)
             reason = runner->no_format;
-        json_object *fallback = json_append(json_list(wipe->report, "fallbacks"));
-
-        json_set_text(fallback, "from", mechanism_names[mechanism]);
-        json_set_text(fallback, "reason", reason);
+        wipe_describe_fallback(wipe, mechanism_names[mechanism], reason);
         if (left_data || text_equal(mechanism_names[mechanism], wipe_method_name(runner->request.method)))
             log_warning("%s was zeroed without %s: %s", wipe->path, mechanism_names[mechanism], reason);
     }
@@ -158,7 +155,7 @@ static void describe(BuiltinRunner *runner)
     }
     wipe_describe(wipe, request->method == WIPE_SHRED ? "shred" : method, request->size, level,
                   last->verified);
-    if (request->method == WIPE_SHRED || request->method == WIPE_ZERO)
+    if (wipe_methods[request->method].passes)
         json_set_number(wipe->report, "passes", request->passes);
     json_set_flag(wipe->report, "offloaded", last->mechanism != ZERO_BY_WRITE);
     describe_fallbacks(runner);

@@ -83,7 +83,7 @@ static gboolean on_output(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UN
 
 static int tidy_device(int fd, uint64_t *ret_size, GError **error)
 {
-    g_autofree char *signature = NULL;
+    g_auto(Content) content = { 0 };
 
     /* A script may well have left its writes in a cache. */
     if (fsync(fd) < 0 || ioctl(fd, BLKGETSIZE64, ret_size) < 0)
@@ -93,9 +93,9 @@ static int tidy_device(int fd, uint64_t *ret_size, GError **error)
     if (!partitions || partitions->len == 0)
         return partitions ? 0 : -1;
     (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    if (content_signature(fd, &signature, error) < 0)
+    if (content_identify(fd, &content, error) < 0)
         return -1;
-    if (!signature || !strstr(signature, "partition table"))
+    if (!content.signature || !strstr(content.signature, "partition table"))
         return partitions_remove(fd, error);
     /* The command left a table, perhaps a new one. Not every disk can be scanned again. */
     (void)ioctl(fd, BLKRRPART, 0);

@@ -4,6 +4,7 @@
 #include "lib/base/work.h"
 #include "lib/block/mounts.h"
 #include "lib/block/root.h"
+#include "lib/block/sysfs.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -68,7 +69,7 @@ static int remove_locked_file(int dir, const char *name, GError **error)
     if (handle < 0 || fstat(handle, &st) < 0)
         return fail_at("inspect", name, error);
     /* Through the handle, so that what is opened is the regular file that was inspected. */
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", handle);
+    g_autofree char *path = descriptor_link(handle);
     dw_autoclose int fd = S_ISREG(st.st_mode) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
     int flags = fd >= 0 ? unlock(fd) : 0;
     int result = unlinkat(dir, name, 0) < 0 ? fail_at("remove", name, error) : 0;
@@ -253,13 +254,9 @@ static void emptied(void *data)
     (void)tell_progress(runner);
     wipe_describe(runner->wipe, METHOD, runner->size, "empty", 0);
     json_set_number(runner->wipe->report, "files", runner->removed);
-    if (wipe_needs_device(&runner->wipe->spec)) {
-        json_object *fallback = json_append(json_list(runner->wipe->report, "fallbacks"));
-
-        json_set_text(fallback, "from", wipe_method_name(runner->wipe->spec.method));
-        json_set_text(fallback, "reason",
-                      "a directory can only be emptied: no block was erased or read back");
-    }
+    if (wipe_needs_device(&runner->wipe->spec))
+        wipe_describe_fallback(runner->wipe, wipe_method_name(runner->wipe->spec.method),
+                               "a directory can only be emptied: no block was erased or read back");
     wipe_conclude(runner->wipe);
 }
 

@@ -10,16 +10,6 @@
 #define FIRST_CHUNK_BYTES (UINT64_C(64) << 20)
 #define RESUME_READ_BYTES (UINT64_C(1) << 30)
 
-/* What each method tries, in order, before it comes to ZERO_BY_WRITE, which is 0. */
-static const ZeroMechanism ladders[WIPE_COMMAND][2] = {
-    [WIPE_AUTO] = { ZERO_BY_OFFLOAD, ZERO_BY_DISCARD },
-    [WIPE_DISCARD] = { ZERO_BY_DISCARD, ZERO_BY_OFFLOAD },
-    [WIPE_SECURE_DISCARD] = { ZERO_BY_SECURE_DISCARD, ZERO_BY_OFFLOAD },
-    [WIPE_ZERO] = { ZERO_BY_OFFLOAD },
-    [WIPE_SHRED] = { ZERO_BY_OFFLOAD },
-    [WIPE_NVME_FORMAT] = { ZERO_BY_FORMAT, ZERO_BY_OFFLOAD },
-};
-
 typedef struct {
     const EraserSetup *setup;
     const EraseRequest *request;
@@ -43,12 +33,12 @@ unsigned eraser_random_passes(const EraseRequest *request)
 
 static ZeroMechanism current_mechanism(const Eraser *eraser)
 {
-    const ZeroMechanism *ladder = ladders[eraser->request->method];
+    const ZeroMechanism *ladder = wipe_methods[eraser->request->method].ladder;
 
     /* Whoever asks for a shred wants every block overwritten at least once. */
     if (eraser->request->method == WIPE_SHRED && eraser->random_passes == 0)
         return ZERO_BY_WRITE;
-    for (size_t i = 0; i < G_N_ELEMENTS(ladders[0]); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(wipe_methods[0].ladder); i++)
         if (!((eraser->at.unsupported | eraser->at.left_data) & 1U << ladder[i]))
             return ladder[i];
     return ZERO_BY_WRITE;

@@ -99,9 +99,9 @@ static int identify(int fd, uint32_t what, uint32_t id, uint8_t answer[NVME_IDEN
     return send_command(fd, &command, "Identify", error);
 }
 
-/* Returns the namespace's id. A partition, or a device-mapper device over a namespace, passes NVMe ioctls
+/* A partition, or a device-mapper device over a namespace, passes NVMe ioctls
  * on to the whole of it; neither has "nsid" in sysfs. */
-static int check(int fd, GError **error)
+int nvme_check_format(int fd, GError **error)
 {
     uint8_t controller[NVME_IDENTIFY_BYTES] = { 0 }, list[NVME_IDENTIFY_BYTES] = { 0 };
     g_autoptr(BlockDevice) device = block_device_of_descriptor(fd, error);
@@ -124,15 +124,10 @@ static int check(int fd, GError **error)
     return id;
 }
 
-int nvme_check_format(int fd, GError **error)
-{
-    return check(fd, error) < 0 ? -1 : 0;
-}
-
 int nvme_format(int fd, GError **error)
 {
     uint8_t namespace[NVME_IDENTIFY_BYTES] = { 0 };
-    int id = check(fd, error);
+    int id = nvme_check_format(fd, error);
 
     if (id < 0 || identify(fd, IDENTIFY_NAMESPACE, id, namespace, error) < 0)
         return -1;

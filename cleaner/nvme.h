@@ -6,8 +6,8 @@
 
 #define NVME_IDENTIFY_BYTES 4096
 
-/* Fails with EOPNOTSUPP, saying why, unless the device is a whole NVMe namespace and formatting it can be
- * shown to reach no other. Any other error is a failure to ask. Blocks. */
+/* Returns the namespace's id. Fails with EOPNOTSUPP, saying why, unless the device is a whole NVMe namespace
+ * and formatting it can be shown to reach no other. Any other error is a failure to ask. Blocks. */
 int nvme_check_format(int fd, GError **error);
 
 /* Checks again, then erases the namespace's user data and keeps its layout. Blocks. */

@@ -13,16 +13,6 @@ typedef struct {
     uint64_t length;
 } Extent;
 
-/* The ways to make a device read as zeroes. Checkpoints store these numbers. */
-typedef enum {
-    ZERO_BY_WRITE,
-    ZERO_BY_OFFLOAD, /* the device's write-zeroes command, which may unmap */
-    ZERO_BY_DISCARD,
-    ZERO_BY_SECURE_DISCARD,
-    ZERO_BY_FORMAT,
-    ZERO_BY_COUNT,
-} ZeroMechanism;
-
 typedef struct {
     uint64_t offset;
     uint32_t pass;        /* the random passes, then the zero passes, then one that confirms them */

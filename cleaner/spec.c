@@ -2,19 +2,37 @@
 
 #include "lib/base/text.h"
 
-static const char *const method_names[] = {
-    "auto", "discard", "secure-discard", "zero", "shred", "quick", "nvme-format", "command",
+const WipeMethodInfo wipe_methods[] = {
+    [WIPE_AUTO] = { "auto", { ZERO_BY_OFFLOAD, ZERO_BY_DISCARD }, .falls_back = true },
+    [WIPE_DISCARD] = { "discard", { ZERO_BY_DISCARD, ZERO_BY_OFFLOAD }, .falls_back = true },
+    [WIPE_SECURE_DISCARD] = { "secure-discard",
+                              { ZERO_BY_SECURE_DISCARD, ZERO_BY_OFFLOAD },
+                              .falls_back = true },
+    [WIPE_ZERO] = { "zero", { ZERO_BY_OFFLOAD }, .passes = 1 },
+    [WIPE_SHRED] = { "shred", { ZERO_BY_OFFLOAD }, .passes = 3 },
+    [WIPE_QUICK] = { "quick" },
+    [WIPE_NVME_FORMAT] = { "nvme-format", { ZERO_BY_FORMAT, ZERO_BY_OFFLOAD }, .falls_back = true },
+    [WIPE_COMMAND] = { "command" },
 };
 static const char *const verify_names[] = { "sample", "full" };
 
 const char *wipe_method_name(WipeMethod method)
 {
-    return method_names[method];
+    return wipe_methods[method].name;
+}
+
+bool wipe_may_fall_back(WipeMethod method)
+{
+    return wipe_methods[method].falls_back;
 }
 
 int wipe_method_parse(const char *name, WipeMethod *ret_method, GError **error)
 {
-    int method = text_lookup(method_names, WIPE_COMMAND, name, error);
+    const char *names[WIPE_COMMAND];
+
+    for (size_t i = 0; i < WIPE_COMMAND; i++)
+        names[i] = wipe_methods[i].name;
+    int method = text_lookup(names, WIPE_COMMAND, name, error);
 
     if (method < 0)
         return -1;
@@ -24,7 +42,7 @@ int wipe_method_parse(const char *name, WipeMethod *ret_method, GError **error)
 
 unsigned wipe_default_passes(WipeMethod method)
 {
-    return method == WIPE_SHRED ? 3 : 1;
+    return MAX(wipe_methods[method].passes, 1);
 }
 
 const char *wipe_verify_name(WipeVerify verify)

@@ -11,8 +11,28 @@ typedef enum {
     WIPE_SHRED,
     WIPE_QUICK,
     WIPE_NVME_FORMAT,
-    WIPE_COMMAND, /* an external program; it has no name in wipe_method_parse() */
+    WIPE_COMMAND, /* an external program; it comes last, and wipe_method_parse() does not know it */
 } WipeMethod;
+
+/* The ways to make a device read as zeroes. Checkpoints store these numbers. */
+typedef enum {
+    ZERO_BY_WRITE,
+    ZERO_BY_OFFLOAD, /* the device's write-zeroes command, which may unmap */
+    ZERO_BY_DISCARD,
+    ZERO_BY_SECURE_DISCARD,
+    ZERO_BY_FORMAT,
+    ZERO_BY_COUNT,
+} ZeroMechanism;
+
+typedef struct {
+    const char *name;
+    ZeroMechanism ladder[2]; /* what it tries, in order, before it comes to ZERO_BY_WRITE, which is 0 */
+    unsigned passes;         /* by default; 0 if it takes no number of passes */
+    bool falls_back;         /* another method may do the work in its place */
+} WipeMethodInfo;
+
+/* A row for each WipeMethod. */
+extern const WipeMethodInfo wipe_methods[];
 
 typedef enum {
     WIPE_VERIFY_SAMPLE,
@@ -35,12 +55,7 @@ static inline bool wipe_needs_device(const WipeSpec *spec)
     return (spec->method != WIPE_AUTO && spec->method != WIPE_QUICK) || spec->verify == WIPE_VERIFY_FULL;
 }
 
-/* Whether another method may do the work in its place. */
-static inline bool wipe_may_fall_back(WipeMethod method)
-{
-    return method != WIPE_ZERO && method != WIPE_SHRED && method != WIPE_QUICK && method != WIPE_COMMAND;
-}
-
+bool wipe_may_fall_back(WipeMethod method);
 const char *wipe_method_name(WipeMethod method);
 int wipe_method_parse(const char *name, WipeMethod *ret_method, GError **error);
 unsigned wipe_default_passes(WipeMethod method);

@@ -2,6 +2,7 @@
 
 #include "cleaner/attempt.h"
 #include "lib/base/work.h"
+#include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
 
 #include <fcntl.h>
@@ -19,11 +20,6 @@ static int open_volume(Wipe *wipe, GError **error)
     wipe->is_directory = S_ISDIR(st.st_mode);
     wipe->fd = open(wipe->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (wipe->is_directory ? O_DIRECTORY : 0));
     return wipe->fd < 0 ? dw_fail_errno(error, errno, "cannot open %s", wipe->path) : 0;
-}
-
-static char *descriptor_path(int fd)
-{
-    return g_strdup_printf("/proc/self/fd/%d", fd);
 }
 
 /* For a device, this replaces the descriptor by one that holds the kernel's exclusive claim. */
@@ -44,7 +40,7 @@ static int claim(Wipe *wipe, GError **error)
  * kernel from giving the device's number to another disk meanwhile. */
 static int unclaim(Wipe *wipe, GError **error)
 {
-    g_autofree char *path = descriptor_path(wipe->fd);
+    g_autofree char *path = descriptor_link(wipe->fd);
     dw_autoclose int claimed = wipe->fd;
     struct stat checked, named;
 
