@@ -1,22 +1,23 @@
 libdiskwarden_a_SOURCES += \
-	lib/block/activity.c lib/block/activity.h \
-	lib/block/blank.c lib/block/blank.h \
-	lib/block/content.c lib/block/content.h lib/block/fingerprint.c \
+	lib/block/activity.h \
+	lib/block/blank.h \
+	lib/block/content.c lib/block/content.h \
+	lib/block/fingerprint.c \
 	lib/block/health.c lib/block/health.h \
-	lib/block/host.c lib/block/host.h lib/block/host_tables.h \
-	lib/block/identify.h lib/block/identity_device.c lib/block/identity_mount.c \
-	lib/block/identity_alias.c lib/block/identity_confirm.c \
+	lib/block/host.c lib/block/host.h \
+	lib/block/identify.h \
 	lib/block/identity.c lib/block/identity.h \
+	lib/block/identity_device.c \
+	lib/block/identity_mount.c \
+	lib/block/identity_verify.c \
 	lib/block/loop.c lib/block/loop.h \
 	lib/block/mount_point.c lib/block/mount_point.h \
 	lib/block/mounts.c lib/block/mounts.h \
 	lib/block/overlaps.c lib/block/overlaps.h \
 	lib/block/probe.c lib/block/probe.h \
-	lib/block/range.h \
 	lib/block/root.c lib/block/root.h \
 	lib/block/scsi.c lib/block/scsi.h \
 	lib/block/sysfs.c lib/block/sysfs.h \
-	lib/block/transport.c lib/block/transport.h \
 	lib/block/usage.c lib/block/usage.h
 
 unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \

@@ -19,6 +19,12 @@ int content_identify(int fd, Content *ret_content, GError **error);
 void content_clear(Content *content);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Content, content_clear)
 
+/* The one test of whether a device is blank, for links, selectors and LUNs. It is if it has no signature, and
+ * its first and last MiB and samples between them are all zeroes, or all ones as erased flash may be. Sets
+ * *ret_found to NULL if so, and otherwise to a sentence such as "it holds an ext4 filesystem".
+ * *ret_signature, if wanted, is as from content_signature(). */
+int blank_test(int fd, char **ret_found, char **ret_signature, GError **error);
+
 typedef enum {
     MATCH_CHANGED, /* also if either is NULL or malformed */
     MATCH_RESIZED, /* nothing shows a write, but the earlier one does not speak for the device as it is */

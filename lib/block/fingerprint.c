@@ -51,14 +51,14 @@ typedef struct {
     uint64_t size; /* in whole sectors */
     uint64_t sector;
     uint8_t *buffer; /* of CHUNK bytes */
-} Reader;
+} SampleReader;
 
 static char *short_hash(GChecksum *sum)
 {
     return g_strndup(g_checksum_get_string(sum), HASH_DIGITS);
 }
 
-static int hash_range(Reader *reader, GChecksum *sum, uint64_t offset, uint64_t length, GError **error)
+static int hash_range(SampleReader *reader, GChecksum *sum, uint64_t offset, uint64_t length, GError **error)
 {
     uint64_t end = MIN(offset + length, reader->size);
 
@@ -75,7 +75,7 @@ static int hash_range(Reader *reader, GChecksum *sum, uint64_t offset, uint64_t 
 }
 
 /* "HEAD:REST". */
-static char *hash_samples(Reader *reader, GError **error)
+static char *hash_samples(SampleReader *reader, GError **error)
 {
     g_autoptr(GChecksum) head = g_checksum_new(G_CHECKSUM_SHA256);
     g_autoptr(GChecksum) rest = g_checksum_new(G_CHECKSUM_SHA256);
@@ -143,7 +143,7 @@ char *content_fingerprint(int fd, GError **error)
         dw_fail_errno(error, errno, "cannot read %s", device->node);
         return NULL;
     }
-    Reader reader = {
+    SampleReader reader = {
         .fd = direct,
         .node = device->node,
         .size = device->size - device->size % (uint64_t)sector,

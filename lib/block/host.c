@@ -1,4 +1,4 @@
-#include "lib/block/host_tables.h"
+#include "lib/block/host.h"
 
 #include "lib/base/cpu_time.h"
 
@@ -15,7 +15,7 @@ static const char *const system_paths[] = { "/", "/usr", "/etc/hosts", "/var/lib
 typedef struct {
     char *path;
     int mount_id; /* -1 until it has been looked up */
-} Protected;
+} ProtectedPath;
 
 /* Each part has its own lock: a loop device on a dead file server must not stall the directories. */
 struct Host {
@@ -33,7 +33,7 @@ struct Host {
 
 static void protected_clear(void *data)
 {
-    g_free(((Protected *)data)->path);
+    g_free(((ProtectedPath *)data)->path);
 }
 
 Host *host_new(void)
@@ -45,7 +45,7 @@ Host *host_new(void)
     g_mutex_init(&host->swaps_lock);
     g_mutex_init(&host->protected_lock);
     host->mounts = g_ptr_array_new_with_free_func((GDestroyNotify)mounts_free);
-    host->protected = g_array_new(FALSE, FALSE, sizeof(Protected));
+    host->protected = g_array_new(FALSE, FALSE, sizeof(ProtectedPath));
     g_array_set_clear_func(host->protected, protected_clear);
     for (size_t i = 0; i < G_N_ELEMENTS(system_paths); i++)
         host_protect(host, system_paths[i]);
@@ -80,7 +80,7 @@ void host_unref(Host *host)
 
 void host_protect(Host *host, const char *path)
 {
-    Protected item = { g_canonicalize_filename(path, NULL), -1 };
+    ProtectedPath item = { g_canonicalize_filename(path, NULL), -1 };
 
     g_array_append_val(host->protected, item);
 }
@@ -200,7 +200,7 @@ const Mount *host_mount_of(Host *host, int fd, const Mounts **ret_mounts, GError
 }
 
 /* A directory that does not exist yet is protected through the nearest parent that does. */
-static int locate(Protected *item, GError **error)
+static int locate(ProtectedPath *item, GError **error)
 {
     g_autofree char *existing = g_strdup(item->path);
     dw_autoclose int fd = -1;
@@ -232,7 +232,7 @@ int host_check_tree(Host *host, const Mounts *mounts, const Mount *mount, GError
     const char *found = NULL;
 
     for (unsigned i = 0; !found && i < host->protected->len; i++) {
-        Protected *item = &g_array_index(host->protected, Protected, i);
+        ProtectedPath *item = &g_array_index(host->protected, ProtectedPath, i);
 
         if (item->mount_id < 0 && locate(item, error) < 0)
             return -1;

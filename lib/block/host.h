@@ -2,7 +2,8 @@
  * when first needed. Thread-safe. */
 #pragma once
 
-#include <glib.h>
+#include "lib/block/loop.h"
+#include "lib/block/mounts.h"
 
 typedef struct Host Host;
 
@@ -18,3 +19,19 @@ gint64 host_reading_time(const Host *host);
  * volume. The system's directories and an entry's own discovery directory need no call. Does no I/O; call it
  * before the snapshot is shared. */
 void host_protect(Host *host, const char *path);
+
+/* Its parts, for lib/block. What these return is borrowed from it. */
+const Mounts *host_mounts(Host *host, GError **error);
+
+/* Of Loop. */
+const GPtrArray *host_loops(Host *host, GError **error);
+
+bool host_swaps_on(Host *host, dev_t devno);
+
+/* The mount whose top is the open directory, with a table that lists it. Fails with EINVAL for a directory
+ * that is no mount point, and ENOTSUP for a bind mount whose source has been deleted. */
+const Mount *host_mount_of(Host *host, int fd, const Mounts **ret_mounts, GError **error);
+
+/* Fails with ENOTSUP if the mount's tree contains the system, the directory that it is mounted in, or a
+ * directory given to host_protect(). */
+int host_check_tree(Host *host, const Mounts *mounts, const Mount *mount, GError **error);

@@ -1,7 +1,7 @@
 /* How lib/block works identities out. The text of an id is a stored format: see docs/disks.md. */
 #pragma once
 
-#include "lib/block/host_tables.h"
+#include "lib/block/host.h"
 #include "lib/block/identity.h"
 
 /* Takes over `id`. */
@@ -10,14 +10,12 @@ Identity *identity_new(char *id);
 /* Bytes as part of an id: printable, free of the id's separators, and distinct for distinct input. */
 char *identity_escape(const char *text);
 
-/* "SCHEME:TEXT", with the text's padding squeezed out and the rest escaped. */
-char *identity_name(const char *scheme, const char *text);
+/* A label with its padding removed, and an underscore for each gap. */
+char *identity_squeeze(const char *text);
+bool identity_is_placeholder(const char *value);
 
 /* Whether these two name one NVMe drive, and so say more than its EUI. */
 bool identity_trusts_nvme_serial(const char *model, const char *serial);
-
-/* The other id that follows from a disk's stored id alone, or NULL. */
-char *identity_implied_alias(const char *disk);
 
 /* Whether the device has to be opened for its identity: a loop device or a zvol. */
 bool identity_needs_opening(const BlockDevice *device);

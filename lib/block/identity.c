@@ -1,9 +1,10 @@
+/* Identities as values: their spelling, comparison and stored form. Nothing here looks at a device. */
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
-#include "lib/block/range.h"
 
 #include <string.h>
-#include <sys/stat.h>
+
+#define SPELT_OUT "wwid:nvme."
 
 Identity *identity_new(char *id)
 {
@@ -53,9 +54,162 @@ char *identity_escape(const char *text)
     return g_uri_escape_string(text, "/:,=", FALSE);
 }
 
+/* Drives pad their strings with spaces, and kernels differ in whether they show padding NULs as "\0". */
+char *identity_squeeze(const char *text)
+{
+    g_autoptr(GString) spaced = g_string_new(text);
+    GString *out = g_string_new(NULL);
+
+    g_string_replace(spaced, "\\0", " ", 0);
+    g_auto(GStrv) words = g_strsplit_set(spaced->str, " \t\n", -1);
+
+    for (char **word = words; *word; word++)
+        if (**word)
+            g_string_append_printf(out, "%s%s", out->len ? "_" : "", *word);
+    return g_string_free(out, FALSE);
+}
+
+/* "SCHEME:TEXT", with the text's padding squeezed out and the rest escaped. */
+static char *identity_name(const char *scheme, const char *text)
+{
+    g_autofree char *squeezed = identity_squeeze(text);
+    g_autofree char *escaped = identity_escape(squeezed);
+
+    return g_strconcat(scheme, ":", escaped, NULL);
+}
+
+/* What firmware without a real number reports, such as zeroes or an enclosure's naa.5000000000000001. */
+bool identity_is_placeholder(const char *value)
+{
+    if (g_str_has_prefix(value, "naa.") && strlen(value) == strlen("naa.5000000000000001"))
+        return strspn(value + strlen("naa.5"), "0") >= strlen("00000000000000");
+    if (g_str_has_prefix(value, "eui.") || g_str_has_prefix(value, "uuid."))
+        value = strchr(value, '.') + 1;
+    return value[strspn(value, "0-")] == '\0';
+}
+
+bool identity_trusts_nvme_serial(const char *model, const char *serial)
+{
+    /* These hypervisors attach volumes as namespaces of a controller that is the same in every machine. */
+    static const char *const shared[] = { "nvme_card*", "MSFT NVMe Accelerator*", "VMware Virtual*" };
+    g_autofree char *squeezed = identity_squeeze(serial);
+
+    for (size_t i = 0; model && i < G_N_ELEMENTS(shared); i++)
+        if (g_pattern_match_simple(shared[i], model))
+            return false;
+    return !identity_is_placeholder(squeezed);
+}
+
 bool identity_equal(const Identity *a, const Identity *b)
 {
     return a && b && strcmp(a->id, b->id) == 0;
+}
+
+/* An alias is a disk's second name. Records and annotations of earlier releases know an NVMe, SATA or USB
+ * disk by its WWID alone and a zvol by its number, and an annotation stays as it is for as long as its PV
+ * does. */
+
+static char *from_hex(const char *digits)
+{
+    GString *text = g_string_new(NULL);
+
+    for (; digits[0] && digits[1]; digits += 2)
+        g_string_append_c(text,
+                          (char)(g_ascii_xdigit_value(digits[0]) * 16 + g_ascii_xdigit_value(digits[1])));
+    return g_string_free(text, FALSE);
+}
+
+/* For a namespace without an EUI, the kernel makes a WWID of the vendor, serial, model and namespace. */
+static bool read_spelt_out(const char *name, char **ret_model, char **ret_serial, guint64 *ret_nsid)
+{
+    if (!name || !g_str_has_prefix(name, SPELT_OUT))
+        return false;
+    const char *rest = name + strlen(SPELT_OUT);
+    g_auto(GStrv) parts = g_strsplit(rest, "-", -1);
+
+    if (rest[strspn(rest, "0123456789abcdef-")] || g_strv_length(parts) != 4 ||
+        !g_ascii_string_to_unsigned(parts[3], 16, 1, G_MAXUINT32, ret_nsid, NULL))
+        return false;
+    *ret_serial = from_hex(parts[1]);
+    *ret_model = from_hex(parts[2]);
+    return true;
+}
+
+/* The other id that follows from a disk's stored id alone, or NULL. */
+static char *implied_alias(const char *disk)
+{
+    g_autofree char *model = NULL;
+    g_autofree char *serial = NULL;
+    guint64 nsid = 0;
+
+    if (!read_spelt_out(disk, &model, &serial, &nsid) || !identity_trusts_nvme_serial(model, serial))
+        return NULL;
+    g_autofree char *label = g_strdup_printf("%s %s %" G_GUINT64_FORMAT, model, serial, nsid);
+
+    return identity_name("serial", label);
+}
+
+/* The ids of partitions, loop devices and filesystems without a UUID begin with their disk's. */
+static char *respell(const char *text, const Identity *identity)
+{
+    const char *lead = identity->filesystem ? "fs-on:" : "";
+    g_autofree char *from = identity->filesystem ? identity_escape(identity->disk) : g_strdup(identity->disk);
+    g_autofree char *to = identity->filesystem ? identity_escape(identity->alias) : g_strdup(identity->alias);
+
+    if (!text || !g_str_has_prefix(text, lead) || !g_str_has_prefix(text + strlen(lead), from))
+        return g_strdup(text);
+    return g_strconcat(lead, to, text + strlen(lead) + strlen(from), NULL);
+}
+
+Identity *identity_under_alias(const Identity *identity)
+{
+    if (!identity || !identity->alias)
+        return NULL;
+    Identity *other = identity_copy(identity);
+
+    g_free(other->id);
+    g_free(other->filesystem);
+    other->id = respell(identity->id, identity);
+    other->filesystem = respell(identity->filesystem, identity);
+    text_set(&other->disk, identity->alias);
+    text_set(&other->alias, NULL);
+    return other;
+}
+
+Likeness identity_likeness(const Identity *present, const Identity *stored)
+{
+    if (!present || !stored)
+        return LIKENESS_NONE;
+    bool spelt_out = stored->disk && g_str_has_prefix(stored->disk, SPELT_OUT);
+    g_autoptr(Identity) meant = spelt_out ? identity_under_alias(stored) : NULL;
+    g_autoptr(Identity) formerly = identity_under_alias(present);
+
+    if (identity_equal(present, stored) || identity_equal(present, meant))
+        return LIKENESS_SAME;
+    return identity_equal(formerly, stored) ? LIKENESS_ALIAS : LIKENESS_NONE;
+}
+
+/* Of NVMe drives that report one EUI, the kernel leaves it to the first that it probes at each boot. */
+static bool may_have_lost_eui_to(const Identity *drive, const Identity *present)
+{
+    g_autofree char *model = NULL;
+    g_autofree char *serial = NULL;
+    guint64 nsid = 0;
+
+    if (!read_spelt_out(drive->alias, &model, &serial, &nsid))
+        return false;
+    g_autofree char *name = identity_name("serial", model);
+
+    return g_str_has_prefix(present->disk, name) && present->disk[strlen(name)] == '_';
+}
+
+Rivalry identity_rivalry(const Identity *drive, const Identity *present)
+{
+    if (!present->alias || text_equal(drive->disk, present->disk))
+        return RIVALRY_NONE;
+    if (text_equal(drive->alias ?: drive->disk, present->alias))
+        return RIVALRY_SHARES;
+    return may_have_lost_eui_to(drive, present) ? RIVALRY_SUSPECT : RIVALRY_NONE;
 }
 
 static bool overlap_as_named(const Identity *a, const Identity *b)
@@ -155,58 +309,11 @@ Identity *identity_from_json(json_object *object, GError **error)
     Identity *identity = identity_new(g_strdup(json_text(object, "id")));
 
     identity->disk = g_strdup(json_text(object, "disk"));
-    identity->alias = g_strdup(json_text(object, "alias")) ?: identity_implied_alias(identity->disk);
+    identity->alias = g_strdup(json_text(object, "alias")) ?: implied_alias(identity->disk);
     identity->start = json_number(object, "start");
     identity->length = json_number(object, "length");
     identity->filesystem = g_strdup(json_text(object, "filesystem"));
     identity->root = g_strdup(json_text(object, "root"));
     identity->weak = json_flag(object, "weak");
     return identity;
-}
-
-/* *ret_device is set for a block device only. */
-static Identity *identify(int fd, BlockDevice **ret_device, GError **error)
-{
-    struct stat st;
-
-    if (fstat(fd, &st) == 0 && S_ISDIR(st.st_mode)) {
-        g_autoptr(Host) host = host_new();
-        g_autoptr(BlockDevice) below = NULL;
-        const Mounts *mounts = NULL;
-        const Mount *mount = host_mount_of(host, fd, &mounts, error);
-
-        if (!mount || host_check_tree(host, mounts, mount, error) < 0)
-            return NULL;
-        return identity_of_mount(fd, mount, &below, error);
-    }
-    *ret_device = block_device_of_descriptor(fd, error);
-    return *ret_device ? identity_of_device(*ret_device, error) : NULL;
-}
-
-Identity *identity_of_descriptor(int fd, GError **error)
-{
-    g_autoptr(BlockDevice) device = NULL;
-
-    return identify(fd, &device, error);
-}
-
-int identity_verify(int fd, const Identity *expected, GError **error)
-{
-    g_autoptr(BlockDevice) device = NULL;
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(Identity) found = identify(fd, &device, &failure);
-
-    if (!expected)
-        return dw_fail(error, ESTALE, "no identity was recorded for the volume");
-    if (!found)
-        return dw_fail(error, ESTALE, "cannot confirm that this is %s: %s", expected->id, failure->message);
-    Likeness likeness = identity_likeness(found, expected);
-
-    if (likeness == LIKENESS_NONE)
-        return dw_fail(error, ESTALE, "%s is %s, not %s", device ? device->node : "the mounted directory",
-                       found->id, expected->id);
-    /* guard: wipe-alias */
-    if (likeness == LIKENESS_ALIAS && identity_confirm_alias(found, error) < 0)
-        return -1;
-    return device ? identity_confirm_device(fd, device, error) : 0;
 }

@@ -2,7 +2,6 @@
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
 #include "lib/block/scsi.h"
-#include "lib/block/transport.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -37,39 +36,6 @@ static void narrow(Identity *identity, const char *separator, uint64_t start, ui
         identity->length = length;
     else if (identity->length > start)
         identity->length -= start;
-}
-
-/* Drives pad their strings with spaces, and kernels differ in whether they show padding NULs as "\0". */
-static char *squeeze(const char *text)
-{
-    g_autoptr(GString) spaced = g_string_new(text);
-    GString *out = g_string_new(NULL);
-
-    g_string_replace(spaced, "\\0", " ", 0);
-    g_auto(GStrv) words = g_strsplit_set(spaced->str, " \t\n", -1);
-
-    for (char **word = words; *word; word++)
-        if (**word)
-            g_string_append_printf(out, "%s%s", out->len ? "_" : "", *word);
-    return g_string_free(out, FALSE);
-}
-
-char *identity_name(const char *scheme, const char *text)
-{
-    g_autofree char *squeezed = squeeze(text);
-    g_autofree char *escaped = identity_escape(squeezed);
-
-    return g_strconcat(scheme, ":", escaped, NULL);
-}
-
-/* What firmware without a real number reports, such as zeroes or an enclosure's naa.5000000000000001. */
-static bool is_placeholder(const char *value)
-{
-    if (g_str_has_prefix(value, "naa.") && strlen(value) == strlen("naa.5000000000000001"))
-        return strspn(value + strlen("naa.5"), "0") >= strlen("00000000000000");
-    if (g_str_has_prefix(value, "eui.") || g_str_has_prefix(value, "uuid."))
-        value = strchr(value, '.') + 1;
-    return value[strspn(value, "0-")] == '\0';
 }
 
 static int name_loop(const BlockDevice *disk, Identity **ret_identity, GError **error)
@@ -153,7 +119,7 @@ static int name_raid(const BlockDevice *disk, Identity **ret_identity, GError **
 
     if (sysfs_text(disk->dir, "md/uuid", &uuid, error) < 0)
         return -1;
-    if (uuid && !is_placeholder(uuid))
+    if (uuid && !identity_is_placeholder(uuid))
         *ret_identity = whole_disk("md", uuid);
     return 0;
 }
@@ -165,9 +131,9 @@ static int name_by_wwid(const BlockDevice *disk, Identity **ret_identity, GError
     if (sysfs_text(disk->dir, "wwid", &wwid, error) < 0 ||
         (!wwid && sysfs_text(disk->dir, "device/wwid", &wwid, error) < 0))
         return -1;
-    g_autofree char *name = squeeze(wwid);
+    g_autofree char *name = identity_squeeze(wwid);
 
-    if (!is_placeholder(name))
+    if (!identity_is_placeholder(name))
         *ret_identity = whole_disk("wwid", name);
     return 0;
 }
@@ -183,7 +149,7 @@ static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GErr
         (!serial && scsi_serial(disk->dir, &serial, error) < 0) ||
         (!serial && sysfs_text(disk->dir, "device/serial", &serial, error) < 0))
         return -1;
-    if (!serial || is_placeholder(serial))
+    if (!serial || identity_is_placeholder(serial))
         return 0;
     /* virtio's "vendor" is a bus constant, and it has no model. NVMe namespaces share one serial. */
     if (sysfs_text(disk->dir, "device/model", &model, error) < 0 ||
@@ -192,7 +158,7 @@ static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GErr
         return -1;
     g_autofree char *all =
         g_strjoin(" ", vendor ? vendor : "", model ? model : "", serial, nsid ? nsid : "", NULL);
-    g_autofree char *name = squeeze(all);
+    g_autofree char *name = identity_squeeze(all);
 
     *ret_identity = whole_disk("serial", name);
     return 0;
@@ -205,18 +171,6 @@ static void rename_disk(Identity *identity, char *id)
     text_set(&identity->disk, id);
     g_free(identity->id);
     identity->id = id;
-}
-
-bool identity_trusts_nvme_serial(const char *model, const char *serial)
-{
-    /* These hypervisors attach volumes as namespaces of a controller that is the same in every machine. */
-    static const char *const shared[] = { "nvme_card*", "MSFT NVMe Accelerator*", "VMware Virtual*" };
-    g_autofree char *squeezed = squeeze(serial);
-
-    for (size_t i = 0; model && i < G_N_ELEMENTS(shared); i++)
-        if (g_pattern_match_simple(shared[i], model))
-            return false;
-    return !is_placeholder(squeezed);
 }
 
 /* Whole production runs report one EUI, and the kernel hides it on all of them but the first that it finds.
@@ -248,12 +202,12 @@ static int add_serial(const BlockDevice *disk, Identity *identity, GError **erro
         return 0;
     if (scsi_serial(disk->dir, &serial, error) < 0)
         return -1;
-    g_autofree char *squeezed = squeeze(serial);
+    g_autofree char *squeezed = identity_squeeze(serial);
     g_autofree char *escaped = identity_escape(squeezed);
     /* For a disk without a WWN, the kernel makes a WWID of the model and serial. */
     bool included = g_str_has_prefix(identity->id, "wwid:t10.") && g_str_has_suffix(identity->id, escaped);
 
-    if (!is_placeholder(squeezed) && !included)
+    if (!identity_is_placeholder(squeezed) && !included)
         rename_disk(identity, g_strconcat(identity->id, ",serial=", escaped, NULL));
     return 0;
 }

@@ -1,7 +1,5 @@
 #include "lib/block/loop.h"
 
-#include "lib/block/range.h"
-
 #include <linux/loop.h>
 #include <linux/major.h>
 #include <string.h>

@@ -10,10 +10,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-typedef struct libmnt_table MountTable;
-typedef struct libmnt_iter MountIter;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(MountTable, mnt_unref_table)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(MountIter, mnt_free_iter)
+typedef struct libmnt_table LibmountTable;
+typedef struct libmnt_iter LibmountIter;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LibmountTable, mnt_unref_table)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LibmountIter, mnt_free_iter)
 
 static void mount_free(void *data)
 {
@@ -44,7 +44,7 @@ static int group_of(struct libmnt_fs *fs, const char *tag)
 }
 
 /* By default libmount skips a line that it cannot parse, which would hide a mount. */
-static int refuse_bad_line(MountTable *table G_GNUC_UNUSED, const char *file G_GNUC_UNUSED,
+static int refuse_bad_line(LibmountTable *table G_GNUC_UNUSED, const char *file G_GNUC_UNUSED,
                            int line G_GNUC_UNUSED)
 {
     return -EBADMSG;
@@ -69,8 +69,8 @@ static void add_mount(Mounts *mounts, Mount *mount)
 
 Mounts *mounts_read(const char *mountinfo, GError **error)
 {
-    g_autoptr(MountTable) table = mnt_new_table();
-    g_autoptr(MountIter) iter = mnt_new_iter(MNT_ITER_FORWARD);
+    g_autoptr(LibmountTable) table = mnt_new_table();
+    g_autoptr(LibmountIter) iter = mnt_new_iter(MNT_ITER_FORWARD);
     struct libmnt_fs *fs;
     int r = table && iter ? mnt_table_set_parser_errcb(table, refuse_bad_line) : -ENOMEM;
 

@@ -1,4 +1,4 @@
-/* Each addition is filed under a few keys, and a search looks under those that an overlap would have. A key
+/* Each addition is listed under a few keys, and a search looks under those that an overlap would have. A key
  * is only a hash: identity_overlaps() has the last word, so a collision costs no more than a comparison. */
 #include "lib/block/overlaps.h"
 
@@ -10,18 +10,18 @@ typedef enum {
     KEY_TREE_ON_DISK,
     KEY_TREE_AT,    /* a filesystem, and the tree's root */
     KEY_TREE_BELOW, /* a filesystem, and each directory above that root */
-} KeyKind;
+} OverlapKeyKind;
 
 typedef struct {
     const Identity *identity;
     guint number;
-    guint earlier; /* the previous filing under the same key, counted from 1 */
-} Filing;
+    guint earlier; /* the previous posting under the same key, counted from 1 */
+} Posting;
 
 struct Overlaps {
     guint count;
-    GArray *filings;
-    GHashTable *latest; /* key -> its last filing, counted from 1 */
+    GArray *postings;
+    GHashTable *latest; /* key -> its last posting, counted from 1 */
     GArray *found;
 };
 
@@ -30,7 +30,7 @@ Overlaps *overlaps_new(void)
     Overlaps *overlaps = g_new(Overlaps, 1);
 
     *overlaps = (Overlaps){
-        .filings = g_array_new(FALSE, FALSE, sizeof(Filing)),
+        .postings = g_array_new(FALSE, FALSE, sizeof(Posting)),
         .latest = g_hash_table_new(NULL, NULL),
         .found = g_array_new(FALSE, FALSE, sizeof(guint)),
     };
@@ -41,7 +41,7 @@ void overlaps_free(Overlaps *overlaps)
 {
     if (!overlaps)
         return;
-    g_array_unref(overlaps->filings);
+    g_array_unref(overlaps->postings);
     g_hash_table_unref(overlaps->latest);
     g_array_unref(overlaps->found);
     g_free(overlaps);
@@ -55,20 +55,20 @@ static guint mix(guint hash, const char *text, size_t length)
     return hash;
 }
 
-static guint key_of(KeyKind kind, const char *name)
+static guint key_of(OverlapKeyKind kind, const char *name)
 {
     return mix(2166136261 + kind, name, strlen(name));
 }
 
 /* The root directory counts as the empty path, which is what comes before the first slash of any other. */
-static guint key_of_root(KeyKind kind, const Identity *tree)
+static guint key_of_root(OverlapKeyKind kind, const Identity *tree)
 {
     return mix(key_of(kind, tree->filesystem), tree->root, strcmp(tree->root, "/") ? strlen(tree->root) : 0);
 }
 
-typedef void (*Visit)(Overlaps *overlaps, guint key, const Identity *identity);
+typedef void (*KeyVisitor)(Overlaps *overlaps, guint key, const Identity *identity);
 
-static void visit_tree(Overlaps *overlaps, const Identity *tree, KeyKind for_parents, Visit visit,
+static void visit_tree(Overlaps *overlaps, const Identity *tree, OverlapKeyKind for_parents, KeyVisitor visit,
                        const Identity *identity)
 {
     guint key = key_of(for_parents, tree->filesystem);
@@ -81,33 +81,33 @@ static void visit_tree(Overlaps *overlaps, const Identity *tree, KeyKind for_par
     visit(overlaps, key_of_root(KEY_TREE_AT, tree), identity);
 }
 
-static void file(Overlaps *overlaps, guint key, const Identity *identity)
+static void post(Overlaps *overlaps, guint key, const Identity *identity)
 {
     void *earlier = g_hash_table_lookup(overlaps->latest, GUINT_TO_POINTER(key));
-    Filing filing = { identity, overlaps->count, GPOINTER_TO_UINT(earlier) };
+    Posting posting = { identity, overlaps->count, GPOINTER_TO_UINT(earlier) };
 
-    g_array_append_val(overlaps->filings, filing);
-    g_hash_table_insert(overlaps->latest, GUINT_TO_POINTER(key), GUINT_TO_POINTER(overlaps->filings->len));
+    g_array_append_val(overlaps->postings, posting);
+    g_hash_table_insert(overlaps->latest, GUINT_TO_POINTER(key), GUINT_TO_POINTER(overlaps->postings->len));
 }
 
 /* `named` is the identity itself, or what it is called under its alias. */
-static void file_as(Overlaps *overlaps, const Identity *named, const Identity *identity)
+static void post_as(Overlaps *overlaps, const Identity *named, const Identity *identity)
 {
-    file(overlaps, key_of(KEY_ID, named->id), identity);
+    post(overlaps, key_of(KEY_ID, named->id), identity);
     if (named->disk)
-        file(overlaps, key_of(named->filesystem ? KEY_TREE_ON_DISK : KEY_DEVICE_ON_DISK, named->disk),
+        post(overlaps, key_of(named->filesystem ? KEY_TREE_ON_DISK : KEY_DEVICE_ON_DISK, named->disk),
              identity);
     if (named->filesystem)
-        visit_tree(overlaps, named, KEY_TREE_BELOW, file, identity);
+        visit_tree(overlaps, named, KEY_TREE_BELOW, post, identity);
 }
 
 void overlaps_add(Overlaps *overlaps, const Identity *identity)
 {
     g_autoptr(Identity) renamed = identity_under_alias(identity);
 
-    file_as(overlaps, identity, identity);
+    post_as(overlaps, identity, identity);
     if (renamed)
-        file_as(overlaps, renamed, identity);
+        post_as(overlaps, renamed, identity);
     overlaps->count++;
 }
 
@@ -116,11 +116,11 @@ static void search(Overlaps *overlaps, guint key, const Identity *identity)
     guint place = GPOINTER_TO_UINT(g_hash_table_lookup(overlaps->latest, GUINT_TO_POINTER(key)));
 
     while (place) {
-        const Filing *filing = &g_array_index(overlaps->filings, Filing, place - 1);
+        const Posting *posting = &g_array_index(overlaps->postings, Posting, place - 1);
 
-        if (identity_overlaps(identity, filing->identity))
-            g_array_append_val(overlaps->found, filing->number);
-        place = filing->earlier;
+        if (identity_overlaps(identity, posting->identity))
+            g_array_append_val(overlaps->found, posting->number);
+        place = posting->earlier;
     }
 }
 

@@ -1,11 +1,9 @@
 #include "lib/block/probe.h"
 
 #include "lib/base/text.h"
-#include "lib/block/blank.h"
 #include "lib/block/content.h"
 #include "lib/block/identify.h"
 #include "lib/block/root.h"
-#include "lib/block/transport.h"
 #include "lib/block/usage.h"
 
 #include <fcntl.h>

@@ -53,3 +53,16 @@ char *descriptor_link(int fd);
 
 /* Differs after every boot, and is the same in every container. */
 char *sysfs_boot_id(GError **error);
+
+/* Whether other hosts may reach it too: a LUN on iSCSI, Fibre Channel or SCSI RDMA, a namespace of NVMe over
+ * Fabrics, a multipath map of those, or a partition of any of them. */
+int block_device_is_lun(const BlockDevice *device, bool *ret_lun, GError **error);
+bool block_device_is_usb(const BlockDevice *device);
+
+/* Whether two ranges share a byte; a length of 0 runs to the end. */
+static inline bool ranges_overlap(uint64_t start_a, uint64_t length_a, uint64_t start_b, uint64_t length_b)
+{
+    if (start_a <= start_b)
+        return length_a == 0 || start_b - start_a < length_a;
+    return length_b == 0 || start_a - start_b < length_b;
+}

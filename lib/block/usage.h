@@ -21,3 +21,7 @@ int usage_check_directory(Host *host, int fd, GError **error);
 /* Whether the kubelet's mounts for pods are visible from here, so that the check above can find them: on the
  * host, or in a container that is given the kubelet's directory of pods with mount propagation. */
 bool usage_sees_pods(Host *host, const char *kubelet_dir);
+
+/* For an agent that cannot see the pods' mounts. Fails with EBUSY if a file in the tree is open, or if
+ * anything in it changed in the last `quiet_usec`. */
+int activity_check(const char *path, uint64_t quiet_usec, GError **error);

@@ -2,7 +2,7 @@
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
 #include "lib/block/overlaps.h"
-#include "lib/block/range.h"
+#include "lib/block/sysfs.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
  * opened. */
 #include "lib/block/health.h"
 #include "lib/block/identify.h"
-#include "lib/block/transport.h"
+#include "lib/block/sysfs.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

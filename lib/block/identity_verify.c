@@ -1,7 +1,9 @@
-/* Whether an identity can mean no device but one. */
+/* The identity of what is open, and whether it can mean no device but that one. */
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
 #include "lib/block/scsi.h"
+
+#include <sys/stat.h>
 
 static int refuse_loop_twin(const BlockDevice *disk, GError **error)
 {
@@ -101,4 +103,51 @@ int identity_confirm_alias(const Identity *present, GError **error)
                            present->disk);
     }
     return drives ? 0 : -1;
+}
+
+/* *ret_device is set for a block device only. */
+static Identity *identify(int fd, BlockDevice **ret_device, GError **error)
+{
+    struct stat st;
+
+    if (fstat(fd, &st) == 0 && S_ISDIR(st.st_mode)) {
+        g_autoptr(Host) host = host_new();
+        g_autoptr(BlockDevice) below = NULL;
+        const Mounts *mounts = NULL;
+        const Mount *mount = host_mount_of(host, fd, &mounts, error);
+
+        if (!mount || host_check_tree(host, mounts, mount, error) < 0)
+            return NULL;
+        return identity_of_mount(fd, mount, &below, error);
+    }
+    *ret_device = block_device_of_descriptor(fd, error);
+    return *ret_device ? identity_of_device(*ret_device, error) : NULL;
+}
+
+Identity *identity_of_descriptor(int fd, GError **error)
+{
+    g_autoptr(BlockDevice) device = NULL;
+
+    return identify(fd, &device, error);
+}
+
+int identity_verify(int fd, const Identity *expected, GError **error)
+{
+    g_autoptr(BlockDevice) device = NULL;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Identity) found = identify(fd, &device, &failure);
+
+    if (!expected)
+        return dw_fail(error, ESTALE, "no identity was recorded for the volume");
+    if (!found)
+        return dw_fail(error, ESTALE, "cannot confirm that this is %s: %s", expected->id, failure->message);
+    Likeness likeness = identity_likeness(found, expected);
+
+    if (likeness == LIKENESS_NONE)
+        return dw_fail(error, ESTALE, "%s is %s, not %s", device ? device->node : "the mounted directory",
+                       found->id, expected->id);
+    /* guard: wipe-alias */
+    if (likeness == LIKENESS_ALIAS && identity_confirm_alias(found, error) < 0)
+        return -1;
+    return device ? identity_confirm_device(fd, device, error) : 0;
 }
