@@ -102,16 +102,6 @@ void content_clear(Content *content)
     g_clear_pointer(&content->label, g_free);
 }
 
-int content_signature(int fd, char **ret_signature, GError **error)
-{
-    g_auto(Content) content = { 0 };
-
-    if (content_identify(fd, &content, error) < 0)
-        return -1;
-    *ret_signature = g_steal_pointer(&content.signature);
-    return 0;
-}
-
 typedef struct {
     int fd;
     uint64_t size; /* in whole sectors */
@@ -178,15 +168,15 @@ static int read_device(int fd, char **ret_found, GError **error)
 
 int blank_test(int fd, char **ret_found, char **ret_signature, GError **error)
 {
-    g_autofree char *signature = NULL;
+    g_auto(Content) content = { 0 };
 
-    if (content_signature(fd, &signature, error) < 0)
+    if (content_identify(fd, &content, error) < 0)
         return -1;
-    if (signature)
-        *ret_found = g_strconcat("it holds ", signature, NULL);
+    if (content.signature)
+        *ret_found = g_strconcat("it holds ", content.signature, NULL);
     else if (read_device(fd, ret_found, error) < 0)
         return -1;
     if (ret_signature)
-        *ret_signature = g_steal_pointer(&signature);
+        *ret_signature = g_steal_pointer(&content.signature);
     return 0;
 }

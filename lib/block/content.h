@@ -3,14 +3,10 @@
 
 #include "lib/block/sysfs.h"
 
-/* Sets *ret_signature to a phrase such as "an ext4 filesystem" or "a gpt partition table", or to NULL if
- * libblkid read the device without error and found nothing. */
-int content_signature(int fd, char **ret_signature, GError **error);
-
-/* The same with libblkid's own words. Each member may be NULL. */
+/* Each member may be NULL, and all are if libblkid read the device without error and found nothing. */
 typedef struct {
-    char *signature;
-    char *type; /* "ext4", "crypto_LUKS"; NULL for a mere partition table or several signatures */
+    char *signature; /* a phrase such as "an ext4 filesystem" or "a gpt partition table" */
+    char *type;      /* "ext4", "crypto_LUKS"; NULL for a mere partition table or several signatures */
     char *uuid;
     char *label;
 } Content;
@@ -22,7 +18,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Content, content_clear)
 /* The one test of whether a device is blank, for links, selectors and LUNs. It is if it has no signature, and
  * its first and last MiB and samples between them are all zeroes, or all ones as erased flash may be. Sets
  * *ret_found to NULL if so, and otherwise to a sentence such as "it holds an ext4 filesystem".
- * *ret_signature, if wanted, is as from content_signature(). */
+ * *ret_signature, if wanted, is as in a Content. */
 int blank_test(int fd, char **ret_found, char **ret_signature, GError **error);
 
 typedef enum {

@@ -26,11 +26,6 @@ static void mount_free(void *data)
     g_free(mount);
 }
 
-static char *copy_field(const char *text)
-{
-    return g_strdup(text ? text : "");
-}
-
 static bool has_option(const char *options, const char *name)
 {
     return options && mnt_optstr_get_option(options, name, NULL, NULL) == 0;
@@ -93,10 +88,10 @@ Mounts *mounts_read(const char *mountinfo, GError **error)
             .id = mnt_fs_get_id(fs),
             .parent_id = mnt_fs_get_parent_id(fs),
             .devno = mnt_fs_get_devno(fs),
-            .root = copy_field(mnt_fs_get_root(fs)),
-            .target = copy_field(mnt_fs_get_target(fs)),
-            .type = copy_field(mnt_fs_get_fstype(fs)),
-            .source = copy_field(mnt_fs_get_source(fs)),
+            .root = g_strdup(mnt_fs_get_root(fs) ?: ""),
+            .target = g_strdup(mnt_fs_get_target(fs) ?: ""),
+            .type = g_strdup(mnt_fs_get_fstype(fs) ?: ""),
+            .source = g_strdup(mnt_fs_get_source(fs) ?: ""),
             .read_only = has_option(mnt_fs_get_vfs_options(fs), "ro"),
             .filesystem_read_only = has_option(mnt_fs_get_fs_options(fs), "ro") ||
                                     has_option(mnt_fs_get_fs_options(fs), "emergency_ro"),
@@ -185,6 +180,13 @@ int mount_id_of(int fd, GError **error)
     if (!field)
         return dw_fail(error, ENOSYS, "cannot tell mounts apart: /proc is not mounted");
     return (int)g_ascii_strtoll(field + strlen("mnt_id:"), NULL, 10);
+}
+
+int mount_id_at(const char *path, GError **error)
+{
+    dw_autoclose int fd = open(path, O_PATH | O_CLOEXEC);
+
+    return fd < 0 ? dw_fail_errno(error, errno, "cannot inspect %s", path) : mount_id_of(fd, error);
 }
 
 int mount_is_top(int fd, GError **error)

@@ -43,8 +43,9 @@ char *mounts_covered(const Mounts *mounts, const Mount *mount, const Mount **ret
 /* openat() that follows no link and enters no mount, not even a bind mount of the same filesystem. */
 int open_beneath(int dir, const char *name, int flags);
 
-/* The id of the mount that an open file lies on, or -1. */
+/* The id of the mount that an open file or a path lies on, or -1. */
 int mount_id_of(int fd, GError **error);
+int mount_id_at(const char *path, GError **error);
 
 /* 1 if the open directory is the top of a mount, 0 if not, or -1. */
 int mount_is_top(int fd, GError **error);

@@ -43,7 +43,7 @@ typedef struct {
     char *holder;   /* PROBE_USE: a sentence that says who uses it, or NULL */
     char *counters; /* PROBE_USE, for a device: for content_was_written() */
 
-    char *signature;   /* PROBE_CONTENT: as content_signature(); for a directory with files, "files" */
+    char *signature;   /* PROBE_CONTENT: as in a Content; for a directory with files, "files" */
     char *found;       /* PROBE_CONTENT: a sentence that says why it is not blank, or NULL */
     char *fingerprint; /* PROBE_CONTENT: for content_compare(); a stored format */
     json_object *root; /* PROBE_CONTENT, for a directory: as root_describe() */

@@ -1,5 +1,6 @@
 #include "lib/block/usage.h"
 
+#include "lib/base/locks.h"
 #include "lib/base/text.h"
 
 #include <fcntl.h>
@@ -19,35 +20,7 @@
 
 /* Threads take turns at claiming one disk and its partitions, so that none takes another for a holder. One
  * lock for all disks would let a hung open() stall every volume. */
-static GMutex turns_lock;
-static GCond turn_ended;
-static GSList *turns;
-
-typedef struct {
-    dev_t disk;
-} Turn;
-
-static int compare_turns(const void *a, const void *b)
-{
-    return ((const Turn *)a)->disk != ((const Turn *)b)->disk;
-}
-
-static void turn_begin(Turn *turn)
-{
-    g_mutex_lock(&turns_lock);
-    while (g_slist_find_custom(turns, turn, compare_turns))
-        g_cond_wait(&turn_ended, &turns_lock);
-    turns = g_slist_prepend(turns, turn);
-    g_mutex_unlock(&turns_lock);
-}
-
-static void turn_end(Turn *turn)
-{
-    g_mutex_lock(&turns_lock);
-    turns = g_slist_remove(turns, turn);
-    g_cond_broadcast(&turn_ended);
-    g_mutex_unlock(&turns_lock);
-}
+static Locks claims;
 
 /* The device first, then those that share bytes with it: its disk, or its partitions. */
 static GPtrArray *family_of(dev_t devno, GError **error)
@@ -192,10 +165,11 @@ static int refuse_loops(Host *host, const GPtrArray *family, const Loop *ours, G
 /* With a NULL `ret_fd` the claim is given back within the turn. */
 static int try_claim(const char *path, const BlockDevice *device, int flags, int *ret_fd)
 {
-    Turn turn = { device->disk_devno };
+    g_autoptr(Call) call = call_new(0);
+    g_autofree char *disk = g_strdup_printf("%ju", (uintmax_t)device->disk_devno);
+    G_GNUC_UNUSED g_autoptr(Lock) turn =
+        lock_acquire(&claims, call, disk, LOCK_EXCLUSIVE, CALL_FOREVER, NULL);
     struct stat st;
-
-    turn_begin(&turn);
     int fd = open(path, flags | O_EXCL | O_CLOEXEC | O_NOCTTY);
     int result = fd < 0 || fstat(fd, &st) < 0                          ? errno
                  : !S_ISBLK(st.st_mode) || st.st_rdev != device->devno ? ESTALE
@@ -205,7 +179,6 @@ static int try_claim(const char *path, const BlockDevice *device, int flags, int
         *ret_fd = fd;
     else
         dw_close(&fd);
-    turn_end(&turn);
     return result;
 }
 
@@ -334,31 +307,24 @@ int usage_check_directory(Host *host, int fd, GError **error)
     return refuse_backing_files(host, fd, ours, error);
 }
 
-/* The mount that a path lies on. */
-static const Mount *mount_at(const Mounts *mounts, const char *path)
-{
-    dw_autoclose int fd = open(path, O_PATH | O_CLOEXEC);
-
-    return fd < 0 ? NULL : mounts_get(mounts, mount_id_of(fd, NULL));
-}
-
 bool usage_sees_pods(Host *host, const char *kubelet_dir)
 {
     const Mounts *mounts = host_mounts(host, NULL);
-    const Mount *top = mounts ? mount_at(mounts, "/") : NULL;
 
     if (!mounts)
         return false;
+    const Mount *top = mounts_get(mounts, mount_id_at("/", NULL));
+
     if (!g_getenv("KUBERNETES_SERVICE_HOST") && !(top && text_equal(top->type, "overlay")))
         return true;
     g_autofree char *pods = g_build_filename(kubelet_dir, "pods", NULL);
-    const Mount *mount = mount_at(mounts, pods);
+    const Mount *mount = mounts_get(mounts, mount_id_at(pods, NULL));
 
     if (!mount || mount == top || (!mount->master && !mount->peers))
         return false;
     /* A pod's /etc/hosts is <kubelet's directory>/pods/<its UID>/etc-hosts, which shows up a wrong directory.
      */
-    const Mount *hosts = mount_at(mounts, "/etc/hosts");
+    const Mount *hosts = mounts_get(mounts, mount_id_at("/etc/hosts", NULL));
     const char *own = hosts ? g_strrstr(hosts->root, "/pods/") : NULL;
     g_autofree char *expected = own ? g_build_filename(kubelet_dir, own, NULL) : NULL;
 

@@ -41,13 +41,6 @@ static dev_t device_of(const Mount *mount)
     return major(mount->devno) ? mount->devno : 0;
 }
 
-static int mount_id_at(const char *path, GError **error)
-{
-    dw_autoclose int fd = open(path, O_PATH | O_CLOEXEC);
-
-    return fd < 0 ? dw_fail_errno(error, errno, "cannot inspect %s", path) : mount_id_of(fd, error);
-}
-
 static int find_devices(MountInfo *info, int fd, GError **error)
 {
     g_autoptr(GError) failure = NULL;

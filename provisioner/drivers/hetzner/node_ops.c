@@ -129,9 +129,7 @@ static int verify(const NodeVolume *volume, dev_t device, GError **error)
 
 static int rescan(const NodeVolume *volume, dev_t device, GError **error)
 {
-    g_autofree char *serial = serial_of(volume, error);
-
-    return serial ? scsi_disk_rescan(DISK(serial), device, error) : -1;
+    return verify(volume, device, error) < 0 ? -1 : scsi_disk_set(device, "rescan", "1", error);
 }
 
 static int tune(const NodeVolume *volume, const char *fs_type, GPtrArray *mkfs,

@@ -113,8 +113,3 @@ int scsi_disk_set(dev_t device, const char *attribute, const char *value, GError
         return grpc_fail(error, GRPC_INTERNAL, "cannot write %s: %s", path, g_strerror(errno));
     return 0;
 }
-
-int scsi_disk_rescan(const ScsiDiskName *name, dev_t device, GError **error)
-{
-    return scsi_disk_verify(name, device, error) < 0 ? -1 : scsi_disk_set(device, "rescan", "1", error);
-}

@@ -22,7 +22,5 @@ int scsi_disk_wait(const ScsiDiskName *name, unsigned patience_ms, dev_t *ret_de
  * is not that disk, or only a partition of it. */
 int scsi_disk_verify(const ScsiDiskName *name, dev_t device, GError **error);
 
-/* Writes an attribute of the SCSI device, such as "state". */
+/* Writes an attribute of the SCSI device, such as "state" or "rescan". */
 int scsi_disk_set(dev_t device, const char *attribute, const char *value, GError **error);
-/* Verifies the disk, and has the kernel read its size again. */
-int scsi_disk_rescan(const ScsiDiskName *name, dev_t device, GError **error);
