@@ -2,7 +2,7 @@
 #include "tests/unit/harness.h"
 
 #include "provisioner/csi/node/filesystem.h"
-#include "provisioner/csi/node/mount.h"
+#include "provisioner/csi/node/volumes.h"
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
@@ -102,6 +102,56 @@ static void test_a_program_gets_its_input_and_explains_its_failure(void **state 
     assert_string_equal(error->message, "sh failed with status 3: two lines");
 }
 
+static unsigned connects;
+
+static int connect_nothing(const NodeVolume *volume, dev_t *ret_device G_GNUC_UNUSED, GError **error)
+{
+    assert_non_null(volume->call);
+    connects++;
+    return grpc_fail(error, GRPC_NOT_FOUND, "no such disk");
+}
+
+static GrpcStatus stage(NodeService *service, Call *call, const char *handle, const char *path,
+                        const VolumeCapability *capability)
+{
+    g_autoptr(GError) error = NULL;
+
+    assert_int_equal(node_volume_stage(service, call, (NodeVolume){ handle }, path, capability, &error), -1);
+    assert_int_equal(error->domain, GRPC_ERROR);
+    return error->code;
+}
+
+static void test_a_caller_without_grpc_gets_every_check(void **state)
+{
+    static const NodeDriver ops = { .stages = true, .connect = connect_nothing };
+    static const Driver driver = { "test", .node = &ops };
+    static const VolumeCapability one = { ACCESS_SINGLE_NODE_WRITER, .mount = true };
+    static const VolumeCapability many = { ACCESS_MULTI_NODE_MULTI_WRITER, .mount = true };
+    g_autofree char *kubelet_dir = g_build_filename(*state, "kubelet", NULL);
+    g_autofree char *inside = g_build_filename(kubelet_dir, "staging", NULL);
+    g_autofree char *outside = g_build_filename(*state, "staging", NULL);
+    NodeService service = { &driver, node_records_new("records"), kubelet_dir };
+    Call *first = call_new(0), *second = call_new(0), *abandoned = call_new(0);
+
+    assert_int_equal(g_mkdir_with_parents(kubelet_dir, 0700), 0);
+    call_cancel(abandoned);
+    assert_int_equal(stage(&service, first, NULL, inside, &one), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, first, "a", NULL, &one), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, first, "a", inside, NULL), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, first, "a", inside, &many), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, first, "a", outside, &one), GRPC_FAILED_PRECONDITION);
+    assert_int_equal(stage(&service, abandoned, "a", inside, &one), GRPC_CANCELLED);
+    assert_int_equal(connects, 0);
+    assert_int_equal(stage(&service, first, "a", inside, &one), GRPC_NOT_FOUND);
+    assert_int_equal(stage(&service, second, "a", inside, &one), GRPC_ABORTED);
+    call_free(first);
+    assert_int_equal(stage(&service, second, "a", inside, &one), GRPC_NOT_FOUND);
+    assert_int_equal(connects, 2);
+    call_free(second);
+    call_free(abandoned);
+    node_records_free(service.records);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -110,6 +160,8 @@ int main(void)
         cmocka_unit_test(test_other_operations_are_refused_without_being_quoted),
         cmocka_unit_test(test_which_filesystem_will_do),
         cmocka_unit_test(test_a_program_gets_its_input_and_explains_its_failure),
+        cmocka_unit_test_setup_teardown(test_a_caller_without_grpc_gets_every_check, scratch_enter,
+                                        scratch_leave),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
