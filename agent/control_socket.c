@@ -301,29 +301,26 @@ static int find_agent(const char *const *dirs, GError **error)
     return dw_fail(error, ENOTCONN, "no agent is running: none listens in %s", tried->str);
 }
 
-static int exchange(int fd, json_object *request, GString *reply, GError **error)
+json_object *control_ask(const char *const *dirs, json_object *request, GError **error)
 {
     g_autoptr(GString) text = g_string_new(json_format(request));
+    g_autoptr(GString) reply = g_string_new(NULL);
+    dw_autoclose int fd = find_agent(dirs, error);
     size_t sent = 0;
 
+    if (fd < 0)
+        return NULL;
     /* If this fails because the agent has refused us, its reason is waiting to be read. */
     (void)send_text(fd, text, &sent);
     (void)shutdown(fd, SHUT_WR);
-    if (control_receive(fd, reply, CONTROL_MAX_ANSWER_BYTES) == 0)
-        return 0;
-    if (errno == EAGAIN)
-        return dw_fail(error, ETIMEDOUT, "the agent gave no answer in %d seconds; it may still act on this",
-                       PATIENCE_SECONDS);
-    return dw_fail_errno(error, errno, "cannot read the agent's answer");
-}
-
-json_object *control_ask(const char *const *dirs, json_object *request, GError **error)
-{
-    g_autoptr(GString) reply = g_string_new(NULL);
-    dw_autoclose int fd = find_agent(dirs, error);
-
-    if (fd < 0 || exchange(fd, request, reply, error) < 0)
+    if (control_receive(fd, reply, CONTROL_MAX_ANSWER_BYTES) < 0) {
+        if (errno == EAGAIN)
+            dw_fail(error, ETIMEDOUT, "the agent gave no answer in %d seconds; it may still act on this",
+                    PATIENCE_SECONDS);
+        else
+            dw_fail_errno(error, errno, "cannot read the agent's answer");
         return NULL;
+    }
     g_autoptr(json_object) envelope = json_parse(reply->str, reply->len, NULL);
     const char *message = json_text(envelope, "error", "message");
     int code = (int)json_number(envelope, "error", "code");

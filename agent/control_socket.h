@@ -23,7 +23,8 @@ ControlServer *control_server_new(const char *dir, ControlHandler handler, void 
 /* Also ends the calls that have no answer yet, and frees them: they must not be answered afterwards. */
 void control_server_free(ControlServer *server);
 
-/* Either `answer` (borrowed) or `error` is NULL. Frees the call; safe if the caller has hung up. */
+/* Sends `error` if there is one, or else `answer` (borrowed). Frees the call; safe if the caller has hung up.
+ */
 void control_answer(ControlCall *call, json_object *answer, const GError *error);
 
 /* Asks the agent that listens in the first of `dirs` to have one, else in RUNTIME_DIR. Blocks. The error

@@ -96,16 +96,15 @@ static void on_order_done(const char *message, const GError *error, void *call)
     g_autoptr(json_object) answer = json_object_new_object();
 
     json_set_text(answer, "message", message);
-    control_answer(call, error ? NULL : answer, error);
+    control_answer(call, answer, error);
 }
 
-static int take_order(ControlCall *call, const Agent *agent, json_object *request, GError **error)
+static void take_order(ControlCall *call, const Agent *agent, json_object *request, GError **error)
 {
     int order = text_lookup(order_names, ORDER_COUNT, json_text(request, "order") ?: "", error);
 
     if (order >= 0)
         provisioner_order(agent->provisioner, json_text(request, "entry") ?: "", order, on_order_done, call);
-    return order;
 }
 
 static void on_erasure_checked(const char *claim, const GError *error, void *call)
@@ -113,7 +112,7 @@ static void on_erasure_checked(const char *claim, const GError *error, void *cal
     g_autoptr(json_object) answer = json_object_new_object();
 
     json_set_text(answer, "claim", claim);
-    control_answer(call, error ? NULL : answer, error);
+    control_answer(call, answer, error);
 }
 
 static void check_erasure(ControlCall *call, const Agent *agent, json_object *request, GError **error)
@@ -137,7 +136,7 @@ void requests_handle(ControlCall *call, json_object *request, void *agent)
     else if (text_equal(command, "erasure"))
         check_erasure(call, agent, request, &error);
     else if (text_equal(command, "release"))
-        (void)take_order(call, agent, request, &error);
+        take_order(call, agent, request, &error);
     else
         dw_fail(&error, ENOTSUP, "the running agent, %s, does not know this command", PACKAGE_STRING);
     if (error)

@@ -14,6 +14,8 @@ static int check_backend(const LunList *list)
     g_auto(GStrv) warnings = NULL;
     g_autoptr(GError) error = NULL;
 
+    if (!list->backend)
+        return EXIT_SUCCESS;
     if (!g_file_test(list->backend, G_FILE_TEST_EXISTS))
         return command_fail(EXIT_SUCCESS, "warning: %s is not here, so it was not checked", list->backend);
     for (guint i = 0; i < list->luns->len; i++)
@@ -24,19 +26,6 @@ static int check_backend(const LunList *list)
     for (char **warning = warnings; warning && *warning; warning++)
         (void)command_fail(EXIT_SUCCESS, "warning: %s", *warning);
     return error ? command_fail(EXIT_USAGE, "%s", error->message) : EXIT_SUCCESS;
-}
-
-static int check_backends(const Settings *settings)
-{
-    int status = EXIT_SUCCESS;
-
-    for (guint i = 0; i < settings->lun_lists->len; i++) {
-        const LunList *list = settings->lun_lists->pdata[i];
-
-        if (list->backend && check_backend(list) != EXIT_SUCCESS)
-            status = EXIT_USAGE;
-    }
-    return status;
 }
 
 static int check(const char *path)
@@ -53,7 +42,11 @@ static int check(const char *path)
         (void)command_fail(EXIT_SUCCESS, "warning: %s", (char *)report.warnings->pdata[i]);
     for (guint i = 0; i < report.errors->len; i++)
         (void)command_fail(EXIT_USAGE, "%s", (char *)report.errors->pdata[i]);
-    if (!settings || check_backends(settings) != EXIT_SUCCESS)
+    bool valid = settings != NULL;
+
+    for (guint i = 0; settings && i < settings->lun_lists->len; i++)
+        valid &= check_backend(settings->lun_lists->pdata[i]) == EXIT_SUCCESS;
+    if (!valid)
         return EXIT_USAGE;
     if (report.unknown_keys > 0)
         return command_fail(EXIT_USAGE, "%s has %u unknown key%s, which the agent would ignore", path,

@@ -56,27 +56,12 @@ static void print_volumes(json_object *volumes)
                                                 json_text(row, "claim"), note });
     }
     table_print(table);
-}
-
-static void print_holds(json_object *volumes)
-{
     json_each (row, volumes) {
         if (!json_at(row, "hold"))
             continue;
         (void)putchar('\n');
         print_line("%s: %s.", json_text(row, "entry") ?: "", json_text(row, "hold", "message") ?: "");
         print_line("  To end this: %s.", json_text(row, "hold", "remedy") ?: "");
-    }
-}
-
-static void add_csi_volumes(Table *table, json_object *driver)
-{
-    json_each (row, json_at(driver, "volumes")) {
-        g_autofree char *paths = g_strdup_printf("%zu", json_length(json_at(row, "paths")));
-
-        table_add(table, (const char *const[]){
-                             json_text(row, "handle"), json_text(driver, "name"), json_text(row, "device"),
-                             json_flag(row, "encrypted") ? "yes" : "no", paths, json_text(row, "trouble") });
     }
 }
 
@@ -88,12 +73,20 @@ static void print_csi(json_object *drivers)
         (const char *const[]){ "CSI-VOLUME", "DRIVER", "DEVICE", "LUKS", "PATHS", "TROUBLE", NULL });
     size_t volumes = 0;
 
-    json_each (row, drivers) {
-        table_add(driver_table, (const char *const[]){ json_text(row, "name"), json_text(row, "backend"),
-                                                       json_text(row, "state"), json_text(row, "nodeId"),
-                                                       json_text(row, "problem") });
-        add_csi_volumes(volume_table, row);
-        volumes += json_length(json_at(row, "volumes"));
+    json_each (driver, drivers) {
+        table_add(driver_table,
+                  (const char *const[]){ json_text(driver, "name"), json_text(driver, "backend"),
+                                         json_text(driver, "state"), json_text(driver, "nodeId"),
+                                         json_text(driver, "problem") });
+        json_each (row, json_at(driver, "volumes")) {
+            g_autofree char *paths = g_strdup_printf("%zu", json_length(json_at(row, "paths")));
+
+            volumes++;
+            table_add(volume_table,
+                      (const char *const[]){
+                          json_text(row, "handle"), json_text(driver, "name"), json_text(row, "device"),
+                          json_flag(row, "encrypted") ? "yes" : "no", paths, json_text(row, "trouble") });
+        }
     }
     if (drivers) {
         (void)putchar('\n');
@@ -126,7 +119,6 @@ static void print_disks(json_object *disks)
 static void print_listing(json_object *listing)
 {
     print_volumes(json_at(listing, "volumes"));
-    print_holds(json_at(listing, "volumes"));
     luns_print(listing);
     print_csi(json_at(listing, "csiDrivers"));
     if (json_at(listing, "disks"))

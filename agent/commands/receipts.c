@@ -2,7 +2,6 @@
 
 #include "agent/commands/client.h"
 #include "lib/base/table.h"
-#include "lib/base/text.h"
 #include "provisioner/local/receipts.h"
 #include "provisioner/local/state_dirs.h"
 
@@ -20,29 +19,25 @@ static char *format_seconds(double seconds)
     return g_strdup_printf("%uh%02um", whole / 3600, whole / 60 % 60);
 }
 
-static void add_row(Table *table, json_object *receipt)
-{
-    json_object *seconds = json_at(receipt, "seconds");
-    bool wiped = !json_at(receipt, "wiped") || json_flag(receipt, "wiped");
-    g_autofree char *size = json_size_text(receipt, "bytes");
-    g_autofree char *took = seconds ? format_seconds(json_object_get_double(seconds)) : NULL;
-
-    table_add(table, (const char *const[]){ json_text(receipt, "finished"), json_text(receipt, "entry"),
-                                            json_text(receipt, "class"), json_text(receipt, "device"),
-                                            wiped ? json_text(receipt, "method") : "never wiped by the agent",
-                                            size, took, json_text(receipt, "verification", "level"),
-                                            json_text(receipt, "trigger"), json_text(receipt, "pv"),
-                                            json_text(receipt, "claim") });
-}
-
 static void print_table(json_object *receipts)
 {
     static const char *const headings[] = { "FINISHED", "ENTRY",    "CLASS",   "DEVICE", "METHOD", "SIZE",
                                             "TOOK",     "VERIFIED", "TRIGGER", "PV",     "CLAIM",  NULL };
     g_autoptr(Table) table = table_new(headings);
 
-    json_each (receipt, receipts)
-        add_row(table, receipt);
+    json_each (receipt, receipts) {
+        json_object *seconds = json_at(receipt, "seconds");
+        bool wiped = !json_at(receipt, "wiped") || json_flag(receipt, "wiped");
+        g_autofree char *size = json_size_text(receipt, "bytes");
+        g_autofree char *took = seconds ? format_seconds(json_object_get_double(seconds)) : NULL;
+
+        table_add(table, (const char *const[]){
+                             json_text(receipt, "finished"), json_text(receipt, "entry"),
+                             json_text(receipt, "class"), json_text(receipt, "device"),
+                             wiped ? json_text(receipt, "method") : "never wiped by the agent", size, took,
+                             json_text(receipt, "verification", "level"), json_text(receipt, "trigger"),
+                             json_text(receipt, "pv"), json_text(receipt, "claim") });
+    }
     table_print(table);
 }
 

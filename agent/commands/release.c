@@ -7,21 +7,6 @@
 /* The agent turns an order down while it is looking at the volume, which takes a moment. */
 #define PATIENCE (5 * G_TIME_SPAN_SECOND)
 
-static int give_order(const AgentClient *agent, const char *entry, ReleaseOrder order)
-{
-    g_autoptr(json_object) request = json_object_new_object();
-    g_autoptr(GError) error = NULL;
-
-    json_set_text(request, "entry", entry);
-    json_set_text(request, "order", order_names[order]);
-    g_autoptr(json_object) answer = agent_client_ask(agent, "release", request, PATIENCE, &error);
-
-    if (!answer)
-        return command_fail(EXIT_FAILURE, "%s", error->message);
-    print_line("%s", json_text(answer, "message") ?: "done");
-    return EXIT_SUCCESS;
-}
-
 int command_release(int argc, char **argv)
 {
     g_auto(AgentClient) agent = { 0 };
@@ -55,5 +40,16 @@ int command_release(int argc, char **argv)
     if (count != 1)
         return command_fail(EXIT_USAGE,
                             "give one of --wipe, --keep-data, --publish, --accept-identity and --forget");
-    return agent_client_locate(&agent, &error) < 0 ? command_usage(error) : give_order(&agent, entry, order);
+    if (agent_client_locate(&agent, &error) < 0)
+        return command_usage(error);
+    g_autoptr(json_object) request = json_object_new_object();
+
+    json_set_text(request, "entry", entry);
+    json_set_text(request, "order", order_names[order]);
+    g_autoptr(json_object) answer = agent_client_ask(&agent, "release", request, PATIENCE, &error);
+
+    if (!answer)
+        return command_fail(EXIT_FAILURE, "%s", error->message);
+    print_line("%s", json_text(answer, "message") ?: "done");
+    return EXIT_SUCCESS;
 }

@@ -301,16 +301,6 @@ static void keep_receipt(char **dirs, json_object *receipt)
         log_warning("%s", error->message);
 }
 
-static void print_summary(const ManualWipe *run, json_object *report)
-{
-    g_autofree char *size = text_size(json_number(report, "bytes"));
-    g_autofree char *verified = text_size(json_number(report, "verification", "bytes"));
-
-    (void)printf("Wiped %s (%s) by %s in %s s; verification: %s, %s read back.\n", run->probe->device, size,
-                 json_text(report, "method"), json_format(json_at(report, "seconds")),
-                 json_text(report, "verification", "level"), verified);
-}
-
 static void on_finished(json_object *report, const GError *error, void *data)
 {
     ManualWipe *run = data;
@@ -324,6 +314,8 @@ static void on_finished(json_object *report, const GError *error, void *data)
         return;
     }
     g_autoptr(json_object) receipt = make_receipt(run, report);
+    g_autofree char *size = text_size(json_number(report, "bytes"));
+    g_autofree char *verified = text_size(json_number(report, "verification", "bytes"));
 
     /* A Job's agent keeps the receipt. */
     if (!run->options->expected)
@@ -331,7 +323,9 @@ static void on_finished(json_object *report, const GError *error, void *data)
     if (run->options->json)
         (void)puts(json_format(receipt));
     else
-        print_summary(run, report);
+        (void)printf("Wiped %s (%s) by %s in %s s; verification: %s, %s read back.\n", run->probe->device,
+                     size, json_text(report, "method"), json_format(json_at(report, "seconds")),
+                     json_text(report, "verification", "level"), verified);
     if (fflush(stdout) != 0 || ferror(stdout))
         run->status = command_fail(EXIT_FAILURE, "%s is wiped, but its receipt cannot be written: %s",
                                    run->probe->device, g_strerror(errno));

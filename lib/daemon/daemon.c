@@ -20,16 +20,6 @@
 #define STATUS_PERIOD_S 2
 #define FEEDS_PER_TIMEOUT 3
 
-static void allow_descriptors(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur >= DESCRIPTORS)
-        return;
-    limit.rlim_cur = MIN(limit.rlim_max, DESCRIPTORS);
-    (void)setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 static gboolean set_flag(void *flag)
 {
     *(bool *)flag = true;
@@ -53,10 +43,15 @@ static gboolean on_hangup(void *data)
 
 static void prepare_process(Daemon *daemon, const DaemonOptions *options)
 {
+    struct rlimit limit;
+
     /* Each worker thread would otherwise keep a heap of its own. */
     (void)mallopt(M_ARENA_MAX, 1);
     (void)mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD);
-    allow_descriptors();
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < DESCRIPTORS) {
+        limit.rlim_cur = MIN(limit.rlim_max, DESCRIPTORS);
+        (void)setrlimit(RLIMIT_NOFILE, &limit);
+    }
     (void)signal(SIGPIPE, SIG_IGN);
     log_configure(options->log_level, options->log_json);
     daemon_flag_signal(SIGTERM, &daemon->stopping);

@@ -20,11 +20,12 @@ typedef struct {
     TruenasConfig *config;
     TruenasClient *client;
     TruenasRun run;
+    json_object *result;
 } TruenasCommand;
 
 typedef struct {
     const char *name;
-    json_object *(*perform)(const TruenasCommand *command, GError **error);
+    void (*perform)(const TruenasCommand *command, GError **error); /* fills in the result, unless it fails */
     void (*print)(json_object *result);
     bool changes, sized;
     const char *summary;
@@ -35,6 +36,7 @@ static void command_clear(TruenasCommand *command)
     truenas_client_free(command->client);
     truenas_config_unref(command->config);
     g_ptr_array_unref(command->run.steps);
+    json_release(command->result);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TruenasCommand, command_clear)
 
@@ -63,36 +65,29 @@ static void describe(json_object *json, const TruenasVolume *volume)
     set_texts(json, "drift", volume->drift, g_strv_length(volume->drift));
 }
 
-static json_object *volume_result(TruenasVolume *made)
+static void set_result(const TruenasCommand *command, TruenasVolume *volume)
 {
-    g_autoptr(TruenasVolume) volume = made;
-    json_object *result = volume ? json_object_new_object() : NULL;
-
-    if (volume) {
-        describe(result, volume);
-        json_set_flag(result, "new", volume->fresh);
-    }
-    return result;
+    if (!volume)
+        return;
+    describe(command->result, volume);
+    json_set_flag(command->result, "new", volume->fresh);
+    truenas_volume_free(volume);
 }
 
-static json_object *perform_create(const TruenasCommand *command, GError **error)
+static void perform_create(const TruenasCommand *command, GError **error)
 {
-    return volume_result(truenas_ensure(command->client, command->name, command->size, &command->run, error));
+    set_result(command, truenas_ensure(command->client, command->name, command->size, &command->run, error));
 }
 
-static json_object *perform_resize(const TruenasCommand *command, GError **error)
+static void perform_resize(const TruenasCommand *command, GError **error)
 {
-    return volume_result(truenas_resize(command->client, command->name, command->size, &command->run, error));
+    set_result(command, truenas_resize(command->client, command->name, command->size, &command->run, error));
 }
 
-static json_object *perform_delete(const TruenasCommand *command, GError **error)
+static void perform_delete(const TruenasCommand *command, GError **error)
 {
-    if (truenas_delete(command->client, command->name, &command->run, error) < 0)
-        return NULL;
-    json_object *result = json_object_new_object();
-
-    json_set_text(result, "name", command->name);
-    return result;
+    if (truenas_delete(command->client, command->name, &command->run, error) >= 0)
+        json_set_text(command->result, "name", command->name);
 }
 
 static void add_sessions(json_object *list, const GPtrArray *sessions, const char *iqn)
@@ -109,19 +104,18 @@ static void add_sessions(json_object *list, const GPtrArray *sessions, const cha
     }
 }
 
-static json_object *perform_list(const TruenasCommand *command, GError **error)
+static void perform_list(const TruenasCommand *command, GError **error)
 {
+    json_object *result = command->result;
     TruenasStatus status;
 
     if (truenas_status(command->client, &status, error) < 0)
-        return NULL;
+        return;
     g_autoptr(GPtrArray) volumes = truenas_list(command->client, error);
     g_autoptr(GPtrArray) sessions = volumes ? truenas_sessions(command->client, NULL, error) : NULL;
 
     if (!sessions)
-        return NULL;
-    json_object *result = json_object_new_object();
-
+        return;
     json_set_text(result, "release", status.release);
     json_set_text(result, "api", status.api);
     json_set_flag(result, "iscsiRunning", status.iscsi_running);
@@ -137,7 +131,6 @@ static json_object *perform_list(const TruenasCommand *command, GError **error)
         describe(json, volume);
         add_sessions(json_list(json, "sessions"), sessions, volume->iqn);
     }
-    return result;
 }
 
 static void print_drift(json_object *volume)
@@ -183,13 +176,11 @@ static void add_row(Table *table, json_object *volume)
 
 static void print_list(json_object *result)
 {
-    static const char *const headings[] = {
-        "NAME", "STATE", "SIZE", "USED", "IQN", "NAA", "LOGGED IN", NULL
-    };
     json_object *volumes = json_at(result, "volumes");
     g_autofree char *used = text_size(json_number(result, "used"));
     g_autofree char *available = text_size(json_number(result, "available"));
-    g_autoptr(Table) table = table_new(headings);
+    g_autoptr(Table) table =
+        table_new((const char *const[]){ "NAME", "STATE", "SIZE", "USED", "IQN", "NAA", "LOGGED IN", NULL });
 
     (void)printf("%s over %s; iSCSI is %s; %s has %s used and %s available\n", json_text(result, "release"),
                  json_text(result, "api"), json_flag(result, "iscsiRunning") ? "on" : "off",
@@ -245,9 +236,9 @@ static int read_command(const TruenasAction *action, int argc, char **argv, True
 }
 
 /* The steps are shown after a failure too, since they have happened. */
-static void report(const TruenasAction *action, const TruenasCommand *command, json_object *result,
-                   const GError *error)
+static void report(const TruenasAction *action, const TruenasCommand *command, const GError *error)
 {
+    json_object *result = command->result;
     GPtrArray *steps = command->run.steps;
 
     if (error) {
@@ -272,17 +263,15 @@ static void report(const TruenasAction *action, const TruenasCommand *command, j
 
 static int run_action(const TruenasAction *action, int argc, char **argv)
 {
-    g_auto(TruenasCommand) command = { .run.steps = g_ptr_array_new_with_free_func(g_free) };
+    g_auto(TruenasCommand) command = { .run.steps = g_ptr_array_new_with_free_func(g_free),
+                                       .result = json_object_new_object() };
     g_autoptr(GError) error = NULL;
 
     if (read_command(action, argc, argv, &command, &error) < 0)
         return command_usage(error);
     command.client = truenas_client_new(command.config);
-    g_autoptr(json_object) result = action->perform(&command, &error);
-
-    if (!result)
-        result = json_object_new_object();
-    report(action, &command, result, error);
+    action->perform(&command, &error);
+    report(action, &command, error);
     if (error)
         return command_fail(error->code == TRUENAS_ERROR_BAD_NAME ? EXIT_USAGE : EXIT_FAILURE, "%s",
                             error->message);
