@@ -80,15 +80,3 @@ SizeRange csi_size_range(const Csi__V1__CapacityRange *range)
 {
     return range ? (SizeRange){ range->required_bytes, range->limit_bytes } : (SizeRange){ 0 };
 }
-
-int csi_check_capability(const Csi__V1__VolumeCapability *capability, GError **error)
-{
-    g_autoptr(Call) call = call_new(0);
-
-    return capability_check(csi_capability(call, capability), error);
-}
-
-int csi_check_range(const Csi__V1__CapacityRange *range, GError **error)
-{
-    return size_range_check(csi_size_range(range), error);
-}

@@ -140,15 +140,3 @@ const char *csi_field_text(const ProtobufCMessage *message, const char *name)
 
     return *text ? text : NULL;
 }
-
-bool csi_field_is_set(const ProtobufCMessage *message, const char *name)
-{
-    const ProtobufCFieldDescriptor *field =
-        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
-
-    if (field && field->label == PROTOBUF_C_LABEL_REPEATED)
-        return G_STRUCT_MEMBER(size_t, message, field->quantifier_offset) > 0;
-    if (field && field->type == PROTOBUF_C_TYPE_MESSAGE)
-        return G_STRUCT_MEMBER(void *, message, field->offset) != NULL;
-    return csi_field_text(message, name) != NULL;
-}

@@ -10,7 +10,5 @@ ProtobufCMessage *csi_unpack(Call *call, const ProtobufCMessageDescriptor *type,
 /* Mends strings that are not UTF-8 first: Go's clients would refuse the whole message. */
 GBytes *csi_pack(Call *call, ProtobufCMessage *message);
 
-/* Whether the string, message or list of that name has anything in it. */
-bool csi_field_is_set(const ProtobufCMessage *message, const char *name);
 /* NULL if the type has no such string, or it is empty. */
 const char *csi_field_text(const ProtobufCMessage *message, const char *name);

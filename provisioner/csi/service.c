@@ -9,7 +9,6 @@ struct CsiService {
     CsiServiceOptions options;
     char *driver_name;
     GrpcServer *server;
-    Locks locks;
     unsigned threads;
     bool stopped;
 };
@@ -96,25 +95,6 @@ static void *run_on_thread(void *data)
     return NULL;
 }
 
-static int admit(Rpc *rpc, const uint8_t *message, size_t length, GError **error)
-{
-    const CsiMethod *method = rpc->method;
-
-    if (rpc->service->stopped)
-        return grpc_fail(error, GRPC_UNAVAILABLE, "the driver is stopping");
-    rpc->request = csi_unpack(rpc->call, rpc->types->input, message, length, error);
-    if (!rpc->request)
-        return -1;
-    for (size_t i = 0; i < G_N_ELEMENTS(method->required) && method->required[i]; i++)
-        if (!csi_field_is_set(rpc->request, method->required[i]))
-            return grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is missing", method->required[i]);
-    const char *volume = csi_field_text(rpc->request, "volume_id");
-
-    return method->effect == CSI_CHANGES && volume
-               ? lock_for_call(&rpc->service->locks, rpc->call, "volume", volume, LOCK_EXCLUSIVE, error)
-               : 0;
-}
-
 /* A pool would make calls wait for one that is stuck, and a thread costs little beside what a call does. */
 static void start_thread(Rpc *rpc)
 {
@@ -164,7 +144,11 @@ static void on_call(GrpcStream *stream, Call *call, const char *path, const uint
         g_free(rpc);
         return;
     }
-    if (admit(rpc, message, length, &rpc->error) == 0)
+    if (service->stopped)
+        (void)grpc_fail(&rpc->error, GRPC_UNAVAILABLE, "the driver is stopping");
+    else
+        rpc->request = csi_unpack(call, rpc->types->input, message, length, &rpc->error);
+    if (rpc->request)
         (rpc->method->effect == CSI_QUICK ? run : start_thread)(rpc);
     if (!rpc->thread)
         (void)finish(rpc);

@@ -3,7 +3,6 @@
  */
 #pragma once
 
-#include "lib/base/locks.h"
 #include "provisioner/csi/csi.pb-c.h"
 #include "provisioner/csi/request.h"
 
@@ -11,12 +10,11 @@
 #define CSI_MAX_CALLS 256
 
 typedef struct CsiService CsiService;
-typedef Call CsiCall;
 
 typedef enum {
     CSI_QUICK,  /* never blocks, and runs on the main loop */
     CSI_READS,  /* runs on a thread */
-    CSI_CHANGES /* also holds the lock of the request's volume_id, if it has one, and is logged */
+    CSI_CHANGES /* the same, and is logged */
 } CsiEffect;
 
 /* `request` and `reply` have the types that the .proto gives the method. The reply comes initialised, and may
@@ -28,7 +26,6 @@ typedef struct {
     const char *name; /* "NodeStageVolume"; NULL ends the table */
     CsiHandler *run;
     CsiEffect effect;
-    const char *required[5]; /* fields of the request; INVALID_ARGUMENT if one is unset or empty */
 } CsiMethod;
 
 /* On the main loop, after each call of a known method. */
@@ -58,7 +55,6 @@ void csi_service_free(CsiService *service);
 
 /* Whatever the following return lasts until the reply has been sent, and is then freed. */
 
-#define csi_keep call_keep
 /* A copy; "" for NULL. */
 char *csi_text(Call *call, const char *text);
 /* An initialised message: csi_new(call, &csi__v1__topology__descriptor). */
@@ -80,9 +76,3 @@ Csi__V1__Topology *csi_topology(Call *call, json_object *map);
 VolumeCapability *csi_capability(Call *call, const Csi__V1__VolumeCapability *message);
 /* Accepts NULL. */
 SizeRange csi_size_range(const Csi__V1__CapacityRange *range);
-
-/* Each fails with INVALID_ARGUMENT. A capability needs one of block and mount, and a mode for a single node.
- */
-int csi_check_capability(const Csi__V1__VolumeCapability *capability, GError **error);
-/* Accepts NULL. Neither bound is negative, and a limit is not below what is required. */
-int csi_check_range(const Csi__V1__CapacityRange *range, GError **error);
