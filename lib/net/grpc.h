@@ -27,6 +27,9 @@ void grpc_server_unlisten(GrpcServer *server);
 /* Sends what it can without waiting. Accepts NULL. */
 void grpc_server_free(GrpcServer *server);
 
+/* Serves one client. Takes over the descriptor, and is a member of `peers` until the client leaves. */
+void grpc_connection_open(int fd, GQueue *peers, GrpcHandler *handler, void *data);
+
 /* Each of these is the answer. */
 void grpc_stream_reply(GrpcStream *stream, const uint8_t *message, size_t length);
 void grpc_stream_fail(GrpcStream *stream, GrpcStatus status, const char *message);

@@ -1,8 +1,6 @@
 libdiskwarden_a_SOURCES += \
-	provisioner/csi/call.c \
 	provisioner/csi/request.c provisioner/csi/request.h \
 	provisioner/csi/controller.c provisioner/csi/controller.h \
-	provisioner/csi/identity.c provisioner/csi/identity.h \
 	provisioner/csi/message.c provisioner/csi/message.h \
 	provisioner/csi/service.c provisioner/csi/service.h \
 	provisioner/csi/volumes.c provisioner/csi/volumes.h

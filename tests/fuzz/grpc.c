@@ -1,5 +1,5 @@
 /* What a gRPC client sends: HTTP/2 frames, the framing of a message, and CSI's requests. */
-#include "lib/net/grpc_connection.h"
+#include "lib/net/grpc.h"
 #include "lib/net/grpc_wire.h"
 #include "provisioner/csi/controller.h"
 #include "provisioner/csi/message.h"
