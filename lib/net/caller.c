@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#define LOCATION "Location:"
+
 struct HttpCaller {
     CURLM *multi;
-    char *reason;
+    char *reason, *location;
     int cancelled; /* atomic */
 };
 
@@ -32,6 +34,7 @@ void http_caller_free(HttpCaller *caller)
     (void)curl_multi_cleanup(caller->multi);
     curl_global_cleanup();
     g_free(caller->reason);
+    g_free(caller->location);
     g_free(caller);
 }
 
@@ -99,6 +102,8 @@ static size_t on_body(const char *bytes, size_t size G_GNUC_UNUSED, size_t lengt
 {
     Body *body = data;
 
+    if (!body->text)
+        return length;
     body->overflowed = length > body->room;
     if (body->overflowed)
         return 0;
@@ -119,7 +124,16 @@ static size_t on_header(const char *bytes, size_t size G_GNUC_UNUSED, size_t len
         g_free(caller->reason);
         caller->reason = g_strdup(words[1] ? words[2] : NULL);
     }
+    /* Not CURLINFO_REDIRECT_URL, which completes and normalises the address. */
+    if (!caller->location && length > strlen(LOCATION) &&
+        g_ascii_strncasecmp(bytes, LOCATION, strlen(LOCATION)) == 0)
+        caller->location = g_strstrip(g_strndup(bytes + strlen(LOCATION), length - strlen(LOCATION)));
     return length;
+}
+
+const char *http_caller_location(const HttpCaller *caller)
+{
+    return caller->location;
 }
 
 const char *http_caller_reason(const HttpCaller *caller)
@@ -133,6 +147,7 @@ int http_call(HttpCaller *caller, const HttpRequest *request, GString *text, GEr
     Body body = { text, request->max_body, false };
     long status = -1;
 
+    g_clear_pointer(&caller->location, g_free);
     if (easy_prepare(&easy, request, error) == 0) {
         (void)curl_easy_setopt(easy.curl, CURLOPT_WRITEFUNCTION, on_body);
         (void)curl_easy_setopt(easy.curl, CURLOPT_WRITEDATA, &body);

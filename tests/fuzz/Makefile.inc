@@ -23,7 +23,7 @@ tests_fuzz_replies_SOURCES = tests/fuzz/replies.c tests/fuzz/server.c tests/fuzz
 tests_fuzz_replies_LDADD = $(fuzz_libraries)
 tests_fuzz_replies_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=api_client_pause,--wrap=g_usleep,--wrap=g_get_monotonic_time \
 	-Wl,--wrap=http_call,--wrap=http_caller_new,--wrap=http_caller_free,--wrap=http_caller_reason \
-	-Wl,--wrap=http_call_for_location \
+	-Wl,--wrap=http_caller_location \
 	-Wl,--wrap=websocket_open,--wrap=websocket_close,--wrap=websocket_alive \
 	-Wl,--wrap=websocket_send,--wrap=websocket_receive \
 	-Wl,--wrap=caller_perform,--wrap=caller_check,--wrap=caller_wait,--wrap=caller_release \

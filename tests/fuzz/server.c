@@ -21,6 +21,7 @@ static char *text;
 static GArray *replies;
 static unsigned requests;
 static char *last_message;
+static const char *last_body;
 
 void server_start(const char *script)
 {
@@ -76,8 +77,7 @@ static const Reply *find_reply(const char *verb, const char *what, GError **erro
 HttpCaller *__wrap_http_caller_new(void);
 const char *__wrap_http_caller_reason(const HttpCaller *caller);
 int __wrap_http_call(HttpCaller *caller, const HttpRequest *request, GString *body, GError **error);
-int __wrap_http_call_for_location(HttpCaller *caller, const HttpRequest *request, char **ret_location,
-                                  GError **error);
+const char *__wrap_http_caller_location(const HttpCaller *caller);
 void __wrap_http_caller_free(HttpCaller *caller);
 WebSocket *__wrap_websocket_open(HttpCaller *caller, const HttpRequest *request, GError **error);
 void __wrap_websocket_close(WebSocket *socket);
@@ -121,22 +121,18 @@ int __wrap_http_call(HttpCaller *caller G_GNUC_UNUSED, const HttpRequest *reques
     const Reply *reply = find_reply(request->method, strchr(request->url + strlen("https://"), '/'), error);
 
     check_request(request);
+    last_body = reply ? reply->body : NULL;
     if (!reply)
         return -1;
-    g_string_append(body, reply->body);
+    if (body)
+        g_string_append(body, reply->body);
     return reply->status;
 }
 
 /* The reply's text stands for its Location header. */
-int __wrap_http_call_for_location(HttpCaller *caller, const HttpRequest *request, char **ret_location,
-                                  GError **error)
+const char *__wrap_http_caller_location(const HttpCaller *caller G_GNUC_UNUSED)
 {
-    g_autoptr(GString) body = g_string_new(NULL);
-    int status = __wrap_http_call(caller, request, body, error);
-
-    if (status >= 0)
-        *ret_location = g_strdup(body->str);
-    return status;
+    return last_body;
 }
 
 WebSocket *__wrap_websocket_open(HttpCaller *caller, const HttpRequest *request G_GNUC_UNUSED,

@@ -4,7 +4,6 @@
 #include "provisioner/drivers/truenas/client.h"
 
 #include "lib/base/text.h"
-#include "lib/net/redirect.h"
 
 #include <string.h>
 
@@ -28,8 +27,9 @@ static int locate(TruenasClient *client, const char *path, const char *header, c
     HttpRequest request = nas_request(client, "GET", url);
 
     request.headers = headers;
-    int status = http_call_for_location(client->caller, &request, ret_location, &cause);
+    int status = http_call(client->caller, &request, NULL, &cause);
 
+    *ret_location = g_strdup(http_caller_location(client->caller));
     return status < 0 ? nas_lost(client, cause, error) : status;
 }
 
