@@ -1,17 +1,13 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/drivers/hetzner/driver.c \
-	provisioner/drivers/hetzner/change.c \
+	provisioner/drivers/hetzner/volumes.c \
 	provisioner/drivers/hetzner/client.c \
 	provisioner/drivers/hetzner/client.h \
 	provisioner/drivers/hetzner/config.c \
 	provisioner/drivers/hetzner/config.h \
-	provisioner/drivers/hetzner/create.c \
-	provisioner/drivers/hetzner/hetzner.c \
-	provisioner/drivers/hetzner/list.c \
 	provisioner/drivers/hetzner/names.c \
 	provisioner/drivers/hetzner/names.h \
 	provisioner/drivers/hetzner/node_ops.c \
-	provisioner/drivers/hetzner/operations.h \
 	provisioner/drivers/hetzner/reply.c \
 	provisioner/drivers/hetzner/reply.h
 

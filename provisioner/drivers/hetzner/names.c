@@ -24,6 +24,15 @@ uint64_t hetzner_parse_id(const char *text)
     return id;
 }
 
+uint64_t hetzner_volume_id(const char *handle, GError **error)
+{
+    uint64_t id = hetzner_parse_id(handle);
+
+    if (!id)
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "the handle \"%s\" is not a volume's number", handle);
+    return id;
+}
+
 char *hetzner_format_id(uint64_t id)
 {
     return g_strdup_printf("%" PRIu64, id);

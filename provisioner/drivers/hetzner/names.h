@@ -1,4 +1,5 @@
-/* Ids, names, labels and topology, spelled as Hetzner's own CSI driver does. Errors are INVALID_ARGUMENT. */
+/* Ids, names, labels and topology, spelled as Hetzner's own CSI driver does. Most errors are
+ * INVALID_ARGUMENT. */
 #pragma once
 
 #include "provisioner/drivers/backend.h"
@@ -12,6 +13,8 @@
 
 /* The id in a volume handle or node id; 0 if the text can name nothing. Accepts NULL. */
 uint64_t hetzner_parse_id(const char *text);
+/* The id in a handle. 0 and NOT_FOUND if it has none. */
+uint64_t hetzner_volume_id(const char *handle, GError **error);
 char *hetzner_format_id(uint64_t id);
 /* The volume's link under /dev/disk/by-id, and its name under /dev/mapper. */
 char *hetzner_device_name(uint64_t id);

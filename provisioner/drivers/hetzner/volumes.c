@@ -1,0 +1,557 @@
+/* The operations on Hetzner Cloud volumes. Each attempt at a change reads first, and then sends one request.
+ *
+ * A volume's name, unique in the project, is what a repeated create finds it by. Labels prove nothing about
+ * who owns a volume, so a list has all of the project's. */
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "provisioner/drivers/hetzner/client.h"
+#include "provisioner/drivers/unread.h"
+
+#include <inttypes.h>
+
+#define TURN_PATIENCE_MS 60000
+#define PER_PAGE 50
+#define MAX_PAGES 200
+/* The attacher lists every minute. A list is used again for this long for each page after its first, which
+ * holds a quiet cluster of any size to about two requests a minute. */
+#define REUSE_USEC (30 * G_TIME_SPAN_SECOND)
+#define CONNECTIONS 8
+#define HETZNER_SIZES (&(const SizeRules){ HETZNER_GB, 10 * HETZNER_GB, 10240 * HETZNER_GB, 10 * HETZNER_GB })
+
+typedef struct {
+    uint64_t id;
+    uint64_t server; /* when detaching, 0 is any */
+    uint64_t size;
+} Change;
+
+/* Starts one of the volume's actions, and waits for its success. */
+static int act(Hetzner *hetzner, Call *call, const char *operation, uint64_t id, const char *verb,
+               json_object *body, GError **error)
+{
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, operation, "POST", body,
+                                                "/volumes/%" PRIu64 "/actions/%s", id, verb);
+    g_autoptr(json_object) ended =
+        reply ? hetzner_follow(hetzner, call, json_at(reply, "action"), error) : NULL;
+
+    if (!ended)
+        return -1;
+    return hetzner_action_state(ended, NULL) == HETZNER_ACTION_FAILED ? hetzner_explain(0, ended, error) : 0;
+}
+
+/* A server runs one action at a time, and a request that finds it locked still counts against the limit. */
+static int operate_in_turn(Hetzner *hetzner, Call *call, HetznerAttempt attempt, Change *change,
+                           GError **error)
+{
+    g_autofree char *server = g_strdup_printf("server %" PRIu64, change->server);
+    g_autoptr(Lock) turn =
+        lock_acquire(&hetzner->servers, call, server, LOCK_EXCLUSIVE, TURN_PATIENCE_MS, error);
+
+    return turn ? hetzner_operate(hetzner, call, attempt, change, error) : -1;
+}
+
+/* The API's codes for these cases are not documented, so the server itself is asked. */
+static int explain_refusal(Hetzner *hetzner, Call *call, const Change *change, const char *location,
+                           const GError *refusal, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(json_object) server = hetzner_read_server(hetzner, call, change->server, &failure);
+    const char *server_location = json_text(server, "location", "name");
+
+    if (!server && failure->code == GRPC_NOT_FOUND)
+        return grpc_fail(error, GRPC_NOT_FOUND, "the project has no server %" PRIu64, change->server);
+    if (server_location && !g_str_equal(server_location, location))
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "volume %" PRIu64 " is in %s, and server %" PRIu64 " in %s", change->id, location,
+                         change->server, server_location);
+    if (json_length(json_at(server, "volumes")) >= HETZNER_VOLUMES_PER_SERVER)
+        return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "server %" PRIu64 " has its %d volumes already",
+                         change->server, HETZNER_VOLUMES_PER_SERVER);
+    return grpc_fail(error, refusal->code, "%s", refusal->message);
+}
+
+static int try_attach(Hetzner *hetzner, Call *call, void *data, GError **error)
+{
+    const Change *change = data;
+    HetznerVolume volume;
+
+    if (hetzner_read_settled(hetzner, call, change->id, &volume, error) < 0 || call_check(call, error) < 0)
+        return -1;
+    /* guard: hetzner-attached-elsewhere */
+    if (volume.server && volume.server != change->server)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "volume %" PRIu64 " is attached to server %" PRIu64,
+                         change->id, volume.server);
+    if (volume.server)
+        return 0;
+    g_autoptr(json_object) body = json_object_new_object();
+    g_autoptr(GError) failure = NULL;
+
+    json_set_number(body, "server", change->server);
+    json_set_flag(body, "automount", false);
+    if (act(hetzner, call, "attach_volume", change->id, "attach", body, &failure) == 0)
+        return 0;
+    if (failure->code == HETZNER_TRY_AGAIN || failure->code == GRPC_UNAVAILABLE)
+        return grpc_fail(error, failure->code, "%s", failure->message);
+    return explain_refusal(hetzner, call, change, volume.location, failure, error);
+}
+
+static json_object *hetzner_attach(void *self, Call *call, const AttachRequest *request, GError **error)
+{
+    Change change = { hetzner_volume_id(request->handle, error), hetzner_parse_id(request->node_id), 0 };
+
+    if (!change.id)
+        return NULL;
+    if (!change.server) {
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "the node id \"%s\" is not a server's number",
+                        request->node_id);
+        return NULL;
+    }
+    if (request->read_only) {
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "Hetzner cannot attach a volume read-only");
+        return NULL;
+    }
+    if (operate_in_turn(self, call, try_attach, &change, error) < 0)
+        return NULL;
+    g_autofree char *name = hetzner_device_name(change.id);
+    g_autofree char *path = g_strconcat("/dev/disk/by-id/", name, NULL);
+    json_object *context = json_object_new_object();
+
+    /* Only the old driver's nodes need it. */
+    json_set_text(context, "devicePath", path);
+    return context;
+}
+
+/* For an operation that has nothing to do if the volume is gone. Takes over `failure`, which may be NULL. */
+static int unless_gone(uint64_t id, GError *failure, GError **error)
+{
+    if (!failure)
+        return 0;
+    if (failure->code != GRPC_NOT_FOUND) {
+        g_propagate_error(error, failure);
+        return -1;
+    }
+    log_warning("volume %" PRIu64 " is gone, or the token is of another project", id);
+    g_error_free(failure);
+    return 0;
+}
+
+static int try_detach(Hetzner *hetzner, Call *call, void *data, GError **error)
+{
+    const Change *change = data;
+    g_autoptr(json_object) body = json_object_new_object();
+    HetznerVolume volume;
+
+    if (hetzner_read_settled(hetzner, call, change->id, &volume, error) < 0 || call_check(call, error) < 0)
+        return -1;
+    /* The request names no server: it takes the volume from whichever has it. */
+    /* guard: hetzner-detach-elsewhere */
+    if (change->server && volume.server != change->server)
+        return 0;
+    if (!volume.server || act(hetzner, call, "detach_volume", change->id, "detach", body, error) == 0)
+        return 0;
+    /* Only a read shows that the volume is gone: the API may have missed its server. */
+    if ((*error)->code == GRPC_NOT_FOUND)
+        (*error)->code = HETZNER_TRY_AGAIN;
+    return -1;
+}
+
+static int hetzner_detach(void *self, Call *call, const AttachRequest *request, GError **error)
+{
+    Change change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id), 0 };
+    GError *failure = NULL;
+
+    /* guard: hetzner-detach-unknown-node */
+    if (request->node_id && !change.server)
+        return 0;
+    if (change.id)
+        (void)operate_in_turn(self, call, try_detach, &change, &failure);
+    return unless_gone(change.id, failure, error);
+}
+
+static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
+{
+    const Change *change = data;
+    HetznerVolume volume;
+
+    if (hetzner_read_settled(hetzner, call, change->id, &volume, error) < 0)
+        return -1;
+    /* guard: hetzner-delete-attached */
+    if (volume.server)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "volume %" PRIu64 " is attached to server %" PRIu64,
+                         change->id, volume.server);
+    if (volume.delete_protected)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "volume %" PRIu64 " is protected; to let it go, run: "
+                         "hcloud volume disable-protection %" PRIu64 " delete",
+                         change->id, change->id);
+    return hetzner_delete_volume(hetzner, call, change->id, error);
+}
+
+static int hetzner_destroy(void *self, Call *call, const char *handle, GError **error)
+{
+    Change change = { .id = hetzner_parse_id(handle) };
+    GError *failure = NULL;
+
+    if (change.id)
+        (void)hetzner_operate(self, call, try_destroy, &change, &failure);
+    return unless_gone(change.id, failure, error);
+}
+
+static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)
+{
+    Change *change = data;
+    g_autoptr(json_object) body = json_object_new_object();
+    HetznerVolume volume;
+
+    if (hetzner_read_settled(hetzner, call, change->id, &volume, error) < 0)
+        return -1;
+    if (volume.size >= change->size) {
+        change->size = volume.size;
+        return 0;
+    }
+    json_set_number(body, "size", change->size / HETZNER_GB);
+    return act(hetzner, call, "resize_volume", change->id, "resize", body, error);
+}
+
+static int hetzner_expand(void *self, Call *call, const char *handle, SizeRange size,
+                          bool block G_GNUC_UNUSED, uint64_t *ret_size, GError **error)
+{
+    Change change = { .id = hetzner_volume_id(handle, error) };
+
+    if (!change.id || backend_choose_size(size, HETZNER_SIZES, &change.size, error) < 0 ||
+        hetzner_operate(self, call, try_expand, &change, error) < 0)
+        return -1;
+    *ret_size = change.size;
+    return 0;
+}
+
+static RemoteVolume *hetzner_describe(const Hetzner *hetzner, const HetznerVolume *volume)
+{
+    RemoteVolume *remote = g_new0(RemoteVolume, 1);
+
+    remote->handle = hetzner_format_id(volume->id);
+    remote->size = volume->size;
+    remote->topologies = json_object_new_array();
+    json_object_array_add(remote->topologies,
+                          hetzner_topology(volume->location, hetzner->config->provided_by));
+    remote->nodes = g_new0(char *, 2);
+    remote->nodes[0] = volume->server ? hetzner_format_id(volume->server) : NULL;
+    remote->trouble = volume->creating ? g_strdup("Hetzner has not finished creating the volume") : NULL;
+    return remote;
+}
+
+/* Nobody waits for a read, so it is not repeated. */
+static void give_up(GError **error)
+{
+    if (error && (*error)->code == HETZNER_TRY_AGAIN)
+        hetzner_uncertain(error);
+}
+
+static RemoteVolume *hetzner_get(void *self, Call *call, const char *handle, GError **error)
+{
+    uint64_t id = hetzner_volume_id(handle, error);
+    HetznerVolume volume;
+
+    if (id && hetzner_read_volume(self, call, id, &volume, error) == 0)
+        return hetzner_describe(self, &volume);
+    give_up(error);
+    return NULL;
+}
+
+/* Returns whether another page follows, or -1. */
+static int read_page(Hetzner *hetzner, Call *call, unsigned page, GArray *volumes, GError **error)
+{
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_volumes", "GET", NULL,
+                                                "/volumes?sort=id:asc&per_page=%d&page=%u", PER_PAGE, page);
+    json_object *list = json_at(reply, "volumes");
+
+    if (!json_object_is_type(list, json_type_array))
+        return reply ? grpc_fail(error, GRPC_UNAVAILABLE, "Hetzner's API sent no list of volumes") : -1;
+    json_each (item, list) {
+        HetznerVolume volume;
+
+        if (hetzner_parse_volume(item, &volume, error) < 0)
+            return -1;
+        g_array_append_val(volumes, volume);
+    }
+    return json_number(reply, "meta", "pagination", "next_page") > page;
+}
+
+static GArray *read_all(Hetzner *hetzner, Call *call, unsigned *ret_pages, GError **error)
+{
+    g_autoptr(GArray) volumes = g_array_new(FALSE, FALSE, sizeof(HetznerVolume));
+
+    for (unsigned page = 1; page <= MAX_PAGES; page++) {
+        int more = read_page(hetzner, call, page, volumes, error);
+
+        if (more < 0)
+            return NULL;
+        if (!more) {
+            *ret_pages = page;
+            return g_steal_pointer(&volumes);
+        }
+    }
+    (void)grpc_fail(error, GRPC_UNAVAILABLE, "the project has more than %d volumes", PER_PAGE * MAX_PAGES);
+    return NULL;
+}
+
+static GArray *recent_listing(Hetzner *hetzner, Call *call, GError **error)
+{
+    g_mutex_lock(&hetzner->lock);
+    GArray *volumes = g_get_monotonic_time() < hetzner->listing_until ? g_array_ref(hetzner->listing) : NULL;
+    unsigned changes = hetzner->changes, pages = 0;
+
+    g_mutex_unlock(&hetzner->lock);
+    if (volumes || !(volumes = read_all(hetzner, call, &pages, error)))
+        return volumes;
+    g_mutex_lock(&hetzner->lock);
+    if (changes == hetzner->changes) {
+        g_clear_pointer(&hetzner->listing, g_array_unref);
+        hetzner->listing = g_array_ref(volumes);
+        hetzner->listing_until = g_get_monotonic_time() + (pages - 1) * REUSE_USEC;
+    }
+    g_mutex_unlock(&hetzner->lock);
+    return volumes;
+}
+
+static GPtrArray *hetzner_list(void *self, Call *call, GError **error)
+{
+    g_autoptr(GArray) volumes = recent_listing(self, call, error);
+
+    if (!volumes) {
+        give_up(error);
+        return NULL;
+    }
+    GPtrArray *remotes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
+
+    for (guint i = 0; i < volumes->len; i++)
+        g_ptr_array_add(remotes, hetzner_describe(self, &g_array_index(volumes, HetznerVolume, i)));
+    return remotes;
+}
+
+typedef struct {
+    const CreateRequest *request;
+    const char *name;
+    uint64_t size;
+    json_object *labels;
+    HetznerVolume volume;
+} Creation;
+
+/* Where a volume goes if its claim has no topology. */
+static char *hetzner_home_location(Hetzner *hetzner, Call *call, GError **error)
+{
+    const HetznerConfig *config = hetzner->config;
+    g_autoptr(json_object) server = NULL;
+
+    if (config->location)
+        return g_strdup(config->location);
+    if (config->server && !(server = hetzner_read_server(hetzner, call, config->server, error))) {
+        g_prefix_error(error, "HCLOUD_SERVER_ID: ");
+        return NULL;
+    }
+    if (!server && config->server_name &&
+        hetzner_find(hetzner, call, "servers", config->server_name, &server, error) < 0)
+        return NULL;
+    char *location = g_strdup(json_text(server, "location", "name"));
+
+    if (!location)
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                        "the request has no topology, and the controller knows no server of its own: "
+                        "set HCLOUD_VOLUME_DEFAULT_LOCATION");
+    return location;
+}
+
+/* The first location among the topologies that equals `wanted`, or the first of all if that is NULL. */
+static const char *offered_location(json_object *topologies, const char *wanted)
+{
+    json_each (topology, topologies) {
+        const char *location = hetzner_topology_location(topology);
+
+        if (location && (!wanted || g_str_equal(location, wanted)))
+            return location;
+    }
+    return NULL;
+}
+
+/* Waits for the action that makes the volume. If it fails, the volume was never handed out, and goes. */
+static int finish(Hetzner *hetzner, Call *call, uint64_t id, json_object *action, GError **error)
+{
+    g_autoptr(json_object) ended = hetzner_follow(hetzner, call, action, error);
+    g_autoptr(GError) failure = NULL;
+
+    if (!ended)
+        return -1;
+    if (hetzner_action_state(ended, NULL) == HETZNER_ACTION_SUCCEEDED)
+        return 0;
+    hetzner_explain(0, ended, error);
+    if (hetzner_delete_volume(hetzner, call, id, &failure) < 0 && failure->code != GRPC_NOT_FOUND)
+        return hetzner_uncertain(error);
+    return -1;
+}
+
+static int start(Hetzner *hetzner, Call *call, Creation *creation, GError **error)
+{
+    g_autofree char *location = g_strdup(offered_location(creation->request->topologies, NULL))
+                                    ?: hetzner_home_location(hetzner, call, error);
+
+    if (!location)
+        return -1;
+    g_autoptr(json_object) body = json_object_new_object();
+
+    json_set_text(body, "name", creation->name);
+    json_set_number(body, "size", creation->size / HETZNER_GB);
+    json_set_text(body, "location", location);
+    json_set(body, "labels", json_object_get(creation->labels));
+    g_autoptr(json_object) reply =
+        hetzner_call(hetzner, call, error, "create_volume", "POST", body, "/volumes");
+
+    if (!reply || hetzner_parse_volume(json_at(reply, "volume"), &creation->volume, error) < 0)
+        return -1;
+    return finish(hetzner, call, creation->volume.id, json_at(reply, "action"), error);
+}
+
+/* Takes up the action of an earlier call. */
+static int resume(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
+{
+    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_actions", "GET", NULL,
+                                                "/volumes/%" PRIu64 "/actions?sort=id:asc", id);
+    json_object *actions = json_at(reply, "actions");
+
+    if (!reply)
+        return hetzner_uncertain(error);
+    json_each (action, actions)
+        if (text_equal(json_text(action, "command"), "create_volume"))
+            return finish(hetzner, call, id, action, error);
+    return grpc_fail(error, HETZNER_TRY_AGAIN, "volume %" PRIu64 " is still being created", id);
+}
+
+static bool fits(const Creation *creation)
+{
+    const CreateRequest *request = creation->request;
+    const HetznerVolume *volume = &creation->volume;
+
+    return volume->size >= request->size.required &&
+           (!request->size.limit || volume->size <= request->size.limit) &&
+           (!json_length(request->topologies) || offered_location(request->topologies, volume->location));
+}
+
+/* Looks first, because a project that an earlier call filled up would refuse before it saw the name. */
+static int try_create(Hetzner *hetzner, Call *call, void *data, GError **error)
+{
+    Creation *creation = data;
+    HetznerVolume *volume = &creation->volume;
+    g_autoptr(json_object) found = NULL;
+
+    if (hetzner_find(hetzner, call, "volumes", creation->name, &found, error) < 0)
+        return (*error)->code == HETZNER_TRY_AGAIN ? -1 : hetzner_uncertain(error);
+    if (!found)
+        return start(hetzner, call, creation, error);
+    if (hetzner_parse_volume(found, volume, error) < 0)
+        return -1;
+    if (!fits(creation))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS,
+                         "the volume %s exists with %" PRIu64 " GB in %s, which does not fit the request",
+                         creation->name, volume->size / HETZNER_GB, volume->location);
+    /* It may hold data by now, whatever its first action said. */
+    /* guard: hetzner-finished-volume */
+    if (!volume->creating)
+        return 0;
+    return resume(hetzner, call, volume->id, error);
+}
+
+static int check_request(const CreateRequest *request, const char *format_options, GError **error)
+{
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+
+    if (json_length(request->topologies) && !offered_location(request->topologies, NULL))
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "no topology of the request is a cloud server's with the key " HETZNER_LOCATION_KEY);
+    return hetzner_split_options(format_options, words, error);
+}
+
+static RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest *request, GError **error)
+{
+    Hetzner *hetzner = self;
+    const char *format_options = hetzner_parameter(request->parameters, HETZNER_FORMAT_OPTIONS);
+    g_autofree char *name = hetzner_volume_name(request->name);
+    g_autoptr(json_object) labels =
+        hetzner_volume_labels(hetzner->config->labels, request->parameters, error);
+    Creation creation = { .request = request, .name = name, .labels = labels };
+
+    if (!labels || check_request(request, format_options, error) < 0 ||
+        backend_choose_size(request->size, HETZNER_SIZES, &creation.size, error) < 0 ||
+        hetzner_operate(hetzner, call, try_create, &creation, error) < 0)
+        return NULL;
+    creation.volume.creating = false;
+    RemoteVolume *volume = hetzner_describe(hetzner, &creation.volume);
+
+    volume->context = json_object_new_object();
+    json_set_text(volume->context, HETZNER_FORMAT_OPTIONS, format_options ?: "");
+    return volume;
+}
+
+static void *hetzner_open(const BackendOptions *options, GError **error)
+{
+    HetznerConfig *config = hetzner_config_read(options->source, options->config, error);
+
+    if (!config)
+        return NULL;
+    unread_variables((const char *const[]){ "HCLOUD_DEBUG", "LOG_LEVEL", NULL }, "give --log-level");
+    unread_variables((const char *const[]){ "ENABLE_METRICS", "METRICS_ENDPOINT", NULL }, "give --listen");
+    unread_variables((const char *const[]){ "CSI_ENDPOINT", NULL }, "give --endpoint");
+    Hetzner *hetzner = g_new0(Hetzner, 1);
+
+    hetzner->config = config;
+    hetzner->api = api_client_new(options, CONNECTIONS);
+    g_mutex_init(&hetzner->lock);
+    return hetzner;
+}
+
+static void hetzner_cancel(void *self)
+{
+    api_client_cancel(((Hetzner *)self)->api);
+}
+
+static void hetzner_close(void *self)
+{
+    Hetzner *hetzner = self;
+
+    api_client_free(hetzner->api);
+    hetzner_config_free(hetzner->config);
+    g_clear_pointer(&hetzner->listing, g_array_unref);
+    g_mutex_clear(&hetzner->lock);
+    g_free(hetzner);
+}
+
+static char *hetzner_check(void *self, Call *call, GError **error)
+{
+    Hetzner *hetzner = self;
+    g_autoptr(GPtrArray) volumes = hetzner_list(hetzner, call, error);
+
+    if (!volumes)
+        return NULL;
+    g_autofree char *location = hetzner_home_location(hetzner, call, NULL);
+
+    return g_strdup_printf("%s accepts the token; volumes in the project: %u; default location: %s",
+                           hetzner->config->endpoint, volumes->len, location ?: "none");
+}
+
+static bool reads_parameter(void *self G_GNUC_UNUSED, const char *key, bool of_snapshot G_GNUC_UNUSED)
+{
+    return g_ascii_strcasecmp(key, HETZNER_FORMAT_OPTIONS) == 0 || g_ascii_strcasecmp(key, "labels") == 0;
+}
+
+const Backend hetzner_backend = {
+    .topology = true,
+    .open = hetzner_open,
+    .cancel = hetzner_cancel,
+    .close = hetzner_close,
+    .check = hetzner_check,
+    .reads_parameter = reads_parameter,
+    .create = hetzner_create,
+    .destroy = hetzner_destroy,
+    .get = hetzner_get,
+    .list = hetzner_list,
+    .expand = hetzner_expand,
+    .attach = hetzner_attach,
+    .detach = hetzner_detach,
+};
