@@ -61,14 +61,14 @@ static void test_any_config_can_be_searched(void **state G_GNUC_UNUSED)
         for (int left = 20; left > 0; left--)
             json_object_array_add(settings, random_value(random, 1));
         ProxmoxGuest guest = { .id = 101, .settings = settings };
-        ProxmoxSeat seat = proxmox_guest_seat(&guest, "s:vm-9999-a");
+        ProxmoxDrive drive = proxmox_guest_drive(&guest, "s:vm-9999-a");
         g_autofree char *id = proxmox_guess_node_id(&guest);
 
         assert_true(g_str_has_prefix(id, "vm"));
-        assert_false(seat.by_csi);
-        if (seat.key)
+        assert_false(drive.by_csi);
+        if (drive.key)
             assert_int_equal(proxmox_guest_free_slot(&guest), 2);
-        assert_null(proxmox_guest_seat(&guest, "s:vm-9999-").key);
+        assert_null(proxmox_guest_drive(&guest, "s:vm-9999-").key);
     }
 }
 
@@ -90,10 +90,10 @@ static void test_a_volume_is_found_in_every_form_of_a_drive(void **state G_GNUC_
 
         json_set_text(setting, "key", cases[i / 2].key);
         json_set_text(setting, i % 2 ? "pending" : "value", cases[i / 2].value);
-        ProxmoxSeat seat = proxmox_guest_seat(&(ProxmoxGuest){ .settings = settings }, "s:vm-9999-a");
+        ProxmoxDrive drive = proxmox_guest_drive(&(ProxmoxGuest){ .settings = settings }, "s:vm-9999-a");
 
-        assert_int_equal(seat.key != NULL, cases[i / 2].found);
-        assert_int_equal(seat.drive != NULL, cases[i / 2].found && i % 2 == 0);
+        assert_int_equal(drive.key != NULL, cases[i / 2].found);
+        assert_int_equal(drive.value != NULL, cases[i / 2].found && i % 2 == 0);
     }
 }
 

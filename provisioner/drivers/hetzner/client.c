@@ -62,8 +62,8 @@ static json_object *accept_reply(Hetzner *hetzner, ApiReply *reply, const char *
     return NULL;
 }
 
-json_object *hetzner_call(Hetzner *hetzner, Call *call, GError **error, const char *operation,
-                          const char *method, json_object *body, const char *path, ...)
+json_object *hetzner_request(Hetzner *hetzner, Call *call, GError **error, const char *operation,
+                             const char *method, json_object *body, const char *path, ...)
 {
     g_autoptr(GString) url = g_string_new(hetzner->config->endpoint);
     bool reads = g_str_equal(method, "GET");
@@ -112,8 +112,8 @@ static int pause_again(Hetzner *hetzner, unsigned earlier, GError **error)
 static int poll_action(Hetzner *hetzner, Call *call, json_object **action, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(json_object) reply = hetzner_call(hetzner, call, &failure, "get_action", "GET", NULL,
-                                                "/actions/%" PRIu64, json_number(*action, "id"));
+    g_autoptr(json_object) reply = hetzner_request(hetzner, call, &failure, "get_action", "GET", NULL,
+                                                   "/actions/%" PRIu64, json_number(*action, "id"));
 
     if (!reply)
         return failure->code == HETZNER_TRY_AGAIN
@@ -147,7 +147,7 @@ json_object *hetzner_follow(Hetzner *hetzner, Call *call, json_object *action, G
 int hetzner_read_volume(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolume *ret_volume, GError **error)
 {
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, call, error, "get_volume", "GET", NULL, "/volumes/%" PRIu64, id);
+        hetzner_request(hetzner, call, error, "get_volume", "GET", NULL, "/volumes/%" PRIu64, id);
 
     return reply ? hetzner_parse_volume(json_at(reply, "volume"), ret_volume, error) : -1;
 }
@@ -160,8 +160,8 @@ static int fail_without_list(const char *kind, GError **error)
 /* The actions come first: one that ended between a read and the list would go unnoticed. */
 int hetzner_read_settled(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolume *ret_volume, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_actions", "GET", NULL,
-                                                "/volumes/%" PRIu64 "/actions?status=running", id);
+    g_autoptr(json_object) reply = hetzner_request(hetzner, call, error, "list_actions", "GET", NULL,
+                                                   "/volumes/%" PRIu64 "/actions?status=running", id);
     json_object *actions = json_at(reply, "actions");
 
     if (!json_object_is_type(actions, json_type_array))
@@ -179,7 +179,7 @@ int hetzner_read_settled(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolum
 int hetzner_delete_volume(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
 {
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, call, error, "delete_volume", "DELETE", NULL, "/volumes/%" PRIu64, id);
+        hetzner_request(hetzner, call, error, "delete_volume", "DELETE", NULL, "/volumes/%" PRIu64, id);
 
     return reply ? 0 : -1;
 }
@@ -187,7 +187,7 @@ int hetzner_delete_volume(Hetzner *hetzner, Call *call, uint64_t id, GError **er
 json_object *hetzner_read_server(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
 {
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, call, error, "get_server", "GET", NULL, "/servers/%" PRIu64, id);
+        hetzner_request(hetzner, call, error, "get_server", "GET", NULL, "/servers/%" PRIu64, id);
 
     return reply ? json_object_get(json_at(reply, "server")) ?: json_object_new_object() : NULL;
 }
@@ -197,7 +197,7 @@ int hetzner_find(Hetzner *hetzner, Call *call, const char *kind, const char *nam
 {
     g_autofree char *escaped = g_uri_escape_string(name, NULL, FALSE);
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, call, error, "find_by_name", "GET", NULL, "/%s?name=%s", kind, escaped);
+        hetzner_request(hetzner, call, error, "find_by_name", "GET", NULL, "/%s?name=%s", kind, escaped);
     json_object *list = json_at(reply, kind);
 
     if (!json_object_is_type(list, json_type_array))
@@ -236,7 +236,7 @@ int hetzner_operate(Hetzner *hetzner, Call *call, HetznerAttempt attempt, void *
 
     g_mutex_lock(&hetzner->lock);
     hetzner->changes++;
-    hetzner->listing_until = 0;
+    hetzner->cached_until = 0;
     g_mutex_unlock(&hetzner->lock);
     return r;
 }

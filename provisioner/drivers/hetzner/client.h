@@ -14,14 +14,15 @@ typedef struct {
     gint64 paced_until;
     gint64 next_read;
     unsigned changes; /* how many operations have ended */
-    GArray *listing;  /* HetznerVolumes, or NULL */
-    gint64 listing_until;
+    GArray *cached;   /* HetznerVolumes, or NULL */
+    gint64 cached_until;
 } Hetzner;
 
 /* Returns the reply's body, or an empty object after DELETE. `operation` names it in the metrics, and `body`
  * may be NULL. A request is sent once. */
-json_object *hetzner_call(Hetzner *hetzner, Call *call, GError **error, const char *operation,
-                          const char *method, json_object *body, const char *path, ...) G_GNUC_PRINTF(7, 8);
+json_object *hetzner_request(Hetzner *hetzner, Call *call, GError **error, const char *operation,
+                             const char *method, json_object *body, const char *path, ...)
+    G_GNUC_PRINTF(7, 8);
 
 /* Follows an action to its end and returns it as it is then, failed or not. Errors are UNAVAILABLE. */
 json_object *hetzner_follow(Hetzner *hetzner, Call *call, json_object *action, GError **error);

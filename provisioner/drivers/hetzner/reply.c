@@ -9,10 +9,10 @@ typedef struct {
     const char *code;
     GrpcStatus status;
     const char *advice;
-} Cause;
+} HetznerErrorCode;
 
 /* Any other code may pass, and leaves open whether the request took effect. */
-static const Cause causes[] = {
+static const HetznerErrorCode causes[] = {
     { "rate_limit_exceeded", HETZNER_TRY_AGAIN, "all clients of the project share 3600 requests an hour" },
     { "locked", HETZNER_TRY_AGAIN, "another action is running on the volume or its server" },
     { "conflict", HETZNER_TRY_AGAIN, NULL },
@@ -88,12 +88,12 @@ int hetzner_action_state(json_object *action, GError **error)
     return state;
 }
 
-static Cause find_cause(const char *code)
+static HetznerErrorCode find_cause(const char *code)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(causes); i++)
         if (text_equal(causes[i].code, code))
             return causes[i];
-    return (Cause){ code, GRPC_UNAVAILABLE, NULL };
+    return (HetznerErrorCode){ code, GRPC_UNAVAILABLE, NULL };
 }
 
 static void append_first_field(GString *text, json_object *fields)
@@ -108,8 +108,8 @@ static void append_first_field(GString *text, json_object *fields)
 
 int hetzner_explain(int status, json_object *holder, GError **error)
 {
-    Cause cause = find_cause(status == HTTP_TOO_MANY_REQUESTS ? "rate_limit_exceeded"
-                                                              : json_text(holder, "error", "code"));
+    HetznerErrorCode cause = find_cause(
+        status == HTTP_TOO_MANY_REQUESTS ? "rate_limit_exceeded" : json_text(holder, "error", "code"));
     g_autoptr(GString) text = g_string_new(NULL);
 
     if (status)

@@ -22,14 +22,14 @@ typedef struct {
     uint64_t id;
     uint64_t server; /* when detaching, 0 is any */
     uint64_t size;
-} Change;
+} HetznerChange;
 
 /* Starts one of the volume's actions, and waits for its success. */
 static int act(Hetzner *hetzner, Call *call, const char *operation, uint64_t id, const char *verb,
                json_object *body, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, operation, "POST", body,
-                                                "/volumes/%" PRIu64 "/actions/%s", id, verb);
+    g_autoptr(json_object) reply = hetzner_request(hetzner, call, error, operation, "POST", body,
+                                                   "/volumes/%" PRIu64 "/actions/%s", id, verb);
     g_autoptr(json_object) ended =
         reply ? hetzner_follow(hetzner, call, json_at(reply, "action"), error) : NULL;
 
@@ -39,7 +39,7 @@ static int act(Hetzner *hetzner, Call *call, const char *operation, uint64_t id,
 }
 
 /* A server runs one action at a time, and a request that finds it locked still counts against the limit. */
-static int operate_in_turn(Hetzner *hetzner, Call *call, HetznerAttempt attempt, Change *change,
+static int operate_in_turn(Hetzner *hetzner, Call *call, HetznerAttempt attempt, HetznerChange *change,
                            GError **error)
 {
     g_autofree char *server = g_strdup_printf("server %" PRIu64, change->server);
@@ -50,7 +50,7 @@ static int operate_in_turn(Hetzner *hetzner, Call *call, HetznerAttempt attempt,
 }
 
 /* The API's codes for these cases are not documented, so the server itself is asked. */
-static int explain_refusal(Hetzner *hetzner, Call *call, const Change *change, const char *location,
+static int explain_refusal(Hetzner *hetzner, Call *call, const HetznerChange *change, const char *location,
                            const GError *refusal, GError **error)
 {
     g_autoptr(GError) failure = NULL;
@@ -71,7 +71,7 @@ static int explain_refusal(Hetzner *hetzner, Call *call, const Change *change, c
 
 static int try_attach(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
-    const Change *change = data;
+    const HetznerChange *change = data;
     HetznerVolume volume;
 
     if (hetzner_read_settled(hetzner, call, change->id, &volume, error) < 0 || call_check(call, error) < 0)
@@ -96,7 +96,8 @@ static int try_attach(Hetzner *hetzner, Call *call, void *data, GError **error)
 
 static json_object *hetzner_attach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    Change change = { hetzner_volume_id(request->handle, error), hetzner_parse_id(request->node_id), 0 };
+    HetznerChange change = { hetzner_volume_id(request->handle, error), hetzner_parse_id(request->node_id),
+                             0 };
 
     if (!change.id)
         return NULL;
@@ -136,7 +137,7 @@ static int unless_gone(uint64_t id, GError *failure, GError **error)
 
 static int try_detach(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
-    const Change *change = data;
+    const HetznerChange *change = data;
     g_autoptr(json_object) body = json_object_new_object();
     HetznerVolume volume;
 
@@ -156,7 +157,7 @@ static int try_detach(Hetzner *hetzner, Call *call, void *data, GError **error)
 
 static int hetzner_detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    Change change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id), 0 };
+    HetznerChange change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id), 0 };
     GError *failure = NULL;
 
     /* guard: hetzner-detach-unknown-node */
@@ -169,7 +170,7 @@ static int hetzner_detach(void *self, Call *call, const AttachRequest *request, 
 
 static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
-    const Change *change = data;
+    const HetznerChange *change = data;
     HetznerVolume volume;
 
     if (hetzner_read_settled(hetzner, call, change->id, &volume, error) < 0)
@@ -188,7 +189,7 @@ static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
 
 static int hetzner_destroy(void *self, Call *call, const char *handle, GError **error)
 {
-    Change change = { .id = hetzner_parse_id(handle) };
+    HetznerChange change = { .id = hetzner_parse_id(handle) };
     GError *failure = NULL;
 
     if (change.id)
@@ -198,7 +199,7 @@ static int hetzner_destroy(void *self, Call *call, const char *handle, GError **
 
 static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
-    Change *change = data;
+    HetznerChange *change = data;
     g_autoptr(json_object) body = json_object_new_object();
     HetznerVolume volume;
 
@@ -215,7 +216,7 @@ static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)
 static int hetzner_expand(void *self, Call *call, const char *handle, SizeRange size,
                           bool block G_GNUC_UNUSED, uint64_t *ret_size, GError **error)
 {
-    Change change = { .id = hetzner_volume_id(handle, error) };
+    HetznerChange change = { .id = hetzner_volume_id(handle, error) };
 
     if (!change.id || backend_choose_size(size, HETZNER_SIZES, &change.size, error) < 0 ||
         hetzner_operate(self, call, try_expand, &change, error) < 0)
@@ -260,8 +261,9 @@ static RemoteVolume *hetzner_get(void *self, Call *call, const char *handle, GEr
 /* Returns whether another page follows, or -1. */
 static int read_page(Hetzner *hetzner, Call *call, unsigned page, GArray *volumes, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_volumes", "GET", NULL,
-                                                "/volumes?sort=id:asc&per_page=%d&page=%u", PER_PAGE, page);
+    g_autoptr(json_object) reply =
+        hetzner_request(hetzner, call, error, "list_volumes", "GET", NULL,
+                        "/volumes?sort=id:asc&per_page=%d&page=%u", PER_PAGE, page);
     json_object *list = json_at(reply, "volumes");
 
     if (!json_object_is_type(list, json_type_array))
@@ -294,10 +296,10 @@ static GArray *read_all(Hetzner *hetzner, Call *call, unsigned *ret_pages, GErro
     return NULL;
 }
 
-static GArray *recent_listing(Hetzner *hetzner, Call *call, GError **error)
+static GArray *list_cached(Hetzner *hetzner, Call *call, GError **error)
 {
     g_mutex_lock(&hetzner->lock);
-    GArray *volumes = g_get_monotonic_time() < hetzner->listing_until ? g_array_ref(hetzner->listing) : NULL;
+    GArray *volumes = g_get_monotonic_time() < hetzner->cached_until ? g_array_ref(hetzner->cached) : NULL;
     unsigned changes = hetzner->changes, pages = 0;
 
     g_mutex_unlock(&hetzner->lock);
@@ -305,9 +307,9 @@ static GArray *recent_listing(Hetzner *hetzner, Call *call, GError **error)
         return volumes;
     g_mutex_lock(&hetzner->lock);
     if (changes == hetzner->changes) {
-        g_clear_pointer(&hetzner->listing, g_array_unref);
-        hetzner->listing = g_array_ref(volumes);
-        hetzner->listing_until = g_get_monotonic_time() + (pages - 1) * REUSE_USEC;
+        g_clear_pointer(&hetzner->cached, g_array_unref);
+        hetzner->cached = g_array_ref(volumes);
+        hetzner->cached_until = g_get_monotonic_time() + (pages - 1) * REUSE_USEC;
     }
     g_mutex_unlock(&hetzner->lock);
     return volumes;
@@ -315,7 +317,7 @@ static GArray *recent_listing(Hetzner *hetzner, Call *call, GError **error)
 
 static GPtrArray *hetzner_list(void *self, Call *call, GError **error)
 {
-    g_autoptr(GArray) volumes = recent_listing(self, call, error);
+    g_autoptr(GArray) volumes = list_cached(self, call, error);
 
     if (!volumes) {
         give_up(error);
@@ -334,7 +336,7 @@ typedef struct {
     uint64_t size;
     json_object *labels;
     HetznerVolume volume;
-} Creation;
+} HetznerNewVolume;
 
 /* Where a volume goes if its claim has no topology. */
 static char *hetzner_home_location(Hetzner *hetzner, Call *call, GError **error)
@@ -373,7 +375,7 @@ static const char *offered_location(json_object *topologies, const char *wanted)
 }
 
 /* Waits for the action that makes the volume. If it fails, the volume was never handed out, and goes. */
-static int finish(Hetzner *hetzner, Call *call, uint64_t id, json_object *action, GError **error)
+static int finish_create(Hetzner *hetzner, Call *call, uint64_t id, json_object *action, GError **error)
 {
     g_autoptr(json_object) ended = hetzner_follow(hetzner, call, action, error);
     g_autoptr(GError) failure = NULL;
@@ -388,46 +390,46 @@ static int finish(Hetzner *hetzner, Call *call, uint64_t id, json_object *action
     return -1;
 }
 
-static int start(Hetzner *hetzner, Call *call, Creation *creation, GError **error)
+static int start_create(Hetzner *hetzner, Call *call, HetznerNewVolume *wanted, GError **error)
 {
-    g_autofree char *location = g_strdup(offered_location(creation->request->topologies, NULL))
+    g_autofree char *location = g_strdup(offered_location(wanted->request->topologies, NULL))
                                     ?: hetzner_home_location(hetzner, call, error);
 
     if (!location)
         return -1;
     g_autoptr(json_object) body = json_object_new_object();
 
-    json_set_text(body, "name", creation->name);
-    json_set_number(body, "size", creation->size / HETZNER_GB);
+    json_set_text(body, "name", wanted->name);
+    json_set_number(body, "size", wanted->size / HETZNER_GB);
     json_set_text(body, "location", location);
-    json_set(body, "labels", json_object_get(creation->labels));
+    json_set(body, "labels", json_object_get(wanted->labels));
     g_autoptr(json_object) reply =
-        hetzner_call(hetzner, call, error, "create_volume", "POST", body, "/volumes");
+        hetzner_request(hetzner, call, error, "create_volume", "POST", body, "/volumes");
 
-    if (!reply || hetzner_parse_volume(json_at(reply, "volume"), &creation->volume, error) < 0)
+    if (!reply || hetzner_parse_volume(json_at(reply, "volume"), &wanted->volume, error) < 0)
         return -1;
-    return finish(hetzner, call, creation->volume.id, json_at(reply, "action"), error);
+    return finish_create(hetzner, call, wanted->volume.id, json_at(reply, "action"), error);
 }
 
 /* Takes up the action of an earlier call. */
-static int resume(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
+static int resume_create(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
 {
-    g_autoptr(json_object) reply = hetzner_call(hetzner, call, error, "list_actions", "GET", NULL,
-                                                "/volumes/%" PRIu64 "/actions?sort=id:asc", id);
+    g_autoptr(json_object) reply = hetzner_request(hetzner, call, error, "list_actions", "GET", NULL,
+                                                   "/volumes/%" PRIu64 "/actions?sort=id:asc", id);
     json_object *actions = json_at(reply, "actions");
 
     if (!reply)
         return hetzner_uncertain(error);
     json_each (action, actions)
         if (text_equal(json_text(action, "command"), "create_volume"))
-            return finish(hetzner, call, id, action, error);
+            return finish_create(hetzner, call, id, action, error);
     return grpc_fail(error, HETZNER_TRY_AGAIN, "volume %" PRIu64 " is still being created", id);
 }
 
-static bool fits(const Creation *creation)
+static bool fits(const HetznerNewVolume *wanted)
 {
-    const CreateRequest *request = creation->request;
-    const HetznerVolume *volume = &creation->volume;
+    const CreateRequest *request = wanted->request;
+    const HetznerVolume *volume = &wanted->volume;
 
     return volume->size >= request->size.required &&
            (!request->size.limit || volume->size <= request->size.limit) &&
@@ -437,25 +439,25 @@ static bool fits(const Creation *creation)
 /* Looks first, because a project that an earlier call filled up would refuse before it saw the name. */
 static int try_create(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
-    Creation *creation = data;
-    HetznerVolume *volume = &creation->volume;
+    HetznerNewVolume *wanted = data;
+    HetznerVolume *volume = &wanted->volume;
     g_autoptr(json_object) found = NULL;
 
-    if (hetzner_find(hetzner, call, "volumes", creation->name, &found, error) < 0)
+    if (hetzner_find(hetzner, call, "volumes", wanted->name, &found, error) < 0)
         return (*error)->code == HETZNER_TRY_AGAIN ? -1 : hetzner_uncertain(error);
     if (!found)
-        return start(hetzner, call, creation, error);
+        return start_create(hetzner, call, wanted, error);
     if (hetzner_parse_volume(found, volume, error) < 0)
         return -1;
-    if (!fits(creation))
+    if (!fits(wanted))
         return grpc_fail(error, GRPC_ALREADY_EXISTS,
                          "the volume %s exists with %" PRIu64 " GB in %s, which does not fit the request",
-                         creation->name, volume->size / HETZNER_GB, volume->location);
+                         wanted->name, volume->size / HETZNER_GB, volume->location);
     /* It may hold data by now, whatever its first action said. */
     /* guard: hetzner-finished-volume */
     if (!volume->creating)
         return 0;
-    return resume(hetzner, call, volume->id, error);
+    return resume_create(hetzner, call, volume->id, error);
 }
 
 static int check_request(const CreateRequest *request, const char *format_options, GError **error)
@@ -475,14 +477,14 @@ static RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest 
     g_autofree char *name = hetzner_volume_name(request->name);
     g_autoptr(json_object) labels =
         hetzner_volume_labels(hetzner->config->labels, request->parameters, error);
-    Creation creation = { .request = request, .name = name, .labels = labels };
+    HetznerNewVolume wanted = { .request = request, .name = name, .labels = labels };
 
     if (!labels || check_request(request, format_options, error) < 0 ||
-        backend_choose_size(request->size, HETZNER_SIZES, &creation.size, error) < 0 ||
-        hetzner_operate(hetzner, call, try_create, &creation, error) < 0)
+        backend_choose_size(request->size, HETZNER_SIZES, &wanted.size, error) < 0 ||
+        hetzner_operate(hetzner, call, try_create, &wanted, error) < 0)
         return NULL;
-    creation.volume.creating = false;
-    RemoteVolume *volume = hetzner_describe(hetzner, &creation.volume);
+    wanted.volume.creating = false;
+    RemoteVolume *volume = hetzner_describe(hetzner, &wanted.volume);
 
     volume->context = json_object_new_object();
     json_set_text(volume->context, HETZNER_FORMAT_OPTIONS, format_options ?: "");
@@ -517,7 +519,7 @@ static void hetzner_close(void *self)
 
     api_client_free(hetzner->api);
     hetzner_config_free(hetzner->config);
-    g_clear_pointer(&hetzner->listing, g_array_unref);
+    g_clear_pointer(&hetzner->cached, g_array_unref);
     g_mutex_clear(&hetzner->lock);
     g_free(hetzner);
 }

@@ -9,7 +9,7 @@ typedef struct {
     json_object *class;
     bool read_only;
     bool block;
-} Attachment;
+} ProxmoxAttachment;
 
 static int check_room_in(const ProxmoxGuest *guest, GError **error)
 {
@@ -25,9 +25,9 @@ static int check_room_in(const ProxmoxGuest *guest, GError **error)
 
 static int edit_in(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error)
 {
-    const Attachment *attachment = data;
+    const ProxmoxAttachment *attachment = data;
     const char *volid = attachment->volume->handle->volid;
-    ProxmoxSeat seat = proxmox_guest_seat(guest, volid);
+    ProxmoxDrive drive = proxmox_guest_drive(guest, volid);
 
     /* Another member's local storage may hold another disk of the same name. */
     /* guard: pve-other-member */
@@ -35,16 +35,17 @@ static int edit_in(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GEr
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "VM %u is on %s, from where %s on %s cannot be reached", guest->id, guest->member,
                          volid, attachment->volume->member);
-    if (proxmox_check_seat(guest, seat, volid, error) < 0 || (!seat.key && check_room_in(guest, error) < 0))
+    if (proxmox_check_drive(guest, drive, volid, error) < 0 ||
+        (!drive.key && check_room_in(guest, error) < 0))
         return -1;
-    if (!seat.key) {
+    if (!drive.key) {
         unsigned slot = proxmox_guest_free_slot(guest);
         g_autofree char *key = g_strdup_printf("scsi%u", slot);
-        g_autofree char *drive = proxmox_class_drive(attachment->class, volid, slot, attachment->read_only);
+        g_autofree char *value = proxmox_class_drive(attachment->class, volid, slot, attachment->read_only);
 
-        *edit = proxmox_config_edit("attach", key, drive);
-    } else if (!seat.drive || seat.leaving) {
-        *edit = proxmox_config_edit("revert", "revert", seat.key);
+        *edit = proxmox_config_edit("attach", key, value);
+    } else if (!drive.value || drive.leaving) {
+        *edit = proxmox_config_edit("revert", "revert", drive.key);
     }
     if (edit->method && (proxmox_guest_check_lock(guest, error) < 0 ||
                          call_check(attachment->volume->client->call, error) < 0))
@@ -74,18 +75,18 @@ static int check_alone(const ProxmoxVolume *volume, unsigned vmid, bool strict, 
 
 static void undo(ProxmoxVolume *volume, unsigned vmid, ProxmoxEditor editor)
 {
-    proxmox_guest_free(proxmox_guest_edit(volume->client, volume->survey, vmid, editor, volume->handle->volid,
-                                          &volume->unsure, NULL));
+    proxmox_guest_free(proxmox_guest_edit(volume->client, volume->resources, vmid, editor,
+                                          volume->handle->volid, &volume->unsure, NULL));
 }
 
-static ProxmoxGuest *plug(Attachment *attachment, unsigned vmid, bool announced, GError **error)
+static ProxmoxGuest *plug(ProxmoxAttachment *attachment, unsigned vmid, bool announced, GError **error)
 {
     ProxmoxVolume *volume = attachment->volume;
 
     if (proxmox_volume_require(volume, error) < 0 || check_alone(volume, vmid, true, error) < 0)
         return NULL;
-    g_autoptr(ProxmoxGuest) guest =
-        proxmox_guest_edit(volume->client, volume->survey, vmid, edit_in, attachment, &volume->unsure, error);
+    g_autoptr(ProxmoxGuest) guest = proxmox_guest_edit(volume->client, volume->resources, vmid, edit_in,
+                                                       attachment, &volume->unsure, error);
 
     if (!guest) {
         undo(volume, vmid, proxmox_edit_pending_out);
@@ -102,7 +103,8 @@ static ProxmoxGuest *plug(Attachment *attachment, unsigned vmid, bool announced,
 }
 
 /* Replaces *guest by a reading in which the volume is in effect. */
-static int ensure_plugged(Attachment *attachment, ProxmoxGuest **guest, ProxmoxNote note, GError **error)
+static int ensure_plugged(ProxmoxAttachment *attachment, ProxmoxGuest **guest, ProxmoxNote note,
+                          GError **error)
 {
     ProxmoxVolume *volume = attachment->volume;
     ProxmoxEdit edit = { 0 };
@@ -127,21 +129,22 @@ static int ensure_plugged(Attachment *attachment, ProxmoxGuest **guest, ProxmoxN
     return 0;
 }
 
-static json_object *publish_context(ProxmoxSeat seat)
+static json_object *publish_context(ProxmoxDrive drive)
 {
     json_object *context = json_object_new_object();
-    g_autofree char *wwn = proxmox_option(seat.drive, "wwn"), *serial = proxmox_option(seat.drive, "serial");
+    g_autofree char *wwn = proxmox_option(drive.value, "wwn"),
+                    *serial = proxmox_option(drive.value, "serial");
     g_autofree char *digits = g_ascii_strdown(wwn + strlen("0x"), -1);
     g_autofree char *path = g_strconcat(PROXMOX_LINK_PREFIX, digits, NULL);
 
     json_set_text(context, "DevicePath", path);
-    json_set_text(context, "lun", seat.key + strlen("scsi"));
+    json_set_text(context, "lun", drive.key + strlen("scsi"));
     json_set_text(context, "serial", proxmox_is_serial(serial) ? serial : NULL);
     return context;
 }
 
 /* The growth may have been promised while the storage had other settings, or by another driver. */
-static int check_due_growth(const Attachment *attachment, GError **error)
+static int check_due_growth(const ProxmoxAttachment *attachment, GError **error)
 {
     const ProxmoxVolume *volume = attachment->volume;
     uint64_t size = proxmox_promised_size(volume->handle, volume->content,
@@ -153,7 +156,7 @@ static int check_due_growth(const Attachment *attachment, GError **error)
 }
 
 /* Reads the notes afresh: one for growth may have come while we were plugging. */
-static int finish(const Attachment *attachment, unsigned vmid, ProxmoxNote note, GError **error)
+static int finish(const ProxmoxAttachment *attachment, unsigned vmid, ProxmoxNote note, GError **error)
 {
     ProxmoxVolume *volume = attachment->volume;
     g_autoptr(GError) failure = NULL;
@@ -171,7 +174,7 @@ json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request
     Proxmox *self = data;
     g_autoptr(json_object) class = proxmox_class_read(request->context, true, error);
     g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, call, request->handle, error) : NULL;
-    Attachment attachment = { volume, class, request->read_only, request->block };
+    ProxmoxAttachment attachment = { volume, class, request->read_only, request->block };
     ProxmoxNote note = proxmox_attach_note(request->node_id);
     bool absent;
 
@@ -179,18 +182,18 @@ json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request
         return NULL;
     if (self->config->always_back_up)
         json_set_text(class, "backup", "true");
-    g_autoptr(ProxmoxGuest) guest =
-        proxmox_identify(volume->client, volume->survey, request, self->config->by_uuid_only, &absent, error);
+    g_autoptr(ProxmoxGuest) guest = proxmox_identify(volume->client, volume->resources, request,
+                                                     self->config->by_uuid_only, &absent, error);
 
     if (!guest || ensure_plugged(&attachment, &guest, note, error) < 0 ||
         finish(&attachment, guest->id, note, error) < 0)
         return NULL;
-    ProxmoxSeat seat = proxmox_guest_seat(guest, volume->handle->volid);
-    g_autofree char *read_only = proxmox_option(seat.drive, "ro");
+    ProxmoxDrive drive = proxmox_guest_drive(guest, volume->handle->volid);
+    g_autofree char *read_only = proxmox_option(drive.value, "ro");
 
     proxmox_learn_node_id(self, volume->handle->region, guest->id, request->node_id);
     if (text_equal(read_only, "1") == request->read_only)
-        return publish_context(seat);
+        return publish_context(drive);
     (void)grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is attached to VM %u %s", volume->handle->volid,
                     guest->id, request->read_only ? "for writing" : "read-only");
     return NULL;

@@ -6,7 +6,7 @@
 static bool belongs_to_vm(const Proxmox *self, const ProxmoxVolume *volume)
 {
     bool native = proxmox_is_native_disk(volume->handle->disk);
-    bool owner_exists = proxmox_find_guest(volume->survey, volume->handle->owner);
+    bool owner_exists = proxmox_find_guest(volume->resources, volume->handle->owner);
 
     return volume->handle->owner == self->config->owner ? native && owner_exists : native || owner_exists;
 }

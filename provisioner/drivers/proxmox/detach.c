@@ -7,16 +7,16 @@ ProxmoxEdit proxmox_config_edit(const char *operation, const char *key, const ch
     return (ProxmoxEdit){ operation, "POST", "config", { g_strdup(key), g_strdup(value) } };
 }
 
-int proxmox_check_seat(const ProxmoxGuest *guest, ProxmoxSeat seat, const char *volid, GError **error)
+int proxmox_check_drive(const ProxmoxGuest *guest, ProxmoxDrive drive, const char *volid, GError **error)
 {
     /* guard: pve-foreign-drive */
-    if (seat.key && !seat.by_csi)
+    if (drive.key && !drive.by_csi)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "%s is %s of VM %u, which no CSI driver attached: detach it in Proxmox", volid,
-                         seat.key, guest->id);
-    if (seat.replaced)
+                         drive.key, guest->id);
+    if (drive.replaced)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
-                         "another disk is pending as %s of VM %u: apply or revert that in Proxmox", seat.key,
+                         "another disk is pending as %s of VM %u: apply or revert that in Proxmox", drive.key,
                          guest->id);
     return 0;
 }
@@ -24,22 +24,22 @@ int proxmox_check_seat(const ProxmoxGuest *guest, ProxmoxSeat seat, const char *
 int proxmox_edit_pending_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid,
                              GError **error G_GNUC_UNUSED)
 {
-    ProxmoxSeat seat = proxmox_guest_seat(guest, volid);
+    ProxmoxDrive drive = proxmox_guest_drive(guest, volid);
 
-    if (seat.by_csi && !seat.drive)
-        *edit = proxmox_config_edit("revert", "revert", seat.key);
+    if (drive.by_csi && !drive.value)
+        *edit = proxmox_config_edit("revert", "revert", drive.key);
     return 0;
 }
 
 int proxmox_edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error)
 {
-    ProxmoxSeat seat = proxmox_guest_seat(guest, volid);
+    ProxmoxDrive drive = proxmox_guest_drive(guest, volid);
 
-    if (proxmox_check_seat(guest, seat, volid, error) < 0)
+    if (proxmox_check_drive(guest, drive, volid, error) < 0)
         return -1;
-    if (!seat.drive)
+    if (!drive.value)
         return proxmox_edit_pending_out(guest, edit, volid, error);
-    *edit = proxmox_config_edit("detach", "delete", seat.key);
+    *edit = proxmox_config_edit("detach", "delete", drive.key);
     return 0;
 }
 
@@ -55,22 +55,23 @@ static bool is_gone(GError **failure, GError **error)
 typedef struct {
     Call *call;
     char *volid;
-} Detachment;
+} ProxmoxDetachment;
 
 static int edit_out_if_awaited(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error)
 {
-    const Detachment *detachment = data;
+    const ProxmoxDetachment *detachment = data;
 
     return call_check(detachment->call, error) < 0 ? -1
                                                    : proxmox_edit_out(guest, edit, detachment->volid, error);
 }
 
-static int unplug(ProxmoxClient *client, json_object *survey, unsigned vmid, char *volid, GError **error)
+static int unplug(ProxmoxClient *client, json_object *resources, unsigned vmid, char *volid, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     bool unsure = false;
-    g_autoptr(ProxmoxGuest) guest = proxmox_guest_edit(
-        client, survey, vmid, edit_out_if_awaited, &(Detachment){ client->call, volid }, &unsure, &failure);
+    g_autoptr(ProxmoxGuest) guest =
+        proxmox_guest_edit(client, resources, vmid, edit_out_if_awaited,
+                           &(ProxmoxDetachment){ client->call, volid }, &unsure, &failure);
 
     return guest || is_gone(&failure, error) ? 0 : -1;
 }
@@ -89,7 +90,7 @@ static int unplug_all(const ProxmoxVolume *volume, const GError *unknown, GError
             return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                              "%s is attached to VM %u, which may be another node: detach it in Proxmox (%s)",
                              volume->handle->volid, vmid, unknown->message);
-        if (unplug(volume->client, volume->survey, vmid, volume->handle->volid, error) < 0)
+        if (unplug(volume->client, volume->resources, vmid, volume->handle->volid, error) < 0)
             return -1;
     }
     return doubt ? grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message) : 0;
@@ -97,16 +98,16 @@ static int unplug_all(const ProxmoxVolume *volume, const GError *unknown, GError
 
 /* Needs only the VM, so it also works for a volume whose storage is gone or down. Sets *ret_unknown if the VM
  * may exist but cannot be told. */
-static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *survey,
+static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *resources,
                        const AttachRequest *request, char *volid, GError **ret_unknown, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     bool absent;
     g_autoptr(ProxmoxGuest) guest =
-        proxmox_identify(client, survey, request, self->config->by_uuid_only, &absent, &failure);
+        proxmox_identify(client, resources, request, self->config->by_uuid_only, &absent, &failure);
 
     if (guest)
-        return unplug(client, survey, guest->id, volid, error);
+        return unplug(client, resources, guest->id, volid, error);
     if (!is_gone(&failure, error))
         return -1;
     if (!absent)
@@ -126,13 +127,13 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
     if (!client)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the config has no cluster for the region %s",
                          handle->region);
-    g_autoptr(json_object) survey = proxmox_survey(client, error);
+    g_autoptr(json_object) resources = proxmox_resources(client, error);
 
-    if (!survey ||
-        (request->node_id && unplug_node(self, client, survey, request, handle->volid, &unknown, error) < 0))
+    if (!resources || (request->node_id &&
+                       unplug_node(self, client, resources, request, handle->volid, &unknown, error) < 0))
         return -1;
     g_autoptr(ProxmoxVolume) volume =
-        proxmox_volume_open(client, g_steal_pointer(&handle), survey, NULL, &failure);
+        proxmox_volume_open(client, g_steal_pointer(&handle), resources, NULL, &failure);
     bool search = unknown || !request->node_id;
 
     /* A replicated volume of the old driver has no notes. */

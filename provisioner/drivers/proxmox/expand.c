@@ -8,38 +8,38 @@
 typedef struct {
     ProxmoxVolume *volume;
     uint64_t size;
-} Growth;
+} ProxmoxResize;
 
 static int edit_size(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error)
 {
-    const Growth *growth = data;
-    const char *volid = growth->volume->handle->volid;
-    ProxmoxSeat seat = proxmox_guest_seat(guest, volid);
+    const ProxmoxResize *resize = data;
+    const char *volid = resize->volume->handle->volid;
+    ProxmoxDrive drive = proxmox_guest_drive(guest, volid);
 
-    if (proxmox_volume_refresh(growth->volume, error) < 0)
+    if (proxmox_volume_refresh(resize->volume, error) < 0)
         return -1;
-    if (proxmox_volume_size(growth->volume) >= growth->size)
+    if (proxmox_volume_size(resize->volume) >= resize->size)
         return 0;
-    if (!seat.drive)
+    if (!drive.value)
         return grpc_fail(error, GRPC_ABORTED, "%s has just left VM %u", volid, guest->id);
-    if (!seat.by_csi)
+    if (!drive.by_csi)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s is %s of VM %u, which no CSI driver attached",
-                         volid, seat.key, guest->id);
+                         volid, drive.key, guest->id);
     *edit = (ProxmoxEdit){ "resize",
                            "PUT",
                            "resize",
-                           { g_strdup("disk"), g_strdup(seat.key), g_strdup("size"),
-                             g_strdup_printf("%" PRIu64, growth->size) } };
+                           { g_strdup("disk"), g_strdup(drive.key), g_strdup("size"),
+                             g_strdup_printf("%" PRIu64, resize->size) } };
     return 0;
 }
 
 int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **error)
 {
-    Growth growth = { volume, proxmox_promised_size(volume->handle, volume->content, size) };
+    ProxmoxResize resize = { volume, proxmox_promised_size(volume->handle, volume->content, size) };
 
-    if (proxmox_volume_size(volume) < growth.size) {
-        g_autoptr(ProxmoxGuest) guest = proxmox_guest_edit(volume->client, volume->survey, vmid, edit_size,
-                                                           &growth, &volume->unsure, error);
+    if (proxmox_volume_size(volume) < resize.size) {
+        g_autoptr(ProxmoxGuest) guest = proxmox_guest_edit(volume->client, volume->resources, vmid, edit_size,
+                                                           &resize, &volume->unsure, error);
 
         if (!guest)
             return -1;
@@ -56,7 +56,7 @@ static int grow_if_attached(ProxmoxVolume *volume, uint64_t size, GError **error
     for (guint i = 0; i < holders->len; i++) {
         const ProxmoxGuest *guest = holders->pdata[i];
 
-        if (proxmox_guest_seat(guest, volume->handle->volid).drive)
+        if (proxmox_guest_drive(guest, volume->handle->volid).value)
             return proxmox_grow(volume, guest->id, size, error) < 0 ? -1 : 1;
     }
     return doubt ? grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message) : 0;

@@ -43,10 +43,10 @@ static ProxmoxGuest *read_entry(ProxmoxClient *client, json_object *entry, unsig
     return guest->settings ? g_steal_pointer(&guest) : NULL;
 }
 
-ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *survey, unsigned vmid, GError **error)
+ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *resources, unsigned vmid, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    ProxmoxGuest *guest = read_entry(client, proxmox_find_guest(survey, vmid), vmid, &failure);
+    ProxmoxGuest *guest = read_entry(client, proxmox_find_guest(resources, vmid), vmid, &failure);
 
     if (guest)
         return guest;
@@ -54,7 +54,7 @@ ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *survey, uns
         g_propagate_error(error, g_steal_pointer(&failure));
         return NULL;
     }
-    g_autoptr(json_object) later = proxmox_survey(client, error);
+    g_autoptr(json_object) later = proxmox_resources(client, error);
 
     return later ? read_entry(client, proxmox_find_guest(later, vmid), vmid, error) : NULL;
 }
@@ -105,11 +105,11 @@ static bool is_by_csi(const char *key, const char *drive)
            proxmox_is_slot_wwn(lower + 2);
 }
 
-ProxmoxSeat proxmox_guest_seat(const ProxmoxGuest *guest, const char *volid)
+ProxmoxDrive proxmox_guest_drive(const ProxmoxGuest *guest, const char *volid)
 {
-    ProxmoxSeat seat = { 0 };
+    ProxmoxDrive drive = { 0 };
 
-    for (size_t i = 0; i < json_length(guest->settings) && !seat.drive; i++) {
+    for (size_t i = 0; i < json_length(guest->settings) && !drive.value; i++) {
         json_object *setting = json_object_array_get_idx(guest->settings, i);
         const char *key = json_text(setting, "key"), *value = json_text(setting, "value");
         const char *pending = json_text(setting, "pending");
@@ -117,12 +117,12 @@ ProxmoxSeat proxmox_guest_seat(const ProxmoxGuest *guest, const char *volid)
         if (!is_drive(key))
             continue;
         if (holds(value, volid))
-            seat = (ProxmoxSeat){ key, value, proxmox_number(setting, "delete") > 0,
-                                  pending && !holds(pending, volid), is_by_csi(key, value) };
+            drive = (ProxmoxDrive){ key, value, proxmox_number(setting, "delete") > 0,
+                                    pending && !holds(pending, volid), is_by_csi(key, value) };
         else if (holds(pending, volid))
-            seat = (ProxmoxSeat){ .key = key, .by_csi = is_by_csi(key, pending) };
+            drive = (ProxmoxDrive){ .key = key, .by_csi = is_by_csi(key, pending) };
     }
-    return seat;
+    return drive;
 }
 
 char *proxmox_csi_volid(json_object *setting)
@@ -136,10 +136,10 @@ GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt)
 {
     GPtrArray *holders = g_ptr_array_new_with_free_func((GDestroyNotify)proxmox_guest_free);
     g_autoptr(GError) first = NULL;
-    g_autoptr(json_object) survey = proxmox_survey(volume->client, &first);
+    g_autoptr(json_object) resources = proxmox_resources(volume->client, &first);
     g_autoptr(GHashTable) silent = g_hash_table_new(g_str_hash, g_str_equal);
 
-    json_each (entry, survey) {
+    json_each (entry, resources) {
         const char *member = json_text(entry, "node");
         g_autoptr(GError) failure = NULL;
 
@@ -147,9 +147,9 @@ GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt)
             g_hash_table_contains(silent, member))
             continue;
         g_autoptr(ProxmoxGuest) guest =
-            proxmox_guest_read(volume->client, survey, (unsigned)proxmox_number(entry, "vmid"), &failure);
+            proxmox_guest_read(volume->client, resources, (unsigned)proxmox_number(entry, "vmid"), &failure);
 
-        if (guest && proxmox_guest_seat(guest, volume->handle->volid).key)
+        if (guest && proxmox_guest_drive(guest, volume->handle->volid).key)
             g_ptr_array_add(holders, g_steal_pointer(&guest));
         if (!failure || failure->code == GRPC_NOT_FOUND)
             continue;
@@ -189,7 +189,7 @@ static void clear_edit(ProxmoxEdit *edit)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ProxmoxEdit, clear_edit)
 
-ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *survey, unsigned vmid,
+ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, unsigned vmid,
                                  ProxmoxEditor editor, void *data, bool *unsure, GError **error)
 {
     g_autofree char *object = g_strdup_printf("VM %u", vmid);
@@ -198,7 +198,7 @@ ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *survey, uns
         lock_acquire(&client->cluster->locks, client->call, object, LOCK_EXCLUSIVE, TURN_PATIENCE_MS, error);
 
     for (unsigned edits = 0, races = 0; turn;) {
-        g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(client, survey, vmid, error);
+        g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(client, resources, vmid, error);
         g_auto(ProxmoxEdit) edit = { 0 };
         g_autoptr(GError) failure = NULL;
 

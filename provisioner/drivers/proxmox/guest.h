@@ -10,8 +10,9 @@ typedef struct {
     json_object *settings; /* an array of {key, value, pending, delete} */
 } ProxmoxGuest;
 
-/* Follows a guest that has migrated since the survey. NOT_FOUND if it is gone. */
-ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *survey, unsigned vmid, GError **error);
+/* Follows a guest that has migrated since the list of resources. NOT_FOUND if it is gone. */
+ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *resources, unsigned vmid,
+                                 GError **error);
 void proxmox_guest_free(ProxmoxGuest *guest);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxGuest, proxmox_guest_free)
 
@@ -23,13 +24,13 @@ unsigned proxmox_guest_free_slot(const ProxmoxGuest *guest);
 /* Where a guest has a volume. The texts are borrowed. */
 typedef struct {
     const char *key;   /* "scsi3"; NULL if it has not */
-    const char *drive; /* NULL if the volume is only pending there */
+    const char *value; /* NULL if the volume is only pending there */
     bool leaving;      /* its removal is pending */
     bool replaced;     /* another disk is pending in its place */
     bool by_csi;       /* plugged by us or the old driver */
-} ProxmoxSeat;
+} ProxmoxDrive;
 
-ProxmoxSeat proxmox_guest_seat(const ProxmoxGuest *guest, const char *volid);
+ProxmoxDrive proxmox_guest_drive(const ProxmoxGuest *guest, const char *volid);
 /* The volid of a setting, if a CSI driver plugged it and it is in effect. */
 char *proxmox_csi_volid(json_object *setting);
 
@@ -47,7 +48,7 @@ typedef int (*ProxmoxEditor)(const ProxmoxGuest *guest, ProxmoxEdit *edit, void 
 
 /* Reads the config, and sends what `editor` makes of it with its digest, until nothing is left to do. Returns
  * the last reading. */
-ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *survey, unsigned vmid,
+ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, unsigned vmid,
                                  ProxmoxEditor editor, void *data, bool *unsure, GError **error);
 /* UNAVAILABLE during a backup, migration or the like. */
 int proxmox_guest_check_lock(const ProxmoxGuest *guest, GError **error);

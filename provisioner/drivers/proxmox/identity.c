@@ -42,7 +42,7 @@ static bool is_vm(json_object *entry)
 }
 
 /* The VM with the Node's UUID, or else the only one with its name. */
-static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const AttachRequest *request,
+static ProxmoxGuest *search(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
                             bool by_uuid_only, GError **error)
 {
     g_autofree char *name = g_strndup(request->node_id, strcspn(request->node_id, "/"));
@@ -50,13 +50,13 @@ static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const At
     g_autoptr(GError) failure = NULL;
     unsigned namesakes = 0;
 
-    json_each (entry, survey) {
+    json_each (entry, resources) {
         const char *vm_name = json_text(entry, "name") ?: "";
 
         if (!is_vm(entry) || (!by_uuid_only && g_ascii_strncasecmp(vm_name, name, strlen(name)) != 0))
             continue;
         g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(
-            client, survey, (unsigned)proxmox_number(entry, "vmid"), failure ? NULL : &failure);
+            client, resources, (unsigned)proxmox_number(entry, "vmid"), failure ? NULL : &failure);
         UuidMatch match = guest ? match_uuid(guest, request->node) : UUID_UNKNOWN;
 
         if (match == UUID_SAME)
@@ -78,7 +78,7 @@ static ProxmoxGuest *search(ProxmoxClient *client, json_object *survey, const At
     return g_steal_pointer(&namesake);
 }
 
-ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *survey, const AttachRequest *request,
+ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
                                bool by_uuid_only, bool *ret_absent, GError **error)
 {
     const char *region = proxmox_region_of(json_at(request->node, "metadata", "labels"));
@@ -93,10 +93,10 @@ ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *survey, const
     }
     if (!vmid) {
         *ret_absent = false;
-        return search(client, survey, request, by_uuid_only, error);
+        return search(client, resources, request, by_uuid_only, error);
     }
-    g_autoptr(ProxmoxGuest) guest =
-        proxmox_guest_read(client, is_vm(proxmox_find_guest(survey, vmid)) ? survey : NULL, vmid, error);
+    g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(
+        client, is_vm(proxmox_find_guest(resources, vmid)) ? resources : NULL, vmid, error);
 
     /* A clone of a VM keeps its SMBIOS serial, and the id of a deleted VM is given out again. */
     /* guard: pve-node-uuid */

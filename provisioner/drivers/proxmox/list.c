@@ -42,7 +42,7 @@ RemoteVolume *proxmox_get_volume(void *self, Call *call, const char *handle, GEr
 
     result->trouble = doubt ? g_strdup(doubt->message) : NULL;
     for (guint i = 0; i < holders->len; i++)
-        if (proxmox_guest_seat(holders->pdata[i], volume->handle->volid).drive)
+        if (proxmox_guest_drive(holders->pdata[i], volume->handle->volid).value)
             add_node(result, proxmox_node_id(self, volume->handle->region, holders->pdata[i]));
     return result;
 }
@@ -50,81 +50,81 @@ RemoteVolume *proxmox_get_volume(void *self, Call *call, const char *handle, GEr
 typedef struct {
     Proxmox *self;
     ProxmoxClient *client;
-    json_object *survey;
+    json_object *resources;
     GPtrArray *volumes;
     GHashTable *by_handle; /* borrowed from `volumes` */
-} Listing;
+} ProxmoxVolumeScan;
 
-static RemoteVolume *add_volume(const Listing *listing, RemoteVolume *volume)
+static RemoteVolume *add_volume(const ProxmoxVolumeScan *scan, RemoteVolume *volume)
 {
-    g_ptr_array_add(listing->volumes, volume);
-    g_hash_table_insert(listing->by_handle, volume->handle, volume);
+    g_ptr_array_add(scan->volumes, volume);
+    g_hash_table_insert(scan->by_handle, volume->handle, volume);
     return volume;
 }
 
-static int list_storage(const Listing *listing, json_object *entry, GError **error)
+static int list_storage(const ProxmoxVolumeScan *scan, json_object *entry, GError **error)
 {
     const char *id = json_text(entry, "storage"), *member = json_text(entry, "node");
     bool shared = proxmox_number(entry, "shared");
-    g_autoptr(GPtrArray) members = proxmox_storage_members(listing->survey, id);
+    g_autoptr(GPtrArray) members = proxmox_storage_members(scan->resources, id);
 
-    if (!proxmox_storage_works(listing->survey, id, member) ||
+    if (!proxmox_storage_works(scan->resources, id, member) ||
         (shared && !text_equal(members->pdata[0], member)))
         return 0;
-    g_autoptr(json_object) settings = shared ? proxmox_storage_settings(listing->client, id, error) : NULL;
+    g_autoptr(json_object) settings = shared ? proxmox_storage_settings(scan->client, id, error) : NULL;
 
     if (shared && !settings)
         return -1;
     g_autoptr(json_object) content =
-        proxmox_storage_content(listing->client, member, id, listing->self->config->owner, error);
+        proxmox_storage_content(scan->client, member, id, scan->self->config->owner, error);
 
     json_each (disk, content) {
         g_autoptr(ProxmoxHandle) handle = proxmox_handle_of_volid(
-            listing->client->config->region, shared ? NULL : member, json_text(disk, "volid"));
+            scan->client->config->region, shared ? NULL : member, json_text(disk, "volid"));
 
         if (handle)
-            add_volume(listing, proxmox_describe(
-                                    handle, proxmox_promised_size(handle, content, proxmox_entry_size(disk)),
-                                    json_text(settings, "nodes")));
+            add_volume(scan, proxmox_describe(
+                                 handle, proxmox_promised_size(handle, content, proxmox_entry_size(disk)),
+                                 json_text(settings, "nodes")));
     }
     return content ? 0 : -1;
 }
 
-static bool is_shared(json_object *survey, const char *volid)
+static bool is_shared(json_object *resources, const char *volid)
 {
     g_autofree char *id = g_strndup(volid, strcspn(volid, ":"));
 
-    json_each (item, survey)
+    json_each (item, resources)
         if (proxmox_is_storage(item, id, NULL))
             return proxmox_number(item, "shared");
     return false;
 }
 
-static void add_attachment(const Listing *listing, const ProxmoxGuest *guest, const char *volid)
+static void add_attachment(const ProxmoxVolumeScan *scan, const ProxmoxGuest *guest, const char *volid)
 {
-    const char *region = listing->client->config->region;
+    const char *region = scan->client->config->region;
     g_autoptr(ProxmoxHandle) handle =
-        proxmox_handle_of_volid(region, is_shared(listing->survey, volid) ? NULL : guest->member, volid);
+        proxmox_handle_of_volid(region, is_shared(scan->resources, volid) ? NULL : guest->member, volid);
 
     if (!handle)
         return;
     g_autofree char *text = proxmox_handle_format(handle);
     /* That of a hand-made PV may have another owner, and so be known only from here. */
-    RemoteVolume *volume = g_hash_table_lookup(listing->by_handle, text)
-                               ?: add_volume(listing, proxmox_describe(handle, 0, NULL));
+    RemoteVolume *volume =
+        g_hash_table_lookup(scan->by_handle, text) ?: add_volume(scan, proxmox_describe(handle, 0, NULL));
 
-    add_node(volume, proxmox_node_id(listing->self, region, guest));
+    add_node(volume, proxmox_node_id(scan->self, region, guest));
 }
 
-static int list_guest(const Listing *listing, json_object *entry, GError **error)
+static int list_guest(const ProxmoxVolumeScan *scan, json_object *entry, GError **error)
 {
     g_autoptr(GError) failure = NULL;
 
     if (!text_equal(json_text(entry, "type"), "qemu") ||
-        !proxmox_member_is_online(listing->survey, json_text(entry, "node")))
+        !proxmox_member_is_online(scan->resources, json_text(entry, "node")))
         return 0;
-    g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(listing->client, listing->survey,
-                                                       (unsigned)proxmox_number(entry, "vmid"), &failure);
+    g_autoptr(ProxmoxGuest) guest =
+        proxmox_guest_read(scan->client, scan->resources, (unsigned)proxmox_number(entry, "vmid"), &failure);
 
     if (!guest)
         return failure->code == GRPC_NOT_FOUND ? 0 : grpc_fail(error, failure->code, "%s", failure->message);
@@ -132,26 +132,26 @@ static int list_guest(const Listing *listing, json_object *entry, GError **error
         g_autofree char *volid = proxmox_csi_volid(setting);
 
         if (volid)
-            add_attachment(listing, guest, volid);
+            add_attachment(scan, guest, volid);
     }
     return 0;
 }
 
 /* What is on a member that is down is left out, so that the attachments on the others are still repaired. */
-static int list_cluster(Listing listing, GError **error)
+static int list_cluster(ProxmoxVolumeScan scan, GError **error)
 {
-    g_autoptr(json_object) survey = proxmox_survey(listing.client, error);
+    g_autoptr(json_object) resources = proxmox_resources(scan.client, error);
 
-    listing.survey = survey;
-    json_each (entry, survey)
+    scan.resources = resources;
+    json_each (entry, resources)
         if (proxmox_is_storage(entry, NULL, NULL) &&
 
-            list_storage(&listing, entry, error) < 0)
+            list_storage(&scan, entry, error) < 0)
             return -1;
-    json_each (item, survey)
-        if (list_guest(&listing, item, error) < 0)
+    json_each (item, resources)
+        if (list_guest(&scan, item, error) < 0)
             return -1;
-    return survey ? 0 : -1;
+    return resources ? 0 : -1;
 }
 
 GPtrArray *proxmox_list(void *data, Call *call, GError **error)
@@ -161,9 +161,9 @@ GPtrArray *proxmox_list(void *data, Call *call, GError **error)
     g_autoptr(GHashTable) by_handle = g_hash_table_new(g_str_hash, g_str_equal);
 
     for (guint i = 0; i < self->clusters->len; i++)
-        if (list_cluster(
-                (Listing){ self, proxmox_client(self->clusters->pdata[i], call), NULL, volumes, by_handle },
-                error) < 0)
+        if (list_cluster((ProxmoxVolumeScan){ self, proxmox_client(self->clusters->pdata[i], call), NULL,
+                                              volumes, by_handle },
+                         error) < 0)
             return NULL;
     return g_steal_pointer(&volumes);
 }

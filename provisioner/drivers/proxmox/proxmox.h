@@ -26,7 +26,7 @@ int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **e
 
 ProxmoxEdit proxmox_config_edit(const char *operation, const char *key, const char *value);
 /* Refuses a drive that is not ours to change. */
-int proxmox_check_seat(const ProxmoxGuest *guest, ProxmoxSeat seat, const char *volid, GError **error);
+int proxmox_check_drive(const ProxmoxGuest *guest, ProxmoxDrive drive, const char *volid, GError **error);
 /* Editors. The first drops only a pending attachment, which would take effect at the VM's next start. */
 int proxmox_edit_pending_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error);
 int proxmox_edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error);

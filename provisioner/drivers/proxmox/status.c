@@ -7,20 +7,20 @@
 static int find_room(ProxmoxClient *client, const char *storage, const char *zone, uint64_t *most,
                      GError **error)
 {
-    g_autoptr(json_object) survey = proxmox_survey(client, error);
+    g_autoptr(json_object) resources = proxmox_resources(client, error);
 
-    json_each (entry, survey) {
+    json_each (entry, resources) {
         uint64_t room;
 
         if (!proxmox_is_storage(entry, storage, zone) ||
-            !proxmox_storage_works(survey, json_text(entry, "storage"), json_text(entry, "node")))
+            !proxmox_storage_works(resources, json_text(entry, "storage"), json_text(entry, "node")))
             continue;
         if (proxmox_storage_room(client, json_text(entry, "node"), json_text(entry, "storage"), &room,
                                  error) < 0)
             return -1;
         *most = MAX(*most, room);
     }
-    return survey ? 0 : -1;
+    return resources ? 0 : -1;
 }
 
 int proxmox_capacity(void *data, Call *call, json_object *parameters, json_object *topology,
@@ -82,25 +82,25 @@ static int check_privileges(ProxmoxClient *client, GError **error)
 
 static int describe_cluster(const Proxmox *self, ProxmoxClient *client, GString *line, GError **error)
 {
-    g_autoptr(json_object) survey =
-        check_privileges(client, error) < 0 ? NULL : proxmox_survey(client, error);
+    g_autoptr(json_object) resources =
+        check_privileges(client, error) < 0 ? NULL : proxmox_resources(client, error);
     unsigned members = 0;
 
-    if (!survey)
+    if (!resources)
         return -1;
     g_string_append_printf(line, "%sProxmox cluster %s answers", line->len ? "; " : "",
                            client->config->region);
-    json_each (entry, survey) {
+    json_each (entry, resources) {
         const char *member = json_text(entry, "node");
 
         if (!text_equal(json_text(entry, "type"), "node") || !member)
             continue;
         members++;
-        if (!proxmox_member_is_online(survey, member))
+        if (!proxmox_member_is_online(resources, member))
             g_string_append_printf(line, ", but %s is down", member);
     }
     g_string_append_printf(line, " (members: %u)", members);
-    if (proxmox_find_guest(survey, self->config->owner))
+    if (proxmox_find_guest(resources, self->config->owner))
         g_string_append_printf(line, "; VM %u exists, and destroying it would destroy the volumes",
                                self->config->owner);
     return 0;

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-json_object *proxmox_survey(ProxmoxClient *client, GError **error)
+json_object *proxmox_resources(ProxmoxClient *client, GError **error)
 {
     return proxmox_get(client,
                        &(ProxmoxRequest){ "resources", NULL, PROXMOX_LIST("cluster", "resources"), NULL },
@@ -29,28 +29,28 @@ bool proxmox_is_guest(json_object *entry)
     return is_a(entry, "qemu") || is_a(entry, "lxc");
 }
 
-json_object *proxmox_find_guest(json_object *survey, unsigned vmid)
+json_object *proxmox_find_guest(json_object *resources, unsigned vmid)
 {
-    json_each (entry, survey)
+    json_each (entry, resources)
         if (proxmox_is_guest(entry) && proxmox_number(entry, "vmid") == vmid)
             return entry;
     return NULL;
 }
 
-bool proxmox_member_is_online(json_object *survey, const char *member)
+bool proxmox_member_is_online(json_object *resources, const char *member)
 {
-    json_each (entry, survey)
+    json_each (entry, resources)
         if (is_a(entry, "node") && text_equal(json_text(entry, "node"), member))
             return !text_equal(json_text(entry, "status"), "offline");
     return false;
 }
 
-bool proxmox_storage_works(json_object *survey, const char *id, const char *member)
+bool proxmox_storage_works(json_object *resources, const char *id, const char *member)
 {
-    json_each (entry, survey)
+    json_each (entry, resources)
         if (proxmox_is_storage(entry, id, member))
             return text_equal(json_text(entry, "status"), "available") &&
-                   proxmox_member_is_online(survey, member);
+                   proxmox_member_is_online(resources, member);
     return false;
 }
 
@@ -63,11 +63,11 @@ static int compare_storages(const void *a, const void *b)
                ?: g_strcmp0(json_text(first, "node"), json_text(second, "node"));
 }
 
-GPtrArray *proxmox_storage_members(json_object *survey, const char *id)
+GPtrArray *proxmox_storage_members(json_object *resources, const char *id)
 {
     GPtrArray *members = g_ptr_array_new();
 
-    json_each (item, survey)
+    json_each (item, resources)
         if (proxmox_is_storage(item, id, NULL))
             g_ptr_array_add(members, item);
     /* A fixed order has both replicas ask the same member, which no cache of NFS can then mislead. */
@@ -148,7 +148,7 @@ bool proxmox_volume_is_shared(const ProxmoxVolume *volume)
 static int choose_member(ProxmoxVolume *volume, GError **error)
 {
     const ProxmoxHandle *handle = volume->handle;
-    g_autoptr(GPtrArray) members = proxmox_storage_members(volume->survey, handle->storage);
+    g_autoptr(GPtrArray) members = proxmox_storage_members(volume->resources, handle->storage);
 
     if (members->len > 0 && !volume->settings &&
         !(volume->settings = proxmox_storage_settings(volume->client, handle->storage, error)))
@@ -168,7 +168,7 @@ static int choose_member(ProxmoxVolume *volume, GError **error)
     return 0;
 }
 
-ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle, json_object *survey,
+ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle, json_object *resources,
                                    json_object *settings, GError **error)
 {
     g_autoptr(ProxmoxVolume) volume = g_new0(ProxmoxVolume, 1);
@@ -176,10 +176,10 @@ ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle,
     *volume = (ProxmoxVolume){
         .client = client,
         .handle = handle,
-        .survey = json_object_get(survey) ?: proxmox_survey(client, error),
+        .resources = json_object_get(resources) ?: proxmox_resources(client, error),
         .settings = json_object_get(settings),
     };
-    if (!volume->survey || choose_member(volume, error) < 0 || proxmox_volume_refresh(volume, error) < 0)
+    if (!volume->resources || choose_member(volume, error) < 0 || proxmox_volume_refresh(volume, error) < 0)
         return NULL;
     return g_steal_pointer(&volume);
 }
@@ -189,7 +189,7 @@ void proxmox_volume_free(ProxmoxVolume *volume)
     if (!volume)
         return;
     proxmox_handle_free(volume->handle);
-    json_object_put(volume->survey);
+    json_object_put(volume->resources);
     json_object_put(volume->settings);
     json_object_put(volume->content);
     g_free(volume->member);

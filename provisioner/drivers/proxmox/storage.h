@@ -5,16 +5,16 @@
 #include "provisioner/drivers/proxmox/names.h"
 
 /* An array of the cluster's members, guests and storages (one entry for each member that has it). */
-json_object *proxmox_survey(ProxmoxClient *client, GError **error);
+json_object *proxmox_resources(ProxmoxClient *client, GError **error);
 /* Whether an entry is a storage for VM disks. A NULL `id` or `member` stands for any. */
 bool proxmox_is_storage(json_object *entry, const char *id, const char *member);
 bool proxmox_is_guest(json_object *entry);
-json_object *proxmox_find_guest(json_object *survey, unsigned vmid);
-bool proxmox_member_is_online(json_object *survey, const char *member);
+json_object *proxmox_find_guest(json_object *resources, unsigned vmid);
+bool proxmox_member_is_online(json_object *resources, const char *member);
 /* False also on a member that is down, or that lacks the pool behind the storage. */
-bool proxmox_storage_works(json_object *survey, const char *id, const char *member);
+bool proxmox_storage_works(json_object *resources, const char *id, const char *member);
 /* The members that have the storage, as borrowed names: first those on which it works. */
-GPtrArray *proxmox_storage_members(json_object *survey, const char *id);
+GPtrArray *proxmox_storage_members(json_object *resources, const char *id);
 
 /* The storage's settings. Only a token that sees all of its volumes may read them. */
 json_object *proxmox_storage_settings(ProxmoxClient *client, const char *id, GError **error);
@@ -41,14 +41,14 @@ bool proxmox_storage_zeroes(json_object *settings);
 typedef struct {
     ProxmoxClient *client;
     ProxmoxHandle *handle;
-    json_object *survey, *settings;
+    json_object *resources, *settings;
     char *member;         /* through which the storage is reached */
     json_object *content; /* the storage's disks with the same owner */
     bool unsure;          /* the server may still be working on a change that failed */
 } ProxmoxVolume;
 
 /* Takes over the handle. The volume need not exist, but its storage and zone must: NOT_FOUND otherwise. */
-ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle, json_object *survey,
+ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle, json_object *resources,
                                    json_object *settings, GError **error);
 void proxmox_volume_free(ProxmoxVolume *volume);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxVolume, proxmox_volume_free)
