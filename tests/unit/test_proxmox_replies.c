@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/drivers/proxmox/identity.h"
+#include "provisioner/drivers/proxmox/guest.h"
 
 static json_object *random_value(GRand *random, int depth)
 {

@@ -1,31 +1,23 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/driver.c \
-	provisioner/drivers/proxmox/attach.c \
+	provisioner/drivers/proxmox/attach.c provisioner/drivers/proxmox/attach.h \
 	provisioner/drivers/proxmox/class.c \
 	provisioner/drivers/proxmox/class.h \
 	provisioner/drivers/proxmox/client.c \
 	provisioner/drivers/proxmox/client.h \
 	provisioner/drivers/proxmox/config.c \
 	provisioner/drivers/proxmox/config.h \
-	provisioner/drivers/proxmox/create.c \
-	provisioner/drivers/proxmox/delete.c \
-	provisioner/drivers/proxmox/detach.c \
-	provisioner/drivers/proxmox/expand.c \
+	provisioner/drivers/proxmox/volumes.c provisioner/drivers/proxmox/volumes.h \
 	provisioner/drivers/proxmox/guest.c \
 	provisioner/drivers/proxmox/guest.h \
-	provisioner/drivers/proxmox/identity.c \
-	provisioner/drivers/proxmox/identity.h \
-	provisioner/drivers/proxmox/list.c \
 	provisioner/drivers/proxmox/names.c \
 	provisioner/drivers/proxmox/names.h \
 	provisioner/drivers/proxmox/node_ops.c \
 	provisioner/drivers/proxmox/notes.c \
 	provisioner/drivers/proxmox/notes.h \
 	provisioner/drivers/proxmox/proxmox.c \
-	provisioner/drivers/proxmox/proxmox.h \
 	provisioner/drivers/proxmox/reply.c \
 	provisioner/drivers/proxmox/reply.h \
-	provisioner/drivers/proxmox/status.c \
 	provisioner/drivers/proxmox/storage.c \
 	provisioner/drivers/proxmox/storage.h
 

@@ -15,6 +15,8 @@ ProxmoxCluster *proxmox_cluster_new(const ProxmoxClusterConfig *config, const Ba
 
     cluster->config = config;
     cluster->api = api_client_new(options, CONNECTIONS);
+    cluster->node_ids = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_mutex_init(&cluster->mutex);
     return cluster;
 }
 
@@ -23,6 +25,8 @@ void proxmox_cluster_free(ProxmoxCluster *cluster)
     api_client_free(cluster->api);
     g_free(cluster->ticket);
     g_free(cluster->csrf_token);
+    g_hash_table_unref(cluster->node_ids);
+    g_mutex_clear(&cluster->mutex);
     g_free(cluster);
 }
 
@@ -30,6 +34,14 @@ ProxmoxClient *proxmox_client(ProxmoxCluster *cluster, Call *call)
 {
     return call_keep(
         call, g_memdup2(&(ProxmoxClient){ cluster, cluster->config, call }, sizeof(ProxmoxClient)), g_free);
+}
+
+ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region)
+{
+    for (guint i = 0; i < self->clusters->len; i++)
+        if (text_equal(((ProxmoxCluster *)self->clusters->pdata[i])->config->region, region))
+            return proxmox_client(self->clusters->pdata[i], call);
+    return NULL;
 }
 
 static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, const char *const *headers,

@@ -11,6 +11,8 @@ typedef struct {
     /* After a login with a password. They belong to whoever has the lock "login". */
     char *ticket, *csrf_token;
     gint64 renew_at;
+    GMutex mutex;         /* of node_ids */
+    GHashTable *node_ids; /* by VM id, as attachments have shown them */
 } ProxmoxCluster;
 
 ProxmoxCluster *proxmox_cluster_new(const ProxmoxClusterConfig *config, const BackendOptions *options);
@@ -25,6 +27,15 @@ typedef struct {
 
 /* It belongs to the call. */
 ProxmoxClient *proxmox_client(ProxmoxCluster *cluster, Call *call);
+
+/* The driver's `self`. */
+typedef struct {
+    ProxmoxConfig *config;
+    GPtrArray *clusters;
+} Proxmox;
+
+/* NULL for a region that the config does not have. */
+ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region);
 
 #define PROXMOX_LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

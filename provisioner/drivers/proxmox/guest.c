@@ -220,3 +220,20 @@ ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, 
     }
     return NULL;
 }
+
+char *proxmox_guess_node_id(const ProxmoxGuest *guest)
+{
+    const char *smbios = proxmox_guest_value(guest, "smbios1");
+    g_autofree char *serial = proxmox_option(smbios, "serial"), *encoded = proxmox_option(smbios, "base64");
+
+    if (serial && strlen(serial) > 1 && text_equal(encoded, "1")) {
+        gsize length;
+
+        g_base64_decode_inplace(serial, &length);
+        serial[length] = '\0';
+    }
+    g_autofree char *host = proxmox_smbios_host(serial);
+    g_autofree char *name = g_ascii_strdown(proxmox_is_name(host) ? host : guest->name ?: "vm", -1);
+
+    return proxmox_smbios_vmid(serial) ? g_strdup_printf("%s/%u", name, guest->id) : g_steal_pointer(&name);
+}

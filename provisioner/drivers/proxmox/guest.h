@@ -52,3 +52,6 @@ ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, 
                                  ProxmoxEditor editor, void *data, bool *unsure, GError **error);
 /* UNAVAILABLE during a backup, migration or the like. */
 int proxmox_guest_check_lock(const ProxmoxGuest *guest, GError **error);
+
+/* The id that the VM's node most likely has. */
+char *proxmox_guess_node_id(const ProxmoxGuest *guest);

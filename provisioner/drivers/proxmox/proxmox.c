@@ -1,19 +1,278 @@
-#include "provisioner/drivers/proxmox/proxmox.h"
-
+/* The table of the Proxmox driver's operations, and those that only read: lists, free space and the check for
+ * `doctor`. A list takes one request for each storage and each VM. */
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/drivers/proxmox/attach.h"
 #include "provisioner/drivers/proxmox/class.h"
-#include "provisioner/drivers/proxmox/identity.h"
+#include "provisioner/drivers/proxmox/notes.h"
+#include "provisioner/drivers/proxmox/volumes.h"
 
 #define DEFAULT_CONFIG "/etc/proxmox/config.yaml"
 
-/* As the old driver rounds. */
-const SizeRules proxmox_size_rules = {
-    .unit = 512 * PROXMOX_MIB,
-    .least = 512 * PROXMOX_MIB,
-    .most = UINT64_C(1) << 50,
-    .usual = 10240 * PROXMOX_MIB,
-};
+static void add_node(RemoteVolume *volume, ProxmoxCluster *cluster, const ProxmoxGuest *guest)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->mutex);
+    guint count = volume->nodes ? g_strv_length(volume->nodes) : 0;
+
+    volume->nodes = g_renew(char *, volume->nodes, count + 2);
+    /* A wrong guess makes the attacher repeat one attachment, which teaches us the id. */
+    volume->nodes[count] = g_strdup(g_hash_table_lookup(cluster->node_ids, GUINT_TO_POINTER(guest->id)))
+                               ?: proxmox_guess_node_id(guest);
+    volume->nodes[count + 1] = NULL;
+    if (count > 0)
+        text_set(&volume->trouble, "it is attached to more than one VM");
+}
+
+static RemoteVolume *proxmox_get_volume(void *self, Call *call, const char *handle, GError **error)
+{
+    g_autoptr(ProxmoxVolume) volume = proxmox_open_handle(self, call, handle, error);
+    g_autoptr(GError) doubt = NULL;
+
+    if (!volume || proxmox_volume_require(volume, error) < 0)
+        return NULL;
+    g_autoptr(GPtrArray) holders = proxmox_holders(volume, &doubt);
+    uint64_t size = proxmox_promised_size(volume->handle, volume->content, proxmox_volume_size(volume));
+    RemoteVolume *result = proxmox_describe(volume->handle, size, json_text(volume->settings, "nodes"));
+
+    result->trouble = doubt ? g_strdup(doubt->message) : NULL;
+    for (guint i = 0; i < holders->len; i++)
+        if (proxmox_guest_drive(holders->pdata[i], volume->handle->volid).value)
+            add_node(result, volume->client->cluster, holders->pdata[i]);
+    return result;
+}
+
+typedef struct {
+    Proxmox *self;
+    ProxmoxClient *client;
+    json_object *resources;
+    GPtrArray *volumes;
+    GHashTable *by_handle; /* borrowed from `volumes` */
+} ProxmoxVolumeScan;
+
+static RemoteVolume *add_volume(const ProxmoxVolumeScan *scan, RemoteVolume *volume)
+{
+    g_ptr_array_add(scan->volumes, volume);
+    g_hash_table_insert(scan->by_handle, volume->handle, volume);
+    return volume;
+}
+
+static int list_storage(const ProxmoxVolumeScan *scan, json_object *entry, GError **error)
+{
+    const char *id = json_text(entry, "storage"), *member = json_text(entry, "node");
+    bool shared = proxmox_number(entry, "shared");
+    g_autoptr(GPtrArray) members = proxmox_storage_members(scan->resources, id);
+
+    if (!proxmox_storage_works(scan->resources, id, member) ||
+        (shared && !text_equal(members->pdata[0], member)))
+        return 0;
+    g_autoptr(json_object) settings = shared ? proxmox_storage_settings(scan->client, id, error) : NULL;
+
+    if (shared && !settings)
+        return -1;
+    g_autoptr(json_object) content =
+        proxmox_storage_content(scan->client, member, id, scan->self->config->owner, error);
+
+    json_each (disk, content) {
+        g_autoptr(ProxmoxHandle) handle = proxmox_handle_of_volid(
+            scan->client->config->region, shared ? NULL : member, json_text(disk, "volid"));
+
+        if (handle)
+            add_volume(scan, proxmox_describe(
+                                 handle, proxmox_promised_size(handle, content, proxmox_entry_size(disk)),
+                                 json_text(settings, "nodes")));
+    }
+    return content ? 0 : -1;
+}
+
+static bool is_shared(json_object *resources, const char *volid)
+{
+    g_autofree char *id = g_strndup(volid, strcspn(volid, ":"));
+
+    json_each (item, resources)
+        if (proxmox_is_storage(item, id, NULL))
+            return proxmox_number(item, "shared");
+    return false;
+}
+
+static void add_attachment(const ProxmoxVolumeScan *scan, const ProxmoxGuest *guest, const char *volid)
+{
+    const char *region = scan->client->config->region;
+    g_autoptr(ProxmoxHandle) handle =
+        proxmox_handle_of_volid(region, is_shared(scan->resources, volid) ? NULL : guest->member, volid);
+
+    if (!handle)
+        return;
+    g_autofree char *text = proxmox_handle_format(handle);
+    /* That of a hand-made PV may have another owner, and so be known only from here. */
+    RemoteVolume *volume =
+        g_hash_table_lookup(scan->by_handle, text) ?: add_volume(scan, proxmox_describe(handle, 0, NULL));
+
+    add_node(volume, scan->client->cluster, guest);
+}
+
+static int list_guest(const ProxmoxVolumeScan *scan, json_object *entry, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+
+    if (!text_equal(json_text(entry, "type"), "qemu") ||
+        !proxmox_member_is_online(scan->resources, json_text(entry, "node")))
+        return 0;
+    g_autoptr(ProxmoxGuest) guest =
+        proxmox_guest_read(scan->client, scan->resources, (unsigned)proxmox_number(entry, "vmid"), &failure);
+
+    if (!guest)
+        return failure->code == GRPC_NOT_FOUND ? 0 : grpc_fail(error, failure->code, "%s", failure->message);
+    json_each (setting, guest->settings) {
+        g_autofree char *volid = proxmox_csi_volid(setting);
+
+        if (volid)
+            add_attachment(scan, guest, volid);
+    }
+    return 0;
+}
+
+/* What is on a member that is down is left out, so that the attachments on the others are still repaired. */
+static int list_cluster(ProxmoxVolumeScan scan, GError **error)
+{
+    g_autoptr(json_object) resources = proxmox_resources(scan.client, error);
+
+    scan.resources = resources;
+    json_each (entry, resources)
+        if (proxmox_is_storage(entry, NULL, NULL) && list_storage(&scan, entry, error) < 0)
+            return -1;
+    json_each (item, resources)
+        if (list_guest(&scan, item, error) < 0)
+            return -1;
+    return resources ? 0 : -1;
+}
+
+static GPtrArray *proxmox_list(void *data, Call *call, GError **error)
+{
+    Proxmox *self = data;
+    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
+    g_autoptr(GHashTable) by_handle = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (guint i = 0; i < self->clusters->len; i++)
+        if (list_cluster((ProxmoxVolumeScan){ self, proxmox_client(self->clusters->pdata[i], call), NULL,
+                                              volumes, by_handle },
+                         error) < 0)
+            return NULL;
+    return g_steal_pointer(&volumes);
+}
+
+/* Raises *most to the room on the emptiest matching storage: a volume cannot span two. */
+static int find_room(ProxmoxClient *client, const char *storage, const char *zone, uint64_t *most,
+                     GError **error)
+{
+    g_autoptr(json_object) resources = proxmox_resources(client, error);
+
+    json_each (entry, resources) {
+        uint64_t room;
+
+        if (!proxmox_is_storage(entry, storage, zone) ||
+            !proxmox_storage_works(resources, json_text(entry, "storage"), json_text(entry, "node")))
+            continue;
+        if (proxmox_storage_room(client, json_text(entry, "node"), json_text(entry, "storage"), &room,
+                                 error) < 0)
+            return -1;
+        *most = MAX(*most, room);
+    }
+    return resources ? 0 : -1;
+}
+
+static int proxmox_capacity(void *data, Call *call, json_object *parameters, json_object *topology,
+                            uint64_t *ret_bytes, GError **error)
+{
+    const Proxmox *self = data;
+    g_autoptr(json_object) class = proxmox_class_read(parameters, true, error);
+    const char *region = proxmox_region_of(topology);
+    uint64_t most = 0;
+
+    if (!class)
+        return -1;
+    for (guint i = 0; i < self->clusters->len; i++) {
+        ProxmoxClient *client = proxmox_client(self->clusters->pdata[i], call);
+
+        if ((!region || text_equal(region, client->config->region)) &&
+            find_room(client, json_text(class, "storage"), proxmox_zone_of(topology), &most, error) < 0)
+            return -1;
+    }
+    *ret_bytes = most;
+    return 0;
+}
+
+static bool granted_somewhere(json_object *permissions, const char *tree, const char *privilege)
+{
+    json_object_object_foreach (permissions, path, privileges) {
+        if (g_str_has_prefix(path, tree) && json_at(privileges, privilege))
+            return true;
+    }
+    return false;
+}
+
+static int check_privileges(ProxmoxClient *client, GError **error)
+{
+    static const char *const needed[][2] = {
+        { "/vms", "VM.Config.Disk" },
+        { "/storage", "Datastore.Allocate" },
+        { "/storage", "Datastore.AllocateSpace" },
+        { "/storage", "Datastore.Audit" },
+    };
+    ProxmoxRequest request = { "permissions", NULL, PROXMOX_LIST("access", "permissions"), NULL };
+    g_autoptr(json_object) permissions = proxmox_get(client, &request, json_type_object, error);
+
+    if (!permissions)
+        return -1;
+    const char *lacking = json_at(permissions, "/vms", "VM.Audit") ? NULL : "VM.Audit for all VMs";
+
+    for (size_t i = 0; i < G_N_ELEMENTS(needed) && !lacking; i++)
+        if (!granted_somewhere(permissions, needed[i][0], needed[i][1]))
+            lacking = needed[i][1];
+    if (!lacking)
+        return 0;
+    return grpc_fail(
+        error, GRPC_PERMISSION_DENIED,
+        "in Proxmox cluster %s the token lacks %s: grant it on /, also to the token itself if it has "
+        "privilege separation",
+        client->config->region, lacking);
+}
+
+static int describe_cluster(const Proxmox *self, ProxmoxClient *client, GString *line, GError **error)
+{
+    g_autoptr(json_object) resources =
+        check_privileges(client, error) < 0 ? NULL : proxmox_resources(client, error);
+    unsigned members = 0;
+
+    if (!resources)
+        return -1;
+    g_string_append_printf(line, "%sProxmox cluster %s answers", line->len ? "; " : "",
+                           client->config->region);
+    json_each (entry, resources) {
+        const char *member = json_text(entry, "node");
+
+        if (!text_equal(json_text(entry, "type"), "node") || !member)
+            continue;
+        members++;
+        if (!proxmox_member_is_online(resources, member))
+            g_string_append_printf(line, ", but %s is down", member);
+    }
+    g_string_append_printf(line, " (members: %u)", members);
+    if (proxmox_find_guest(resources, self->config->owner))
+        g_string_append_printf(line, "; VM %u exists, and destroying it would destroy the volumes",
+                               self->config->owner);
+    return 0;
+}
+
+static char *proxmox_check(void *data, Call *call, GError **error)
+{
+    const Proxmox *self = data;
+    g_autoptr(GString) line = g_string_new(NULL);
+
+    for (guint i = 0; i < self->clusters->len; i++)
+        if (describe_cluster(self, proxmox_client(self->clusters->pdata[i], call), line, error) < 0)
+            return NULL;
+    return text_printable(line->str);
+}
 
 static void *open_backend(const BackendOptions *options, GError **error)
 {
@@ -25,8 +284,6 @@ static void *open_backend(const BackendOptions *options, GError **error)
 
     self->config = config;
     self->clusters = g_ptr_array_new_with_free_func((GDestroyNotify)proxmox_cluster_free);
-    self->node_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_mutex_init(&self->lock);
     for (guint i = 0; i < config->clusters->len; i++)
         g_ptr_array_add(self->clusters, proxmox_cluster_new(config->clusters->pdata[i], options));
     for (guint i = 0; i < config->warnings->len; i++)
@@ -47,51 +304,8 @@ static void close_backend(void *data)
     Proxmox *self = data;
 
     g_ptr_array_unref(self->clusters);
-    g_hash_table_unref(self->node_ids);
-    g_mutex_clear(&self->lock);
     proxmox_config_free(self->config);
     g_free(self);
-}
-
-ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region)
-{
-    for (guint i = 0; i < self->clusters->len; i++)
-        if (text_equal(((ProxmoxCluster *)self->clusters->pdata[i])->config->region, region))
-            return proxmox_client(self->clusters->pdata[i], call);
-    return NULL;
-}
-
-ProxmoxVolume *proxmox_open_handle(const Proxmox *self, Call *call, const char *handle, GError **error)
-{
-    g_autoptr(ProxmoxHandle) parsed = proxmox_handle_parse(handle);
-    ProxmoxClient *client = parsed ? proxmox_client_for(self, call, parsed->region) : NULL;
-
-    if (client)
-        return proxmox_volume_open(client, g_steal_pointer(&parsed), NULL, NULL, error);
-    if (parsed)
-        (void)grpc_fail(error, GRPC_NOT_FOUND, "the config has no cluster for the region %s", parsed->region);
-    else
-        (void)grpc_fail(error, GRPC_NOT_FOUND,
-                        "the volume id does not have the form region/zone/storage/disk");
-    return NULL;
-}
-
-void proxmox_learn_node_id(Proxmox *self, const char *region, unsigned vmid, const char *node_id)
-{
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
-
-    (void)locker;
-    g_hash_table_replace(self->node_ids, g_strdup_printf("%s/%u", region, vmid), g_strdup(node_id));
-}
-
-/* A wrong guess makes the attacher repeat one attachment, which teaches us the id. */
-char *proxmox_node_id(Proxmox *self, const char *region, const ProxmoxGuest *guest)
-{
-    g_autofree char *key = g_strdup_printf("%s/%u", region, guest->id);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
-
-    (void)locker;
-    return g_strdup(g_hash_table_lookup(self->node_ids, key)) ?: proxmox_guess_node_id(guest);
 }
 
 const Backend proxmox_backend = {

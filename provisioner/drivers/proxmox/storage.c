@@ -184,6 +184,21 @@ ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle,
     return g_steal_pointer(&volume);
 }
 
+ProxmoxVolume *proxmox_open_handle(const Proxmox *self, Call *call, const char *handle, GError **error)
+{
+    g_autoptr(ProxmoxHandle) parsed = proxmox_handle_parse(handle);
+    ProxmoxClient *client = parsed ? proxmox_client_for(self, call, parsed->region) : NULL;
+
+    if (client)
+        return proxmox_volume_open(client, g_steal_pointer(&parsed), NULL, NULL, error);
+    if (parsed)
+        (void)grpc_fail(error, GRPC_NOT_FOUND, "the config has no cluster for the region %s", parsed->region);
+    else
+        (void)grpc_fail(error, GRPC_NOT_FOUND,
+                        "the volume id does not have the form region/zone/storage/disk");
+    return NULL;
+}
+
 void proxmox_volume_free(ProxmoxVolume *volume)
 {
     if (!volume)
@@ -309,4 +324,19 @@ int proxmox_disk_remove(ProxmoxVolume *volume, const char *disk, GError **error)
     };
 
     return change_disk(volume, &request, disk, false, error);
+}
+
+RemoteVolume *proxmox_describe(const ProxmoxHandle *handle, uint64_t size, const char *members)
+{
+    RemoteVolume *volume = g_new0(RemoteVolume, 1);
+    g_auto(GStrv) zones = g_strsplit(handle->zone ?: members ?: "", ",", -1);
+
+    volume->handle = proxmox_handle_format(handle);
+    volume->size = size;
+    volume->topologies = json_object_new_array();
+    for (char **zone = zones; *zone; zone++)
+        json_object_array_add(volume->topologies, proxmox_topology(handle->region, *zone));
+    if (!*zones)
+        json_object_array_add(volume->topologies, proxmox_topology(handle->region, NULL));
+    return volume;
 }

@@ -50,6 +50,8 @@ typedef struct {
 /* Takes over the handle. The volume need not exist, but its storage and zone must: NOT_FOUND otherwise. */
 ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle, json_object *resources,
                                    json_object *settings, GError **error);
+/* NOT_FOUND for a handle that names no volume, or whose cluster or storage is unknown. */
+ProxmoxVolume *proxmox_open_handle(const Proxmox *self, Call *call, const char *handle, GError **error);
 void proxmox_volume_free(ProxmoxVolume *volume);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxVolume, proxmox_volume_free)
 
@@ -69,3 +71,6 @@ uint64_t proxmox_volume_size(const ProxmoxVolume *volume);
  * since a request may arrive twice and another replica may do the same. */
 int proxmox_disk_make(ProxmoxVolume *volume, const char *disk, uint64_t size, GError **error);
 int proxmox_disk_remove(ProxmoxVolume *volume, const char *disk, GError **error);
+
+/* With handle, size and topologies. `members` limits shared storage, as its setting `nodes` does. */
+RemoteVolume *proxmox_describe(const ProxmoxHandle *handle, uint64_t size, const char *members);

@@ -1,0 +1,12 @@
+/* Making, growing and deleting volumes. provisioner/drivers/backend.h describes the operations. */
+#pragma once
+
+#include "provisioner/drivers/proxmox/guest.h"
+
+RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *request, GError **error);
+int proxmox_destroy(void *self, Call *call, const char *handle, GError **error);
+int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+                   GError **error);
+
+/* Grows an attached volume to `size` or to what a note asks, and removes those notes. */
+int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **error);
