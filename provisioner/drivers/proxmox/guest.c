@@ -5,17 +5,9 @@
 #define TURN_PATIENCE_MS 120000
 #define MAX_EDITS 3
 
-static json_object *find_setting(const ProxmoxGuest *guest, const char *key)
-{
-    json_each (setting, guest->settings)
-        if (text_equal(json_text(setting, "key"), key))
-            return setting;
-    return NULL;
-}
-
 const char *proxmox_guest_value(const ProxmoxGuest *guest, const char *key)
 {
-    return json_text(find_setting(guest, key), "value");
+    return json_text(json_find(guest->settings, key, "key"), "value");
 }
 
 static ProxmoxGuest *read_entry(ProxmoxClient *client, json_object *entry, unsigned vmid, GError **error)
@@ -75,7 +67,7 @@ unsigned proxmox_guest_free_slot(const ProxmoxGuest *guest)
         g_autofree char *key = g_strdup_printf("scsi%u", slot);
 
         /* guard: pve-slot-taken */
-        if (find_setting(guest, key))
+        if (json_find(guest->settings, key, "key"))
             continue;
         return slot;
     }

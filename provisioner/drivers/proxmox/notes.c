@@ -1,26 +1,13 @@
 #include "provisioner/drivers/proxmox/notes.h"
 
-static GArray *find_notes(const ProxmoxHandle *handle, json_object *content)
-{
-    GArray *notes = g_array_new(FALSE, FALSE, sizeof(ProxmoxNote));
-    ProxmoxNote note;
-
-    json_each (item, content)
-        if (proxmox_note_parse(handle, json_text(item, "volid"), &note))
-            g_array_append_val(notes, note);
-    return notes;
-}
-
 static bool is_written(const ProxmoxVolume *volume, ProxmoxNote wanted)
 {
-    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+    ProxmoxNote note;
 
-    for (guint i = 0; i < notes->len; i++) {
-        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
-
-        if (note.kind == wanted.kind && note.number == wanted.number)
+    json_each (item, volume->content)
+        if (proxmox_note_parse(volume->handle, json_text(item, "volid"), &note) && note.kind == wanted.kind &&
+            note.number == wanted.number)
             return true;
-    }
     return false;
 }
 
@@ -43,14 +30,17 @@ int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
 static int remove_range(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t least, uint64_t most,
                         GError **error)
 {
-    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+    /* Each removal replaces the volume's. */
+    g_autoptr(json_object) content = json_object_get(volume->content);
+    ProxmoxNote note;
 
-    for (guint i = 0; i < notes->len; i++) {
-        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
+    json_each (item, content) {
+        if (!proxmox_note_parse(volume->handle, json_text(item, "volid"), &note) || note.kind != kind ||
+            note.number < least || note.number > most)
+            continue;
         g_autofree char *disk = proxmox_note_disk(volume->handle, note);
 
-        if (note.kind == kind && note.number >= least && note.number <= most &&
-            proxmox_disk_remove(volume, disk, error) < 0)
+        if (proxmox_disk_remove(volume, disk, error) < 0)
             return -1;
     }
     return 0;
@@ -68,14 +58,12 @@ int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t m
 
 static char *find_rival(const ProxmoxVolume *volume, ProxmoxNote own)
 {
-    g_autoptr(GArray) notes = find_notes(volume->handle, volume->content);
+    ProxmoxNote note;
 
-    for (guint i = 0; i < notes->len; i++) {
-        ProxmoxNote note = g_array_index(notes, ProxmoxNote, i);
-
-        if (note.kind != PROXMOX_NOTE_GROW && (note.kind != own.kind || note.number != own.number))
+    json_each (item, volume->content)
+        if (proxmox_note_parse(volume->handle, json_text(item, "volid"), &note) &&
+            note.kind != PROXMOX_NOTE_GROW && (note.kind != own.kind || note.number != own.number))
             return proxmox_note_disk(volume->handle, note);
-    }
     return NULL;
 }
 
@@ -116,10 +104,10 @@ void proxmox_retract(ProxmoxVolume *volume, ProxmoxNote note)
 
 uint64_t proxmox_promised_size(const ProxmoxHandle *handle, json_object *content, uint64_t size)
 {
-    g_autoptr(GArray) notes = find_notes(handle, content);
+    ProxmoxNote note;
 
-    for (guint i = 0; i < notes->len; i++)
-        if (g_array_index(notes, ProxmoxNote, i).kind == PROXMOX_NOTE_GROW)
-            size = MAX(size, g_array_index(notes, ProxmoxNote, i).number * PROXMOX_MIB);
+    json_each (item, content)
+        if (proxmox_note_parse(handle, json_text(item, "volid"), &note) && note.kind == PROXMOX_NOTE_GROW)
+            size = MAX(size, note.number * PROXMOX_MIB);
     return size;
 }

@@ -232,14 +232,12 @@ bool proxmox_volume_reaches(const ProxmoxVolume *volume, const char *member)
     return !allowed || !*allowed || proxmox_list_has(allowed, member);
 }
 
-json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk)
+/* An entry of `content`, or NULL. */
+static json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk)
 {
     g_autofree char *volid = g_strconcat(volume->handle->storage, ":", disk, NULL);
 
-    json_each (item, volume->content)
-        if (text_equal(json_text(item, "volid"), volid))
-            return item;
-    return NULL;
+    return json_find(volume->content, volid, "volid");
 }
 
 uint64_t proxmox_entry_size(json_object *entry)

@@ -59,8 +59,6 @@ int proxmox_volume_refresh(ProxmoxVolume *volume, GError **error);
 bool proxmox_volume_is_shared(const ProxmoxVolume *volume);
 /* Whether a guest on that member can use the volume. */
 bool proxmox_volume_reaches(const ProxmoxVolume *volume, const char *member);
-/* An entry of `content`, or NULL. */
-json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk);
 uint64_t proxmox_entry_size(json_object *entry);
 /* NOT_FOUND unless it exists. */
 int proxmox_volume_require(const ProxmoxVolume *volume, GError **error);
