@@ -31,19 +31,6 @@ static int keep_pace(Hetzner *hetzner, GError **error)
     return api_client_pause(hetzner->api, (unsigned)wait_ms, error);
 }
 
-/* A mounted Secret changes under a running pod. A file that is unusable just now leaves the last token. */
-static char *current_token(Hetzner *hetzner)
-{
-    HetznerConfig *config = hetzner->config;
-    bool rereadable = config->token_file && g_file_test(config->token_file, G_FILE_TEST_IS_REGULAR);
-    g_autofree char *fresh = rereadable ? hetzner_read_token(config->token_file, NULL) : NULL;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&hetzner->lock);
-
-    if (fresh)
-        text_set(&config->token, fresh);
-    return g_strdup(config->token);
-}
-
 static json_object *accept_reply(Hetzner *hetzner, ApiReply *reply, const char *method, GError **error)
 {
     if (reply->status == 429) {
@@ -74,8 +61,7 @@ json_object *hetzner_request(Hetzner *hetzner, Call *call, GError **error, const
     va_end(arguments);
     if (reads && keep_pace(hetzner, error) < 0)
         return NULL;
-    g_autofree char *token = current_token(hetzner);
-    g_autofree char *authorization = g_strconcat("Authorization: Bearer ", token, NULL);
+    g_autofree char *authorization = g_strconcat("Authorization: Bearer ", hetzner->config->token, NULL);
     HttpRequest request = {
         .method = method,
         .url = url->str,
