@@ -25,11 +25,11 @@ static void *cancel_on_signal(void *client)
 static void get(TruenasClient *client, json_object *result)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(TruenasVolume) volume = truenas_get(client, "a", &error);
+    g_autoptr(GPtrArray) volumes = truenas_list(client, &error);
 
-    if (volume)
-        json_set_text(result, "naa", volume->naa);
-    else
+    if (volumes && volumes->len > 0)
+        json_set_text(result, "naa", ((TruenasVolume *)volumes->pdata[0])->naa);
+    if (error)
         json_set_text(result, "error", truenas_error_name((TruenasError)error->code));
 }
 

@@ -111,8 +111,6 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
  * gone is no error. */
 int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *run, GError **error);
 
-/* Fails with NOT_FOUND or NOT_OURS. */
-TruenasVolume *truenas_get(TruenasClient *client, const char *name, GError **error);
 /* Our volumes below the parent dataset, by name, in a number of API calls that does not depend on theirs. */
 GPtrArray *truenas_list(TruenasClient *client, GError **error);
 

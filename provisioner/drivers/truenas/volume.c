@@ -189,20 +189,6 @@ TruenasVolume *view_describe(const View *view, const TruenasConfig *config, GErr
     return NULL;
 }
 
-TruenasVolume *truenas_get(TruenasClient *client, const char *name, GError **error)
-{
-    if (check_zvol_name(client->config, name, error) < 0)
-        return NULL;
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-    g_auto(NasInventory) inventory = { 0 };
-    g_auto(View) view = { 0 };
-
-    if (!turn || view_read(client, name, &inventory, &view, error) < 0 ||
-        view_check_exists(client, &view, error) < 0)
-        return NULL;
-    return view_describe(&view, client->config, error);
-}
-
 static int by_name(const void *a, const void *b)
 {
     return strcmp((*(TruenasVolume *const *)a)->name, (*(TruenasVolume *const *)b)->name);
