@@ -37,9 +37,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/marks.h \
 	provisioner/drivers/truenas/reply.c \
 	provisioner/drivers/truenas/reply.h \
-	provisioner/drivers/truenas/rest.c \
-	provisioner/drivers/truenas/rpc.c \
-	provisioner/drivers/truenas/transport.c \
 	provisioner/drivers/truenas/truenas.h \
 	provisioner/drivers/truenas/view.c \
 	provisioner/drivers/truenas/view.h \

@@ -2,9 +2,14 @@
 
 #include "lib/base/text.h"
 
+#include <string.h>
+
 /* The server's proxy drops a WebSocket that is idle for a minute, and a login lasts 30 days. */
 #define MAX_IDLE (45 * G_TIME_SPAN_SECOND)
 #define MAX_AGE G_TIME_SPAN_DAY
+#define MAX_REPLY (32 << 20)
+#define FIRST_WITH_WEBSOCKET RELEASE(25, 4)
+#define FIRST_WITHOUT_REST RELEASE(26, 0)
 
 TruenasClient *truenas_client_new(TruenasConfig *config)
 {
@@ -85,7 +90,7 @@ json_object *filter_on(const char *field, const char *comparison, const char *va
                    json_object_new_string(value));
 }
 
-HttpRequest nas_request(const TruenasClient *client, const char *verb, const char *url)
+static HttpRequest new_request(const TruenasClient *client, const char *verb, const char *url)
 {
     const TruenasConfig *config = client->config;
 
@@ -98,7 +103,8 @@ HttpRequest nas_request(const TruenasClient *client, const char *verb, const cha
     };
 }
 
-int nas_lost(TruenasClient *client, const GError *cause, GError **error)
+/* Restates an error of lib/net, forgets the server, and returns -1. */
+static int fail_lost(TruenasClient *client, const GError *cause, GError **error)
 {
     disconnect(client);
     switch (cause->code) {
@@ -124,13 +130,360 @@ int nas_lost(TruenasClient *client, const GError *cause, GError **error)
     }
 }
 
+/* Method calls as REST v2.0 requests. */
+
+static GString *base_url(const TruenasConfig *config, const char *path)
+{
+    GString *url = g_string_new(NULL);
+
+    g_string_printf(url, "%s://%s%s", config->tls ? "https" : "http", config->address, path);
+    return url;
+}
+
+static char *authorization(const TruenasConfig *config)
+{
+    if (config->api_key)
+        return g_strconcat("Authorization: Bearer ", config->api_key, NULL);
+    g_autofree char *pair = g_strconcat(config->username, ":", config->password, NULL);
+    g_autofree char *encoded = g_base64_encode((const guchar *)pair, strlen(pair));
+
+    return g_strconcat("Authorization: Basic ", encoded, NULL);
+}
+
+static void add_parameter(GString *url, const char *name, json_object *value)
+{
+    g_string_append_c(url, strchr(url->str, '?') ? '&' : '?');
+    g_string_append_uri_escaped(url, name, NULL, FALSE);
+    g_string_append_c(url, '=');
+    g_string_append_uri_escaped(url, json_object_get_string(value), NULL, FALSE);
+}
+
+static void add_query(GString *url, json_object *filters, json_object *options)
+{
+    json_each (filter, filters) {
+        const char *comparison = json_as_text(json_object_array_get_idx(filter, 1));
+        g_autofree char *name = g_strconcat(json_as_text(json_object_array_get_idx(filter, 0)),
+                                            text_equal(comparison, "=") ? NULL : "__", comparison, NULL);
+
+        add_parameter(url, name, json_object_array_get_idx(filter, 2));
+    }
+    if (json_at(options, "count"))
+        add_parameter(url, "count", json_at(options, "count"));
+    if (json_at(options, "extra")) {
+        json_object_object_foreach (json_at(options, "extra"), key, value) {
+            g_autofree char *name = g_strconcat("extra.", key, NULL);
+
+            add_parameter(url, name, value);
+        }
+    }
+}
+
+/* Completes the URL and returns the verb. A method has at most one argument besides an id. */
+static const char *rest_route(const char *method, json_object *params, GString *url, json_object **ret_body)
+{
+    static const char *const actions[] = { "query", "config", "create", "update", "delete", NULL };
+    const char *action = strrchr(method, '.') + 1;
+    g_autofree char *path =
+        g_strndup(method, g_strv_contains(actions, action) ? (size_t)(action - method - 1) : strlen(method));
+    json_object *first = json_object_array_get_idx(params, 0), *second = json_object_array_get_idx(params, 1);
+
+    g_string_append(url, g_strdelimit(path, ".", '/'));
+    if (text_equal(action, "create") || json_object_is_type(first, json_type_object)) {
+        *ret_body = first;
+        return "POST";
+    }
+    if (text_equal(action, "update") || text_equal(action, "delete")) {
+        g_string_append(url, "/id/");
+        g_string_append_uri_escaped(url, json_object_get_string(first), NULL, FALSE);
+        *ret_body = second;
+        return text_equal(action, "update") ? "PUT" : "DELETE";
+    }
+    add_query(url, first, second);
+    return "GET";
+}
+
+static int rest_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
+                     GError **error)
+{
+    g_autoptr(GString) url = base_url(client->config, "/api/v2.0/");
+    g_autoptr(GString) reply = g_string_new(NULL);
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *credentials = authorization(client->config);
+    json_object *body = NULL;
+    const char *verb = rest_route(method, params, url, &body);
+    const char *const headers[] = { credentials, body ? "Content-Type: application/json" : NULL, NULL };
+    HttpRequest request = new_request(client, verb, url->str);
+
+    request.headers = headers;
+    request.body = body ? json_format(body) : NULL;
+    /* From 25.04 the REST layer no longer takes this method for a query. */
+    if (client->release >= RELEASE(25, 4) && text_equal(method, "iscsi.global.sessions")) {
+        request.method = "POST";
+        request.body = "";
+    }
+    int status = http_call(client->caller, &request, reply, &cause);
+
+    if (status < 0)
+        return fail_lost(client, cause, error);
+    if (status == 404 || status > 500)
+        client->release = 0; /* It may be in the middle of an upgrade. */
+    return reply_from_rest(client->config, method, status, reply, ret_result, error);
+}
+
+/* The newest release in the server's list of API versions, or 0 if it has none. It sends no credentials. */
+static int rest_newest_api(TruenasClient *client, unsigned *ret_release, GError **error)
+{
+    g_autoptr(GString) url = base_url(client->config, "/api/versions");
+    g_autoptr(GString) reply = g_string_new(NULL);
+    g_autoptr(GError) cause = NULL;
+    HttpRequest request = new_request(client, "GET", url->str);
+    int status = http_call(client->caller, &request, reply, &cause);
+
+    if (status < 0)
+        return fail_lost(client, cause, error);
+    if (status == 307 && !client->config->tls)
+        return truenas_fail(error, TRUENAS_ERROR_NEEDS_TLS,
+                            "TrueNAS at %s redirects to https: set httpConnection.protocol to https and port "
+                            "to 443",
+                            client->config->address);
+    g_autoptr(json_object) versions = status == 200 ? json_parse(reply->str, reply->len, NULL) : NULL;
+
+    *ret_release = 0;
+    json_each (version, versions)
+        *ret_release = MAX(*ret_release, reply_release(json_as_text(version)));
+    return 0;
+}
+
+/* Method calls as JSON-RPC over a WebSocket, one at a time. */
+
+/* An error that the server could not tie to a request has no id, and can only be about ours. */
+static bool answers(json_object *message, uint64_t id)
+{
+    return json_at(message, "id") ? json_number(message, "id") == id : json_at(message, "error") != NULL;
+}
+
+/* Errors are those of lib/net. */
+static json_object *exchange(TruenasClient *client, const char *method, json_object *params, GError **error)
+{
+    gint64 deadline = g_get_monotonic_time() + client->config->timeout_ms * G_TIME_SPAN_MILLISECOND;
+    g_autoptr(json_object) request = json_object_new_object();
+
+    json_set_text(request, "jsonrpc", "2.0");
+    json_set_number(request, "id", ++client->last_id);
+    json_set_text(request, "method", method);
+    json_set(request, "params", json_object_get(params));
+    if (websocket_send(client->socket, json_format(request), deadline, error) < 0)
+        return NULL;
+    for (;;) {
+        g_autoptr(GBytes) text = websocket_receive(client->socket, deadline, error);
+
+        if (!text)
+            return NULL;
+        const char *bytes = g_bytes_get_data(text, NULL);
+        g_autoptr(json_object) message = json_parse(bytes ? bytes : "", g_bytes_get_size(text), error);
+
+        if (!message || answers(message, client->last_id))
+            return g_steal_pointer(&message);
+    }
+}
+
+static json_object *credentials(const TruenasConfig *config)
+{
+    json_object *login = json_object_new_object();
+
+    json_set_text(login, "mechanism", config->api_key ? "API_KEY_PLAIN" : "PASSWORD_PLAIN");
+    json_set_text(login, "username", config->username);
+    json_set_text(login, "api_key", config->api_key);
+    json_set_text(login, "password", config->password);
+    return login;
+}
+
+/* The newer method needs the name of the key's owner, which most configs lack. */
+static int log_in(TruenasClient *client, GError **error)
+{
+    const TruenasConfig *config = client->config;
+    const char *method = config->username ? "auth.login_ex" : "auth.login_with_api_key";
+    json_object *argument = config->username ? credentials(config) : json_object_new_string(config->api_key);
+    g_autoptr(json_object) result = NULL;
+
+    if (nas_call(client, method, list_of(argument), &result, error) < 0)
+        return -1;
+    if (json_as_flag(result) || text_equal(json_text(result, "response_type"), "SUCCESS"))
+        return 0;
+    return reply_wrong_key(config, error);
+}
+
+static int rpc_open(TruenasClient *client, GError **error)
+{
+    g_autofree char *url = g_strdup_printf("https://%s/api/current", client->config->address);
+    g_autoptr(GError) cause = NULL;
+    HttpRequest request = new_request(client, "GET", url);
+
+    client->socket = websocket_open(client->caller, &request, &cause);
+    return client->socket ? log_in(client, error) : fail_lost(client, cause, error);
+}
+
+static int rpc_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
+                    GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(json_object) message = exchange(client, method, params, &cause);
+
+    if (reply_wants_login(message) && !g_str_has_prefix(method, "auth.")) {
+        if (log_in(client, error) < 0)
+            return -1;
+        json_object_put(message);
+        message = exchange(client, method, params, &cause);
+    }
+    if (!message)
+        return fail_lost(client, cause, error);
+    return reply_from_rpc(client->config, method, message, ret_result, error);
+}
+
+/* Which API gets the credentials. From 25.04, TrueNAS revokes a key that logs in over a WebSocket which
+ * reached its web server without TLS, as it does behind a proxy that ends TLS. REST has no such rule, but
+ * takes only the key of a full administrator, and release 26 lacks it. */
+
+/* What the web server of TrueNAS shows of the way to it. */
+typedef enum {
+    ROUTE_TLS,
+    ROUTE_PLAIN,
+    ROUTE_PROXIED, /* something on the way has changed the request or the answer */
+    ROUTE_UNTOLD,  /* it has neither of the redirects */
+} NasRoute;
+
+static int locate(TruenasClient *client, const char *path, const char *header, char **ret_location,
+                  GError **error)
+{
+    g_autofree char *url = g_strconcat("https://", client->config->address, path, NULL);
+    g_autoptr(GError) cause = NULL;
+    const char *const headers[] = { header, NULL };
+    HttpRequest request = new_request(client, "GET", url);
+
+    request.headers = headers;
+    int status = http_call(client->caller, &request, NULL, &cause);
+
+    *ret_location = g_strdup(http_caller_location(client->caller));
+    return status < 0 ? fail_lost(client, cause, error) : status;
+}
+
+static bool is_plain(const char *location)
+{
+    return location && g_ascii_strncasecmp(location, "http:", strlen("http:")) == 0;
+}
+
+/* The web server redirects / to SCHEME://HOST/ui/, with the scheme that it saw and the Host header as it
+ * came. A proxy may put its own address there, but would not spell the port with a leading zero as we do. The
+ * other redirect is for a proxy that passes on nothing but /api. Neither request has credentials. */
+static int find_route(TruenasClient *client, GError **error)
+{
+    const char *address = client->config->address, *port = strrchr(address, ':') + 1;
+    g_autofree char *host = g_strdup_printf("%.*s0%s", (int)(port - address), address, port);
+    g_autofree char *header = g_strconcat("Host: ", host, NULL),
+                    *echo = g_strconcat("https://", host, "/ui/", NULL);
+    g_autofree char *ui = NULL, *docs = NULL;
+    int ui_status = locate(client, "/", header, &ui, error);
+
+    if (ui_status < 0)
+        return -1;
+    if (text_equal(ui, echo))
+        return ROUTE_TLS;
+    int docs_status = locate(client, "/api/docs", NULL, &docs, error);
+
+    if (docs_status < 0)
+        return -1;
+    if (is_plain(ui) || is_plain(docs))
+        return ROUTE_PLAIN;
+    return ui_status == 404 && docs_status == 404 ? ROUTE_UNTOLD : ROUTE_PROXIED;
+}
+
+static int check_route(TruenasClient *client, bool has_rest, GError **error)
+{
+    const TruenasConfig *config = client->config;
+    bool vouched = config->api == TRUENAS_API_WEBSOCKET;
+    const char *other_way = !has_rest ? ""
+                            : vouched
+                                ? ", or remove httpConnection.api and use a key with the role FULL_ADMIN"
+                                : ", or give the key the role FULL_ADMIN, without which REST refuses it";
+    int route = find_route(client, error);
+
+    if (route < 0)
+        return -1;
+    /* guard: nas-key-not-through-plain-proxy */
+    if (route == ROUTE_PLAIN)
+        return truenas_fail(
+            error, TRUENAS_ERROR_NEEDS_TLS,
+            "a proxy at %s forwards plain http to TrueNAS, whose WebSocket API would revoke the "
+            "key, so it was not sent there: name the https port of TrueNAS itself in "
+            "httpConnection, or have the proxy forward to that port%s",
+            config->address, other_way);
+    /* Each release with REST is known to have the redirects. A later one may drop them, and has no other API.
+     */
+    /* guard: nas-key-not-through-unknown-proxy */
+    if (!vouched && (route == ROUTE_PROXIED || (route == ROUTE_UNTOLD && has_rest)))
+        return truenas_fail(
+            error, TRUENAS_ERROR_NEEDS_TLS,
+            "a proxy at %s hides whether it reaches TrueNAS over https. If not, the WebSocket API "
+            "would revoke the key, so it was not sent there: name the https port of TrueNAS "
+            "itself in httpConnection, or set httpConnection.api to websocket if the proxy "
+            "forwards to that port%s",
+            config->address, other_way);
+    return 0;
+}
+
+/* Returns 1 or 0. A refusal is expected of a key with single roles, so it is not counted, and is remembered.
+ */
+static int rest_takes_key(TruenasClient *client, GError **error)
+{
+    g_autoptr(json_object) none = json_object_new_array(), result = NULL;
+    g_autoptr(GError) cause = NULL;
+
+    if (client->rest_refused)
+        return 0;
+    if (rest_call(client, "system.version", none, &result, &cause) == 0)
+        return 1;
+    if (cause->code == TRUENAS_ERROR_FORBIDDEN)
+        return 0;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return -1;
+}
+
+/* Logs in over the WebSocket if that is the API to use, and safe for the key. `newest` is as above. */
+static int choose_api(TruenasClient *client, unsigned newest, GError **error)
+{
+    const TruenasConfig *config = client->config;
+    bool has_rest = newest < FIRST_WITHOUT_REST;
+
+    if (!config->tls && !has_rest)
+        return truenas_fail(
+            error, TRUENAS_ERROR_NEEDS_TLS,
+            "TrueNAS at %s has no REST API, and its WebSocket API revokes a key that comes "
+            "without TLS, so ours was not sent: set httpConnection.protocol to https and port "
+            "to 443, and for a self-signed certificate pinnedCertificateFile",
+            config->address);
+    if (config->api == TRUENAS_API_REST && !has_rest)
+        return truenas_fail(error, TRUENAS_ERROR_FAILED,
+                            "TrueNAS at %s has no REST API: remove httpConnection.api", config->address);
+    if (!config->tls || newest < FIRST_WITH_WEBSOCKET || config->api == TRUENAS_API_REST)
+        return 0;
+    if (!config->api_key)
+        return rpc_open(client, error);
+    int by_rest = has_rest && config->api == TRUENAS_API_AUTO ? rest_takes_key(client, error) : 0;
+
+    if (by_rest != 0)
+        return MIN(by_rest, 0);
+    /* After a failure REST is asked again, since the key may have been given the role. */
+    client->rest_refused = check_route(client, has_rest, error) == 0 && rpc_open(client, error) == 0;
+    return client->rest_refused ? 0 : -1;
+}
+
 int nas_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
              GError **error)
 {
     g_autoptr(json_object) owned = params ? params : json_object_new_array();
     g_autoptr(json_object) result = NULL;
     gint64 started = g_get_monotonic_time();
-    int outcome = (client->socket ? nas_rpc_call : nas_rest_call)(client, method, owned, &result, error);
+    int outcome = (client->socket ? rpc_call : rest_call)(client, method, owned, &result, error);
 
     count(client, method, started, outcome < 0);
     client->last_used = g_get_monotonic_time();
@@ -176,10 +529,10 @@ static int connect_anew(TruenasClient *client, GError **error)
 {
     gint64 started = g_get_monotonic_time();
     unsigned newest = 0;
-    int outcome = nas_rest_newest_api(client, &newest, error);
+    int outcome = rest_newest_api(client, &newest, error);
 
     count(client, "api.versions", started, outcome < 0);
-    if (outcome < 0 || nas_choose_api(client, newest, error) < 0)
+    if (outcome < 0 || choose_api(client, newest, error) < 0)
         return -1;
     client->opened = g_get_monotonic_time();
     return learn_release(client, error);

@@ -4,8 +4,6 @@
 #include "lib/net/websocket.h"
 #include "provisioner/drivers/truenas/reply.h"
 
-#define MAX_REPLY (32 << 20)
-
 struct TruenasClient {
     TruenasConfig *config;
     HttpCaller *caller;
@@ -50,20 +48,3 @@ json_object *nas_query(TruenasClient *client, const char *method, json_object *p
 json_object *list_from(json_object *const *values);
 /* The filter [field, operator, value]. */
 json_object *filter_on(const char *field, const char *comparison, const char *value);
-
-/* For the two transports. */
-HttpRequest nas_request(const TruenasClient *client, const char *verb, const char *url);
-/* Restates an error of lib/net, forgets the server, and returns -1. */
-int nas_lost(TruenasClient *client, const GError *cause, GError **error);
-
-int nas_rest_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
-                  GError **error);
-/* The newest release in the server's list of API versions, or 0 if it has none. It sends no credentials. */
-int nas_rest_newest_api(TruenasClient *client, unsigned *ret_release, GError **error);
-
-/* Logs in over the WebSocket if that is the API to use, and safe for the key. `newest` is as above. */
-int nas_choose_api(TruenasClient *client, unsigned newest, GError **error);
-
-int nas_rpc_open(TruenasClient *client, GError **error);
-int nas_rpc_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
-                 GError **error);
