@@ -170,21 +170,20 @@ static json_object *sample_tables(void)
 
 static void test_scrambled_tables_never_give_an_unusable_volume(void **state G_GNUC_UNUSED)
 {
-    const TruenasClient client = { .config = &config, .release = RELEASE(25, 10) };
+    TruenasClient client = { .config = &config, .release = RELEASE(25, 10) };
     g_autoptr(GRand) random = unit_random();
     int ready = 0;
 
     for (int round = 0; round < 3000; round++) {
         g_autoptr(json_object) tables = sample_tables();
         g_autoptr(GError) error = NULL;
-        g_auto(View) view = { 0 };
+        g_auto(Zvol) zvol = { 0 };
 
         scramble(random, tables, 30);
         const NasInventory inventory = { "iqn.x", json_at(tables, "mappings"), json_at(tables, "targets"),
                                          json_at(tables, "extents"), json_at(tables, "zvols") };
-        g_autoptr(TruenasVolume) volume = view_find(&client, &inventory, "a", &view, &error) == 0
-                                              ? view_describe(&view, &config, &error)
-                                              : NULL;
+        g_autoptr(TruenasVolume) volume =
+            zvol_find_lun(&client, &inventory, "a", &zvol, &error) == 0 ? zvol_describe(&zvol, &error) : NULL;
 
         assert_true(!volume != !error);
         if (!volume || volume->state != TRUENAS_VOLUME_READY)

@@ -13,79 +13,75 @@ static int check_size(uint64_t size, GError **error)
     return 0;
 }
 
-static int look(NasJob *job, const char *name, uint64_t size, GError **error)
+static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint64_t size, GError **error)
 {
-    const View *view = &job->view;
-
-    if (view_read(job->client, name, &job->inventory, &job->view, error) < 0)
+    if (zvol_read_lun(client, name, zvol, error) < 0)
         return -1;
-    uint64_t unit = MAX(view->zvol_block_size, view->record.block_size);
+    uint64_t unit = MAX(zvol->zvol_block_size, zvol->record.block_size);
 
-    job->size = (size + unit - 1) / unit * unit;
-    if (view->record.state == ZVOL_DELETING)
+    zvol->wanted_size = (size + unit - 1) / unit * unit;
+    if (zvol->record.state == ZVOL_DELETING)
         return truenas_fail(error, TRUENAS_ERROR_DELETING,
                             "a delete of %s was cut short: finish it with \"diskwarden truenas delete %s\"",
-                            view->dataset, name);
+                            zvol->dataset, name);
     return 0;
 }
 
-static int make_zvol(NasJob *job, GError **error)
+static int make_zvol(Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) properties = zvol_record_properties(&job->view, ZVOL_CREATING);
+    g_autoptr(json_object) properties = zvol_record_properties(zvol, ZVOL_CREATING);
 
-    return nas_job_make_zvol(job, properties, job->view.mark, error);
+    return zvol_make(zvol, properties, zvol->mark, error);
 }
 
-static int complete(NasJob *job, GError **error)
+static int complete(Zvol *zvol, GError **error)
 {
-    View *view = &job->view;
-
-    if ((!view->mapping || !view->exists) && nas_job_check_export(job, error) < 0)
+    if ((!zvol->mapping || !zvol->exists) && zvol_check_export(zvol, error) < 0)
         return -1;
-    if (view->size < job->size && (nas_job_check_space(job, error) < 0 ||
-                                   (view->exists ? nas_job_grow_zvol : make_zvol)(job, error) < 0))
+    if (zvol->size < zvol->wanted_size &&
+        (zvol_check_space(zvol, error) < 0 || (zvol->exists ? zvol_grow : make_zvol)(zvol, error) < 0))
         return -1;
-    if (!view->recorded && nas_change_record(job->client, job->run, view, ZVOL_CREATING, error) < 0)
+    if (!zvol->recorded && zvol_change_record(zvol, ZVOL_CREATING, error) < 0)
         return -1;
-    if (nas_job_export(job, error) < 0)
+    if (zvol_make_export(zvol, error) < 0)
         return -1;
-    if (view->record.state == ZVOL_READY)
+    if (zvol->record.state == ZVOL_READY)
         return 0;
-    return nas_change_record(job->client, job->run, view, ZVOL_READY, error);
+    return zvol_change_record(zvol, ZVOL_READY, error);
 }
 
-static int count_parts(const View *view)
+static int count_parts(const Zvol *zvol)
 {
-    return view->exists + view->recorded + !!view->extent + !!view->target + !!view->mapping;
+    return zvol->exists + zvol->recorded + !!zvol->extent + !!zvol->target + !!zvol->mapping;
 }
 
 /* "Already exists" has no code of its own. It shows in a second look, which finds that someone else, at the
  * same work, has come further. */
-static int converge(NasJob *job, const char *name, uint64_t size, GError **error)
+static int converge(Zvol *zvol, const char *name, uint64_t size, GError **error)
 {
     for (int most_seen = 0;;) {
         g_autoptr(GError) cause = NULL;
 
-        if (complete(job, &cause) == 0)
+        if (complete(zvol, &cause) == 0)
             return 0;
-        most_seen = MAX(most_seen, count_parts(&job->view));
-        if (cause->code != TRUENAS_ERROR_FAILED || look(job, name, size, NULL) < 0 ||
-            count_parts(&job->view) <= most_seen) {
+        most_seen = MAX(most_seen, count_parts(zvol));
+        if (cause->code != TRUENAS_ERROR_FAILED || read_volume(zvol->client, zvol, name, size, NULL) < 0 ||
+            count_parts(zvol) <= most_seen) {
             g_propagate_error(error, g_steal_pointer(&cause));
             return -1;
         }
     }
 }
 
-static TruenasVolume *describe(const NasJob *job, GError **error)
+static TruenasVolume *describe(const Zvol *zvol, GError **error)
 {
-    TruenasVolume *volume = view_describe(&job->view, job->config, error);
+    TruenasVolume *volume = zvol_describe(zvol, error);
 
     if (!volume)
         return NULL;
-    volume->fresh = job->made_zvol && job->made_mapping && !is_dry(job->run);
-    if (volume->size > job->size) {
-        g_autofree char *actual = format_quantity(volume->size), *wanted = format_quantity(job->size);
+    volume->fresh = zvol->made_zvol && zvol->made_mapping && !is_dry(zvol->run);
+    if (volume->size > zvol->wanted_size) {
+        g_autofree char *actual = format_quantity(volume->size), *wanted = format_quantity(zvol->wanted_size);
         guint count = g_strv_length(volume->drift);
 
         volume->drift = g_renew(char *, volume->drift, count + 2);
@@ -101,13 +97,13 @@ TruenasVolume *truenas_ensure(TruenasClient *client, const char *name, uint64_t 
     if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
         return NULL;
     g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-    g_auto(NasJob) job = { client, client->config, run };
+    g_auto(Zvol) zvol = { run };
 
     if (!turn || nas_service_check(client, error) < 0)
         return NULL;
-    if (look(&job, name, size, error) < 0 || converge(&job, name, size, error) < 0)
+    if (read_volume(client, &zvol, name, size, error) < 0 || converge(&zvol, name, size, error) < 0)
         return NULL;
-    return describe(&job, error);
+    return describe(&zvol, error);
 }
 
 TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
@@ -116,19 +112,18 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
     if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
         return NULL;
     g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-    g_auto(NasJob) job = { client, client->config, run };
+    g_auto(Zvol) zvol = { run };
 
-    if (!turn || look(&job, name, size, error) < 0 || view_check_exists(client, &job.view, error) < 0)
+    if (!turn || read_volume(client, &zvol, name, size, error) < 0 || zvol_check_exists(&zvol, error) < 0)
         return NULL;
-    if (job.size < job.view.size) {
-        g_autofree char *actual = format_quantity(job.view.size);
+    if (zvol.wanted_size < zvol.size) {
+        g_autofree char *actual = format_quantity(zvol.size);
 
-        truenas_fail(error, TRUENAS_ERROR_BAD_SIZE, "%s has %s, and a volume cannot shrink", job.view.dataset,
+        truenas_fail(error, TRUENAS_ERROR_BAD_SIZE, "%s has %s, and a volume cannot shrink", zvol.dataset,
                      actual);
         return NULL;
     }
-    if (job.size > job.view.size &&
-        (nas_job_check_space(&job, error) < 0 || nas_job_grow_zvol(&job, error) < 0))
+    if (zvol.wanted_size > zvol.size && (zvol_check_space(&zvol, error) < 0 || zvol_grow(&zvol, error) < 0))
         return NULL;
-    return describe(&job, error);
+    return describe(&zvol, error);
 }

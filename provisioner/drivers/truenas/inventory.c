@@ -4,14 +4,6 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
-json_object *row_with_text(json_object *rows, const char *key, const char *text)
-{
-    json_each (row, rows)
-        if (text_equal(json_text(row, key), text))
-            return row;
-    return NULL;
-}
-
 json_object *row_with_number(json_object *rows, const char *key, uint64_t number)
 {
     json_each (row, rows)
@@ -90,10 +82,10 @@ int nas_inventory_read(TruenasClient *client, const char *dataset, NasInventory 
 
 json_object *nas_inventory_properties(const NasInventory *inventory, const char *dataset)
 {
-    json_object *row = row_with_text(inventory->properties, "id", dataset);
+    json_object *row = json_find(inventory->properties, dataset, "id");
 
     return row ? json_at(row, "properties")
-               : json_at(row_with_text(inventory->zvols, "id", dataset), "user_properties");
+               : json_at(json_find(inventory->zvols, dataset, "id"), "user_properties");
 }
 
 void nas_inventory_clear(NasInventory *inventory)
@@ -111,7 +103,7 @@ json_object *nas_parent_read(TruenasClient *client, GError **error)
 {
     const TruenasConfig *config = client->config;
     g_autoptr(json_object) rows = dataset_query(client, config->parent, error);
-    json_object *parent = row_with_text(rows, "id", config->parent);
+    json_object *parent = json_find(rows, config->parent, "id");
 
     if (!rows)
         return NULL;
@@ -136,7 +128,7 @@ int nas_service_read(TruenasClient *client, bool *ret_running, GError **error)
 
     if (!rows)
         return -1;
-    *ret_running = text_equal(json_text(row_with_text(rows, "service", "iscsitarget"), "state"), "RUNNING");
+    *ret_running = text_equal(json_text(json_find(rows, "iscsitarget", "service"), "state"), "RUNNING");
     return 0;
 }
 

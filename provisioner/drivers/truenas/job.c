@@ -3,29 +3,23 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
-void nas_job_clear(NasJob *job)
-{
-    view_clear(&job->view);
-    nas_inventory_clear(&job->inventory);
-}
-
 /* The server's own rule, so that a dry run meets it too. */
-int nas_job_check_space(const NasJob *job, GError **error)
+int zvol_check_space(const Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) parent = nas_parent_read(job->client, error);
+    g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
 
     if (!parent)
         return -1;
-    uint64_t room = dataset_number(parent, "available") + job->view.used;
+    uint64_t room = dataset_number(parent, "available") + zvol->used;
 
-    if (job->config->overcommit || (double)job->size <= (double)room * 0.8)
+    if (zvol->config->overcommit || (double)zvol->wanted_size <= (double)room * 0.8)
         return 0;
-    g_autofree char *wanted = text_size(job->size), *free_space = text_size(room);
+    g_autofree char *wanted = text_size(zvol->wanted_size), *free_space = text_size(room);
 
     return truenas_fail(error, TRUENAS_ERROR_POOL_FULL,
                         "the pool is too full for a volume of %s: TrueNAS allows 80%% of the %s available in "
                         "%s, unless zfs.overcommit is true",
-                        wanted, free_space, job->config->parent);
+                        wanted, free_space, zvol->config->parent);
 }
 
 static int check_group_id(json_object *rows, unsigned id, const char *what, const char *key, GError **error)
@@ -43,16 +37,16 @@ static int check_group_id(json_object *rows, unsigned id, const char *what, cons
 }
 
 /* CHAP groups are left to the server: reading them would fetch their secrets. */
-static int check_groups(const NasJob *job, GError **error)
+static int check_groups(const Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) portals = nas_query(job->client, "iscsi.portal.query", NULL, error);
+    g_autoptr(json_object) portals = nas_query(zvol->client, "iscsi.portal.query", NULL, error);
     g_autoptr(json_object) initiators =
-        portals ? nas_query(job->client, "iscsi.initiator.query", NULL, error) : NULL;
+        portals ? nas_query(zvol->client, "iscsi.initiator.query", NULL, error) : NULL;
 
     if (!initiators)
         return -1;
-    for (size_t i = 0; i < job->config->group_count; i++) {
-        const TruenasGroup *group = &job->config->groups[i];
+    for (size_t i = 0; i < zvol->config->group_count; i++) {
+        const TruenasGroup *group = &zvol->config->groups[i];
 
         if (check_group_id(portals, group->portal, "portal", "targetGroupPortalGroup", error) < 0 ||
             check_group_id(initiators, group->initiator, "initiator group", "targetGroupInitiatorGroup",
@@ -62,46 +56,44 @@ static int check_groups(const NasJob *job, GError **error)
     return 0;
 }
 
-int nas_job_check_export(const NasJob *job, GError **error)
+int zvol_check_export(const Zvol *zvol, GError **error)
 {
-    const View *view = &job->view;
-    const char *name = view->record.export_name;
-    bool extent_taken = !view->extent && row_with_text(job->inventory.extents, "name", name);
+    const char *name = zvol->record.export_name;
+    bool extent_taken = !zvol->extent && json_find(zvol->inventory->extents, name, "name");
 
-    if (!view->recorded && truenas_check_name(job->config, view->name, error) < 0)
+    if (!zvol->recorded && truenas_check_name(zvol->config, zvol->name, error) < 0)
         return -1;
-    if (view_check_exclusive(view, error) < 0)
+    if (zvol_check_exclusive(zvol, error) < 0)
         return -1;
     /* A new zvol under the old extent would pass for the old disk, by its NAA. */
-    if (!view->exists && view->extent) {
-        g_autoptr(json_object) parent = nas_parent_read(job->client, error);
+    if (!zvol->exists && zvol->extent) {
+        g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
 
         return !parent ? -1
                        : truenas_fail(error, TRUENAS_ERROR_DELETING,
                                       "%s is gone, but its extent is left: remove that with \"diskwarden "
                                       "truenas delete %s\"",
-                                      view->dataset, view->name);
+                                      zvol->dataset, zvol->name);
     }
-    if (extent_taken || (!view->target && row_with_text(job->inventory.targets, "name", name)))
+    if (extent_taken || (!zvol->target && json_find(zvol->inventory->targets, name, "name")))
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS, "%s named %s exists, and does not belong to %s",
-                            extent_taken ? "an extent" : "a target", name, view->dataset);
-    return view->target ? 0 : check_groups(job, error);
+                            extent_taken ? "an extent" : "a target", name, zvol->dataset);
+    return zvol->target ? 0 : check_groups(zvol, error);
 }
 
-int nas_job_make_zvol(NasJob *job, json_object *properties, const char *comment, GError **error)
+int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError **error)
 {
-    const TruenasConfig *config = job->config;
-    View *view = &job->view;
-    bool core = nas_is_core(job->client);
+    const TruenasConfig *config = zvol->config;
+    bool core = nas_is_core(zvol->client);
     json_object *data = json_object_new_object();
-    g_autofree char *size = format_quantity(job->size);
+    g_autofree char *size = format_quantity(zvol->wanted_size);
     g_autofree char *block_size = config->zvol_block_size < 1024
                                       ? g_strdup("512")
                                       : g_strdup_printf("%uK", config->zvol_block_size >> 10);
 
-    json_set_text(data, "name", view->dataset);
+    json_set_text(data, "name", zvol->dataset);
     json_set_text(data, "type", "VOLUME");
-    json_set_number(data, "volsize", job->size);
+    json_set_number(data, "volsize", zvol->wanted_size);
     json_set_text(data, "volblocksize", block_size);
     json_set_flag(data, "sparse", !config->reserve);
     json_set_flag(data, "force_size", config->overcommit);
@@ -111,95 +103,91 @@ int nas_job_make_zvol(NasJob *job, json_object *properties, const char *comment,
         json_set_text(data, "comments", comment);
     else
         json_set(data, "user_properties", json_object_get(properties));
-    if (nas_change(job->client, job->run, "pool.dataset.create", list_of(data), NULL, error,
-                   "create zvol %s of %s", view->dataset, size) < 0)
+    if (zvol_change(zvol, "pool.dataset.create", list_of(data), NULL, error, "create zvol %s of %s",
+                    zvol->dataset, size) < 0)
         return -1;
-    view->exists = job->made_zvol = true;
-    view->recorded = !core;
-    view->size = job->size;
+    zvol->exists = zvol->made_zvol = true;
+    zvol->recorded = !core;
+    zvol->size = zvol->wanted_size;
     return 0;
 }
 
-int nas_job_grow_zvol(NasJob *job, GError **error)
+int zvol_grow(Zvol *zvol, GError **error)
 {
     json_object *data = json_object_new_object();
-    g_autofree char *from = format_quantity(job->view.size), *to = format_quantity(job->size);
+    g_autofree char *from = format_quantity(zvol->size), *to = format_quantity(zvol->wanted_size);
 
-    json_set_number(data, "volsize", job->size);
-    json_set_flag(data, "force_size", job->config->overcommit);
-    if (nas_change(job->client, job->run, "pool.dataset.update",
-                   list_of(json_object_new_string(job->view.dataset), data), NULL, error,
-                   "grow zvol %s from %s to %s", job->view.dataset, from, to) < 0)
+    json_set_number(data, "volsize", zvol->wanted_size);
+    json_set_flag(data, "force_size", zvol->config->overcommit);
+    if (zvol_change(zvol, "pool.dataset.update", list_of(json_object_new_string(zvol->dataset), data), NULL,
+                    error, "grow zvol %s from %s to %s", zvol->dataset, from, to) < 0)
         return -1;
-    job->view.size = job->size;
+    zvol->size = zvol->wanted_size;
     return 0;
 }
 
 /* The new row joins its table, which then owns it. A dry run leaves *ret_row alone. */
-static int add_row(NasJob *job, const char *method, const char *what, json_object *data, json_object *table,
+static int add_row(Zvol *zvol, const char *method, const char *what, json_object *data, json_object *table,
                    json_object **ret_row, GError **error)
 {
     g_autoptr(json_object) row = NULL;
 
-    if (nas_change(job->client, job->run, method, list_of(data), &row, error, "create %s %s", what,
-                   job->view.record.export_name) < 0)
+    if (zvol_change(zvol, method, list_of(data), &row, error, "create %s %s", what,
+                    zvol->record.export_name) < 0)
         return -1;
-    if (is_dry(job->run))
+    if (is_dry(zvol->run))
         return 0;
     if (json_number(row, "id") == 0)
         return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply of %s to %s has no id",
-                            job->config->address, method);
+                            zvol->config->address, method);
     *ret_row = row;
     (void)json_object_array_add(table, g_steal_pointer(&row));
     return 0;
 }
 
-static int make_extent(NasJob *job, GError **error)
+static int make_extent(Zvol *zvol, GError **error)
 {
-    View *view = &job->view;
-    json_object *data = extent_settings(job->config);
+    json_object *data = extent_settings(zvol->config);
 
-    json_set_text(data, "name", view->record.export_name);
+    json_set_text(data, "name", zvol->record.export_name);
     json_set_text(data, "type", "DISK");
-    json_set_text(data, "disk", view->disk);
-    json_set_text(data, "comment", view->mark);
+    json_set_text(data, "disk", zvol->disk);
+    json_set_text(data, "comment", zvol->mark);
     /* A filesystem on the zvol depends on the block size that it had. */
-    json_set_number(data, "blocksize", view->record.block_size);
-    return add_row(job, "iscsi.extent.create", "extent", data, job->inventory.extents, &view->extent, error);
+    json_set_number(data, "blocksize", zvol->record.block_size);
+    return add_row(zvol, "iscsi.extent.create", "extent", data, zvol->inventory->extents, &zvol->extent,
+                   error);
 }
 
-static int make_target(NasJob *job, GError **error)
+static int make_target(Zvol *zvol, GError **error)
 {
-    View *view = &job->view;
     json_object *data = json_object_new_object();
 
-    json_set_text(data, "name", view->record.export_name);
-    json_set_text(data, "alias", view->mark);
+    json_set_text(data, "name", zvol->record.export_name);
+    json_set_text(data, "alias", zvol->mark);
     json_set_text(data, "mode", "ISCSI");
-    json_set(data, "groups", target_groups(job->config));
-    return add_row(job, "iscsi.target.create", "target", data, job->inventory.targets, &view->target, error);
+    json_set(data, "groups", target_groups(zvol->config));
+    return add_row(zvol, "iscsi.target.create", "target", data, zvol->inventory->targets, &zvol->target,
+                   error);
 }
 
 /* The server picks the lowest free LUN, which on a target of its own is 0. */
-static int make_mapping(NasJob *job, GError **error)
+static int make_mapping(Zvol *zvol, GError **error)
 {
-    View *view = &job->view;
     json_object *data = json_object_new_object();
 
-    json_set_number(data, "target", json_number(view->target, "id"));
-    json_set_number(data, "extent", json_number(view->extent, "id"));
-    if (add_row(job, "iscsi.targetextent.create", "the LUN of target", data, job->inventory.mappings,
-                &view->mapping, error) < 0)
+    json_set_number(data, "target", json_number(zvol->target, "id"));
+    json_set_number(data, "extent", json_number(zvol->extent, "id"));
+    if (add_row(zvol, "iscsi.targetextent.create", "the LUN of target", data, zvol->inventory->mappings,
+                &zvol->mapping, error) < 0)
         return -1;
-    job->made_mapping = true;
+    zvol->made_mapping = true;
     return 0;
 }
 
-int nas_job_export(NasJob *job, GError **error)
+int zvol_make_export(Zvol *zvol, GError **error)
 {
-    const View *view = &job->view;
-
-    if ((!view->extent && make_extent(job, error) < 0) || (!view->target && make_target(job, error) < 0))
+    if ((!zvol->extent && make_extent(zvol, error) < 0) || (!zvol->target && make_target(zvol, error) < 0))
         return -1;
-    return view->mapping ? 0 : make_mapping(job, error);
+    return zvol->mapping ? 0 : make_mapping(zvol, error);
 }

@@ -3,136 +3,138 @@
 
 #include "lib/base/text.h"
 
-static bool is_marked(const View *view, json_object *row, const char *key)
+static bool is_marked(const Zvol *zvol, json_object *row, const char *key)
 {
-    return !view->mark || text_equal(json_text(row, key), view->mark);
+    return !zvol->mark || text_equal(json_text(row, key), zvol->mark);
 }
 
-static void find_extents(View *view)
+static void find_extents(Zvol *zvol)
 {
-    json_object *extents = view->inventory->extents;
-    json_object *named = row_with_text(extents, "name", view->record.export_name);
+    json_object *extents = zvol->inventory->extents;
+    json_object *named = json_find(extents, zvol->record.export_name, "name");
 
-    if (view->recorded && text_equal(json_text(named, "path"), view->disk))
-        view->extent = named;
+    if (zvol->recorded && text_equal(json_text(named, "path"), zvol->disk))
+        zvol->extent = named;
     json_each (row, extents)
-        if (text_equal(json_text(row, "path"), view->disk) && is_marked(view, row, "comment") &&
-            !is_marked(view, view->extent, "comment"))
-            view->extent = row;
+        if (text_equal(json_text(row, "path"), zvol->disk) && is_marked(zvol, row, "comment") &&
+            !is_marked(zvol, zvol->extent, "comment"))
+            zvol->extent = row;
     json_each (row, extents)
-        if (text_equal(json_text(row, "path"), view->disk) && row != view->extent)
-            view->other_extent = row;
+        if (text_equal(json_text(row, "path"), zvol->disk) && row != zvol->extent)
+            zvol->other_extent = row;
 }
 
-json_object *view_find_mapping(const View *view, json_object *target)
+json_object *zvol_find_mapping(const Zvol *zvol, json_object *target)
 {
-    json_object *mappings = view->inventory->mappings;
+    json_object *mappings = zvol->inventory->mappings;
 
-    for (size_t i = 0; target && view->extent && i < json_length(mappings); i++) {
+    for (size_t i = 0; target && zvol->extent && i < json_length(mappings); i++) {
         json_object *row = json_object_array_get_idx(mappings, i);
 
         if (json_number(row, "target") == json_number(target, "id") &&
-            json_number(row, "extent") == json_number(view->extent, "id"))
+            json_number(row, "extent") == json_number(zvol->extent, "id"))
             return row;
     }
     return NULL;
 }
 
-static void find_target(View *view)
+static void find_target(Zvol *zvol)
 {
-    json_object *named = row_with_text(view->inventory->targets, "name", view->record.export_name);
+    json_object *named = json_find(zvol->inventory->targets, zvol->record.export_name, "name");
 
-    view->target = row_with_text(view->inventory->targets, "alias", view->mark);
-    if (!view->target && view_find_mapping(view, named))
-        view->target = named;
-    view->mapping = view_find_mapping(view, view->target);
+    zvol->target = json_find(zvol->inventory->targets, zvol->mark, "alias");
+    if (!zvol->target && zvol_find_mapping(zvol, named))
+        zvol->target = named;
+    zvol->mapping = zvol_find_mapping(zvol, zvol->target);
 }
 
-static int read_record(const TruenasClient *client, View *view, json_object *zvol, GError **error)
+static int read_record(Zvol *zvol, GError **error)
 {
-    bool is_zvol = text_equal(json_text(zvol, "type"), "VOLUME");
+    bool is_zvol = text_equal(json_text(zvol->row, "type"), "VOLUME");
     const char *text =
-        json_text(nas_inventory_properties(view->inventory, view->dataset), RECORD_PROPERTY, "rawvalue");
+        json_text(nas_inventory_properties(zvol->inventory, zvol->dataset), RECORD_PROPERTY, "rawvalue");
 
     if (is_zvol && text) {
-        view->recorded = true;
-        return zvol_record_parse(text, view->dataset, &view->record, error);
+        zvol->recorded = true;
+        return zvol_record_parse(text, zvol->dataset, &zvol->record, error);
     }
     /* CORE cannot create a zvol with a property, so until its next step the comment stands in. */
-    bool half_made = is_zvol && is_marked(view, json_at(zvol, "comments"), "rawvalue") &&
-                     !row_with_text(view->inventory->extents, "path", view->disk);
+    bool half_made = is_zvol && is_marked(zvol, json_at(zvol->row, "comments"), "rawvalue") &&
+                     !json_find(zvol->inventory->extents, zvol->disk, "path");
 
     /* guard: nas-zvol-is-ours */
-    if (zvol && !half_made)
+    if (zvol->row && !half_made)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
-                            "%s is not ours: it lacks the property " RECORD_PROPERTY, view->dataset);
-    view->record = (ZvolRecord){ ZVOL_CREATING, export_name_for(client->config, view->name),
-                                 client->config->extent.block_size };
+                            "%s is not ours: it lacks the property " RECORD_PROPERTY, zvol->dataset);
+    zvol->record = (ZvolRecord){ ZVOL_CREATING, export_name_for(zvol->config, zvol->name),
+                                 zvol->config->extent.block_size };
     return 0;
 }
 
-int view_locate(const TruenasClient *client, const NasInventory *inventory, const char *dataset, View *view,
+int zvol_locate(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
                 GError **error)
 {
-    json_object *zvol = row_with_text(inventory->zvols, "id", dataset);
+    json_object *row = zvol->row = json_find(inventory->zvols, dataset, "id");
 
-    view->inventory = inventory;
-    view->dataset = g_strdup(dataset);
-    view->name = g_path_get_basename(dataset);
-    view->disk = g_strconcat("zvol/", dataset, NULL);
+    zvol->client = client;
+    zvol->config = client->config;
+    zvol->inventory = inventory;
+    zvol->dataset = g_strdup(dataset);
+    zvol->name = g_path_get_basename(dataset);
+    zvol->disk = g_strconcat("zvol/", dataset, NULL);
     if (!nas_is_core(client))
-        g_strdelimit(view->disk, " ", '+');
-    view->exists = zvol != NULL;
-    view->size = dataset_number(zvol, "volsize");
-    view->used = dataset_number(zvol, "used");
-    view->zvol_block_size = zvol ? dataset_number(zvol, "volblocksize") : client->config->zvol_block_size;
-    if (text_equal(json_text(zvol, "type"), "VOLUME") && (view->size == 0 || view->zvol_block_size == 0))
+        g_strdelimit(zvol->disk, " ", '+');
+    zvol->exists = row != NULL;
+    zvol->size = dataset_number(row, "volsize");
+    zvol->used = dataset_number(row, "used");
+    zvol->zvol_block_size = row ? dataset_number(row, "volblocksize") : client->config->zvol_block_size;
+    if (text_equal(json_text(row, "type"), "VOLUME") && (zvol->size == 0 || zvol->zvol_block_size == 0))
         return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "TrueNAS gives no size for %s", dataset);
     return 0;
 }
 
-int view_find(const TruenasClient *client, const NasInventory *inventory, const char *name, View *view,
-              GError **error)
+int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const char *name, Zvol *zvol,
+                  GError **error)
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", name, NULL);
 
-    view->mark = mark_for(dataset);
-    if (view_locate(client, inventory, dataset, view, error) < 0 ||
-        read_record(client, view, row_with_text(inventory->zvols, "id", dataset), error) < 0)
+    zvol->mark = mark_for(dataset);
+    if (zvol_locate(client, inventory, dataset, zvol, error) < 0 || read_record(zvol, error) < 0)
         return -1;
-    find_extents(view);
-    find_target(view);
+    find_extents(zvol);
+    find_target(zvol);
     return 0;
 }
 
-int view_read(TruenasClient *client, const char *name, NasInventory *inventory, View *view, GError **error)
+int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **error)
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", name, NULL);
 
-    view_clear(view);
-    nas_inventory_clear(inventory);
-    if (nas_inventory_read(client, dataset, inventory, error) < 0)
+    zvol_clear(zvol);
+    if (nas_inventory_read(client, dataset, &zvol->own_inventory, error) < 0)
         return -1;
-    return view_find(client, inventory, name, view, error);
+    return zvol_find_lun(client, &zvol->own_inventory, name, zvol, error);
 }
 
-void view_clear(View *view)
+void zvol_clear(Zvol *zvol)
 {
-    g_free(view->name);
-    g_free(view->dataset);
-    g_free(view->mark);
-    g_free(view->disk);
-    g_free(view->record.export_name);
-    *view = (View){ 0 };
+    nas_inventory_clear(&zvol->own_inventory);
+    g_free(zvol->name);
+    g_free(zvol->dataset);
+    g_free(zvol->mark);
+    g_free(zvol->disk);
+    g_free(zvol->record.export_name);
+    json_object_put(zvol->properties);
+    *zvol = (Zvol){ zvol->run, zvol->made_zvol, zvol->made_mapping };
 }
 
-int view_check_exists(TruenasClient *client, const View *view, GError **error)
+int zvol_check_exists(const Zvol *zvol, GError **error)
 {
-    if (view->exists)
+    if (zvol->exists)
         return 0;
-    g_autoptr(json_object) parent = nas_parent_read(client, error);
+    g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
 
-    return parent ? truenas_fail(error, TRUENAS_ERROR_NOT_FOUND, "there is no volume %s", view->dataset) : -1;
+    return parent ? truenas_fail(error, TRUENAS_ERROR_NOT_FOUND, "there is no volume %s", zvol->dataset) : -1;
 }
 
 static const char *name_of(json_object *row)
@@ -140,40 +142,40 @@ static const char *name_of(json_object *row)
     return json_text(row, "name") ? json_text(row, "name") : "?";
 }
 
-int view_check_exclusive(const View *view, GError **error)
+int zvol_check_exclusive(const Zvol *zvol, GError **error)
 {
-    json_object *mappings = view->inventory->mappings;
+    json_object *mappings = zvol->inventory->mappings;
 
-    if (view->other_extent)
+    if (zvol->other_extent)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS, "the extent %s, which is not ours, uses %s",
-                            name_of(view->other_extent), view->dataset);
-    if (view->extent && !is_marked(view, view->extent, "comment"))
+                            name_of(zvol->other_extent), zvol->dataset);
+    if (zvol->extent && !is_marked(zvol, zvol->extent, "comment"))
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
-                            "the extent %s has lost our mark: its comment was \"%s\"", name_of(view->extent),
-                            view->mark);
-    if (view->target && !is_marked(view, view->target, "alias"))
+                            "the extent %s has lost our mark: its comment was \"%s\"", name_of(zvol->extent),
+                            zvol->mark);
+    if (zvol->target && !is_marked(zvol, zvol->target, "alias"))
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
-                            "the target %s has lost our mark: its alias was \"%s\"", name_of(view->target),
-                            view->mark);
+                            "the target %s has lost our mark: its alias was \"%s\"", name_of(zvol->target),
+                            zvol->mark);
     json_each (row, mappings) {
-        bool our_target = view->target && json_number(row, "target") == json_number(view->target, "id");
-        bool our_extent = view->extent && json_number(row, "extent") == json_number(view->extent, "id");
+        bool our_target = zvol->target && json_number(row, "target") == json_number(zvol->target, "id");
+        bool our_extent = zvol->extent && json_number(row, "extent") == json_number(zvol->extent, "id");
 
         if (our_target && !our_extent)
             return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
-                                "the target %s serves an extent that is not ours", name_of(view->target));
+                                "the target %s serves an extent that is not ours", name_of(zvol->target));
         if (our_extent && !our_target)
             return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
-                                "a target that is not ours serves the extent %s", name_of(view->extent));
+                                "a target that is not ours serves the extent %s", name_of(zvol->extent));
     }
     return 0;
 }
 
-char *view_iqn(const View *view)
+char *zvol_iqn(const Zvol *zvol)
 {
-    const char *name = view->target ? name_of(view->target) : view->record.export_name;
+    const char *name = zvol->target ? name_of(zvol->target) : zvol->record.export_name;
 
     if (g_str_has_prefix(name, "iqn.") || g_str_has_prefix(name, "naa.") || g_str_has_prefix(name, "eui."))
         return g_strdup(name);
-    return g_strconcat(view->inventory->basename, ":", name, NULL);
+    return g_strconcat(zvol->inventory->basename, ":", name, NULL);
 }

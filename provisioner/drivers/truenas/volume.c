@@ -72,30 +72,31 @@ static void compare(GPtrArray *drift, const char *what, json_object *row, json_o
                                                    json_format(json_at(row, key)), json_format(value)));
 }
 
-static void compare_extent(GPtrArray *drift, const View *view, const TruenasConfig *config)
+static void compare_extent(GPtrArray *drift, const Zvol *zvol)
 {
-    g_autoptr(json_object) wanted = extent_settings(config);
+    g_autoptr(json_object) wanted = extent_settings(zvol->config);
 
-    json_set_text(wanted, "name", view->record.export_name);
+    json_set_text(wanted, "name", zvol->record.export_name);
     json_set_flag(wanted, "ro", false);
     json_set_flag(wanted, "enabled", true);
-    compare(drift, "the extent", view->extent, wanted);
-    if (json_flag(view->extent, "locked"))
+    compare(drift, "the extent", zvol->extent, wanted);
+    if (json_flag(zvol->extent, "locked"))
         g_ptr_array_add(drift, g_strdup("the zvol is locked"));
 }
 
-static void compare_target(GPtrArray *drift, const View *view, const TruenasConfig *config)
+static void compare_target(GPtrArray *drift, const Zvol *zvol)
 {
     g_autoptr(json_object) wanted = json_object_new_object();
-    g_autoptr(json_object) wanted_groups = target_groups(config);
-    json_object *groups = json_at(view->target, "groups");
+    g_autoptr(json_object) wanted_groups = target_groups(zvol->config);
+    json_object *groups = json_at(zvol->target, "groups");
 
-    json_set_text(wanted, "name", view->record.export_name);
+    json_set_text(wanted, "name", zvol->record.export_name);
     json_set_text(wanted, "mode", "ISCSI");
-    compare(drift, "the target", view->target, wanted);
-    for (size_t i = 0; i < config->group_count; i++) {
-        json_object *group = row_with_number(groups, "portal", config->groups[i].portal);
-        g_autofree char *what = g_strdup_printf("the target's group on portal %u", config->groups[i].portal);
+    compare(drift, "the target", zvol->target, wanted);
+    for (size_t i = 0; i < zvol->config->group_count; i++) {
+        json_object *group = row_with_number(groups, "portal", zvol->config->groups[i].portal);
+        g_autofree char *what =
+            g_strdup_printf("the target's group on portal %u", zvol->config->groups[i].portal);
 
         if (group)
             compare(drift, what, group, json_object_array_get_idx(wanted_groups, i));
@@ -111,28 +112,28 @@ static void compare_target(GPtrArray *drift, const View *view, const TruenasConf
     }
 }
 
-static char **find_drift(const View *view, const TruenasConfig *config)
+static char **find_drift(const Zvol *zvol)
 {
     GPtrArray *drift = g_ptr_array_new();
     g_autoptr(GError) shared = NULL;
 
-    if (view->extent)
-        compare_extent(drift, view, config);
-    if (view->target)
-        compare_target(drift, view, config);
-    if (view_check_exclusive(view, &shared) < 0)
+    if (zvol->extent)
+        compare_extent(drift, zvol);
+    if (zvol->target)
+        compare_target(drift, zvol);
+    if (zvol_check_exclusive(zvol, &shared) < 0)
         g_ptr_array_add(drift, g_strdup(shared->message));
     g_ptr_array_add(drift, NULL);
     return (char **)g_ptr_array_free(drift, FALSE);
 }
 
-static TruenasAuth strictest_auth(const View *view, const TruenasConfig *config)
+static TruenasAuth strictest_auth(const Zvol *zvol)
 {
-    g_autoptr(json_object) planned = target_groups(config);
-    json_object *groups = view->target ? json_at(view->target, "groups") : planned;
+    g_autoptr(json_object) planned = target_groups(zvol->config);
+    json_object *groups = zvol->target ? json_at(zvol->target, "groups") : planned;
     TruenasAuth auth = TRUENAS_AUTH_CHAP_MUTUAL;
 
-    while (auth > TRUENAS_AUTH_NONE && !row_with_text(groups, "authmethod", truenas_auth_name(auth)))
+    while (auth > TRUENAS_AUTH_NONE && !json_find(groups, truenas_auth_name(auth), "authmethod"))
         auth--;
     return auth;
 }
@@ -152,40 +153,40 @@ static bool is_iqn(const char *text)
            !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-.:_")];
 }
 
-static TruenasState state_of(const View *view)
+static TruenasState state_of(const Zvol *zvol)
 {
-    if (view->record.state == ZVOL_DELETING)
+    if (zvol->record.state == ZVOL_DELETING)
         return TRUENAS_VOLUME_DELETING;
-    return view->record.state == ZVOL_READY && view->mapping ? TRUENAS_VOLUME_READY
+    return zvol->record.state == ZVOL_READY && zvol->mapping ? TRUENAS_VOLUME_READY
                                                              : TRUENAS_VOLUME_INCOMPLETE;
 }
 
-TruenasVolume *view_describe(const View *view, const TruenasConfig *config, GError **error)
+TruenasVolume *zvol_describe(const Zvol *zvol, GError **error)
 {
     g_autoptr(TruenasVolume) volume = g_new(TruenasVolume, 1);
-    uint64_t lun = json_number(view->mapping, "lunid");
+    uint64_t lun = json_number(zvol->mapping, "lunid");
 
     *volume = (TruenasVolume){
-        .name = g_strdup(view->name),
-        .dataset = g_strdup(view->dataset),
-        .state = state_of(view),
-        .size = view->size,
-        .used = view->used,
-        .iqn = view_iqn(view),
-        .portals = g_strdupv(config->portals),
+        .name = g_strdup(zvol->name),
+        .dataset = g_strdup(zvol->dataset),
+        .state = state_of(zvol),
+        .size = zvol->size,
+        .used = zvol->used,
+        .iqn = zvol_iqn(zvol),
+        .portals = g_strdupv(zvol->config->portals),
         .lun = (unsigned)lun,
-        .naa = plain_naa(json_text(view->extent, "naa")),
-        .serial = g_strdup(json_text(view->extent, "serial")),
+        .naa = plain_naa(json_text(zvol->extent, "naa")),
+        .serial = g_strdup(json_text(zvol->extent, "serial")),
         .block_size =
-            view->extent ? (unsigned)json_number(view->extent, "blocksize") : view->record.block_size,
-        .auth = strictest_auth(view, config),
-        .drift = find_drift(view, config),
+            zvol->extent ? (unsigned)json_number(zvol->extent, "blocksize") : zvol->record.block_size,
+        .auth = strictest_auth(zvol),
+        .drift = find_drift(zvol),
     };
     if (is_iqn(volume->iqn) && lun <= MAX_LUN && is_block_size(volume->block_size) &&
-        (volume->naa || !view->extent))
+        (volume->naa || !zvol->extent))
         return g_steal_pointer(&volume);
     truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "TrueNAS gives no valid IQN, LUN, NAA or block size for %s",
-                 view->dataset);
+                 zvol->dataset);
     return NULL;
 }
 
@@ -199,17 +200,17 @@ static int add_volume(TruenasClient *client, const NasInventory *inventory, cons
                       GPtrArray *volumes, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    g_auto(View) view = { 0 };
+    g_auto(Zvol) zvol = { 0 };
 
     if (check_zvol_name(client->config, name, NULL) < 0)
         return 0;
-    if (view_find(client, inventory, name, &view, &cause) < 0) {
+    if (zvol_find_lun(client, inventory, name, &zvol, &cause) < 0) {
         if (cause->code == TRUENAS_ERROR_NOT_OURS)
             return 0;
         g_propagate_error(error, g_steal_pointer(&cause));
         return -1;
     }
-    TruenasVolume *volume = view_describe(&view, client->config, error);
+    TruenasVolume *volume = zvol_describe(&zvol, error);
 
     if (!volume)
         return -1;

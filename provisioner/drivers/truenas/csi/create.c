@@ -34,7 +34,7 @@ static const char *source_type(const CreateRequest *request)
 static json_object *first_marks(const Creation *creation)
 {
     const CreateRequest *request = creation->request;
-    const ZvolRecord *record = &creation->zvol.job.view.record;
+    const ZvolRecord *record = &creation->zvol.record;
     json_object *marks = json_object_new_object();
 
     json_set_text(marks, DRIVER, creation->client->config->driver);
@@ -49,22 +49,22 @@ static json_object *first_marks(const Creation *creation)
 }
 
 /* It stands in for the marks on CORE, until they are set. */
-static char *first_comment(const View *view)
+static char *first_comment(const Zvol *zvol)
 {
-    return name_hashed("diskwarden-csi1-", view->dataset);
+    return name_hashed("diskwarden-csi1-", zvol->dataset);
 }
 
 static int choose_size(Creation *creation, uint64_t least, uint64_t unit, GError **error)
 {
     const SizeRules rules = { unit, least, MAX_VOLUME_SIZE, least ?: USUAL_SIZE };
 
-    return backend_choose_size(creation->request->size, &rules, &creation->zvol.job.size, error);
+    return backend_choose_size(creation->request->size, &rules, &creation->zvol.wanted_size, error);
 }
 
 static int check_new(Creation *creation, GError **error)
 {
     Source *source = &creation->source;
-    const NasJob *job = &creation->zvol.job;
+    const Zvol *zvol = &creation->zvol;
 
     if (source->snapshot && source_read(source, error) < 0)
         return -1;
@@ -73,10 +73,10 @@ static int check_new(Creation *creation, GError **error)
         return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(creation->request),
                          creation->request->source_volume ?: creation->request->source_snapshot);
     if (choose_size(creation, source->size,
-                    source->unit ?: MAX(job->view.zvol_block_size, job->view.record.block_size), error) < 0 ||
+                    source->unit ?: MAX(zvol->zvol_block_size, zvol->record.block_size), error) < 0 ||
         nas_service_check(creation->client, error) < 0)
         return -1;
-    return nas_job_check_export(job, error) < 0 ? -1 : nas_job_check_space(job, error);
+    return zvol_check_export(zvol, error) < 0 ? -1 : zvol_check_space(zvol, error);
 }
 
 static int make(Creation *creation, GError **error)
@@ -89,29 +89,28 @@ static int make(Creation *creation, GError **error)
     creation->nothing_made = false;
     g_autoptr(json_object) marks = first_marks(creation);
     g_autoptr(json_object) list = properties_as_list(marks);
-    g_autofree char *comment = first_comment(&zvol->job.view);
+    g_autofree char *comment = first_comment(zvol);
 
     if ((creation->source.snapshot ? source_make(&creation->source, error)
-                                   : nas_job_make_zvol(&zvol->job, list, comment, error)) < 0 ||
+                                   : zvol_make(zvol, list, comment, error)) < 0 ||
         zvol_read_volume(creation->client, creation->handle, zvol, error) < 0)
         return -1;
-    return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->job.view.dataset);
+    return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->dataset);
 }
 
 static int mark(Creation *creation, GError **error)
 {
     Zvol *zvol = &creation->zvol;
-    View *view = &zvol->job.view;
     Source *source = &creation->source;
-    g_autofree char *comment = first_comment(view);
+    g_autofree char *comment = first_comment(zvol);
 
     if (source->snapshot &&
         (source_check_made(source, zvol, error) < 0 || (!source->unit && source_read(source, error) < 0)))
         return -1;
     /* guard: nas-csi-create-takes-nothing */
     if (!source->snapshot && !text_equal(json_text(zvol->row, "comments", "rawvalue"), comment))
-        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists, and is not a CSI volume", view->dataset);
-    view->record.block_size = source->block_size ?: view->record.block_size;
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists, and is not a CSI volume", zvol->dataset);
+    zvol->record.block_size = source->block_size ?: zvol->record.block_size;
     return zvol_set(zvol, first_marks(creation), error);
 }
 
@@ -119,42 +118,39 @@ static int check_same_request(const Creation *creation, GError **error)
 {
     const CreateRequest *request = creation->request;
     const Zvol *zvol = &creation->zvol;
-    const View *view = &zvol->job.view;
     bool may_grow = creation->source.snapshot && !zvol_is_live(zvol);
 
     if (zvol_is_deleted(zvol))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted volume, which its snapshots keep",
-                         view->dataset);
+                         zvol->dataset);
     /* guard: nas-csi-same-order */
     if (!text_equal(zvol_get(zvol, VOLUME_NAME), request->name) ||
         !text_equal(zvol_get(zvol, SOURCE_ID), request->source_volume ?: request->source_snapshot))
-        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name or source", view->dataset);
-    if ((view->size < request->size.required && !may_grow) ||
-        (request->size.limit && view->size > request->size.limit))
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name or source", zvol->dataset);
+    if ((zvol->size < request->size.required && !may_grow) ||
+        (request->size.limit && zvol->size > request->size.limit))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with a size of %" G_GUINT64_FORMAT " bytes",
-                         view->dataset, view->size);
+                         zvol->dataset, zvol->size);
     return 0;
 }
 
 /* A clone or copy has its source's size, and no settings of its own. */
 static int shape(Creation *creation, GError **error)
 {
-    NasJob *job = &creation->zvol.job;
+    Zvol *zvol = &creation->zvol;
     g_autoptr(json_object) settings = json_object_new_object();
 
-    if (choose_size(creation, job->view.size, MAX(job->view.zvol_block_size, job->view.record.block_size),
-                    error) < 0 ||
-        (job->size > job->view.size && nas_job_grow_zvol(job, error) < 0))
+    if (choose_size(creation, zvol->size, MAX(zvol->zvol_block_size, zvol->record.block_size), error) < 0 ||
+        (zvol->wanted_size > zvol->size && zvol_grow(zvol, error) < 0))
         return -1;
-    json_set_text(settings, "compression", job->config->compression);
-    json_set_text(settings, "deduplication", job->config->dedup);
-    if (job->config->reserve)
-        json_set_number(settings, "refreservation", job->view.size);
+    json_set_text(settings, "compression", zvol->config->compression);
+    json_set_text(settings, "deduplication", zvol->config->dedup);
+    if (zvol->config->reserve)
+        json_set_number(settings, "refreservation", zvol->size);
     if (json_object_object_length(settings) == 0)
         return 0;
-    return nas_call(job->client, "pool.dataset.update",
-                    list_of(json_object_new_string(job->view.dataset), json_object_get(settings)), NULL,
-                    error);
+    return nas_call(zvol->client, "pool.dataset.update",
+                    list_of(json_object_new_string(zvol->dataset), json_object_get(settings)), NULL, error);
 }
 
 static int complete(Creation *creation, GError **error)
@@ -168,7 +164,7 @@ static int complete(Creation *creation, GError **error)
         return -1;
     if (zvol_is_live(zvol))
         return 0;
-    return source->snapshot && shape(creation, error) < 0 ? -1 : zvol_export(zvol, error);
+    return source->snapshot && shape(creation, error) < 0 ? -1 : zvol_finish(zvol, error);
 }
 
 RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error)
@@ -189,5 +185,5 @@ RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request
         g_propagate_error(error, g_steal_pointer(&cause));
         return NULL;
     }
-    return zvol_describe(&creation.zvol, error);
+    return zvol_as_remote(&creation.zvol, error);
 }

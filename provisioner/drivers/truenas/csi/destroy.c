@@ -21,9 +21,9 @@ static GPtrArray *snapshots_of(const Zvol *zvol, GError **error)
 {
     int64_t count = 0;
 
-    if (view_count_snapshots(zvol->job.client, &zvol->job.view, &count, error) < 0)
+    if (zvol_count_snapshots(zvol, &count, error) < 0)
         return NULL;
-    return count ? zfs_snapshots(zvol->job.client, zvol->job.view.dataset, error) : g_ptr_array_new();
+    return count ? zfs_snapshots(zvol->client, zvol->dataset, error) : g_ptr_array_new();
 }
 
 /* Someone else's snapshot would keep the zvol for good, with nothing in Kubernetes to show for it. */
@@ -35,7 +35,7 @@ static int check_snapshots(const Zvol *zvol, const GPtrArray *snapshots, GError 
         if (!snapshot->ours && !is_temporary(snapshot))
             return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                              "%s has snapshots that CSI did not make, such as %s: delete them on TrueNAS",
-                             zvol->job.view.dataset, snapshot->name);
+                             zvol->dataset, snapshot->name);
     }
     return 0;
 }
@@ -44,15 +44,15 @@ static int check_snapshots(const Zvol *zvol, const GPtrArray *snapshots, GError 
 static int drop_temporary(const Zvol *zvol, const GPtrArray *snapshots, GError **error)
 {
     const char *origin = json_text(zvol->row, "origin", "rawvalue") ?: "";
-    g_autofree char *own_origin = g_strconcat("@" FOR_VOLUME, zvol->job.view.name, NULL);
+    g_autofree char *own_origin = g_strconcat("@" FOR_VOLUME, zvol->name, NULL);
 
     for (guint i = 0; i < snapshots->len; i++) {
         const ZfsSnapshot *snapshot = snapshots->pdata[i];
 
-        if (is_temporary(snapshot) && zfs_snapshot_drop(zvol->job.client, snapshot->id, error) < 0)
+        if (is_temporary(snapshot) && zfs_snapshot_drop(zvol->client, snapshot->id, error) < 0)
             return -1;
     }
-    return g_str_has_suffix(origin, own_origin) ? zfs_snapshot_drop(zvol->job.client, origin, error) : 0;
+    return g_str_has_suffix(origin, own_origin) ? zfs_snapshot_drop(zvol->client, origin, error) : 0;
 }
 
 /* Returns 1 if the dataset is gone, and 0 if something still rests on it. */
@@ -60,11 +60,11 @@ static int reap(const Zvol *zvol, GError **error)
 {
     int64_t count = 0;
 
-    if (view_count_snapshots(zvol->job.client, &zvol->job.view, &count, error) < 0)
+    if (zvol_count_snapshots(zvol, &count, error) < 0)
         return -1;
     if (count > 0)
         return 0;
-    return view_remove_dataset(zvol->job.client, NULL, &zvol->job.view, error) < 0 ? -1 : 1;
+    return zvol_remove_dataset(zvol, error) < 0 ? -1 : 1;
 }
 
 static bool has_children(const NasInventory *inventory, const char *dataset)
@@ -149,23 +149,20 @@ static int mark_deleted(Zvol *zvol, const GPtrArray *snapshots, GError **error)
 
 static int destroy_volume(Zvol *zvol, GError **error)
 {
-    TruenasClient *client = zvol->job.client;
-    const View *view = &zvol->job.view;
-
     /* guard: nas-csi-volume-is-ours */
     if (!zvol_is_volume(zvol))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s is not a CSI volume, and is left alone",
-                         view->dataset);
+                         zvol->dataset);
     /* guard: nas-csi-delete-unused */
-    if (view_check_exclusive(view, error) < 0 || holder_check(zvol, DELETER, error) < 0 ||
-        (view->target && view_check_no_logins(client, view, error) < 0))
+    if (zvol_check_exclusive(zvol, error) < 0 || holder_check(zvol, DELETER, error) < 0 ||
+        (zvol->target && zvol_check_no_logins(zvol, error) < 0))
         return -1;
     g_autoptr(GPtrArray) snapshots = snapshots_of(zvol, error);
 
     if (!snapshots || check_snapshots(zvol, snapshots, error) < 0 || mark_deleted(zvol, snapshots, error) < 0)
         return -1;
     /* The extent goes last: without it, a sweep takes the zvol. */
-    if (drop_temporary(zvol, snapshots, error) < 0 || view_remove_export(client, NULL, view, error) < 0)
+    if (drop_temporary(zvol, snapshots, error) < 0 || zvol_remove_export(zvol, error) < 0)
         return -1;
     return reap(zvol, error);
 }

@@ -5,7 +5,7 @@
 
 static json_object *new_share_context(const Zvol *zvol, GError **error)
 {
-    g_autoptr(TruenasVolume) volume = view_describe(&zvol->job.view, zvol->job.config, error);
+    g_autoptr(TruenasVolume) volume = zvol_describe(zvol, error);
 
     if (!volume)
         return NULL;
@@ -22,12 +22,9 @@ static json_object *new_share_context(const Zvol *zvol, GError **error)
 }
 
 /* We never go by the ids, but democratic-csi deletes by them. */
-int zvol_export(Zvol *zvol, GError **error)
+int zvol_finish(Zvol *zvol, GError **error)
 {
-    const View *view = &zvol->job.view;
-
-    if (!view->mapping &&
-        (nas_job_check_export(&zvol->job, error) < 0 || nas_job_export(&zvol->job, error) < 0))
+    if (!zvol->mapping && (zvol_check_export(zvol, error) < 0 || zvol_make_export(zvol, error) < 0))
         return -1;
     g_autoptr(json_object) context = new_share_context(zvol, error);
 
@@ -35,28 +32,27 @@ int zvol_export(Zvol *zvol, GError **error)
         return -1;
     json_object *changes = json_object_new_object();
 
-    changes_set_number(changes, TARGET_ID, json_number(view->target, "id"));
-    changes_set_number(changes, EXTENT_ID, json_number(view->extent, "id"));
-    changes_set_number(changes, MAPPING_ID, json_number(view->mapping, "id"));
+    changes_set_number(changes, TARGET_ID, json_number(zvol->target, "id"));
+    changes_set_number(changes, EXTENT_ID, json_number(zvol->extent, "id"));
+    changes_set_number(changes, MAPPING_ID, json_number(zvol->mapping, "id"));
     json_set_text(changes, SHARE_CONTEXT, zvol_get(zvol, SHARE_CONTEXT) ?: json_format(context));
     json_set_text(changes, FINISHED, "true");
     return zvol_set(zvol, changes, error);
 }
 
-static const char *find_trouble(const View *view)
+static const char *find_trouble(const Zvol *zvol)
 {
-    if (json_flag(view->extent, "locked"))
+    if (json_flag(zvol->extent, "locked"))
         return "its zvol is locked";
-    if (!view->mapping)
+    if (!zvol->mapping)
         return "its target, its extent or the LUN between them is gone; the next attach makes them again";
-    if (!json_flag(view->extent, "enabled"))
+    if (!json_flag(zvol->extent, "enabled"))
         return "its extent is disabled";
-    return json_flag(view->extent, "ro") ? "its extent is read-only" : NULL;
+    return json_flag(zvol->extent, "ro") ? "its extent is read-only" : NULL;
 }
 
-RemoteVolume *zvol_describe(const Zvol *zvol, GError **error)
+RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error)
 {
-    const View *view = &zvol->job.view;
     const char *text = zvol_get(zvol, SHARE_CONTEXT) ?: "";
     g_autoptr(json_object) stored = json_parse(text, strlen(text), NULL);
 
@@ -68,12 +64,12 @@ RemoteVolume *zvol_describe(const Zvol *zvol, GError **error)
     RemoteVolume *volume = g_new(RemoteVolume, 1);
 
     *volume = (RemoteVolume){
-        .handle = g_strdup(view->name),
-        .size = view->size,
+        .handle = g_strdup(zvol->name),
+        .size = zvol->size,
         .context = json_object_new_object(),
         /* The attacher attaches again what it does not find here, and that repairs the export. */
-        .nodes = view->mapping ? holder_ids(zvol) : g_new0(char *, 1),
-        .trouble = g_strdup(find_trouble(view)),
+        .nodes = zvol->mapping ? holder_ids(zvol) : g_new0(char *, 1),
+        .trouble = g_strdup(find_trouble(zvol)),
     };
     json_object_object_foreach (stored, key, value)
         json_set_text(volume->context, key, json_object_get_string(value));

@@ -14,7 +14,7 @@ static bool is_hold(const char *property, json_object *value)
 /* A claim's name begins with its time. Its call is over after a few of the API's timeouts. */
 static bool is_lapsed(const Zvol *zvol, const char *claim)
 {
-    gint64 life = MAX(LEAST_CLAIM_LIFE_S, zvol->job.config->timeout_ms / 100);
+    gint64 life = MAX(LEAST_CLAIM_LIFE_S, zvol->config->timeout_ms / 100);
 
     return g_ascii_strtoll(claim + strlen(CLAIM), NULL, 10) < g_get_real_time() / G_USEC_PER_SEC - life;
 }
@@ -46,7 +46,7 @@ bool holder_is(const Zvol *zvol, const char *who)
 
 int holder_check(const Zvol *zvol, const char *who, GError **error)
 {
-    const char *dataset = zvol->job.view.dataset, *claim = NULL;
+    const char *dataset = zvol->dataset, *claim = NULL;
 
     if (holder_is(zvol, who))
         return 0;
@@ -77,7 +77,7 @@ static int confirm(Zvol *zvol, const char *who, unsigned block_size, GError **er
     if (text_equal(who, DELETER)) {
         /* Its snapshots outlive the extent that knows this. */
         changes_set_number(changes, BLOCK_SIZE, block_size);
-        json_set_text(changes, DELETED, zvol->job.view.dataset);
+        json_set_text(changes, DELETED, zvol->dataset);
     } else
         json_set_text(changes, property, who);
     json_object_object_foreach (zvol->properties, key, value)
@@ -89,16 +89,14 @@ static int confirm(Zvol *zvol, const char *who, unsigned block_size, GError **er
 
 int holder_take(Zvol *zvol, const char *who, GError **error)
 {
-    const View *view = &zvol->job.view;
     g_autofree char *nonce = g_uuid_string_random();
     g_autofree char *claim =
         g_strdup_printf(CLAIM "%" G_GINT64_FORMAT ".%s", g_get_real_time() / G_USEC_PER_SEC, nonce);
     g_auto(Zvol) now = { 0 };
 
     if (holder_is(zvol, who))
-        return confirm(zvol, who, view->record.block_size, error);
-    if (zvol_set_one(zvol, claim, who, error) < 0 ||
-        zvol_read(zvol->job.client, view->dataset, &now, error) < 0)
+        return confirm(zvol, who, zvol->record.block_size, error);
+    if (zvol_set_one(zvol, claim, who, error) < 0 || zvol_read(zvol->client, zvol->dataset, &now, error) < 0)
         return -1;
     /* guard: nas-csi-claim */
     if (holder_check(&now, who, error) < 0) {
@@ -106,8 +104,8 @@ int holder_take(Zvol *zvol, const char *who, GError **error)
         return -1;
     }
     if (!zvol_get(&now, claim) && !holder_is(&now, who))
-        return grpc_fail(error, GRPC_ABORTED, "another call has withdrawn the claim on %s", view->dataset);
-    return confirm(&now, who, view->record.block_size, error);
+        return grpc_fail(error, GRPC_ABORTED, "another call has withdrawn the claim on %s", zvol->dataset);
+    return confirm(&now, who, zvol->record.block_size, error);
 }
 
 int holder_release(Zvol *zvol, const char *node_id, GError **error)

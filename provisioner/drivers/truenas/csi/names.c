@@ -2,7 +2,6 @@
 
 #include "lib/base/text.h"
 #include "lib/net/grpc_status.h"
-#include "provisioner/drivers/truenas/view.h"
 
 #include <string.h>
 
@@ -76,22 +75,13 @@ static bool same_initiator(const char *a, const char *b)
     return a && b && g_ascii_strcasecmp(a, b) == 0;
 }
 
-static bool has_address(json_object *node, const char *address)
-{
-    json_object *addresses = json_at(node, "status", "addresses");
-
-    json_each (item, addresses)
-        if (text_equal(json_text(item, "address"), address))
-            return true;
-    return false;
-}
-
 bool session_belongs_to(const TruenasSession *session, const Applicant *applicant)
 {
     const char *initiator = node_id_initiator(applicant->id);
 
     if (!initiator)
-        return applicant->holds || has_address(applicant->node, session->address);
+        return applicant->holds ||
+               json_find(json_at(applicant->node, "status", "addresses"), session->address, "address");
     /* Machines made from one image often share a name, which then proves nothing. */
     /* guard: nas-csi-shared-initiator */
     if (!applicant->holds && !node_ids_match(applicant->id, applicant->previous) &&
@@ -106,7 +96,7 @@ bool node_may_still_use(json_object *node, const char *handle)
     /* The kubelet writes kubernetes.io/csi/DRIVER^HANDLE. */
     g_autofree char *suffix = g_strconcat("^", handle, NULL);
 
-    if (row_with_text(json_at(node, "spec", "taints"), "key", OUT_OF_SERVICE))
+    if (json_find(json_at(node, "spec", "taints"), OUT_OF_SERVICE, "key"))
         return false;
     json_each (volume, volumes)
         if (g_str_has_suffix(json_as_text(volume) ?: "", suffix))

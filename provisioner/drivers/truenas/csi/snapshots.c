@@ -52,7 +52,7 @@ static int list_detached(TruenasClient *client, const char *path, GPtrArray *sna
         if (zvol_find(client, &inventory, dataset, &zvol, error) < 0)
             return -1;
         if (g_str_has_prefix(dataset, whole) && zvol_is_detached_snapshot(&zvol) && zvol_is_live(&zvol))
-            add_snapshot(snapshots, dataset + strlen(parent) + 1, zvol.job.view.size,
+            add_snapshot(snapshots, dataset + strlen(parent) + 1, zvol.size,
                          (int64_t)dataset_number(zvol.row, "creation"));
     }
     return 0;
@@ -92,8 +92,8 @@ static int forget_deleted(Zvol *zvol, const char *name, GError **error)
     json_object_object_foreach (zvol->properties, key, value) {
         if (!g_str_has_prefix(key, DELETED_SNAPSHOT))
             continue;
-        g_autofree char *id = g_strconcat(zvol->job.view.dataset, "@", json_as_text(value), NULL);
-        int exists = zfs_snapshot_exists(zvol->job.client, id, error);
+        g_autofree char *id = g_strconcat(zvol->dataset, "@", json_as_text(value), NULL);
+        int exists = zfs_snapshot_exists(zvol->client, id, error);
 
         if (exists > 0 && text_equal(json_as_text(value), name))
             exists = grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted snapshot, which clones keep", id);
@@ -113,7 +113,7 @@ static int take_attached(TruenasClient *client, const char *name, const Snapshot
 
     if (zvol_read_live(client, id->volume, &zvol, error) < 0 || forget_deleted(&zvol, id->name, error) < 0)
         return -1;
-    g_autofree char *whole = g_strconcat(zvol.job.view.dataset, "@", id->name, NULL);
+    g_autofree char *whole = g_strconcat(zvol.dataset, "@", id->name, NULL);
     json_object *marks = add_marks(json_object_new_object(), name, id->volume);
 
     json_set_text(marks, FINISHED, "true");

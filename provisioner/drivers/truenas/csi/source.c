@@ -59,9 +59,9 @@ int source_read(Source *source, GError **error)
                 : zvol_read(client, dataset, &zvol, error)) < 0)
         return -1;
     source->usable = volume ? zvol_is_volume(&zvol) : zvol_is_detached_snapshot(&zvol);
-    source->size = zvol.job.view.size;
-    source->block_size = zvol.job.view.record.block_size;
-    source->unit = MAX(zvol.job.view.zvol_block_size, source->block_size);
+    source->size = zvol.size;
+    source->block_size = zvol.record.block_size;
+    source->unit = MAX(zvol.zvol_block_size, source->block_size);
     if (source->temporary) {
         source->usable &= zvol_is_live(&zvol);
         return 0;
@@ -85,7 +85,7 @@ int source_check_made(const Source *source, const Zvol *zvol, GError **error)
         return -1;
     /* Not final for a copy, whose job another controller may have started just now. */
     /* guard: nas-csi-made-from-source */
-    if (!made || zvol->job.view.extent || zvol->job.view.other_extent)
+    if (!made || zvol->extent || zvol->other_extent)
         return grpc_fail(error, source->copy ? GRPC_ABORTED : GRPC_ALREADY_EXISTS,
                          "%s exists, and was not made from %s%s", source->dataset, source->snapshot,
                          source->copy ? "; if a failed copy left it, delete it on TrueNAS" : "");

@@ -8,7 +8,7 @@ RemoteVolume *nas_csi_get(TruenasClient *client, const char *handle, GError **er
 {
     g_auto(Zvol) zvol = { 0 };
 
-    return zvol_read_live(client, handle, &zvol, error) < 0 ? NULL : zvol_describe(&zvol, error);
+    return zvol_read_live(client, handle, &zvol, error) < 0 ? NULL : zvol_as_remote(&zvol, error);
 }
 
 GPtrArray *nas_csi_list(TruenasClient *client, GError **error)
@@ -30,7 +30,7 @@ GPtrArray *nas_csi_list(TruenasClient *client, GError **error)
             return NULL;
         if (!zvol_is_volume(&zvol) || !zvol_is_live(&zvol))
             continue;
-        RemoteVolume *volume = zvol_describe(&zvol, error);
+        RemoteVolume *volume = zvol_as_remote(&zvol, error);
 
         if (!volume)
             return NULL;
@@ -39,30 +39,11 @@ GPtrArray *nas_csi_list(TruenasClient *client, GError **error)
     return g_steal_pointer(&volumes);
 }
 
-int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange range, uint64_t *ret_size,
-                   GError **error)
-{
-    g_auto(Zvol) zvol = { 0 };
-    NasJob *job = &zvol.job;
-
-    if (zvol_read_live(client, handle, &zvol, error) < 0)
-        return -1;
-    const SizeRules rules = { MAX(job->view.zvol_block_size, job->view.record.block_size), job->view.size,
-                              MAX_VOLUME_SIZE, job->view.size };
-
-    if (backend_choose_size(range, &rules, &job->size, error) < 0 ||
-        (job->size > job->view.size &&
-         (nas_job_check_space(job, error) < 0 || nas_job_grow_zvol(job, error) < 0)))
-        return -1;
-    *ret_size = job->view.size;
-    return 0;
-}
-
 /* A node that Kubernetes has given up may still be writing. */
 static int check_sessions(const Zvol *zvol, const AttachRequest *request, GError **error)
 {
-    g_autofree char *iqn = view_iqn(&zvol->job.view);
-    g_autoptr(GPtrArray) sessions = nas_sessions_read(zvol->job.client, iqn, error);
+    g_autofree char *iqn = zvol_iqn(zvol);
+    g_autoptr(GPtrArray) sessions = nas_sessions_read(zvol->client, iqn, error);
     const Applicant applicant = { request->node_id, request->node, holder_is(zvol, request->node_id),
                                   zvol_get(zvol, LAST_HOLDER) };
 
@@ -73,7 +54,7 @@ static int check_sessions(const Zvol *zvol, const AttachRequest *request, GError
         if (!session_belongs_to(session, &applicant))
             return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                              "%s is in use: %s is logged in from %s; log that node out, or turn it off",
-                             zvol->job.view.dataset, session->initiator, session->address);
+                             zvol->dataset, session->initiator, session->address);
     }
     return sessions ? 0 : -1;
 }
@@ -81,13 +62,13 @@ static int check_sessions(const Zvol *zvol, const AttachRequest *request, GError
 /* The node logs in where the PV says. */
 static TruenasVolume *check_context(const Zvol *zvol, json_object *context, GError **error)
 {
-    g_autoptr(TruenasVolume) volume = view_describe(&zvol->job.view, zvol->job.config, error);
+    g_autoptr(TruenasVolume) volume = zvol_describe(zvol, error);
     const char *iqn = json_text(context, "iqn"), *lun = json_text(context, "lun");
 
     /* guard: nas-csi-context */
     if (volume && iqn &&
         (g_ascii_strcasecmp(iqn, volume->iqn) != 0 ||
-         (lun && zvol->job.view.mapping && g_ascii_strtoull(lun, NULL, 10) != volume->lun))) {
+         (lun && zvol->mapping && g_ascii_strtoull(lun, NULL, 10) != volume->lun))) {
         (void)grpc_fail(error, GRPC_FAILED_PRECONDITION,
                         "%s is LUN %u of %s, but its PV names LUN %s of %s: restore the export, or make "
                         "the PV anew",
@@ -97,10 +78,26 @@ static TruenasVolume *check_context(const Zvol *zvol, json_object *context, GErr
     return g_steal_pointer(&volume);
 }
 
+int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange range, uint64_t *ret_size,
+                   GError **error)
+{
+    g_auto(Zvol) zvol = { 0 };
+
+    if (zvol_read_live(client, handle, &zvol, error) < 0)
+        return -1;
+    const SizeRules rules = { MAX(zvol.zvol_block_size, zvol.record.block_size), zvol.size, MAX_VOLUME_SIZE,
+                              zvol.size };
+
+    if (backend_choose_size(range, &rules, &zvol.wanted_size, error) < 0 ||
+        (zvol.wanted_size > zvol.size && (zvol_check_space(&zvol, error) < 0 || zvol_grow(&zvol, error) < 0)))
+        return -1;
+    *ret_size = zvol.size;
+    return 0;
+}
+
 json_object *nas_csi_attach(TruenasClient *client, Call *call, const AttachRequest *request, GError **error)
 {
     g_auto(Zvol) zvol = { 0 };
-    const View *view = &zvol.job.view;
 
     if (zvol_read_live(client, request->handle, &zvol, error) < 0)
         return NULL;
@@ -110,13 +107,13 @@ json_object *nas_csi_attach(TruenasClient *client, Call *call, const AttachReque
     }
     /* Whoever uses another export of the zvol does not show among this target's sessions. */
     /* guard: nas-csi-one-export */
-    if (view_check_exclusive(view, error) < 0)
+    if (zvol_check_exclusive(&zvol, error) < 0)
         return NULL;
     g_autoptr(TruenasVolume) before = check_context(&zvol, request->context, error);
 
     if (!before || holder_check(&zvol, request->node_id, error) < 0 ||
         check_sessions(&zvol, request, error) < 0 || call_check(call, error) < 0 ||
-        holder_take(&zvol, request->node_id, error) < 0 || zvol_export(&zvol, error) < 0)
+        holder_take(&zvol, request->node_id, error) < 0 || zvol_finish(&zvol, error) < 0)
         return NULL;
     g_autoptr(TruenasVolume) volume = check_context(&zvol, request->context, error);
 
@@ -145,6 +142,6 @@ int nas_csi_detach(TruenasClient *client, Call *call, const AttachRequest *reque
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "the node %s may still have %s mounted: bring it back, or turn it off and give it "
                          "the taint " OUT_OF_SERVICE "=nodeshutdown:NoExecute",
-                         request->node_id, zvol.job.view.dataset);
+                         request->node_id, zvol.dataset);
     return call_check(call, error) < 0 ? -1 : holder_release(&zvol, request->node_id, error);
 }

@@ -164,7 +164,7 @@ int zfs_copy_check_idle(TruenasClient *client, const char *dataset, GError **err
         list_of(list_of(filter_on("method", "=", COPY_METHOD), filter_on("state", "=", "RUNNING"))), error);
 
     json_each (job, jobs)
-        if (row_with_text(json_at(job, "arguments"), "target_dataset", dataset))
+        if (json_find(json_at(job, "arguments"), dataset, "target_dataset"))
             return still_copying(dataset, error);
     return jobs ? 0 : -1;
 }
@@ -197,7 +197,7 @@ int zfs_copy(TruenasClient *client, const char *snapshot, const char *dataset, G
     gint64 began = g_get_monotonic_time();
     g_autofree char *parent = g_path_get_dirname(dataset);
     g_autoptr(json_object) rows = dataset_query(client, parent, error), id = NULL;
-    bool encrypted = json_flag(row_with_text(rows, "id", parent), "encrypted");
+    bool encrypted = json_flag(json_find(rows, parent, "id"), "encrypted");
 
     if (!rows ||
         nas_call(client, COPY_METHOD, list_of(copy_task(snapshot, dataset, encrypted)), &id, error) < 0)

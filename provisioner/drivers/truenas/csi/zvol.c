@@ -4,13 +4,6 @@
 
 #include <string.h>
 
-void zvol_clear(Zvol *zvol)
-{
-    nas_job_clear(&zvol->job);
-    json_object_put(zvol->properties);
-    *zvol = (Zvol){ 0 };
-}
-
 json_object *properties_flatten(json_object *properties)
 {
     json_object *map = json_object_new_object();
@@ -48,69 +41,62 @@ static json_object *share_context(const Zvol *zvol)
 /* The config may have changed since, so a name is computed only for a volume that has none. */
 static char *find_export_name(const Zvol *zvol)
 {
-    const View *view = &zvol->job.view;
     g_autoptr(json_object) context = share_context(zvol);
-    g_autofree char *base = g_strconcat(view->inventory->basename ?: "", ":", NULL);
-    g_autofree char *lower = g_ascii_strdown(view->name, -1);
+    g_autofree char *base = g_strconcat(zvol->inventory->basename ?: "", ":", NULL);
+    g_autofree char *lower = g_ascii_strdown(zvol->name, -1);
     const char *iqn = json_text(context, "iqn");
 
     if (zvol_get(zvol, EXPORT_NAME))
         return g_strdup(zvol_get(zvol, EXPORT_NAME));
     if (iqn)
         return g_strdup(g_str_has_prefix(iqn, base) ? iqn + strlen(base) : iqn);
-    if (text_equal(lower, view->name) && truenas_check_name(zvol->job.config, view->name, NULL) == 0)
-        return export_name_for(zvol->job.config, view->name);
-    return name_hashed("csi-", view->dataset);
+    if (text_equal(lower, zvol->name) && truenas_check_name(zvol->config, zvol->name, NULL) == 0)
+        return export_name_for(zvol->config, zvol->name);
+    return name_hashed("csi-", zvol->dataset);
 }
 
 static void find_export(Zvol *zvol)
 {
-    View *view = &zvol->job.view;
-    const NasInventory *inventory = view->inventory;
-    json_object *named = row_with_text(inventory->targets, "name", view->record.export_name);
+    const NasInventory *inventory = zvol->inventory;
+    json_object *named = json_find(inventory->targets, zvol->record.export_name, "name");
 
     json_each (row, inventory->extents) {
-        if (!text_equal(json_text(row, "path"), view->disk))
+        if (!text_equal(json_text(row, "path"), zvol->disk))
             continue;
-        if (text_equal(json_text(row, "name"), view->record.export_name))
-            view->extent = row;
+        if (text_equal(json_text(row, "name"), zvol->record.export_name))
+            zvol->extent = row;
         else
-            view->other_extent = row;
+            zvol->other_extent = row;
     }
-    view->mapping = view_find_mapping(view, named);
+    zvol->mapping = zvol_find_mapping(zvol, named);
     /* Otherwise it is ours only as a cut-short call leaves it: empty, and without the alias of a LUN's. */
-    if (view->mapping || (named && !*(json_text(named, "alias") ?: "") &&
+    if (zvol->mapping || (named && !*(json_text(named, "alias") ?: "") &&
                           !row_with_number(inventory->mappings, "target", json_number(named, "id"))))
-        view->target = named;
+        zvol->target = named;
 }
 
 /* A filesystem depends on the block size that it was made with. */
 static unsigned find_block_size(const Zvol *zvol)
 {
-    uint64_t served = json_number(zvol->job.view.extent, "blocksize");
+    uint64_t served = json_number(zvol->extent, "blocksize");
     uint64_t recorded = g_ascii_strtoull(zvol_get(zvol, BLOCK_SIZE) ?: "", NULL, 10);
 
     if (is_block_size(served))
         return (unsigned)served;
-    return is_block_size(recorded) ? (unsigned)recorded : zvol->job.config->extent.block_size;
+    return is_block_size(recorded) ? (unsigned)recorded : zvol->config->extent.block_size;
 }
 
 static int examine(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
                    GError **error)
 {
-    View *view = &zvol->job.view;
-
-    zvol->job.client = client;
-    zvol->job.config = client->config;
-    zvol->row = row_with_text(inventory->zvols, "id", dataset);
     zvol->properties = properties_flatten(nas_inventory_properties(inventory, dataset));
-    if (view_locate(client, inventory, dataset, view, error) < 0)
+    if (zvol_locate(client, inventory, dataset, zvol, error) < 0)
         return -1;
-    view->recorded = true;
-    view->record = (ZvolRecord){ ZVOL_READY, find_export_name(zvol), 0 };
-    if (view->exists)
+    zvol->recorded = true;
+    zvol->record = (ZvolRecord){ ZVOL_READY, find_export_name(zvol), 0 };
+    if (zvol->exists)
         find_export(zvol);
-    view->record.block_size = find_block_size(zvol);
+    zvol->record.block_size = find_block_size(zvol);
     return 0;
 }
 
@@ -124,9 +110,9 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
 int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **error)
 {
     zvol_clear(zvol);
-    if (nas_inventory_read_datasets(client, dataset, &zvol->job.inventory, error) < 0)
+    if (nas_inventory_read_datasets(client, dataset, &zvol->own_inventory, error) < 0)
         return -1;
-    return examine(client, &zvol->job.inventory, dataset, zvol, error);
+    return examine(client, &zvol->own_inventory, dataset, zvol, error);
 }
 
 int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
@@ -136,8 +122,8 @@ int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GErr
     zvol_clear(zvol);
     if (!name_is_plain(handle))
         return grpc_fail(error, GRPC_NOT_FOUND, "that is not the handle of a volume on TrueNAS");
-    if (nas_inventory_read(client, dataset, &zvol->job.inventory, error) < 0 ||
-        examine(client, &zvol->job.inventory, dataset, zvol, error) < 0)
+    if (nas_inventory_read(client, dataset, &zvol->own_inventory, error) < 0 ||
+        examine(client, &zvol->own_inventory, dataset, zvol, error) < 0)
         return -1;
     /* The zvols of a pool that is not imported are out of sight, not gone. */
     g_autoptr(json_object) parent = zvol->row ? NULL : nas_parent_read(client, error);
@@ -151,7 +137,7 @@ int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError
         return -1;
     /* guard: nas-csi-live */
     if (!zvol_is_volume(zvol) || !zvol_is_live(zvol))
-        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI volume %s", zvol->job.view.dataset);
+        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI volume %s", zvol->dataset);
     return 0;
 }
 
@@ -169,26 +155,25 @@ void changes_set_number(json_object *changes, const char *property, uint64_t num
 
 static int set_on_core(const Zvol *zvol, const char *property, const char *value, GError **error)
 {
-    const char *dataset = zvol->job.view.dataset;
+    const char *dataset = zvol->dataset;
     json_object *pair = json_object_new_object();
 
     json_set_text(pair, "name", property);
     json_set_text(pair, "value", value);
     if (zvol_get(zvol, property))
-        return nas_call(zvol->job.client,
-                        value ? "pool.dataset.userprop.update" : "pool.dataset.userprop.delete",
+        return nas_call(zvol->client, value ? "pool.dataset.userprop.update" : "pool.dataset.userprop.delete",
                         list_of(json_object_new_string(dataset), pair), NULL, error);
     json_object *data = json_object_new_object();
 
     json_set_text(data, "id", dataset);
     json_set(data, "property", pair);
-    return nas_call(zvol->job.client, "pool.dataset.userprop.create", list_of(data), NULL, error);
+    return nas_call(zvol->client, "pool.dataset.userprop.create", list_of(data), NULL, error);
 }
 
 int zvol_set(Zvol *zvol, json_object *changes, GError **error)
 {
     g_autoptr(json_object) owned = changes;
-    bool core = nas_is_core(zvol->job.client), due = false;
+    bool core = nas_is_core(zvol->client), due = false;
 
     json_object_object_foreach (owned, key, value) {
         if (text_equal(zvol_get(zvol, key), json_as_text(value)))
@@ -200,10 +185,10 @@ int zvol_set(Zvol *zvol, json_object *changes, GError **error)
     }
     if (!due)
         return 0;
-    json_object *params = list_of(json_object_new_string(zvol->job.view.dataset));
+    json_object *params = list_of(json_object_new_string(zvol->dataset));
 
     json_set(json_append(params), "user_properties_update", properties_as_list(owned));
-    return nas_call(zvol->job.client, "pool.dataset.update", params, NULL, error);
+    return nas_call(zvol->client, "pool.dataset.update", params, NULL, error);
 }
 
 int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **error)
@@ -225,28 +210,27 @@ static bool is_managed(const Zvol *zvol)
  * name or, where democratic-csi had a template for that, its export. */
 bool zvol_is_volume(const Zvol *zvol)
 {
-    const View *view = &zvol->job.view;
     g_autoptr(json_object) context = share_context(zvol);
 
     if (!is_managed(zvol) || !zvol_get(zvol, VOLUME_NAME) ||
         (context && !text_equal(json_text(context, "node_attach_driver"), "iscsi")))
         return false;
-    return name_stands_for(view->name, zvol_get(zvol, VOLUME_NAME)) || (context && view->extent) ||
+    return name_stands_for(zvol->name, zvol_get(zvol, VOLUME_NAME)) || (context && zvol->extent) ||
            zvol_is_deleted(zvol);
 }
 
 bool zvol_is_detached_snapshot(const Zvol *zvol)
 {
-    g_autofree char *home = g_path_get_dirname(zvol->job.view.dataset);
+    g_autofree char *home = g_path_get_dirname(zvol->dataset);
     g_autofree char *volume = g_path_get_basename(home);
 
-    return is_managed(zvol) && name_stands_for(zvol->job.view.name, zvol_get(zvol, SNAPSHOT_NAME)) &&
+    return is_managed(zvol) && name_stands_for(zvol->name, zvol_get(zvol, SNAPSHOT_NAME)) &&
            text_equal(zvol_get(zvol, SNAPSHOT_SOURCE), volume);
 }
 
 bool zvol_is_deleted(const Zvol *zvol)
 {
-    return text_equal(zvol_get(zvol, DELETED), zvol->job.view.dataset);
+    return text_equal(zvol_get(zvol, DELETED), zvol->dataset);
 }
 
 bool zvol_is_live(const Zvol *zvol)

@@ -35,16 +35,7 @@
 
 #define MAX_VOLUME_SIZE (UINT64_C(1) << 60)
 
-typedef struct {
-    NasJob job;
-    json_object *row;        /* borrowed; NULL if the dataset does not exist */
-    json_object *properties; /* name to text */
-} Zvol;
-
-void zvol_clear(Zvol *zvol);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Zvol, zvol_clear)
-
-/* Each replaces an earlier look, and needs zvol_clear() even if it fails. A missing dataset is no error. */
+/* Each replaces an earlier read. A missing dataset is no error. */
 int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
               GError **error);
 /* Without its export. */
@@ -78,5 +69,5 @@ bool zvol_is_deleted(const Zvol *zvol);
 bool zvol_is_live(const Zvol *zvol);
 
 /* Makes the missing parts of the export, records them, and marks the volume as finished. */
-int zvol_export(Zvol *zvol, GError **error);
-RemoteVolume *zvol_describe(const Zvol *zvol, GError **error);
+int zvol_finish(Zvol *zvol, GError **error);
+RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error);
