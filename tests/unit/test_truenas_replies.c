@@ -1,6 +1,6 @@
 #include "tests/unit/harness.h"
 
-#include "provisioner/drivers/truenas/view.h"
+#include "provisioner/drivers/truenas/zvol.h"
 
 #define SECRET "1-Sup3rSecretKey"
 

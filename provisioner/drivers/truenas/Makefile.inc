@@ -1,46 +1,26 @@
 libdiskwarden_a_SOURCES += \
-	provisioner/drivers/truenas/driver.c \
-	provisioner/drivers/truenas/change.c \
-	provisioner/drivers/truenas/client.c \
-	provisioner/drivers/truenas/client.h \
-	provisioner/drivers/truenas/command.c \
-	provisioner/drivers/truenas/command.h \
-	provisioner/drivers/truenas/config.c \
-	provisioner/drivers/truenas/config.h \
+	provisioner/drivers/truenas/change.c provisioner/drivers/truenas/change.h \
+	provisioner/drivers/truenas/client.c provisioner/drivers/truenas/client.h \
+	provisioner/drivers/truenas/command.c provisioner/drivers/truenas/command.h \
+	provisioner/drivers/truenas/config.c provisioner/drivers/truenas/config.h \
 	provisioner/drivers/truenas/csi/backend.c \
-	provisioner/drivers/truenas/csi/context.c \
-	provisioner/drivers/truenas/csi/context.h \
+	provisioner/drivers/truenas/csi/context.c provisioner/drivers/truenas/csi/context.h \
 	provisioner/drivers/truenas/csi/create.c \
 	provisioner/drivers/truenas/csi/destroy.c \
-	provisioner/drivers/truenas/csi/export.c \
-	provisioner/drivers/truenas/csi/holder.c \
-	provisioner/drivers/truenas/csi/holder.h \
-	provisioner/drivers/truenas/csi/names.c \
-	provisioner/drivers/truenas/csi/names.h \
+	provisioner/drivers/truenas/csi/names.c provisioner/drivers/truenas/csi/names.h \
 	provisioner/drivers/truenas/csi/node.c \
 	provisioner/drivers/truenas/csi/operations.h \
 	provisioner/drivers/truenas/csi/snapshots.c \
-	provisioner/drivers/truenas/csi/source.c \
-	provisioner/drivers/truenas/csi/source.h \
-	provisioner/drivers/truenas/csi/volumes.c \
-	provisioner/drivers/truenas/csi/zfs.c \
-	provisioner/drivers/truenas/csi/zfs.h \
-	provisioner/drivers/truenas/csi/zvol.c \
-	provisioner/drivers/truenas/csi/zvol.h \
-	provisioner/drivers/truenas/delete.c \
-	provisioner/drivers/truenas/ensure.c \
-	provisioner/drivers/truenas/inventory.c \
-	provisioner/drivers/truenas/job.c \
-	provisioner/drivers/truenas/job.h \
+	provisioner/drivers/truenas/csi/source.c provisioner/drivers/truenas/csi/source.h \
+	provisioner/drivers/truenas/csi/volume.c provisioner/drivers/truenas/csi/volume.h \
+	provisioner/drivers/truenas/csi/zfs.c provisioner/drivers/truenas/csi/zfs.h \
+	provisioner/drivers/truenas/driver.c \
+	provisioner/drivers/truenas/inventory.c provisioner/drivers/truenas/inventory.h \
 	provisioner/drivers/truenas/lun_server.c \
-	provisioner/drivers/truenas/marks.c \
-	provisioner/drivers/truenas/marks.h \
-	provisioner/drivers/truenas/reply.c \
-	provisioner/drivers/truenas/reply.h \
-	provisioner/drivers/truenas/truenas.h \
-	provisioner/drivers/truenas/view.c \
-	provisioner/drivers/truenas/view.h \
-	provisioner/drivers/truenas/volume.c
+	provisioner/drivers/truenas/marks.c provisioner/drivers/truenas/marks.h \
+	provisioner/drivers/truenas/reply.c provisioner/drivers/truenas/reply.h \
+	provisioner/drivers/truenas/truenas.c provisioner/drivers/truenas/truenas.h \
+	provisioner/drivers/truenas/zvol.c provisioner/drivers/truenas/zvol.h
 
 test_drivers += tests/drivers/truenas_driver
 unit_tests += tests/unit/test_truenas_config tests/unit/test_truenas_csi tests/unit/test_truenas_replies

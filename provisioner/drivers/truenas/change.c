@@ -1,5 +1,7 @@
-/* The one way by which anything on the server changes. */
-#include "provisioner/drivers/truenas/view.h"
+#include "provisioner/drivers/truenas/change.h"
+
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
                 GError **error, const char *format, ...)
@@ -62,4 +64,351 @@ int zvol_change_record(Zvol *zvol, ZvolState state, GError **error)
     zvol->recorded = true;
     zvol->record.state = state;
     return 0;
+}
+
+/* The server's own rule, so that a dry run meets it too. */
+int zvol_check_space(const Zvol *zvol, GError **error)
+{
+    g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
+
+    if (!parent)
+        return -1;
+    uint64_t room = dataset_number(parent, "available") + zvol->used;
+
+    if (zvol->config->overcommit || (double)zvol->wanted_size <= (double)room * 0.8)
+        return 0;
+    g_autofree char *wanted = text_size(zvol->wanted_size), *free_space = text_size(room);
+
+    return truenas_fail(error, TRUENAS_ERROR_POOL_FULL,
+                        "the pool is too full for a volume of %s: TrueNAS allows 80%% of the %s available in "
+                        "%s, unless zfs.overcommit is true",
+                        wanted, free_space, zvol->config->parent);
+}
+
+static int check_group_id(json_object *rows, unsigned id, const char *what, const char *key, GError **error)
+{
+    if (id == 0 || row_with_number(rows, "id", id))
+        return 0;
+    g_autoptr(GString) known = g_string_new(NULL);
+
+    for (size_t i = 0; i < MIN(json_length(rows), 20); i++)
+        g_string_append_printf(known, "%s%" G_GUINT64_FORMAT, i ? ", " : "",
+                               json_number(json_object_array_get_idx(rows, i), "id"));
+    return truenas_fail(error, TRUENAS_ERROR_NO_GROUP,
+                        "TrueNAS has no iSCSI %s with id %u (it has: %s): create it, or correct %s", what, id,
+                        known->len ? known->str : "none", key);
+}
+
+/* CHAP groups are left to the server: reading them would fetch their secrets. */
+static int check_groups(const Zvol *zvol, GError **error)
+{
+    g_autoptr(json_object) portals = nas_query(zvol->client, "iscsi.portal.query", NULL, error);
+    g_autoptr(json_object) initiators =
+        portals ? nas_query(zvol->client, "iscsi.initiator.query", NULL, error) : NULL;
+
+    if (!initiators)
+        return -1;
+    for (size_t i = 0; i < zvol->config->group_count; i++) {
+        const TruenasGroup *group = &zvol->config->groups[i];
+
+        if (check_group_id(portals, group->portal, "portal", "targetGroupPortalGroup", error) < 0 ||
+            check_group_id(initiators, group->initiator, "initiator group", "targetGroupInitiatorGroup",
+                           error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int zvol_check_export(const Zvol *zvol, GError **error)
+{
+    const char *name = zvol->record.export_name;
+    bool extent_taken = !zvol->extent && json_find(zvol->inventory->extents, name, "name");
+
+    if (!zvol->recorded && truenas_check_name(zvol->config, zvol->name, error) < 0)
+        return -1;
+    if (zvol_check_exclusive(zvol, error) < 0)
+        return -1;
+    /* A new zvol under the old extent would pass for the old disk, by its NAA. */
+    if (!zvol->exists && zvol->extent) {
+        g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
+
+        return !parent ? -1
+                       : truenas_fail(error, TRUENAS_ERROR_DELETING,
+                                      "%s is gone, but its extent is left: remove that with \"diskwarden "
+                                      "truenas delete %s\"",
+                                      zvol->dataset, zvol->name);
+    }
+    if (extent_taken || (!zvol->target && json_find(zvol->inventory->targets, name, "name")))
+        return truenas_fail(error, TRUENAS_ERROR_NOT_OURS, "%s named %s exists, and does not belong to %s",
+                            extent_taken ? "an extent" : "a target", name, zvol->dataset);
+    return zvol->target ? 0 : check_groups(zvol, error);
+}
+
+int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError **error)
+{
+    const TruenasConfig *config = zvol->config;
+    bool core = nas_is_core(zvol->client);
+    json_object *data = json_object_new_object();
+    g_autofree char *size = format_quantity(zvol->wanted_size);
+    g_autofree char *block_size = config->zvol_block_size < 1024
+                                      ? g_strdup("512")
+                                      : g_strdup_printf("%uK", config->zvol_block_size >> 10);
+
+    json_set_text(data, "name", zvol->dataset);
+    json_set_text(data, "type", "VOLUME");
+    json_set_number(data, "volsize", zvol->wanted_size);
+    json_set_text(data, "volblocksize", block_size);
+    json_set_flag(data, "sparse", !config->reserve);
+    json_set_flag(data, "force_size", config->overcommit);
+    json_set_text(data, "compression", config->compression);
+    json_set_text(data, "deduplication", config->dedup);
+    if (core)
+        json_set_text(data, "comments", comment);
+    else
+        json_set(data, "user_properties", json_object_get(properties));
+    if (zvol_change(zvol, "pool.dataset.create", list_of(data), NULL, error, "create zvol %s of %s",
+                    zvol->dataset, size) < 0)
+        return -1;
+    zvol->exists = zvol->made_zvol = true;
+    zvol->recorded = !core;
+    zvol->size = zvol->wanted_size;
+    return 0;
+}
+
+int zvol_grow(Zvol *zvol, GError **error)
+{
+    json_object *data = json_object_new_object();
+    g_autofree char *from = format_quantity(zvol->size), *to = format_quantity(zvol->wanted_size);
+
+    json_set_number(data, "volsize", zvol->wanted_size);
+    json_set_flag(data, "force_size", zvol->config->overcommit);
+    if (zvol_change(zvol, "pool.dataset.update", list_of(json_object_new_string(zvol->dataset), data), NULL,
+                    error, "grow zvol %s from %s to %s", zvol->dataset, from, to) < 0)
+        return -1;
+    zvol->size = zvol->wanted_size;
+    return 0;
+}
+
+/* The new row joins its table, which then owns it. A dry run leaves *ret_row alone. */
+static int add_row(Zvol *zvol, const char *method, const char *what, json_object *data, json_object *table,
+                   json_object **ret_row, GError **error)
+{
+    g_autoptr(json_object) row = NULL;
+
+    if (zvol_change(zvol, method, list_of(data), &row, error, "create %s %s", what,
+                    zvol->record.export_name) < 0)
+        return -1;
+    if (is_dry(zvol->run))
+        return 0;
+    if (json_number(row, "id") == 0)
+        return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply of %s to %s has no id",
+                            zvol->config->address, method);
+    *ret_row = row;
+    (void)json_object_array_add(table, g_steal_pointer(&row));
+    return 0;
+}
+
+static int make_extent(Zvol *zvol, GError **error)
+{
+    json_object *data = extent_settings(zvol->config);
+
+    json_set_text(data, "name", zvol->record.export_name);
+    json_set_text(data, "type", "DISK");
+    json_set_text(data, "disk", zvol->disk);
+    json_set_text(data, "comment", zvol->mark);
+    /* A filesystem on the zvol depends on the block size that it had. */
+    json_set_number(data, "blocksize", zvol->record.block_size);
+    return add_row(zvol, "iscsi.extent.create", "extent", data, zvol->inventory->extents, &zvol->extent,
+                   error);
+}
+
+static int make_target(Zvol *zvol, GError **error)
+{
+    json_object *data = json_object_new_object();
+
+    json_set_text(data, "name", zvol->record.export_name);
+    json_set_text(data, "alias", zvol->mark);
+    json_set_text(data, "mode", "ISCSI");
+    json_set(data, "groups", target_groups(zvol->config));
+    return add_row(zvol, "iscsi.target.create", "target", data, zvol->inventory->targets, &zvol->target,
+                   error);
+}
+
+/* The server picks the lowest free LUN, which on a target of its own is 0. */
+static int make_mapping(Zvol *zvol, GError **error)
+{
+    json_object *data = json_object_new_object();
+
+    json_set_number(data, "target", json_number(zvol->target, "id"));
+    json_set_number(data, "extent", json_number(zvol->extent, "id"));
+    if (add_row(zvol, "iscsi.targetextent.create", "the LUN of target", data, zvol->inventory->mappings,
+                &zvol->mapping, error) < 0)
+        return -1;
+    zvol->made_mapping = true;
+    return 0;
+}
+
+int zvol_make_export(Zvol *zvol, GError **error)
+{
+    if ((!zvol->extent && make_extent(zvol, error) < 0) || (!zvol->target && make_target(zvol, error) < 0))
+        return -1;
+    return zvol->mapping ? 0 : make_mapping(zvol, error);
+}
+
+/* Deleting. The server's own delete of a zvol drops its export without asking who uses it, so the target
+ * goes first, and nothing is ever forced or recursive. */
+
+typedef struct {
+    const char *noun, *query, *delete, *mark_key;
+} RowKind;
+
+int zvol_check_no_logins(const Zvol *zvol, GError **error)
+{
+    g_autofree char *iqn = zvol_iqn(zvol);
+    g_autoptr(GPtrArray) sessions = nas_sessions_read(zvol->client, iqn, error);
+
+    if (!sessions)
+        return -1;
+    if (sessions->len == 0)
+        return 0;
+    const TruenasSession *first = sessions->pdata[0];
+
+    return truenas_fail(error, TRUENAS_ERROR_IN_USE, "%s is in use: %s is logged in from %s%s", zvol->dataset,
+                        first->initiator, first->address, sessions->len > 1 ? ", among others" : "");
+}
+
+/* Each release is fast with a different filter. */
+int zvol_count_snapshots(const Zvol *zvol, int64_t *ret_count, GError **error)
+{
+    const char *method = SNAPSHOT_METHOD(zvol->client, "query");
+    g_autofree char *prefix = g_strconcat(zvol->dataset, "@", NULL);
+    json_object *params =
+        list_of(list_of(nas_is_core(zvol->client) ? filter_on("name", "^", prefix)
+                                                  : filter_on("dataset", "=", zvol->dataset)));
+    g_autoptr(json_object) count = NULL;
+
+    json_set_flag(json_append(params), "count", true);
+    if (nas_call(zvol->client, method, params, &count, error) < 0)
+        return -1;
+    /* A CORE with no snapshot at all answers with an empty list. */
+    bool none =
+        nas_is_core(zvol->client) && json_object_is_type(count, json_type_array) && json_length(count) == 0;
+
+    if (!none && !json_object_is_type(count, json_type_int))
+        return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply of %s to %s is not a count",
+                            zvol->config->address, method);
+    *ret_count = none ? 0 : json_object_get_int64(count);
+    return 0;
+}
+
+/* Someone else may have been quicker. */
+static int remove_part(const Zvol *zvol, const char *method, json_object *id, const char *what,
+                       const char *name, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+
+    if (zvol_change(zvol, method, list_of(id), NULL, &cause, "delete %s %s", what, name ? name : "?") == 0 ||
+        cause->code == TRUENAS_ERROR_NOT_FOUND)
+        return 0;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return -1;
+}
+
+/* Release 26 reports success even if ZFS refused. */
+static int check_gone(const Zvol *zvol, GError **error)
+{
+    g_autoptr(json_object) rows = dataset_query(zvol->client, zvol->dataset, error);
+
+    if (!rows)
+        return -1;
+    if (json_length(rows) > 0)
+        return truenas_fail(error, TRUENAS_ERROR_IN_USE,
+                            "%s is still there after its delete: something on TrueNAS has it open",
+                            zvol->dataset);
+    return 0;
+}
+
+/* CORE gives an id out again once its row is gone, so there the row is looked up once more. */
+static int remove_row(const Zvol *zvol, const RowKind *kind, json_object *row, GError **error)
+{
+    if (!row)
+        return 0;
+    /* guard: nas-reused-id */
+    if (nas_is_core(zvol->client)) {
+        g_autoptr(json_object) rows = nas_query(zvol->client, kind->query, NULL, error);
+
+        if (!rows)
+            return -1;
+        json_object *now = row_with_number(rows, "id", json_number(row, "id"));
+
+        if (!text_equal(json_text(now, "name"), json_text(row, "name")) ||
+            !text_equal(json_text(now, kind->mark_key), json_text(row, kind->mark_key)))
+            return 0;
+    }
+    return remove_part(zvol, kind->delete, json_object_get(json_at(row, "id")), kind->noun,
+                       json_text(row, "name"), error);
+}
+
+/* The server would drop an export that was made since our first look, in use or not. */
+static int check_unexported(const Zvol *zvol, GError **error)
+{
+    g_autoptr(json_object) extents = nas_query(zvol->client, "iscsi.extent.query", NULL, error);
+
+    if (!extents)
+        return -1;
+    /* guard: nas-still-unexported */
+    if (json_find(extents, zvol->disk, "path"))
+        return truenas_fail(error, TRUENAS_ERROR_IN_USE, "%s was exported again during its delete",
+                            zvol->dataset);
+    return 0;
+}
+
+/* SCALE before 25.04 deletes an initiator group along with the last target that names it, and the config's
+ * id would then name nothing. So the target gives up its groups first. Its LUN goes before that, because
+ * only a delete is refused while someone is logged in. */
+static int spare_initiator_groups(const Zvol *zvol, GError **error)
+{
+    json_object *groups = json_at(zvol->target, "groups");
+    const char *name = json_text(zvol->target, "name") ?: "?";
+    g_autoptr(GError) cause = NULL;
+    bool named = false;
+
+    json_each (group, groups)
+        named |= json_number(group, "initiator") != 0;
+    if (!named || nas_is_core(zvol->client) || zvol->client->release >= RELEASE(25, 4))
+        return 0;
+    if (zvol->mapping &&
+        remove_part(zvol, "iscsi.targetextent.delete", json_object_get(json_at(zvol->mapping, "id")),
+                    "the LUN of target", name, error) < 0)
+        return -1;
+    json_object *params = list_of(json_object_get(json_at(zvol->target, "id")));
+
+    json_set(json_append(params), "groups", json_object_new_array());
+    if (zvol_change(zvol, "iscsi.target.update", params, NULL, &cause, "take target %s out of its groups",
+                    name) == 0 ||
+        cause->code == TRUENAS_ERROR_NOT_FOUND)
+        return 0;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return -1;
+}
+
+int zvol_remove_export(const Zvol *zvol, GError **error)
+{
+    static const RowKind target = { "target", "iscsi.target.query", "iscsi.target.delete", "alias" };
+    static const RowKind extent = { "extent", "iscsi.extent.query", "iscsi.extent.delete", "comment" };
+
+    if (spare_initiator_groups(zvol, error) < 0 || remove_row(zvol, &target, zvol->target, error) < 0)
+        return -1;
+    return remove_row(zvol, &extent, zvol->extent, error);
+}
+
+int zvol_remove_dataset(const Zvol *zvol, GError **error)
+{
+    if (!zvol->exists)
+        return 0;
+    if ((!is_dry(zvol->run) && check_unexported(zvol, error) < 0) ||
+        remove_part(zvol, "pool.dataset.delete", json_object_new_string(zvol->dataset), "zvol", zvol->dataset,
+                    error) < 0)
+        return -1;
+    return is_dry(zvol->run) ? 0 : check_gone(zvol, error);
 }

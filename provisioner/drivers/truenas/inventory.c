@@ -1,5 +1,4 @@
-/* Reading the server's tables. */
-#include "provisioner/drivers/truenas/view.h"
+#include "provisioner/drivers/truenas/inventory.h"
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -178,29 +177,4 @@ GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **er
         g_ptr_array_add(sessions, session);
     }
     return sessions;
-}
-
-GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **error)
-{
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-
-    return turn ? nas_sessions_read(client, iqn, error) : NULL;
-}
-
-int truenas_status(TruenasClient *client, TruenasStatus *ret_status, GError **error)
-{
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-    g_autoptr(json_object) parent = turn ? nas_parent_read(client, error) : NULL;
-    bool running;
-
-    if (!parent || nas_service_read(client, &running, error) < 0)
-        return -1;
-    *ret_status = (TruenasStatus){
-        .api = client->socket ? "websocket" : "rest",
-        .iscsi_running = running,
-        .available = dataset_number(parent, "available"),
-        .used = dataset_number(parent, "used"),
-    };
-    (void)g_strlcpy(ret_status->release, client->release_name, sizeof(ret_status->release));
-    return 0;
 }

@@ -5,7 +5,6 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/drivers/truenas/csi/holder.h"
 #include "provisioner/drivers/truenas/csi/zfs.h"
 
 #include <string.h>

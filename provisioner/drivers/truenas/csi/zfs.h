@@ -1,7 +1,7 @@
 /* ZFS's snapshots, clones and copies, the same on every release. Names are in full. */
 #pragma once
 
-#include "provisioner/drivers/truenas/csi/zvol.h"
+#include "provisioner/drivers/truenas/csi/volume.h"
 
 typedef struct {
     char *id;         /* DATASET@NAME */

@@ -1,8 +1,10 @@
-#include "provisioner/drivers/truenas/csi/zvol.h"
+#include "provisioner/drivers/truenas/csi/volume.h"
 
 #include "lib/base/text.h"
 
 #include <string.h>
+
+#define LEAST_CLAIM_LIFE_S 600
 
 json_object *properties_flatten(json_object *properties)
 {
@@ -236,4 +238,196 @@ bool zvol_is_deleted(const Zvol *zvol)
 bool zvol_is_live(const Zvol *zvol)
 {
     return text_equal(zvol_get(zvol, FINISHED), "true") && !zvol_is_deleted(zvol);
+}
+
+static bool is_hold(const char *property, json_object *value)
+{
+    return value && (g_str_has_prefix(property, HOLDER) || g_str_has_prefix(property, CLAIM));
+}
+
+/* A claim's name begins with its time. Its call is over after a few of the API's timeouts. */
+static bool is_lapsed(const Zvol *zvol, const char *claim)
+{
+    gint64 life = MAX(LEAST_CLAIM_LIFE_S, zvol->config->timeout_ms / 100);
+
+    return g_ascii_strtoll(claim + strlen(CLAIM), NULL, 10) < g_get_real_time() / G_USEC_PER_SEC - life;
+}
+
+/* One for each node, so that a detach that comes late cannot remove the next node's. */
+static char *holder_property(const char *node_id)
+{
+    g_autofree char *name = node_id_name(node_id);
+
+    return name_hashed(HOLDER, name);
+}
+
+static char **holder_ids(const Zvol *zvol)
+{
+    g_autoptr(GStrvBuilder) ids = g_strv_builder_new();
+
+    json_object_object_foreach (zvol->properties, key, value)
+        if (value && g_str_has_prefix(key, HOLDER))
+            g_strv_builder_add(ids, json_as_text(value));
+    return g_strv_builder_end(ids);
+}
+
+bool holder_is(const Zvol *zvol, const char *who)
+{
+    g_autofree char *property = holder_property(who);
+
+    return text_equal(who, DELETER) ? zvol_is_deleted(zvol) : zvol_get(zvol, property) != NULL;
+}
+
+int holder_check(const Zvol *zvol, const char *who, GError **error)
+{
+    const char *dataset = zvol->dataset, *claim = NULL;
+
+    if (holder_is(zvol, who))
+        return 0;
+    if (zvol_is_deleted(zvol))
+        return grpc_fail(error, GRPC_NOT_FOUND, "%s has been deleted", dataset);
+    json_object_object_foreach (zvol->properties, key, value) {
+        if (!is_hold(key, value) || node_ids_match(json_as_text(value), who))
+            continue;
+        /* guard: nas-csi-one-holder */
+        if (g_str_has_prefix(key, HOLDER))
+            return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                             "%s is attached to the node %s, says its property %s", dataset,
+                             json_as_text(value), key);
+        claim = is_lapsed(zvol, key) ? claim : key;
+    }
+    if (claim)
+        return grpc_fail(error, GRPC_ABORTED, "another call, for %s, is at work on %s, says its property %s",
+                         zvol_get(zvol, claim), dataset, claim);
+    return 0;
+}
+
+/* With the claims that earlier calls for the same holder left, and the lapsed ones. */
+static int confirm(Zvol *zvol, const char *who, unsigned block_size, GError **error)
+{
+    g_autofree char *property = holder_property(who);
+    json_object *changes = json_object_new_object();
+
+    if (text_equal(who, DELETER)) {
+        /* Its snapshots outlive the extent that knows this. */
+        changes_set_number(changes, BLOCK_SIZE, block_size);
+        json_set_text(changes, DELETED, zvol->dataset);
+    } else
+        json_set_text(changes, property, who);
+    json_object_object_foreach (zvol->properties, key, value)
+        if (g_str_has_prefix(key, CLAIM) &&
+            (node_ids_match(json_as_text(value), who) || is_lapsed(zvol, key)))
+            changes_remove(changes, key);
+    return zvol_set(zvol, changes, error);
+}
+
+int holder_take(Zvol *zvol, const char *who, GError **error)
+{
+    g_autofree char *nonce = g_uuid_string_random();
+    g_autofree char *claim =
+        g_strdup_printf(CLAIM "%" G_GINT64_FORMAT ".%s", g_get_real_time() / G_USEC_PER_SEC, nonce);
+    g_auto(Zvol) now = { 0 };
+
+    if (holder_is(zvol, who))
+        return confirm(zvol, who, zvol->record.block_size, error);
+    if (zvol_set_one(zvol, claim, who, error) < 0 || zvol_read(zvol->client, zvol->dataset, &now, error) < 0)
+        return -1;
+    /* guard: nas-csi-claim */
+    if (holder_check(&now, who, error) < 0) {
+        (void)zvol_set_one(&now, claim, NULL, NULL);
+        return -1;
+    }
+    if (!zvol_get(&now, claim) && !holder_is(&now, who))
+        return grpc_fail(error, GRPC_ABORTED, "another call has withdrawn the claim on %s", zvol->dataset);
+    return confirm(&now, who, zvol->record.block_size, error);
+}
+
+int holder_release(Zvol *zvol, const char *node_id, GError **error)
+{
+    g_auto(GStrv) holders = holder_ids(zvol);
+    json_object *changes = json_object_new_object();
+
+    for (char **id = holders; *id; id++)
+        if (!node_id || node_ids_match(*id, node_id))
+            json_set_text(changes, LAST_HOLDER, *id);
+    json_object_object_foreach (zvol->properties, key, value)
+        if (is_hold(key, value) && (node_id ? node_ids_match(json_as_text(value), node_id)
+                                            : !text_equal(json_as_text(value), DELETER)))
+            changes_remove(changes, key);
+    return zvol_set(zvol, changes, error);
+}
+
+static json_object *new_share_context(const Zvol *zvol, GError **error)
+{
+    g_autoptr(TruenasVolume) volume = zvol_describe(zvol, error);
+
+    if (!volume)
+        return NULL;
+    g_autofree char *others = g_strjoinv(",", volume->portals + 1);
+    json_object *context = json_object_new_object();
+
+    json_set_text(context, "node_attach_driver", "iscsi");
+    json_set_text(context, "portal", volume->portals[0]);
+    json_set_text(context, "portals", others);
+    json_set_text(context, "interface", "");
+    json_set_text(context, "iqn", volume->iqn);
+    json_set_number(context, "lun", volume->lun);
+    return context;
+}
+
+/* We never go by the ids, but democratic-csi deletes by them. */
+int zvol_finish(Zvol *zvol, GError **error)
+{
+    if (!zvol->mapping && (zvol_check_export(zvol, error) < 0 || zvol_make_export(zvol, error) < 0))
+        return -1;
+    g_autoptr(json_object) context = new_share_context(zvol, error);
+
+    if (!context)
+        return -1;
+    json_object *changes = json_object_new_object();
+
+    changes_set_number(changes, TARGET_ID, json_number(zvol->target, "id"));
+    changes_set_number(changes, EXTENT_ID, json_number(zvol->extent, "id"));
+    changes_set_number(changes, MAPPING_ID, json_number(zvol->mapping, "id"));
+    json_set_text(changes, SHARE_CONTEXT, zvol_get(zvol, SHARE_CONTEXT) ?: json_format(context));
+    json_set_text(changes, FINISHED, "true");
+    return zvol_set(zvol, changes, error);
+}
+
+static const char *find_trouble(const Zvol *zvol)
+{
+    if (json_flag(zvol->extent, "locked"))
+        return "its zvol is locked";
+    if (!zvol->mapping)
+        return "its target, its extent or the LUN between them is gone; the next attach makes them again";
+    if (!json_flag(zvol->extent, "enabled"))
+        return "its extent is disabled";
+    return json_flag(zvol->extent, "ro") ? "its extent is read-only" : NULL;
+}
+
+RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error)
+{
+    const char *text = zvol_get(zvol, SHARE_CONTEXT) ?: "";
+    g_autoptr(json_object) stored = json_parse(text, strlen(text), NULL);
+
+    if (!json_text(stored, "iqn")) {
+        json_object_put(stored);
+        if (!(stored = new_share_context(zvol, error)))
+            return NULL;
+    }
+    RemoteVolume *volume = g_new(RemoteVolume, 1);
+
+    *volume = (RemoteVolume){
+        .handle = g_strdup(zvol->name),
+        .size = zvol->size,
+        .context = json_object_new_object(),
+        /* The attacher attaches again what it does not find here, and that repairs the export. */
+        .nodes = zvol->mapping ? holder_ids(zvol) : g_new0(char *, 1),
+        .trouble = g_strdup(find_trouble(zvol)),
+    };
+    json_object_object_foreach (stored, key, value)
+        json_set_text(volume->context, key, json_object_get_string(value));
+    json_set_text(volume->context, "provisioner_driver", zvol_get(zvol, DRIVER));
+    json_set_text(volume->context, "provisioner_driver_instance_id", zvol_get(zvol, INSTANCE));
+    return volume;
 }

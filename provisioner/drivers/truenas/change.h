@@ -2,7 +2,19 @@
  * and those below it. */
 #pragma once
 
-#include "provisioner/drivers/truenas/view.h"
+#include "provisioner/drivers/truenas/zvol.h"
+
+/* Makes one change, unless in a dry run, and notes it. As for nas_call(), `params` is taken over. */
+int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
+                GError **error, const char *format, ...) G_GNUC_PRINTF(6, 7);
+int zvol_change_record(Zvol *zvol, ZvolState state, GError **error);
+/* The list of user properties that holds the zvol's record in that state. */
+json_object *zvol_record_properties(const Zvol *zvol, ZvolState state);
+
+static inline bool is_dry(const TruenasRun *run)
+{
+    return run && run->dry_run;
+}
 
 int zvol_check_space(const Zvol *zvol, GError **error);
 /* Whether the missing parts of the export can be made. */

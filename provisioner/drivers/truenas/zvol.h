@@ -1,40 +1,9 @@
-/* What the server holds, and the parts of one volume among it. Private to this directory. */
+/* Which of the server's objects make up a volume, whether they are ours, and how they differ from the config.
+ * Private to this directory. */
 #pragma once
 
-#include "provisioner/drivers/truenas/client.h"
+#include "provisioner/drivers/truenas/inventory.h"
 #include "provisioner/drivers/truenas/marks.h"
-
-/* Whole tables: the server reads every row to answer a filter anyway. */
-typedef struct {
-    char *basename;
-    json_object *mappings, *targets, *extents;
-    json_object *zvols;
-    json_object *properties; /* on CORE, whose zvols come without them */
-} NasInventory;
-
-/* With the one dataset or, if its name ends with "/", all below it. Needs nas_inventory_clear() even so. */
-int nas_inventory_read(TruenasClient *client, const char *dataset, NasInventory *inventory, GError **error);
-/* The same without the iSCSI tables. */
-int nas_inventory_read_datasets(TruenasClient *client, const char *dataset, NasInventory *inventory,
-                                GError **error);
-/* A dataset's user properties by name, borrowed, or NULL. */
-json_object *nas_inventory_properties(const NasInventory *inventory, const char *dataset);
-void nas_inventory_clear(NasInventory *inventory);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NasInventory, nas_inventory_clear)
-
-/* The first row whose `key` has that value, borrowed, or NULL. */
-json_object *row_with_number(json_object *rows, const char *key, uint64_t number);
-/* A ZFS property that is a number, or 0. */
-uint64_t dataset_number(json_object *dataset, const char *property);
-
-/* A list of that dataset, or an empty one. */
-json_object *dataset_query(TruenasClient *client, const char *dataset, GError **error);
-/* The parent dataset, or NO_DATASET if it cannot hold volumes. */
-json_object *nas_parent_read(TruenasClient *client, GError **error);
-int nas_service_read(TruenasClient *client, bool *ret_running, GError **error);
-int nas_service_check(TruenasClient *client, GError **error);
-/* As truenas_sessions(), in the caller's turn. */
-GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **error);
 
 /* A dataset and its export, as last read and changed since. It starts as zeroes, and needs zvol_clear() even
  * after a failure. A new read replaces all but the first three members. */
@@ -87,15 +56,3 @@ TruenasVolume *zvol_describe(const Zvol *zvol, GError **error);
 /* The six settings, and the target groups, as the API takes them. */
 json_object *extent_settings(const TruenasConfig *config);
 json_object *target_groups(const TruenasConfig *config);
-
-/* Makes one change, unless in a dry run, and notes it. As for nas_call(), `params` is taken over. */
-int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
-                GError **error, const char *format, ...) G_GNUC_PRINTF(6, 7);
-int zvol_change_record(Zvol *zvol, ZvolState state, GError **error);
-/* The list of user properties that holds the zvol's record in that state. */
-json_object *zvol_record_properties(const Zvol *zvol, ZvolState state);
-
-static inline bool is_dry(const TruenasRun *run)
-{
-    return run && run->dry_run;
-}

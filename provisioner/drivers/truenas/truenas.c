@@ -1,0 +1,268 @@
+/* The operations of truenas.h. Every check comes before the first change, and each change is made only if its
+ * part is missing, so a run goes on from wherever another one stopped. */
+#include "provisioner/drivers/truenas/change.h"
+
+#include "lib/base/units.h"
+
+#include <string.h>
+
+#define MAX_SIZE (UINT64_C(1) << 60)
+
+static int check_size(uint64_t size, GError **error)
+{
+    if (size == 0 || size > MAX_SIZE)
+        return truenas_fail(error, TRUENAS_ERROR_BAD_SIZE, "a volume's size must be above 0 and at most 1Ei");
+    return 0;
+}
+
+static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint64_t size, GError **error)
+{
+    if (zvol_read_lun(client, name, zvol, error) < 0)
+        return -1;
+    uint64_t unit = MAX(zvol->zvol_block_size, zvol->record.block_size);
+
+    zvol->wanted_size = (size + unit - 1) / unit * unit;
+    if (zvol->record.state == ZVOL_DELETING)
+        return truenas_fail(error, TRUENAS_ERROR_DELETING,
+                            "a delete of %s was cut short: finish it with \"diskwarden truenas delete %s\"",
+                            zvol->dataset, name);
+    return 0;
+}
+
+static int make_zvol(Zvol *zvol, GError **error)
+{
+    g_autoptr(json_object) properties = zvol_record_properties(zvol, ZVOL_CREATING);
+
+    return zvol_make(zvol, properties, zvol->mark, error);
+}
+
+static int complete(Zvol *zvol, GError **error)
+{
+    if ((!zvol->mapping || !zvol->exists) && zvol_check_export(zvol, error) < 0)
+        return -1;
+    if (zvol->size < zvol->wanted_size &&
+        (zvol_check_space(zvol, error) < 0 || (zvol->exists ? zvol_grow : make_zvol)(zvol, error) < 0))
+        return -1;
+    if (!zvol->recorded && zvol_change_record(zvol, ZVOL_CREATING, error) < 0)
+        return -1;
+    if (zvol_make_export(zvol, error) < 0)
+        return -1;
+    if (zvol->record.state == ZVOL_READY)
+        return 0;
+    return zvol_change_record(zvol, ZVOL_READY, error);
+}
+
+static int count_parts(const Zvol *zvol)
+{
+    return zvol->exists + zvol->recorded + !!zvol->extent + !!zvol->target + !!zvol->mapping;
+}
+
+/* "Already exists" has no code of its own. It shows in a second look, which finds that someone else, at the
+ * same work, has come further. */
+static int converge(Zvol *zvol, const char *name, uint64_t size, GError **error)
+{
+    for (int most_seen = 0;;) {
+        g_autoptr(GError) cause = NULL;
+
+        if (complete(zvol, &cause) == 0)
+            return 0;
+        most_seen = MAX(most_seen, count_parts(zvol));
+        if (cause->code != TRUENAS_ERROR_FAILED || read_volume(zvol->client, zvol, name, size, NULL) < 0 ||
+            count_parts(zvol) <= most_seen) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            return -1;
+        }
+    }
+}
+
+static TruenasVolume *describe(const Zvol *zvol, GError **error)
+{
+    TruenasVolume *volume = zvol_describe(zvol, error);
+
+    if (!volume)
+        return NULL;
+    volume->fresh = zvol->made_zvol && zvol->made_mapping && !is_dry(zvol->run);
+    if (volume->size > zvol->wanted_size) {
+        g_autofree char *actual = format_quantity(volume->size), *wanted = format_quantity(zvol->wanted_size);
+        guint count = g_strv_length(volume->drift);
+
+        volume->drift = g_renew(char *, volume->drift, count + 2);
+        volume->drift[count] = g_strdup_printf("the zvol has size %s, not %s", actual, wanted);
+        volume->drift[count + 1] = NULL;
+    }
+    return volume;
+}
+
+TruenasVolume *truenas_ensure(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
+                              GError **error)
+{
+    if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
+        return NULL;
+    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
+    g_auto(Zvol) zvol = { run };
+
+    if (!turn || nas_service_check(client, error) < 0)
+        return NULL;
+    if (read_volume(client, &zvol, name, size, error) < 0 || converge(&zvol, name, size, error) < 0)
+        return NULL;
+    return describe(&zvol, error);
+}
+
+TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
+                              GError **error)
+{
+    if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
+        return NULL;
+    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
+    g_auto(Zvol) zvol = { run };
+
+    if (!turn || read_volume(client, &zvol, name, size, error) < 0 || zvol_check_exists(&zvol, error) < 0)
+        return NULL;
+    if (zvol.wanted_size < zvol.size) {
+        g_autofree char *actual = format_quantity(zvol.size);
+
+        truenas_fail(error, TRUENAS_ERROR_BAD_SIZE, "%s has %s, and a volume cannot shrink", zvol.dataset,
+                     actual);
+        return NULL;
+    }
+    if (zvol.wanted_size > zvol.size && (zvol_check_space(&zvol, error) < 0 || zvol_grow(&zvol, error) < 0))
+        return NULL;
+    return describe(&zvol, error);
+}
+
+/* A clone rests on a snapshot, so this covers clones. */
+static int check_no_snapshots(const Zvol *zvol, GError **error)
+{
+    int64_t count = 0;
+
+    if (zvol_count_snapshots(zvol, &count, error) < 0)
+        return -1;
+    if (count != 0)
+        return truenas_fail(error, TRUENAS_ERROR_HAS_SNAPSHOTS,
+                            "%s has snapshots (%" G_GINT64_FORMAT
+                            "): delete them, and any clones of them, on TrueNAS first",
+                            zvol->dataset, count);
+    return 0;
+}
+
+/* The mark keeps an agent from exporting the zvol again between our steps. */
+static int mark_and_remove(Zvol *zvol, GError **error)
+{
+    ZvolState before = zvol->record.state;
+    g_autoptr(GError) cause = NULL;
+
+    if (zvol->recorded && before != ZVOL_DELETING)
+        (void)zvol_change_record(zvol, ZVOL_DELETING, &cause);
+    if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_NOT_FOUND))
+        return 0; /* Another delete has finished. */
+    /* A full pool may have no room even for the mark, and deleting is the cure for that. */
+    if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_POOL_FULL))
+        g_clear_error(&cause);
+    if (!cause && zvol_remove_export(zvol, &cause) == 0 && zvol_remove_dataset(zvol, &cause) == 0)
+        return 0;
+    /* After a refusal the volume is to stay usable. After a lost connection, nobody can be told. */
+    if (zvol->record.state != before && zvol->client->release != 0)
+        (void)zvol_change_record(zvol, before, NULL);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return -1;
+}
+
+int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *run, GError **error)
+{
+    if (check_zvol_name(client->config, name, error) < 0)
+        return -1;
+    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
+    g_auto(Zvol) zvol = { run };
+
+    if (!turn || zvol_read_lun(client, name, &zvol, error) < 0)
+        return -1;
+    /* The zvols of a pool that is not imported are out of sight, not gone. */
+    g_autoptr(json_object) parent = zvol.exists ? NULL : nas_parent_read(client, error);
+
+    if (!zvol.exists && !parent)
+        return -1;
+    /* guard: nas-not-shared */
+    if (zvol_check_exclusive(&zvol, error) < 0)
+        return -1;
+    /* guard: nas-no-logins */
+    if (zvol.target && zvol_check_no_logins(&zvol, error) < 0)
+        return -1;
+    /* guard: nas-no-snapshots */
+    if (zvol.exists && check_no_snapshots(&zvol, error) < 0)
+        return -1;
+    return mark_and_remove(&zvol, error);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(TruenasVolume *const *)a)->name, (*(TruenasVolume *const *)b)->name);
+}
+
+/* Adds nothing for a zvol that is not ours. */
+static int add_volume(TruenasClient *client, const NasInventory *inventory, const char *name,
+                      GPtrArray *volumes, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_auto(Zvol) zvol = { 0 };
+
+    if (check_zvol_name(client->config, name, NULL) < 0)
+        return 0;
+    if (zvol_find_lun(client, inventory, name, &zvol, &cause) < 0) {
+        if (cause->code == TRUENAS_ERROR_NOT_OURS)
+            return 0;
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return -1;
+    }
+    TruenasVolume *volume = zvol_describe(&zvol, error);
+
+    if (!volume)
+        return -1;
+    g_ptr_array_add(volumes, volume);
+    return 0;
+}
+
+GPtrArray *truenas_list(TruenasClient *client, GError **error)
+{
+    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
+    g_autoptr(json_object) parent = turn ? nas_parent_read(client, error) : NULL;
+    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_volume_free);
+    g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
+    g_auto(NasInventory) inventory = { 0 };
+
+    if (!parent || nas_inventory_read(client, below, &inventory, error) < 0)
+        return NULL;
+    json_each (zvol, inventory.zvols) {
+        const char *dataset = json_text(zvol, "id");
+
+        if (dataset && g_str_has_prefix(dataset, below) &&
+            add_volume(client, &inventory, dataset + strlen(below), volumes, error) < 0)
+            return NULL;
+    }
+    g_ptr_array_sort(volumes, by_name);
+    return g_steal_pointer(&volumes);
+}
+
+GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **error)
+{
+    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
+
+    return turn ? nas_sessions_read(client, iqn, error) : NULL;
+}
+
+int truenas_status(TruenasClient *client, TruenasStatus *ret_status, GError **error)
+{
+    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
+    g_autoptr(json_object) parent = turn ? nas_parent_read(client, error) : NULL;
+    bool running;
+
+    if (!parent || nas_service_read(client, &running, error) < 0)
+        return -1;
+    *ret_status = (TruenasStatus){
+        .api = client->socket ? "websocket" : "rest",
+        .iscsi_running = running,
+        .available = dataset_number(parent, "available"),
+        .used = dataset_number(parent, "used"),
+    };
+    (void)g_strlcpy(ret_status->release, client->release_name, sizeof(ret_status->release));
+    return 0;
+}
