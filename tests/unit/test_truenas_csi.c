@@ -57,7 +57,7 @@ static void test_whose_session(void **state G_GNUC_UNUSED)
     static const char text[] = "{\"status\": {\"addresses\": [{\"address\": \"10.0.0.1\"}]}}";
     g_autoptr(json_object) node = json_parse(text, strlen(text), NULL);
     const struct {
-        Applicant applicant;
+        AttachingNode attaching;
         bool own;
     } cases[] = {
         { { "a/IQN.one" }, true },
@@ -73,7 +73,7 @@ static void test_whose_session(void **state G_GNUC_UNUSED)
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        if (session_belongs_to(&(TruenasSession){ "iqn.t", "iqn.one", "10.0.0.1" }, &cases[i].applicant) !=
+        if (session_belongs_to(&(TruenasSession){ "iqn.t", "iqn.one", "10.0.0.1" }, &cases[i].attaching) !=
             cases[i].own)
             fail_msg("case %zu", i);
 }

@@ -260,7 +260,7 @@ int zvol_make_export(Zvol *zvol, GError **error)
 
 typedef struct {
     const char *noun, *query, *delete, *mark_key;
-} RowKind;
+} IscsiTable;
 
 int zvol_check_no_logins(const Zvol *zvol, GError **error)
 {
@@ -329,7 +329,7 @@ static int check_gone(const Zvol *zvol, GError **error)
 }
 
 /* CORE gives an id out again once its row is gone, so there the row is looked up once more. */
-static int remove_row(const Zvol *zvol, const RowKind *kind, json_object *row, GError **error)
+static int remove_row(const Zvol *zvol, const IscsiTable *kind, json_object *row, GError **error)
 {
     if (!row)
         return 0;
@@ -394,8 +394,8 @@ static int spare_initiator_groups(const Zvol *zvol, GError **error)
 
 int zvol_remove_export(const Zvol *zvol, GError **error)
 {
-    static const RowKind target = { "target", "iscsi.target.query", "iscsi.target.delete", "alias" };
-    static const RowKind extent = { "extent", "iscsi.extent.query", "iscsi.extent.delete", "comment" };
+    static const IscsiTable target = { "target", "iscsi.target.query", "iscsi.target.delete", "alias" };
+    static const IscsiTable extent = { "extent", "iscsi.extent.query", "iscsi.extent.delete", "comment" };
 
     if (spare_initiator_groups(zvol, error) < 0 || remove_row(zvol, &target, zvol->target, error) < 0)
         return -1;

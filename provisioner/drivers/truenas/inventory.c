@@ -155,11 +155,6 @@ static void session_free(void *data)
     g_free(session);
 }
 
-static char *copy_or_empty(const char *text)
-{
-    return g_strdup(text ? text : "");
-}
-
 GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **error)
 {
     g_autoptr(json_object) rows = nas_query(client, "iscsi.global.sessions", NULL, error);
@@ -172,8 +167,8 @@ GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **er
             continue;
         TruenasSession *session = g_new(TruenasSession, 1);
 
-        *session = (TruenasSession){ g_strdup(target), copy_or_empty(json_text(row, "initiator")),
-                                     copy_or_empty(json_text(row, "initiator_addr")) };
+        *session = (TruenasSession){ g_strdup(target), g_strdup(json_text(row, "initiator") ?: ""),
+                                     g_strdup(json_text(row, "initiator_addr") ?: "") };
         g_ptr_array_add(sessions, session);
     }
     return sessions;

@@ -51,11 +51,16 @@ int zvol_record_parse(const char *text, const char *dataset, ZvolRecord *ret_rec
     return 0;
 }
 
+char *name_hashed(const char *prefix, const char *text)
+{
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+
+    return g_strdup_printf("%s%.32s", prefix, hash);
+}
+
 char *mark_for(const char *dataset)
 {
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, dataset, -1);
-
-    return g_strdup_printf("diskwarden-%d-%.32s", FORMAT_VERSION, hash);
+    return name_hashed("diskwarden-" G_STRINGIFY(FORMAT_VERSION) "-", dataset);
 }
 
 char *export_name_for(const TruenasConfig *config, const char *name)

@@ -28,6 +28,9 @@ char *zvol_record_format(const ZvolRecord *record, const char *dataset);
 /* A record names its dataset, so one that came by inheritance, a clone, a copy or a rename is NOT_OURS. */
 int zvol_record_parse(const char *text, const char *dataset, ZvolRecord *ret_record, GError **error);
 
+/* `prefix` and 32 hex digits that stand for the text. */
+char *name_hashed(const char *prefix, const char *text);
+
 /* For the extent's comment and the target's alias, which must be short and unique. */
 char *mark_for(const char *dataset);
 

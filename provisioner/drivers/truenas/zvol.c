@@ -31,15 +31,10 @@ static void find_extents(Zvol *zvol)
 
 json_object *zvol_find_mapping(const Zvol *zvol, json_object *target)
 {
-    json_object *mappings = zvol->inventory->mappings;
-
-    for (size_t i = 0; target && zvol->extent && i < json_length(mappings); i++) {
-        json_object *row = json_object_array_get_idx(mappings, i);
-
+    json_each (row, target && zvol->extent ? zvol->inventory->mappings : NULL)
         if (json_number(row, "target") == json_number(target, "id") &&
             json_number(row, "extent") == json_number(zvol->extent, "id"))
             return row;
-    }
     return NULL;
 }
 
@@ -149,8 +144,6 @@ static const char *name_of(json_object *row)
 
 int zvol_check_exclusive(const Zvol *zvol, GError **error)
 {
-    json_object *mappings = zvol->inventory->mappings;
-
     if (zvol->other_extent)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS, "the extent %s, which is not ours, uses %s",
                             name_of(zvol->other_extent), zvol->dataset);
@@ -162,7 +155,7 @@ int zvol_check_exclusive(const Zvol *zvol, GError **error)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
                             "the target %s has lost our mark: its alias was \"%s\"", name_of(zvol->target),
                             zvol->mark);
-    json_each (row, mappings) {
+    json_each (row, zvol->inventory->mappings) {
         bool our_target = zvol->target && json_number(row, "target") == json_number(zvol->target, "id");
         bool our_extent = zvol->extent && json_number(row, "extent") == json_number(zvol->extent, "id");
 

@@ -1,4 +1,5 @@
-/* The CSI back end: a few clients for many threads, and their errors as CSI's codes. */
+/* The CSI back end: a few clients for many threads, and what is done with a volume between its creation and
+ * its deletion. */
 #include "provisioner/drivers/truenas/csi/operations.h"
 
 #include "lib/base/log.h"
@@ -106,14 +107,17 @@ static void close_nas(void *self)
     g_free(self);
 }
 
-static RemoteVolume *nas_csi_get(TruenasClient *client, const char *handle, GError **error)
+static RemoteVolume *get(void *self, Call *call, const char *handle, GError **error)
 {
+    g_auto(ClientLoan) loan = borrow(self, call, error);
     g_auto(Zvol) zvol = { 0 };
 
-    return zvol_read_live(client, handle, &zvol, error) < 0 ? NULL : zvol_as_remote(&zvol, error);
+    return !loan.client || zvol_read_live(loan.client, handle, &zvol, error) < 0
+               ? NULL
+               : zvol_as_remote(&zvol, error);
 }
 
-static GPtrArray *nas_csi_list(TruenasClient *client, GError **error)
+static GPtrArray *list_volumes(TruenasClient *client, GError **error)
 {
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
     g_autoptr(json_object) parent = nas_parent_read(client, error);
@@ -146,14 +150,14 @@ static int check_sessions(const Zvol *zvol, const AttachRequest *request, GError
 {
     g_autofree char *iqn = zvol_iqn(zvol);
     g_autoptr(GPtrArray) sessions = nas_sessions_read(zvol->client, iqn, error);
-    const Applicant applicant = { request->node_id, request->node, holder_is(zvol, request->node_id),
-                                  zvol_get(zvol, LAST_HOLDER) };
+    const AttachingNode attaching = { request->node_id, request->node, holder_is(zvol, request->node_id),
+                                      zvol_get(zvol, LAST_HOLDER) };
 
     for (guint i = 0; sessions && i < sessions->len; i++) {
         const TruenasSession *session = sessions->pdata[i];
 
         /* guard: nas-csi-no-other-login */
-        if (!session_belongs_to(session, &applicant))
+        if (!session_belongs_to(session, &attaching))
             return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                              "%s is in use: %s is logged in from %s; log that node out, or turn it off",
                              zvol->dataset, session->initiator, session->address);
@@ -180,12 +184,13 @@ static TruenasVolume *check_context(const Zvol *zvol, json_object *context, GErr
     return g_steal_pointer(&volume);
 }
 
-static int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange range, uint64_t *ret_size,
-                          GError **error)
+static int expand(void *self, Call *call, const char *handle, SizeRange range, bool block G_GNUC_UNUSED,
+                  uint64_t *ret_size, GError **error)
 {
+    g_auto(ClientLoan) loan = borrow(self, call, error);
     g_auto(Zvol) zvol = { 0 };
 
-    if (zvol_read_live(client, handle, &zvol, error) < 0)
+    if (!loan.client || zvol_read_live(loan.client, handle, &zvol, error) < 0)
         return -1;
     const SizeRules rules = { MAX(zvol.zvol_block_size, zvol.record.block_size), zvol.size, MAX_VOLUME_SIZE,
                               zvol.size };
@@ -197,12 +202,12 @@ static int nas_csi_expand(TruenasClient *client, const char *handle, SizeRange r
     return 0;
 }
 
-static json_object *nas_csi_attach(TruenasClient *client, Call *call, const AttachRequest *request,
-                                   GError **error)
+static json_object *attach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
+    g_auto(ClientLoan) loan = borrow(self, call, error);
     g_auto(Zvol) zvol = { 0 };
 
-    if (zvol_read_live(client, request->handle, &zvol, error) < 0)
+    if (!loan.client || zvol_read_live(loan.client, request->handle, &zvol, error) < 0)
         return NULL;
     if (!request->node && !node_id_initiator(request->node_id)) {
         (void)grpc_fail(error, GRPC_NOT_FOUND, "there is no node %s", request->node_id);
@@ -229,13 +234,16 @@ static json_object *nas_csi_attach(TruenasClient *client, Call *call, const Atta
     return context;
 }
 
-static int nas_csi_detach(TruenasClient *client, Call *call, const AttachRequest *request, GError **error)
+static int detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
+    g_auto(ClientLoan) loan = borrow(self, call, error);
     g_auto(Zvol) zvol = { 0 };
 
+    if (!loan.client)
+        return -1;
     if (!name_is_plain(request->handle))
         return 0;
-    if (zvol_read_volume(client, request->handle, &zvol, error) < 0)
+    if (zvol_read_volume(loan.client, request->handle, &zvol, error) < 0)
         return -1;
     if (!zvol_is_volume(&zvol))
         return 0;
@@ -270,7 +278,7 @@ static char *check(void *self, Call *call, GError **error)
 
     if (!loan.client || nas_service_check(client, error) < 0)
         return NULL;
-    g_autoptr(GPtrArray) volumes = nas_csi_list(client, error);
+    g_autoptr(GPtrArray) volumes = list_volumes(client, error);
     g_autoptr(GPtrArray) snapshots = volumes ? nas_csi_list_snapshots(client, NULL, NULL, error) : NULL;
     g_autoptr(GPtrArray) sessions = snapshots ? nas_sessions_read(client, NULL, error) : NULL;
 
@@ -305,40 +313,11 @@ static int destroy(void *self, Call *call, const char *handle, GError **error)
     return loan.client ? nas_csi_destroy(loan.client, handle, error) : -1;
 }
 
-static RemoteVolume *get(void *self, Call *call, const char *handle, GError **error)
-{
-    g_auto(ClientLoan) loan = borrow(self, call, error);
-
-    return loan.client ? nas_csi_get(loan.client, handle, error) : NULL;
-}
-
 static GPtrArray *list(void *self, Call *call, GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return loan.client ? nas_csi_list(loan.client, error) : NULL;
-}
-
-static int expand(void *self, Call *call, const char *handle, SizeRange size, bool block G_GNUC_UNUSED,
-                  uint64_t *ret_size, GError **error)
-{
-    g_auto(ClientLoan) loan = borrow(self, call, error);
-
-    return loan.client ? nas_csi_expand(loan.client, handle, size, ret_size, error) : -1;
-}
-
-static json_object *attach(void *self, Call *call, const AttachRequest *request, GError **error)
-{
-    g_auto(ClientLoan) loan = borrow(self, call, error);
-
-    return loan.client ? nas_csi_attach(loan.client, call, request, error) : NULL;
-}
-
-static int detach(void *self, Call *call, const AttachRequest *request, GError **error)
-{
-    g_auto(ClientLoan) loan = borrow(self, call, error);
-
-    return loan.client ? nas_csi_detach(loan.client, call, request, error) : -1;
+    return loan.client ? list_volumes(loan.client, error) : NULL;
 }
 
 static RemoteSnapshot *snapshot(void *self, Call *call, const char *name, const char *volume,

@@ -13,17 +13,17 @@ typedef struct {
     TruenasClient *client;
     const CreateRequest *request;
     const char *handle;
-    Source source; /* all 0 for a blank volume */
+    ZvolSource source; /* all 0 for a blank volume */
     Zvol zvol;
     bool nothing_made; /* is certain, so that a failure can be final */
-} Creation;
+} NewZvol;
 
-static void creation_clear(Creation *creation)
+static void new_zvol_clear(NewZvol *wanted)
 {
-    source_clear(&creation->source);
-    zvol_clear(&creation->zvol);
+    source_clear(&wanted->source);
+    zvol_clear(&wanted->zvol);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Creation, creation_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NewZvol, new_zvol_clear)
 
 static const char *source_type(const CreateRequest *request)
 {
@@ -31,16 +31,16 @@ static const char *source_type(const CreateRequest *request)
 }
 
 /* The two that make the zvol ours come last. */
-static json_object *first_marks(const Creation *creation)
+static json_object *first_marks(const NewZvol *wanted)
 {
-    const CreateRequest *request = creation->request;
-    const ZvolRecord *record = &creation->zvol.record;
+    const CreateRequest *request = wanted->request;
+    const ZvolRecord *record = &wanted->zvol.record;
     json_object *marks = json_object_new_object();
 
-    json_set_text(marks, DRIVER, creation->client->config->driver);
-    json_set_text(marks, INSTANCE, creation->client->config->instance_id);
+    json_set_text(marks, DRIVER, wanted->client->config->driver);
+    json_set_text(marks, INSTANCE, wanted->client->config->instance_id);
     json_set_text(marks, EXPORT_NAME, record->export_name);
-    changes_set_number(marks, BLOCK_SIZE, creation->source.block_size ?: record->block_size);
+    changes_set_number(marks, BLOCK_SIZE, wanted->source.block_size ?: record->block_size);
     json_set_text(marks, SOURCE_TYPE, source_type(request));
     json_set_text(marks, SOURCE_ID, request->source_volume ?: request->source_snapshot);
     json_set_text(marks, MANAGED, "true");
@@ -54,54 +54,54 @@ static char *first_comment(const Zvol *zvol)
     return name_hashed("diskwarden-csi1-", zvol->dataset);
 }
 
-static int choose_size(Creation *creation, uint64_t least, uint64_t unit, GError **error)
+static int choose_size(NewZvol *wanted, uint64_t least, uint64_t unit, GError **error)
 {
     const SizeRules rules = { unit, least, MAX_VOLUME_SIZE, least ?: USUAL_SIZE };
 
-    return backend_choose_size(creation->request->size, &rules, &creation->zvol.wanted_size, error);
+    return backend_choose_size(wanted->request->size, &rules, &wanted->zvol.wanted_size, error);
 }
 
-static int check_new(Creation *creation, GError **error)
+static int check_new(NewZvol *wanted, GError **error)
 {
-    Source *source = &creation->source;
-    const Zvol *zvol = &creation->zvol;
+    ZvolSource *source = &wanted->source;
+    const Zvol *zvol = &wanted->zvol;
 
     if (source->snapshot && source_read(source, error) < 0)
         return -1;
     /* guard: nas-csi-source-is-ours */
     if (source->snapshot && !source->usable)
-        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(creation->request),
-                         creation->request->source_volume ?: creation->request->source_snapshot);
-    if (choose_size(creation, source->size,
-                    source->unit ?: MAX(zvol->zvol_block_size, zvol->record.block_size), error) < 0 ||
-        nas_service_check(creation->client, error) < 0)
+        return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(wanted->request),
+                         wanted->request->source_volume ?: wanted->request->source_snapshot);
+    if (choose_size(wanted, source->size, source->unit ?: MAX(zvol->zvol_block_size, zvol->record.block_size),
+                    error) < 0 ||
+        nas_service_check(wanted->client, error) < 0)
         return -1;
     return zvol_check_export(zvol, error) < 0 ? -1 : zvol_check_space(zvol, error);
 }
 
-static int make(Creation *creation, GError **error)
+static int make(NewZvol *wanted, GError **error)
 {
-    Zvol *zvol = &creation->zvol;
+    Zvol *zvol = &wanted->zvol;
 
-    creation->nothing_made = true;
-    if (check_new(creation, error) < 0)
+    wanted->nothing_made = true;
+    if (check_new(wanted, error) < 0)
         return -1;
-    creation->nothing_made = false;
-    g_autoptr(json_object) marks = first_marks(creation);
+    wanted->nothing_made = false;
+    g_autoptr(json_object) marks = first_marks(wanted);
     g_autoptr(json_object) list = properties_as_list(marks);
     g_autofree char *comment = first_comment(zvol);
 
-    if ((creation->source.snapshot ? source_make(&creation->source, error)
-                                   : zvol_make(zvol, list, comment, error)) < 0 ||
-        zvol_read_volume(creation->client, creation->handle, zvol, error) < 0)
+    if ((wanted->source.snapshot ? source_make(&wanted->source, error)
+                                 : zvol_make(zvol, list, comment, error)) < 0 ||
+        zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0)
         return -1;
     return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->dataset);
 }
 
-static int mark(Creation *creation, GError **error)
+static int mark(NewZvol *wanted, GError **error)
 {
-    Zvol *zvol = &creation->zvol;
-    Source *source = &creation->source;
+    Zvol *zvol = &wanted->zvol;
+    ZvolSource *source = &wanted->source;
     g_autofree char *comment = first_comment(zvol);
 
     if (source->snapshot &&
@@ -111,14 +111,14 @@ static int mark(Creation *creation, GError **error)
     if (!source->snapshot && !text_equal(json_text(zvol->row, "comments", "rawvalue"), comment))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists, and is not a CSI volume", zvol->dataset);
     zvol->record.block_size = source->block_size ?: zvol->record.block_size;
-    return zvol_set(zvol, first_marks(creation), error);
+    return zvol_set(zvol, first_marks(wanted), error);
 }
 
-static int check_same_request(const Creation *creation, GError **error)
+static int check_same_request(const NewZvol *wanted, GError **error)
 {
-    const CreateRequest *request = creation->request;
-    const Zvol *zvol = &creation->zvol;
-    bool may_grow = creation->source.snapshot && !zvol_is_live(zvol);
+    const CreateRequest *request = wanted->request;
+    const Zvol *zvol = &wanted->zvol;
+    bool may_grow = wanted->source.snapshot && !zvol_is_live(zvol);
 
     if (zvol_is_deleted(zvol))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted volume, which its snapshots keep",
@@ -135,12 +135,12 @@ static int check_same_request(const Creation *creation, GError **error)
 }
 
 /* A clone or copy has its source's size, and no settings of its own. */
-static int shape(Creation *creation, GError **error)
+static int shape(NewZvol *wanted, GError **error)
 {
-    Zvol *zvol = &creation->zvol;
+    Zvol *zvol = &wanted->zvol;
     g_autoptr(json_object) settings = json_object_new_object();
 
-    if (choose_size(creation, zvol->size, MAX(zvol->zvol_block_size, zvol->record.block_size), error) < 0 ||
+    if (choose_size(wanted, zvol->size, MAX(zvol->zvol_block_size, zvol->record.block_size), error) < 0 ||
         (zvol->wanted_size > zvol->size && zvol_grow(zvol, error) < 0))
         return -1;
     json_set_text(settings, "compression", zvol->config->compression);
@@ -153,37 +153,37 @@ static int shape(Creation *creation, GError **error)
                     list_of(json_object_new_string(zvol->dataset), json_object_get(settings)), NULL, error);
 }
 
-static int complete(Creation *creation, GError **error)
+static int complete(NewZvol *wanted, GError **error)
 {
-    Zvol *zvol = &creation->zvol;
-    const Source *source = &creation->source;
+    Zvol *zvol = &wanted->zvol;
+    const ZvolSource *source = &wanted->source;
 
-    if (zvol_read_volume(creation->client, creation->handle, zvol, error) < 0 ||
-        (!zvol->row && make(creation, error) < 0) || (!zvol_is_volume(zvol) && mark(creation, error) < 0) ||
-        check_same_request(creation, error) < 0 || (source->snapshot && source_tidy(source, zvol, error) < 0))
+    if (zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0 ||
+        (!zvol->row && make(wanted, error) < 0) || (!zvol_is_volume(zvol) && mark(wanted, error) < 0) ||
+        check_same_request(wanted, error) < 0 || (source->snapshot && source_tidy(source, zvol, error) < 0))
         return -1;
     if (zvol_is_live(zvol))
         return 0;
-    return source->snapshot && shape(creation, error) < 0 ? -1 : zvol_finish(zvol, error);
+    return source->snapshot && shape(wanted, error) < 0 ? -1 : zvol_finish(zvol, error);
 }
 
 RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error)
 {
     g_autofree char *handle = name_in_zfs(request->name);
-    g_auto(Creation) creation = { client, request, handle };
+    g_auto(NewZvol) wanted = { client, request, handle };
     g_autoptr(GError) cause = NULL;
 
-    if (source_type(request) && source_plan(client, request, handle, &creation.source, error) < 0)
+    if (source_type(request) && source_plan(client, request, handle, &wanted.source, error) < 0)
         return NULL;
-    for (int left = ATTEMPTS; complete(&creation, &cause) < 0; g_clear_error(&cause)) {
-        if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_FAILED) && !creation.nothing_made && --left)
+    for (int left = ATTEMPTS; complete(&wanted, &cause) < 0; g_clear_error(&cause)) {
+        if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_FAILED) && !wanted.nothing_made && --left)
             continue;
         /* After a final code, nobody would come back for the half-made volume. */
         /* guard: nas-csi-not-final */
-        if (cause->domain == TRUENAS_ERROR && !creation.nothing_made)
+        if (cause->domain == TRUENAS_ERROR && !wanted.nothing_made)
             cause->code = TRUENAS_ERROR_FAILED;
         g_propagate_error(error, g_steal_pointer(&cause));
         return NULL;
     }
-    return zvol_as_remote(&creation.zvol, error);
+    return zvol_as_remote(&wanted.zvol, error);
 }

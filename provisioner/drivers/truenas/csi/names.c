@@ -10,13 +10,6 @@
 #define MAX_NEW_NAME 63
 #define PARAMETER_PREFIX "democratic-csi.org/"
 
-char *name_hashed(const char *prefix, const char *text)
-{
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
-
-    return g_strdup_printf("%s%.32s", prefix, hash);
-}
-
 bool name_is_plain(const char *text)
 {
     return g_ascii_isalnum(*text) && strlen(text) <= MAX_NAME &&
@@ -75,17 +68,17 @@ static bool same_initiator(const char *a, const char *b)
     return a && b && g_ascii_strcasecmp(a, b) == 0;
 }
 
-bool session_belongs_to(const TruenasSession *session, const Applicant *applicant)
+bool session_belongs_to(const TruenasSession *session, const AttachingNode *attaching)
 {
-    const char *initiator = node_id_initiator(applicant->id);
+    const char *initiator = node_id_initiator(attaching->id);
 
     if (!initiator)
-        return applicant->holds ||
-               json_find(json_at(applicant->node, "status", "addresses"), session->address, "address");
+        return attaching->holds ||
+               json_find(json_at(attaching->node, "status", "addresses"), session->address, "address");
     /* Machines made from one image often share a name, which then proves nothing. */
     /* guard: nas-csi-shared-initiator */
-    if (!applicant->holds && !node_ids_match(applicant->id, applicant->previous) &&
-        same_initiator(initiator, node_id_initiator(applicant->previous)))
+    if (!attaching->holds && !node_ids_match(attaching->id, attaching->previous) &&
+        same_initiator(initiator, node_id_initiator(attaching->previous)))
         return false;
     return same_initiator(initiator, session->initiator);
 }

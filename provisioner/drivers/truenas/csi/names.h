@@ -1,15 +1,11 @@
 /* Handles, node ids and class parameters, as democratic-csi has them. No I/O. */
 #pragma once
 
-#include "lib/base/json.h"
-#include "provisioner/drivers/truenas/truenas.h"
+#include "provisioner/drivers/truenas/marks.h"
 
 /* Snapshots that exist only to be cloned or copied. What follows names the result. */
 #define FOR_VOLUME "volume-source-for-volume-"
 #define FOR_SNAPSHOT "volume-source-for-snapshot-"
-
-/* `prefix` and 32 hex digits that stand for the text. */
-char *name_hashed(const char *prefix, const char *text);
 
 /* Whether the text can be the last part of a dataset's or snapshot's name. */
 bool name_is_plain(const char *text);
@@ -39,10 +35,10 @@ typedef struct {
     json_object *node;    /* its Node, or NULL */
     bool holds;           /* the volume is already attached to it */
     const char *previous; /* the id of the node that the volume was last detached from, or NULL */
-} Applicant;
+} AttachingNode;
 
 /* Whether a login is known to be this node's. */
-bool session_belongs_to(const TruenasSession *session, const Applicant *applicant);
+bool session_belongs_to(const TruenasSession *session, const AttachingNode *attaching);
 
 #define OUT_OF_SERVICE "node.kubernetes.io/out-of-service"
 

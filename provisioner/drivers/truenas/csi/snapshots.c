@@ -141,7 +141,7 @@ static int make_home(TruenasClient *client, const char *snapshot, GError **error
     return nas_call(client, "pool.dataset.create", list_of(data), NULL, error);
 }
 
-static int copy_out(Source *source, Zvol *copy, const char *name, const char *volume, GError **error)
+static int copy_out(ZvolSource *source, Zvol *copy, const char *name, const char *volume, GError **error)
 {
     if (source_read(source, error) < 0)
         return -1;
@@ -167,7 +167,7 @@ static int take_detached(TruenasClient *client, const char *name, const Snapshot
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "detachedSnapshots needs zfs.detachedSnapshotsDatasetParentName in the config");
     g_auto(Zvol) copy = { 0 };
-    g_auto(Source) source = {
+    g_auto(ZvolSource) source = {
         .client = client,
         .dataset = g_strjoin("/", config->snapshot_parent, id->volume, id->name, NULL),
         .snapshot = g_strconcat(config->parent, "/", id->volume, "@" FOR_SNAPSHOT, id->name, NULL),

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-void source_clear(Source *source)
+void source_clear(ZvolSource *source)
 {
     g_clear_pointer(&source->dataset, g_free);
     g_clear_pointer(&source->snapshot, g_free);
@@ -26,7 +26,7 @@ static char *snapshot_for(const TruenasConfig *config, const CreateRequest *requ
     return g_strconcat(config->parent, "/", request->source_snapshot, NULL);
 }
 
-int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, Source *source,
+int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, ZvolSource *source,
                 GError **error)
 {
     int copy = class_flag(
@@ -35,7 +35,7 @@ int source_plan(TruenasClient *client, const CreateRequest *request, const char 
 
     if (copy < 0 || (copy && zfs_copy_check_offered(client, error) < 0))
         return -1;
-    *source = (Source){
+    *source = (ZvolSource){
         .client = client,
         .dataset = g_strconcat(client->config->parent, "/", handle, NULL),
         .snapshot = snapshot_for(client->config, request, handle),
@@ -47,7 +47,7 @@ int source_plan(TruenasClient *client, const CreateRequest *request, const char 
     return 0;
 }
 
-int source_read(Source *source, GError **error)
+int source_read(ZvolSource *source, GError **error)
 {
     TruenasClient *client = source->client;
     g_autofree char *dataset = g_strndup(source->snapshot, strcspn(source->snapshot, "@"));
@@ -75,7 +75,7 @@ int source_read(Source *source, GError **error)
     return found ? 0 : -1;
 }
 
-int source_check_made(const Source *source, const Zvol *zvol, GError **error)
+int source_check_made(const ZvolSource *source, const Zvol *zvol, GError **error)
 {
     g_autofree char *copied = zfs_copied_snapshot(source->snapshot, source->dataset);
     int made = text_equal(json_text(zvol->row, "origin", "rawvalue"), source->snapshot);
@@ -92,7 +92,7 @@ int source_check_made(const Source *source, const Zvol *zvol, GError **error)
     return 0;
 }
 
-int source_make(const Source *source, GError **error)
+int source_make(const ZvolSource *source, GError **error)
 {
     if ((source->copy && zfs_copy_check_idle(source->client, source->dataset, error) < 0) ||
         (source->temporary && zfs_snapshot_take(source->client, source->snapshot, NULL, error) < 0))
@@ -100,7 +100,7 @@ int source_make(const Source *source, GError **error)
     return (source->copy ? zfs_copy : zfs_clone)(source->client, source->snapshot, source->dataset, error);
 }
 
-int source_tidy(const Source *source, const Zvol *zvol, GError **error)
+int source_tidy(const ZvolSource *source, const Zvol *zvol, GError **error)
 {
     g_autofree char *copied = zfs_copied_snapshot(source->snapshot, source->dataset);
 

@@ -15,19 +15,19 @@ typedef struct {
     bool usable;
     uint64_t size, unit;
     unsigned block_size;
-} Source;
+} ZvolSource;
 
-void source_clear(Source *source);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
+void source_clear(ZvolSource *source);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ZvolSource, source_clear)
 
 /* Fills in the first members for the request's source, asking the server nothing. */
-int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, Source *source,
+int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, ZvolSource *source,
                 GError **error);
 /* A source that is gone is not usable, and no error: the zvol may have been made from it before. */
-int source_read(Source *source, GError **error);
+int source_read(ZvolSource *source, GError **error);
 
 /* Fails unless the zvol, which exists and has no marks, is what source_make() made. */
-int source_check_made(const Source *source, const Zvol *zvol, GError **error);
-int source_make(const Source *source, GError **error);
+int source_check_made(const ZvolSource *source, const Zvol *zvol, GError **error);
+int source_make(const ZvolSource *source, GError **error);
 /* Removes the snapshots that only the making needed. The zvol has its marks by now. */
-int source_tidy(const Source *source, const Zvol *zvol, GError **error);
+int source_tidy(const ZvolSource *source, const Zvol *zvol, GError **error);
