@@ -245,10 +245,8 @@ GPtrArray *paging_cut(Call *call, const GPtrArray *list, size_t handle_offset, i
     GPtrArray *page = call_keep(call, g_ptr_array_new(), (GDestroyNotify)g_ptr_array_unref);
 
     for (guint i = 0; i < list->len; i++) {
-        char *hash = g_compute_checksum_for_string(
-            G_CHECKSUM_SHA256, G_STRUCT_MEMBER(char *, list->pdata[i], handle_offset), -1);
+        char *hash = short_hash(G_STRUCT_MEMBER(char *, list->pdata[i], handle_offset), TOKEN_LENGTH);
 
-        hash[TOKEN_LENGTH] = '\0';
         g_tree_insert(sorted, call_keep(call, hash, g_free), list->pdata[i]);
     }
     GTreeNode *next = g_tree_upper_bound(sorted, token);

@@ -121,7 +121,7 @@ static int find_node(CsiController *controller, Call *call, AttachRequest *reque
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "node_id is longer than %d bytes", MAX_NODE_ID);
     if (!request->node_id || !controller->kube.client)
         return 0;
-    g_autofree char *name = g_strndup(request->node_id, strcspn(request->node_id, "/"));
+    g_autofree char *name = node_id_name(request->node_id);
     KubeTarget target = { "/api/v1", "nodes", .name = name };
     g_autoptr(GError) failure = NULL;
 

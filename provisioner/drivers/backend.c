@@ -79,3 +79,24 @@ int backend_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_s
     *ret_size = (wanted + rules->unit - 1) / rules->unit * rules->unit;
     return 0;
 }
+
+char *node_id_name(const char *id)
+{
+    return g_strndup(id, strcspn(id, "/"));
+}
+
+char *short_hash(const char *text, size_t digits)
+{
+    char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+
+    hash[digits] = '\0';
+    return hash;
+}
+
+int pass_on(GError **cause, GError **error)
+{
+    if (!*cause)
+        return 0;
+    g_propagate_error(error, g_steal_pointer(cause));
+    return -1;
+}

@@ -125,3 +125,10 @@ typedef struct {
     uint64_t unit, least, most, usual;
 } SizeRules;
 int backend_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_size, GError **error);
+
+/* A node id is the Node's name, and after any '/' the driver's own. */
+char *node_id_name(const char *id);
+/* The first hex digits of the text's SHA-256. */
+char *short_hash(const char *text, size_t digits);
+/* Hands on an error that was caught to be looked at. Returns -1, or 0 if there is none. */
+int pass_on(GError **cause, GError **error);

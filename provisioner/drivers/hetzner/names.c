@@ -54,11 +54,10 @@ char *hetzner_volume_name(const char *name)
 {
     if (is_word(name, strlen(name), MAX_NAME))
         return g_strdup(name);
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, name, -1);
+    g_autofree char *hash = short_hash(name, HASH_DIGITS);
     g_autofree char *start = g_strndup(name + strcspn(name, ALPHANUMERIC), MAX_NAME - HASH_DIGITS - 1);
 
-    return g_strdup_printf("%s%s%.*s", g_strcanon(start, NAME_CHARACTERS, '-'), *start ? "-" : "",
-                           HASH_DIGITS, hash);
+    return g_strconcat(g_strcanon(start, NAME_CHARACTERS, '-'), *start ? "-" : "", hash, NULL);
 }
 
 static bool is_label_key(const char *key)

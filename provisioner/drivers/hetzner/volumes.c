@@ -121,17 +121,12 @@ static json_object *hetzner_attach(void *self, Call *call, const AttachRequest *
     return context;
 }
 
-/* For an operation that has nothing to do if the volume is gone. Takes over `failure`, which may be NULL. */
-static int unless_gone(uint64_t id, GError *failure, GError **error)
+/* For an operation that has nothing to do if the volume is gone. */
+static int unless_gone(uint64_t id, GError **failure, GError **error)
 {
-    if (!failure)
-        return 0;
-    if (failure->code != GRPC_NOT_FOUND) {
-        g_propagate_error(error, failure);
-        return -1;
-    }
+    if (!*failure || (*failure)->code != GRPC_NOT_FOUND)
+        return pass_on(failure, error);
     log_warning("volume %" PRIu64 " is gone, or the token is of another project", id);
-    g_error_free(failure);
     return 0;
 }
 
@@ -158,14 +153,14 @@ static int try_detach(Hetzner *hetzner, Call *call, void *data, GError **error)
 static int hetzner_detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
     HetznerChange change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id), 0 };
-    GError *failure = NULL;
+    g_autoptr(GError) failure = NULL;
 
     /* guard: hetzner-detach-unknown-node */
     if (request->node_id && !change.server)
         return 0;
     if (change.id)
         (void)operate_in_turn(self, call, try_detach, &change, &failure);
-    return unless_gone(change.id, failure, error);
+    return unless_gone(change.id, &failure, error);
 }
 
 static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
@@ -190,11 +185,11 @@ static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
 static int hetzner_destroy(void *self, Call *call, const char *handle, GError **error)
 {
     HetznerChange change = { .id = hetzner_parse_id(handle) };
-    GError *failure = NULL;
+    g_autoptr(GError) failure = NULL;
 
     if (change.id)
         (void)hetzner_operate(self, call, try_destroy, &change, &failure);
-    return unless_gone(change.id, failure, error);
+    return unless_gone(change.id, &failure, error);
 }
 
 static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)

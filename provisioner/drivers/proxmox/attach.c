@@ -48,7 +48,7 @@ static bool is_vm(json_object *entry)
 static ProxmoxGuest *search(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
                             bool by_uuid_only, GError **error)
 {
-    g_autofree char *name = g_strndup(request->node_id, strcspn(request->node_id, "/"));
+    g_autofree char *name = node_id_name(request->node_id);
     g_autoptr(ProxmoxGuest) namesake = NULL;
     g_autoptr(GError) failure = NULL;
     unsigned namesakes = 0;
@@ -157,15 +157,6 @@ static int edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, G
     return 0;
 }
 
-/* Whether the error only says that there is nothing to do. If not, it is passed on. */
-static bool is_gone(GError **failure, GError **error)
-{
-    if ((*failure)->code == GRPC_NOT_FOUND)
-        return true;
-    g_propagate_error(error, g_steal_pointer(failure));
-    return false;
-}
-
 typedef struct {
     Call *call;
     char *volid;
@@ -186,7 +177,7 @@ static int unplug(ProxmoxClient *client, json_object *resources, unsigned vmid, 
         proxmox_guest_edit(client, resources, vmid, edit_out_if_awaited,
                            &(ProxmoxDetachment){ client->call, volid }, &unsure, &failure);
 
-    return guest || is_gone(&failure, error) ? 0 : -1;
+    return guest || failure->code == GRPC_NOT_FOUND ? 0 : pass_on(&failure, error);
 }
 
 /* For every node, or with `unknown` for one whose VM we cannot tell. */
@@ -221,8 +212,8 @@ static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *
 
     if (guest)
         return unplug(client, resources, guest->id, volid, error);
-    if (!is_gone(&failure, error))
-        return -1;
+    if (failure->code != GRPC_NOT_FOUND)
+        return pass_on(&failure, error);
     if (!absent)
         *ret_unknown = g_steal_pointer(&failure);
     return 0;
@@ -251,7 +242,9 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
 
     /* A replicated volume of the old driver has no notes. */
     if (!volume)
-        return (!search && failure->code == GRPC_FAILED_PRECONDITION) || is_gone(&failure, error) ? 0 : -1;
+        return (!search && failure->code == GRPC_FAILED_PRECONDITION) || failure->code == GRPC_NOT_FOUND
+                   ? 0
+                   : pass_on(&failure, error);
     if (search && unplug_all(volume, unknown, error) < 0)
         return -1;
     return request->node_id ? proxmox_note_remove(volume, proxmox_attach_note(request->node_id), error)

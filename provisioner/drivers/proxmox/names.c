@@ -2,6 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "provisioner/drivers/backend.h"
 
 #include <string.h>
 
@@ -19,14 +20,6 @@ static const char *const note_words[] = { "attach-", "delete-", "grow-" };
 static bool made_of(const char *text, const char *characters)
 {
     return text[strspn(text, characters)] == '\0';
-}
-
-static char *short_hash(const char *text, size_t length)
-{
-    char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
-
-    hash[length] = '\0';
-    return hash;
 }
 
 bool proxmox_is_name(const char *text)
@@ -183,7 +176,7 @@ bool proxmox_note_parse(const ProxmoxHandle *volume, const char *volid, ProxmoxN
 ProxmoxNote proxmox_attach_note(const char *node_id)
 {
     /* Both forms of a node's id give the same note. */
-    g_autofree char *name = g_strndup(node_id, strcspn(node_id, "/")), *hash = short_hash(name, 8);
+    g_autofree char *name = node_id_name(node_id), *hash = short_hash(name, 8);
 
     return (ProxmoxNote){ PROXMOX_NOTE_ATTACH, (uint32_t)g_ascii_strtoull(hash, NULL, 16) };
 }

@@ -78,10 +78,8 @@ int proxmox_announce(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
                    proxmox_note_write(volume, note, &failure) == 0;
 
     /* On a full storage, volumes must still be attached and deleted. */
-    if (failure && failure->code != GRPC_RESOURCE_EXHAUSTED) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        return -1;
-    }
+    if (failure && failure->code != GRPC_RESOURCE_EXHAUSTED)
+        return pass_on(&failure, error);
     if (!rival)
         rival = find_rival(volume, note);
     /* guard: pve-rival-note */

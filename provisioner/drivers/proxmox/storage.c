@@ -266,10 +266,8 @@ static int change_disk(ProxmoxVolume *volume, const ProxmoxRequest *request, con
         if (attempt > 0 && !failure)
             return grpc_fail(error, GRPC_UNAVAILABLE, "Proxmox reports success, but %s is %s", disk,
                              wanted ? "not listed" : "still listed");
-        if (failure && !proxmox_try_again(volume->client, attempt, &failure)) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return -1;
-        }
+        if (failure && !proxmox_try_again(volume->client, attempt, &failure))
+            return pass_on(&failure, error);
         bool unsure = false;
         g_autoptr(GError) unlisted = NULL;
 

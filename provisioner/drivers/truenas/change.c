@@ -310,8 +310,7 @@ static int remove_part(const Zvol *zvol, const char *method, json_object *id, co
     if (zvol_change(zvol, method, list_of(id), NULL, &cause, "delete %s %s", what, name ? name : "?") == 0 ||
         cause->code == TRUENAS_ERROR_NOT_FOUND)
         return 0;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return -1;
+    return pass_on(&cause, error);
 }
 
 /* Release 26 reports success even if ZFS refused. */
@@ -388,8 +387,7 @@ static int spare_initiator_groups(const Zvol *zvol, GError **error)
                     name) == 0 ||
         cause->code == TRUENAS_ERROR_NOT_FOUND)
         return 0;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return -1;
+    return pass_on(&cause, error);
 }
 
 int zvol_remove_export(const Zvol *zvol, GError **error)

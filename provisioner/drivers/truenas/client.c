@@ -442,10 +442,7 @@ static int rest_takes_key(TruenasClient *client, GError **error)
         return 0;
     if (rest_call(client, "system.version", none, &result, &cause) == 0)
         return 1;
-    if (cause->code == TRUENAS_ERROR_FORBIDDEN)
-        return 0;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return -1;
+    return cause->code == TRUENAS_ERROR_FORBIDDEN ? 0 : pass_on(&cause, error);
 }
 
 /* Logs in over the WebSocket if that is the API to use, and safe for the key. `newest` is as above. */

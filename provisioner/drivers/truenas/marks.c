@@ -53,9 +53,9 @@ int zvol_record_parse(const char *text, const char *dataset, ZvolRecord *ret_rec
 
 char *name_hashed(const char *prefix, const char *text)
 {
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+    g_autofree char *hash = short_hash(text, 32);
 
-    return g_strdup_printf("%s%.32s", prefix, hash);
+    return g_strconcat(prefix, hash, NULL);
 }
 
 char *mark_for(const char *dataset)

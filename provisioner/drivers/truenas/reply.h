@@ -1,7 +1,7 @@
 /* What the server's replies mean. No I/O. */
 #pragma once
 
-#include "lib/base/json.h"
+#include "provisioner/drivers/backend.h"
 #include "provisioner/drivers/truenas/truenas.h"
 
 /* Sets a TRUENAS_ERROR and returns -1. */

@@ -68,10 +68,8 @@ static int converge(Zvol *zvol, const char *name, uint64_t size, GError **error)
             return 0;
         most_seen = MAX(most_seen, count_parts(zvol));
         if (cause->code != TRUENAS_ERROR_FAILED || read_volume(zvol->client, zvol, name, size, NULL) < 0 ||
-            count_parts(zvol) <= most_seen) {
-            g_propagate_error(error, g_steal_pointer(&cause));
-            return -1;
-        }
+            count_parts(zvol) <= most_seen)
+            return pass_on(&cause, error);
     }
 }
 
@@ -163,8 +161,7 @@ static int mark_and_remove(Zvol *zvol, GError **error)
     /* After a refusal the volume is to stay usable. After a lost connection, nobody can be told. */
     if (zvol->record.state != before && zvol->client->release != 0)
         (void)zvol_change_record(zvol, before, NULL);
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return -1;
+    return pass_on(&cause, error);
 }
 
 int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *run, GError **error)
@@ -207,12 +204,8 @@ static int add_volume(TruenasClient *client, const NasInventory *inventory, cons
 
     if (check_zvol_name(client->config, name, NULL) < 0)
         return 0;
-    if (zvol_find_lun(client, inventory, name, &zvol, &cause) < 0) {
-        if (cause->code == TRUENAS_ERROR_NOT_OURS)
-            return 0;
-        g_propagate_error(error, g_steal_pointer(&cause));
-        return -1;
-    }
+    if (zvol_find_lun(client, inventory, name, &zvol, &cause) < 0)
+        return cause->code == TRUENAS_ERROR_NOT_OURS ? 0 : pass_on(&cause, error);
     TruenasVolume *volume = zvol_describe(&zvol, error);
 
     if (!volume)

@@ -99,10 +99,8 @@ static int sweep_below(TruenasClient *client, const char *parent, GError **error
         if (!zvol_is_deleted(&zvol) && !empty_home)
             continue;
         reaped += reap(&zvol, &cause) > 0;
-        if (cause && cause->code != TRUENAS_ERROR_IN_USE && cause->code != TRUENAS_ERROR_HAS_SNAPSHOTS) {
-            g_propagate_error(error, g_steal_pointer(&cause));
-            return -1;
-        }
+        if (cause && cause->code != TRUENAS_ERROR_IN_USE && cause->code != TRUENAS_ERROR_HAS_SNAPSHOTS)
+            return pass_on(&cause, error);
         if (cause)
             log_debug("%s is deleted, but stays for now: %s", dataset, cause->message);
     }
@@ -142,8 +140,7 @@ static int mark_deleted(Zvol *zvol, const GPtrArray *snapshots, GError **error)
     if (holder_take(zvol, DELETER, &cause) == 0 ||
         (snapshots->len == 0 && g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_POOL_FULL)))
         return 0;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return -1;
+    return pass_on(&cause, error);
 }
 
 static int destroy_volume(Zvol *zvol, GError **error)

@@ -46,11 +46,6 @@ void snapshot_id_clear(SnapshotId *id)
     g_clear_pointer(&id->name, g_free);
 }
 
-char *node_id_name(const char *id)
-{
-    return g_strndup(id, strcspn(id, "/"));
-}
-
 const char *node_id_initiator(const char *id)
 {
     const char *slash = id ? strchr(id, '/') : NULL;

@@ -25,7 +25,6 @@ void snapshot_id_clear(SnapshotId *id);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SnapshotId, snapshot_id_clear)
 
 /* A node id is NAME/INITIATOR, or from democratic-csi's node plugin the name alone. */
-char *node_id_name(const char *id);
 const char *node_id_initiator(const char *id); /* or NULL */
 /* False if either is NULL. */
 bool node_ids_match(const char *a, const char *b);

@@ -32,9 +32,7 @@ static json_object *query_resources(TruenasClient *client, const char *path, GEr
 
     if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_NOT_FOUND))
         return json_object_new_array();
-    if (cause)
-        g_propagate_error(error, g_steal_pointer(&cause));
-    return rows;
+    return pass_on(&cause, error) < 0 ? NULL : rows;
 }
 
 static uint64_t number_of(json_object *row, const char *property)
@@ -108,8 +106,7 @@ static int change(TruenasClient *client, const char *method, json_object *params
         ((cause->code == TRUENAS_ERROR_FAILED || cause->code == TRUENAS_ERROR_NOT_FOUND) &&
          zfs_snapshot_exists(client, id, NULL) == exists))
         return 0;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return -1;
+    return pass_on(&cause, error);
 }
 
 int zfs_snapshot_take(TruenasClient *client, const char *id, json_object *properties, GError **error)
