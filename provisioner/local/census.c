@@ -36,8 +36,7 @@ struct Census {
     GQueue asked; /* those of the list under way */
     KubeList *list;
     gint64 began;
-    GHashTable
-        *naas; /* "TARGET NUMBER" -> the NAA of that LUN, if this host has it; read when first needed */
+    GHashTable *naas; /* "TARGET NUMBER" -> the NAA of each LUN that this host has; read when first needed */
     guint starter;
     bool stopped;
 };
@@ -100,19 +99,13 @@ static GHashTable *read_naas(void)
     return naas;
 }
 
-static const char *naa_of(const Identity *identity)
-{
-    return g_str_has_prefix(identity->disk ?: "", NAA_PREFIX) ? identity->disk + strlen(NAA_PREFIX) : NULL;
-}
-
 /* As a PV of the kinds fc and iscsi does, and one of the CSI drivers for iSCSI. */
 static bool names_lun(Census *census, json_object *spec, const char *naa)
 {
-    json_object *wwids = json_at(spec, "fc", "wwids");
     json_object *iscsi = json_at(spec, "iscsi") ?: json_at(spec, "csi", "volumeAttributes");
     char named[NAA_SIZE];
 
-    json_each (wwid, wwids)
+    json_each (wwid, json_at(spec, "fc", "wwids"))
         if (naa_parse(json_as_text(wwid) ?: "", named) && text_equal(named, naa))
             return true;
     if (!json_text(iscsi, "iqn"))
@@ -127,7 +120,8 @@ static bool names_lun(Census *census, json_object *spec, const char *naa)
 /* `annotated` is what the PV says of itself if it is local, and otherwise NULL. */
 static void compare(Census *census, OpenQuery *query, json_object *object, const Pv *annotated)
 {
-    const char *naa = naa_of(query->identity);
+    const char *disk = query->identity->disk ?: "";
+    const char *naa = g_str_has_prefix(disk, NAA_PREFIX) ? disk + strlen(NAA_PREFIX) : NULL;
     bool same = annotated && identity_overlaps(annotated->identity, query->identity);
     /* A WWN that is only an alias, or an enclosure's, can be that of a disk in every machine. */
     bool unique =
@@ -293,6 +287,7 @@ void census_stop(Census *census)
         return;
     census->stopped = true;
     g_clear_pointer(&census->list, kube_list_cancel);
+    g_clear_pointer(&census->naas, g_hash_table_unref);
     g_clear_handle_id(&census->starter, g_source_remove);
     refuse(&census->asked);
     refuse(&census->waiting);
@@ -300,8 +295,5 @@ void census_stop(Census *census)
 
 void census_free(Census *census)
 {
-    if (!census)
-        return;
-    g_clear_pointer(&census->naas, g_hash_table_unref);
     g_free(census);
 }

@@ -292,13 +292,6 @@ static Cleaning *cleaning_new(Volume *volume, const char *token)
     return cleaning;
 }
 
-static const char *verification_of(const WipeSpec *wipe)
-{
-    if (wipe->method == WIPE_COMMAND)
-        return "none";
-    return wipe->method == WIPE_QUICK ? "signatures" : wipe_verify_name(wipe->verify);
-}
-
 static void start_job(Cleaning *cleaning)
 {
     const Volume *volume = cleaning->volume;
@@ -316,9 +309,12 @@ static void start_job(Cleaning *cleaning)
         .class = volume->class,
         .settings = volume->owner->settings,
     };
+    const WipeSpec *wipe = &volume->class->wipe;
+    const char *level = wipe->method == WIPE_COMMAND ? "none"
+                        : wipe->method == WIPE_QUICK ? "signatures"
+                                                     : wipe_verify_name(wipe->verify);
 
-    json_set_text(json_child(cleaning->receipt, "verification"), "level",
-                  verification_of(&volume->class->wipe));
+    json_set_text(json_child(cleaning->receipt, "verification"), "level", level);
     cleaning->clearance = clearance_give(cleaning->path, cleaning->token);
     cleaning->job = job_start(options->client, options->job_namespace, spec.name, job_build(&spec),
                               !record->job_is_new, on_job_finished, cleaning);

@@ -36,7 +36,7 @@ struct Provisioner {
     gint64 tables_cost; /* the CPU time that this last took */
 
     /* cleaning.c */
-    unsigned wipes;
+    unsigned wipes; /* under way */
     unsigned receipt_writes;
 
     /* pass.c and context.c */

@@ -45,18 +45,17 @@ static void add_volume_refs(DiskRefs *all, const Volume *volume, GHashTable *own
     }
 }
 
-static bool is_recorded_here(const Volume *volume)
-{
-    return volume->record && identity_equal(volume->record->identity, volume_identity(volume)) &&
-           text_equal(volume->record->path, volume->path);
-}
-
 /* Among entries with no PV on one disk, which one gets it. */
 static int precedence(const Volume *volume)
 {
+    const Record *record = volume->record;
+
     if (volume->cleaning || volume->step.requesting)
         return 3;
-    return is_recorded_here(volume) ? 1 + record_is_dirty(volume->record) : 0;
+    if (record && identity_equal(record->identity, volume_identity(volume)) &&
+        text_equal(record->path, volume->path))
+        return 1 + record_is_dirty(record);
+    return 0;
 }
 
 static ShareFact share_with_entry(Volume *volume, const Volume *other)
@@ -133,14 +132,6 @@ static void note_rival(Volume *volume, const DiskRef *ref)
                      !ref->record);
 }
 
-static ShareFact share_with(Volume *volume, const DiskRef *ref)
-{
-    if (!ref->pv)
-        return ref->volume ? share_with_entry(volume, ref->volume) : share_with_record(volume, ref->record);
-    note_rival(volume, ref);
-    return share_with_pv(volume, ref);
-}
-
 static ShareFact share_fact(const DiskRefs *all, Volume *volume)
 {
     const Identity *identity = volume_identity(volume);
@@ -156,7 +147,12 @@ static ShareFact share_fact(const DiskRefs *all, Volume *volume)
 
     for (guint i = 0; i < found->len; i++) {
         const DiskRef *ref = &g_array_index(all->refs, DiskRef, g_array_index(found, guint, i));
-        ShareFact share = share_with(volume, ref);
+
+        if (ref->pv)
+            note_rival(volume, ref);
+        ShareFact share = ref->pv       ? share_with_pv(volume, ref)
+                          : ref->volume ? share_with_entry(volume, ref->volume)
+                                        : share_with_record(volume, ref->record);
 
         /* guard: shared-disk */
         if (share > most) {

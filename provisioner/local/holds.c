@@ -154,11 +154,6 @@ static char *shell_word(const char *text)
                                                                                  : g_strdup(text);
 }
 
-static bool is_own_rival(const Record *record)
-{
-    return record && record->pv_uid && json_at(record->rivals, record->pv_uid);
-}
-
 static char *describe_data(const Volume *volume)
 {
     const char *found = volume_identity(volume) ? volume->probe->found : NULL;
@@ -178,7 +173,8 @@ static char *describe_data(const Volume *volume)
 Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
 {
     const Identity *present = volume_identity(volume);
-    const Identity *recorded = volume->record ? volume->record->identity : NULL;
+    const Record *record = volume->record;
+    const Identity *recorded = record ? record->identity : NULL;
     g_autofree char *entry = shell_word(volume->path);
     g_autofree char *claim_name = claim_format(volume_claim(volume));
     g_autofree char *claim = claim_name ? g_strconcat("claim ", claim_name, NULL) : g_strdup("a tenant");
@@ -200,8 +196,8 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
           recorded ? recorded->id : "a disk that was absent, or of another size, when its PV was adopted" },
         { 0 },
     };
-    const char *message =
-        reason == HOLD_CONTESTED && is_own_rival(volume->record) ? CHANGED_ON_OFFER : holds[reason].message;
+    bool is_own_rival = record && record->pv_uid && json_at(record->rivals, record->pv_uid);
+    const char *message = reason == HOLD_CONTESTED && is_own_rival ? CHANGED_ON_OFFER : holds[reason].message;
 
     /* A PV for another node can hand nothing on. */
     const char *remedy =

@@ -301,11 +301,9 @@ static void await_start(CleanerJob *job, json_object *status)
 
 static void read_status(CleanerJob *job, json_object *status)
 {
-    json_object *conditions = json_at(status, "conditions");
-
     job->ran = true;
     await_start(job, status);
-    json_each (condition, conditions) {
+    json_each (condition, json_at(status, "conditions")) {
         if (!text_equal(json_text(condition, "status"), "True"))
             continue;
         if (text_equal(json_text(condition, "type"), "Complete"))

@@ -164,14 +164,6 @@ static void plan_all(Provisioner *provisioner)
     provisioner->current = informed || !provisioner->cluster;
 }
 
-static bool has_looked(const Provisioner *provisioner)
-{
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
-        if (volume->probing.running && !volume->probing.late)
-            return false;
-    return provisioner->current && !provisioner->probes_wait;
-}
-
 char *provisioner_unready(const Provisioner *provisioner)
 {
     const char *problem = provisioner_outage(provisioner) ?: provisioner->scan_problem;
@@ -230,6 +222,10 @@ void pass_run(Provisioner *provisioner)
     replies_send(provisioner);
     remove_taint(provisioner);
     pace_charge(&provisioner->pass_due, g_get_monotonic_time(), cpu_time() - began);
-    if (provisioner->options.settled && has_looked(provisioner))
+    bool settled = provisioner->options.settled && provisioner->current && !provisioner->probes_wait;
+
+    for (Volume *volume = volume_first(provisioner); settled && volume; volume = volume_next(volume))
+        settled = !volume->probing.running || volume->probing.late;
+    if (settled)
         provisioner->options.settled(provisioner->options.data);
 }

@@ -12,16 +12,9 @@
 /* A longer description of a directory's root is kept in the record alone. */
 #define MAX_ROOT_BYTES 4096
 
-void claim_copy(Claim *to, const Claim *from)
-{
-    text_set(&to->namespace, from->namespace);
-    text_set(&to->name, from->name);
-    text_set(&to->uid, from->uid);
-}
-
 void claim_clear(Claim *claim)
 {
-    claim_copy(claim, &(Claim){ 0 });
+    claim_read(claim, NULL);
 }
 
 void claim_read(Claim *claim, json_object *object)

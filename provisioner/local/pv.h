@@ -31,7 +31,6 @@ typedef struct {
     char *uid;
 } Claim;
 
-void claim_copy(Claim *to, const Claim *from);
 void claim_clear(Claim *claim);
 void claim_read(Claim *claim, json_object *object);
 json_object *claim_to_json(const Claim *claim);

@@ -25,17 +25,11 @@ typedef enum {
 
 static bool may_make_home;
 
-static bool is_on_own_root(const char *path)
-{
-    struct stat st, root;
-
-    return stat(path, &st) == 0 && stat("/", &root) == 0 && st.st_dev == root.st_dev;
-}
-
 static Lifetime lifetime_of(const char *dir)
 {
     g_autofree char *place = g_canonicalize_filename(dir, NULL);
     struct statfs fs;
+    struct stat st, root;
 
     while (statfs(place, &fs) < 0) {
         if (errno != ENOENT || text_equal(place, "/"))
@@ -49,7 +43,8 @@ static Lifetime lifetime_of(const char *dir)
     /* /dev is one of these two. */
     if (fs.f_type == TMPFS_MAGIC || fs.f_type == RAMFS_MAGIC)
         return LIFE_BOOT;
-    if (fs.f_type == OVERLAYFS_SUPER_MAGIC && is_on_own_root(place))
+    if (fs.f_type == OVERLAYFS_SUPER_MAGIC && stat(place, &st) == 0 && stat("/", &root) == 0 &&
+        st.st_dev == root.st_dev)
         return LIFE_CONTAINER;
     return LIFE_LASTING;
 }
@@ -276,12 +271,6 @@ static bool is_older(const char *path, const char *other)
                                                 : a.st_mtim.tv_nsec < b.st_mtim.tv_nsec;
 }
 
-static char *hash_of(const char *name, const GString *text)
-{
-    return g_compute_hmac_for_data(G_CHECKSUM_SHA256, (const guchar *)name, strlen(name),
-                                   (const guchar *)text->str, text->len);
-}
-
 static int take_file(StateMove *move, const StateFileKind *kind, const char *name, GError **error)
 {
     g_autofree char *original = g_build_filename(move->from, kind->dir, name, NULL);
@@ -296,7 +285,8 @@ static int take_file(StateMove *move, const StateFileKind *kind, const char *nam
         text = g_string_new(original);
         g_string_append(text, " could not be read\n");
     }
-    g_autofree char *hash = hash_of(name, text);
+    g_autofree char *hash = g_compute_hmac_for_data(G_CHECKSUM_SHA256, (const guchar *)name, strlen(name),
+                                                    (const guchar *)text->str, text->len);
 
     /* guard: moved-once */
     if (strstr(move->hashes->str, hash))

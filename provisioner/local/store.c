@@ -193,14 +193,6 @@ static int load_records(Store *store, const char *state_dir, GError **error)
     return 0;
 }
 
-static void mark_all_unsaved(Store *store)
-{
-    g_autoptr(GPtrArray) records = store_list(store);
-
-    for (guint i = 0; i < records->len; i++)
-        record_mark_unsaved(records->pdata[i]);
-}
-
 static bool is_current(const StateDir *dir, const struct stat *current)
 {
     return dir && (dir->lock < 0 || (current && same_file(&dir->st, current)));
@@ -213,9 +205,12 @@ int store_attach(Store *store, const char *path, const struct stat *current, GEr
     if (is_current(old, current))
         return 0;
     if (old) {
+        g_autoptr(GPtrArray) records = store_list(store);
+
         log_warning("the state directory %s was removed or replaced; writing the records again", path);
         g_ptr_array_remove(store->dirs, old);
-        mark_all_unsaved(store);
+        for (guint i = 0; i < records->len; i++)
+            record_mark_unsaved(records->pdata[i]);
     }
     StateDir *dir = g_new(StateDir, 1);
 
@@ -283,8 +278,7 @@ int store_lock_only(Store *store, const char *path, const struct stat *current, 
 
     if (is_current(old, current))
         return 0;
-    if (old)
-        g_ptr_array_remove(store->dirs, old);
+    g_ptr_array_remove(store->dirs, old);
     StateDir *dir = g_new(StateDir, 1);
 
     *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
