@@ -26,8 +26,6 @@ typedef struct {
     int64_t first_started;
     GPid pid; /* 0 when there is no child */
     guint exit_watch;
-    int pipe;
-    int status;
     EraserMessage last; /* the child's last word, if its kind is MESSAGE_FORMAT or later */
 } BuiltinRunner;
 
@@ -170,7 +168,7 @@ static void tidied(void *data)
     conclude(runner);
 }
 
-static void child_gone(BuiltinRunner *runner)
+static void child_gone(BuiltinRunner *runner, int status)
 {
     static const WorkType formatting = { format, start_child };
     static const WorkType tidying = { tidy, tidied };
@@ -192,7 +190,7 @@ static void child_gone(BuiltinRunner *runner)
         dw_fail(&wipe->error, last->errnum > 0 && last->errnum != ECANCELED ? last->errnum : EIO, "%s", text);
         conclude(runner);
     } else {
-        g_autofree char *how = describe_wait_status(runner->status);
+        g_autofree char *how = describe_wait_status(status);
 
         dw_fail(&wipe->error, ECHILD, "the cleaner %s", how);
         conclude(runner);
@@ -206,8 +204,7 @@ static void on_exit_of_child(GPid pid G_GNUC_UNUSED, int status, void *data)
     if (!runner)
         return;
     runner->pid = 0;
-    runner->status = status;
-    child_gone(runner);
+    child_gone(runner, status);
 }
 
 static void stop(void *data)
@@ -260,7 +257,7 @@ static gboolean on_message(int fd, GIOCondition condition G_GNUC_UNUSED, void *d
         if (message.kind < MESSAGE_FORMAT)
             return G_SOURCE_CONTINUE;
     }
-    dw_close(&runner->pipe);
+    dw_close(&fd);
     (void)kill(runner->pid, SIGKILL);
     if (runner->last.kind != MESSAGE_DONE) {
         runner->exit_watch = g_child_watch_add(runner->pid, on_exit_of_child, runner);
@@ -269,7 +266,7 @@ static gboolean on_message(int fd, GIOCondition condition G_GNUC_UNUSED, void *d
     /* It has closed the device with nothing in flight, so it only remains to be reaped. */
     (void)g_child_watch_add(runner->pid, on_exit_of_child, NULL);
     runner->pid = 0;
-    child_gone(runner);
+    child_gone(runner, 0);
     return G_SOURCE_REMOVE;
 }
 
@@ -304,10 +301,9 @@ static int spawn(BuiltinRunner *runner, GError **error)
     if (cleaner_spawn((const char *[]){ "erase", NULL }, environment, from, to, G_N_ELEMENTS(from),
                       &runner->pid, error) < 0)
         return -1;
-    runner->pipe = g_steal_fd(&message_out);
     runner->exit_watch = 0;
     runner->last = (EraserMessage){ 0 };
-    (void)g_unix_fd_add(runner->pipe, G_IO_IN | G_IO_HUP, on_message, runner);
+    (void)g_unix_fd_add(g_steal_fd(&message_out), G_IO_IN | G_IO_HUP, on_message, runner);
     return 0;
 }
 

@@ -1,6 +1,5 @@
 #include "cleaner/checkpoint.h"
 
-#include "cleaner/checkpoint_rename.h"
 #include "lib/block/content.h"
 
 #define CHECKPOINT_VERSION 1

@@ -16,3 +16,7 @@ bool checkpoint_apply(json_object *checkpoint, const char *volume_id, EraseReque
  * whether the kernel has counted no write since. Both read the device. */
 void checkpoint_seal(json_object *checkpoint, int fd);
 bool checkpoint_is_sealed(json_object *checkpoint, int fd);
+
+/* The one change that its keeper may make: the volume that was known as `from` is `to` from now on. Another
+ * volume's checkpoint, or NULL, is left. */
+void checkpoint_rename(json_object *checkpoint, const char *from, const char *to);

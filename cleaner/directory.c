@@ -29,8 +29,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
 typedef struct {
     int root;
-    const gint *cancelled;
-    gsize *removed;
+    const gint *cancelled; /* atomic */
+    gsize *removed;        /* atomic; counts entries as they go */
     unsigned nesting;
     char *prefix;    /* of the names of moved directories, */
     uint64_t moved;  /* which are numbered */
@@ -187,6 +187,8 @@ static int remove_moved(TreeWalk *walk, GError **error)
     return 0;
 }
 
+/* Blocks until the root is empty. Fails with EBUSY at a mount below it, and with ECANCELED soon after a
+ * cancellation. */
 static int empty(TreeWalk walk, GError **error)
 {
     g_autofree char *prefix = g_uuid_string_random();
@@ -206,14 +208,6 @@ static int empty(TreeWalk walk, GError **error)
             return -1;
     }
     return 0;
-}
-
-/* Blocks until the open directory is empty. Fails with EBUSY at a mount below it, and
- * with ECANCELED soon after *cancelled is set. *removed counts entries as they go; both are atomic. */
-static int tree_empty(int root, const gint *cancelled, gsize *removed, GError **error)
-{
-    (void)unlock(root);
-    return empty((TreeWalk){ root, cancelled, removed }, error);
 }
 
 typedef struct {
@@ -240,7 +234,8 @@ static void empty_volume(void *data)
     if (fstatvfs(wipe->fd, &filesystem) == 0)
         runner->size = (uint64_t)filesystem.f_blocks * filesystem.f_frsize;
     set_idle_io(true);
-    if (tree_empty(wipe->fd, &wipe->cancelled, &runner->removed, &wipe->error) == 0 &&
+    (void)unlock(wipe->fd);
+    if (empty((TreeWalk){ wipe->fd, &wipe->cancelled, &runner->removed }, &wipe->error) == 0 &&
         root_restore(wipe->fd, wipe->root, &wipe->error) == 0 && syncfs(wipe->fd) < 0)
         dw_fail_errno(&wipe->error, errno, "cannot flush its filesystem");
     set_idle_io(false);

@@ -40,11 +40,10 @@ static int claim(Wipe *wipe, GError **error)
  * kernel from giving the device's number to another disk meanwhile. */
 static int unclaim(Wipe *wipe, GError **error)
 {
-    g_autofree char *path = descriptor_link(wipe->fd);
     dw_autoclose int claimed = wipe->fd;
     struct stat checked, named;
 
-    wipe->node = g_file_read_link(path, NULL);
+    wipe->node = descriptor_path(claimed, NULL);
     wipe->fd = open(wipe->node ? wipe->node : wipe->path, O_RDONLY | O_CLOEXEC);
     if (wipe->fd < 0 || fstat(claimed, &checked) < 0 || fstat(wipe->fd, &named) < 0)
         return dw_fail_errno(error, errno, "cannot resolve %s", wipe->path);

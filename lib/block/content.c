@@ -105,7 +105,6 @@ void content_clear(Content *content)
 typedef struct {
     int fd;
     uint64_t size; /* in whole sectors */
-    uint64_t sector;
     uint8_t *buffer;
     int fill; /* the device's first byte; -1 before that is read */
 } BlankScan;
@@ -128,28 +127,7 @@ static int is_erased(BlankScan *scan, uint64_t offset, uint64_t length, GError *
 }
 
 /* Plain dm-crypt, a database on the raw device and a table that wipefs erased have no signature. */
-static int find_data(BlankScan *scan, char **ret_found, GError **error)
-{
-    const char *place = "its first MiB";
-    int erased = is_erased(scan, 0, END_BYTES, error);
-
-    if (erased > 0) {
-        place = "its last MiB";
-        erased = is_erased(scan, scan->size - MIN(scan->size, END_BYTES), END_BYTES, error);
-    }
-    for (unsigned i = 1; erased > 0 && i < STRETCHES; i++) {
-        uint64_t offset = scan->size / STRETCHES * i + scan->size % STRETCHES * i / STRETCHES;
-
-        place = "a sample between its ends";
-        erased = is_erased(scan, offset - offset % ALIGNMENT, MAX(SAMPLE_BYTES, scan->sector), error);
-    }
-    if (erased < 0)
-        return -1;
-    *ret_found = erased ? NULL : g_strconcat(place, " holds data of an unknown kind", NULL);
-    return 0;
-}
-
-static int read_device(int fd, char **ret_found, GError **error)
+static int find_data(int fd, char **ret_found, GError **error)
 {
     g_autofree char *link = descriptor_link(fd);
     dw_autoclose int direct = open(link, O_RDONLY | O_DIRECT | O_CLOEXEC);
@@ -158,12 +136,25 @@ static int read_device(int fd, char **ret_found, GError **error)
 
     if (direct < 0 || ioctl(direct, BLKGETSIZE64, &size) < 0 || ioctl(direct, BLKSSZGET, &sector) < 0)
         return dw_fail_errno(error, errno, "cannot prepare to read it");
-    BlankScan scan = { direct, size - size % sector, sector, g_aligned_alloc(1, BUFFER_BYTES, ALIGNMENT),
-                       -1 };
-    int result = find_data(&scan, ret_found, error);
+    g_autofree uint8_t *buffer = g_aligned_alloc(1, BUFFER_BYTES, ALIGNMENT);
+    BlankScan scan = { direct, size - size % sector, buffer, -1 };
+    const char *place = "its first MiB";
+    int erased = is_erased(&scan, 0, END_BYTES, error);
 
-    g_aligned_free(scan.buffer);
-    return result;
+    if (erased > 0) {
+        place = "its last MiB";
+        erased = is_erased(&scan, scan.size - MIN(scan.size, END_BYTES), END_BYTES, error);
+    }
+    for (unsigned i = 1; erased > 0 && i < STRETCHES; i++) {
+        uint64_t offset = scan.size / STRETCHES * i + scan.size % STRETCHES * i / STRETCHES;
+
+        place = "a sample between its ends";
+        erased = is_erased(&scan, offset - offset % ALIGNMENT, MAX(SAMPLE_BYTES, (uint64_t)sector), error);
+    }
+    if (erased < 0)
+        return -1;
+    *ret_found = erased ? NULL : g_strconcat(place, " holds data of an unknown kind", NULL);
+    return 0;
 }
 
 int blank_test(int fd, char **ret_found, char **ret_signature, GError **error)
@@ -174,7 +165,7 @@ int blank_test(int fd, char **ret_found, char **ret_signature, GError **error)
         return -1;
     if (content.signature)
         *ret_found = g_strconcat("it holds ", content.signature, NULL);
-    else if (read_device(fd, ret_found, error) < 0)
+    else if (find_data(fd, ret_found, error) < 0)
         return -1;
     if (ret_signature)
         *ret_signature = g_steal_pointer(&content.signature);

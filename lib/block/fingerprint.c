@@ -53,11 +53,6 @@ typedef struct {
     uint8_t *buffer; /* of CHUNK bytes */
 } SampleReader;
 
-static char *short_hash(GChecksum *sum)
-{
-    return g_strndup(g_checksum_get_string(sum), HASH_DIGITS);
-}
-
 static int hash_range(SampleReader *reader, GChecksum *sum, uint64_t offset, uint64_t length, GError **error)
 {
     uint64_t end = MIN(offset + length, reader->size);
@@ -90,10 +85,8 @@ static char *hash_samples(SampleReader *reader, GError **error)
     }
     if (hash_range(reader, rest, reader->size - MIN(reader->size, CHUNK), CHUNK, error) < 0)
         return NULL;
-    g_autofree char *head_hash = short_hash(head);
-    g_autofree char *rest_hash = short_hash(rest);
-
-    return g_strconcat(head_hash, ":", rest_hash, NULL);
+    return g_strdup_printf("%.*s:%.*s", HASH_DIGITS, g_checksum_get_string(head), HASH_DIGITS,
+                           g_checksum_get_string(rest));
 }
 
 /* "EPOCH:WRITES". */

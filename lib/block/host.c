@@ -157,19 +157,9 @@ bool host_swaps_on(Host *host, dev_t devno)
     return false;
 }
 
-static char *path_of(int fd, GError **error)
-{
-    g_autofree char *link = descriptor_link(fd);
-    char *path = g_file_read_link(link, NULL);
-
-    if (!path)
-        dw_fail(error, EIO, "cannot read %s", link);
-    return path;
-}
-
 const Mount *host_mount_of(Host *host, int fd, const Mounts **ret_mounts, GError **error)
 {
-    g_autofree char *path = path_of(fd, error);
+    g_autofree char *path = descriptor_path(fd, error);
     int top = path ? mount_is_top(fd, error) : -1;
     const Mounts *mounts = NULL;
 
@@ -213,7 +203,7 @@ static int locate(ProtectedPath *item, GError **error)
         g_free(existing);
         existing = parent;
     }
-    g_autofree char *resolved = path_of(fd, error);
+    g_autofree char *resolved = descriptor_path(fd, error);
 
     item->mount_id = resolved ? mount_id_of(fd, error) : -1;
     if (item->mount_id < 0)

@@ -76,18 +76,13 @@ int mount_point_has_files(Host *host, const char *path, GError **error)
     return covered.listing && g_dir_read_name(covered.listing);
 }
 
-static char *name_shelter(const char *path)
-{
-    g_autofree char *entry = g_path_get_basename(path);
-    g_autofree char *now = text_time(g_get_real_time());
-
-    return g_strdup_printf(SHELTER "/%.200s-%s-%04x", entry, now, g_random_int_range(0, 1 << 16));
-}
-
 int mount_point_clear(Host *host, const char *path, char **ret_place, GError **error)
 {
     g_auto(CoveredDir) covered = { -1, -1 };
-    g_autofree char *place = name_shelter(path);
+    g_autofree char *entry = g_path_get_basename(path);
+    g_autofree char *now = text_time(g_get_real_time());
+    g_autofree char *place =
+        g_strdup_printf(SHELTER "/%.200s-%s-%04x", entry, now, g_random_int_range(0, 1 << 16));
     dw_autoclose int shelter = -1;
 
     if (covered_open(host, path, &covered, error) < 0)

@@ -45,12 +45,6 @@ static int refuse_bad_line(LibmountTable *table G_GNUC_UNUSED, const char *file 
     return -EBADMSG;
 }
 
-static bool is_pod_mount(const Mount *mount)
-{
-    return strstr(mount->target, "/volumes/kubernetes.io~local-volume/") ||
-           strstr(mount->target, "/volume-subpaths/");
-}
-
 static void add_mount(Mounts *mounts, Mount *mount)
 {
     g_ptr_array_add(mounts->all, mount);
@@ -58,7 +52,8 @@ static void add_mount(Mounts *mounts, Mount *mount)
     /* The top of a namespace can be its own parent. */
     if (mount->parent_id != mount->id)
         g_hash_table_replace(mounts->by_parent_id, &mount->parent_id, mount);
-    if (is_pod_mount(mount))
+    if (strstr(mount->target, "/volumes/kubernetes.io~local-volume/") ||
+        strstr(mount->target, "/volume-subpaths/"))
         g_ptr_array_add(mounts->of_pods, mount);
 }
 

@@ -189,8 +189,7 @@ static ProbeKind probe_path(Host *host, Probe *probe, const char *path, ProbeFla
 static Identity *identify_tree(Host *host, const char *path)
 {
     dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    g_autofree char *link = descriptor_link(fd);
-    g_autofree char *resolved = g_file_read_link(link, NULL);
+    g_autofree char *resolved = descriptor_path(fd, NULL);
     const Mounts *mounts = resolved ? host_mounts(host, NULL) : NULL;
     const Mount *mount = mounts ? mounts_get(mounts, mount_id_of(fd, NULL)) : NULL;
 

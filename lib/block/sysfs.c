@@ -92,6 +92,16 @@ char *descriptor_link(int fd)
     return g_strdup_printf("/proc/self/fd/%d", fd);
 }
 
+char *descriptor_path(int fd, GError **error)
+{
+    g_autofree char *link = descriptor_link(fd);
+    char *path = g_file_read_link(link, NULL);
+
+    if (!path)
+        dw_fail(error, EIO, "cannot read %s", link);
+    return path;
+}
+
 char *sysfs_boot_id(GError **error)
 {
     char *id = NULL;

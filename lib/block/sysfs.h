@@ -50,6 +50,8 @@ bool sysfs_has(const char *dir, const char *name);
 
 /* A path that opens the descriptor's file anew, whatever has become of its name. */
 char *descriptor_link(int fd);
+/* The name that it has now, with links resolved. */
+char *descriptor_path(int fd, GError **error);
 
 /* Differs after every boot, and is the same in every container. */
 char *sysfs_boot_id(GError **error);

@@ -1,5 +1,4 @@
 #include "cleaner/checkpoint.h"
-#include "cleaner/checkpoint_rename.h"
 #include "tests/unit/unit.h"
 
 static const EraseRequest shred = { .method = WIPE_SHRED, .passes = 3, .size = 1 << 30, .sector = 4096 };

@@ -114,41 +114,37 @@ static int make(const VolumeOperation *op, const char *type, const Content *seen
                   : 0;
 }
 
-static int prepare(const VolumeOperation *op, const Content *content, const char *wanted,
-                   const char *forbidden, const char **ret_type, GError **error)
+int filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, char **ret_type,
+                       GError **error)
 {
-    const char *node = operation_top(op)->device->node;
+    const OpenDevice *top = operation_top(op);
+    g_auto(Content) content = { 0 };
 
+    if (open_device_identify(top, &content, error) < 0)
+        return -1;
     /* guard: csi-blank */
-    if (content->signature && !is_unfinished(operation_top(op), content)) {
-        *ret_type = filesystem_choose(wanted, content->type);
+    if (content.signature && !is_unfinished(top, &content)) {
+        *ret_type = g_strdup(filesystem_choose(wanted, content.type));
         if (*ret_type)
             return 0;
-        return grpc_fail(
-            error, GRPC_FAILED_PRECONDITION, "%s holds %s, not %s, and is left as it is%s", node,
-            content->signature, wanted ?: "a filesystem that is known here",
-            text_equal(content->type, "crypto_LUKS") ? "; the secret has no encryption-passphrase" : "");
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s holds %s, not %s, and is left as it is%s",
+                         top->device->node, content.signature, wanted ?: "a filesystem that is known here",
+                         text_equal(content.type, "crypto_LUKS") ? "; the secret has no encryption-passphrase"
+                                                                 : "");
     }
     /* guard: csi-may-format */
     if (forbidden)
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s has no filesystem, and none is made %s", node,
-                         forbidden);
-    *ret_type = wanted ?: content->type ?: "ext4";
-    return make(op, *ret_type, content, error);
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s has no filesystem, and none is made %s",
+                         top->device->node, forbidden);
+    const char *type = wanted ?: content.type ?: "ext4";
+
+    if (make(op, type, &content, error) < 0)
+        return -1;
+    *ret_type = g_strdup(type);
+    return 0;
 }
 
-char *filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, GError **error)
-{
-    g_auto(Content) content = { 0 };
-    const char *type = NULL;
-
-    if (open_device_identify(operation_top(op), &content, error) < 0 ||
-        prepare(op, &content, wanted, forbidden, &type, error) < 0)
-        return NULL;
-    return g_strdup(type);
-}
-
-static int open_writable(const Mount *mount, GError **error)
+static int ask_growth(const Mount *mount, unsigned long request, void *argument, GError **error)
 {
     if (mount->read_only)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
@@ -163,23 +159,23 @@ static int open_writable(const Mount *mount, GError **error)
         return -1;
     if (!info.mount || info.mount->devno != mount->devno || info.mount->id != mount_id_of(fd, NULL))
         return grpc_fail(error, GRPC_UNAVAILABLE, "another mount covers %s", mount->target);
-    return g_steal_fd(&fd);
-}
-
-static int ask_growth(const Mount *mount, unsigned long request, void *argument, GError **error)
-{
-    dw_autoclose int fd = open_writable(mount, error);
-
-    if (fd < 0)
-        return -1;
     if (ioctl(fd, request, argument) == 0)
         return 0;
     return dw_fail_errno(error, errno, "cannot grow the %s filesystem%s", mount->type,
                          errno == EPERM ? " (that needs CAP_SYS_RESOURCE, and e2fsck after an error)" : "");
 }
 
-static int grow(const OpenDevice *top, const Mount *mount, GError **error)
+int filesystem_grow(const VolumeOperation *op, GError **error)
 {
+    const OpenDevice *top = operation_top(op);
+    g_autoptr(Mounts) mounts = mount_table_read(error);
+
+    if (!mounts)
+        return -1;
+    const Mount *mount = mount_find_device(mounts, top->device->devno);
+
+    if (!mount)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is not mounted");
     if (text_equal(mount->type, "btrfs"))
         return ask_growth(mount, BTRFS_IOC_RESIZE, &(struct btrfs_ioctl_vol_args){ .name = "max" }, error);
     bool ext = is_ext(mount->type);
@@ -202,17 +198,4 @@ static int grow(const OpenDevice *top, const Mount *mount, GError **error)
     if (ext)
         return ask_growth(mount, EXT_GROW, &(uint64_t){ size / unit }, error);
     return ask_growth(mount, XFS_GROW, &(XfsGrowth){ size / unit, super[XFS_INODE_PERCENT] }, error);
-}
-
-int filesystem_grow(const VolumeOperation *op, GError **error)
-{
-    g_autoptr(Mounts) mounts = mount_table_read(error);
-
-    if (!mounts)
-        return -1;
-    const Mount *mount = mount_find_device(mounts, operation_top(op)->device->devno);
-
-    if (!mount)
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is not mounted");
-    return grow(operation_top(op), mount, error);
 }

@@ -6,9 +6,9 @@
 /* The type to mount `found` as when `wanted` is asked for, or NULL if it will not do. Either may be NULL. */
 const char *filesystem_choose(const char *wanted, const char *found);
 
-/* Returns the type to mount operation_top() as. A blank one is formatted, unless `forbidden` says why not. */
-char *filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden,
-                         GError **error);
+/* Finds the type to mount operation_top() as. A blank one is formatted, unless `forbidden` says why not. */
+int filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, char **ret_type,
+                       GError **error);
 
 /* Makes the mounted filesystem fill operation_top(), if it does not. */
 int filesystem_grow(const VolumeOperation *op, GError **error);

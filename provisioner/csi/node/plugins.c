@@ -19,7 +19,13 @@
 #define LAST_RETRY_UNSUITED_MS 300000
 #define TICK_S 1
 
-typedef struct NodeInfoQuery NodeInfoQuery;
+/* Finding out who this node is: the main loop reads the Node, and a thread asks the driver. */
+typedef struct {
+    bool running, on_thread;
+    json_object *node;
+    NodeInfo info;
+    GError *error;
+} NodeInfoQuery;
 
 /* One driver name: its two sockets, and its standing with the kubelet. */
 typedef struct {
@@ -32,18 +38,10 @@ typedef struct {
     bool mounts_private; /* the problem is that the kubelet would not see our mounts */
     unsigned failures;
     gint64 retry_at;
-    NodeInfoQuery *query; /* while it finds out who this node is */
+    NodeInfoQuery query;
     CsiService *service, *registration;
     GPtrArray *retired; /* services whose last calls still run */
 } NodePlugin;
-
-struct NodeInfoQuery {
-    NodePlugin *plugin;
-    bool on_thread;
-    json_object *node;
-    NodeInfo info;
-    GError *error;
-};
 
 struct CsiNode {
     CsiNodeOptions options;
@@ -76,12 +74,12 @@ static void info_clear(NodeInfo *info)
     json_object_put(info->topology);
 }
 
-static void query_free(NodeInfoQuery *query)
+static void query_clear(NodeInfoQuery *query)
 {
     json_object_put(query->node);
     info_clear(&query->info);
     g_clear_error(&query->error);
-    g_free(query);
+    *query = (NodeInfoQuery){ 0 };
 }
 
 static void wait_because(NodePlugin *plugin, PluginState state, const char *problem)
@@ -218,8 +216,8 @@ static int serve(NodePlugin *plugin, GError **error)
 
 static void describe(void *data)
 {
-    NodeInfoQuery *query = data;
-    const NodePlugin *plugin = query->plugin;
+    NodePlugin *plugin = data;
+    NodeInfoQuery *query = &plugin->query;
 
     (void)plugin->self.driver->node->describe(plugin->options->node_name ?: g_get_host_name(), query->node,
                                               &query->info, &query->error);
@@ -251,23 +249,21 @@ static void conclude(NodePlugin *plugin, NodeInfoQuery *query)
 
 static void on_described(void *data)
 {
-    NodeInfoQuery *query = data;
-    NodePlugin *plugin = query->plugin;
+    NodePlugin *plugin = data;
 
-    plugin->query = NULL;
     if (plugin->wanted)
-        conclude(plugin, query);
-    query_free(query);
+        conclude(plugin, &plugin->query);
+    query_clear(&plugin->query);
 }
 
 static void on_node(json_object *node, const GError *error G_GNUC_UNUSED, void *data)
 {
     static const WorkType work = { describe, on_described };
-    NodeInfoQuery *query = data;
+    NodePlugin *plugin = data;
 
-    query->node = node ? json_copy(node) : NULL;
-    query->on_thread = true;
-    work_start(&work, query);
+    plugin->query.node = json_copy(node);
+    plugin->query.on_thread = true;
+    work_start(&work, plugin);
 }
 
 static void start_query(NodePlugin *plugin)
@@ -282,13 +278,12 @@ static void start_query(NodePlugin *plugin)
         wait_because(plugin, PLUGIN_WAITING, error->message);
         return;
     }
-    plugin->query = g_new0(NodeInfoQuery, 1);
-    plugin->query->plugin = plugin;
+    plugin->query.running = true;
     if (options->client)
         kube_get(options->client, &(KubeTarget){ "/api/v1", "nodes", .name = options->node_name }, on_node,
-                 plugin->query);
+                 plugin);
     else
-        on_node(NULL, NULL, plugin->query);
+        on_node(NULL, NULL, plugin);
 }
 
 /* Takes the next step towards being registered or, if it is not wanted, gone. */
@@ -305,25 +300,11 @@ static void plugin_advance(NodePlugin *plugin)
     if (plugin->state >= PLUGIN_OFFERED &&
         !(csi_service_is_reachable(plugin->service) && csi_service_is_reachable(plugin->registration)))
         wait_because(plugin, PLUGIN_WAITING, "one of its sockets was removed or replaced");
-    if (plugin->state >= PLUGIN_OFFERED || plugin->query || g_get_monotonic_time() < plugin->retry_at)
+    if (plugin->state >= PLUGIN_OFFERED || plugin->query.running || g_get_monotonic_time() < plugin->retry_at)
         return;
     /* The kubelet looks again at a socket that is new. */
     withdraw(plugin);
     start_query(plugin);
-}
-
-static NodePlugin *plugin_new(const CsiNodeOptions *options, const char *kubelet_dir, const CsiDriver *driver)
-{
-    NodePlugin *plugin = g_new(NodePlugin, 1);
-
-    *plugin = (NodePlugin){
-        .options = options,
-        .name = g_strdup(driver->name),
-        .self = { driver->driver, open_records(kubelet_dir, driver->name), g_strdup(kubelet_dir) },
-        .problem = g_strdup("it is starting"),
-        .retired = g_ptr_array_new_with_free_func((GDestroyNotify)csi_service_free),
-    };
-    return plugin;
 }
 
 /* No thread works for it. */
@@ -332,12 +313,12 @@ static bool plugin_is_idle(const NodePlugin *plugin)
     for (guint i = 0; i < plugin->retired->len; i++)
         if (!csi_service_is_idle(plugin->retired->pdata[i]))
             return false;
-    return !plugin->service && !(plugin->query && plugin->query->on_thread);
+    return !plugin->service && !plugin->query.on_thread;
 }
 
 static void plugin_free(NodePlugin *plugin)
 {
-    g_clear_pointer(&plugin->query, query_free);
+    query_clear(&plugin->query);
     g_ptr_array_unref(plugin->retired);
     node_records_free(plugin->self.records);
     info_clear(&plugin->self.info);
@@ -381,7 +362,7 @@ static void advance(CsiNode *node)
 
         if (!waits_for_namesake(node, plugin))
             plugin_advance(plugin);
-        if (!plugin->wanted && !plugin->query && plugin_is_idle(plugin))
+        if (!plugin->wanted && !plugin->query.running && plugin_is_idle(plugin))
             g_ptr_array_remove_index(node->plugins, i--);
     }
 }
@@ -405,8 +386,17 @@ static NodePlugin *find_or_add(CsiNode *node, const char *kubelet_dir, const Csi
             plugin->self.driver == driver->driver)
             return plugin;
     }
-    g_ptr_array_add(node->plugins, plugin_new(&node->options, kubelet_dir, driver));
-    return node->plugins->pdata[node->plugins->len - 1];
+    NodePlugin *plugin = g_new(NodePlugin, 1);
+
+    *plugin = (NodePlugin){
+        .options = &node->options,
+        .name = g_strdup(driver->name),
+        .self = { driver->driver, open_records(kubelet_dir, driver->name), g_strdup(kubelet_dir) },
+        .problem = g_strdup("it is starting"),
+        .retired = g_ptr_array_new_with_free_func((GDestroyNotify)csi_service_free),
+    };
+    g_ptr_array_add(node->plugins, plugin);
+    return plugin;
 }
 
 static void want_none(CsiNode *node)

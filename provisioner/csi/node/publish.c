@@ -22,11 +22,6 @@ static char *digest_of(const MountRequest *request)
     return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
 }
 
-static int refuse_path(const MountInfo *info, const char *what, GError **error)
-{
-    return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s already has %s", info->path, what);
-}
-
 /* Refuses what conflicts with the path's present use, and otherwise enters the path into the record. */
 static int enter_path(VolumeOperation *op, const MountRequest *request, const MountInfo *info, bool staging,
                       GError **error)
@@ -40,9 +35,10 @@ static int enter_path(VolumeOperation *op, const MountRequest *request, const Mo
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is a symbolic link", request->path);
     if (info->foreign ||
         (info->mount && node_records_is_anothers(op->records, op->volume.handle, request->path)))
-        return refuse_path(info, "something else mounted", error);
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s already has something else mounted", info->path);
     if ((live && before && !text_equal(before, digest)) || (info->mount && info->block != request->block))
-        return refuse_path(info, "the volume with other options", error);
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s already has the volume with other options",
+                         info->path);
     /* Until the device is known, a mount that the record does not have may be anyone's. */
     if (info->mount && !use && info->disk) {
         g_autoptr(GError) failure = NULL;
@@ -174,10 +170,10 @@ static int mount_filesystem(VolumeOperation *op, const MountRequest *request, co
     if (first && g_str_has_suffix(first->type, "tmpfs"))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is in use as Block, at %s",
                          first->target);
-    g_autofree char *type =
-        first ? g_strdup(first->type) : filesystem_prepare(op, request->fs_type, forbidden, error);
+    g_autofree char *type = first ? g_strdup(first->type) : NULL;
 
-    if (!type || options_for(op, request, type, &options, error) < 0)
+    if ((!first && filesystem_prepare(op, request->fs_type, forbidden, &type, error) < 0) ||
+        options_for(op, request, type, &options, error) < 0)
         return -1;
     if ((first ? mount_beside(op, first, path, &options, error)
                : mount_device(operation_top(op)->device->node, path, type, &options, error)) < 0)

@@ -40,20 +40,6 @@ static bool is_staged(const VolumeOperation *op)
     return false;
 }
 
-/* Sets *ret_path to a mount of the volume, which may be one that another driver made, or to NULL. */
-static int find_mount(dev_t disk, char **ret_path, GError **error)
-{
-    g_autoptr(BlockDevice) mapping = luks_mapping(disk);
-    g_autoptr(Mounts) mounts = mount_table_read(error);
-
-    if (!mounts)
-        return -1;
-    const Mount *mount = mount_find_device(mounts, mapping ? mapping->devno : disk);
-
-    *ret_path = mount ? g_strdup(mount->target) : NULL;
-    return 0;
-}
-
 /* A device that cannot even be opened has no user worth waiting for. */
 static int check_unused(dev_t disk, GError **error)
 {
@@ -84,15 +70,21 @@ static int forget(VolumeOperation *op, bool failed, GError **error)
 /* Closes and disconnects the volume, unless another path of the record needs it. */
 static int let_go(VolumeOperation *op, bool failed, GError **error)
 {
-    g_autofree char *mounted = NULL;
     dev_t disk = operation_recorded_device(op);
 
     if (is_staged(op) || operation_other_target(op, NULL))
         return 0;
-    if (find_mount(disk, &mounted, error) < 0)
+    g_autoptr(BlockDevice) mapping = luks_mapping(disk);
+    g_autoptr(Mounts) mounts = mount_table_read(error);
+
+    if (!mounts)
         return -1;
+    /* It may be one that another driver made. */
+    const Mount *mounted = mount_find_device(mounts, mapping ? mapping->devno : disk);
+
     if (mounted && op->driver->node->stages)
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still mounted at %s", mounted);
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still mounted at %s",
+                         mounted->target);
     if (mounted)
         return 0;
     const char *mapper = json_text(op->record, "mapper");
