@@ -20,7 +20,7 @@ static char *variable(const char *name)
     return value && *g_strstrip(value) ? g_steal_pointer(&value) : NULL;
 }
 
-static char *parse_token(const char *bytes, size_t length, const char *source, GError **error)
+static char *parse_token(const char *bytes, size_t length, const char *origin, GError **error)
 {
     g_autofree char *text = g_strndup(length ? bytes : "", length);
     bool valid = strlen(text) == length;
@@ -31,42 +31,30 @@ static char *parse_token(const char *bytes, size_t length, const char *source, G
     if (valid && *token && strlen(token) <= MAX_TOKEN)
         return g_strdup(token);
     dw_fail(error, EINVAL,
-            "%s must hold the API token and nothing else: one word of up to %d ASCII characters", source,
+            "%s must hold the API token and nothing else: one word of up to %d ASCII characters", origin,
             MAX_TOKEN);
     return NULL;
 }
 
-static char *read_token(ConfigSource *source, const char *file, GError **error)
+static char *read_token(ConfigSource *source, const char *path, GError **error)
 {
+    g_autofree char *given = variable("HCLOUD_TOKEN");
+
+    if (!path && given)
+        return parse_token(given, strlen(given), "HCLOUD_TOKEN", error);
+    g_autofree char *file = !path                                   ? variable("HCLOUD_TOKEN_FILE")
+                            : g_file_test(path, G_FILE_TEST_IS_DIR) ? g_build_filename(path, "token", NULL)
+                                                                    : g_strdup(path);
+
+    if (!file) {
+        dw_fail(error, EINVAL,
+                "no API token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE, or give --backend-config");
+        return NULL;
+    }
     g_autoptr(GBytes) content = config_source_file(source, file, file, error);
 
     return content ? parse_token(g_bytes_get_data(content, NULL), g_bytes_get_size(content), file, error)
                    : NULL;
-}
-
-char *hetzner_read_token(const char *file, GError **error)
-{
-    return read_token(NULL, file, error);
-}
-
-static int load_token(HetznerConfig *config, ConfigSource *source, const char *path, GError **error)
-{
-    g_autofree char *given = variable("HCLOUD_TOKEN");
-
-    if (path)
-        config->token_file =
-            g_file_test(path, G_FILE_TEST_IS_DIR) ? g_build_filename(path, "token", NULL) : g_strdup(path);
-    else if (!given)
-        config->token_file = variable("HCLOUD_TOKEN_FILE");
-
-    if (config->token_file)
-        config->token = read_token(source, config->token_file, error);
-    else if (given)
-        config->token = parse_token(given, strlen(given), "HCLOUD_TOKEN", error);
-    else
-        dw_fail(error, EINVAL,
-                "no API token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE, or give --backend-config");
-    return config->token ? 0 : -1;
 }
 
 static int load_endpoint(HetznerConfig *config, GError **error)
@@ -97,25 +85,20 @@ static int load_poll_interval(HetznerConfig *config, GError **error)
     return 0;
 }
 
-static int load_labels(HetznerConfig *config, GError **error)
+/* What new volumes get, and where they go. */
+static int load_defaults(HetznerConfig *config, GError **error)
 {
+    g_autofree char *id = variable("HCLOUD_SERVER_ID");
     g_autoptr(GError) failure = NULL;
 
     config->labels = json_object_new_object();
-    if (hetzner_add_labels(config->labels, g_getenv("HCLOUD_VOLUME_EXTRA_LABELS"), &failure) < 0)
-        return dw_fail(error, EINVAL, "HCLOUD_VOLUME_EXTRA_LABELS: %s", failure->message);
-    return 0;
-}
-
-static int load_server(HetznerConfig *config, GError **error)
-{
-    g_autofree char *id = variable("HCLOUD_SERVER_ID");
-
     config->server = hetzner_parse_id(id);
     config->server_name = variable("KUBE_NODE_NAME");
+    if (hetzner_add_labels(config->labels, g_getenv("HCLOUD_VOLUME_EXTRA_LABELS"), &failure) < 0)
+        return dw_fail(error, EINVAL, "HCLOUD_VOLUME_EXTRA_LABELS: %s", failure->message);
     if (id && !config->server)
         return dw_fail(error, EINVAL, "HCLOUD_SERVER_ID must be the number of a server");
-    return 0;
+    return hetzner_default_location(&config->location, error);
 }
 
 int hetzner_default_location(char **ret_location, GError **error)
@@ -146,10 +129,9 @@ HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GErro
 {
     g_autoptr(HetznerConfig) config = g_new0(HetznerConfig, 1);
 
-    if (load_token(config, source, path, error) < 0 || load_endpoint(config, error) < 0 ||
-        load_poll_interval(config, error) < 0 || load_labels(config, error) < 0 ||
-        load_server(config, error) < 0 || hetzner_default_location(&config->location, error) < 0 ||
-        hetzner_provided_by(&config->provided_by, error) < 0)
+    config->token = read_token(source, path, error);
+    if (!config->token || load_endpoint(config, error) < 0 || load_poll_interval(config, error) < 0 ||
+        load_defaults(config, error) < 0 || hetzner_provided_by(&config->provided_by, error) < 0)
         return NULL;
     return g_steal_pointer(&config);
 }
@@ -160,7 +142,6 @@ void hetzner_config_free(HetznerConfig *config)
         return;
     g_free(config->endpoint);
     g_free(config->token);
-    g_free(config->token_file);
     json_object_put(config->labels);
     g_free(config->location);
     g_free(config->server_name);
