@@ -1,9 +1,9 @@
 /* The running agent: the parts that `diskwarden run` wires together. */
 #pragma once
 
-#include "agent/config/reload.h"
 #include "agent/options.h"
 #include "agent/triggers.h"
+#include "lib/config/reloader.h"
 #include "provisioner/csi/node/node.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/sources/luns/luns.h"
@@ -13,9 +13,10 @@ typedef struct {
     RunOptions options;
     Daemon daemon;
     Settings *settings;
-    ConfigReloader *reloader;
-    bool config_refused; /* the config on disk is not the one in use */
-    KubeClient *client;  /* NULL when standalone */
+    Reloader *reloader;
+    ConfigSource *config; /* that of the settings */
+    bool config_refused;  /* the config on disk is not the one in use */
+    KubeClient *client;   /* NULL when standalone */
     Provisioner *provisioner;
     DiskLinker *linker;
     bool linking_due;

@@ -1,7 +1,6 @@
 #include "agent/commands/commands.h"
 
 #include "agent/config/config.h"
-#include "agent/config/summary.h"
 #include "provisioner/drivers/lun_server.h"
 #include "provisioner/local/sources/luns/lists.h"
 

@@ -11,7 +11,7 @@
 int agent_client_load_settings(AgentClient *client, GError **error)
 {
     if (!client->settings)
-        client->settings = config_load(client->config ?: config_default_path(), NULL, error);
+        client->settings = config_load(client->config ?: config_default_path(), error);
     return client->settings ? 0 : -1;
 }
 

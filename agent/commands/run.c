@@ -47,10 +47,17 @@ static gboolean on_scan(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-static void on_reloaded(Settings *settings, void *data)
+static void on_reloaded(ConfigSource *source, const GError *unread, void *data)
 {
     Agent *agent = data;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Settings) settings =
+        source ? config_take(source, &agent->config, agent->settings, &error) : NULL;
 
+    if (settings)
+        log_info("reloaded the configuration from %s", source->path);
+    else
+        log_error("keeping the previous configuration: %s", (source ? error : unread)->message);
     agent->config_refused = !settings;
     metrics_count_reload(agent, settings != NULL);
     daemon_reloaded(&agent->daemon);
@@ -113,7 +120,7 @@ static char *why_unready(void *agent)
 
 static void reload(void *data)
 {
-    config_reloader_force(((Agent *)data)->reloader);
+    reloader_force(((Agent *)data)->reloader);
 }
 
 static int configure(void *data, GError **error)
@@ -122,10 +129,13 @@ static int configure(void *data, GError **error)
     const RunOptions *options = &agent->options;
 
     metrics_init(agent);
-    agent->reloader = config_reloader_new(options->config ?: config_default_path(), options->config_sync_usec,
-                                          on_reloaded, agent, &agent->settings, error);
-    if (!agent->reloader)
+    g_autoptr(ConfigSource) source = config_source_read(options->config ?: config_default_path(), error);
+
+    if (!source || !(agent->settings = config_take(source, &agent->config, NULL, error)))
         return -1;
+    agent->reloader = reloader_new(
+        &(ReloaderOptions){ config_source_read, source->path, on_reloaded, agent, options->config_sync_usec },
+        source);
     if (options->standalone)
         return 0;
     agent->client = kube_client_new(options->kubeconfig, error);
@@ -205,7 +215,8 @@ static void clear(void *data)
     g_clear_pointer(&agent->control_servers, g_ptr_array_unref);
     provisioner_free(agent->provisioner);
     g_clear_pointer(&agent->client, kube_client_free);
-    g_clear_pointer(&agent->reloader, config_reloader_free);
+    g_clear_pointer(&agent->reloader, reloader_free);
+    g_clear_pointer(&agent->config, config_source_unref);
     g_clear_pointer(&agent->settings, settings_unref);
 }
 

@@ -4,7 +4,6 @@ libdiskwarden_a_SOURCES += \
 	agent/config/keys.h \
 	agent/config/kubernetes.c \
 	agent/config/lun_lists.c \
-	agent/config/reload.c agent/config/reload.h \
-	agent/config/summary.c agent/config/summary.h
+	agent/config/summary.c
 
 unit_tests += tests/unit/test_config tests/unit/test_config_reload tests/unit/test_settings

@@ -1,6 +1,7 @@
 #include "agent/config/config.h"
 
 #include "agent/config/keys.h"
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/csi/node/node.h"
 
@@ -302,16 +303,49 @@ Settings *config_parse(const ConfigSource *source, ConfigReport *report, GError 
     return NULL;
 }
 
-Settings *config_load(const char *path, GPtrArray *warnings, GError **error)
+Settings *config_load(const char *path, GError **error)
 {
     g_autoptr(ConfigSource) source = config_source_read(path, error);
     g_auto(ConfigReport) report = { 0 };
 
-    if (!source)
-        return NULL;
-    Settings *settings = config_parse(source, &report, error);
+    return source ? config_parse(source, &report, error) : NULL;
+}
 
-    if (warnings)
-        g_ptr_array_extend_and_steal(warnings, g_steal_pointer(&report.warnings));
-    return settings;
+/* A writer that died, or a full disk, leaves an empty file, and that would read as "use the defaults". */
+static int check_not_emptied(const ConfigSource *running, const ConfigSource *source, GError **error)
+{
+    for (guint i = 0; running && !source->is_configmap && i < source->files->len; i++) {
+        const ConfigFile *file = source->files->pdata[i];
+
+        for (guint k = 0; g_bytes_get_size(file->content) == 0 && k < running->files->len; k++) {
+            const ConfigFile *before = running->files->pdata[k];
+
+            if (text_equal(before->key, file->key) && g_bytes_get_size(before->content) > 0)
+                return dw_fail(error, ENODATA, "%s has been emptied%s", file->path,
+                               file->key ? "; to get the key's default, remove the file" : "");
+        }
+    }
+    return 0;
+}
+
+Settings *config_take(ConfigSource *source, ConfigSource **running, const Settings *current, GError **error)
+{
+    g_auto(ConfigReport) report = { 0 };
+
+    if (check_not_emptied(*running, source, error) < 0)
+        return NULL;
+    g_autoptr(Settings) settings = config_parse(source, &report, error);
+
+    for (guint i = 0; i < report.warnings->len; i++)
+        log_warning("%s", (char *)report.warnings->pdata[i]);
+    if (!settings)
+        return NULL;
+    if (current && current->classes->len > 0 && !report.has_class_map) {
+        dw_fail(error, ENODATA, "%s: storageClassMap is gone; to drop every class, set it to {}",
+                source->path);
+        return NULL;
+    }
+    config_source_unref(*running);
+    *running = config_source_ref(source);
+    return g_steal_pointer(&settings);
 }

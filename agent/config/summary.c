@@ -1,4 +1,5 @@
-#include "agent/config/summary.h"
+/* The settings in effect, for people. */
+#include "agent/config/config.h"
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -199,18 +200,6 @@ static void put_lun_list(GString *out, const LunList *list)
     }
 }
 
-static void put_csi_drivers(GString *out, const Settings *settings)
-{
-    put_text(out, "kubeletDir", settings->kubelet_dir);
-    g_string_append(out, "csiDrivers:\n");
-    for (guint i = 0; i < settings->csi_drivers->len; i++) {
-        const CsiDriver *driver = settings->csi_drivers->pdata[i];
-
-        put_text(out, "- backend", driver->driver->name);
-        put_text(out, "  name", driver->name);
-    }
-}
-
 char *config_summary(const Settings *settings)
 {
     GString *out = g_string_new(NULL);
@@ -233,7 +222,15 @@ char *config_summary(const Settings *settings)
         g_string_append(out, "lunLists:\n");
     for (guint i = 0; i < settings->lun_lists->len; i++)
         put_lun_list(out, settings->lun_lists->pdata[i]);
-    if (settings->csi_drivers->len > 0)
-        put_csi_drivers(out, settings);
+    if (settings->csi_drivers->len > 0) {
+        put_text(out, "kubeletDir", settings->kubelet_dir);
+        g_string_append(out, "csiDrivers:\n");
+    }
+    for (guint i = 0; i < settings->csi_drivers->len; i++) {
+        const CsiDriver *driver = settings->csi_drivers->pdata[i];
+
+        put_text(out, "- backend", driver->driver->name);
+        put_text(out, "  name", driver->name);
+    }
     return g_string_free(out, FALSE);
 }

@@ -461,7 +461,7 @@ static KubeClient *client_new(KubeConfig *config, const char *origin, GError **e
 
 KubeClient *kube_client_new(const char *kubeconfig, GError **error)
 {
-    return kubeconfig ? client_new(kube_config_load(kubeconfig, error), kubeconfig, error)
+    return kubeconfig ? client_new(kube_config_find(kubeconfig, NULL, error), kubeconfig, error)
                       : client_new(kube_config_in_cluster(error), "service account", error);
 }
 

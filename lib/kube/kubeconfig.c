@@ -334,11 +334,6 @@ static KubeConfig *load_files(const char *const *paths, const char *context, GEr
     return config;
 }
 
-KubeConfig *kube_config_load(const char *path, GError **error)
-{
-    return load_files(WORDS(path), NULL, error);
-}
-
 KubeConfig *kube_config_find(const char *path, const char *context, GError **error)
 {
     if (path)

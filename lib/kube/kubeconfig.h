@@ -32,7 +32,6 @@ typedef struct {
 } KubeConfig;
 
 /* These read none of the files that the result names. */
-KubeConfig *kube_config_load(const char *path, GError **error);
 KubeConfig *kube_config_parse(json_object *document, const char *directory, GError **error);
 KubeConfig *kube_config_in_cluster(GError **error);
 /* `path`, else the files of $KUBECONFIG merged, else ~/.kube/config, else the pod. Both may be NULL. */

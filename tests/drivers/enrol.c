@@ -10,7 +10,7 @@ int main(int argc, char **argv)
         return 2;
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) known = g_ptr_array_new();
-    g_autoptr(Settings) settings = config_load(argv[1], NULL, &error);
+    g_autoptr(Settings) settings = config_load(argv[1], &error);
     g_autoptr(json_object) rows = settings ? disks_survey(settings, known, &error) : NULL;
 
     if (!rows) {

@@ -1,6 +1,5 @@
 /* What an admin writes: the configuration, the back ends' configs, a kubeconfig, flags and variables. */
 #include "agent/config/config.h"
-#include "agent/config/summary.h"
 #include "agent/options.h"
 #include "lib/base/units.h"
 #include "lib/iscsi/names.h"

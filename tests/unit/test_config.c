@@ -2,7 +2,6 @@
 
 #include "agent/config/config.h"
 #include "agent/config/keys.h"
-#include "agent/config/summary.h"
 
 #include <string.h>
 

@@ -1,7 +1,6 @@
 #include "tests/unit/harness.h"
 
 #include "agent/config/config.h"
-#include "agent/config/reload.h"
 #include "lib/base/work.h"
 #include "lib/config/reloader.h"
 
@@ -20,7 +19,8 @@
 /* Each test runs in an empty directory of its own. */
 typedef struct {
     char *directory;
-    ConfigReloader *reloader;
+    Reloader *reloader;
+    ConfigSource *running;
     Settings *settings;
     unsigned taken, refused;
 } Fixture;
@@ -49,16 +49,18 @@ static int tear_down(void **state)
     g_autofree Fixture *f = *state;
     g_autofree char *directory = f->directory;
 
-    config_reloader_free(f->reloader);
+    reloader_free(f->reloader);
     while (work_pending() > 0)
         g_main_context_iteration(NULL, TRUE);
     settings_unref(f->settings);
+    config_source_unref(f->running);
     return chdir("/") || remove_tree(directory);
 }
 
-static void on_reload(Settings *settings, void *data)
+static void on_reload(ConfigSource *source, const GError *error G_GNUC_UNUSED, void *data)
 {
     Fixture *f = data;
+    g_autoptr(Settings) settings = source ? config_take(source, &f->running, f->settings, NULL) : NULL;
 
     f->taken += settings != NULL;
     f->refused += settings == NULL;
@@ -70,8 +72,12 @@ static void on_reload(Settings *settings, void *data)
 
 static void start(Fixture *f, const char *path, uint64_t period_usec)
 {
-    f->reloader = config_reloader_new(path, period_usec, on_reload, f, &f->settings, NULL);
-    assert_non_null(f->reloader);
+    g_autoptr(ConfigSource) source = config_source_read(path, NULL);
+
+    f->settings = config_take(source, &f->running, NULL, NULL);
+    assert_non_null(f->settings);
+    f->reloader =
+        reloader_new(&(ReloaderOptions){ config_source_read, path, on_reload, f, period_usec }, source);
 }
 
 static void turn_loop(void)
@@ -170,7 +176,7 @@ static void test_no_read_mixes_two_versions_of_a_configmap(void **state G_GNUC_U
 
     while (sound && !g_atomic_int_get(&done)) {
         g_autoptr(GError) error = NULL;
-        g_autoptr(Settings) settings = config_load(".", NULL, &error);
+        g_autoptr(Settings) settings = config_load(".", &error);
         g_autofree char *version = settings ? g_strdup_printf("%u", settings->max_concurrent_wipes) : NULL;
 
         sound = settings ? settings_class(settings, version) != NULL : error->code == EAGAIN;
@@ -243,11 +249,11 @@ static void test_force_reloads_what_has_not_changed(void **state)
 
     write_in_place("config", WIPES(1));
     start(f, "config", NEVER);
-    config_reloader_force(f->reloader);
-    config_reloader_force(f->reloader); /* during the first one's read */
+    reloader_force(f->reloader);
+    reloader_force(f->reloader); /* during the first one's read */
     expect(f, 2, 0, 1);
-    config_reloader_force(f->reloader);
-    g_clear_pointer(&f->reloader, config_reloader_free);
+    reloader_force(f->reloader);
+    g_clear_pointer(&f->reloader, reloader_free);
     while (work_pending() > 0)
         turn_loop();
     expect(f, 2, 0, 1);
@@ -259,7 +265,9 @@ static void test_a_bad_first_config_fails(void **state)
     g_autoptr(GError) error = NULL;
 
     write_in_place("config", WIPES(many) "orphanPolicy: drop\n");
-    assert_null(config_reloader_new("config", OFTEN, on_reload, f, &f->settings, &error));
+    g_autoptr(ConfigSource) source = config_source_read("config", NULL);
+
+    assert_null(config_take(source, &f->running, NULL, &error));
     assert_true(g_pattern_match_simple("config:2: maxConcurrentWipes: * (and 1 more; *", error->message));
 }
 

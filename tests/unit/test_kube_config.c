@@ -24,7 +24,7 @@ static KubeConfig *load(const char *cluster, const char *user)
     g_autoptr(GError) error = NULL;
 
     write_config(cluster, user);
-    KubeConfig *config = kube_config_load("kubeconfig", &error);
+    KubeConfig *config = kube_config_find("kubeconfig", NULL, &error);
 
     if (!config)
         fail_msg("%s", error->message);
@@ -94,7 +94,7 @@ static void test_refusals_name_the_key_and_no_secret(void **state G_GNUC_UNUSED)
         g_autoptr(GError) error = NULL;
 
         write_config(cases[i][0], cases[i][1]);
-        assert_null(kube_config_load("kubeconfig", &error));
+        assert_null(kube_config_find("kubeconfig", NULL, &error));
         assert_contains(error->message, cases[i][2]);
         assert_null(strstr(error->message, "SECRET"));
     }

@@ -26,7 +26,7 @@ static const char config[] =
 /* "name", with "?" if it is unsure and "!" if it is flawed. */
 static char *desired(const char *node, const char *labels)
 {
-    g_autoptr(Settings) settings = config_load("config", NULL, NULL);
+    g_autoptr(Settings) settings = config_load("config", NULL);
     g_autoptr(json_object) object = labels ? json_parse(labels, strlen(labels), NULL) : NULL;
     g_autoptr(GPtrArray) luns = wishes_for_node(settings, node, object);
     GString *text = g_string_new(NULL);
