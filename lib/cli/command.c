@@ -86,7 +86,7 @@ static int apply(FlagReader *reader, const Flag *flag, const char *origin, const
     g_autoptr(GError) failure = NULL;
     bool failed = flag->parse && flag->parse(text, flag->field, &failure) < 0;
 
-    if (failed && reader->line->go_style)
+    if (failed && (reader->line->go_style || !flag->argument))
         return dw_fail(error, EINVAL, "%s: %s", origin, failure->message);
     g_hash_table_insert(reader->given, (void *)flag,
                         failed ? g_strconcat(origin, ": ", failure->message, NULL) : NULL);
@@ -135,7 +135,7 @@ static int read_flag(FlagReader *reader, const char *written, const char *value,
         return dw_fail(error, EINVAL, "unknown option %s; see \"diskwarden %s --help\"", written,
                        line->command);
     if (!flag->argument)
-        return apply(reader, flag, written, value && line->go_style ? value : "true", error);
+        return apply(reader, flag, written, value ?: "true", error);
     /* To a daemon, "--state-dir --standalone" is a forgotten value. `wipe --command` does take such words. */
     if (!value && (reader->next == reader->end || (line->go_style && g_str_has_prefix(*reader->next, "--"))))
         return dw_fail(error, EINVAL, "%s needs a value: %s", written, flag->argument);

@@ -10,7 +10,7 @@
 /* Checks the text and sets the field. The text lasts as long as argv does. */
 typedef int FlagParser(const char *text, void *field, GError **error);
 
-FlagParser flag_switch;   /* bool */
+FlagParser flag_switch;   /* bool: on when it is named, unless a truth value follows "=" */
 FlagParser flag_text;     /* const char *, borrowed */
 FlagParser flag_nonempty; /* the same, but it refuses "" */
 FlagParser flag_list;     /* char **, to be freed, which grows with each use of the flag */
@@ -37,9 +37,9 @@ typedef struct {
     const char **ret_operand;
     const char *usage; /* what follows "diskwarden" in the help, if the above do not say it well */
     const char *notes; /* the end of the help; may be NULL */
-    /* As the programs that we replace read flags: a name may follow a single dash and have "_" for "-", a
-     * switch obeys "=false", and every value must be good. Otherwise a single dash begins letters, a switch
-     * that is named is on, and only a flag's last value must be good. */
+    /* As the programs that we replace read flags: a name may follow a single dash and have "_" for "-", and
+     * every value must be good. Otherwise a single dash begins letters, and only the last value of a flag
+     * with an argument must be good. */
     bool go_style;
 } CommandLine;
 

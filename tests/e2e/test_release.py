@@ -23,6 +23,13 @@ def test_wipe(orphan):
     assert disk.is_zero()
 
 
+def test_a_switch_that_is_off_or_unclear_orders_nothing(orphan):
+    warden, disk, _ = orphan
+    assert "give one of" in warden.cli("release", "a", "--wipe=false", status=2).stderr
+    assert '--wipe: "no" is not one of' in warden.cli("release", "a", "--wipe=no", status=2).stderr
+    stays_untouched(warden, disk)
+
+
 def test_publish(orphan):
     warden, disk, _ = orphan
     warden.cli("release", warden.directory / "a", "--publish")

@@ -96,6 +96,12 @@ def test_a_mistyped_state_directory_may_hide_an_agent(disk):
     assert is_intact(disk)
 
 
+def test_a_switch_that_is_off_or_unclear_erases_nothing(disk):
+    assert "no terminal" in run(*wipe_argv(disk, "--yes=false"), input="", status=2).stderr
+    assert '--yes: "no" is not one of' in run(*wipe_argv(disk, "--yes=no"), input="", status=2).stderr
+    assert is_intact(disk)
+
+
 def test_it_shows_the_content_and_refuses_without_a_terminal(disks):
     disk = disks.make()
     partition = disk.partition(8 * MiB)[0].mkfs()

@@ -75,6 +75,22 @@ static void test_two_dashes_end_the_flags(void **state G_GNUC_UNUSED)
     refused("-n a -- d --help", EINVAL, "unexpected \"--help\"");
 }
 
+static void test_a_switch_obeys_its_value(void **state G_GNUC_UNUSED)
+{
+    static const char *const values[] = { "false", "true", "F", "T", "0", "1", "False", "TRUE" };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
+        g_autofree char *arguments = g_strconcat("d -n a -y --yes=", values[i], NULL);
+
+        assert_int_equal(parse(arguments, NULL), 0);
+        assert_int_equal(got.yes, i % 2);
+    }
+    refused("d -n a --yes=no", EINVAL, "--yes: \"no\" is not one of: false, true");
+    refused("d -n a --yes=", EINVAL, "--yes: \"\" is not one of");
+    refused("d -n a --yes=no --yes", EINVAL, "--yes: \"no\" is not one of");
+    refused("d -n a -y=false", EINVAL, "unknown option -=;");
+}
+
 static void test_mistakes_are_named(void **state G_GNUC_UNUSED)
 {
     refused("-n a", EINVAL, "DEVICE is missing; see \"diskwarden try --help\"");
@@ -98,6 +114,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_spelling_and_order_means_the_same),
         cmocka_unit_test(test_two_dashes_end_the_flags),
+        cmocka_unit_test(test_a_switch_obeys_its_value),
         cmocka_unit_test(test_mistakes_are_named),
         cmocka_unit_test(test_help_needs_nothing_else),
     };
