@@ -20,44 +20,64 @@ int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_
     return 0;
 }
 
-static json_object *record_pair(const Zvol *zvol, ZvolState state, const char *name_key)
+json_object *properties_as_list(json_object *map)
 {
-    ZvolRecord record = zvol->record;
-    json_object *pair = json_object_new_object();
+    json_object *list = json_object_new_array();
 
-    record.state = state;
-    g_autofree char *text = zvol_record_format(&record, zvol->dataset);
+    json_object_object_foreach (map, key, value) {
+        json_object *item = json_append(list);
 
-    json_set_text(pair, name_key, RECORD_PROPERTY);
-    json_set_text(pair, "value", text);
-    return pair;
+        json_set_text(item, "key", key);
+        if (value)
+            json_set(item, "value", json_object_get(value));
+        else
+            json_set_flag(item, "remove", true);
+    }
+    return list;
 }
 
-json_object *zvol_record_properties(const Zvol *zvol, ZvolState state)
+json_object *core_property_call(const Zvol *zvol, const char *name, const char *value, bool is_set,
+                                const char **ret_method)
 {
-    return list_of(record_pair(zvol, state, "key"));
+    json_object *pair = json_object_new_object();
+
+    json_set_text(pair, "name", name);
+    json_set_text(pair, "value", value);
+    if (is_set) {
+        *ret_method = value ? "pool.dataset.userprop.update" : "pool.dataset.userprop.delete";
+        return list_of(json_object_new_string(zvol->dataset), pair);
+    }
+    json_object *data = json_object_new_object();
+
+    json_set_text(data, "id", zvol->dataset);
+    json_set(data, "property", pair);
+    *ret_method = "pool.dataset.userprop.create";
+    return list_of(data);
+}
+
+json_object *zvol_record_property(const Zvol *zvol, ZvolState state)
+{
+    ZvolRecord record = { state, zvol->record.export_name, zvol->record.block_size };
+    g_autofree char *text = zvol_record_format(&record, zvol->dataset);
+    json_object *map = json_object_new_object();
+
+    json_set_text(map, RECORD_PROPERTY, text);
+    return map;
 }
 
 int zvol_change_record(Zvol *zvol, ZvolState state, GError **error)
 {
     static const char *const words[] = { "ours", "ready", "being deleted" };
-    const char *method;
+    g_autoptr(json_object) map = zvol_record_property(zvol, state);
+    const char *method = "pool.dataset.update";
     json_object *params;
 
-    if (!nas_is_core(zvol->client)) {
-        method = "pool.dataset.update";
-        params = list_of(json_object_new_string(zvol->dataset));
-        json_set(json_append(params), "user_properties_update", zvol_record_properties(zvol, state));
-    } else if (zvol->recorded) {
-        method = "pool.dataset.userprop.update";
-        params = list_of(json_object_new_string(zvol->dataset), record_pair(zvol, state, "name"));
+    if (nas_is_core(zvol->client)) {
+        params = core_property_call(zvol, RECORD_PROPERTY, json_text(map, RECORD_PROPERTY), zvol->recorded,
+                                    &method);
     } else {
-        json_object *data = json_object_new_object();
-
-        method = "pool.dataset.userprop.create";
-        params = list_of(data);
-        json_set_text(data, "id", zvol->dataset);
-        json_set(data, "property", record_pair(zvol, state, "name"));
+        params = list_of(json_object_new_string(zvol->dataset));
+        json_set(json_append(params), "user_properties_update", properties_as_list(map));
     }
     if (zvol_change(zvol, method, params, NULL, error, "mark zvol %s as %s", zvol->dataset, words[state]) < 0)
         return -1;
@@ -129,15 +149,13 @@ int zvol_check_export(const Zvol *zvol, GError **error)
     if (zvol_check_exclusive(zvol, error) < 0)
         return -1;
     /* A new zvol under the old extent would pass for the old disk, by its NAA. */
-    if (!zvol->exists && zvol->extent) {
-        g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
-
-        return !parent ? -1
-                       : truenas_fail(error, TRUENAS_ERROR_DELETING,
-                                      "%s is gone, but its extent is left: remove that with \"diskwarden "
-                                      "truenas delete %s\"",
-                                      zvol->dataset, zvol->name);
-    }
+    if (!zvol->exists && zvol->extent && nas_parent_check(zvol->client, error) < 0)
+        return -1;
+    if (!zvol->exists && zvol->extent)
+        return truenas_fail(
+            error, TRUENAS_ERROR_DELETING,
+            "%s is gone, but its extent is left: remove that with \"diskwarden truenas delete %s\"",
+            zvol->dataset, zvol->name);
     if (extent_taken || (!zvol->target && json_find(zvol->inventory->targets, name, "name")))
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS, "%s named %s exists, and does not belong to %s",
                             extent_taken ? "an extent" : "a target", name, zvol->dataset);
@@ -165,7 +183,7 @@ int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError *
     if (core)
         json_set_text(data, "comments", comment);
     else
-        json_set(data, "user_properties", json_object_get(properties));
+        json_set(data, "user_properties", properties_as_list(properties));
     if (zvol_change(zvol, "pool.dataset.create", list_of(data), NULL, error, "create zvol %s of %s",
                     zvol->dataset, size) < 0)
         return -1;

@@ -7,9 +7,14 @@
 /* Makes one change, unless in a dry run, and notes it. As for nas_call(), `params` is taken over. */
 int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
                 GError **error, const char *format, ...) G_GNUC_PRINTF(6, 7);
+/* The API's list of keys and values, from a map in which null removes a key. */
+json_object *properties_as_list(json_object *map);
+/* CORE sets one property at a time, or with no value removes it. Gives the method and its parameters. */
+json_object *core_property_call(const Zvol *zvol, const char *name, const char *value, bool is_set,
+                                const char **ret_method);
 int zvol_change_record(Zvol *zvol, ZvolState state, GError **error);
-/* The list of user properties that holds the zvol's record in that state. */
-json_object *zvol_record_properties(const Zvol *zvol, ZvolState state);
+/* A map with the user property that holds the zvol's record in that state. */
+json_object *zvol_record_property(const Zvol *zvol, ZvolState state);
 
 static inline bool is_dry(const TruenasRun *run)
 {
@@ -20,7 +25,7 @@ int zvol_check_space(const Zvol *zvol, GError **error);
 /* Whether the missing parts of the export can be made. */
 int zvol_check_export(const Zvol *zvol, GError **error);
 
-/* `properties` is a list of keys and values. CORE takes none, and gets the comment in their place. */
+/* `properties` is a map. CORE takes none, and gets the comment in their place. */
 int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError **error);
 int zvol_grow(Zvol *zvol, GError **error);
 /* Makes whichever of extent, target and mapping is missing. */

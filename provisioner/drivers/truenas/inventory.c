@@ -13,7 +13,7 @@ json_object *row_with_number(json_object *rows, const char *key, uint64_t number
 
 uint64_t dataset_number(json_object *dataset, const char *property)
 {
-    const char *text = json_text(dataset, property, "rawvalue");
+    const char *text = json_text(dataset, property, "rawvalue") ?: json_text(dataset, property, "raw");
     guint64 number = 0;
 
     return text && parse_number(text, 0, G_MAXINT64, &number) ? number : 0;
@@ -118,6 +118,13 @@ json_object *nas_parent_read(TruenasClient *client, GError **error)
     else
         return json_object_get(parent);
     return NULL;
+}
+
+int nas_parent_check(TruenasClient *client, GError **error)
+{
+    g_autoptr(json_object) parent = nas_parent_read(client, error);
+
+    return parent ? 0 : -1;
 }
 
 int nas_service_read(TruenasClient *client, bool *ret_running, GError **error)

@@ -30,6 +30,8 @@ uint64_t dataset_number(json_object *dataset, const char *property);
 json_object *dataset_query(TruenasClient *client, const char *dataset, GError **error);
 /* The parent dataset, or NO_DATASET if it cannot hold volumes. */
 json_object *nas_parent_read(TruenasClient *client, GError **error);
+/* For a zvol that is missing: those of a pool that is not imported are out of sight, not gone. */
+int nas_parent_check(TruenasClient *client, GError **error);
 int nas_service_read(TruenasClient *client, bool *ret_running, GError **error);
 int nas_service_check(TruenasClient *client, GError **error);
 /* As truenas_sessions(), in the caller's turn. */

@@ -31,7 +31,7 @@ static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint
 
 static int make_zvol(Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) properties = zvol_record_properties(zvol, ZVOL_CREATING);
+    g_autoptr(json_object) properties = zvol_record_property(zvol, ZVOL_CREATING);
 
     return zvol_make(zvol, properties, zvol->mark, error);
 }
@@ -114,8 +114,13 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
     g_autoptr(GMutexLocker) turn = nas_begin(client, error);
     g_auto(Zvol) zvol = { run };
 
-    if (!turn || read_volume(client, &zvol, name, size, error) < 0 || zvol_check_exists(&zvol, error) < 0)
+    if (!turn || read_volume(client, &zvol, name, size, error) < 0 ||
+        (!zvol.exists && nas_parent_check(client, error) < 0))
         return NULL;
+    if (!zvol.exists) {
+        truenas_fail(error, TRUENAS_ERROR_NOT_FOUND, "there is no volume %s", zvol.dataset);
+        return NULL;
+    }
     if (zvol.wanted_size < zvol.size) {
         g_autofree char *actual = format_quantity(zvol.size);
 
@@ -173,10 +178,7 @@ int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *ru
 
     if (!turn || zvol_read_lun(client, name, &zvol, error) < 0)
         return -1;
-    /* The zvols of a pool that is not imported are out of sight, not gone. */
-    g_autoptr(json_object) parent = zvol.exists ? NULL : nas_parent_read(client, error);
-
-    if (!zvol.exists && !parent)
+    if (!zvol.exists && nas_parent_check(client, error) < 0)
         return -1;
     /* guard: nas-not-shared */
     if (zvol_check_exclusive(&zvol, error) < 0)
@@ -217,12 +219,12 @@ static int add_volume(TruenasClient *client, const NasInventory *inventory, cons
 GPtrArray *truenas_list(TruenasClient *client, GError **error)
 {
     g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-    g_autoptr(json_object) parent = turn ? nas_parent_read(client, error) : NULL;
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_volume_free);
     g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
     g_auto(NasInventory) inventory = { 0 };
 
-    if (!parent || nas_inventory_read(client, below, &inventory, error) < 0)
+    if (!turn || nas_parent_check(client, error) < 0 ||
+        nas_inventory_read(client, below, &inventory, error) < 0)
         return NULL;
     json_each (zvol, inventory.zvols) {
         const char *dataset = json_text(zvol, "id");

@@ -128,15 +128,6 @@ void zvol_clear(Zvol *zvol)
     *zvol = (Zvol){ zvol->run, zvol->made_zvol, zvol->made_mapping };
 }
 
-int zvol_check_exists(const Zvol *zvol, GError **error)
-{
-    if (zvol->exists)
-        return 0;
-    g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
-
-    return parent ? truenas_fail(error, TRUENAS_ERROR_NOT_FOUND, "there is no volume %s", zvol->dataset) : -1;
-}
-
 static const char *name_of(json_object *row)
 {
     return json_text(row, "name") ? json_text(row, "name") : "?";

@@ -45,8 +45,6 @@ int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **
 void zvol_clear(Zvol *zvol);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Zvol, zvol_clear)
 
-/* NOT_FOUND, or NO_DATASET if the zvol may only be out of sight with its pool. */
-int zvol_check_exists(const Zvol *zvol, GError **error);
 /* NOT_OURS unless the extent and target, where they exist, are marked and tied to nothing else. */
 int zvol_check_exclusive(const Zvol *zvol, GError **error);
 char *zvol_iqn(const Zvol *zvol);

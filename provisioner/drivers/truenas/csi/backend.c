@@ -120,11 +120,10 @@ static RemoteVolume *get(void *self, Call *call, const char *handle, GError **er
 static GPtrArray *list_volumes(TruenasClient *client, GError **error)
 {
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
-    g_autoptr(json_object) parent = nas_parent_read(client, error);
     g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
     g_auto(NasInventory) inventory = { 0 };
 
-    if (!parent || nas_inventory_read(client, below, &inventory, error) < 0)
+    if (nas_parent_check(client, error) < 0 || nas_inventory_read(client, below, &inventory, error) < 0)
         return NULL;
     json_each (item, inventory.zvols) {
         const char *dataset = json_text(item, "id") ?: "";

@@ -239,9 +239,8 @@ int nas_csi_destroy_snapshot(TruenasClient *client, const char *handle, GError *
     if (!snapshot_id_parse(handle, &id) || (id.detached && !client->config->snapshot_parent))
         return 0;
     /* The snapshots of a pool that is not imported are out of sight, not gone. */
-    g_autoptr(json_object) parent = nas_parent_read(client, error);
-
-    if (!parent || (id.detached ? destroy_detached : destroy_attached)(client, &id, error) < 0)
+    if (nas_parent_check(client, error) < 0 ||
+        (id.detached ? destroy_detached : destroy_attached)(client, &id, error) < 0)
         return -1;
     return sweep(client, error);
 }

@@ -17,22 +17,6 @@ json_object *properties_flatten(json_object *properties)
     return map;
 }
 
-json_object *properties_as_list(json_object *map)
-{
-    json_object *list = json_object_new_array();
-
-    json_object_object_foreach (map, key, value) {
-        json_object *item = json_append(list);
-
-        json_set_text(item, "key", key);
-        if (value)
-            json_set(item, "value", json_object_get(value));
-        else
-            json_set_flag(item, "remove", true);
-    }
-    return list;
-}
-
 static json_object *share_context(const Zvol *zvol)
 {
     const char *text = zvol_get(zvol, SHARE_CONTEXT);
@@ -88,8 +72,8 @@ static unsigned find_block_size(const Zvol *zvol)
     return is_block_size(recorded) ? (unsigned)recorded : zvol->config->extent.block_size;
 }
 
-static int examine(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
-                   GError **error)
+int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
+              GError **error)
 {
     zvol->properties = properties_flatten(nas_inventory_properties(inventory, dataset));
     if (zvol_locate(client, inventory, dataset, zvol, error) < 0)
@@ -102,19 +86,12 @@ static int examine(TruenasClient *client, const NasInventory *inventory, const c
     return 0;
 }
 
-int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
-              GError **error)
-{
-    zvol_clear(zvol);
-    return examine(client, inventory, dataset, zvol, error);
-}
-
 int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **error)
 {
     zvol_clear(zvol);
     if (nas_inventory_read_datasets(client, dataset, &zvol->own_inventory, error) < 0)
         return -1;
-    return examine(client, &zvol->own_inventory, dataset, zvol, error);
+    return zvol_find(client, &zvol->own_inventory, dataset, zvol, error);
 }
 
 int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
@@ -125,12 +102,9 @@ int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GErr
     if (!name_is_plain(handle))
         return grpc_fail(error, GRPC_NOT_FOUND, "that is not the handle of a volume on TrueNAS");
     if (nas_inventory_read(client, dataset, &zvol->own_inventory, error) < 0 ||
-        examine(client, &zvol->own_inventory, dataset, zvol, error) < 0)
+        zvol_find(client, &zvol->own_inventory, dataset, zvol, error) < 0)
         return -1;
-    /* The zvols of a pool that is not imported are out of sight, not gone. */
-    g_autoptr(json_object) parent = zvol->row ? NULL : nas_parent_read(client, error);
-
-    return zvol->row || parent ? 0 : -1;
+    return zvol->row ? 0 : nas_parent_check(client, error);
 }
 
 int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
@@ -157,19 +131,10 @@ void changes_set_number(json_object *changes, const char *property, uint64_t num
 
 static int set_on_core(const Zvol *zvol, const char *property, const char *value, GError **error)
 {
-    const char *dataset = zvol->dataset;
-    json_object *pair = json_object_new_object();
+    const char *method;
+    json_object *params = core_property_call(zvol, property, value, zvol_get(zvol, property), &method);
 
-    json_set_text(pair, "name", property);
-    json_set_text(pair, "value", value);
-    if (zvol_get(zvol, property))
-        return nas_call(zvol->client, value ? "pool.dataset.userprop.update" : "pool.dataset.userprop.delete",
-                        list_of(json_object_new_string(dataset), pair), NULL, error);
-    json_object *data = json_object_new_object();
-
-    json_set_text(data, "id", dataset);
-    json_set(data, "property", pair);
-    return nas_call(zvol->client, "pool.dataset.userprop.create", list_of(data), NULL, error);
+    return nas_call(zvol->client, method, params, NULL, error);
 }
 
 int zvol_set(Zvol *zvol, json_object *changes, GError **error)

@@ -35,7 +35,7 @@
 
 #define MAX_VOLUME_SIZE (UINT64_C(1) << 60)
 
-/* Each replaces an earlier read. A missing dataset is no error. */
+/* All but the first replace an earlier read. A missing dataset is no error. */
 int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
               GError **error);
 /* Without its export. */
@@ -47,8 +47,6 @@ int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError
 
 /* From the API's {name: {rawvalue: text}} to {name: text}. */
 json_object *properties_flatten(json_object *properties);
-/* The API's list of keys and values, from a map in which null removes a key. */
-json_object *properties_as_list(json_object *map);
 
 static inline const char *zvol_get(const Zvol *zvol, const char *property)
 {
