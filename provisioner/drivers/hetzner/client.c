@@ -200,29 +200,22 @@ int hetzner_find(Hetzner *hetzner, Call *call, const char *kind, const char *nam
     return 0;
 }
 
-static int repeat(Hetzner *hetzner, Call *call, HetznerAttempt attempt, void *data, GError **error)
-{
-    for (unsigned earlier = 0;; earlier++) {
-        g_autoptr(GError) failure = NULL;
-
-        if (attempt(hetzner, call, data, &failure) == 0)
-            return 0;
-        bool passing = failure->code == HETZNER_TRY_AGAIN;
-
-        if (!passing || earlier + 1 == ATTEMPTS)
-            return grpc_fail(error, passing ? GRPC_UNAVAILABLE : failure->code, "%s", failure->message);
-        if (pause_again(hetzner, earlier, error) < 0)
-            return -1;
-    }
-}
-
 int hetzner_operate(Hetzner *hetzner, Call *call, HetznerAttempt attempt, void *data, GError **error)
 {
-    int r = repeat(hetzner, call, attempt, data, error);
+    g_autoptr(GError) failure = NULL;
 
+    for (unsigned earlier = 0; attempt(hetzner, call, data, &failure) < 0 &&
+                               failure->code == HETZNER_TRY_AGAIN && earlier + 1 < ATTEMPTS;
+         earlier++) {
+        g_clear_error(&failure);
+        if (pause_again(hetzner, earlier, &failure) < 0)
+            break;
+    }
     g_mutex_lock(&hetzner->lock);
     hetzner->changes++;
     hetzner->cached_until = 0;
     g_mutex_unlock(&hetzner->lock);
-    return r;
+    if (failure && failure->code == HETZNER_TRY_AGAIN)
+        failure->code = GRPC_UNAVAILABLE;
+    return pass_on(&failure, error);
 }

@@ -12,7 +12,7 @@ typedef struct {
 } HetznerErrorCode;
 
 /* Any other code may pass, and leaves open whether the request took effect. */
-static const HetznerErrorCode causes[] = {
+static const HetznerErrorCode error_codes[] = {
     { "rate_limit_exceeded", HETZNER_TRY_AGAIN, "all clients of the project share 3600 requests an hour" },
     { "locked", HETZNER_TRY_AGAIN, "another action is running on the volume or its server" },
     { "conflict", HETZNER_TRY_AGAIN, NULL },
@@ -88,11 +88,11 @@ int hetzner_action_state(json_object *action, GError **error)
     return state;
 }
 
-static HetznerErrorCode find_cause(const char *code)
+static HetznerErrorCode find_error_code(const char *code)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(causes); i++)
-        if (text_equal(causes[i].code, code))
-            return causes[i];
+    for (size_t i = 0; i < G_N_ELEMENTS(error_codes); i++)
+        if (text_equal(error_codes[i].code, code))
+            return error_codes[i];
     return (HetznerErrorCode){ code, GRPC_UNAVAILABLE, NULL };
 }
 
@@ -108,7 +108,7 @@ static void append_first_field(GString *text, json_object *fields)
 
 int hetzner_explain(int status, json_object *holder, GError **error)
 {
-    HetznerErrorCode cause = find_cause(
+    HetznerErrorCode cause = find_error_code(
         status == HTTP_TOO_MANY_REQUESTS ? "rate_limit_exceeded" : json_text(holder, "error", "code"));
     g_autoptr(GString) text = g_string_new(NULL);
 

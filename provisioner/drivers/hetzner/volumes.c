@@ -90,7 +90,7 @@ static int try_attach(Hetzner *hetzner, Call *call, void *data, GError **error)
     if (act(hetzner, call, "attach_volume", change->id, "attach", body, &failure) == 0)
         return 0;
     if (failure->code == HETZNER_TRY_AGAIN || failure->code == GRPC_UNAVAILABLE)
-        return grpc_fail(error, failure->code, "%s", failure->message);
+        return pass_on(&failure, error);
     return explain_refusal(hetzner, call, change, volume.location, failure, error);
 }
 

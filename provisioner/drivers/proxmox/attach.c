@@ -254,8 +254,7 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
 typedef struct {
     ProxmoxVolume *volume;
     json_object *class;
-    bool read_only;
-    bool block;
+    const AttachRequest *request;
 } ProxmoxAttachment;
 
 static int check_room_in(const ProxmoxGuest *guest, GError **error)
@@ -287,7 +286,8 @@ static int edit_in(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GEr
     if (!drive.key) {
         unsigned slot = proxmox_guest_free_slot(guest);
         g_autofree char *key = g_strdup_printf("scsi%u", slot);
-        g_autofree char *value = proxmox_class_drive(attachment->class, volid, slot, attachment->read_only);
+        g_autofree char *value =
+            proxmox_class_drive(attachment->class, volid, slot, attachment->request->read_only);
 
         *edit = config_edit("attach", key, value);
     } else if (!drive.value || drive.leaving) {
@@ -398,7 +398,8 @@ static int check_due_growth(const ProxmoxAttachment *attachment, GError **error)
 
     if (size <= proxmox_volume_size(volume))
         return 0;
-    return proxmox_check_new_space(volume->handle->storage, volume->settings, attachment->block, error);
+    return proxmox_check_new_space(volume->handle->storage, volume->settings, attachment->request->block,
+                                   error);
 }
 
 /* Reads the notes afresh: one for growth may have come while we were plugging. */
@@ -420,7 +421,7 @@ json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request
     Proxmox *self = data;
     g_autoptr(json_object) class = proxmox_class_read(request->context, true, error);
     g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, call, request->handle, error) : NULL;
-    ProxmoxAttachment attachment = { volume, class, request->read_only, request->block };
+    ProxmoxAttachment attachment = { volume, class, request };
     ProxmoxNote note = proxmox_attach_note(request->node_id);
     bool absent;
 

@@ -121,10 +121,9 @@ json_object *proxmox_class_read(json_object *parameters, bool stored, GError **e
     g_autoptr(json_object) class = json_object_new_object();
 
     if (json_object_is_type(parameters, json_type_object)) {
-        json_object_object_foreach (parameters, key, value) {
+        json_object_object_foreach (parameters, key, value)
             if (add(class, key, json_as_text(value), stored, error) < 0)
                 return NULL;
-        }
     }
     return g_steal_pointer(&class);
 }

@@ -160,8 +160,7 @@ json_object *proxmox_get(ProxmoxClient *client, const ProxmoxRequest *request, j
 static int await_task(ProxmoxClient *client, const char *member, const char *upid, bool *unsure,
                       GError **error)
 {
-    ProxmoxRequest poll = { "task_status", NULL, PROXMOX_LIST("nodes", member, "tasks", upid, "status"),
-                            NULL };
+    ProxmoxRequest poll = { "task_status", NULL, PROXMOX_LIST("nodes", member, "tasks", upid, "status") };
     gint64 deadline = g_get_monotonic_time() + TASK_PATIENCE;
 
     for (unsigned pause_ms = 10, failures = 0;; pause_ms = MIN(pause_ms * 2, 500)) {

@@ -23,9 +23,9 @@ static ProxmoxGuest *read_entry(ProxmoxClient *client, json_object *entry, unsig
     *guest =
         (ProxmoxGuest){ vmid, g_strdup(json_text(entry, "node")), g_strdup(json_text(entry, "name")), NULL };
     /* Unlike /config, this shows both what is in effect and what is pending. */
-    ProxmoxRequest request = { "vm_config", NULL,
-                               PROXMOX_LIST("nodes", guest->member, json_text(entry, "type"), id, "pending"),
-                               NULL };
+    ProxmoxRequest request = {
+        "vm_config", NULL, PROXMOX_LIST("nodes", guest->member, json_text(entry, "type"), id, "pending")
+    };
 
     guest->settings = proxmox_get(client, &request, json_type_array, error);
     if (guest->settings && !proxmox_guest_value(guest, "digest")) {

@@ -121,7 +121,7 @@ static int list_guest(const ProxmoxVolumeScan *scan, json_object *entry, GError 
         proxmox_guest_read(scan->client, scan->resources, (unsigned)proxmox_number(entry, "vmid"), &failure);
 
     if (!guest)
-        return failure->code == GRPC_NOT_FOUND ? 0 : grpc_fail(error, failure->code, "%s", failure->message);
+        return failure->code == GRPC_NOT_FOUND ? 0 : pass_on(&failure, error);
     json_each (setting, guest->settings) {
         g_autofree char *volid = proxmox_csi_volid(setting);
 
@@ -203,10 +203,9 @@ static int proxmox_capacity(void *data, Call *call, json_object *parameters, jso
 
 static bool granted_somewhere(json_object *permissions, const char *tree, const char *privilege)
 {
-    json_object_object_foreach (permissions, path, privileges) {
+    json_object_object_foreach (permissions, path, privileges)
         if (g_str_has_prefix(path, tree) && json_at(privileges, privilege))
             return true;
-    }
     return false;
 }
 
@@ -218,7 +217,7 @@ static int check_privileges(ProxmoxClient *client, GError **error)
         { "/storage", "Datastore.AllocateSpace" },
         { "/storage", "Datastore.Audit" },
     };
-    ProxmoxRequest request = { "permissions", NULL, PROXMOX_LIST("access", "permissions"), NULL };
+    ProxmoxRequest request = { "permissions", NULL, PROXMOX_LIST("access", "permissions") };
     g_autoptr(json_object) permissions = proxmox_get(client, &request, json_type_object, error);
 
     if (!permissions)

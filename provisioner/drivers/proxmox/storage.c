@@ -6,8 +6,7 @@
 
 json_object *proxmox_resources(ProxmoxClient *client, GError **error)
 {
-    return proxmox_get(client,
-                       &(ProxmoxRequest){ "resources", NULL, PROXMOX_LIST("cluster", "resources"), NULL },
+    return proxmox_get(client, &(ProxmoxRequest){ "resources", NULL, PROXMOX_LIST("cluster", "resources") },
                        json_type_array, error);
 }
 
@@ -79,14 +78,14 @@ GPtrArray *proxmox_storage_members(json_object *resources, const char *id)
 
 json_object *proxmox_storage_settings(ProxmoxClient *client, const char *id, GError **error)
 {
-    return proxmox_get(client, &(ProxmoxRequest){ "storage_config", NULL, PROXMOX_LIST("storage", id), NULL },
+    return proxmox_get(client, &(ProxmoxRequest){ "storage_config", NULL, PROXMOX_LIST("storage", id) },
                        json_type_object, error);
 }
 
 json_object *proxmox_storage_status(ProxmoxClient *client, const char *member, const char *id, GError **error)
 {
-    ProxmoxRequest request = { "storage_status", NULL, PROXMOX_LIST("nodes", member, "storage", id, "status"),
-                               NULL };
+    ProxmoxRequest request = { "storage_status", NULL,
+                               PROXMOX_LIST("nodes", member, "storage", id, "status") };
 
     return proxmox_get(client, &request, json_type_object, error);
 }
@@ -314,10 +313,9 @@ int proxmox_disk_make(ProxmoxVolume *volume, const char *disk, uint64_t size, GE
 int proxmox_disk_remove(ProxmoxVolume *volume, const char *disk, GError **error)
 {
     g_autofree char *volid = g_strconcat(volume->handle->storage, ":", disk, NULL);
-    ProxmoxRequest request = {
-        "delete_disk", "DELETE",
-        PROXMOX_LIST("nodes", volume->member, "storage", volume->handle->storage, "content", volid), NULL
-    };
+    ProxmoxRequest request = { "delete_disk", "DELETE",
+                               PROXMOX_LIST("nodes", volume->member, "storage", volume->handle->storage,
+                                            "content", volid) };
 
     return change_disk(volume, &request, disk, false, error);
 }

@@ -14,8 +14,10 @@ static const SizeRules size_rules = {
     .usual = 10240 * PROXMOX_MIB,
 };
 
+/* What it has read belongs to the call. */
 typedef struct {
     const Proxmox *self;
+    Call *call;
     const CreateRequest *request;
     json_object *class;
     const char *storage;
@@ -24,18 +26,10 @@ typedef struct {
     GPtrArray *members; /* where the volume may be, best first; the names belong to the list of resources */
 } ProxmoxPlacement;
 
-static void placement_clear(ProxmoxPlacement *placement)
-{
-    json_object_put(placement->class);
-    json_object_put(placement->resources);
-    json_object_put(placement->settings);
-    g_ptr_array_unref(placement->members);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ProxmoxPlacement, placement_clear)
-
 static int read_class(ProxmoxPlacement *placement, GError **error)
 {
-    placement->class = proxmox_class_read(placement->request->parameters, false, error);
+    placement->class = call_keep(
+        placement->call, proxmox_class_read(placement->request->parameters, false, error), json_release);
     if (!placement->class)
         return -1;
     placement->storage = json_text(placement->class, "storage");
@@ -63,9 +57,8 @@ static int try_cluster(ProxmoxPlacement *placement, ProxmoxClient *client, GErro
 {
     json_object *topologies = placement->request->topologies;
 
-    json_object_put(placement->resources);
     placement->client = client;
-    placement->resources = proxmox_resources(client, error);
+    placement->resources = call_keep(placement->call, proxmox_resources(client, error), json_release);
     g_autoptr(GPtrArray) having = proxmox_storage_members(placement->resources, placement->storage);
 
     if (json_length(topologies) == 0)
@@ -77,7 +70,7 @@ static int try_cluster(ProxmoxPlacement *placement, ProxmoxClient *client, GErro
 }
 
 /* Takes the first cluster that has the storage in an allowed zone. */
-static int choose_cluster(ProxmoxPlacement *placement, Call *call, GError **error)
+static int choose_cluster(ProxmoxPlacement *placement, GError **error)
 {
     json_object *topologies = placement->request->topologies;
     const GPtrArray *clusters = placement->self->clusters;
@@ -86,9 +79,9 @@ static int choose_cluster(ProxmoxPlacement *placement, Call *call, GError **erro
     for (size_t i = 0; i < (json_length(topologies) ?: clusters->len); i++) {
         ProxmoxClient *client =
             json_length(topologies)
-                ? proxmox_client_for(placement->self, call,
+                ? proxmox_client_for(placement->self, placement->call,
                                      proxmox_region_of(json_object_array_get_idx(topologies, i)))
-                : proxmox_client(clusters->pdata[i], call);
+                : proxmox_client(clusters->pdata[i], placement->call);
 
         if (client && g_hash_table_add(tried, client->cluster) && try_cluster(placement, client, error) < 0)
             return -1;
@@ -105,7 +98,9 @@ static int choose_cluster(ProxmoxPlacement *placement, Call *call, GError **erro
 
 static int check_storage(ProxmoxPlacement *placement, GError **error)
 {
-    placement->settings = proxmox_storage_settings(placement->client, placement->storage, error);
+    placement->settings =
+        call_keep(placement->call, proxmox_storage_settings(placement->client, placement->storage, error),
+                  json_release);
     if (!placement->settings)
         return -1;
     const char *type = json_text(placement->settings, "type");
@@ -156,12 +151,13 @@ static ProxmoxVolume *choose_member(const ProxmoxPlacement *placement, GError **
 
 RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
-    g_auto(ProxmoxPlacement) placement = { .self = self, .request = request, .members = g_ptr_array_new() };
+    g_autoptr(GPtrArray) members = g_ptr_array_new();
+    ProxmoxPlacement placement = { self, call, request, .members = members };
     uint64_t size;
 
     if (read_class(&placement, error) < 0 ||
         backend_choose_size(request->size, &size_rules, &size, error) < 0 ||
-        choose_cluster(&placement, call, error) < 0 || check_storage(&placement, error) < 0)
+        choose_cluster(&placement, error) < 0 || check_storage(&placement, error) < 0)
         return NULL;
     g_autoptr(ProxmoxVolume) volume = choose_member(&placement, error);
 

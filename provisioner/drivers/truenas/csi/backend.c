@@ -4,7 +4,6 @@
 
 #include "lib/base/log.h"
 #include "lib/base/pool.h"
-#include "lib/base/text.h"
 
 /* Each logs in for itself, and TrueNAS allows an address 20 logins a minute. */
 #define CLIENTS 4

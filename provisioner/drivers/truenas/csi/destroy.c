@@ -7,8 +7,6 @@
 #include "lib/base/text.h"
 #include "provisioner/drivers/truenas/csi/zfs.h"
 
-#include <string.h>
-
 static bool is_temporary(const ZfsSnapshot *snapshot)
 {
     return !snapshot->ours &&

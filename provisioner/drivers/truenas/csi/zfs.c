@@ -1,7 +1,6 @@
 #include "provisioner/drivers/truenas/csi/zfs.h"
 
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 
 #include <string.h>
 
