@@ -1,5 +1,5 @@
 /* The CSI controller's process: its back end, socket, metrics and signals. */
-#include "provisioner/csi/controller.h"
+#include "provisioner/csi/grpc/controller.h"
 #include "agent/commands/commands.h"
 #include "agent/csi_metrics.h"
 #include "agent/options.h"

@@ -1,8 +1,8 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/csi/request.c provisioner/csi/request.h \
-	provisioner/csi/controller.c provisioner/csi/controller.h \
-	provisioner/csi/message.c provisioner/csi/message.h \
-	provisioner/csi/service.c provisioner/csi/service.h \
+	provisioner/csi/grpc/controller.c provisioner/csi/grpc/controller.h \
+	provisioner/csi/grpc/message.c provisioner/csi/grpc/message.h \
+	provisioner/csi/grpc/service.c provisioner/csi/grpc/service.h \
 	provisioner/csi/volumes.c provisioner/csi/volumes.h
 
 unit_tests += tests/unit/test_csi_service tests/unit/test_locks

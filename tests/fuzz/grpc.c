@@ -1,9 +1,9 @@
 /* What a gRPC client sends: HTTP/2 frames, the framing of a message, and CSI's requests. */
 #include "lib/net/grpc.h"
 #include "lib/net/grpc_wire.h"
-#include "provisioner/csi/controller.h"
-#include "provisioner/csi/message.h"
-#include "provisioner/csi/service.h"
+#include "provisioner/csi/grpc/controller.h"
+#include "provisioner/csi/grpc/message.h"
+#include "provisioner/csi/grpc/service.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <nghttp2/nghttp2.h>

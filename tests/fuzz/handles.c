@@ -1,5 +1,5 @@
 /* The names and contexts that come back to us from PVs, storage classes and storage servers. */
-#include "provisioner/csi/controller.h"
+#include "provisioner/csi/grpc/controller.h"
 #include "provisioner/drivers/hetzner/names.h"
 #include "provisioner/drivers/proxmox/names.h"
 #include "provisioner/drivers/truenas/csi/context.h"

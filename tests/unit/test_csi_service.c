@@ -1,8 +1,8 @@
 /* What stands between the socket and a back end: messages, checks, locks, requests and pages. */
 #include "tests/unit/harness.h"
 
-#include "provisioner/csi/controller.h"
-#include "provisioner/csi/message.h"
+#include "provisioner/csi/grpc/controller.h"
+#include "provisioner/csi/grpc/message.h"
 
 static Csi__V1__VolumeCapability *capability(Call *call, const char *fs_type, int mode)
 {

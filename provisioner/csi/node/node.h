@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/csi/service.h"
+#include "provisioner/csi/grpc/service.h"
 #include "provisioner/drivers/driver.h"
 #include "provisioner/local/settings.h"
 

@@ -1,5 +1,5 @@
 /* The Controller service: translates between protobuf's messages and provisioner/csi/volumes.h. */
-#include "provisioner/csi/controller.h"
+#include "provisioner/csi/grpc/controller.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The Controller service over gRPC. */
 #pragma once
 
-#include "provisioner/csi/service.h"
+#include "provisioner/csi/grpc/service.h"
 #include "provisioner/csi/volumes.h"
 
 /* A new table of the methods that this back end can serve. Their `self` is a CsiController. */

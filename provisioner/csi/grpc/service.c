@@ -1,5 +1,5 @@
 /* Takes a call from the socket to its method and back. */
-#include "provisioner/csi/service.h"
+#include "provisioner/csi/grpc/service.h"
 
 #include "lib/base/log.h"
 #include "lib/net/grpc.h"

@@ -1,4 +1,4 @@
-#include "provisioner/csi/message.h"
+#include "provisioner/csi/grpc/message.h"
 
 /* At all levels. protobuf-c allocates for each, and takes quadratic time to merge a message that recurs. */
 #define MAX_FIELDS 20000

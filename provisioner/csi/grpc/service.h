@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "provisioner/csi/message.h"
+#include "provisioner/csi/grpc/message.h"
 
 /* Each call that may block has a thread of its own. One more than this is UNAVAILABLE. */
 #define CSI_MAX_CALLS 256
