@@ -3,7 +3,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/cli/command.h"
-#include "provisioner/csi/grpc/service.h"
+#include "provisioner/csi/request.h"
 
 #include <string.h>
 

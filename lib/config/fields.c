@@ -2,7 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/net/pin.h"
+#include "lib/net/http.h"
 
 #include <inttypes.h>
 #include <string.h>

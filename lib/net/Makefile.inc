@@ -4,7 +4,6 @@ libdiskwarden_a_SOURCES += \
 	lib/net/grpc.c lib/net/grpc.h lib/net/grpc_status.h \
 	lib/net/grpc_wire.c lib/net/grpc_wire.h \
 	lib/net/http.c lib/net/http.h \
-	lib/net/pin.c lib/net/pin.h \
 	lib/net/websocket.c lib/net/websocket.h
 
 unit_tests += tests/unit/test_grpc_wire

@@ -15,9 +15,13 @@ typedef struct {
     bool insecure;           /* accept any server certificate */
     const char *server_name; /* expected in the server's certificate instead of the URL's host */
     const char *proxy;       /* URL */
-    const char *pin;         /* from pin.h: the one certificate to accept, whatever its issuer and names */
+    const char *pin;         /* the one certificate to accept, whatever its issuer and names */
     bool by_directory;       /* find the system's authorities by hash, and leave its bundle unread */
 } HttpAccess;
+
+/* The value for HttpAccess.pin, from the first certificate in a PEM text; NULL if there is none. The pin is
+ * of the public key, so it outlasts a renewal that keeps the key. */
+char *pin_from_certificate(const char *pem);
 
 /* Nothing in a request needs to outlive http_start(). */
 typedef struct {

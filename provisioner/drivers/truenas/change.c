@@ -3,8 +3,10 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
-int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
-                GError **error, const char *format, ...)
+/* Makes one change, unless in a dry run, and notes it. As for nas_call(), `params` is taken over. */
+G_GNUC_PRINTF(6, 7)
+static int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
+                       GError **error, const char *format, ...)
 {
     va_list args;
 

@@ -4,9 +4,6 @@
 
 #include "provisioner/drivers/truenas/zvol.h"
 
-/* Makes one change, unless in a dry run, and notes it. As for nas_call(), `params` is taken over. */
-int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
-                GError **error, const char *format, ...) G_GNUC_PRINTF(6, 7);
 /* The API's list of keys and values, from a map in which null removes a key. */
 json_object *properties_as_list(json_object *map);
 /* CORE sets one property at a time, or with no value removes it. Gives the method and its parameters. */
