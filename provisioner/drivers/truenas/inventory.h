@@ -34,5 +34,5 @@ json_object *nas_parent_read(TruenasClient *client, GError **error);
 int nas_parent_check(TruenasClient *client, GError **error);
 int nas_service_read(TruenasClient *client, bool *ret_running, GError **error);
 int nas_service_check(TruenasClient *client, GError **error);
-/* As truenas_sessions(), in the caller's turn. */
+/* As truenas_sessions(), within an operation that has begun. */
 GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **error);

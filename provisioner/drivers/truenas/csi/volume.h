@@ -52,7 +52,7 @@ static inline const char *zvol_get(const Zvol *zvol, const char *property)
 {
     return json_text(zvol->properties, property);
 }
-/* Takes over such a map. CORE sets one property at a time, in the map's order. */
+/* Takes over a map in which null removes a key. CORE sets one property at a time, in the map's order. */
 int zvol_set(Zvol *zvol, json_object *changes, GError **error);
 /* NULL removes it. */
 int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **error);
