@@ -11,6 +11,8 @@ from csi_truenas_support import COPIES, DETACHED, SIZE, A, B, both_apis, drive_f
 from rig import MiB
 from rig.csi import CsiError
 from rig.truenas import RELEASES, Refused
+from rig.truenas.site import Site
+from sweep import staged
 
 
 @on(*RELEASES)
@@ -274,6 +276,11 @@ def test_failures_are_final_only_while_nothing_is_made(drive):
     assert csi.volumes() == {}
     csi.delete("a")  # A full pool must not stand in the way of that.
     assert csi.site.leftovers() == []
+
+
+def test_a_call_that_lands_after_the_controller_gave_it_up():
+    with staged(Site, "24.10", impatient=True) as scene:
+        assert [scene.sweep(case, lambda step: "timeout", [7]) for case in ("create", "delete")] == [1, 1]
 
 
 def test_overlapping_parents_are_refused(make_truenas):

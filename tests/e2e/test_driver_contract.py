@@ -1,69 +1,37 @@
-"""What CSI demands of a controller, on every back end alike."""
+"""What CSI demands of a controller, on every driver alike. rig/site.py has all that is known of one."""
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rig
-from controller_support import SITES, holding, order
+from controller_support import SITES, Csi, holding
 from rig.csi import Controller, CsiError, capability
+from rig.site import ServerSite
 
-truenas_only = pytest.mark.parametrize("csi", ["truenas"], indirect=True)
-without_snapshots = pytest.mark.parametrize("csi", ["proxmox", "hetzner"], indirect=True)
+ATTACH, SNAPSHOTS, CLONES = "PUBLISH_UNPUBLISH_VOLUME", "CREATE_DELETE_SNAPSHOT", "CLONE_VOLUME"
+SERVER = "a server"
 
 
-class Csi:
-    """A site and its controller. Fields that a test does not give are those of a good request."""
+def has(kind, need):
+    return issubclass(kind, ServerSite) if need == SERVER else need in kind.offers
 
-    def __init__(self, site, controller):
-        self.site, self.controller = site, controller
-        self.call, self.code = controller.call, controller.code
 
-    def create(self, name="pvc-a", **changes):
-        return self.call("CreateVolume", **order(self.site, name, **changes))["volume"]
-
-    def handle(self, name="pvc-a"):
-        return self.create(name)["volume_id"]
-
-    def fields(self, rpc, handle, **changes):
-        return {
-            "CreateVolume": order(self.site),
-            "ControllerPublishVolume": {"volume_id": handle, "node_id": self.site.node_id,
-                                        "volume_capability": capability()},
-            "ControllerUnpublishVolume": {"volume_id": handle, "node_id": self.site.node_id},
-            "ControllerExpandVolume": {"volume_id": handle,
-                                       "capacity_range": {"required_bytes": 2 * self.site.size}},
-            "ValidateVolumeCapabilities": {"volume_id": handle, "volume_capabilities": [capability()]},
-            "CreateSnapshot": {"source_volume_id": handle, "name": "snap-a"},
-        }.get(rpc, {"volume_id": handle}) | changes
-
-    def do(self, rpc, handle, **changes):
-        return self.call(rpc, **self.fields(rpc, handle, **changes))
-
-    def status(self, rpc, handle, **changes):
-        return self.code(rpc, **self.fields(rpc, handle, **changes))
-
-    def nodes(self, handle):
-        """Who has the volume, going by the list and by the volume itself."""
-        status = self.do("ControllerGetVolume", handle)["status"]
-        assert [entry["status"] for entry in self.call("ListVolumes")["entries"]
-                if entry["volume"]["volume_id"] == handle] == [status]
-        assert not status["volume_condition"]["abnormal"]
-        return status["published_node_ids"]
-
-    def second_node(self):
-        if self.site.backend == "hetzner":
-            return str(self.site.cloud.add_server("node-2", "fsn1").id)
-        if self.site.backend == "proxmox":
-            self.site.cluster.add_vm(102, "node-2")
-            return "node-2"
-        return "node-2/iqn.2026-01.test.rig:node-2"
+def drivers(*needs, without=None):
+    """Runs a test on the drivers that have all of these."""
+    return pytest.mark.parametrize("csi", [name for name, kind in SITES.items() if not has(kind, without)
+                                           and all(has(kind, need) for need in needs)], indirect=True)
 
 
 @pytest.fixture(params=SITES)
 def csi(request):
     with SITES[request.param]() as site, Controller(site.backend, **site.controller_options) as controller:
         yield Csi(site, controller)
+
+
+def served(csi, *rpcs):
+    """Those of the methods that this driver has."""
+    return [rpc for rpc in rpcs if ATTACH in csi.site.offers or "publish" not in rpc.lower()]
 
 
 def at_once(functions):
@@ -80,10 +48,12 @@ def test_the_capabilities_are_the_methods_that_it_serves(csi):
     assert ({"service": {"type": "VOLUME_ACCESSIBILITY_CONSTRAINTS"}} in plugin) == bool(csi.site.topology)
 
     offered = {item["rpc"]["type"] for item in csi.call("ControllerGetCapabilities")["capabilities"]}
-    assert offered >= {"CREATE_DELETE_VOLUME", "PUBLISH_UNPUBLISH_VOLUME", "EXPAND_VOLUME", "LIST_VOLUMES",
+    assert offered >= {"CREATE_DELETE_VOLUME", "EXPAND_VOLUME", "LIST_VOLUMES",
                        "LIST_VOLUMES_PUBLISHED_NODES", "GET_VOLUME", "VOLUME_CONDITION"}
+    assert offered & {ATTACH, "GET_CAPACITY", SNAPSHOTS, "LIST_SNAPSHOTS", CLONES} == set(csi.site.offers)
     for name, rpc in [("GET_CAPACITY", "GetCapacity"), ("CREATE_DELETE_SNAPSHOT", "CreateSnapshot"),
                       ("CREATE_DELETE_SNAPSHOT", "DeleteSnapshot"), ("LIST_SNAPSHOTS", "ListSnapshots"),
+                      (ATTACH, "ControllerPublishVolume"), (ATTACH, "ControllerUnpublishVolume"),
                       ("MODIFY_VOLUME", "ControllerModifyVolume")]:
         assert (name in offered) == (csi.code(rpc) != "UNIMPLEMENTED"), rpc
 
@@ -95,22 +65,24 @@ def test_every_step_of_a_life_can_be_repeated(csi):
     assert volume["capacity_bytes"] == site.size and csi.nodes(handle) == []
     assert volume["accessible_topology"] == ([{"segments": site.topology}] if site.topology else [])
 
-    attached = csi.do("ControllerPublishVolume", handle, volume_context=volume["volume_context"])
-    assert csi.do("ControllerPublishVolume", handle, volume_context=volume["volume_context"]) == attached
-    assert csi.nodes(handle) == [site.node_id]
+    if ATTACH in site.offers:
+        attached = csi.do("ControllerPublishVolume", handle, volume_context=volume["volume_context"])
+        assert csi.do("ControllerPublishVolume", handle, volume_context=volume["volume_context"]) == attached
+        assert csi.nodes(handle) == [site.node_id]
     for size in 2 * site.size, 2 * site.size, site.size:
         assert csi.do("ControllerExpandVolume", handle, capacity_range={"required_bytes": size}) == \
             {"capacity_bytes": 2 * site.size, "node_expansion_required": True}
-    for _ in range(2):
-        csi.do("ControllerUnpublishVolume", handle)
+    for rpc in 2 * served(csi, "ControllerUnpublishVolume"):
+        csi.do(rpc, handle)
         assert csi.nodes(handle) == []
     for _ in range(2):
         csi.do("DeleteVolume", handle)
         assert site.leftovers() == []
 
 
+@drivers(ATTACH)
 def test_a_volume_has_one_node_and_is_not_deleted_under_it(csi):
-    handle, other = csi.handle(), csi.second_node()
+    handle, other = csi.handle(), csi.site.add_node()
     csi.do("ControllerPublishVolume", handle)
     assert csi.status("ControllerPublishVolume", handle, node_id=other) == "FAILED_PRECONDITION"
     assert csi.status("DeleteVolume", handle) == "FAILED_PRECONDITION"
@@ -125,18 +97,20 @@ def test_what_does_not_exist(csi):
     gone, handle = csi.handle("pvc-gone"), csi.handle()
     csi.do("DeleteVolume", gone)
     for missing in gone, "fake-vol-id", "../" + handle, handle + "?x":
-        for rpc in ("ControllerPublishVolume", "ControllerExpandVolume", "ValidateVolumeCapabilities",
-                    "ControllerGetVolume"):
+        for rpc in served(csi, "ControllerPublishVolume", "ControllerExpandVolume",
+                          "ValidateVolumeCapabilities", "ControllerGetVolume"):
             assert csi.status(rpc, missing) == "NOT_FOUND", (rpc, missing)
-        for rpc in "ControllerUnpublishVolume", "DeleteVolume":
+        for rpc in served(csi, "ControllerUnpublishVolume", "DeleteVolume"):
             assert csi.status(rpc, missing) == "OK", (rpc, missing)
-    assert csi.status("ControllerPublishVolume", handle, node_id="fake-node-id") == "NOT_FOUND"
-    assert csi.status("ControllerUnpublishVolume", handle, node_id="fake-node-id") == "OK"
+    if ATTACH in csi.site.offers:
+        assert csi.status("ControllerPublishVolume", handle, node_id="fake-node-id") == "NOT_FOUND"
+        assert csi.status("ControllerUnpublishVolume", handle, node_id="fake-node-id") == "OK"
     assert csi.site.volumes() == [handle]
 
 
 def test_names_and_sizes(csi):
-    size, names = csi.site.size, ["x" * 128, "x" * 127 + "y", "a b/../é\"%41&\n"]
+    size = csi.site.size
+    names = ["x" * 128, "X" * 128, "x" * 127 + "y", "a b/../é\"%41&\n", "a b/../c,ro=1&é", "disk-0"]
     handles = [csi.create(name, capacity_range=None)["volume_id"] for name in names]
     assert sorted(handles) == sorted(csi.site.volumes()) and len(set(handles)) == len(names)
     assert max(len(handle.encode()) for handle in handles) <= 128
@@ -164,8 +138,8 @@ def test_bad_requests_reach_no_server(csi):
         "ValidateVolumeCapabilities": {"volume_id": [""], "volume_capabilities": [[], [{}]]},
         **{rpc: {"volume_id": [""]}
            for rpc in ("DeleteVolume", "ControllerUnpublishVolume", "ControllerGetVolume")}}
-    for rpc, fields in cases.items():
-        for field, values in fields.items():
+    for rpc in served(csi, *cases):
+        for field, values in cases[rpc].items():
             for value in values:
                 assert csi.status(rpc, "1", **{field: value}) == "INVALID_ARGUMENT", (rpc, field, value)
     assert csi.code("ListVolumes", max_entries=-1) == "INVALID_ARGUMENT"
@@ -187,16 +161,17 @@ def test_a_claim_for_many_nodes_is_refused(csi):
     assert answer["confirmed"]["volume_capabilities"] == single
 
 
-@without_snapshots
+@drivers(without=CLONES)
 def test_a_source_that_cannot_be_copied_gives_no_empty_volume(csi):
     handle = csi.handle("pvc-source")
-    for source in {"volume": {"volume_id": handle}}, {"snapshot": {"snapshot_id": "a"}}:
+    snapshots = [] if SNAPSHOTS in csi.site.offers else [{"snapshot": {"snapshot_id": "a"}}]
+    for source in {"volume": {"volume_id": handle}}, *snapshots:
         with pytest.raises(CsiError, match="INVALID_ARGUMENT: .* cannot make a volume from"):
             csi.create(volume_content_source=source)
     assert csi.site.volumes() == [handle]
 
 
-@pytest.mark.parametrize("csi", ["truenas", "proxmox"], indirect=True)
+@drivers("GET_CAPACITY")
 def test_capacity_as_the_provisioner_asks_for_it(csi):
     fields = {"parameters": {**csi.site.parameters, "csi.storage.k8s.io/fstype": "ext4"},
               "accessible_topology": {"segments": csi.site.topology} if csi.site.topology else None}
@@ -233,6 +208,7 @@ def test_two_replicas_make_one_volume_of_a_name(csi, csi_controller):
     assert csi.site.leftovers() == []
 
 
+@drivers(SERVER, ATTACH)
 def test_a_second_call_for_a_volume_is_aborted(csi):
     handle = csi.handle()
     with ThreadPoolExecutor() as pool, holding(csi.site) as reached:
@@ -246,6 +222,7 @@ def test_a_second_call_for_a_volume_is_aborted(csi):
 
 
 @pytest.mark.parametrize("rpc", ["ControllerPublishVolume", "ControllerUnpublishVolume"])
+@drivers(SERVER, ATTACH)
 def test_a_call_that_its_caller_gave_up_moves_nothing(csi, rpc):
     """By then the other replica may have done it, and a later call the opposite."""
     handle = csi.handle()
@@ -262,6 +239,7 @@ def test_a_call_that_its_caller_gave_up_moves_nothing(csi, rpc):
     assert csi.nodes(handle) != before
 
 
+@drivers(SERVER)
 def test_sigterm_ends_running_calls_as_ones_to_repeat(csi):
     with ThreadPoolExecutor() as pool, holding(csi.site) as reached:
         first = pool.submit(csi.status, "CreateVolume", None)
@@ -281,7 +259,8 @@ def test_metrics_and_the_log(csi):
     for code in "OK", "InvalidArgument":
         assert metrics.value("diskwarden_csi_calls_total", code=code, **labels) == 1
     assert metrics.value("diskwarden_csi_call_duration_seconds_count", **labels) == 2
-    assert metrics.value("diskwarden_backend_requests_total", backend=csi.site.backend, result="ok") > 0
+    if isinstance(csi.site, ServerSite):
+        assert metrics.value("diskwarden_backend_requests_total", backend=csi.site.backend, result="ok") > 0
     assert metrics.value("diskwarden_backend_requests_total") == \
         metrics.value("diskwarden_backend_request_duration_seconds_count")
     logs = csi.controller.logs()
@@ -290,7 +269,7 @@ def test_metrics_and_the_log(csi):
     assert "s3cret" not in logs + metrics.text
 
 
-@truenas_only
+@drivers(SNAPSHOTS, "LIST_SNAPSHOTS")
 def test_snapshots_and_sources(csi):
     handle, other = csi.handle(), csi.handle("pvc-b")
     snapshot = csi.do("CreateSnapshot", handle)["snapshot"]
@@ -311,11 +290,15 @@ def test_snapshots_and_sources(csi):
     first, token = listed(max_entries=1)
     assert first + listed(starting_token=token)[0] in ([snapshot, second], [second, snapshot])
 
-    for kind, source in ("snapshot", snapshot["snapshot_id"]), ("volume", handle):
+    sources = {"snapshot": snapshot["snapshot_id"]}
+    if CLONES in csi.site.offers:
+        sources["volume"] = handle
+    for kind, source in sources.items():
         wanted = {kind: {f"{kind}_id": source}}
         for _ in range(2):
             assert csi.create(f"pvc-{kind}", volume_content_source=wanted)["content_source"] == wanted
-        assert csi.status("CreateVolume", None, volume_content_source=wanted, name=other) == "ALREADY_EXISTS"
+        assert csi.status("CreateVolume", None, volume_content_source=wanted,
+                          name="pvc-b") == "ALREADY_EXISTS"
         assert csi.status("CreateVolume", None, name="pvc-c",
                           volume_content_source={kind: {f"{kind}_id": "none"}}) == "NOT_FOUND"
     assert csi.code("DeleteSnapshot") == "INVALID_ARGUMENT"
@@ -324,7 +307,7 @@ def test_snapshots_and_sources(csi):
     assert listed() == ([snapshot], "")
 
 
-@truenas_only
+@drivers(SERVER, SNAPSHOTS, CLONES)
 @pytest.mark.parametrize("kind", ["snapshot", "volume"])
 def test_a_source_is_shared_by_its_copies_and_kept_from_other_calls(csi, kind):
     handle = csi.handle()
@@ -336,4 +319,4 @@ def test_a_source_is_shared_by_its_copies_and_kept_from_other_calls(csi, kind):
         assert csi.code(f"Delete{kind.title()}", **source) == "ABORTED"
         if kind == "volume":
             assert csi.status("CreateSnapshot", handle, name="snap-b") == "ABORTED"
-    assert sorted([handle] + [copy.result()["volume_id"] for copy in copies]) == csi.site.volumes()
+    assert sorted([handle] + [copy.result()["volume_id"] for copy in copies]) == sorted(csi.site.volumes())

@@ -192,3 +192,23 @@ def test_stopping_does_not_wait_for_an_action(hetzner):
         hetzner.controller.stop()
         assert call.exception().code in faults.UNCERTAIN
     assert hetzner.changes() == ["volumes"] and len(hetzner.faults.requests) == 2
+
+
+@pytest.mark.slow
+def test_changes_that_take_effect_and_then_time_out(hetzner):
+    """All at once, since each waits for the controller's deadline."""
+    servers = [hetzner.cloud.add_server(name) for name in "ab"]
+    grown, doomed, free = (hetzner.cloud.add_volume(name) for name in "abc")
+    held = hetzner.cloud.add_volume("d", server=servers[1].id)
+    calls = [(hetzner.create,), (hetzner.expand, grown, 20 * GB), (hetzner.delete, doomed),
+             (hetzner.attach, free, servers[0]), (hetzner.detach, held, servers[1])]
+    hetzner.start()
+    hetzner.faults.at(1, faults.after_effect(faults.time_out), len(calls), lambda it: it.method != "GET")
+    with ThreadPoolExecutor(len(calls)) as pool:
+        for message in pool.map(lambda call: refused("UNAVAILABLE", *call), calls):
+            assert "did not answer in time" in message
+    for operation, *arguments in calls:
+        operation(*arguments)
+    assert sorted(volume.name for volume in hetzner.cloud.volumes.values()) == ["a", "c", "d", "pvc-a"]
+    assert (grown.size, free.server, held.server) == (20, servers[0].id, None)
+    assert len(hetzner.changes()) == len(calls)

@@ -91,11 +91,6 @@ def test_a_storage_that_is_broken_on_one_member_works_on_the_others(pve):
     assert pve.call("GetCapacity")["available_capacity"] > 0
 
 
-def test_any_name_makes_a_volume(pve):
-    handles = {pve.create(name) for name in ["disk-0", "a b/../c,ro=1&é", "x" * 128, "X" * 128]}
-    assert len(handles) == 4 and sorted(handles) == sorted(pve.site.volumes())
-
-
 def test_capacity_and_a_full_storage(pve):
     pve.cluster.storages["local-lvm"].total = GIB
 
@@ -243,3 +238,12 @@ def test_migrated_and_deleted_vms(pve):
     pve.detach(handle, "node-1/101")
     assert pve.holders(handle) == [102]
     refused("NOT_FOUND", pve.attach, handle, "node-1/101")
+
+
+def test_an_attachment_that_timed_out_can_be_undone(pve):
+    pve.configure("  region:", "  timeout: 3s\n  region:")
+    handle = pve.create()
+    pve.faults.on("POST", "/config", faults.time_out)
+    assert "in time" in refused("UNAVAILABLE", pve.attach, handle)
+    pve.detach(handle)
+    assert pve.site.leftovers() == [handle]

@@ -1,47 +1,38 @@
-"""kill -9 after each API call, lost replies, and two runs at once."""
-import itertools
+"""`diskwarden truenas`: kill -9 after each API call, lost replies, and two runs at once."""
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig import Daemon, binary, check_sanitizers
+from rig import Daemon, binary, check_sanitizers, faults
 from truenas_support import CREATE_A, NOTHING, ONLY_A, on, refused
 
 DELETE_A = "delete", "a"
 
 
-def killed_after(nas, count, order):
-    """Whether the command got as far as that call."""
-    command, spawned, killed = Daemon("truenas"), threading.Event(), threading.Event()
-
-    def kill():
-        spawned.wait()
-        command.signal(signal.SIGKILL)
-        killed.set()
-
-    nas.stop_after(count, kill)
-    command.spawn([binary(), "truenas", *order, "--backend-config", nas.config()])
-    spawned.set()
-    status = command.wait_exit()
-    nas.after = None
-    check_sanitizers(command.logs())
-    assert status in (0, -signal.SIGKILL), command.logs()
-    return status != 0 and killed.wait()
-
-
-def crashes(nas, order, prepare=None):
+def crashes(nas, order, prepare=lambda: None):
     """Yields after each crash, one call later each time, until the command gets to its end."""
+    command, spawning = Daemon("truenas"), threading.Lock()
+
+    def kill(call, proceed):
+        with spawning:
+            command.signal(signal.SIGKILL)
+        raise ConnectionResetError
+
+    def run():
+        with spawning:
+            command.spawn([binary(), "truenas", *order, "--backend-config", nas.config()])
+        return command.wait_exit()
+
     nas.login_limit = 1000
-    for count in itertools.count(1):
-        if prepare:
-            prepare()
-        before = len(nas.calls)
-        if not killed_after(nas, count, order):
-            assert len(nas.calls) - before == count - 1 >= 10
-            return
-        yield count
+    kill_after = faults.after_effect(kill)
+    for step, call, count, status in faults.sweep(nas.faults, lambda _: kill_after, prepare, run):
+        check_sanitizers(command.logs())
+        assert status == (-signal.SIGKILL if call else 0), command.logs()
+        if call:
+            yield step
+    assert count == step - 1 >= 10
 
 
 @pytest.mark.slow
@@ -90,36 +81,29 @@ def test_a_half_deleted_volume_is_not_exported_again(truenas):
                                     "iscsi.targetextent.create"])
 @on("24.10")  # libcurl repeats a request whose connection broke before any reply.
 def test_a_lost_reply_makes_no_duplicate(truenas, method):
-    def lose_once(call):
-        if call.method == method:
-            truenas.after = None
-            raise ConnectionResetError
-
-    truenas.after = lose_once
+    truenas.faults.at(1, faults.lost_reply, when=lambda call: call.method == method)
     truenas.cli(*CREATE_A, status=None)
-    assert truenas.after is None
+    assert truenas.faults.struck
     truenas.cli(*CREATE_A)
     assert truenas.inventory() == ONLY_A
 
 
 @pytest.mark.parametrize("order, outcome", [(CREATE_A, ONLY_A), (DELETE_A, NOTHING)])
 def test_a_run_that_is_overtaken_at_any_change_still_succeeds(truenas, order, outcome):
-    def overtake(call):
-        if call.method.endswith((".create", ".update", ".delete")) and next(changes) == turn:
-            truenas.before = None
-            results.append(truenas.json(*order))
-
-    truenas.login_limit = 1000
-    for turn in itertools.count():
+    def prepare():
         truenas.cli(*(DELETE_A if order == CREATE_A else CREATE_A))
-        results, changes, truenas.before = [], itertools.count(), overtake
+        results.clear()
+
+    def run(*_):
         results.append(truenas.json(*order))
+
+    truenas.login_limit, results = 1000, []
+    for turn, *_ in faults.sweep(truenas.faults, lambda _: faults.hook(run), prepare, run,
+                                 when=lambda call: call.method.endswith((".create", ".update", ".delete"))):
         assert truenas.inventory() == outcome, turn
         assert sum(result.get("new", False) for result in results) <= 1
         assert len({result.get("naa") for result in results}) == 1
-        if len(results) == 1:
-            assert turn >= 4
-            break
+    assert turn > 4
 
 
 def test_four_creates_at_once_make_one_volume(truenas):

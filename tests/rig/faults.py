@@ -1,6 +1,6 @@
 """The web server of an API's double, the faults that it can be told to have, and a sweep over them.
 
-A fault is a function `fault(request, proceed)` that returns the Reply. `proceed()` lets the double work.
+A fault is a function `fault(request, proceed)` that returns the reply. `proceed()` lets the double work.
 """
 import contextlib
 import itertools
@@ -96,7 +96,13 @@ class Plan:
         """Drops the rules, and waits for the requests that are being served."""
         with self.idle:
             self.rules = []
+            self.idle.notify_all()
             self.idle.wait_for(lambda: not self.running)
+
+    def wait_cleared(self):
+        """For a fault that holds its request until the test has gone on."""
+        with self.idle:
+            self.idle.wait_for(lambda: not self.rules)
 
     def serve(self, request, answer):
         with self.lock:
@@ -175,33 +181,21 @@ class Server(socketserver.ThreadingTCPServer):
         assert not self.bugs, "\n".join(self.bugs)
 
 
-def sweep(plan, controller, faults, prepare, operation, times=1):
-    """Runs operation() with each of `faults` (by name) at its first request, then its second, to its end.
+def sweep(plan, choose, prepare, operation, steps=None, times=1, when=lambda request: True):
+    """Runs operation() with the fault choose(1) at its first request, then choose(2) at its second, and on.
 
-    prepare() sets the scene before each run. A run that fails must do so with an uncertain code. It is then
-    repeated without a fault, as a sidecar would, and must succeed. Yields (what happened, the result) for the
-    caller to check the server's state.
+    prepare() sets the scene before each run. Yields for each (the step, the request that was struck, the
+    number of requests, the result). The last run is the one that ended before its step, and has no request.
     """
-    from .csi import CsiError
-
-    for name, fault in faults.items():
-        for step in itertools.count(1):
-            prepare()
-            before, results = len(plan.struck), []
-            plan.at(step, fault, times)
-            try:
-                results.append(operation())
-            except CsiError as error:
-                assert error.code in UNCERTAIN and plan.struck[before:], f"{name} at request {step}: {error}"
-            finally:
-                plan.clear()
-            if len(plan.struck) == before:
-                assert step > 1, "the operation makes no request"
-                break
-            request = plan.struck[before]
-            what = f"{name} at request {step}, {request.method} {request.path}"
-            if name.startswith("kill"):
-                controller.start()
-            results.append(operation())
-            assert results[0] == results[-1], what
-            yield what, results[-1]
+    for step in steps or itertools.count(1):
+        prepare()
+        seen, struck = len(plan.requests), len(plan.struck)
+        plan.at(step, choose(step), times, when)
+        try:
+            result = operation()
+        finally:
+            plan.clear()
+        request = next(iter(plan.struck[struck:]), None)
+        yield step, request, sum(map(when, plan.requests[seen:])), result
+        if not request:
+            return

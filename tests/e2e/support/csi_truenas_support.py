@@ -1,16 +1,13 @@
 """What the tests of TrueNAS's CSI back end share."""
 import contextlib
-import os
 
 import pytest
 
 from rig.csi import Controller, CsiError, capability
-from rig.truenas.site import Site
+from rig.truenas.site import COPIES, DETACHED_SNAPSHOTS as DETACHED, Site  # noqa: F401
 
 SIZE = Site.size
 A, B = "node-a/iqn.2026-01.test:a", "node-b/iqn.2026-01.test:b"
-DETACHED = {"detachedSnapshots": "true"}
-COPIES = {"detachedVolumesFromSnapshots": "true", "detachedVolumesFromVolumes": "true"}
 
 
 def on(*releases):
@@ -25,6 +22,7 @@ class Driver:
 
     def __init__(self, site, controller):
         self.site, self.nas, self.controller, self.call = site, site.nas, controller, controller.call
+        self.fill, self.content = site.fill, site.content
 
     def create(self, name, size=SIZE, volume=None, snapshot=None, parameters=None, limit=0):
         source = {"volume": {"volume_id": volume}} if volume else snapshot and {
@@ -62,14 +60,6 @@ class Driver:
     def snapshots(self, **filters):
         return sorted(entry["snapshot"]["snapshot_id"]
                       for entry in self.call("ListSnapshots", **filters)["entries"])
-
-    def fill(self, handle):
-        data = os.urandom(4096)
-        self.nas.lun(handle).write(8192, data)
-        return data
-
-    def content(self, handle):
-        return self.nas.lun(handle).read(8192, 4096)
 
     def log_in(self, handle, node, address="192.0.2.77"):
         """A session that only the API knows of."""

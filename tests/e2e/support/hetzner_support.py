@@ -1,7 +1,8 @@
 """A controller and the Hetzner double behind it."""
 import pytest
 
-from rig.csi import CsiError, capability
+from controller_support import refused  # noqa: F401
+from rig.csi import capability
 from rig.hetzner import GB, Site
 from rig.hetzner.site import LOCATION_KEY
 
@@ -64,17 +65,7 @@ def handle(thing):
     return str(getattr(thing, "id", thing))
 
 
-def refused(code, operation, *args, **options):
-    """The message of a call that must fail with that code."""
-    with pytest.raises(CsiError) as caught:
-        operation(*args, **options)
-    assert caught.value.code == code, caught.value
-    return caught.value.message
-
-
 @pytest.fixture(name="hetzner")
 def hetzner_fixture(csi_controller):
-    with Site() as site:
-        site.env["HCLOUD_POLLING_INTERVAL_SECONDS"] = "0.01"
-        site.cloud.delay, site.cloud.polls = 60, 2
+    with Site().hurry() as site:
         yield Project(site, csi_controller)

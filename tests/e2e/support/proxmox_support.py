@@ -1,7 +1,8 @@
 """A controller and the Proxmox double behind it."""
 import pytest
 
-from rig.csi import CsiError, capability
+from controller_support import refused  # noqa: F401
+from rig.csi import capability
 from rig.proxmox.site import REGION_KEY, ZONE_KEY, Site
 
 GIB = 1 << 30
@@ -77,13 +78,6 @@ class Pve:
 
     def holders(self, handle):
         return [vm.id for vm in self.cluster.users(self.behind(handle))]
-
-
-def refused(code, operation, *args, **options):
-    """The message of a call that must fail with that code."""
-    with pytest.raises(CsiError, match=f": {code}: ") as caught:
-        operation(*args, **options)
-    return caught.value.message
 
 
 @pytest.fixture(name="pve")

@@ -6,11 +6,13 @@ from pathlib import Path
 from .. import faults
 from ..isolation import scratch
 from ..pki import SERVER_NAMES, Authority
+from ..site import ServerSite
 from .api import Api
 from .cluster import Cluster
 
 EXAMPLE = Path(__file__).parents[2] / "examples/proxmox.yaml"
 REGION_KEY, ZONE_KEY = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
+NO_QUORUM = faults.Reply(500, {"data": None}, {}, "cluster not ready - no quorum?")
 
 
 @functools.cache
@@ -20,10 +22,11 @@ def certificates():
     return authority.cert, *authority.issue("pve", "/CN=pve", SERVER_NAMES)
 
 
-class Site:
+class Site(ServerSite):
     """With a guest, that is the VM. `cluster`, `vm`, `api`, `faults` and `config` are for our tests."""
     backend, driver_name = "proxmox", "csi.proxmox.sinextra.dev"
     size = 512 << 20
+    offers = {"PUBLISH_UNPUBLISH_VOLUME", "GET_CAPACITY"}
 
     def __init__(self, guest=None, node_name="node-1", region="homelab"):
         self.cluster, self.region = Cluster(), region
@@ -66,6 +69,49 @@ class Site:
         return self._disks() + [f"{key} of VM {vm.id}" for vm in self.cluster.vms.values()
                                 for key in [*vm.config, *vm.pending] if key.startswith(("scsi", "unused"))
                                 and key != "scsihw"]
+
+    def add_node(self):
+        self.cluster.add_vm(102, "node-2")
+        return "node-2"
+
+    # For the fault sweep
+
+    outage, timeout = 3, staticmethod(faults.after_effect(faults.time_out))
+    own_faults = {**faults.QUICK,
+                  "500": faults.refuse(NO_QUORUM),
+                  "596 after the effect": faults.after_effect(faults.refuse(faults.Reply(596))),
+                  "not JSON": faults.after_effect(faults.refuse(faults.Reply(200, b"<html>")))}
+
+    @classmethod
+    def for_sweep(cls, variant):
+        site = cls()
+        site.cluster.add_vm(103, "node-3", "pve2")
+        site.cluster.add_storage("ceph", "rbd")
+        return site
+
+    def impatient_options(self):
+        config = self.config.with_name("impatient.yaml")
+        config.write_text(self.config.read_text().replace("  region:", "  timeout: 2s\n  region:"))
+        return {"config": config}
+
+    def plant(self, name, attached):
+        handle, volume = self.old_volume(name)
+        if attached:
+            self.old_attachment(volume, 2 if "scsi1" in self.vm.config else 1)
+        return handle, volume.size
+
+    def audit(self, scene):
+        """A detached volume cannot grow, so a note promises that it will."""
+        self.cluster.finish_tasks()
+        for name, expected in scene.volumes.items():
+            assert expected.handle == f"homelab/pve1/local-lvm/vm-9999-pvc-{name}"
+            volume = self.cluster.volume("pve1", f"local-lvm:vm-9999-pvc-{name}")
+            assert volume.size == (expected.grown_from or expected.size)
+            assert [vm.id for vm in self.cluster.users(volume)] == [101] * expected.attached
+        assert len(self.notes()) == sum(bool(expected.grown_from) for expected in scene.volumes.values())
+        assert not (self.vm.pending or self.vm.leaving or self.cluster.harm)
+
+    # What proxmox-csi-plugin leaves
 
     def old_volume(self, name, storage="local-lvm"):
         """Makes a volume as proxmox-csi-plugin does, and returns its handle and the double's Volume."""

@@ -15,10 +15,12 @@ import json
 import secrets
 import threading
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import yaml
 
+from ..faults import Plan
 from ..isolation import HOST_ADDRESS, free_port, scratch, unique
 from ..pki import SERVER_NAMES, Authority
 from ..process import run_binary
@@ -68,6 +70,7 @@ class TrueNAS:
         # Hooks get the Call. They may block, or raise Refused, Status or, to hang up, ConnectionError.
         # What `before` returns, unless None, is the result in place of the call's; bytes go out as they are.
         self.before = self.after = None
+        self.faults = Plan()  # Its requests are Calls, and its faults raise what a hook may.
 
         self.calls = []  # every Call that came over the network and was allowed
         self.requests = []  # (verb, path, over TLS, with credentials)
@@ -115,11 +118,23 @@ class TrueNAS:
     def serve(self, transport, method, params, function=None):
         call = Call(transport, method, params)
         self.calls.append(call)
+        return self.faults.serve(call, lambda _: self._attempt(call, function)).result()
+
+    def _attempt(self, call, function):
+        """The outcome as a Future, so that a fault can take the place of a refusal too."""
+        outcome = Future()
+        try:
+            outcome.set_result(self._answer(call, function))
+        except Exception as error:
+            outcome.set_exception(error)
+        return outcome
+
+    def _answer(self, call, function):
         if self.before and (result := self.before(call)) is not None:
             return result
         try:
             with self.lock:
-                return (function or self.methods[method])(*params)
+                return (function or self.methods[call.method])(*call.params)
         finally:
             if self.after:
                 self.after(call)
@@ -128,19 +143,6 @@ class TrueNAS:
         self._logins = [when for when in self._logins if when > time.monotonic() - 60] + [time.monotonic()]
         if len(self._logins) > self.login_limit:
             raise Refused("Rate Limit Exceeded", errno.EBUSY)
-
-    def stop_after(self, count, action=None):
-        """The `count`th call from now takes effect, `action` runs, and the reply is lost."""
-        last = len(self.calls) + count
-
-        def after(_):
-            if len(self.calls) >= last:
-                self.after = None
-                if action:
-                    action()
-                raise ConnectionResetError
-
-        self.after = after
 
     def changes(self):
         """The methods, in order, of the calls that could change something."""

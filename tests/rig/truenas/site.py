@@ -1,9 +1,13 @@
 """The double as the shared CSI tests want it, and volumes as democratic-csi lays them down."""
 import contextlib
+import errno
 import json
+import os
 
+from .. import faults
 from ..isolation import HOST_ADDRESS
-from . import TrueNAS
+from ..site import ServerSite
+from . import Refused, Status, TrueNAS
 
 PARENT, DETACHED = "main/iscsi", "main/iscsi-snaps"
 LOG_OUT = """
@@ -15,18 +19,31 @@ LOG_OUT = """
     iscsiadm -m session --logout || true
     rm -rf /etc/iscsi/nodes /etc/multipath
 """
+# The parameters of a VolumeSnapshotClass and of a StorageClass that ask for full copies.
+DETACHED_SNAPSHOTS = {"detachedSnapshots": "true"}
+COPIES = {"detachedVolumesFromSnapshots": "true", "detachedVolumesFromVolumes": "true"}
 
 
-class Site(contextlib.ExitStack):
+def refuse(status, error, *arguments):
+    """A fault: that status over REST, and that error on the WebSocket."""
+    def fault(call, proceed):
+        raise Status(status) if call.transport == "rest" else error(*arguments)
+    return fault
+
+
+class Site(contextlib.ExitStack, ServerSite):
     """`sections` change the config, as for TrueNAS.settings()."""
     backend, driver_name = "truenas", "org.democratic-csi.iscsi"
     size = 32 << 20
+    offers = {"PUBLISH_UNPUBLISH_VOLUME", "GET_CAPACITY", "CREATE_DELETE_SNAPSHOT", "LIST_SNAPSHOTS",
+              "CLONE_VOLUME"}
 
     def __init__(self, guest=None, node_name="node-a", release="25.10", addresses=(HOST_ADDRESS,),
                  **sections):
         super().__init__()
         self.guest, self.node_name, self.sections = guest, node_name, sections
         self.nas = TrueNAS(release, addresses)
+        self.faults = self.nas.faults
         self.parameters, self.node_labels, self.node_spec, self.topology = {"fsType": "ext4"}, {}, {}, {}
         self.initiator = f"iqn.2026-01.test.rig:{node_name}"
 
@@ -55,6 +72,60 @@ class Site(contextlib.ExitStack):
                      "target": nas.inventory()["targets"], "mapping": nas.iscsi.mappings,
                      "session": nas.tgt.sessions()}
             return [f"{kind} {item}" for kind, items in found.items() for item in items]
+
+    def add_node(self):
+        return "node-2/iqn.2026-01.test.rig:node-2"
+
+    # For the fault sweep
+
+    variants, stride, races, settles_at_once = ("13.0", "24.10", "26.0"), 9, True, False
+    own_faults = {"lost reply": faults.lost_reply,
+                  "429": refuse(429, Refused, "Rate Limit Exceeded", errno.EBUSY),
+                  "502 after the effect": faults.after_effect(refuse(502, ConnectionResetError)),
+                  "500": refuse(500, Refused, "Internal")}
+
+    @classmethod
+    def for_sweep(cls, variant):
+        site = cls(release=variant)
+        site.nas.login_limit = 100000
+        return site
+
+    def timeout(self, call, proceed):
+        """The call takes effect after the controller has given up on it."""
+        self.faults.wait_cleared()
+        return faults.lost_reply(call, proceed)
+
+    def impatient_options(self):
+        return {"config": self.nas.config(httpConnection={"timeout": "500ms"})}
+
+    def can_be_struck(self, call):
+        return not call.method.startswith(("auth.", "system."))
+
+    def copy_parameters(self):
+        return None if self.nas.core else (DETACHED_SNAPSHOTS, COPIES)
+
+    def fill(self, handle):
+        data = os.urandom(4096)
+        self.nas.lun(handle).write(8192, data)
+        return data
+
+    def content(self, handle):
+        return self.nas.lun(handle).read(8192, 4096)
+
+    def audit(self, scene):
+        volumes = {f"pvc-{name}": volume for name, volume in sorted(scene.volumes.items())}
+        listed = {entry["volume"]["volume_id"]: entry["status"]["published_node_ids"]
+                  for entry in scene.other.call("ListVolumes")["entries"]}
+        assert listed == {name: [self.node_id] * volume.attached for name, volume in volumes.items()}
+        assert scene.snapshots in ([], ["pvc-a/s" if "detached" in scene.case else "pvc-a@s"])
+        assert self.nas.inventory()["targets"] == [f"csi-{name}" for name in volumes]
+        assert all(self.content(name) == (volume.data or bytes(4096)) for name, volume in volumes.items())
+        assert scene.case not in ("copy", "detached") or self.nas.zfs.snapshots.names() == []
+
+    def is_usual(self, verb, count):
+        return count >= 5
+
+    # What democratic-csi leaves
 
     def old_volume(self, handle, size=None, name=None, export=None, origin=None, auth=None, block_size=512):
         """What democratic-csi's CreateVolume leaves on the server. Returns the PV's volume attributes.
