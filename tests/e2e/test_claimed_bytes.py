@@ -9,7 +9,7 @@ import rig
 from rig.isolation import unique
 from rig.node import HOSTNAME, ZONE
 from volumes import (SECRET, has_secret, let, name, row, stays_unpublished, stays_untouched, uid,
-                     wait_decision, wait_hold, wait_saved, wait_state, wipes_begun)
+                     wait_caught_up, wait_decision, wait_hold, wait_saved, wait_state, wipes_begun)
 from wiping import OWN_RUN
 
 LABEL = "diskwarden.io/node"
@@ -277,6 +277,7 @@ def test_a_pv_whose_link_was_made_after_it_keeps_the_wipe_off(agent, node, disks
     _, claim = let(warden, "a", disk)
     link = disks.directory / "database"
     make_pv(local(node, link))
+    wait_caught_up(warden, disks)
     rig.holds_for(lambda: not row(warden, "a").get("hold"), "the PV reaches nothing")
     link.symlink_to(disk)
     claim.delete()

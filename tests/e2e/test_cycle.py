@@ -6,7 +6,7 @@ import pytest
 import rig
 from rig import MiB
 from rig.node import REGION, ZONE
-from volumes import (SECRET, let, name, row, stays_unpublished, uid, wait_event, wait_hold, wait_state,
+from volumes import (SECRET, let, name, row, uid, wait_caught_up, wait_event, wait_hold, wait_state,
                      wipes_begun)
 
 FILESYSTEM = {"volumeMode": "Filesystem"}
@@ -252,7 +252,8 @@ def test_a_class_taken_out_of_the_config_is_left_alone(agent, node, disks):
     claim.delete()
     wait_state(warden, "a", "held")
     warden.link("b", disks.make())
-    stays_unpublished(warden, "b")
+    wait_caught_up(warden, disks, other)
+    rig.holds_for(lambda: not warden.pv("b"), "b has no PV", seconds=0.5)
     assert not wipes_begun(warden)
     warden.configure(classes={node.storage_class: {}})
     warden.wait_pv("a", after=pv)

@@ -9,8 +9,8 @@ import pytest
 import rig
 from rig import MiB
 from rig.isolation import scratch
-from volumes import (SECRET, name, records, row, stays_unpublished, uid, wait_event, wait_hold, wait_state,
-                     wipes_begun)
+from volumes import (SECRET, name, records, row, stays_unpublished, uid, wait_caught_up, wait_event,
+                     wait_hold, wait_state, wipes_begun)
 
 FILESYSTEM = {"volumeMode": "Filesystem"}
 # user::rwx, user:999:rwx, group::---, mask::rwx, other::---
@@ -143,6 +143,7 @@ def test_data_can_be_put_there_for_a_claim_that_is_named_first(agent, disks, clu
     pv = warden.wait_pv("a")
     cluster.patch("pv", name(pv), {"spec": {"claimRef": {"namespace": "default", "name": "later"}}})
     (root / "seed").write_bytes(SECRET)
+    wait_caught_up(warden, disks)
     rig.holds_for(lambda: uid(warden.pv("a")) == uid(pv), "the PV stays")
 
 

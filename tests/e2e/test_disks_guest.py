@@ -6,6 +6,7 @@ import pytest
 
 from rig import MiB
 from rig.guest import members
+from volumes import wipes_begun
 
 pytestmark = pytest.mark.guest
 
@@ -178,7 +179,7 @@ def test_a_disk_in_use_is_neither_offered_nor_wiped(guest, guest_agent):
         assert pvs[entry]["metadata"]["name"] in agent.cli("wipe", disk.device, "--yes", status=1).stderr
     agent.restart()
     all_are_held()
-    assert ": wiping " not in agent.logs()
+    assert not wipes_begun(agent)
     for entry, disk in disks.items():
         assert disk.read(offset, len(marker)) == marker
         assert agent.wait_pv(entry, "Released")["metadata"]["uid"] == pvs[entry]["metadata"]["uid"]

@@ -7,7 +7,7 @@ import pytest
 import rig
 from rig import MiB
 from volumes import (SECRET, has_secret, let, name, records, row, set_policy, stays_unpublished,
-                     stays_untouched, uid, wait_hold, wait_saved, wait_state, wipes_begun)
+                     stays_untouched, uid, wait_caught_up, wait_hold, wait_saved, wait_state, wipes_begun)
 
 
 def clear_claim(cluster, pv):
@@ -88,6 +88,7 @@ def test_a_wipe_is_refused_while_the_data_is_being_rescued(agent, disks, hold, r
     answer = order(warden, "a", "--wipe")
     assert answer.returncode == 1 and str(mount) in answer.stderr
     disks.unmount(mount)
+    wait_caught_up(warden, disks)
     rig.holds_for(lambda: not wipes_begun(warden), "no wipe has begun")
 
 
@@ -131,6 +132,7 @@ def test_kept_data_is_not_offered_when_the_records_and_then_its_pv_go(agent, dis
     shutil.rmtree(warden.directory / ".diskwarden")
 
     wait_state(warden.start(), "a", "available")
+    wait_caught_up(warden, disks)
     rig.holds_for(lambda: warden.pv("a"), "the PV stays reserved")
     cluster.delete("pv", name(reserved))
     wait_hold(warden, "a", "unknown-data")

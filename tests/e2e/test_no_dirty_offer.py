@@ -6,8 +6,8 @@ import pytest
 import rig
 from rig import MiB
 from volumes import (SECRET, SLOW_WIPE, by_hand, has_secret, let, name, records, row, set_policy,
-                     stays_unpublished, stays_untouched, uid, wait_event, wait_hold, wait_saved, wait_state,
-                     wait_wiping, wipes_begun)
+                     stays_unpublished, stays_untouched, uid, wait_event, wait_hold, wait_offered, wait_saved,
+                     wait_state, wait_wiping, wipes_begun)
 
 
 @pytest.mark.parametrize("stop", ["kill", "stop"])
@@ -84,7 +84,7 @@ def test_the_orphan_policy_decides(agent, disks, cluster, policy):
     warden, disk = agent(config={"orphanPolicy": policy}), disks.make()
     pv, _ = let(warden, "a", disk)
     cluster.delete("pv", name(pv), force=True)
-    warden.wait_pv("a", after=pv)
+    wait_offered(warden, "a", after=pv)
     assert disk.is_zero() if policy == "wipe" else has_secret(disk)
 
 
@@ -117,6 +117,7 @@ def test_the_shortest_outage_has_the_content_compared(agent, disks, adopted):
     stays_untouched(warden, disk)
 
 
+@pytest.mark.slow
 def test_a_tenant_that_an_etcd_restore_erased_shows_in_the_content(agent, make_node, disks, cluster):
     wardens = [agent(node=make_node(), config={"orphanPolicy": "wipe"}, proxy=True) for _ in range(2)]
     stopped, cut_off = wardens
@@ -255,7 +256,7 @@ def test_a_damaged_record_holds_its_own_volume_and_no_other(agent, disks, cluste
     assert record.name in wait_hold(warden, "a", "record-damaged")["message"]
     stays_unpublished(warden, "a")
     warden.cli("release", "a", "--wipe")
-    warden.wait_pv("a")
+    wait_offered(warden, "a")
     assert disk.is_zero()
 
 

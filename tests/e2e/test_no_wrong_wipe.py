@@ -6,8 +6,8 @@ import pytest
 import rig
 from rig import MiB
 from volumes import (SECRET, SLOW_WIPE, by_hand, has_secret, let, name, row, set_policy, stays_unpublished,
-                     stays_untouched, uid, wait_event, wait_hold, wait_saved, wait_state, wait_wiping,
-                     wipes_begun)
+                     stays_untouched, uid, wait_caught_up, wait_event, wait_hold, wait_saved, wait_state,
+                     wait_wiping, wipes_begun)
 
 
 def test_a_retain_volume_is_not_wiped(agent, disks):
@@ -39,6 +39,7 @@ def test_a_pv_deleted_before_its_claim_still_ends_in_a_wipe(agent, disks, cluste
     warden, disk = agent(), disks.make()
     pv, claim = let(warden, "a", disk)
     cluster.delete("pv", name(pv))
+    wait_caught_up(warden, disks)
     stays_untouched(warden, disk)
     claim.delete()
     warden.wait_pv("a", after=pv)

@@ -196,6 +196,7 @@ def test_an_outage_and_a_restart_start_the_timer_anew(cluster, node, controller)
 
     cleaner.argv.append(f"--after={after}s")
     cleaner.spawn(cleaner.argv)
+    cleaner.wait_for(lambda: "cannot follow" in cleaner.http("/ready")[1], "it to miss the API server")
     rig.holds_for(lambda: cluster.get("pvc", claim.name), "the claim outlasts the outage")
     restored = time.monotonic()
     proxy.restore()

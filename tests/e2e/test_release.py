@@ -3,7 +3,7 @@ import pytest
 
 import rig
 from volumes import (has_secret, let, name, records, row, set_policy, stays_untouched, uid, wait_hold,
-                     wait_state)
+                     wait_offered, wait_state)
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def test_wipe(orphan):
     warden, disk, _ = orphan
     assert "will be wiped" in warden.cli("release", "a", "--wipe").stdout
     warden.kill()
-    warden.start().wait_pv("a")
+    wait_offered(warden.start(), "a")
     assert disk.is_zero()
 
 
@@ -33,7 +33,7 @@ def test_a_switch_that_is_off_or_unclear_orders_nothing(orphan):
 def test_publish(orphan):
     warden, disk, _ = orphan
     warden.cli("release", warden.directory / "a", "--publish")
-    assert "claimRef" not in warden.wait_pv("a")["spec"]
+    wait_offered(warden, "a")
     stays_untouched(warden, disk)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import rig
 from test_doctor import findings
-from volumes import SLOW_WIPE, has_secret, let, name, records, row, stays_unpublished, wait_hold, wait_state
+from volumes import SLOW_WIPE, has_secret, let, name, records, row, wait_hold, wait_state
 
 HOME = "DISKWARDEN_STATE_HOME"
 
@@ -184,7 +184,7 @@ def test_nothing_is_offered_or_removed_until_the_move_has_succeeded(agent, disks
     rig.run("chattr", "+i", give_home(warden, home))
     warden.link("b", disks.make())
     warden.start().wait_for(lambda: "cannot move the records" in warden.http("/ready").text, "the reason")
-    stays_unpublished(warden, "b")
+    rig.holds_for(lambda: not warden.pv("b"), "b has no PV", seconds=0.5)
     assert records(warden)
     rig.run("chattr", "-i", home)
     warden.wait_pv("b")

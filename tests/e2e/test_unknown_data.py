@@ -8,8 +8,8 @@ import pytest
 import rig
 from rig import MiB
 from volumes import (SECRET, has_secret, let, name, records, row, set_policy, stays_unpublished,
-                     stays_untouched, uid, wait_decision, wait_event, wait_hold, wait_saved, wait_state,
-                     wipes_begun)
+                     stays_untouched, uid, wait_decision, wait_event, wait_hold, wait_offered, wait_saved,
+                     wait_state, wipes_begun)
 
 QUICK = {"blockCleanerCommand": None, "wipeMethod": "quick"}
 
@@ -33,7 +33,7 @@ def test_a_reinstalled_node_holds_its_tenants_disks(agent, node, disks, cluster,
     stays_untouched(warden, disk)
 
     warden.cli(*shlex.split(re.search(r"`diskwarden (.*? --wipe)`", hold["remedy"])[1]))
-    warden.wait_pv("a")
+    wait_offered(warden, "a")
     receipt, = warden.wait_for(lambda: warden.json("receipts"), "the receipt")
     assert disk.is_zero() and receipt["trigger"] == "order" and "claim" not in receipt
 

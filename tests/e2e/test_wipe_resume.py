@@ -37,7 +37,7 @@ def test_a_shred_killed_at_60_percent_resumes_there_and_verifies(disk):
     checkpoints = interrupt(disk, 0.6 * total, 8 * MiB, **SHRED)
     steps = [position(b) - position(a) for a, b in zip(checkpoints, checkpoints[1:])]
     assert 0 < min(steps) and max(steps) < 0.1 * total
-    assert len(set(disk.read(4096))) > 200 or disk.read(4096) == bytes(4096)
+    assert len(set(disk.read(4096, -4096))) > 200  # The last pass, of zeroes, may have begun but not ended.
 
     events = drive(disk, checkpoint=checkpoints[-1], **SHRED)
     assert 0.6 * total <= events.report["resumedAt"] == position(checkpoints[-1]) < 0.7 * total

@@ -34,13 +34,40 @@ def wait_state(warden, entry, state):
     warden.wait_for(lambda: row(warden, entry).get("state") == state, f"{entry} to be {state}")
 
 
+def wait_offered(warden, entry, after=None):
+    """wait_pv() for an entry whose lost claim lives on. The binder may give it the new PV at any moment."""
+    __tracebackhide__ = True
+
+    def offered():
+        pv = warden.pv(entry)
+        if not pv or after and uid(pv) == uid(after):
+            return None
+        rebound = "pv.kubernetes.io/bound-by-controller" in pv["metadata"]["annotations"]
+        return (rebound or pv["status"].get("phase") == "Available" and "claimRef" not in pv["spec"]) and pv
+
+    return warden.wait_for(offered, f"{entry} to be offered to any claim")
+
+
 def wait_event(cluster, about, reason):
     __tracebackhide__ = True
     return rig.wait_for(lambda: cluster.events(about, reason), f"an Event {reason} about {about}")
 
 
+def _wipes_in_metrics(warden):
+    value = warden.metrics().value
+    return (value("diskwarden_wipes_total") or 0) + (value("diskwarden_volumes", state="wiping") or 0)
+
+
+def _wipes_in_events(warden):
+    if not warden.cluster.apiserver.running():
+        return 0
+    return sum(event["count"] for event in warden.cluster.list("event", fieldSelector="reason=VolumeDelete")
+               if event["source"].get("host") == warden.node.name)
+
+
 def wipes_begun(warden):
-    return warden.logs().count(": wiping ")
+    """The metrics know at once, but not of a wipe that was stopped or came before a restart. Events do."""
+    return max(_wipes_in_metrics(warden), _wipes_in_events(warden))
 
 
 def has_secret(disk):
@@ -57,15 +84,46 @@ def let(warden, entry, disk):
     return pv, claim
 
 
-def stays_untouched(warden, *disks):
-    """No wipe has begun or begins now, and each disk has its tenant's data."""
+def wait_at_rest(warden):
+    """Returns once the agent has seen the phase of each PV and has nothing under way, or has begun a wipe."""
     __tracebackhide__ = True
-    rig.holds_for(lambda: not wipes_begun(warden), "no wipe has begun", seconds=0.5)
-    assert all(has_secret(disk) for disk in disks)
+
+    def rests(volume):
+        if volume["state"] in ("pending", "released"):
+            return False
+        if volume["state"] not in ("available", "bound") or not warden.cluster.apiserver.running():
+            return True
+        pv = warden.cluster.get("pv", volume["pv"])
+        return pv and pv["status"]["phase"].lower() == volume["state"]
+
+    warden.wait_for(lambda: _wipes_in_metrics(warden) or all(map(rests, warden.json("list")["volumes"])),
+                    "the agent to come to rest")
+
+
+def wait_caught_up(warden, disks, storage_class=None):
+    """For a change that shows nowhere: a volume that comes after it gets its PV, and the agent sees that."""
+    __tracebackhide__ = True
+    storage_class = storage_class or warden.storage_class
+    if warden.classes[storage_class]["volumeMode"] == "Block":
+        warden.link("marker", disks.make(), storage_class)
+    else:
+        disks.filesystem(warden.directories[storage_class] / "marker")
+    wait_state(warden, "marker", "available")
+
+
+def stays_untouched(warden, *disks):
+    """The agent comes to rest with no wipe begun, begins none then, and each disk has its tenant's data."""
+    __tracebackhide__ = True
+    wait_at_rest(warden)
+    rig.holds_for(lambda: not _wipes_in_metrics(warden), "no wipe has begun", seconds=0.5)
+    assert not wipes_begun(warden) and all(has_secret(disk) for disk in disks)
 
 
 def stays_unpublished(warden, entry):
+    """The agent decides to hold the entry, and makes no PV then."""
     __tracebackhide__ = True
+    warden.wait_for(lambda: warden.pv(entry) or warden.metrics().value("diskwarden_volume_held", entry=entry),
+                    f"a decision about {entry}")
     rig.holds_for(lambda: not warden.pv(entry), f"{entry} has no PV", seconds=0.5)
 
 
@@ -104,4 +162,4 @@ def by_hand(warden, path):
 def wait_decision(warden, entry):
     """Returns once a wipe has begun or the entry is held."""
     __tracebackhide__ = True
-    warden.wait_for(lambda: wipes_begun(warden) or row(warden, entry).get("hold"), "a decision")
+    warden.wait_for(lambda: _wipes_in_metrics(warden) or row(warden, entry).get("hold"), "a decision")
