@@ -223,6 +223,7 @@ def we_take(path, name="c", labels=None, tolerations=(), **class_keys):
     return check(write(path, json.dumps(config)), status=None).returncode == 0
 
 
+@pytest.mark.slow
 def test_we_refuse_just_what_the_api_server_refuses(cluster, tmp_path):
     taken = [choice for choice in CHOICES if we_take(tmp_path / "config.json", **choice)]
     assert taken == [choice for choice in CHOICES if api_server_takes(cluster, **choice)]

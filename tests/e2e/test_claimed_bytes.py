@@ -81,6 +81,7 @@ def wipe_by_hand(warden, disk, *flags, **env):
                    status=None)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("crowd")
 class TestAmong600PVs:
     @pytest.mark.parametrize("kind", ["entry", "device", "zone", "any node", "hostPath"])

@@ -10,15 +10,17 @@ from sweep import quick_faults, staged
 SERVERS = [kind for kind in SITES.values() if issubclass(kind, ServerSite)]
 
 
-def row(kind, variant, *more):
-    words = [kind.backend, variant, *more]
-    return pytest.param(kind, variant, *more, id="-".join(str(word) for word in words if word is not None))
+def row(kind, variant, *more, marks=()):
+    name = "-".join(str(word) for word in (kind.backend, variant, *more) if word is not None)
+    return pytest.param(kind, variant, *more, id=name, marks=marks)
 
 
 def samples():
     for kind in SERVERS:
         for variant in dict.fromkeys([kind.variants[0], kind.variants[-1]]):
-            yield from (row(kind, variant, part) for part in (1, 2))
+            # `tests/run quick` has one half of the cases on the first variant and the other on the last.
+            for part, daily in (1, kind.variants[0]), (2, kind.variants[-1]):
+                yield row(kind, variant, part, marks=() if variant == daily else pytest.mark.slow)
 
 
 def everything():

@@ -111,6 +111,7 @@ def test_a_quiet_connection_is_tested_and_kept(cluster, proxy, driver, group):
     assert proxy.connections == 1
 
 
+@pytest.mark.slow
 def test_etcd_restored_from_a_backup(cluster, driver, group):
     cluster.create(config_map(f"{group}-old", group))
     backup = cluster.snapshot()
@@ -127,6 +128,7 @@ def test_etcd_restored_from_a_backup(cluster, driver, group):
     assert driver.lines(job, "failed")
 
 
+@pytest.mark.slow
 def test_hundreds_of_watches(cluster, proxy, driver, group):
     names = [f"{group}-{i}" for i in range(300)]
     jobs = [driver.send("watch", **MAPS, name=name) for name in names]

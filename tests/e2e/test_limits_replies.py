@@ -74,6 +74,7 @@ def test_the_agent_outlives_an_answer_past_a_limit(request_kind, script, message
         agent.wait_log(message)
 
 
+@pytest.mark.slow
 def test_a_list_of_the_largest_objects_need_not_fit_in_memory():
     item = filled(b'"' + b"x" * 1000 + b'"', 8 * MIB)
     with api_server(listing=says(ITEMS, *[item, b","] * 25, nested(64), b"]}")) as server, \

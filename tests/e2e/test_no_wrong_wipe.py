@@ -100,6 +100,7 @@ def test_no_policy_wipes_a_retain_volume_whose_pv_the_agent_never_saw(agent, nod
     stays_untouched(warden, disk)
 
 
+@pytest.mark.slow
 def test_an_etcd_restore_wipes_no_later_tenant(agent, node, disks, cluster):
     warden, again, rebound = agent(), disks.make(), disks.make()
     first, claim = let(warden, "again", again)

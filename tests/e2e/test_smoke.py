@@ -81,6 +81,7 @@ def test_a_class_that_does_not_exist(cluster):
     assert "FAILED: StorageClass absent does not exist\n  To fix: " in smoke(cluster, "absent")
 
 
+@pytest.mark.slow
 def test_only_an_aborted_run_is_swept_and_a_signal_cleans_up(cluster, start):
     aborted = start()
     aborted.kill()

@@ -73,6 +73,7 @@ def test_the_files_parse_and_are_formatted():
     assert ".tf" not in Tofu(MODULE).run("fmt", "-check", "-recursive")
 
 
+@pytest.mark.slow
 def test_every_value_is_applied_and_destroyed_and_no_secret_is_shown(cluster):
     values = every_value()
     values["serviceMonitor"]["enabled"] = values["prometheusRule"]["enabled"] = False

@@ -137,7 +137,8 @@ def take_down_the_csi_volumes(site):
     site.loops.assert_clean()
 
 
-@pytest.mark.parametrize("state_home", [False, True], ids=["in-place", "moved"])
+@pytest.mark.parametrize("state_home", [False, pytest.param(True, marks=pytest.mark.slow)],
+                         ids=["in-place", "moved"])
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
 def test_stored_state_opens_whole(cluster, fixture, state_home):
     with Site(cluster, env={"DISKWARDEN_STATE_HOME": rig.scratch("home") if state_home else ""}) as site:
