@@ -1,6 +1,7 @@
 #include "agent/doctor/adoption.h"
 
 #include "lib/base/text.h"
+#include "lib/kube/client.h"
 
 #include <string.h>
 
@@ -11,11 +12,6 @@
 static unsigned findings(const Adoption *adoption)
 {
     return adoption->checks->failures + adoption->checks->warnings;
-}
-
-static const char *name_of(json_object *object)
-{
-    return json_text(object, "metadata", "name") ?: "";
 }
 
 bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver)
@@ -62,11 +58,11 @@ static void judge_settings(const Adoption *adoption, const char *check, json_obj
     g_autoptr(GError) error = NULL;
 
     if (node->tune && node->tune(&(NodeVolume){ "", settings }, "ext4", unused, unused, &error) < 0)
-        check_fail(adoption->checks, check, fix, "%s: %s", name_of(object), error->message);
+        check_fail(adoption->checks, check, fix, "%s: %s", kube_name(object), error->message);
     for (const char *const *key = adoption->driver->checks.unsupported; *key; key++)
         if (is_set(json_text(settings, *key)))
             check_fail(adoption->checks, check, fix, "%s has %s: %s, which diskwarden does not support",
-                       name_of(object), *key, json_text(settings, *key));
+                       kube_name(object), *key, json_text(settings, *key));
 }
 
 /* `terms` are those of a node selector or of allowedTopologies, and `member` is their list of conditions. */
@@ -81,7 +77,7 @@ static void judge_topology(const Adoption *adoption, const char *check, json_obj
                 continue;
             check_warn(adoption->checks, check, "see to it that every new node gets that label",
                        "%s asks for the node label %s, which diskwarden does not set by default",
-                       name_of(object), key);
+                       kube_name(object), key);
             return;
         }
     }
@@ -97,11 +93,11 @@ bool adoption_judge_class(const Adoption *adoption, json_object *class)
     fs_type = fs_type ?: json_text(parameters, "fstype");
     if (!can_format(fs_type))
         check_fail(adoption->checks, "storage-class", "create the class anew with one of those",
-                   "%s has the filesystem %s; diskwarden makes ext4 and xfs", name_of(class), fs_type);
+                   "%s has the filesystem %s; diskwarden makes ext4 and xfs", kube_name(class), fs_type);
     judge_settings(adoption, "storage-class", class, parameters, "create the class anew without that");
     if (needed && !json_text(parameters, needed))
         check_fail(adoption->checks, "storage-class", "create the class anew with it",
-                   "%s lacks the parameter %s", name_of(class), needed);
+                   "%s lacks the parameter %s", kube_name(class), needed);
     judge_topology(adoption, "storage-class", class, json_at(class, "allowedTopologies"),
                    "matchLabelExpressions");
     return findings(adoption) == before;
@@ -116,19 +112,19 @@ bool adoption_judge_volume(const Adoption *adoption, json_object *pv)
 
     if (!block && !can_format(json_text(spec, "csi", "fsType")))
         check_warn(adoption->checks, "volume", "see that a pod has used it, and try such a volume first",
-                   "%s has the filesystem %s, which diskwarden mounts but does not make", name_of(pv),
+                   "%s has the filesystem %s, which diskwarden mounts but does not make", kube_name(pv),
                    json_text(spec, "csi", "fsType"));
     judge_settings(adoption, "volume", pv, attributes, FIX_MOVE);
     if (transport && !text_equal(transport, "iscsi"))
         check_fail(adoption->checks, "volume", FIX_MOVE, "%s is shared by %s; diskwarden serves only iSCSI",
-                   name_of(pv), transport);
+                   kube_name(pv), transport);
     if (json_has_text(json_at(spec, "accessModes"), "ReadWriteMany") ||
         json_has_text(json_at(spec, "accessModes"), "ReadOnlyMany"))
         check_fail(adoption->checks, "volume", FIX_MOVE,
-                   "%s is for many nodes; diskwarden attaches a volume to one at a time", name_of(pv));
+                   "%s is for many nodes; diskwarden attaches a volume to one at a time", kube_name(pv));
     if (json_text(spec, "volumeAttributesClassName"))
         check_warn(adoption->checks, "volume", "change such settings on the server from now on",
-                   "%s has a VolumeAttributesClass, which diskwarden does not apply", name_of(pv));
+                   "%s has a VolumeAttributesClass, which diskwarden does not apply", kube_name(pv));
     judge_topology(adoption, "volume", pv, json_at(spec, "nodeAffinity", "required", "nodeSelectorTerms"),
                    "matchExpressions");
     return findings(adoption) == before;
@@ -148,7 +144,7 @@ bool adoption_judge_node(const Adoption *adoption, json_object *node)
             adoption->checks, "topology",
             "label the node, or run the cloud's controller manager; if it is no VM of that cloud, keep "
             "the driver off it",
-            "Node %s has neither of the labels %s and %s, so it can use no volume", name_of(node), keys[0],
+            "Node %s has neither of the labels %s and %s, so it can use no volume", kube_name(node), keys[0],
             keys[1]);
         return false;
     }

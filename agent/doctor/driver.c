@@ -5,8 +5,7 @@
 #include "lib/base/units.h"
 #include "provisioner/drivers/unread.h"
 
-#define STORAGE_API "/apis/storage.k8s.io/v1"
-#define SNAPSHOT_API "/apis/snapshot.storage.k8s.io/v1"
+#define SNAPSHOT_TARGET(resource) (&(KubeTarget){ "/apis/snapshot.storage.k8s.io/v1", (resource) })
 #define MAX_NAMED 10
 #define FIX_SERVER "do as the message says, or check the address, the credential and the network"
 #define FIX_AGAIN "check the server, and run this again, if need be with a longer --timeout"
@@ -45,14 +44,14 @@ static bool report_failure(const DriverAudit *audit, const char *check, json_obj
                      kube_sync_over(audit->sync);
 
     check_fail(audit->adoption.checks, check, of_server ? FIX_AGAIN : FIX_ABSENT, "%s (%s): %s%s",
-               json_text(object, "metadata", "name") ?: "", handle, error->message,
+               kube_name(object), handle, error->message,
                of_server ? "; those after it are not looked up" : "");
     return !of_server;
 }
 
 static bool judge_found(Checks *checks, json_object *pv, const RemoteVolume *volume)
 {
-    const char *name = json_text(pv, "metadata", "name") ?: "";
+    const char *name = kube_name(pv);
     const char *capacity = json_text(pv, "spec", "capacity", "storage") ?: "0";
     g_autofree char *size = text_size(volume->size);
     uint64_t bytes = 0;
@@ -100,7 +99,7 @@ static void check_volumes(const DriverAudit *audit, json_object *pvs)
 static int find_snapshot(const DriverAudit *audit, json_object *content)
 {
     const Adoption *adoption = &audit->adoption;
-    const char *name = json_text(content, "metadata", "name") ?: "";
+    const char *name = kube_name(content);
     const char *handle = json_text(content, "status", "snapshotHandle")
                              ?: json_text(content, "spec", "source", "snapshotHandle");
     g_autoptr(GError) error = NULL;
@@ -183,17 +182,15 @@ static json_object *keep_pod(json_object *pod, const void *adoption)
 }
 
 /* NULL once a failure is reported. A cluster without the API has none of its objects. */
-static json_object *list(const DriverAudit *audit, const char *check, const char *api, const char *resource,
-                         KubeKeep keep)
+static json_object *list(const DriverAudit *audit, const char *check, const KubeTarget *target, KubeKeep keep)
 {
     g_autoptr(GError) error = NULL;
-    json_object *items =
-        kube_sync_list(audit->sync, &(KubeTarget){ api, resource }, keep, &audit->adoption, &error);
+    json_object *items = kube_sync_list(audit->sync, target, keep, &audit->adoption, &error);
 
     if (kube_error_is(error, 404))
         return json_object_new_array();
     if (!items)
-        report_unread(audit, check, resource, error);
+        report_unread(audit, check, target->resource, error);
     return items;
 }
 
@@ -202,8 +199,8 @@ static bool check_driver(const DriverAudit *audit)
 {
     const Adoption *adoption = &audit->adoption;
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) driver = kube_sync_get(
-        audit->sync, &(KubeTarget){ STORAGE_API, "csidrivers", NULL, adoption->csi_name }, &error);
+    g_autoptr(json_object) driver =
+        kube_sync_get(audit->sync, STORAGE_TARGET("csidrivers", .name = adoption->csi_name), &error);
 
     if (kube_error_is(error, 404))
         check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->csi_name);
@@ -226,8 +223,8 @@ static bool check_parameters(const DriverAudit *audit, json_object *class)
         check_flag(audit->adoption.checks,
                    unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN, "storage-class",
                    "create the class anew without that",
-                   "%s has the parameter %s, which diskwarden does not know",
-                   json_text(class, "metadata", "name") ?: "", (const char *)keys->pdata[i]);
+                   "%s has the parameter %s, which diskwarden does not know", kube_name(class),
+                   (const char *)keys->pdata[i]);
     return keys->len == 0;
 }
 
@@ -239,8 +236,7 @@ static void check_classes(const DriverAudit *audit, json_object *classes)
         bool all_read = check_parameters(audit, class);
 
         if (adoption_judge_class(adoption, class) && all_read)
-            check_pass(adoption->checks, "storage-class", "%s works as it is",
-                       json_text(class, "metadata", "name") ?: "");
+            check_pass(adoption->checks, "storage-class", "%s works as it is", kube_name(class));
     }
     if (classes && json_length(classes) == 0)
         check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->csi_name);
@@ -248,7 +244,7 @@ static void check_classes(const DriverAudit *audit, json_object *classes)
 
 static void check_nodes(const DriverAudit *audit)
 {
-    g_autoptr(json_object) nodes = list(audit, "topology", "/api/v1", "nodes", keep_metadata);
+    g_autoptr(json_object) nodes = list(audit, "topology", NODE_TARGET(), keep_metadata);
     size_t sound = 0;
 
     json_each (node, nodes)
@@ -290,7 +286,7 @@ static void check_secrets(Checks *checks, json_object *const *lists, size_t coun
 static void check_pods(const DriverAudit *audit)
 {
     const Adoption *adoption = &audit->adoption;
-    g_autoptr(json_object) pods = list(audit, "old-driver", "/api/v1", "pods", keep_pod);
+    g_autoptr(json_object) pods = list(audit, "old-driver", POD_TARGET(), keep_pod);
     g_autoptr(GHashTable) old = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     bool ours = false;
 
@@ -320,7 +316,7 @@ static void check_cluster(const DriverAudit *audit)
     if (!check_driver(audit))
         return;
     g_autoptr(json_object) classes =
-        list(audit, "storage-class", STORAGE_API, "storageclasses", keep_of_driver);
+        list(audit, "storage-class", STORAGE_TARGET("storageclasses"), keep_of_driver);
 
     check_classes(audit, classes);
     if (audit->adoption.driver->volumes->topology)
@@ -328,11 +324,11 @@ static void check_cluster(const DriverAudit *audit)
     check_pods(audit);
 
     /* All is read before the storage server is asked, which may use up the time. */
-    g_autoptr(json_object) pvs = list(audit, "volume", "/api/v1", "persistentvolumes", keep_of_driver);
+    g_autoptr(json_object) pvs = list(audit, "volume", PV_TARGET(), keep_of_driver);
     g_autoptr(json_object) contents =
-        list(audit, "snapshot", SNAPSHOT_API, "volumesnapshotcontents", keep_of_driver);
+        list(audit, "snapshot", SNAPSHOT_TARGET("volumesnapshotcontents"), keep_of_driver);
     g_autoptr(json_object) snapshot_classes =
-        contents ? list(audit, "snapshot", SNAPSHOT_API, "volumesnapshotclasses", keep_of_driver) : NULL;
+        contents ? list(audit, "snapshot", SNAPSHOT_TARGET("volumesnapshotclasses"), keep_of_driver) : NULL;
     json_object *const lists[] = { classes, pvs, snapshot_classes };
 
     check_secrets(audit->adoption.checks, lists, G_N_ELEMENTS(lists));

@@ -57,13 +57,12 @@ static void add_events(json_object *report, KubeSync *sync, json_object *metadat
 static void add_log(json_object *report, KubeSync *sync, json_object *pod, json_object *row, bool previous)
 {
     g_autoptr(GError) error = NULL;
-    KubeTarget target = { "/api/v1", "pods", json_text(pod, "metadata", "namespace"),
-                          json_text(pod, "metadata", "name") };
-    g_autofree char *log = kube_sync_log(sync, &target, json_text(row, "name"), previous, LOG_LINES, &error);
+    const KubeTarget *target = POD_TARGET(json_text(pod, "metadata", "namespace"), kube_name(pod));
+    g_autofree char *log = kube_sync_log(sync, target, json_text(row, "name"), previous, LOG_LINES, &error);
 
     json_set_text(row, previous ? "previousLog" : "log", log);
     if (!log)
-        add_gap(report, previous ? "the previous log" : "the log", target.name, error);
+        add_gap(report, previous ? "the previous log" : "the log", target->name, error);
 }
 
 static void add_containers(json_object *report, KubeSync *sync, json_object *pod, json_object *rows)
@@ -117,7 +116,7 @@ void evidence_add(json_object *report, KubeSync *sync, const char *kind, json_ob
 
     json_set_text(row, "kind", kind);
     json_set_text(row, "namespace", json_text(object, "metadata", "namespace") ?: "");
-    json_set_text(row, "name", json_text(object, "metadata", "name") ?: "");
+    json_set_text(row, "name", kube_name(object));
     json_set_text(row, "status", status);
     add_events(report, sync, json_at(object, "metadata"));
     if (text_equal(kind, "Pod"))

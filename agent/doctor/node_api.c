@@ -136,8 +136,8 @@ static void check_class(Checks *checks, const char *name, json_object *classes)
 static void check_classes(const NodeAudit *audit, KubeSync *sync)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) classes = kube_sync_list(
-        sync, &(KubeTarget){ "/apis/storage.k8s.io/v1", "storageclasses" }, NULL, NULL, &error);
+    g_autoptr(json_object) classes =
+        kube_sync_list(sync, STORAGE_TARGET("storageclasses"), NULL, NULL, &error);
 
     if (!classes)
         check_trouble(audit->checks, "storage-class", trouble_of_request("list StorageClasses", error));
@@ -147,10 +147,9 @@ static void check_classes(const NodeAudit *audit, KubeSync *sync)
 
 static void read_csi_node(NodeAudit *audit, KubeSync *sync)
 {
-    KubeTarget target = { "/apis/storage.k8s.io/v1", "csinodes", NULL, audit->node_name };
     g_autoptr(GError) error = NULL;
 
-    audit->csi_node = kube_sync_get(sync, &target, &error);
+    audit->csi_node = kube_sync_get(sync, STORAGE_TARGET("csinodes", .name = audit->node_name), &error);
     if (kube_error_is(error, 404))
         audit->csi_node = json_object_new_object();
 }
@@ -160,7 +159,7 @@ static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
 {
     g_autoptr(GError) error = NULL;
 
-    audit->node = kube_sync_get(sync, &(KubeTarget){ "/api/v1", "nodes", NULL, audit->node_name }, &error);
+    audit->node = kube_sync_get(sync, NODE_TARGET(.name = audit->node_name), &error);
     if (error && !kube_error_is(error, 403) && !kube_error_is(error, 404)) {
         check_trouble(audit->checks, "api", trouble_of_request("use the API server", error));
         return false;

@@ -47,8 +47,7 @@ static bool is_current(json_object *set)
 
 Trouble trouble_of_rollout(json_object *set)
 {
-    const char *namespace = json_text(set, "metadata", "namespace") ?: "",
-               *name = json_text(set, "metadata", "name") ?: "";
+    const char *namespace = json_text(set, "metadata", "namespace") ?: "", *name = kube_name(set);
     ReplicaCounts pods = count_replicas(set);
 
     if (!is_observed(set))
@@ -89,7 +88,7 @@ static unsigned restarts_of(json_object *pod)
 /* A Deployment's ReplicaSets are named after it. */
 static bool is_owner(json_object *set, json_object *owner)
 {
-    g_autofree char *prefix = g_strconcat(json_text(set, "metadata", "name") ?: "", "-", NULL);
+    g_autofree char *prefix = g_strconcat(kube_name(set), "-", NULL);
 
     if (count_replicas(set).deployment)
         return text_equal(json_text(owner, "kind"), "ReplicaSet") &&
@@ -119,10 +118,8 @@ static json_object *list_pods(KubeSync *sync, json_object *set, GError **error)
             g_string_append_printf(selector, "%s%s=%s", selector->len ? "," : "", key,
                                    json_as_text(value) ?: "");
     }
-    return kube_sync_list(
-        sync,
-        &(KubeTarget){ "/api/v1", "pods", json_text(set, "metadata", "namespace"), .labels = selector->str },
-        keep_pod, set, error);
+    return kube_sync_list(sync, POD_TARGET(json_text(set, "metadata", "namespace"), .labels = selector->str),
+                          keep_pod, set, error);
 }
 
 typedef struct {
@@ -230,8 +227,7 @@ static void check_pods(Checks *checks, KubeSync *sync, json_object *pods)
             evidence_add(checks->report, sync, "Pod", pod);
         } else if (!trouble.reason && ++restarted <= MAX_EXPLAINED_PODS) {
             check_warn(checks, "pod", "unless its node was rebooted, read `kubectl logs --previous`",
-                       "%s is ready after %u restarts", json_text(pod, "metadata", "name") ?: "",
-                       restarts_of(pod));
+                       "%s is ready after %u restarts", kube_name(pod), restarts_of(pod));
         }
     }
     if (troubled > MAX_EXPLAINED_PODS)
@@ -252,7 +248,7 @@ static void check_set(Checks *checks, KubeSync *sync, json_object *set)
         check_fail(checks, "rollout", trouble.fix, "%s", trouble.message);
     else if (!health.troubled)
         check_pass(checks, "rollout", "%s %s/%s is ready %s all of its %u %s", pods.kind,
-                   json_text(set, "metadata", "namespace") ?: "", json_text(set, "metadata", "name") ?: "",
+                   json_text(set, "metadata", "namespace") ?: "", kube_name(set),
                    pods.deployment ? "with" : "on", pods.wanted, pods.deployment ? "replicas" : "nodes");
     check_pods(checks, sync, json_at(set, "pods"));
 }

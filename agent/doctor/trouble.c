@@ -113,7 +113,7 @@ static Trouble trouble_of_container(const char *pod, json_object *status)
 
 Trouble trouble_of_pod(json_object *pod)
 {
-    const char *name = json_text(pod, "metadata", "name") ?: "", *phase = json_text(pod, "status", "phase");
+    const char *name = kube_name(pod), *phase = json_text(pod, "status", "phase");
     json_object *conditions = json_at(pod, "status", "conditions");
     const char *node = json_text(pod, "spec", "nodeName");
     g_autoptr(GPtrArray) statuses = pod_containers(pod);

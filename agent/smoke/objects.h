@@ -7,10 +7,7 @@
 #define SMOKE_LABEL "diskwarden.io/smoke" /* its value is the name of the run's claim and Job */
 #define SMOKE_PULSE "diskwarden.io/pulse" /* an annotation of the claim that a living run keeps changing */
 
-#define CLAIM_TARGET(namespace, name)                                                                        \
-    (&(KubeTarget){ "/api/v1", "persistentvolumeclaims", (namespace), (name) })
 #define JOB_TARGET(namespace, name) (&(KubeTarget){ "/apis/batch/v1", "jobs", (namespace), (name) })
-#define VOLUME_TARGET(name) (&(KubeTarget){ "/api/v1", "persistentvolumes", NULL, (name) })
 
 typedef struct {
     const char *name;

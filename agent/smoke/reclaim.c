@@ -12,7 +12,7 @@ bool smoke_owns_volume(json_object *claim, json_object *pv)
     return smoke_made(claim) && uid && *uid && driver &&
            text_equal(json_text(pv, "spec", "claimRef", "uid"), uid) &&
            text_equal(json_text(pv, "metadata", "annotations", "pv.kubernetes.io/provisioned-by"), driver) &&
-           g_str_has_suffix(json_text(pv, "metadata", "name") ?: "", uid);
+           g_str_has_suffix(kube_name(pv), uid);
 }
 
 char *smoke_volume_name(json_object *claim)
@@ -25,7 +25,7 @@ char *smoke_volume_name(json_object *claim)
 static int reclaim_once(KubeSync *sync, json_object *claim, GError **error)
 {
     g_autofree char *name = smoke_volume_name(claim);
-    g_autoptr(json_object) pv = kube_sync_get(sync, VOLUME_TARGET(name), error);
+    g_autoptr(json_object) pv = kube_sync_get(sync, PV_TARGET(.name = name), error);
 
     if (!pv)
         return -1;
@@ -41,7 +41,7 @@ static int reclaim_once(KubeSync *sync, json_object *claim, GError **error)
                   json_text(pv, "metadata", "resourceVersion"));
     json_set_text(json_child(patch, "spec"), "persistentVolumeReclaimPolicy", "Delete");
 
-    g_autoptr(json_object) patched = kube_sync_patch(sync, VOLUME_TARGET(name), patch, error);
+    g_autoptr(json_object) patched = kube_sync_patch(sync, PV_TARGET(.name = name), patch, error);
 
     return patched ? 1 : -1;
 }
@@ -124,9 +124,9 @@ bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
         return false;
     sweep->samples = sweep->samples ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free);
 
-    KubeTarget target = { "/api/v1", "persistentvolumeclaims", sweep->namespace, .labels = SMOKE_LABEL };
+    const KubeTarget *target = CLAIM_TARGET(sweep->namespace, .labels = SMOKE_LABEL);
     gint64 asked_at = g_get_monotonic_time();
-    g_autoptr(json_object) claims = kube_sync_list(sync, &target, NULL, NULL, NULL);
+    g_autoptr(json_object) claims = kube_sync_list(sync, target, NULL, NULL, NULL);
 
     /* While the API server was away, nobody could show a pulse. */
     if (!claims) {

@@ -54,8 +54,7 @@ static json_object *keep_volume(json_object *pv, const void *class)
 /* Someone who may not list PVs can still run the test. */
 static void list_volumes(SmokeRun *run)
 {
-    renew(&run->facts.volumes, kube_sync_list(run->sync, &(KubeTarget){ "/api/v1", "persistentvolumes" },
-                                              keep_volume, run->spec.class, NULL));
+    renew(&run->facts.volumes, kube_sync_list(run->sync, PV_TARGET(), keep_volume, run->spec.class, NULL));
 }
 
 static int choose_image(SmokeRun *run)
@@ -88,9 +87,8 @@ static int read_class(SmokeRun *run, gint64 patience)
     SmokeFacts *facts = &run->facts;
     gint64 until = g_get_monotonic_time() + patience;
 
-    facts->class = kube_sync_get(
-        run->sync, &(KubeTarget){ "/apis/storage.k8s.io/v1", "storageclasses", NULL, run->spec.class },
-        &error);
+    facts->class =
+        kube_sync_get(run->sync, STORAGE_TARGET("storageclasses", .name = run->spec.class), &error);
     if (error && !kube_error_is(error, 404) && !kube_error_is(error, 403))
         return fail(run, trouble_of_request("read the StorageClass", error));
     list_volumes(run);
@@ -163,8 +161,8 @@ static int poll_objects(SmokeRun *run, GError **error)
 {
     const SmokeSpec *spec = &run->spec;
     g_autofree char *labels = g_strconcat(SMOKE_LABEL "=", spec->name, NULL);
-    KubeTarget target = { "/api/v1", "pods", spec->namespace, .labels = labels };
-    g_autoptr(json_object) pods = kube_sync_list(run->sync, &target, NULL, NULL, error);
+    const KubeTarget *target = POD_TARGET(spec->namespace, .labels = labels);
+    g_autoptr(json_object) pods = kube_sync_list(run->sync, target, NULL, NULL, error);
     json_object *claim =
         pods ? kube_sync_get(run->sync, CLAIM_TARGET(spec->namespace, spec->name), error) : NULL;
 
@@ -222,8 +220,8 @@ static json_object *keep_attachment(json_object *item, const void *pv)
 static void find_attachment(SmokeRun *run)
 {
     const char *pv = json_text(run->facts.claim, "spec", "volumeName");
-    KubeTarget target = { "/apis/storage.k8s.io/v1", "volumeattachments" };
-    g_autoptr(json_object) found = pv ? kube_sync_list(run->sync, &target, keep_attachment, pv, NULL) : NULL;
+    const KubeTarget *target = STORAGE_TARGET("volumeattachments");
+    g_autoptr(json_object) found = pv ? kube_sync_list(run->sync, target, keep_attachment, pv, NULL) : NULL;
 
     if (json_length(found) > 0)
         renew(&run->facts.attachment, json_object_get(json_object_array_get_idx(found, 0)));
@@ -290,7 +288,7 @@ static void add_note(SmokeRun *run, char *text)
 static void note_retained(SmokeRun *run)
 {
     const char *name = json_text(run->facts.claim, "spec", "volumeName");
-    g_autoptr(json_object) pv = name ? kube_sync_get(run->sync, VOLUME_TARGET(name), NULL) : NULL;
+    g_autoptr(json_object) pv = name ? kube_sync_get(run->sync, PV_TARGET(.name = name), NULL) : NULL;
     const char *policy = json_text(pv, "spec", "persistentVolumeReclaimPolicy")
                              ?: json_text(run->facts.class, "reclaimPolicy");
 
@@ -337,7 +335,7 @@ static bool await_volume_gone(SmokeRun *run, const char *name)
     run->sync->deadline = g_get_monotonic_time() + CLEANUP_REMOTE;
     do {
         g_autoptr(GError) error = NULL;
-        g_autoptr(json_object) pv = kube_sync_get(run->sync, VOLUME_TARGET(name), &error);
+        g_autoptr(json_object) pv = kube_sync_get(run->sync, PV_TARGET(.name = name), &error);
 
         if (kube_error_is(error, 404))
             return true;

@@ -38,10 +38,9 @@ json_object *kube_cache_project(json_object *object, const KubeField *fields)
 
 static char *key_of(json_object *object)
 {
-    const char *name = json_text(object, "metadata", "name") ?: "";
     const char *namespace = json_text(object, "metadata", "namespace");
 
-    return namespace ? g_strconcat(namespace, "/", name, NULL) : g_strdup(name);
+    return namespace ? g_strconcat(namespace, "/", kube_name(object), NULL) : g_strdup(kube_name(object));
 }
 
 /* NULL if the object is not wanted. */

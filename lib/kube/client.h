@@ -51,6 +51,16 @@ typedef struct {
     const char *fields;    /* field selector of a list or watch that has no name */
 } KubeTarget;
 
+/* The usual ones. Each takes further members, as in NODE_TARGET(.name = "w1"). */
+#define PV_TARGET(...) (&(KubeTarget){ .api = "/api/v1", .resource = "persistentvolumes", __VA_ARGS__ })
+#define CLAIM_TARGET(...) (&(KubeTarget){ "/api/v1", "persistentvolumeclaims", __VA_ARGS__ })
+#define NODE_TARGET(...) (&(KubeTarget){ "/api/v1", "nodes", __VA_ARGS__ })
+#define POD_TARGET(...) (&(KubeTarget){ "/api/v1", "pods", __VA_ARGS__ })
+#define STORAGE_TARGET(...) (&(KubeTarget){ "/apis/storage.k8s.io/v1", __VA_ARGS__ })
+
+/* An object's name, or "" if it has none. */
+#define kube_name(object) (json_text((object), "metadata", "name") ?: "")
+
 /* Called once, with either argument NULL; both are borrowed. `reply` itself may be NULL. A request has a
  * deadline. The client repeats it after a 429 or with a renewed credential, and for nothing else. */
 typedef void (*KubeReply)(json_object *object, const GError *error, void *data);

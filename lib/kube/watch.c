@@ -84,9 +84,7 @@ static guint64 version_number(const char *version)
 
 static char *full_name(json_object *object)
 {
-    const char *name = json_text(object, "metadata", "name");
-
-    return g_strjoin("/", name ? name : "", json_text(object, "metadata", "namespace"), NULL);
+    return g_strjoin("/", kube_name(object), json_text(object, "metadata", "namespace"), NULL);
 }
 
 static void forget_list(KubeWatch *watch)

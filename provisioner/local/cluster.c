@@ -5,9 +5,6 @@
 #include "lib/base/text.h"
 #include "lib/kube/cache.h"
 
-#define NODE_TARGET(cluster)                                                                                 \
-    (&(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = (cluster)->node.name })
-
 struct Cluster {
     KubeClient *client;
     void (*progress)(void *data);
@@ -68,7 +65,7 @@ static void untaint(Cluster *cluster, json_object *node)
         if (text_equal(json_text(json_object_array_get_idx(taints, i), "key"), cluster->taint))
             (void)json_object_array_del_idx(taints, i, 1);
     if (json_length(taints) < before)
-        kube_update(cluster->client, NODE_TARGET(cluster), node, on_untainted, cluster);
+        kube_update(cluster->client, NODE_TARGET(.name = cluster->node.name), node, on_untainted, cluster);
 }
 
 static void take_node(Cluster *cluster, json_object *object)
@@ -117,7 +114,7 @@ static void read_node(Cluster *cluster)
     if (cluster->reading || cluster->retry)
         return;
     cluster->reading = g_get_monotonic_time();
-    kube_get(cluster->client, NODE_TARGET(cluster), on_node, cluster);
+    kube_get(cluster->client, NODE_TARGET(.name = cluster->node.name), on_node, cluster);
 }
 
 bool cluster_confirm_node(Cluster *cluster, gint64 since)
@@ -164,7 +161,6 @@ static void on_classes_failed(const GError *error, void *data)
 
 Cluster *cluster_new(KubeClient *client, const char *node_name, void (*progress)(void *data), void *data)
 {
-    static const KubeTarget classes = { .api = "/apis/storage.k8s.io/v1", .resource = "storageclasses" };
     static const KubeField fields[] = { { { "reclaimPolicy" } }, { { "mountOptions" } }, { { 0 } } };
     static const KubeCacheType type = { fields, .changed = on_class, .synced = on_classes_synced,
                                         .failed = on_classes_failed };
@@ -174,7 +170,7 @@ Cluster *cluster_new(KubeClient *client, const char *node_name, void (*progress)
         (Cluster){ .client = client, .progress = progress, .data = data, .node.name = g_strdup(node_name) };
     read_node(cluster);
     cluster->found = g_new0(StorageClass, 1);
-    cluster->classes = kube_cache_new(client, &classes, &type, cluster);
+    cluster->classes = kube_cache_new(client, STORAGE_TARGET("storageclasses"), &type, cluster);
     return cluster;
 }
 

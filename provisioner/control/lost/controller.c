@@ -76,11 +76,6 @@ static void lost_volume_free(void *data)
     g_free(data);
 }
 
-static const char *name_of(json_object *object)
-{
-    return json_text(object, "metadata", "name") ?: "";
-}
-
 static bool may_remove(const NodeCleanup *cleanup)
 {
     return !cleanup->election || kube_election_leads(cleanup->election) ||
@@ -108,9 +103,9 @@ static gboolean is_reached(void *uid G_GNUC_UNUSED, void *value, void *node)
 {
     const LostVolume *volume = value;
 
-    if (!reach_from(volume->pv, name_of(node), json_at(node, "metadata", "labels")))
+    if (!reach_from(volume->pv, kube_name(node), json_at(node, "metadata", "labels")))
         return FALSE;
-    log_info("PV %s stays: node %s reaches it", name_of(volume->pv), name_of(node));
+    log_info("PV %s stays: node %s reaches it", kube_name(volume->pv), kube_name(node));
     return TRUE;
 }
 
@@ -179,7 +174,7 @@ static bool is_lost(NodeCleanup *cleanup, json_object *pv)
             return false;
     cleanup->node_list = cleanup->node_list ?: kube_cache_list(cleanup->nodes);
     json_each (node, cleanup->node_list)
-        if (reach_from(pv, name_of(node), json_at(node, "metadata", "labels")))
+        if (reach_from(pv, kube_name(node), json_at(node, "metadata", "labels")))
             return false;
     return true;
 }
@@ -195,7 +190,7 @@ static void announce(const NodeCleanup *cleanup, json_object *pv)
     json_object *claim = json_at(pv, "spec", "claimRef");
     g_autofree char *message = g_strdup_printf(
         "node %s of PV %s is gone; unless it returns within %.0f s, the volume and its claim are given up",
-        (char *)homes->pdata[0], name_of(pv), (double)cleanup->options.after_usec / G_USEC_PER_SEC);
+        (char *)homes->pdata[0], kube_name(pv), (double)cleanup->options.after_usec / G_USEC_PER_SEC);
 
     log_warning("%s", message);
     if (text_equal(json_text(pv, "status", "phase"), "Bound") && json_text(claim, "name"))
@@ -238,12 +233,12 @@ static void report(const NodeCleanup *cleanup, RemovalStep step, json_object *pv
     if (error)
         return;
     if (step == REMOVAL_RETAIN)
-        log_info("set the reclaim policy of PV %s to Retain", name_of(pv));
+        log_info("set the reclaim policy of PV %s to Retain", kube_name(pv));
     else if (step == REMOVAL_DELETE_PV)
-        log_info("deleted PV %s", name_of(pv));
+        log_info("deleted PV %s", kube_name(pv));
     else
         log_info("deleted claim %s/%s of PV %s", json_text(pv, "spec", "claimRef", "namespace"),
-                 json_text(pv, "spec", "claimRef", "name"), name_of(pv));
+                 json_text(pv, "spec", "claimRef", "name"), kube_name(pv));
 }
 
 static void *start_task(const char *key, void *data)
@@ -260,7 +255,7 @@ static void *start_task(const char *key, void *data)
         return NULL;
     }
     if (volume)
-        cleanup->task = (CleanupTask){ .uid = g_strdup(key), .name = g_strdup(name_of(volume->pv)) };
+        cleanup->task = (CleanupTask){ .uid = g_strdup(key), .name = g_strdup(kube_name(volume->pv)) };
     else
         kube_queue_add(cleanup->queue, LIST_KEY, LIST_PERIOD);
     cleanup->task.sync.client = cleanup->client;
@@ -282,14 +277,13 @@ static void run_task(void *data)
 {
     NodeCleanup *cleanup = data;
     CleanupTask *task = &cleanup->task;
-    const KubeTarget target = { "/api/v1", "persistentvolumes", NULL, task->name };
     g_autoptr(json_object) claim = NULL;
 
     if (!task->uid) {
-        task->read = kube_sync_list(&task->sync, &target, keep_lost, cleanup, &task->error);
+        task->read = kube_sync_list(&task->sync, PV_TARGET(), keep_lost, cleanup, &task->error);
         return;
     }
-    task->read = kube_sync_get(&task->sync, &target, &task->error);
+    task->read = kube_sync_get(&task->sync, PV_TARGET(.name = task->name), &task->error);
     if (!task->read && !kube_error_is(task->error, 404))
         return;
     g_clear_error(&task->error);
@@ -374,7 +368,7 @@ static int start(void *data, GError **error G_GNUC_UNUSED)
 
     for (size_t i = 0; i < G_N_ELEMENTS(claim_deletions); i++)
         registry_add(cleanup->daemon.counters, &claim_deletions[i], 0);
-    cleanup->nodes = kube_cache_new(cleanup->client, &(KubeTarget){ "/api/v1", "nodes" }, &nodes, cleanup);
+    cleanup->nodes = kube_cache_new(cleanup->client, NODE_TARGET(), &nodes, cleanup);
     cleanup->queue = kube_queue_new(&tasks, cleanup);
     cleanup->events = kube_events_new(cleanup->client, COMPONENT, g_get_host_name());
     join_election(cleanup, classes);

@@ -111,9 +111,8 @@ RemovalStep removal_decide(json_object *pv, json_object *claim)
 
 static KubeTarget claim_target(json_object *pv)
 {
-    return (KubeTarget){ "/api/v1", "persistentvolumeclaims",
-                         json_text(pv, "spec", "claimRef", "namespace") ?: "",
-                         json_text(pv, "spec", "claimRef", "name") };
+    return *CLAIM_TARGET(json_text(pv, "spec", "claimRef", "namespace") ?: "",
+                         json_text(pv, "spec", "claimRef", "name"));
 }
 
 int removal_read_claim(KubeSync *sync, json_object *pv, json_object **ret_claim, GError **error)
@@ -139,8 +138,8 @@ static json_object *keep_reaching(json_object *node, const void *pv)
 /* A list, even for one name: a 404 can come from a proxy, and an empty list only from the API server. */
 static int none_reaches(KubeSync *sync, json_object *pv, const char *name, const char *labels, GError **error)
 {
-    g_autoptr(json_object) nodes = kube_sync_list(
-        sync, &(KubeTarget){ "/api/v1", "nodes", NULL, name, labels }, keep_reaching, pv, error);
+    g_autoptr(json_object) nodes =
+        kube_sync_list(sync, NODE_TARGET(NULL, name, labels), keep_reaching, pv, error);
 
     return nodes ? json_length(nodes) == 0 : -1;
 }
@@ -190,9 +189,7 @@ int removal_take(KubeSync *sync, RemovalStep step, json_object *pv, json_object 
 {
     g_autoptr(GError) failure = NULL;
     bool of_claim = step == REMOVAL_DELETE_CLAIM;
-    KubeTarget target =
-        of_claim ? claim_target(pv)
-                 : (KubeTarget){ "/api/v1", "persistentvolumes", NULL, json_text(pv, "metadata", "name") };
+    KubeTarget target = of_claim ? claim_target(pv) : *PV_TARGET(.name = kube_name(pv));
     json_object *metadata = json_at(of_claim ? claim : pv, "metadata");
     KubeDeletion unchanged = { json_text(metadata, "uid"), json_text(metadata, "resourceVersion") };
 
