@@ -21,20 +21,6 @@ json_object *admin_find_agents(KubeSync *sync, const char *namespace, GError **e
                           error);
 }
 
-static json_object *keep_controller(json_object *item, const void *data G_GNUC_UNUSED)
-{
-    json_set_text(item, "kind", "Deployment");
-    return json_object_get(item);
-}
-
-json_object *admin_find_controllers(KubeSync *sync, const char *namespace, GError **error)
-{
-    KubeTarget target = { "/apis/apps/v1", "deployments", namespace,
-                          .labels = "app.kubernetes.io/name=diskwarden" };
-
-    return kube_sync_list(sync, &target, keep_controller, NULL, error);
-}
-
 json_object *admin_agent_container(json_object *daemon_set)
 {
     json_object *containers = json_at(daemon_set, "spec", "template", "spec", "containers");

@@ -10,8 +10,5 @@ gint64 admin_patience(gint64 timeout_usec);
  * the old provisioner's name. */
 json_object *admin_find_agents(KubeSync *sync, const char *namespace, GError **error);
 
-/* The Deployments that have the chart's label, each with its `kind`, which the items of a list lack. */
-json_object *admin_find_controllers(KubeSync *sync, const char *namespace, GError **error);
-
 /* The agent's container in the DaemonSet's pod, borrowed. */
 json_object *admin_agent_container(json_object *daemon_set);

@@ -127,28 +127,24 @@ typedef struct {
     bool blind; /* we may not list Deployments, which is no reason to leave the DaemonSets unchecked */
 } RolloutScope;
 
-static int add_controllers(KubeSync *sync, RolloutScope *scope, json_object *sets, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(json_object) controllers = admin_find_controllers(sync, scope->namespace, &failure);
-
-    scope->blind = kube_error_is(failure, 403);
-    if (failure && !scope->blind) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        return -1;
-    }
-    json_each (controller, controllers)
-        (void)json_object_array_add(sets, json_object_get(controller));
-    return 0;
-}
-
 /* The DaemonSets and Deployments, each with its notable pods as a member "pods". */
 static json_object *list_workloads(KubeSync *sync, RolloutScope *scope, GError **error)
 {
+    KubeTarget target = { "/apis/apps/v1", "deployments", scope->namespace,
+                          .labels = "app.kubernetes.io/name=diskwarden" };
     g_autoptr(json_object) sets = admin_find_agents(sync, scope->namespace, error);
 
-    if (!sets || add_controllers(sync, scope, sets, error) < 0)
+    if (!sets)
         return NULL;
+    g_autoptr(json_object) controllers = kube_sync_list(sync, &target, NULL, NULL, error);
+
+    scope->blind = kube_error_ignore(error, 403);
+    if (*error)
+        return NULL;
+    json_each (controller, controllers) {
+        json_set_text(controller, "kind", "Deployment"); /* which the items of a list lack */
+        (void)json_object_array_add(sets, json_object_get(controller));
+    }
     json_each (set, sets) {
         json_object *pods = list_pods(sync, set, error);
 

@@ -22,18 +22,18 @@ char *smoke_volume_name(json_object *claim)
     return bound ? g_strdup(bound) : g_strconcat("pvc-", json_text(claim, "metadata", "uid"), NULL);
 }
 
-static int reclaim_once(KubeSync *sync, json_object *claim, GError **error)
+static bool reclaim_once(KubeSync *sync, json_object *claim, GError **error)
 {
     g_autofree char *name = smoke_volume_name(claim);
     g_autoptr(json_object) pv = kube_sync_get(sync, PV_TARGET(.name = name), error);
 
     if (!pv)
-        return -1;
+        return false;
     /* guard: smoke-owns-volume */
     if (!smoke_owns_volume(claim, pv))
-        return 0;
+        return false;
     if (text_equal(json_text(pv, "spec", "persistentVolumeReclaimPolicy"), "Delete"))
-        return 1;
+        return true;
     g_autoptr(json_object) patch = json_object_new_object();
 
     /* Only the PV as we have just seen it. */
@@ -43,21 +43,17 @@ static int reclaim_once(KubeSync *sync, json_object *claim, GError **error)
 
     g_autoptr(json_object) patched = kube_sync_patch(sync, PV_TARGET(.name = name), patch, error);
 
-    return patched ? 1 : -1;
+    return patched != NULL;
 }
 
-int smoke_reclaim(KubeSync *sync, json_object *claim, GError **error)
+bool smoke_reclaim(KubeSync *sync, json_object *claim)
 {
     for (int tries = 1;; tries++) {
-        g_autoptr(GError) failure = NULL;
-        int owned = reclaim_once(sync, claim, &failure);
+        g_autoptr(GError) error = NULL;
+        bool owned = reclaim_once(sync, claim, &error);
 
-        if (owned >= 0 || kube_error_is(failure, 404))
-            return MAX(owned, 0);
-        if (!kube_error_is(failure, 409) || tries == TRIES) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return -1;
-        }
+        if (!kube_error_is(error, 409) || tries == TRIES)
+            return owned;
     }
 }
 
@@ -81,7 +77,7 @@ static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
     KubeDeletion unchanged = { json_text(metadata, "uid"), json_text(metadata, "resourceVersion") };
 
     /* Harmless for a run that turns out to live, which would do the same. */
-    (void)smoke_reclaim(sync, claim, NULL);
+    (void)smoke_reclaim(sync, claim);
     if (kube_sync_delete(sync, CLAIM_TARGET(sweep->namespace, name), &unchanged, NULL) < 0)
         return false;
     g_autoptr(GError) error = NULL;

@@ -8,9 +8,9 @@
  * merely got bound may hold somebody's data. No I/O. */
 bool smoke_owns_volume(json_object *claim, json_object *pv);
 
-/* Gives the claim's PV the reclaim policy Delete, if the test owns it. Returns 1 if it does, 0 if there is no
- * such PV, or -1. */
-int smoke_reclaim(KubeSync *sync, json_object *claim, GError **error);
+/* Gives the claim's PV the reclaim policy Delete, if the test owns it. Returns false if there is no such PV,
+ * or a request fails. */
+bool smoke_reclaim(KubeSync *sync, json_object *claim);
 
 /* The name that the claim's PV has, or would get from the stock provisioner. */
 char *smoke_volume_name(json_object *claim);

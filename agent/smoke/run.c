@@ -306,14 +306,11 @@ static void note_retained(SmokeRun *run)
 static int remove_objects(SmokeRun *run, GError **error)
 {
     const KubeTarget *claim = CLAIM_TARGET(run->spec.namespace, run->spec.name);
-    g_autoptr(GError) refusal = NULL;
+    KubeDeletion with_pod = { .propagation = "Background" };
 
-    if (kube_sync_delete(run->sync, JOB_TARGET(claim->namespace, claim->name),
-                         &(KubeDeletion){ .propagation = "Background" }, &refusal) < 0 &&
-        !kube_error_is(refusal, 403)) {
-        g_propagate_error(error, g_steal_pointer(&refusal));
+    if (kube_sync_delete(run->sync, JOB_TARGET(claim->namespace, claim->name), &with_pod, error) < 0 &&
+        !kube_error_ignore(error, 403))
         return -1;
-    }
     /* Signals often come in pairs, and must not separate the two deletions. */
     run->sync->interrupted = false;
     if (kube_sync_delete(run->sync, claim, NULL, error) < 0)
@@ -345,13 +342,13 @@ static bool await_volume_gone(SmokeRun *run, const char *name)
 
 /* Returns false if a volume of ours is left on a server. `owned` is what smoke_reclaim() gave while the claim
  * existed. */
-static bool finish_volume(SmokeRun *run, int owned)
+static bool finish_volume(SmokeRun *run, bool owned)
 {
     json_object *claim = run->facts.claim;
     g_autofree char *name = smoke_volume_name(claim);
 
     /* The provisioner may have finished while the claim went. */
-    if (owned > 0 || smoke_reclaim(run->sync, claim, NULL) > 0) {
+    if (owned || smoke_reclaim(run->sync, claim)) {
         bool gone = await_volume_gone(run, name);
 
         if (gone)
@@ -382,7 +379,7 @@ static void clean_up(SmokeRun *run)
     run->sync->deadline = g_get_monotonic_time() + (run->unanswered ? CLEANUP_UNANSWERED : CLEANUP);
 
     /* First, since a later run finds the PV only through the claim. */
-    int owned = run->facts.claim && !run->unanswered ? smoke_reclaim(run->sync, run->facts.claim, NULL) : 0;
+    bool owned = run->facts.claim && !run->unanswered && smoke_reclaim(run->sync, run->facts.claim);
 
     if (run->may_exist && remove_objects(run, &error) == 0)
         say(run, "Removed the claim and the Job");

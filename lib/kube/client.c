@@ -76,6 +76,14 @@ struct KubeCall {
 
 G_DEFINE_QUARK(kube_error, kube_error)
 
+bool kube_error_ignore(GError **error, int status)
+{
+    if (!kube_error_is(*error, status))
+        return false;
+    g_clear_error(error);
+    return true;
+}
+
 GError *kube_status_error(int status, json_object *object)
 {
     const char *message = json_text(object, "message");

@@ -13,6 +13,9 @@ static inline bool kube_error_is(const GError *error, int status)
     return g_error_matches(error, KUBE_ERROR, status);
 }
 
+/* Clears the error if it has this status, and returns whether it did. `error` itself must not be NULL. */
+bool kube_error_ignore(GError **error, int status);
+
 typedef struct KubeClient KubeClient;
 
 /* With no kubeconfig, uses the pod's service account. Makes no request. */

@@ -284,9 +284,8 @@ static void run_task(void *data)
         return;
     }
     task->read = kube_sync_get(&task->sync, PV_TARGET(.name = task->name), &task->error);
-    if (!task->read && !kube_error_is(task->error, 404))
+    if (!task->read && !kube_error_ignore(&task->error, 404))
         return;
-    g_clear_error(&task->error);
     kube_sync_invoke(&task->sync, recheck_volume, cleanup);
     if (kube_sync_over(&task->sync) || removal_read_claim(&task->sync, task->read, &claim, &task->error) < 0)
         return;

@@ -117,14 +117,10 @@ static KubeTarget claim_target(json_object *pv)
 
 int removal_read_claim(KubeSync *sync, json_object *pv, json_object **ret_claim, GError **error)
 {
-    g_autoptr(GError) failure = NULL;
     KubeTarget target = claim_target(pv);
 
-    *ret_claim = json_text(pv, "spec", "claimRef", "uid") ? kube_sync_get(sync, &target, &failure) : NULL;
-    if (!failure || kube_error_is(failure, 404))
-        return 0;
-    g_propagate_error(error, g_steal_pointer(&failure));
-    return -1;
+    *ret_claim = json_text(pv, "spec", "claimRef", "uid") ? kube_sync_get(sync, &target, error) : NULL;
+    return !*error || kube_error_ignore(error, 404) ? 0 : -1;
 }
 
 static json_object *keep_reaching(json_object *node, const void *pv)
@@ -187,7 +183,6 @@ static int retain(KubeSync *sync, const KubeTarget *target, json_object *pv, GEr
 
 int removal_take(KubeSync *sync, RemovalStep step, json_object *pv, json_object *claim, GError **error)
 {
-    g_autoptr(GError) failure = NULL;
     bool of_claim = step == REMOVAL_DELETE_CLAIM;
     KubeTarget target = of_claim ? claim_target(pv) : *PV_TARGET(.name = kube_name(pv));
     json_object *metadata = json_at(of_claim ? claim : pv, "metadata");
@@ -195,12 +190,8 @@ int removal_take(KubeSync *sync, RemovalStep step, json_object *pv, json_object 
 
     g_return_val_if_fail(step != REMOVAL_WAIT, 0);
 
-    int taken = step == REMOVAL_RETAIN ? retain(sync, &target, pv, &failure)
-                                       : kube_sync_delete(sync, &target, &unchanged, &failure);
+    int taken = step == REMOVAL_RETAIN ? retain(sync, &target, pv, error)
+                                       : kube_sync_delete(sync, &target, &unchanged, error);
 
-    if (kube_error_is(failure, 404) || kube_error_is(failure, 409))
-        return 0;
-    if (failure)
-        g_propagate_error(error, g_steal_pointer(&failure));
-    return taken;
+    return kube_error_ignore(error, 404) || kube_error_ignore(error, 409) ? 0 : taken;
 }

@@ -1,6 +1,6 @@
 /* Which nodes reach a local PV, and the steps that remove one that has none, and its claim. In doubt, a node
  * reaches it. Each step rests on fresh reads and has preconditions, so any number of controllers may take
- * them at once, and stop between any two. */
+ * them at once, and stop between any two. No `error` may be NULL. */
 #pragma once
 
 #include "lib/kube/sync.h"
