@@ -8,26 +8,15 @@
 #include "provisioner/local/state_dirs.h"
 
 #include <fcntl.h>
-#include <libmount/libmount.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-typedef struct libmnt_table MountTable;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(MountTable, mnt_unref_table)
-
 /* The mount that a directory lies on, or NULL. */
-static struct libmnt_fs *mount_of(MountTable *table, const char *path)
+static const Mount *mount_of(const Mounts *mounts, const char *path)
 {
     dw_autoclose int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int id = fd >= 0 && table ? mount_id_of(fd, NULL) : -1;
-    struct libmnt_iter *iter = mnt_new_iter(MNT_ITER_FORWARD);
-    struct libmnt_fs *mount = NULL, *found = NULL;
 
-    while (id >= 0 && mnt_table_next_fs(table, iter, &mount) == 0)
-        if (mnt_fs_get_id(mount) == id)
-            found = mount;
-    mnt_free_iter(iter);
-    return found;
+    return fd >= 0 && mounts ? mounts_get(mounts, mount_id_of(fd, NULL)) : NULL;
 }
 
 static bool gets_links(const NodeAudit *audit, const VolumeClass *class)
@@ -59,15 +48,14 @@ static bool check_directory(const NodeAudit *audit, const VolumeClass *class)
     return true;
 }
 
-static void check_propagation(const NodeAudit *audit, const VolumeClass *class, MountTable *table)
+static void check_propagation(const NodeAudit *audit, const VolumeClass *class, const Mounts *mounts)
 {
-    struct libmnt_fs *mount = mount_of(table, class->mount_dir);
-    unsigned long flags = 0;
+    const Mount *mount = mount_of(mounts, class->mount_dir);
 
-    if (!mount || mnt_fs_get_propagation(mount, &flags) != 0)
+    if (!mount)
         check_warn(audit->checks, "propagation", "mount /proc",
                    "the mount of %s is not in /proc/self/mountinfo", class->mount_dir);
-    else if (flags & (MS_SLAVE | MS_SHARED))
+    else if (mount->peers || mount->master)
         check_pass(audit->checks, "propagation", "the host's mounts under %s reach this pod",
                    class->mount_dir);
     else if (class->mode == VOLUME_BLOCK)
@@ -102,11 +90,11 @@ static void check_state_dir(const NodeAudit *audit, const char *dir)
 }
 
 /* A runtime gives a container a tmpfs with copies of the nodes that the host had at its start. */
-static void check_dev(const NodeAudit *audit, MountTable *table)
+static void check_dev(const NodeAudit *audit, const Mounts *mounts)
 {
-    struct libmnt_fs *mount = mount_of(table, "/dev");
+    const Mount *mount = mount_of(mounts, "/dev");
 
-    if (mount && text_equal(mnt_fs_get_fstype(mount), "tmpfs") && text_equal(mnt_fs_get_root(mount), "/"))
+    if (mount && text_equal(mount->type, "tmpfs") && text_equal(mount->root, "/"))
         check_warn(audit->checks, "devices", "mount the host's /dev at /dev, as a hostPath volume",
                    "/dev seems to be the container's own, which lacks udev's links and new disks");
     else
@@ -171,16 +159,16 @@ static void check_pods(const NodeAudit *audit)
 
 void audit_host(const NodeAudit *audit)
 {
-    g_autoptr(MountTable) table = mnt_new_table_from_file("/proc/self/mountinfo");
+    g_autoptr(Mounts) mounts = mounts_read("/proc/self/mountinfo", NULL);
     g_auto(GStrv) dirs = state_dirs(audit->settings, audit->options->state_dir);
 
     for (guint i = 0; i < audit->settings->classes->len; i++)
         if (check_directory(audit, audit->settings->classes->pdata[i]) && audit->in_pod)
-            check_propagation(audit, audit->settings->classes->pdata[i], table);
+            check_propagation(audit, audit->settings->classes->pdata[i], mounts);
     for (char **dir = dirs; *dir; dir++)
         check_state_dir(audit, *dir);
     if (audit->in_pod)
-        check_dev(audit, table);
+        check_dev(audit, mounts);
     else
         check_skip(audit->checks, "propagation", "this is not a pod");
     check_pods(audit);
