@@ -1,10 +1,7 @@
 libdiskwarden_a_SOURCES += \
-	agent/doctor/admin.c agent/doctor/admin.h \
 	agent/doctor/adoption.c agent/doctor/adoption.h \
 	agent/doctor/driver.c agent/doctor/driver.h \
-	agent/doctor/evidence.c agent/doctor/evidence.h \
 	agent/doctor/node.c agent/doctor/node.h \
-	agent/doctor/node_api.c \
 	agent/doctor/node_csi.c \
 	agent/doctor/node_host.c \
 	agent/doctor/node_iscsi.c \

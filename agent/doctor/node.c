@@ -1,15 +1,47 @@
-/* The order of the checks, and those of the configuration and the running agent. */
+/* The order of the checks, and those of the agent itself: its config, its process, and the API server as its
+ * credentials show it. */
 #include "agent/doctor/node.h"
 
 #include "agent/config/config.h"
 #include "agent/control_socket.h"
+#include "agent/doctor/trouble.h"
 #include "lib/base/text.h"
+#include "provisioner/local/pv.h"
 #include "provisioner/local/sources/luns/lists.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <unistd.h>
 
 #define FIX_CONFIG "correct the configuration; `diskwarden check-config` tests a copy"
+/* What the systemd unit gives the agent. */
+#define UNIT_KUBECONFIG "/etc/diskwarden/kubeconfig"
+
+typedef enum {
+    NEED_ALWAYS,
+    NEED_TAINT,
+    NEED_JOBS,
+    NEED_CSI,
+} RbacNeed;
+
+typedef struct {
+    const char *group;
+    const char *resource;
+    const char *verbs;
+    RbacNeed need;
+    const char *without; /* what is lost, if the agent can do without */
+} RbacRule;
+
+static const RbacRule rights[] = {
+    { "", "persistentvolumes", "get list watch create delete" },
+    { "storage.k8s.io", "storageclasses", "list watch" },
+    { "", "nodes", "get" },
+    { "", "persistentvolumeclaims", "get", NEED_ALWAYS, "a PV's phase alone shows that its claim is gone" },
+    { "", "events", "create patch", NEED_ALWAYS, "holds and wipes leave no Event" },
+    { "", "nodes", "update", NEED_TAINT },
+    { "batch", "jobs", "list watch create delete", NEED_JOBS },
+    { "", "pods", "list", NEED_JOBS, "the cause of a failed Job stays unknown" },
+    { "storage.k8s.io", "csinodes", "get", NEED_CSI, "the drivers' registration is not checked there" },
+};
 
 bool doctor_is_on_node(void)
 {
@@ -95,6 +127,190 @@ static void check_agent(NodeAudit *audit)
         check_pass(audit->checks, "agent", "it runs and is ready");
     if (audit->settings->classes->len > 0 || audit->settings->csi_drivers->len == 0)
         check_volumes(audit->checks, json_at(audit->listing, "volumes"));
+}
+
+static const char *namespace_of(const RbacRule *right)
+{
+    if (right->need == NEED_JOBS)
+        return text_from_env("MY_NAMESPACE") ?: "default";
+    return text_equal(right->resource, "events") ? "default" : NULL;
+}
+
+/* The server answers a review and stores nothing. Returns 1 if allowed. */
+static int review(const NodeAudit *audit, KubeSync *sync, const RbacRule *right, const char *verb,
+                  GError **error)
+{
+    g_autoptr(json_object) question = json_object_new_object();
+    json_object *attributes = json_child(json_child(question, "spec"), "resourceAttributes");
+
+    json_set_text(question, "apiVersion", "authorization.k8s.io/v1");
+    json_set_text(question, "kind", "SelfSubjectAccessReview");
+    json_set_text(attributes, "group", right->group);
+    json_set_text(attributes, "resource", right->resource);
+    json_set_text(attributes, "verb", verb);
+    json_set_text(attributes, "namespace", namespace_of(right));
+    json_set_text(attributes, "name", text_equal(right->resource, "nodes") ? audit->node_name : NULL);
+
+    g_autoptr(json_object) answer = kube_sync_create(
+        sync, &(KubeTarget){ "/apis/authorization.k8s.io/v1", "selfsubjectaccessreviews" }, question, error);
+
+    return answer ? json_flag(answer, "status", "allowed") : -1;
+}
+
+/* Returns 1 if no verb is missing. */
+static int check_right(const NodeAudit *audit, KubeSync *sync, const RbacRule *right, GError **error)
+{
+    g_auto(GStrv) verbs = g_strsplit(right->verbs, " ", -1);
+    g_autoptr(GString) missing = g_string_new(NULL);
+    const char *namespace = namespace_of(right);
+
+    for (char **verb = verbs; *verb; verb++) {
+        int allowed = review(audit, sync, right, *verb, error);
+
+        if (allowed < 0)
+            return -1;
+        if (!allowed)
+            g_string_append_printf(missing, "%s%s", missing->len ? ", " : "", *verb);
+    }
+    if (missing->len == 0)
+        return 1;
+    g_autofree char *fix = g_strdup_printf(
+        "give the agent's account {apiGroups: [\"%s\"], resources: [%s], verbs: [%s]} in a %s%s",
+        right->group, right->resource, missing->str, namespace ? "Role of the namespace " : "ClusterRole",
+        namespace ?: "");
+
+    check_flag(audit->checks, right->without ? CHECK_WARN : CHECK_FAIL, "rights", fix,
+               "the agent may not %s %s%s%s", missing->str, right->resource, right->without ? ", so " : "",
+               right->without ?: "");
+    return 0;
+}
+
+static void check_rights(const NodeAudit *audit, KubeSync *sync)
+{
+    const bool needed[] = { [NEED_ALWAYS] = true,
+                            [NEED_TAINT] = audit->settings->remove_taint,
+                            [NEED_JOBS] = audit->settings->use_jobs,
+                            [NEED_CSI] = audit->settings->csi_drivers->len > 0 };
+    g_autoptr(GError) error = NULL;
+    bool complete = true;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(rights) && !error; i++)
+        if (needed[rights[i].need])
+            complete &= check_right(audit, sync, &rights[i], &error) == 1;
+    if (error)
+        check_trouble(audit->checks, "rights", trouble_of_request("ask which rights the agent has", error));
+    else if (complete)
+        check_pass(audit->checks, "rights", "the agent has all that this configuration needs");
+}
+
+static void check_class(Checks *checks, const char *name, json_object *classes)
+{
+    json_object *class = json_find(classes, name, "metadata", "name");
+    const char *provisioner = json_text(class, "provisioner") ?: "";
+
+    if (!class)
+        check_fail(checks, "storage-class",
+                   "create it, with provisioner: kubernetes.io/no-provisioner and volumeBindingMode: "
+                   "WaitForFirstConsumer",
+                   "StorageClass %s does not exist", name);
+    else if (!text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer"))
+        check_warn(checks, "storage-class", "create it anew with volumeBindingMode: WaitForFirstConsumer",
+                   "%s binds at once, so a claim may get a disk on a node where its pod cannot run", name);
+    else if (!text_equal(provisioner, "kubernetes.io/no-provisioner"))
+        check_warn(checks, "storage-class", "create it anew with provisioner: kubernetes.io/no-provisioner",
+                   "%s leaves claims that find no free disk to the provisioner %s", name, provisioner);
+    else
+        check_pass(checks, "storage-class", "%s exists, with the reclaim policy %s", name,
+                   json_text(class, "reclaimPolicy") ?: "Delete");
+}
+
+static void check_classes(const NodeAudit *audit, KubeSync *sync)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) classes =
+        kube_sync_list(sync, STORAGE_TARGET("storageclasses"), NULL, NULL, &error);
+
+    if (!classes)
+        check_trouble(audit->checks, "storage-class", trouble_of_request("list StorageClasses", error));
+    for (guint i = 0; classes && i < audit->settings->classes->len; i++)
+        check_class(audit->checks, ((VolumeClass *)audit->settings->classes->pdata[i])->name, classes);
+}
+
+static void read_csi_node(NodeAudit *audit, KubeSync *sync)
+{
+    g_autoptr(GError) error = NULL;
+
+    audit->csi_node = kube_sync_get(sync, STORAGE_TARGET("csinodes", .name = audit->node_name), &error);
+    if (kube_error_is(error, 404))
+        audit->csi_node = json_object_new_object();
+}
+
+/* Returns whether the server is worth asking more. */
+static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
+{
+    g_autoptr(GError) error = NULL;
+
+    audit->node = kube_sync_get(sync, NODE_TARGET(.name = audit->node_name), &error);
+    if (error && !kube_error_is(error, 403) && !kube_error_is(error, 404)) {
+        check_trouble(audit->checks, "api", trouble_of_request("use the API server", error));
+        return false;
+    }
+    check_pass(audit->checks, "api", "the server accepts %s", origin);
+    if (kube_error_is(error, 404))
+        check_fail(audit->checks, "node",
+                   "set MY_NODE_NAME or --node-name to the name in `kubectl get nodes`, or register the node",
+                   "the cluster has no Node %s", audit->node_name);
+    else if (error)
+        check_trouble(audit->checks, "node", trouble_of_request("read the Node", error));
+    else if (!json_text(audit->node, "metadata", "labels", HOSTNAME_LABEL))
+        check_fail(audit->checks, "node", "restart the kubelet, which sets it",
+                   "Node %s lacks the label " HOSTNAME_LABEL, audit->node_name);
+    else
+        check_pass(audit->checks, "node", "Node %s is registered", audit->node_name);
+    return true;
+}
+
+/* On a host, KUBECONFIG is more likely the admin's own than the agent's. */
+static const char *find_kubeconfig(const NodeAudit *audit)
+{
+    bool of_unit = !audit->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
+
+    return audit->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : text_from_env("KUBECONFIG");
+}
+
+static void audit_api(NodeAudit *audit)
+{
+    const char *kubeconfig = find_kubeconfig(audit);
+    g_autoptr(GError) error = NULL;
+
+    if (audit->options->standalone || (audit->listing && !json_text(audit->listing, "node"))) {
+        check_skip(audit->checks, "api", "the agent is standalone");
+        return;
+    }
+    if (!kubeconfig && !audit->in_pod) {
+        check_flag(audit->checks, audit->listing ? CHECK_WARN : CHECK_FAIL, "api",
+                   "give the agent's --kubeconfig, or --standalone if it has none",
+                   "there is no " UNIT_KUBECONFIG
+                   ", so the Node, rights and storage classes are not checked");
+        return;
+    }
+    g_auto(KubeSync) sync = { kube_client_new(kubeconfig, &error),
+                              g_get_monotonic_time() + audit->options->timeout_usec };
+
+    if (!sync.client) {
+        check_fail(audit->checks, "api",
+                   kubeconfig ? "correct the kubeconfig" : "let the pod mount its service account's token",
+                   "%s", error->message);
+    } else if (check_node(audit, &sync, kubeconfig ?: "the pod's service account")) {
+        check_rights(audit, &sync);
+        check_classes(audit, &sync);
+        if (audit->settings->csi_drivers->len > 0)
+            read_csi_node(audit, &sync);
+    }
+    if (audit->settings->use_jobs && !text_from_env("JOB_CONTAINER_IMAGE"))
+        check_flag(audit->checks, audit->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",
+                   "set it to the agent's image, in the agent's environment",
+                   "useJobForCleaning is on, and JOB_CONTAINER_IMAGE is not set here");
 }
 
 /* Without the Node's labels, a list that asks for some may well be another node's. */

@@ -32,7 +32,6 @@ typedef struct {
     GPtrArray *wishes;     /* the LUNs of this node */
 } NodeAudit;
 
-void audit_api(NodeAudit *audit);
 void audit_host(const NodeAudit *audit);
 void audit_iscsi(const NodeAudit *audit);
 void audit_csi(const NodeAudit *audit);

@@ -1,13 +1,30 @@
 #include "agent/doctor/rollout.h"
 
-#include "agent/doctor/admin.h"
-#include "agent/doctor/evidence.h"
 #include "lib/base/text.h"
 
 #define POLL_MS 1000
 /* Without a readiness probe, a pod that fails at once counts as ready for a moment. */
 #define STEADY (3 * G_TIME_SPAN_SECOND)
 #define MAX_EXPLAINED_PODS 10
+
+gint64 rollout_patience(gint64 timeout_usec)
+{
+    return timeout_usec - MIN(timeout_usec / 3, 10 * G_TIME_SPAN_SECOND);
+}
+
+static json_object *keep_agent(json_object *item, const void *data G_GNUC_UNUSED)
+{
+    bool ours = text_equal(json_text(item, "metadata", "labels", "app.kubernetes.io/name"), "diskwarden") ||
+                text_equal(json_text(item, "metadata", "name"), "local-volume-provisioner");
+
+    return ours ? json_object_get(item) : NULL;
+}
+
+json_object *rollout_agents(KubeSync *sync, const char *namespace, GError **error)
+{
+    return kube_sync_list(sync, &(KubeTarget){ "/apis/apps/v1", "daemonsets", namespace }, keep_agent, NULL,
+                          error);
+}
 
 typedef struct {
     const char *kind;
@@ -132,7 +149,7 @@ static json_object *list_workloads(KubeSync *sync, RolloutScope *scope, GError *
 {
     KubeTarget target = { "/apis/apps/v1", "deployments", scope->namespace,
                           .labels = "app.kubernetes.io/name=diskwarden" };
-    g_autoptr(json_object) sets = admin_find_agents(sync, scope->namespace, error);
+    g_autoptr(json_object) sets = rollout_agents(sync, scope->namespace, error);
 
     if (!sets)
         return NULL;
@@ -255,7 +272,7 @@ void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint6
     gint64 start = g_get_monotonic_time();
     RolloutScope scope = { namespace };
 
-    sync->deadline = start + admin_patience(timeout_usec);
+    sync->deadline = start + rollout_patience(timeout_usec);
 
     g_autoptr(json_object) sets = await(checks, sync, &scope, &error);
 

@@ -1,7 +1,10 @@
-/* Reads from a pod's status why it does not run. No I/O. */
+/* Why a workload fails, and the evidence that people would gather by hand: status, logs and events. That goes
+ * into the members "objects", "events" and "gaps" of a report. Specs, and so variables and arguments, are
+ * never copied. */
 #pragma once
 
 #include "lib/base/checks.h"
+#include "lib/kube/sync.h"
 
 typedef struct {
     const char *reason; /* a fixed word; NULL if nothing is wrong */
@@ -21,7 +24,14 @@ Trouble trouble_of_pod(json_object *pod);
 
 /* The borrowed statuses of its init containers, then of the others. */
 GPtrArray *pod_containers(json_object *pod);
-char *container_state(json_object *status);
 
 /* A failure. Takes over the trouble. */
 void check_trouble(Checks *checks, const char *name, Trouble trouble);
+
+/* Adds a line of status and the Events about an object. For a pod, also its containers and their logs. */
+void evidence_add(json_object *report, KubeSync *sync, const char *kind, json_object *object);
+
+/* The latest Warning about an object of that kind, borrowed, or NULL. `reason` may be NULL. */
+json_object *evidence_warning(json_object *report, const char *kind, const char *reason);
+
+void evidence_print(json_object *report);

@@ -1,5 +1,4 @@
 libdiskwarden_a_SOURCES += \
-	agent/smoke/cause.c agent/smoke/cause.h \
 	agent/smoke/objects.c agent/smoke/objects.h \
 	agent/smoke/reclaim.c agent/smoke/reclaim.h \
 	agent/smoke/run.c agent/smoke/run.h

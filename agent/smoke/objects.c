@@ -1,7 +1,15 @@
 #include "agent/smoke/objects.h"
 
-#include "agent/doctor/admin.h"
 #include "lib/base/text.h"
+#include "lib/base/units.h"
+
+#define FIX_CONTROLLER                                                                                       \
+    "read the log of the driver's controller; for diskwarden's, `diskwarden doctor --cluster` checks its "   \
+    "pods "                                                                                                  \
+    "and `diskwarden doctor --backend` its server and classes"
+#define FIX_NODE_SERVICE                                                                                     \
+    "check the class's filesystem, mount options and node Secrets, and read the log of the driver on the "   \
+    "pod's node; for diskwarden's, run `diskwarden doctor` there"
 
 /* $1 is the device or file, and $2 the run's name, so that what an earlier run wrote cannot pass. Not every
  * filesystem has O_DIRECT. */
@@ -16,6 +24,16 @@ static const char script[] =
     "[ \"$wrote\" = \"$got\" ] || { echo 'the volume returned other data than was written'; exit 1; }\n"
     "[ -b \"$1\" ] || rm \"$1\"\n"
     "echo 'wrote 1 MiB and read it back'\n";
+
+json_object *smoke_agent_container(json_object *daemon_set)
+{
+    json_object *containers = json_at(daemon_set, "spec", "template", "spec", "containers");
+
+    json_each (container, containers)
+        if (json_find(json_at(container, "env"), "MY_NODE_NAME", "name"))
+            return container;
+    return json_length(containers) > 0 ? json_object_array_get_idx(containers, 0) : NULL;
+}
 
 static void add_labels(json_object *metadata, const SmokeSpec *spec)
 {
@@ -52,7 +70,7 @@ static void add_container(json_object *container, const SmokeSpec *spec)
     g_autofree char *target = block ? g_strdup("/volume") : g_strconcat("/volume/", spec->name, NULL);
     const char *words[] = { "sh", "-c", script, "smoke", target, spec->name };
     json_object *use = json_append(json_list(container, block ? "volumeDevices" : "volumeMounts"));
-    json_object *agent = admin_agent_container(spec->agent);
+    json_object *agent = smoke_agent_container(spec->agent);
 
     json_set_text(container, "name", "smoke");
     json_set_text(container, "image", spec->image);
@@ -110,4 +128,167 @@ bool smoke_made(json_object *object)
 
     return name && g_str_has_prefix(name, SMOKE_PREFIX) &&
            text_equal(json_text(object, "metadata", "labels", SMOKE_LABEL), name);
+}
+
+const char *smoke_provisioner(const SmokeFacts *facts)
+{
+    const char *name = json_text(facts->class, "provisioner");
+
+    return text_equal(name, "kubernetes.io/no-provisioner") ? NULL : name;
+}
+
+static bool is_free(json_object *pv)
+{
+    return !json_at(pv, "spec", "claimRef") && !json_at(pv, "metadata", "deletionTimestamp");
+}
+
+static bool has_mode(json_object *pv, const char *mode)
+{
+    return !mode || text_equal(json_text(pv, "spec", "volumeMode") ?: "Filesystem", mode);
+}
+
+json_object *smoke_model(json_object *volumes, const char *mode)
+{
+    json_object *model = NULL;
+
+    json_each (pv, volumes)
+        if (has_mode(pv, mode) && (!model || (is_free(pv) && !is_free(model))))
+            model = pv;
+    return model;
+}
+
+static uint64_t bytes_of(const char *quantity)
+{
+    uint64_t bytes = 0;
+
+    (void)parse_quantity(quantity ?: "", &bytes, NULL);
+    return bytes;
+}
+
+/* Why none of the PVs of a class without a provisioner can be bound, if that is so. */
+static Trouble lack_of_volumes(const SmokeSpec *spec, json_object *volumes)
+{
+    unsigned total = json_length(volumes), released = 0, unclaimed = 0, in_mode = 0, large = 0;
+
+    for (size_t i = 0; i < total; i++) {
+        json_object *pv = json_object_array_get_idx(volumes, i);
+
+        if (text_equal(json_text(pv, "spec", "claimRef", "name"), spec->name))
+            return (Trouble){ 0 };
+        released += text_equal(json_text(pv, "status", "phase"), "Released");
+        unclaimed += is_free(pv);
+        in_mode += is_free(pv) && has_mode(pv, spec->mode);
+        large += is_free(pv) && has_mode(pv, spec->mode) &&
+                 bytes_of(json_text(pv, "spec", "capacity", "storage")) >= bytes_of(spec->size);
+    }
+    if (total == 0)
+        return trouble_new("no-volume",
+                           "link a disk into the class's discovery directory; `diskwarden doctor` on the "
+                           "node says why one is not published",
+                           "class %s has no PersistentVolume, and no provisioner that makes one",
+                           spec->class);
+    if (unclaimed == 0)
+        return trouble_new(
+            "no-volume",
+            "add a disk or delete a claim; `diskwarden list` on the node says why a released one is not back",
+            "no PersistentVolume of class %s is Available: %u claimed, %u released", spec->class,
+            total - released, released);
+    if (in_mode == 0)
+        return trouble_new("no-volume", "give the other --volume-mode",
+                           "no Available PersistentVolume of class %s has the volume mode %s", spec->class,
+                           spec->mode);
+    if (large == 0)
+        return trouble_new("no-volume", "give a smaller --size",
+                           "no Available PersistentVolume of class %s holds %s", spec->class, spec->size);
+    return (Trouble){ 0 };
+}
+
+static Trouble of_event(const char *reason, const char *fix, const char *what, json_object *event)
+{
+    return trouble_new(reason, fix, "%s: %s", what, json_text(event, "message") ?: "");
+}
+
+static Trouble cause_of_unbound(const SmokeSpec *spec, const SmokeFacts *facts, json_object *report)
+{
+    const char *provisioner = smoke_provisioner(facts);
+    json_object *warning = evidence_warning(report, "PersistentVolumeClaim", NULL);
+    bool waits_for_node =
+        text_equal(json_text(facts->class, "volumeBindingMode"), "WaitForFirstConsumer") &&
+        !json_at(facts->claim, "metadata", "annotations", "volume.kubernetes.io/selected-node");
+    Trouble lack = !provisioner && facts->volumes ? lack_of_volumes(spec, facts->volumes) : (Trouble){ 0 };
+
+    if (lack.reason)
+        return lack;
+    if (warning)
+        return of_event("provisioning", "check the class's parameters, and " FIX_CONTROLLER,
+                        "the claim got no volume", warning);
+    if (waits_for_node)
+        return (Trouble){ 0 };
+    if (provisioner)
+        return trouble_new("provisioning", "check that this provisioner is installed, and " FIX_CONTROLLER,
+                           "the provisioner %s has made no volume for the claim", provisioner);
+    return trouble_new("unbound", "check that kube-controller-manager runs, and the PVs' access modes",
+                       "the claim is not bound to a PersistentVolume");
+}
+
+/* The attachment's own status comes first: the pod gets its Event only after minutes if no attacher runs, and
+ * keeps it when a later try succeeds. */
+static Trouble cause_of_unattached(const SmokeFacts *facts, json_object *report)
+{
+    json_object *status = json_at(facts->attachment, "status");
+    json_object *warning = evidence_warning(report, "Pod", "FailedAttachVolume");
+    const char *said = json_text(status, "attachError", "message") ?: json_text(warning, "message");
+
+    if (json_flag(status, "attached") || (!facts->attachment && !warning))
+        return (Trouble){ 0 };
+    return trouble_new("attach", FIX_CONTROLLER, "the volume is not attached to node %s: %s",
+                       json_text(facts->pod, "spec", "nodeName") ?: "",
+                       said ?: "the driver's attacher has not answered");
+}
+
+static Trouble cause_of_pod(const SmokeFacts *facts, json_object *report)
+{
+    json_object *warning =
+        evidence_warning(report, "Pod", "FailedMount") ?: evidence_warning(report, "Pod", "FailedMapVolume");
+    g_auto(Trouble) trouble = trouble_of_pod(facts->pod);
+    bool waits = text_equal(trouble.reason, "not-started");
+    Trouble unattached = waits ? cause_of_unattached(facts, report) : (Trouble){ 0 };
+
+    if (unattached.reason)
+        return unattached;
+    if (waits && warning)
+        return of_event(
+            "mount",
+            smoke_provisioner(facts)
+                ? FIX_NODE_SERVICE
+                : "check the volume's path, filesystem and mount options; `diskwarden list` on the "
+                  "node shows its disk",
+            "the node cannot give the volume to the pod", warning);
+    if (text_equal(trouble.reason, "crash"))
+        return trouble_new("job-failed",
+                           "read the log in this report, and check the disk; the image needs sh, dd, yes, "
+                           "head and sha256sum",
+                           "%s", trouble.message);
+    if (!trouble.reason || text_equal(trouble.reason, "not-ready"))
+        return trouble_new("slow", "check the disk and the node's kernel log, or give a longer --timeout",
+                           "the pod has not finished writing and reading");
+    return trouble_new(trouble.reason, trouble.fix, "%s", trouble.message);
+}
+
+Trouble smoke_cause(const SmokeSpec *spec, const SmokeFacts *facts, json_object *report)
+{
+    json_object *refusal = evidence_warning(report, "Job", "FailedCreate");
+    bool bound = text_equal(json_text(facts->claim, "status", "phase"), "Bound");
+
+    if (!facts->pod && refusal)
+        return of_event("pod-refused",
+                        "choose a --namespace whose policy and quota admit a pod that runs as root",
+                        "the Job cannot make its pod", refusal);
+    Trouble unbound = bound ? (Trouble){ 0 } : cause_of_unbound(spec, facts, report);
+
+    if (unbound.reason)
+        return unbound;
+    if (!facts->pod)
+        return trouble_new("no-pod", "check that kube-controller-manager runs", "the Job has no pod");
+    return cause_of_pod(facts, report);
 }

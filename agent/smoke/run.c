@@ -1,8 +1,6 @@
 #include "agent/smoke/run.h"
 
-#include "agent/doctor/admin.h"
-#include "agent/doctor/evidence.h"
-#include "agent/smoke/cause.h"
+#include "agent/doctor/rollout.h"
 #include "agent/smoke/reclaim.h"
 #include "lib/base/text.h"
 
@@ -62,14 +60,14 @@ static int choose_image(SmokeRun *run)
     g_autoptr(GError) error = NULL;
     SmokeSpec *spec = &run->spec;
 
-    run->agents = admin_find_agents(run->sync, NULL, &error);
+    run->agents = rollout_agents(run->sync, NULL, &error);
     spec->agent = json_length(run->agents) > 0 ? json_object_array_get_idx(run->agents, 0) : NULL;
     /* Pull secrets work only in their own namespace. */
     if (!spec->namespace && !spec->image &&
         json_length(json_at(spec->agent, "spec", "template", "spec", "imagePullSecrets")) > 0)
         spec->namespace = json_text(spec->agent, "metadata", "namespace");
     spec->namespace = spec->namespace ?: kube_client_namespace(run->sync->client) ?: "default";
-    spec->image = spec->image ?: json_text(admin_agent_container(spec->agent), "image");
+    spec->image = spec->image ?: json_text(smoke_agent_container(spec->agent), "image");
     if (spec->image)
         return 0;
     if (error && !kube_error_is(error, 403))
@@ -414,7 +412,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
     json_set_number(run.report, "version", REPORT_VERSION);
     run.spec.name = name;
     run.spec.seconds = (timeout_usec + CLEANUP) / G_TIME_SPAN_SECOND;
-    sync->deadline = start + admin_patience(timeout_usec);
+    sync->deadline = start + rollout_patience(timeout_usec);
     if (read_class(&run, timeout_usec / 3) == 0 && choose_image(&run) == 0) {
         shape_claim(&run);
         run.sweep = (Sweep){ run.spec.namespace, name };
@@ -426,7 +424,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
         explain(&run);
     conclude(&run);
     /* Leftovers that were in nobody's way may not have been watched for long enough yet. */
-    sync->deadline = start + admin_patience(timeout_usec);
+    sync->deadline = start + rollout_patience(timeout_usec);
     while (run.sweep.own && sweep(&run) && kube_sync_pause(sync, POLL_MS))
         continue;
     clean_up(&run);

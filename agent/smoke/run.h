@@ -2,7 +2,6 @@
 #pragma once
 
 #include "agent/smoke/objects.h"
-#include "lib/kube/sync.h"
 
 /* `given` has the class, and whatever else the user chose. Unless `quiet`, prints each step and the outcome.
  * Returns the document of `smoke --json`. */
