@@ -38,21 +38,19 @@ static int audit_driver(Checks *checks, const DoctorFlags *flags)
 
     if (!driver)
         return command_fail(EXIT_USAGE, "--backend must be %s", driver_choices());
-    DriverAuditOptions options = { driver, flags->backend_config, flags->csi_name ?: driver->csi_name,
-                                   flags->timeout ?: 5 * G_TIME_SPAN_MINUTE };
-
-    json_set_text(checks->report, "backend", driver->name);
-    json_set_text(checks->report, "driver", options.csi_name);
-
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
+    Adoption adoption = { checks, driver, flags->csi_name ?: driver->csi_name, &sync };
+    gint64 timeout = flags->timeout ?: 5 * G_TIME_SPAN_MINUTE;
     /* A server can be checked before there is a cluster. */
     bool misled = !sync.client && (flags->kubeconfig || flags->context);
 
+    json_set_text(checks->report, "backend", driver->name);
+    json_set_text(checks->report, "driver", adoption.csi_name);
     if (!sync.client)
         check_flag(checks, misled ? CHECK_FAIL : CHECK_WARN, "api",
                    "give a --kubeconfig that works with kubectl", "the cluster is not checked: %s",
                    error->message);
-    return doctor_driver(checks, &sync, &options) < 0 || misled ? EXIT_USAGE : 0;
+    return doctor_driver(&adoption, flags->backend_config, timeout) < 0 || misled ? EXIT_USAGE : 0;
 }
 
 static int finish(const Checks *checks, int status)

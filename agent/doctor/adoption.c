@@ -1,7 +1,6 @@
 #include "agent/doctor/adoption.h"
 
 #include "lib/base/text.h"
-#include "lib/kube/client.h"
 
 #include <string.h>
 

@@ -4,12 +4,17 @@
 #pragma once
 
 #include "lib/base/checks.h"
+#include "lib/kube/sync.h"
 #include "provisioner/drivers/driver.h"
 
 typedef struct {
     Checks *checks;
     const Driver *driver;
     const char *csi_name;
+
+    /* For driver.h, which reads the objects. */
+    KubeSync *sync;
+    void *server; /* the opened back end; NULL if it has failed its check */
 } Adoption;
 
 bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver);

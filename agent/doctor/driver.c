@@ -13,16 +13,11 @@
     "check that this config names the old driver's server, account and pool; if it is gone for good, "       \
     "delete the object"
 
-typedef struct {
-    Adoption adoption;
-    KubeSync *sync;
-    void *server; /* the opened back end; NULL if it has failed its check */
-} DriverAudit;
-
 /* A back end's calls block, so only another thread can end them. */
 typedef struct {
-    const DriverAuditOptions *options;
+    const Backend *backend;
     void *server;
+    gint64 timeout_usec;
     GAsyncQueue *done;
 } Alarm;
 
@@ -30,20 +25,20 @@ static void *ring(void *data)
 {
     Alarm *alarm = data;
 
-    if (!g_async_queue_timeout_pop(alarm->done, alarm->options->timeout_usec))
-        alarm->options->driver->volumes->cancel(alarm->server);
+    if (!g_async_queue_timeout_pop(alarm->done, alarm->timeout_usec))
+        alarm->backend->cancel(alarm->server);
     return NULL;
 }
 
 /* Returns whether the server is worth asking more. */
-static bool report_failure(const DriverAudit *audit, const char *check, json_object *object,
+static bool report_failure(const Adoption *adoption, const char *check, json_object *object,
                            const char *handle, const GError *error)
 {
     bool of_server = g_error_matches(error, GRPC_ERROR, GRPC_UNAVAILABLE) ||
                      g_error_matches(error, GRPC_ERROR, GRPC_DEADLINE_EXCEEDED) ||
-                     kube_sync_over(audit->sync);
+                     kube_sync_over(adoption->sync);
 
-    check_fail(audit->adoption.checks, check, of_server ? FIX_AGAIN : FIX_ABSENT, "%s (%s): %s%s",
+    check_fail(adoption->checks, check, of_server ? FIX_AGAIN : FIX_ABSENT, "%s (%s): %s%s",
                kube_name(object), handle, error->message,
                of_server ? "; those after it are not looked up" : "");
     return !of_server;
@@ -66,29 +61,27 @@ static bool judge_found(Checks *checks, json_object *pv, const RemoteVolume *vol
     return !volume->trouble && volume->size >= bytes;
 }
 
-static void check_volumes(const DriverAudit *audit, json_object *pvs)
+static void check_volumes(const Adoption *adoption, json_object *pvs)
 {
-    const Adoption *adoption = &audit->adoption;
     size_t count = json_length(pvs), sound = 0;
-    bool ask = audit->server != NULL;
+    bool ask = adoption->server != NULL;
 
-    for (size_t i = 0; i < count; i++) {
-        json_object *pv = json_object_array_get_idx(pvs, i);
+    json_each (pv, pvs) {
         const char *handle = json_text(pv, "spec", "csi", "volumeHandle") ?: "";
         bool suits = adoption_judge_volume(adoption, pv);
         g_autoptr(GError) error = NULL;
         g_autoptr(Call) call = call_new(0);
         g_autoptr(RemoteVolume) volume =
-            ask ? adoption->driver->volumes->get(audit->server, call, handle, &error) : NULL;
+            ask ? adoption->driver->volumes->get(adoption->server, call, handle, &error) : NULL;
 
         if (volume)
             sound += judge_found(adoption->checks, pv, volume) && suits;
         else if (ask)
-            ask = report_failure(audit, "volume", pv, handle, error);
+            ask = report_failure(adoption, "volume", pv, handle, error);
     }
     if (count == 0)
         check_skip(adoption->checks, "volume", "no PV has the driver %s", adoption->csi_name);
-    else if (!audit->server)
+    else if (!adoption->server)
         check_skip(adoption->checks, "volume", "the server cannot be asked for the %zu PVs", count);
     else if (sound > 0)
         check_pass(adoption->checks, "volume", "%zu of %zu PVs are on the server and work as they are", sound,
@@ -96,9 +89,8 @@ static void check_volumes(const DriverAudit *audit, json_object *pvs)
 }
 
 /* Returns 1 if it is there, 0 if not, and -1 if the server is not worth asking more. */
-static int find_snapshot(const DriverAudit *audit, json_object *content)
+static int find_snapshot(const Adoption *adoption, json_object *content)
 {
-    const Adoption *adoption = &audit->adoption;
     const char *name = kube_name(content);
     const char *handle = json_text(content, "status", "snapshotHandle")
                              ?: json_text(content, "spec", "source", "snapshotHandle");
@@ -111,18 +103,17 @@ static int find_snapshot(const DriverAudit *audit, json_object *content)
     }
     g_autoptr(Call) call = call_new(0);
     g_autoptr(GPtrArray) found =
-        adoption->driver->volumes->list_snapshots(audit->server, call, handle, NULL, &error);
+        adoption->driver->volumes->list_snapshots(adoption->server, call, handle, NULL, &error);
 
     if (found && found->len > 0)
         return 1;
     if (found)
         (void)grpc_fail(&error, GRPC_NOT_FOUND, "the server has no such snapshot");
-    return report_failure(audit, "snapshot", content, handle, error) ? 0 : -1;
+    return report_failure(adoption, "snapshot", content, handle, error) ? 0 : -1;
 }
 
-static void check_snapshots(const DriverAudit *audit, json_object *contents)
+static void check_snapshots(const Adoption *adoption, json_object *contents)
 {
-    const Adoption *adoption = &audit->adoption;
     size_t count = json_length(contents), sound = 0;
 
     if (count == 0) {
@@ -132,11 +123,11 @@ static void check_snapshots(const DriverAudit *audit, json_object *contents)
         check_fail(adoption->checks, "snapshot", "restore or delete them while the old driver runs",
                    "%zu VolumeSnapshotContents have the driver %s, and our %s back end has no snapshots",
                    count, adoption->csi_name, adoption->driver->name);
-    } else if (!audit->server) {
+    } else if (!adoption->server) {
         check_skip(adoption->checks, "snapshot", "the server cannot be asked for the %zu snapshots", count);
     } else {
-        for (size_t i = 0; i < count; i++) {
-            int found = find_snapshot(audit, json_object_array_get_idx(contents, i));
+        json_each (content, contents) {
+            int found = find_snapshot(adoption, content);
 
             if (found < 0)
                 break;
@@ -148,16 +139,16 @@ static void check_snapshots(const DriverAudit *audit, json_object *contents)
 }
 
 /* In a controller's pod, some of these objects are rightly out of reach. */
-static void report_unread(const DriverAudit *audit, const char *check, const char *resource,
+static void report_unread(const Adoption *adoption, const char *check, const char *resource,
                           const GError *error)
 {
     g_autofree char *what = g_strconcat("read ", resource, NULL);
 
     if (kube_error_is(error, 403))
-        check_warn(audit->adoption.checks, check, "run this with an admin's --kubeconfig",
+        check_warn(adoption->checks, check, "run this with an admin's --kubeconfig",
                    "not checked, since this account may not %s", what);
     else
-        check_trouble(audit->adoption.checks, check, trouble_of_request(what, error));
+        check_request(adoption->checks, check, what, error);
 }
 
 static json_object *keep_of_driver(json_object *item, const void *data)
@@ -182,58 +173,54 @@ static json_object *keep_pod(json_object *pod, const void *adoption)
 }
 
 /* NULL once a failure is reported. A cluster without the API has none of its objects. */
-static json_object *list(const DriverAudit *audit, const char *check, const KubeTarget *target, KubeKeep keep)
+static json_object *list(const Adoption *adoption, const char *check, const KubeTarget *target, KubeKeep keep)
 {
     g_autoptr(GError) error = NULL;
-    json_object *items = kube_sync_list(audit->sync, target, keep, &audit->adoption, &error);
+    json_object *items = kube_sync_list(adoption->sync, target, keep, adoption, &error);
 
     if (kube_error_is(error, 404))
         return json_object_new_array();
     if (!items)
-        report_unread(audit, check, target->resource, error);
+        report_unread(adoption, check, target->resource, error);
     return items;
 }
 
 /* Returns whether the API server is worth asking more. */
-static bool check_driver(const DriverAudit *audit)
+static bool check_driver(const Adoption *adoption)
 {
-    const Adoption *adoption = &audit->adoption;
     g_autoptr(GError) error = NULL;
     g_autoptr(json_object) driver =
-        kube_sync_get(audit->sync, STORAGE_TARGET("csidrivers", .name = adoption->csi_name), &error);
+        kube_sync_get(adoption->sync, STORAGE_TARGET("csidrivers", .name = adoption->csi_name), &error);
 
     if (kube_error_is(error, 404))
         check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->csi_name);
     else if (error)
-        report_unread(audit, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
+        report_unread(adoption, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
     else if (adoption_judge_driver(adoption, driver))
         check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->csi_name);
     return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
 }
 
 /* Returns whether every parameter is read. */
-static bool check_parameters(const DriverAudit *audit, json_object *class)
+static bool check_parameters(const Adoption *adoption, json_object *class)
 {
-    if (!audit->server)
+    if (!adoption->server)
         return true;
-    g_autoptr(GPtrArray) keys = backend_unread_parameters(audit->adoption.driver->volumes, audit->server,
+    g_autoptr(GPtrArray) keys = backend_unread_parameters(adoption->driver->volumes, adoption->server,
                                                           json_at(class, "parameters"), false);
 
     for (guint i = 0; i < keys->len; i++)
-        check_flag(audit->adoption.checks,
-                   unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN, "storage-class",
-                   "create the class anew without that",
+        check_flag(adoption->checks, unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN,
+                   "storage-class", "create the class anew without that",
                    "%s has the parameter %s, which diskwarden does not know", kube_name(class),
                    (const char *)keys->pdata[i]);
     return keys->len == 0;
 }
 
-static void check_classes(const DriverAudit *audit, json_object *classes)
+static void check_classes(const Adoption *adoption, json_object *classes)
 {
-    const Adoption *adoption = &audit->adoption;
-
     json_each (class, classes) {
-        bool all_read = check_parameters(audit, class);
+        bool all_read = check_parameters(adoption, class);
 
         if (adoption_judge_class(adoption, class) && all_read)
             check_pass(adoption->checks, "storage-class", "%s works as it is", kube_name(class));
@@ -242,15 +229,15 @@ static void check_classes(const DriverAudit *audit, json_object *classes)
         check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->csi_name);
 }
 
-static void check_nodes(const DriverAudit *audit)
+static void check_nodes(const Adoption *adoption)
 {
-    g_autoptr(json_object) nodes = list(audit, "topology", NODE_TARGET(), keep_metadata);
+    g_autoptr(json_object) nodes = list(adoption, "topology", NODE_TARGET(), keep_metadata);
     size_t sound = 0;
 
     json_each (node, nodes)
-        sound += adoption_judge_node(&audit->adoption, node);
+        sound += adoption_judge_node(adoption, node);
     if (sound > 0)
-        check_pass(audit->adoption.checks, "topology", "%zu of %zu Nodes have the labels", sound,
+        check_pass(adoption->checks, "topology", "%zu of %zu Nodes have the labels", sound,
                    json_length(nodes));
 }
 
@@ -283,21 +270,19 @@ static void check_secrets(Checks *checks, json_object *const *lists, size_t coun
             "classes or PVs make the sidecars read these Secrets: %s", names);
 }
 
-static void check_pods(const DriverAudit *audit)
+static void check_pods(const Adoption *adoption)
 {
-    const Adoption *adoption = &audit->adoption;
-    g_autoptr(json_object) pods = list(audit, "old-driver", POD_TARGET(), keep_pod);
+    g_autoptr(json_object) pods = list(adoption, "old-driver", POD_TARGET(), keep_pod);
     g_autoptr(GHashTable) old = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     bool ours = false;
 
     json_each (pod, pods) {
-        json_object *metadata = json_at(pod, "metadata");
+        const char *namespace = json_text(pod, "metadata", "namespace") ?: "";
 
         if (adoption_pod_role(adoption, pod) == POD_OF_OUR_CONTROLLER)
             ours = true;
         else
-            g_hash_table_add(old, g_strconcat(json_text(metadata, "namespace") ?: "", "/",
-                                              json_text(metadata, "name"), NULL));
+            g_hash_table_add(old, g_strconcat(namespace, "/", kube_name(pod), NULL));
     }
     g_autofree char *names = some_of(old);
 
@@ -311,45 +296,48 @@ static void check_pods(const DriverAudit *audit)
         check_pass(adoption->checks, "old-driver", "no pod of another driver serves %s", adoption->csi_name);
 }
 
-static void check_cluster(const DriverAudit *audit)
+static void check_cluster(const Adoption *adoption)
 {
-    if (!check_driver(audit))
+    if (!check_driver(adoption))
         return;
     g_autoptr(json_object) classes =
-        list(audit, "storage-class", STORAGE_TARGET("storageclasses"), keep_of_driver);
+        list(adoption, "storage-class", STORAGE_TARGET("storageclasses"), keep_of_driver);
 
-    check_classes(audit, classes);
-    if (audit->adoption.driver->volumes->topology)
-        check_nodes(audit);
-    check_pods(audit);
+    check_classes(adoption, classes);
+    if (adoption->driver->volumes->topology)
+        check_nodes(adoption);
+    check_pods(adoption);
 
     /* All is read before the storage server is asked, which may use up the time. */
-    g_autoptr(json_object) pvs = list(audit, "volume", PV_TARGET(), keep_of_driver);
+    g_autoptr(json_object) pvs = list(adoption, "volume", PV_TARGET(), keep_of_driver);
     g_autoptr(json_object) contents =
-        list(audit, "snapshot", SNAPSHOT_TARGET("volumesnapshotcontents"), keep_of_driver);
+        list(adoption, "snapshot", SNAPSHOT_TARGET("volumesnapshotcontents"), keep_of_driver);
     g_autoptr(json_object) snapshot_classes =
-        contents ? list(audit, "snapshot", SNAPSHOT_TARGET("volumesnapshotclasses"), keep_of_driver) : NULL;
+        contents ? list(adoption, "snapshot", SNAPSHOT_TARGET("volumesnapshotclasses"), keep_of_driver)
+                 : NULL;
     json_object *const lists[] = { classes, pvs, snapshot_classes };
 
-    check_secrets(audit->adoption.checks, lists, G_N_ELEMENTS(lists));
+    check_secrets(adoption->checks, lists, G_N_ELEMENTS(lists));
     if (pvs)
-        check_volumes(audit, pvs);
+        check_volumes(adoption, pvs);
     if (contents)
-        check_snapshots(audit, contents);
+        check_snapshots(adoption, contents);
 }
 
-int doctor_driver(Checks *checks, KubeSync *sync, const DriverAuditOptions *options)
+int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec)
 {
-    const Backend *backend = options->driver->volumes;
+    const Backend *backend = adoption->driver->volumes;
+    Checks *checks = adoption->checks;
+    KubeSync *sync = adoption->sync;
     g_autoptr(GError) error = NULL;
-    Alarm alarm = { options, backend->open(&(BackendOptions){ options->config }, &error) };
+    Alarm alarm = { backend, backend->open(&(BackendOptions){ config }, &error), timeout_usec };
 
     if (!alarm.server) {
         check_fail(checks, "config", "give the controller's --backend-config and variables, or correct them",
                    "%s", error->message);
         return -1;
     }
-    sync->deadline = g_get_monotonic_time() + options->timeout_usec;
+    sync->deadline = g_get_monotonic_time() + timeout_usec;
     alarm.done = g_async_queue_new();
 
     GThread *thread = g_thread_new("alarm", ring, &alarm);
@@ -361,9 +349,9 @@ int doctor_driver(Checks *checks, KubeSync *sync, const DriverAuditOptions *opti
     else
         check_fail(checks, "backend", kube_sync_over(sync) ? FIX_AGAIN : FIX_SERVER, "%s%s",
                    kube_sync_over(sync) ? "no answer within the timeout: " : "", error->message);
+    adoption->server = line ? alarm.server : NULL;
     if (sync->client && !kube_sync_over(sync))
-        check_cluster(&(DriverAudit){
-            { checks, options->driver, options->csi_name }, sync, line ? alarm.server : NULL });
+        check_cluster(adoption);
     g_async_queue_push(alarm.done, &alarm);
     (void)g_thread_join(thread);
     g_async_queue_unref(alarm.done);

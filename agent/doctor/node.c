@@ -198,7 +198,7 @@ static void check_rights(const NodeAudit *audit, KubeSync *sync)
         if (needed[rights[i].need])
             complete &= check_right(audit, sync, &rights[i], &error) == 1;
     if (error)
-        check_trouble(audit->checks, "rights", trouble_of_request("ask which rights the agent has", error));
+        check_request(audit->checks, "rights", "ask which rights the agent has", error);
     else if (complete)
         check_pass(audit->checks, "rights", "the agent has all that this configuration needs");
 }
@@ -231,7 +231,7 @@ static void check_classes(const NodeAudit *audit, KubeSync *sync)
         kube_sync_list(sync, STORAGE_TARGET("storageclasses"), NULL, NULL, &error);
 
     if (!classes)
-        check_trouble(audit->checks, "storage-class", trouble_of_request("list StorageClasses", error));
+        check_request(audit->checks, "storage-class", "list StorageClasses", error);
     for (guint i = 0; classes && i < audit->settings->classes->len; i++)
         check_class(audit->checks, ((VolumeClass *)audit->settings->classes->pdata[i])->name, classes);
 }
@@ -252,7 +252,7 @@ static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
 
     audit->node = kube_sync_get(sync, NODE_TARGET(.name = audit->node_name), &error);
     if (error && !kube_error_is(error, 403) && !kube_error_is(error, 404)) {
-        check_trouble(audit->checks, "api", trouble_of_request("use the API server", error));
+        check_request(audit->checks, "api", "use the API server", error);
         return false;
     }
     check_pass(audit->checks, "api", "the server accepts %s", origin);
@@ -261,7 +261,7 @@ static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
                    "set MY_NODE_NAME or --node-name to the name in `kubectl get nodes`, or register the node",
                    "the cluster has no Node %s", audit->node_name);
     else if (error)
-        check_trouble(audit->checks, "node", trouble_of_request("read the Node", error));
+        check_request(audit->checks, "node", "read the Node", error);
     else if (!json_text(audit->node, "metadata", "labels", HOSTNAME_LABEL))
         check_fail(audit->checks, "node", "restart the kubelet, which sets it",
                    "Node %s lacks the label " HOSTNAME_LABEL, audit->node_name);

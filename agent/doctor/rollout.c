@@ -278,8 +278,7 @@ void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint6
 
     sync->deadline = start + timeout_usec;
     if (error)
-        check_trouble(checks, "api",
-                      trouble_of_request("list the DaemonSets, Deployments and their pods", error));
+        check_request(checks, "api", "list the DaemonSets, Deployments and their pods", error);
     else if (json_length(sets) == 0)
         check_fail(checks, "rollout",
                    "install the agent, or check --context and --namespace; on a host that runs it under "

@@ -28,7 +28,6 @@ static const struct {
 void trouble_clear(Trouble *trouble)
 {
     g_free(trouble->message);
-    g_free(trouble->fix);
     *trouble = (Trouble){ 0 };
 }
 
@@ -39,7 +38,7 @@ Trouble trouble_new(const char *reason, const char *fix, const char *format, ...
     va_start(args, format);
     char *message = g_strdup_vprintf(format, args);
     va_end(args);
-    return (Trouble){ reason, message, g_strdup(fix) };
+    return (Trouble){ reason, message, fix };
 }
 
 Trouble trouble_of_request(const char *what, const GError *error)
@@ -55,15 +54,21 @@ Trouble trouble_of_request(const char *what, const GError *error)
     return trouble_new("api", fix, "cannot %s: %s", what, error->message);
 }
 
+void check_request(Checks *checks, const char *name, const char *what, const GError *error)
+{
+    g_auto(Trouble) trouble = trouble_of_request(what, error);
+
+    check_fail(checks, name, trouble.fix, "%s", trouble.message);
+}
+
 GPtrArray *pod_containers(json_object *pod)
 {
-    json_object *lists[] = { json_at(pod, "status", "initContainerStatuses"),
-                             json_at(pod, "status", "containerStatuses") };
     GPtrArray *statuses = g_ptr_array_new();
 
-    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
-        json_each (item, lists[i])
-            g_ptr_array_add(statuses, item);
+    json_each (status, json_at(pod, "status", "initContainerStatuses"))
+        g_ptr_array_add(statuses, status);
+    json_each (status, json_at(pod, "status", "containerStatuses"))
+        g_ptr_array_add(statuses, status);
     return statuses;
 }
 
@@ -88,29 +93,21 @@ static char *container_state(json_object *status)
 static Trouble trouble_of_container(const char *pod, json_object *status)
 {
     g_autofree char *state = container_state(status);
-    const char *name = json_text(status, "name") ?: "", *reason = NULL, *fix = NULL;
-    bool lasting = false;
+    json_object *ended = json_at(status, "state", "terminated");
+    Trouble trouble = { 0 };
 
-    for (size_t i = 0; i < G_N_ELEMENTS(waits); i++) {
-        if (text_equal(json_text(status, "state", "waiting", "reason"), waits[i].waiting)) {
-            reason = waits[i].reason;
-            fix = waits[i].fix;
-            lasting = waits[i].lasting;
-        }
-    }
-    if (json_number(status, "state", "terminated", "exitCode") != 0) {
-        reason = "crash";
-        fix = FIX_CRASH;
-    }
-    if (!reason)
-        return (Trouble){ 0 };
-    if (text_equal(json_text(status, "state", "terminated", "reason")
-                       ?: json_text(status, "lastState", "terminated", "reason"),
+    for (size_t i = 0; i < G_N_ELEMENTS(waits); i++)
+        if (text_equal(json_text(status, "state", "waiting", "reason"), waits[i].waiting))
+            trouble = (Trouble){ waits[i].reason, NULL, waits[i].fix, waits[i].lasting };
+    if (json_number(ended, "exitCode") != 0)
+        trouble = (Trouble){ "crash", NULL, FIX_CRASH, trouble.lasting };
+    if (!trouble.reason)
+        return trouble;
+    if (text_equal(json_text(ended, "reason") ?: json_text(status, "lastState", "terminated", "reason"),
                    "OOMKilled"))
-        fix = "raise the container's memory limit";
-    Trouble trouble = trouble_new(reason, fix, "container %s of pod %s: %s", name, pod, state);
-
-    trouble.lasting = lasting;
+        trouble.fix = "raise the container's memory limit";
+    trouble.message =
+        g_strdup_printf("container %s of pod %s: %s", json_text(status, "name") ?: "", pod, state);
     return trouble;
 }
 
@@ -145,12 +142,6 @@ Trouble trouble_of_pod(json_object *pod)
                         "pod %s has not started on node %s", name, node);
     trouble.lasting |= text_equal(phase, "Failed");
     return trouble;
-}
-
-void check_trouble(Checks *checks, const char *name, Trouble trouble)
-{
-    check_fail(checks, name, trouble.fix, "%s", trouble.message);
-    trouble_clear(&trouble);
 }
 
 static void add_gap(json_object *report, const char *what, const char *name, const GError *error)
@@ -294,36 +285,29 @@ static void print_log(const char *title, const char *log)
         print_line("      %s", g_strchomp(*line));
 }
 
-static void print_object(json_object *object)
-{
-    json_object *containers = json_at(object, "containers");
-
-    print_line("%s %s/%s: %s", json_text(object, "kind"), json_text(object, "namespace"),
-               json_text(object, "name"), json_text(object, "status"));
-    json_each (container, containers) {
-        print_line("  Container %s (%s), %u restarts: %s", json_text(container, "name"),
-                   json_text(container, "image"), (unsigned)json_number(container, "restarts"),
-                   json_text(container, "state"));
-        print_log("Log", json_text(container, "log"));
-        print_log("Previous log", json_text(container, "previousLog"));
-    }
-}
-
 void evidence_print(json_object *report)
 {
     json_object *objects = json_at(report, "objects"), *events = json_at(report, "events");
-    json_object *gaps = json_at(report, "gaps");
 
     if (json_length(objects) == 0)
         return;
     (void)putchar('\n');
-    json_each (object, objects)
-        print_object(object);
+    json_each (object, objects) {
+        print_line("%s %s/%s: %s", json_text(object, "kind"), json_text(object, "namespace"),
+                   json_text(object, "name"), json_text(object, "status"));
+        json_each (container, json_at(object, "containers")) {
+            print_line("  Container %s (%s), %u restarts: %s", json_text(container, "name"),
+                       json_text(container, "image"), (unsigned)json_number(container, "restarts"),
+                       json_text(container, "state"));
+            print_log("Log", json_text(container, "log"));
+            print_log("Previous log", json_text(container, "previousLog"));
+        }
+    }
     print_line("Events:%s", json_length(events) ? "" : " none");
     json_each (event, events)
         print_line("  %.19sZ %s %s %s: %s (x%u): %s", json_text(event, "time"), json_text(event, "type"),
                    json_text(event, "kind"), json_text(event, "name"), json_text(event, "reason"),
                    (unsigned)json_number(event, "count"), json_text(event, "message"));
-    json_each (gap, gaps)
+    json_each (gap, json_at(report, "gaps"))
         print_line("Could not read %s", json_as_text(gap));
 }

@@ -9,8 +9,8 @@
 typedef struct {
     const char *reason; /* a fixed word; NULL if nothing is wrong */
     char *message;
-    char *fix;
-    bool lasting; /* waiting will not help */
+    const char *fix; /* a constant */
+    bool lasting;    /* waiting will not help */
 } Trouble;
 
 void trouble_clear(Trouble *trouble);
@@ -19,14 +19,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trouble, trouble_clear)
 Trouble trouble_new(const char *reason, const char *fix, const char *format, ...) G_GNUC_PRINTF(3, 4);
 /* For a request that failed while we tried to do `what`, such as "list DaemonSets". */
 Trouble trouble_of_request(const char *what, const GError *error);
+/* Reports that as a failure of the check. */
+void check_request(Checks *checks, const char *name, const char *what, const GError *error);
 /* Nothing is wrong with a pod that is ready or has succeeded. */
 Trouble trouble_of_pod(json_object *pod);
 
 /* The borrowed statuses of its init containers, then of the others. */
 GPtrArray *pod_containers(json_object *pod);
-
-/* A failure. Takes over the trouble. */
-void check_trouble(Checks *checks, const char *name, Trouble trouble);
 
 /* Adds a line of status and the Events about an object. For a pod, also its containers and their logs. */
 void evidence_add(json_object *report, KubeSync *sync, const char *kind, json_object *object);
