@@ -203,13 +203,13 @@ static PodRole container_role(const Adoption *adoption, json_object *container)
 
 PodRole adoption_pod_role(const Adoption *adoption, json_object *pod)
 {
-    json_object *containers = json_at(pod, "spec", "containers");
     const char *phase = json_text(pod, "status", "phase");
     PodRole role = POD_UNRELATED;
 
     if (text_equal(phase, "Succeeded") || text_equal(phase, "Failed"))
         return role;
-    for (size_t i = 0; i < json_length(containers) && role == POD_UNRELATED; i++)
-        role = container_role(adoption, json_object_array_get_idx(containers, i));
+    json_each (container, json_at(pod, "spec", "containers"))
+        if (role == POD_UNRELATED)
+            role = container_role(adoption, container);
     return role;
 }

@@ -236,15 +236,6 @@ static void check_classes(const NodeAudit *audit, KubeSync *sync)
         check_class(audit->checks, ((VolumeClass *)audit->settings->classes->pdata[i])->name, classes);
 }
 
-static void read_csi_node(NodeAudit *audit, KubeSync *sync)
-{
-    g_autoptr(GError) error = NULL;
-
-    audit->csi_node = kube_sync_get(sync, STORAGE_TARGET("csinodes", .name = audit->node_name), &error);
-    if (kube_error_is(error, 404))
-        audit->csi_node = json_object_new_object();
-}
-
 /* Returns whether the server is worth asking more. */
 static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
 {
@@ -270,17 +261,13 @@ static bool check_node(NodeAudit *audit, KubeSync *sync, const char *origin)
     return true;
 }
 
-/* On a host, KUBECONFIG is more likely the admin's own than the agent's. */
-static const char *find_kubeconfig(const NodeAudit *audit)
-{
-    bool of_unit = !audit->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
-
-    return audit->options->kubeconfig ?: of_unit ? UNIT_KUBECONFIG : text_from_env("KUBECONFIG");
-}
-
 static void audit_api(NodeAudit *audit)
 {
-    const char *kubeconfig = find_kubeconfig(audit);
+    /* On a host, KUBECONFIG is more likely the admin's own than the agent's. */
+    bool of_unit = !audit->in_pod && access(UNIT_KUBECONFIG, F_OK) == 0;
+    const char *kubeconfig = audit->options->kubeconfig
+                                 ?: of_unit ? UNIT_KUBECONFIG
+                                            : text_from_env("KUBECONFIG");
     g_autoptr(GError) error = NULL;
 
     if (audit->options->standalone || (audit->listing && !json_text(audit->listing, "node"))) {
@@ -305,7 +292,10 @@ static void audit_api(NodeAudit *audit)
         check_rights(audit, &sync);
         check_classes(audit, &sync);
         if (audit->settings->csi_drivers->len > 0)
-            read_csi_node(audit, &sync);
+            audit->csi_node =
+                kube_sync_get(&sync, STORAGE_TARGET("csinodes", .name = audit->node_name), &error);
+        if (kube_error_is(error, 404))
+            audit->csi_node = json_object_new_object();
     }
     if (audit->settings->use_jobs && !text_from_env("JOB_CONTAINER_IMAGE"))
         check_flag(audit->checks, audit->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",

@@ -5,7 +5,6 @@
 #include "provisioner/csi/node/mount.h"
 #include "provisioner/csi/node/node.h"
 
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -56,11 +55,10 @@ static bool check_kubelet_dir(const NodeAudit *audit)
 /* On a host we are outside the agent's unit, so only the agent can tell. */
 static void check_mounts(const NodeAudit *audit)
 {
-    json_object *rows = json_at(audit->listing, "csiDrivers");
     const char *dir = audit->settings->kubelet_dir;
     bool served = false, confined = false;
 
-    json_each (row, rows) {
+    json_each (row, json_at(audit->listing, "csiDrivers")) {
         confined |= json_flag(row, "mountsPrivate");
         served |= text_equal(json_text(row, "state"), "offered") ||
                   text_equal(json_text(row, "state"), "registered");
@@ -194,15 +192,6 @@ static void check_registration(const NodeAudit *audit, const CsiDriver *driver, 
         check_pass(audit->checks, "registration", "%s is in CSINode %s", driver->name, audit->node_name);
 }
 
-static void check_volumes(Checks *checks, json_object *volumes)
-{
-    json_each (volume, volumes)
-        if (json_text(volume, "trouble"))
-            check_fail(checks, "csi-volume",
-                       "read the kernel's log and check the server, then delete the pods that use it",
-                       "%s: %s", json_text(volume, "handle") ?: "", json_text(volume, "trouble"));
-}
-
 void audit_csi(const NodeAudit *audit)
 {
     if (audit->settings->csi_drivers->len == 0)
@@ -217,6 +206,10 @@ void audit_csi(const NodeAudit *audit)
 
         if (check_old_driver(audit, driver, row) && id)
             check_registration(audit, driver, row, id);
-        check_volumes(audit->checks, json_at(row, "volumes"));
+        json_each (volume, json_at(row, "volumes"))
+            if (json_text(volume, "trouble"))
+                check_fail(audit->checks, "csi-volume",
+                           "read the kernel's log and check the server, then delete the pods that use it",
+                           "%s: %s", json_text(volume, "handle") ?: "", json_text(volume, "trouble"));
     }
 }

@@ -88,20 +88,15 @@ static void check_lun(Checks *checks, json_object *lun)
                    json_as_text(item) ?: "");
 }
 
-static bool driver_needs_iscsid(const Settings *settings)
-{
-    for (guint i = 0; i < settings->csi_drivers->len; i++)
-        if (((CsiDriver *)settings->csi_drivers->pdata[i])->driver->checks.needs_iscsid)
-            return true;
-    return false;
-}
-
 void audit_iscsi(const NodeAudit *audit)
 {
     json_object *luns = json_at(audit->listing, "luns");
     g_autoptr(GHashTable) asked = g_hash_table_new(g_str_hash, g_str_equal);
+    bool needed = audit->wishes->len > 0 || json_length(luns) > 0;
 
-    if (audit->wishes->len == 0 && json_length(luns) == 0 && !driver_needs_iscsid(audit->settings)) {
+    for (guint i = 0; i < audit->settings->csi_drivers->len; i++)
+        needed |= ((CsiDriver *)audit->settings->csi_drivers->pdata[i])->driver->checks.needs_iscsid;
+    if (!needed) {
         check_skip(audit->checks, "iscsid", "this node has no LUN");
         return;
     }

@@ -116,11 +116,10 @@ static bool is_owner(json_object *set, json_object *owner)
 /* Only the pods that there is something to say about. */
 static json_object *keep_pod(json_object *pod, const void *set)
 {
-    json_object *owners = json_at(pod, "metadata", "ownerReferences");
     g_auto(Trouble) trouble = trouble_of_pod(pod);
 
-    for (size_t i = 0; (trouble.reason || restarts_of(pod) > 0) && i < json_length(owners); i++)
-        if (is_owner((json_object *)set, json_object_array_get_idx(owners, i)))
+    json_each (owner, json_at(pod, "metadata", "ownerReferences"))
+        if ((trouble.reason || restarts_of(pod) > 0) && is_owner((json_object *)set, owner))
             return json_object_get(pod);
     return NULL;
 }
@@ -179,11 +178,10 @@ typedef struct {
 
 static void assess(json_object *set, RolloutHealth *health)
 {
-    json_object *pods = json_at(set, "pods");
     g_auto(Trouble) own = trouble_of_rollout(set);
 
     health->troubled |= own.reason != NULL;
-    json_each (pod, pods) {
+    json_each (pod, json_at(set, "pods")) {
         g_auto(Trouble) trouble = trouble_of_pod(pod);
         bool loops = text_equal(trouble.reason, "crash") && restarts_of(pod) > 0;
 

@@ -35,11 +35,6 @@ json_object *smoke_agent_container(json_object *daemon_set)
     return json_length(containers) > 0 ? json_object_array_get_idx(containers, 0) : NULL;
 }
 
-static void add_labels(json_object *metadata, const SmokeSpec *spec)
-{
-    json_set_text(json_child(metadata, "labels"), SMOKE_LABEL, spec->name);
-}
-
 static json_object *start_object(const SmokeSpec *spec, const char *version, const char *kind)
 {
     json_object *object = json_object_new_object();
@@ -47,7 +42,7 @@ static json_object *start_object(const SmokeSpec *spec, const char *version, con
     json_set_text(object, "apiVersion", version);
     json_set_text(object, "kind", kind);
     json_set_text(json_child(object, "metadata"), "name", spec->name);
-    add_labels(json_child(object, "metadata"), spec);
+    json_set_text(json_child(json_child(object, "metadata"), "labels"), SMOKE_LABEL, spec->name);
     return object;
 }
 
@@ -115,7 +110,7 @@ json_object *smoke_job(const SmokeSpec *spec, const char *claim_uid)
     json_set_text(owner, "uid", claim_uid);
     json_set_number(json_child(job, "spec"), "backoffLimit", 0);
     json_set_number(json_child(job, "spec"), "activeDeadlineSeconds", spec->seconds);
-    add_labels(json_child(template, "metadata"), spec);
+    json_set_text(json_child(json_child(template, "metadata"), "labels"), SMOKE_LABEL, spec->name);
     /* A mesh's sidecar would keep the Job from ending. */
     json_set_text(json_child(json_child(template, "metadata"), "labels"), "sidecar.istio.io/inject", "false");
     add_pod(json_child(template, "spec"), spec);
@@ -170,9 +165,7 @@ static Trouble lack_of_volumes(const SmokeSpec *spec, json_object *volumes)
 {
     unsigned total = json_length(volumes), released = 0, unclaimed = 0, in_mode = 0, large = 0;
 
-    for (size_t i = 0; i < total; i++) {
-        json_object *pv = json_object_array_get_idx(volumes, i);
-
+    json_each (pv, volumes) {
         if (text_equal(json_text(pv, "spec", "claimRef", "name"), spec->name))
             return (Trouble){ 0 };
         released += text_equal(json_text(pv, "status", "phase"), "Released");
@@ -203,11 +196,6 @@ static Trouble lack_of_volumes(const SmokeSpec *spec, json_object *volumes)
     return (Trouble){ 0 };
 }
 
-static Trouble of_event(const char *reason, const char *fix, const char *what, json_object *event)
-{
-    return trouble_new(reason, fix, "%s: %s", what, json_text(event, "message") ?: "");
-}
-
 static Trouble cause_of_unbound(const SmokeSpec *spec, const SmokeFacts *facts, json_object *report)
 {
     const char *provisioner = smoke_provisioner(facts);
@@ -220,8 +208,8 @@ static Trouble cause_of_unbound(const SmokeSpec *spec, const SmokeFacts *facts, 
     if (lack.reason)
         return lack;
     if (warning)
-        return of_event("provisioning", "check the class's parameters, and " FIX_CONTROLLER,
-                        "the claim got no volume", warning);
+        return trouble_new("provisioning", "check the class's parameters, and " FIX_CONTROLLER,
+                           "the claim got no volume: %s", json_text(warning, "message") ?: "");
     if (waits_for_node)
         return (Trouble){ 0 };
     if (provisioner)
@@ -257,13 +245,13 @@ static Trouble cause_of_pod(const SmokeFacts *facts, json_object *report)
     if (unattached.reason)
         return unattached;
     if (waits && warning)
-        return of_event(
+        return trouble_new(
             "mount",
             smoke_provisioner(facts)
                 ? FIX_NODE_SERVICE
                 : "check the volume's path, filesystem and mount options; `diskwarden list` on the "
                   "node shows its disk",
-            "the node cannot give the volume to the pod", warning);
+            "the node cannot give the volume to the pod: %s", json_text(warning, "message") ?: "");
     if (text_equal(trouble.reason, "crash"))
         return trouble_new("job-failed",
                            "read the log in this report, and check the disk; the image needs sh, dd, yes, "
@@ -281,9 +269,9 @@ Trouble smoke_cause(const SmokeSpec *spec, const SmokeFacts *facts, json_object 
     bool bound = text_equal(json_text(facts->claim, "status", "phase"), "Bound");
 
     if (!facts->pod && refusal)
-        return of_event("pod-refused",
-                        "choose a --namespace whose policy and quota admit a pod that runs as root",
-                        "the Job cannot make its pod", refusal);
+        return trouble_new("pod-refused",
+                           "choose a --namespace whose policy and quota admit a pod that runs as root",
+                           "the Job cannot make its pod: %s", json_text(refusal, "message") ?: "");
     Trouble unbound = bound ? (Trouble){ 0 } : cause_of_unbound(spec, facts, report);
 
     if (unbound.reason)

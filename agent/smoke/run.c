@@ -109,12 +109,9 @@ static void shape_claim(SmokeRun *run)
         smoke_provisioner(&run->facts) || (!run->facts.class && json_length(run->facts.volumes) == 0);
 
     run->model = on_demand ? NULL : json_object_get(smoke_model(run->facts.volumes, spec->mode));
-
-    json_object *modes = json_at(run->model, "spec", "accessModes");
-
     spec->mode = spec->mode ?: json_text(run->model, "spec", "volumeMode") ?: "Filesystem";
     spec->size = spec->size ?: on_demand ? "1Gi" : "1Mi";
-    json_each (mode, modes)
+    json_each (mode, json_at(run->model, "spec", "accessModes"))
         if (!spec->access_mode || text_equal(spec->access_mode, "ReadOnlyMany"))
             spec->access_mode = json_as_text(mode);
     spec->access_mode = spec->access_mode ?: "ReadWriteOnce";
@@ -211,18 +208,9 @@ static void await(SmokeRun *run)
 
 static json_object *keep_attachment(json_object *item, const void *pv)
 {
-    return text_equal(json_text(item, "spec", "source", "persistentVolumeName"), pv) ? json_object_get(item)
-                                                                                     : NULL;
-}
+    const char *attached = json_text(item, "spec", "source", "persistentVolumeName");
 
-static void find_attachment(SmokeRun *run)
-{
-    const char *pv = json_text(run->facts.claim, "spec", "volumeName");
-    const KubeTarget *target = STORAGE_TARGET("volumeattachments");
-    g_autoptr(json_object) found = pv ? kube_sync_list(run->sync, target, keep_attachment, pv, NULL) : NULL;
-
-    if (json_length(found) > 0)
-        renew(&run->facts.attachment, json_object_get(json_object_array_get_idx(found, 0)));
+    return text_equal(attached, pv) ? json_object_get(item) : NULL;
 }
 
 static void explain(SmokeRun *run)
@@ -239,7 +227,13 @@ static void explain(SmokeRun *run)
     if (facts->pod)
         evidence_add(run->report, run->sync, "Pod", facts->pod);
     list_volumes(run);
-    find_attachment(run);
+
+    const char *pv = json_text(facts->claim, "spec", "volumeName");
+    g_autoptr(json_object) attachments =
+        pv ? kube_sync_list(run->sync, STORAGE_TARGET("volumeattachments"), keep_attachment, pv, NULL) : NULL;
+
+    if (json_length(attachments) > 0)
+        facts->attachment = json_object_get(json_object_array_get_idx(attachments, 0));
     run->trouble = run->unanswered ? trouble_of_request("follow the claim and the pod", run->unanswered)
                                    : smoke_cause(&run->spec, facts, run->report);
 }

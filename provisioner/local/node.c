@@ -63,9 +63,7 @@ bool term_admits_node(json_object *term, const Node *node)
 
 gint64 node_ready_since(json_object *object)
 {
-    json_object *conditions = json_at(object, "status", "conditions");
-
-    json_each (condition, conditions) {
+    json_each (condition, json_at(object, "status", "conditions")) {
         if (!text_equal(json_text(condition, "type"), "Ready") ||
             text_equal(json_text(condition, "reason"), "NodeStatusNeverUpdated"))
             continue;

@@ -11,9 +11,9 @@ typedef struct {
     char *uid; /* NULL until the Node has been read */
     char *hostname;
     json_object *labels;
-    gint64
-        ready_since; /* real time; G_MAXINT64 while its kubelet does not report, and 0 if it never had one */
-    char *machine;   /* see node_machine() */
+    /* real time; G_MAXINT64 while its kubelet does not report, and 0 if it never had one */
+    gint64 ready_since;
+    char *machine;       /* see node_machine() */
     unsigned relabelled; /* how often its labels were found changed */
 } Node;
 

@@ -339,10 +339,9 @@ static void join_election(NodeCleanup *cleanup, const char *classes)
     g_autofree char *settings = g_strdup_printf("%s %" G_GINT64_FORMAT, classes, cleanup->options.after_usec);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, settings, -1);
     g_autofree char *name = g_strdup_printf(COMPONENT "-%.10s", hash), *of_pod = NULL;
-    const char *namespace = kube_client_namespace(cleanup->client);
+    bool in_pod = !cleanup->options.kubeconfig && g_file_get_contents(POD_NAMESPACE, &of_pod, NULL, NULL);
+    const char *namespace = in_pod ? g_strstrip(of_pod) : kube_client_namespace(cleanup->client);
 
-    if (!cleanup->options.kubeconfig && g_file_get_contents(POD_NAMESPACE, &of_pod, NULL, NULL))
-    namespace = g_strstrip(of_pod);
     if (namespace)
         cleanup->election =
             kube_election_new(cleanup->client, namespace, name, KUBE_ELECTION_TIMING, on_election, cleanup);

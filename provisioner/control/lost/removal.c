@@ -16,22 +16,17 @@ static void add_home(GPtrArray *homes, const char *name)
 
 static void add_pinned(GPtrArray *homes, json_object *requirements, const char *key)
 {
-    json_each (requirement, requirements) {
-        json_object *values = requirement_values(requirement, key);
-
-        json_each (value, values)
+    json_each (requirement, requirements)
+        json_each (value, requirement_values(requirement, key))
             add_home(homes, json_as_text(value));
-    }
 }
 
 GPtrArray *reach_homes(json_object *pv, bool *ret_open)
 {
-    json_object *terms = terms_of(pv), *owners = json_at(pv, "metadata", "ownerReferences");
     GPtrArray *homes = g_ptr_array_new();
     bool open = false;
 
-    for (size_t i = 0; json_at(pv, "spec", "local") && i < json_length(terms); i++) {
-        json_object *term = json_object_array_get_idx(terms, i);
+    json_each (term, json_at(pv, "spec", "local") ? terms_of(pv) : NULL) {
         guint before = homes->len;
 
         add_pinned(homes, json_at(term, "matchExpressions"), HOSTNAME_LABEL);
@@ -44,7 +39,7 @@ GPtrArray *reach_homes(json_object *pv, bool *ret_open)
         return homes;
     /* A node whose hostname label was changed is not lost. */
     add_home(homes, json_text(pv, "metadata", "labels", PV_NODE_LABEL));
-    json_each (owner, owners)
+    json_each (owner, json_at(pv, "metadata", "ownerReferences"))
         if (text_equal(json_text(owner, "kind"), "Node"))
             add_home(homes, json_text(owner, "name"));
     return homes;
@@ -69,13 +64,12 @@ static bool term_matches(json_object *term, const char *node, json_object *label
 bool reach_from(json_object *pv, const char *node, json_object *labels)
 {
     g_autoptr(GPtrArray) homes = reach_homes(pv, NULL);
-    json_object *terms = terms_of(pv);
 
     for (guint i = 0; i < homes->len; i++)
         if (text_equal(homes->pdata[i], node) ||
             text_equal(homes->pdata[i], json_text(labels, HOSTNAME_LABEL)))
             return true;
-    json_each (term, terms)
+    json_each (term, terms_of(pv))
         if (term_matches(term, node, labels))
             return true;
     return false;
