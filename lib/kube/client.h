@@ -29,9 +29,8 @@ void kube_client_free(KubeClient *client);
 
 /* In milliseconds. The defaults suit any cluster; tests shorten them. */
 typedef struct {
-    unsigned
-        request_ms;     /* for one attempt, or for a watch to be answered; a page of a list gets twice this */
-    unsigned plugin_ms; /* for an exec plugin */
+    unsigned request_ms; /* for one attempt, or for a watch to be answered; twice this for a list's page */
+    unsigned plugin_ms;  /* for an exec plugin */
     unsigned silence_ms; /* open watches hear nothing for this long before the connection is tested */
     unsigned watch_ms;   /* the server is asked to end a watch after one to two times this */
 } KubeTiming;

@@ -72,21 +72,14 @@ static void trim(KubeEvents *events, GQueue *queue, unsigned most)
     }
 }
 
-static char *cut_text(const char *text, size_t most)
-{
-    char *valid = g_utf8_make_valid(text, -1);
-
-    if (strlen(valid) > most)
-        *g_utf8_find_prev_char(valid, valid + most + 1) = '\0';
-    return valid;
-}
-
 static char *identify(const KubeEvent *event)
 {
     g_autoptr(json_object) object = json_object_new_object();
-    g_autofree char *message = cut_text(event->message, MAX_MESSAGE);
+    g_autofree char *message = g_utf8_make_valid(event->message, -1);
     json_object *involved = json_child(object, "involvedObject");
 
+    if (strlen(message) > MAX_MESSAGE)
+        *g_utf8_find_prev_char(message, message + MAX_MESSAGE + 1) = '\0';
     json_set_text(involved, "apiVersion", "v1");
     json_set_text(involved, "kind", event->kind);
     json_set_text(involved, "name", event->name);
@@ -106,20 +99,14 @@ static char *invent_name(const char *object_name)
     return g_strdup_printf("%s-%08x%08x", prefix, g_random_int(), g_random_int());
 }
 
-static void set_time(json_object *object, const char *key, gint64 usec)
-{
-    g_autofree char *text = text_time(usec);
-
-    json_set_text(object, key, text);
-}
-
 static json_object *describe(const KubeEvents *events, const EventSeries *series)
 {
     json_object *object = series->created ? json_object_new_object()
                                           : json_parse(series->identity, strlen(series->identity), NULL);
+    g_autofree char *first = text_time(series->first), *last = text_time(series->last);
 
     json_set_number(object, "count", series->count);
-    set_time(object, "lastTimestamp", series->last);
+    json_set_text(object, "lastTimestamp", last);
     if (series->created)
         return object;
     json_set_text(object, "apiVersion", "v1");
@@ -129,7 +116,7 @@ static json_object *describe(const KubeEvents *events, const EventSeries *series
     json_set_text(json_child(object, "source"), "host", events->host);
     json_set_text(object, "reportingComponent", events->component);
     json_set_text(object, "reportingInstance", events->host);
-    set_time(object, "firstTimestamp", series->first);
+    json_set_text(object, "firstTimestamp", first);
     return object;
 }
 

@@ -31,19 +31,12 @@ static void clear_list(void *data)
     g_free(list->token);
 }
 
-static void unref_list(KubeList *list)
-{
-    g_rc_box_release_full(list, clear_list);
-}
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(KubeList, unref_list)
-
 void kube_list_cancel(KubeList *list)
 {
     if (!list)
         return;
     g_clear_pointer(&list->call, kube_call_cancel);
-    unref_list(list);
+    g_rc_box_release_full(list, clear_list);
 }
 
 static void conclude(KubeList *list, const char *resource_version, const GError *error)
@@ -65,7 +58,7 @@ static void reject(KubeList *list, const GError *cause)
 
 static void on_received(const char *bytes, size_t length, void *data)
 {
-    g_autoptr(KubeList) list = g_rc_box_acquire(data);
+    KubeList *list = g_rc_box_acquire(data);
 
     while (length > 0 && list->call) {
         g_autoptr(json_object) item = NULL;
@@ -76,6 +69,7 @@ static void on_received(const char *bytes, size_t length, void *data)
         else if (item && list->handlers.item)
             list->handlers.item(item, list->data);
     }
+    g_rc_box_release_full(list, clear_list);
 }
 
 static void request_page(KubeList *list);
@@ -119,7 +113,7 @@ static void on_dropped(void *data)
     KubeList *list = data;
 
     list->call = NULL;
-    unref_list(list);
+    kube_list_cancel(list);
 }
 
 static void request_page(KubeList *list)

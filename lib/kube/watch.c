@@ -67,13 +67,6 @@ static void clear_watch(void *data)
     g_free(watch->version);
 }
 
-static void unref_watch(KubeWatch *watch)
-{
-    g_rc_box_release_full(watch, clear_watch);
-}
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(KubeWatch, unref_watch)
-
 /* 0 if the version is not a number, and so cannot be ordered. */
 static guint64 version_number(const char *version)
 {
@@ -123,14 +116,9 @@ static void recover(KubeWatch *watch, const GError *error)
         watch->handlers.failed(error, watch->data);
 }
 
-static bool refuses_version(const GError *error)
-{
-    return error->code == 410 || strstr(error->message, "Too large resource version");
-}
-
 static void fail_stream(KubeWatch *watch, const GError *error)
 {
-    bool refused = refuses_version(error);
+    bool refused = error->code == 410 || strstr(error->message, "Too large resource version");
 
     if (refused || error->code == 400 || error->code == 422)
         g_clear_pointer(&watch->version, g_free);
@@ -214,7 +202,7 @@ static void take_event(KubeWatch *watch, json_object *event)
 
 static void on_received(const char *bytes, size_t length, void *data)
 {
-    g_autoptr(KubeWatch) watch = g_rc_box_acquire(data);
+    KubeWatch *watch = g_rc_box_acquire(data);
 
     while (length > 0 && watch->call) {
         g_autoptr(json_object) event = NULL;
@@ -225,6 +213,7 @@ static void on_received(const char *bytes, size_t length, void *data)
         else if (event)
             take_event(watch, event);
     }
+    g_rc_box_release_full(watch, clear_watch);
 }
 
 static void on_stream_done(json_object *unused G_GNUC_UNUSED, const GError *error, void *data)
@@ -308,7 +297,7 @@ static void on_list_done(const char *version, const GError *error, void *data)
 static gboolean begin_step(void *data)
 {
     static const KubeListHandlers handlers = { on_listed, on_list_done };
-    g_autoptr(KubeWatch) watch = g_rc_box_acquire(data);
+    KubeWatch *watch = data;
 
     watch->timer = 0;
     if (watch->step != LIST) {
@@ -322,10 +311,12 @@ static gboolean begin_step(void *data)
     if (watch->version)
         watch->listed_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     watch->started = g_get_monotonic_time();
+    (void)g_rc_box_acquire(watch);
     if (watch->handlers.listing)
         watch->handlers.listing(watch->data);
     if (!watch->freed)
         watch->list = kube_list_start(watch->client, watch->target, 0, &handlers, watch);
+    g_rc_box_release_full(watch, clear_watch);
     return G_SOURCE_REMOVE;
 }
 
@@ -347,7 +338,7 @@ void kube_watch_free(KubeWatch *watch)
     stop(watch);
     forget_list(watch);
     watch->freed = true;
-    unref_watch(watch);
+    g_rc_box_release_full(watch, clear_watch);
 }
 
 bool kube_watch_is_current(const KubeWatch *watch)
