@@ -1,4 +1,3 @@
 libdiskwarden_a_SOURCES += \
 	agent/smoke/objects.c agent/smoke/objects.h \
-	agent/smoke/reclaim.c agent/smoke/reclaim.h \
 	agent/smoke/run.c agent/smoke/run.h

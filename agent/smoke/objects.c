@@ -125,6 +125,16 @@ bool smoke_made(json_object *object)
            text_equal(json_text(object, "metadata", "labels", SMOKE_LABEL), name);
 }
 
+bool smoke_owns_volume(json_object *claim, json_object *pv)
+{
+    const char *uid = json_text(claim, "metadata", "uid"), *driver = json_text(pv, "spec", "csi", "driver");
+
+    return smoke_made(claim) && uid && *uid && driver &&
+           text_equal(json_text(pv, "spec", "claimRef", "uid"), uid) &&
+           text_equal(json_text(pv, "metadata", "annotations", "pv.kubernetes.io/provisioned-by"), driver) &&
+           g_str_has_suffix(kube_name(pv), uid);
+}
+
 const char *smoke_provisioner(const SmokeFacts *facts)
 {
     const char *name = json_text(facts->class, "provisioner");

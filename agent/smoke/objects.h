@@ -30,6 +30,10 @@ json_object *smoke_agent_container(json_object *daemon_set);
 /* Whether a smoke test made this claim or Job. A copy under another name does not count. */
 bool smoke_made(json_object *object);
 
+/* Whether a CSI provisioner made this PV for this very claim of a smoke test. One that was there before and
+ * merely got bound may hold somebody's data. */
+bool smoke_owns_volume(json_object *claim, json_object *pv);
+
 /* Each may be NULL. */
 typedef struct {
     json_object *class;

@@ -1,15 +1,25 @@
 #include "agent/smoke/run.h"
 
 #include "agent/doctor/rollout.h"
-#include "agent/smoke/reclaim.h"
 #include "lib/base/text.h"
 
 #define REPORT_VERSION 1
 #define PULSE_MS 1000
 #define POLL_MS 500
+#define TRIES 5
+/* A run is over if its claim's pulse stands still for this long while we watch, so the clocks of two machines
+ * need not agree. */
+#define SWEEP_SECONDS 10
 #define CLEANUP (60 * G_TIME_SPAN_SECOND)
 #define CLEANUP_REMOTE (120 * G_TIME_SPAN_SECOND) /* to detach and delete a CSI volume */
 #define CLEANUP_UNANSWERED (5 * G_TIME_SPAN_SECOND)
+
+typedef struct {
+    const char *namespace;
+    const char *own;     /* the name of this run */
+    GHashTable *samples; /* by the claim's UID; NULL at first, and the caller frees it */
+    bool done;
+} Sweep;
 
 typedef struct {
     KubeSync *sync;
@@ -174,6 +184,129 @@ static bool succeeded(const SmokeRun *run)
     return text_equal(json_text(run->facts.pod, "status", "phase"), "Succeeded");
 }
 
+/* The name that the claim's PV has, or would get from the stock provisioner. */
+static char *volume_name(json_object *claim)
+{
+    const char *bound = json_text(claim, "spec", "volumeName");
+
+    return bound ? g_strdup(bound) : g_strconcat("pvc-", json_text(claim, "metadata", "uid"), NULL);
+}
+
+static bool reclaim_once(KubeSync *sync, json_object *claim, GError **error)
+{
+    g_autofree char *name = volume_name(claim);
+    g_autoptr(json_object) pv = kube_sync_get(sync, PV_TARGET(.name = name), error);
+
+    if (!pv)
+        return false;
+    /* guard: smoke-owns-volume */
+    if (!smoke_owns_volume(claim, pv))
+        return false;
+    if (text_equal(json_text(pv, "spec", "persistentVolumeReclaimPolicy"), "Delete"))
+        return true;
+    g_autoptr(json_object) patch = json_object_new_object();
+
+    /* Only the PV as we have just seen it. */
+    json_set_text(json_child(patch, "metadata"), "resourceVersion",
+                  json_text(pv, "metadata", "resourceVersion"));
+    json_set_text(json_child(patch, "spec"), "persistentVolumeReclaimPolicy", "Delete");
+
+    g_autoptr(json_object) patched = kube_sync_patch(sync, PV_TARGET(.name = name), patch, error);
+
+    return patched != NULL;
+}
+
+/* Gives the claim's PV the reclaim policy Delete if a CSI driver made it for a test, even in a Retain class.
+ * Returns false if there is no such PV, or a request fails. */
+static bool reclaim(KubeSync *sync, json_object *claim)
+{
+    for (int tries = 1;; tries++) {
+        g_autoptr(GError) error = NULL;
+        bool owned = reclaim_once(sync, claim, &error);
+
+        if (!kube_error_is(error, 409) || tries == TRIES)
+            return owned;
+    }
+}
+
+typedef struct {
+    char *pulse;
+    gint64 since;
+    bool settled; /* alive, or removed */
+} PulseSample;
+
+static void sample_free(void *data)
+{
+    g_free(((PulseSample *)data)->pulse);
+    g_free(data);
+}
+
+static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
+{
+    json_object *metadata = json_at(claim, "metadata");
+    const char *name = json_text(metadata, "name");
+    /* A pulse since the list changes the version, and saves the run. */
+    KubeDeletion unchanged = { json_text(metadata, "uid"), json_text(metadata, "resourceVersion") };
+
+    /* Harmless for a run that turns out to live, which would do the same. */
+    (void)reclaim(sync, claim);
+    if (kube_sync_delete(sync, CLAIM_TARGET(sweep->namespace, name), &unchanged, NULL) < 0)
+        return false;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) job = kube_sync_get(sync, JOB_TARGET(sweep->namespace, name), &error);
+    KubeDeletion same = { json_text(job, "metadata", "uid"), NULL, "Background" };
+
+    if (!job)
+        return kube_error_is(error, 404);
+    return !smoke_made(job) || kube_sync_delete(sync, JOB_TARGET(sweep->namespace, name), &same, NULL) >= 0;
+}
+
+/* Returns whether the claim needs no further look. */
+static bool sweep_claim(Sweep *sweep, KubeSync *sync, json_object *claim, gint64 asked_at,
+                        json_object *removed)
+{
+    json_object *metadata = json_at(claim, "metadata");
+    const char *pulse = json_text(metadata, "annotations", SMOKE_PULSE), *uid = json_text(metadata, "uid");
+
+    if (!smoke_made(claim) || !pulse || !uid || text_equal(json_text(metadata, "name"), sweep->own))
+        return true;
+    PulseSample *seen = g_hash_table_lookup(sweep->samples, uid);
+
+    if (!seen) {
+        seen = g_new(PulseSample, 1);
+        *seen = (PulseSample){ g_strdup(pulse), g_get_monotonic_time() };
+        g_hash_table_insert(sweep->samples, g_strdup(uid), seen);
+    }
+    seen->settled |= !text_equal(seen->pulse, pulse);
+    if (!seen->settled && asked_at - seen->since >= SWEEP_SECONDS * G_TIME_SPAN_SECOND &&
+        remove_run(sweep, sync, claim)) {
+        json_append_text(removed, json_text(metadata, "name"));
+        seen->settled = true;
+    }
+    return seen->settled;
+}
+
+static bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
+{
+    if (sweep->done)
+        return false;
+    sweep->samples = sweep->samples ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free);
+
+    const KubeTarget *target = CLAIM_TARGET(sweep->namespace, .labels = SMOKE_LABEL);
+    gint64 asked_at = g_get_monotonic_time();
+    g_autoptr(json_object) claims = kube_sync_list(sync, target, NULL, NULL, NULL);
+
+    /* While the API server was away, nobody could show a pulse. */
+    if (!claims) {
+        g_hash_table_remove_all(sweep->samples);
+        return false;
+    }
+    sweep->done = true;
+    json_each (claim, claims)
+        sweep->done &= sweep_claim(sweep, sync, claim, asked_at, removed);
+    return !sweep->done;
+}
+
 static bool sweep(SmokeRun *run)
 {
     json_object *removed = json_list(run->report, "swept");
@@ -332,15 +465,15 @@ static bool await_volume_gone(SmokeRun *run, const char *name)
     return false;
 }
 
-/* Returns false if a volume of ours is left on a server. `owned` is what smoke_reclaim() gave while the claim
+/* Returns false if a volume of ours is left on a server. `owned` is what reclaim() gave while the claim
  * existed. */
 static bool finish_volume(SmokeRun *run, bool owned)
 {
     json_object *claim = run->facts.claim;
-    g_autofree char *name = smoke_volume_name(claim);
+    g_autofree char *name = volume_name(claim);
 
     /* The provisioner may have finished while the claim went. */
-    if (owned || smoke_reclaim(run->sync, claim)) {
+    if (owned || reclaim(run->sync, claim)) {
         bool gone = await_volume_gone(run, name);
 
         if (gone)
@@ -371,7 +504,7 @@ static void clean_up(SmokeRun *run)
     run->sync->deadline = g_get_monotonic_time() + (run->unanswered ? CLEANUP_UNANSWERED : CLEANUP);
 
     /* First, since a later run finds the PV only through the claim. */
-    bool owned = run->facts.claim && !run->unanswered && smoke_reclaim(run->sync, run->facts.claim);
+    bool owned = run->facts.claim && !run->unanswered && reclaim(run->sync, run->facts.claim);
 
     if (run->may_exist && remove_objects(run, &error) == 0)
         say(run, "Removed the claim and the Job");

@@ -1,7 +1,6 @@
 /* The causes that `doctor` and `smoke` read from the status of objects. */
 #include "agent/doctor/rollout.h"
 #include "agent/smoke/objects.h"
-#include "agent/smoke/reclaim.h"
 #include "lib/base/text.h"
 #include "tests/unit/doctor_fixtures.h"
 
