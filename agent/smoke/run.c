@@ -15,20 +15,14 @@
 #define CLEANUP_UNANSWERED (5 * G_TIME_SPAN_SECOND)
 
 typedef struct {
-    const char *namespace;
-    const char *own;     /* the name of this run */
-    GHashTable *samples; /* by the claim's UID; NULL at first, and the caller frees it */
-    bool done;
-} Sweep;
-
-typedef struct {
     KubeSync *sync;
     SmokeSpec spec;
     SmokeFacts facts;
     json_object *agents;
     json_object *model; /* the PV that the spec borrows from */
     json_object *report;
-    Sweep sweep;
+    GHashTable *samples; /* a claim's UID -> PulseSample; NULL until the namespace is chosen */
+    bool swept;
     Trouble trouble;
     GError *unanswered; /* the failure of the last poll */
     bool quiet;
@@ -241,7 +235,7 @@ static void sample_free(void *data)
     g_free(data);
 }
 
-static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
+static bool remove_run(KubeSync *sync, const char *namespace, json_object *claim)
 {
     json_object *metadata = json_at(claim, "metadata");
     const char *name = json_text(metadata, "name");
@@ -250,73 +244,62 @@ static bool remove_run(const Sweep *sweep, KubeSync *sync, json_object *claim)
 
     /* Harmless for a run that turns out to live, which would do the same. */
     (void)reclaim(sync, claim);
-    if (kube_sync_delete(sync, CLAIM_TARGET(sweep->namespace, name), &unchanged, NULL) < 0)
+    if (kube_sync_delete(sync, CLAIM_TARGET(namespace, name), &unchanged, NULL) < 0)
         return false;
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) job = kube_sync_get(sync, JOB_TARGET(sweep->namespace, name), &error);
+    g_autoptr(json_object) job = kube_sync_get(sync, JOB_TARGET(namespace, name), &error);
     KubeDeletion same = { json_text(job, "metadata", "uid"), NULL, "Background" };
 
     if (!job)
         return kube_error_is(error, 404);
-    return !smoke_made(job) || kube_sync_delete(sync, JOB_TARGET(sweep->namespace, name), &same, NULL) >= 0;
+    return !smoke_made(job) || kube_sync_delete(sync, JOB_TARGET(namespace, name), &same, NULL) >= 0;
 }
 
 /* Returns whether the claim needs no further look. */
-static bool sweep_claim(Sweep *sweep, KubeSync *sync, json_object *claim, gint64 asked_at,
-                        json_object *removed)
+static bool sweep_claim(SmokeRun *run, json_object *claim, gint64 asked_at)
 {
     json_object *metadata = json_at(claim, "metadata");
     const char *pulse = json_text(metadata, "annotations", SMOKE_PULSE), *uid = json_text(metadata, "uid");
 
-    if (!smoke_made(claim) || !pulse || !uid || text_equal(json_text(metadata, "name"), sweep->own))
+    if (!smoke_made(claim) || !pulse || !uid || text_equal(kube_name(claim), run->spec.name))
         return true;
-    PulseSample *seen = g_hash_table_lookup(sweep->samples, uid);
+    PulseSample *seen = g_hash_table_lookup(run->samples, uid);
 
     if (!seen) {
         seen = g_new(PulseSample, 1);
         *seen = (PulseSample){ g_strdup(pulse), g_get_monotonic_time() };
-        g_hash_table_insert(sweep->samples, g_strdup(uid), seen);
+        g_hash_table_insert(run->samples, g_strdup(uid), seen);
     }
     seen->settled |= !text_equal(seen->pulse, pulse);
     if (!seen->settled && asked_at - seen->since >= SWEEP_SECONDS * G_TIME_SPAN_SECOND &&
-        remove_run(sweep, sync, claim)) {
-        json_append_text(removed, json_text(metadata, "name"));
+        remove_run(run->sync, run->spec.namespace, claim)) {
+        json_append_text(json_list(run->report, "swept"), kube_name(claim));
+        say(run, "Removed %s, which an aborted run left behind", kube_name(claim));
         seen->settled = true;
     }
     return seen->settled;
 }
 
-static bool sweep_step(Sweep *sweep, KubeSync *sync, json_object *removed)
+/* Looks once for the objects of runs that were aborted, and removes them. Returns whether there is more to
+ * do. */
+static bool sweep(SmokeRun *run)
 {
-    if (sweep->done)
+    (void)json_list(run->report, "swept"); /* reported even if it stays empty */
+    if (run->swept)
         return false;
-    sweep->samples = sweep->samples ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free);
-
-    const KubeTarget *target = CLAIM_TARGET(sweep->namespace, .labels = SMOKE_LABEL);
+    const KubeTarget *target = CLAIM_TARGET(run->spec.namespace, .labels = SMOKE_LABEL);
     gint64 asked_at = g_get_monotonic_time();
-    g_autoptr(json_object) claims = kube_sync_list(sync, target, NULL, NULL, NULL);
+    g_autoptr(json_object) claims = kube_sync_list(run->sync, target, NULL, NULL, NULL);
 
     /* While the API server was away, nobody could show a pulse. */
     if (!claims) {
-        g_hash_table_remove_all(sweep->samples);
+        g_hash_table_remove_all(run->samples);
         return false;
     }
-    sweep->done = true;
+    run->swept = true;
     json_each (claim, claims)
-        sweep->done &= sweep_claim(sweep, sync, claim, asked_at, removed);
-    return !sweep->done;
-}
-
-static bool sweep(SmokeRun *run)
-{
-    json_object *removed = json_list(run->report, "swept");
-    size_t before = json_length(removed);
-    bool more = sweep_step(&run->sweep, run->sync, removed);
-
-    for (size_t i = before; i < json_length(removed); i++)
-        say(run, "Removed %s, which an aborted run left behind",
-            json_as_text(json_object_array_get_idx(removed, i)));
-    return more;
+        run->swept &= sweep_claim(run, claim, asked_at);
+    return !run->swept;
 }
 
 static void await(SmokeRun *run)
@@ -526,7 +509,7 @@ static void run_clear(SmokeRun *run)
     g_clear_handle_id(&run->pulse_timer, g_source_remove);
     g_clear_error(&run->unanswered);
     trouble_clear(&run->trouble);
-    g_clear_pointer(&run->sweep.samples, g_hash_table_unref);
+    g_clear_pointer(&run->samples, g_hash_table_unref);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SmokeRun, run_clear)
 
@@ -542,7 +525,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
     sync->deadline = start + rollout_patience(timeout_usec);
     if (read_class(&run, timeout_usec / 3) == 0 && choose_image(&run) == 0) {
         shape_claim(&run);
-        run.sweep = (Sweep){ run.spec.namespace, name };
+        run.samples = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sample_free);
         if (create(&run) == 0)
             await(&run);
     }
@@ -552,7 +535,7 @@ json_object *smoke_run(KubeSync *sync, const SmokeSpec *given, gint64 timeout_us
     conclude(&run);
     /* Leftovers that were in nobody's way may not have been watched for long enough yet. */
     sync->deadline = start + rollout_patience(timeout_usec);
-    while (run.sweep.own && sweep(&run) && kube_sync_pause(sync, POLL_MS))
+    while (run.samples && sweep(&run) && kube_sync_pause(sync, POLL_MS))
         continue;
     clean_up(&run);
     return run.report;
