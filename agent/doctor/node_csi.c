@@ -5,8 +5,6 @@
 #include "provisioner/csi/node/mount.h"
 #include "provisioner/csi/node/node.h"
 
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #define FIX_DROP_IN                                                                                          \
@@ -148,21 +146,12 @@ static char *check_identity(const NodeAudit *audit, const CsiDriver *driver)
     return info.id;
 }
 
-static bool has_listener(const char *path)
-{
-    struct sockaddr_un address = { .sun_family = AF_UNIX };
-    dw_autoclose int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    return g_strlcpy(address.sun_path, path, sizeof(address.sun_path)) < sizeof(address.sun_path) &&
-           connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0;
-}
-
 /* An agent has no socket until it knows the node's id. Returns whether the name is free or ours. */
 static bool check_old_driver(const NodeAudit *audit, const CsiDriver *driver, json_object *row)
 {
     g_autofree char *path = csi_driver_registration(audit->settings->kubelet_dir, driver->name);
 
-    if (json_text(row, "nodeId") || !has_listener(path))
+    if (json_text(row, "nodeId") || !csi_socket_answers(path))
         return true;
     check_fail(audit->checks, "old-driver",
                "remove the old driver's pod from this node; its mounts stay, and the agent then takes over",

@@ -15,6 +15,8 @@ typedef struct {
 CsiDriver *csi_driver_add(Settings *settings);
 /* The path of its registration socket, as a new string. */
 char *csi_driver_registration(const char *kubelet_dir, const char *name);
+/* Whether a program listens on that Unix socket. */
+bool csi_socket_answers(const char *path);
 
 typedef struct CsiNode CsiNode;
 

@@ -153,7 +153,7 @@ static void withdraw(NodePlugin *plugin)
     retire(plugin, &plugin->service);
 }
 
-static bool answers(const char *path)
+bool csi_socket_answers(const char *path)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     dw_autoclose int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -167,17 +167,17 @@ static int check_vacant(const NodePlugin *plugin, GError **error)
 {
     g_autofree char *registration = csi_driver_registration(plugin->self.kubelet_dir, plugin->name);
     g_autofree char *endpoint = plugin_file(plugin, SOCKET_NAME);
-    g_autofree char *taken = answers(endpoint) ? g_strdup(endpoint) : NULL;
+    g_autofree char *taken = csi_socket_answers(endpoint) ? g_strdup(endpoint) : NULL;
 
     /* Any of the drivers that we replace can be given this name. */
     for (const Driver *const *driver = all_drivers; *driver && !taken; driver++) {
         g_autofree char *path =
             (*driver)->replaces.socket ? plugin_file(plugin, (*driver)->replaces.socket) : NULL;
 
-        if (path && answers(path))
+        if (path && csi_socket_answers(path))
             taken = g_steal_pointer(&path);
     }
-    if (!taken && answers(registration))
+    if (!taken && csi_socket_answers(registration))
         taken = g_steal_pointer(&registration);
     /* guard: csi-old-driver */
     if (taken)
