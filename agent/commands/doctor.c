@@ -1,6 +1,6 @@
 #include "agent/commands/client.h"
 #include "agent/commands/commands.h"
-#include "agent/doctor/driver.h"
+#include "agent/doctor/adoption.h"
 #include "agent/doctor/node.h"
 #include "agent/doctor/rollout.h"
 #include "lib/base/log.h"

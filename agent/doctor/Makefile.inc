@@ -1,6 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	agent/doctor/adoption.c agent/doctor/adoption.h \
-	agent/doctor/driver.c agent/doctor/driver.h \
+	agent/doctor/driver.c \
 	agent/doctor/node.c agent/doctor/node.h \
 	agent/doctor/node_csi.c \
 	agent/doctor/node_host.c \

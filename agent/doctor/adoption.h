@@ -1,6 +1,5 @@
-/* Judges whether the objects of a CSI driver work with one of our back ends. No I/O.
- *
- * Each function adds its findings to `checks`, and returns whether it had none. */
+/* `doctor --backend`: the storage server, and all that must hold before we take over a driver's name. No
+ * check changes anything. */
 #pragma once
 
 #include "lib/base/checks.h"
@@ -11,12 +10,12 @@ typedef struct {
     Checks *checks;
     const Driver *driver;
     const char *csi_name;
-
-    /* For driver.h, which reads the objects. */
     KubeSync *sync;
     void *server; /* the opened back end; NULL if it has failed its check */
 } Adoption;
 
+/* Each adds its findings on whether the object works with our back end, and returns whether it had none. No
+ * I/O. */
 bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver);
 bool adoption_judge_class(const Adoption *adoption, json_object *class);
 bool adoption_judge_volume(const Adoption *adoption, json_object *pv);
@@ -33,3 +32,7 @@ typedef enum {
 } PodRole;
 
 PodRole adoption_pod_role(const Adoption *adoption, json_object *pod);
+
+/* Checks the server alone if `sync` has no client. The timeout is for everything. Returns -1 if the config,
+ * which may be NULL, is invalid: that ends the checks. */
+int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec);

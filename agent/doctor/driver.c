@@ -1,4 +1,5 @@
-#include "agent/doctor/driver.h"
+/* Reads the objects that adoption.c judges, and looks their volumes up on the server. */
+#include "agent/doctor/adoption.h"
 
 #include "agent/doctor/trouble.h"
 #include "lib/base/text.h"
