@@ -64,7 +64,7 @@ static void add_lun(Registry *registry, const LunStatus *lun, json_object *porta
 static void add_server(Registry *registry, const LunServer *server)
 {
     const char *backend = server->path;
-    g_autoptr(GArray) counters = lun_server_counters(server);
+    g_autoptr(GArray) counters = lun_server_ops()->counters(server);
 
     if (server->problem || server->release)
         registry_add(registry, &nas_up, !server->problem, backend);

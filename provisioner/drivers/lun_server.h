@@ -60,8 +60,8 @@ typedef struct {
     bool (*ensure)(LunServer *server, const char *name, uint64_t size, LunEnsured done, void *data);
     /* Asks for the pool's space, if that is possible and due. */
     void (*poll)(LunServer *server, uint64_t period_usec);
-    /* Appends a LunServerCounter for each method of the API that was used. */
-    void (*count_calls)(const LunServer *server, GArray *counters);
+    /* A new array, with a LunServerCounter for each method of the API that was used. */
+    GArray *(*counters)(const LunServer *server);
 
     /* A static word for metrics and JSON, or NULL for an error that is not the driver's. */
     const char *(*reason)(const GError *error);

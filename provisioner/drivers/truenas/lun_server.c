@@ -252,8 +252,9 @@ static void poll_status(LunServer *server, uint64_t period_usec)
     start(&(TruenasLunRequest){ nas });
 }
 
-static void count_calls(const LunServer *server, GArray *counters)
+static GArray *count_calls(const LunServer *server)
 {
+    GArray *counters = g_array_new(FALSE, FALSE, sizeof(LunServerCounter));
     TruenasClient *client = ((const TruenasLunServer *)server)->client;
     g_autoptr(GArray) own = client ? truenas_client_counters(client) : NULL;
 
@@ -263,6 +264,7 @@ static void count_calls(const LunServer *server, GArray *counters)
 
         g_array_append_val(counters, counter);
     }
+    return counters;
 }
 
 static const char *reason(const GError *error)
@@ -359,7 +361,7 @@ const LunServerOps truenas_lun_server = {
     .refresh = refresh,
     .ensure = ensure,
     .poll = poll_status,
-    .count_calls = count_calls,
+    .counters = count_calls,
     .reason = reason,
     .stops_logins = stops_logins,
     .check_config = check_config,

@@ -16,26 +16,30 @@ typedef struct {
     IscsiLun *lun;
     Lock *lock;
     LunPaths paths;
-    GArray *siblings; /* the IscsiLun of each other listed LUN of the target, if this one is listed */
-    bool has_listed;  /* a listed LUN has the target, in any letter case */
+    IscsiLun siblings; /* holds only logins: those of the target's other listed LUNs, if this one is listed */
+    bool has_listed;   /* a listed LUN has the target, in any letter case */
 } LockedLun;
 
 static Locks target_locks;
 static GMutex listed_mutex;
-static GSList *listed_luns; /* of IscsiLun, each as it was last saved */
+static GHashTable *listed_luns; /* name -> the IscsiLun as it was last saved */
+
+static IscsiLogin *add_login(IscsiLun *lun, const IscsiLogin *login)
+{
+    lun->logins = g_renew(IscsiLogin, lun->logins, lun->login_count + 1);
+    lun->logins[lun->login_count] =
+        (IscsiLogin){ g_strdup(login->portal), login->record, g_strdup(login->boot), login->session };
+    return &lun->logins[lun->login_count++];
+}
 
 IscsiLun iscsi_lun_copy(const IscsiLun *lun)
 {
-    IscsiLun copy = *lun;
+    IscsiLun copy = { g_strdup(lun->name), g_strdup(lun->target), g_strdupv(lun->portals), lun->number,
+                      .multipath = lun->multipath };
 
-    copy.name = g_strdup(lun->name);
-    copy.target = g_strdup(lun->target);
-    copy.portals = g_strdupv(lun->portals);
-    copy.logins = g_memdup2(lun->logins, lun->login_count * sizeof(IscsiLogin));
-    for (size_t i = 0; i < lun->login_count; i++) {
-        copy.logins[i].portal = g_strdup(lun->logins[i].portal);
-        copy.logins[i].boot = g_strdup(lun->logins[i].boot);
-    }
+    (void)g_strlcpy(copy.naa, lun->naa, NAA_SIZE);
+    for (size_t i = 0; i < lun->login_count; i++)
+        (void)add_login(&copy, &lun->logins[i]);
     return copy;
 }
 
@@ -65,16 +69,9 @@ IscsiLogin *iscsi_login_find(const IscsiLun *lun, const char *portal)
     return NULL;
 }
 
-static IscsiLogin *add_login(IscsiLun *lun, IscsiLogin login)
-{
-    lun->logins = g_renew(IscsiLogin, lun->logins, lun->login_count + 1);
-    lun->logins[lun->login_count] = login;
-    return &lun->logins[lun->login_count++];
-}
-
 IscsiLogin *iscsi_login_at(IscsiLun *lun, const char *portal)
 {
-    return iscsi_login_find(lun, portal) ?: add_login(lun, (IscsiLogin){ g_strdup(portal) });
+    return iscsi_login_find(lun, portal) ?: add_login(lun, &(IscsiLogin){ (char *)portal });
 }
 
 const Session *iscsi_login_session(const IscsiLogin *login, const char *target, const GPtrArray *sessions,
@@ -107,44 +104,39 @@ GPtrArray *iscsi_portals_new(char *const *names)
     return portals;
 }
 
-/* `lun` is NULL for one that has gone. */
-static void set_listed(const char *name, const IscsiLun *lun)
+static void listed_lun_free(void *lun)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listed_mutex);
-    IscsiLun copy = lun ? iscsi_lun_copy(lun) : (IscsiLun){ 0 };
+    iscsi_lun_clear(lun);
+    g_free(lun);
+}
 
-    for (GSList *link = listed_luns; link; link = link->next) {
-        if (text_equal(((IscsiLun *)link->data)->name, name)) {
-            iscsi_lun_clear(link->data);
-            g_free(link->data);
-            listed_luns = g_slist_delete_link(listed_luns, link);
-            break;
-        }
-    }
-    if (lun)
-        listed_luns = g_slist_prepend(listed_luns, g_memdup2(&copy, sizeof(copy)));
+/* Guards `listed_luns` until it is freed. */
+static GMutexLocker *lock_listed(void)
+{
+    GMutexLocker *locker = g_mutex_locker_new(&listed_mutex);
+
+    listed_luns = listed_luns ?: g_hash_table_new_full(g_str_hash, g_str_equal, NULL, listed_lun_free);
+    return locker;
 }
 
 void iscsi_register(const IscsiLun *lun)
 {
-    set_listed(lun->name, lun);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = lock_listed();
+    IscsiLun copy = iscsi_lun_copy(lun);
+
+    (void)g_hash_table_replace(listed_luns, copy.name, g_memdup2(&copy, sizeof(copy)));
 }
 
-static void find_listed(LockedLun *locked)
+static void note_listed(void *name, void *value, void *data)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listed_mutex);
+    const IscsiLun *other = value;
+    LockedLun *locked = data;
     const IscsiLun *lun = locked->lun;
+    bool sibling = lun->name && !text_equal(name, lun->name) && text_equal(other->target, lun->target);
 
-    for (const GSList *link = listed_luns; link; link = link->next) {
-        const IscsiLun *other = link->data;
-
-        locked->has_listed |= g_ascii_strcasecmp(other->target, lun->target) == 0;
-        if (lun->name && !text_equal(other->name, lun->name) && text_equal(other->target, lun->target)) {
-            IscsiLun copy = iscsi_lun_copy(other);
-
-            g_array_append_val(locked->siblings, copy);
-        }
-    }
+    locked->has_listed |= g_ascii_strcasecmp(other->target, lun->target) == 0;
+    for (size_t i = 0; sibling && i < other->login_count; i++)
+        (void)add_login(&locked->siblings, &other->logins[i]);
 }
 
 static LunPaths paths_of(const IscsiLun *lun)
@@ -160,9 +152,11 @@ static int lock_target(IscsiLun *lun, LockedLun *locked, GError **error)
 
     *locked =
         (LockedLun){ lun, lock_acquire(&target_locks, call, key, LOCK_EXCLUSIVE, LOCK_PATIENCE_MS, error),
-                     paths_of(lun), g_array_new(FALSE, FALSE, sizeof(IscsiLun)) };
-    g_array_set_clear_func(locked->siblings, (GDestroyNotify)iscsi_lun_clear);
-    find_listed(locked);
+                     paths_of(lun) };
+    GMutexLocker *locker = lock_listed();
+
+    g_hash_table_foreach(listed_luns, note_listed, locked);
+    g_mutex_locker_free(locker);
     return locked->lock ? paths_read(&locked->paths, error) : -1;
 }
 
@@ -170,7 +164,7 @@ static void locked_lun_clear(LockedLun *locked)
 {
     lock_release(locked->lock);
     paths_clear(&locked->paths);
-    g_clear_pointer(&locked->siblings, g_array_unref);
+    iscsi_lun_clear(&locked->siblings);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LockedLun, locked_lun_clear)
 
@@ -182,10 +176,7 @@ static const Session *own_session(const LockedLun *locked, const IscsiLogin *log
 /* Whether another LUN counts on this login, and will undo it in its turn. */
 static bool is_shared(const LockedLun *locked, const IscsiLogin *login)
 {
-    for (guint i = 0; i < locked->siblings->len; i++)
-        if (iscsi_login_find(&g_array_index(locked->siblings, IscsiLun, i), login->portal))
-            return true;
-    return false;
+    return iscsi_login_find(&locked->siblings, login->portal) != NULL;
 }
 
 /* The map stays if someone else's session is among its paths. */
@@ -267,7 +258,9 @@ static int detach_listed(const LockedLun *locked, IscsiDiskCheck check, void *da
     }
     if (undo_logins(locked, error) < 0)
         return -1;
-    set_listed(lun->name, NULL);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = lock_listed();
+
+    (void)g_hash_table_remove(listed_luns, lun->name);
     return 0;
 }
 
@@ -296,8 +289,8 @@ static void claim_target(const LockedLun *locked)
     for (guint i = 0; i < locked->paths.target_sessions->len; i++) {
         const Session *session = locked->paths.target_sessions->pdata[i];
 
-        (void)add_login(lun, (IscsiLogin){ g_strdup(session->portal), session->portal && !lun->portals,
-                                           g_strdup(locked->paths.boot), session->id });
+        (void)add_login(lun, &(IscsiLogin){ session->portal, session->portal && !lun->portals,
+                                            locked->paths.boot, session->id });
     }
     for (char **portal = lun->portals; portal && *portal; portal++)
         iscsi_login_at(lun, *portal)->record = true;
@@ -380,28 +373,32 @@ static int save_logins(const IscsiLun *lun, const IscsiAttachOptions *options, G
     return options->save(options->data, error);
 }
 
+static void adopt_login(const LockedLun *locked, const IscsiLogin *known)
+{
+    const Session *session = own_session(locked, known);
+    IscsiLogin *login = iscsi_login_at(locked->lun, known->portal);
+
+    login->record |= known->record;
+    if (!session)
+        return;
+    (void)text_set(&login->boot, locked->paths.boot);
+    login->session = session->id;
+}
+
 /* What another LUN of the target opened is ours too, so that whichever leaves last can close it. A login of
  * our own learns the number of its session. */
-static void adopt_logins(const LockedLun *locked, const GPtrArray *portals)
+static int note_logins(const LockedLun *locked, const IscsiAttachOptions *options, GError **error)
 {
-    for (guint i = 0; i < portals->len; i++) {
-        const char *portal = ((const IscsiPortal *)portals->pdata[i])->name;
+    const IscsiLun *lun = locked->lun;
 
-        for (guint k = 0; k <= locked->siblings->len; k++) {
-            const IscsiLogin *known = iscsi_login_find(
-                k < locked->siblings->len ? &g_array_index(locked->siblings, IscsiLun, k) : locked->lun,
-                portal);
-            const Session *session = own_session(locked, known);
-            IscsiLogin *login = known ? iscsi_login_at(locked->lun, portal) : NULL;
-
-            if (login)
-                login->record |= known->record;
-            if (login && session) {
-                (void)text_set(&login->boot, locked->paths.boot);
-                login->session = session->id;
-            }
-        }
-    }
+    if (paths_check_distinct(&locked->paths, error) < 0)
+        return -1;
+    for (size_t i = 0; i < locked->siblings.login_count; i++)
+        if (g_strv_contains((const char *const *)lun->portals, locked->siblings.logins[i].portal))
+            adopt_login(locked, &locked->siblings.logins[i]);
+    for (size_t i = 0; i < lun->login_count; i++)
+        adopt_login(locked, &lun->logins[i]);
+    return save_logins(lun, options, error);
 }
 
 static int prepare_record(const IscsiLun *lun, const IscsiAttachOptions *options, IscsiLogin *login,
@@ -470,10 +467,7 @@ static int connect_listed(LockedLun *locked, const IscsiAttachOptions *options, 
     g_autoptr(BlockDevice) map = paths_map(paths);
     bool register_due = lun->multipath && options->recovery_s;
 
-    if (paths_check_distinct(paths, error) < 0)
-        return -1;
-    adopt_logins(locked, options->portals);
-    if (save_logins(lun, options, error) < 0)
+    if (note_logins(locked, options, error) < 0)
         return -1;
     for (guint i = 0; i < options->portals->len; i++) {
         IscsiPortal *portal = options->portals->pdata[i];
@@ -493,10 +487,7 @@ static int connect_listed(LockedLun *locked, const IscsiAttachOptions *options, 
         else if (session && session->up && needs_rescan(paths, session, portal->facts.size))
             (void)initiator_rescan(session->id, &portal->error);
     }
-    if (paths_read(paths, error) < 0 || paths_check_distinct(paths, error) < 0)
-        return -1;
-    adopt_logins(locked, options->portals);
-    if (save_logins(lun, options, error) < 0 ||
+    if (paths_read(paths, error) < 0 || note_logins(locked, options, error) < 0 ||
         (!options->recovery_s && paths_check_not_replaced(paths, error) < 0))
         return -1;
     return check_usable(options->portals, error);

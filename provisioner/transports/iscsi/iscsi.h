@@ -62,7 +62,8 @@ GPtrArray *iscsi_portals_new(char *const *names);
 
 /* All borrowed. */
 typedef struct {
-    GPtrArray *portals; /* one that has an error is passed over, and one that fails gets its error */
+    GPtrArray
+        *portals; /* the LUN's; one that has an error is passed over, and one that fails gets its error */
 
     /* For the node records. With a `recovery_s` of 0 they are used as they are, and since that is for a LUN
      * that had no lun_check(), its disks are asked whether they still are that LUN. */

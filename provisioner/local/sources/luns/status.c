@@ -222,17 +222,9 @@ void lun_status_describe(const LunStatus *status, json_object *row)
     json_set_text(row, "note", note);
 }
 
-GArray *lun_server_counters(const LunServer *server)
-{
-    GArray *counters = g_array_new(FALSE, FALSE, sizeof(LunServerCounter));
-
-    lun_server_ops()->count_calls(server, counters);
-    return counters;
-}
-
 void lun_server_describe(const LunServer *server, json_object *row)
 {
-    g_autoptr(GArray) counters = lun_server_counters(server);
+    g_autoptr(GArray) counters = lun_server_ops()->counters(server);
 
     json_set_text(row, "backendConfig", server->path);
     json_set_text(row, "address", server->address);

@@ -48,8 +48,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(LunStatus, lun_status_free)
 
 /* The word for the server's problem, or NULL if it has none. */
 const char *lun_server_reason(const LunServer *server);
-/* A new array of LunServerCounter. */
-GArray *lun_server_counters(const LunServer *server);
 
 /* These fill in an item of `list --json`. */
 void lun_status_describe(const LunStatus *status, json_object *row);
