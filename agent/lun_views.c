@@ -119,11 +119,10 @@ static char *portals_of(json_object *paths)
 
 static void print_remark(const char *name, const char *kind, const char *remark)
 {
-    g_autofree char *line = remark ? g_strconcat(name ?: "", ": ", kind, remark, NULL) : NULL;
-    g_autofree char *printable = line ? text_printable(line) : NULL;
-
-    if (printable)
-        (void)printf("\n%s\n", printable);
+    if (!remark)
+        return;
+    (void)putchar('\n');
+    print_line("%s: %s%s", name ?: "", kind, remark);
 }
 
 static void print_luns(json_object *luns)

@@ -2,10 +2,7 @@
 
 static gint cancelled; /* atomic */
 
-GQuark lun_error_quark(void)
-{
-    return g_quark_from_static_string("diskwarden-lun-error");
-}
+G_DEFINE_QUARK(diskwarden_lun_error, lun_error)
 
 const char *lun_error_name(LunError code)
 {

@@ -62,24 +62,20 @@ typedef enum {
 typedef struct addrinfo Addresses;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Addresses, freeaddrinfo)
 
-static bool load(void)
-{
-    void *library = dlopen(LIBISCSI_SONAME, RTLD_NOW | RTLD_LOCAL);
-    bool whole = library != NULL;
-
-#define X(name) whole = whole && (libiscsi.name = dlsym(library, #name));
-    LIBISCSI_FUNCTIONS(X)
-#undef X
-    return whole;
-}
-
 int libiscsi_load(GError **error)
 {
     static GMutex mutex;
     static bool loaded;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
 
-    loaded = loaded || load();
+    if (loaded)
+        return 0;
+    void *library = dlopen(LIBISCSI_SONAME, RTLD_NOW | RTLD_LOCAL);
+
+    loaded = library != NULL;
+#define X(name) loaded = loaded && (libiscsi.name = dlsym(library, #name));
+    LIBISCSI_FUNCTIONS(X)
+#undef X
     return loaded ? 0 : lun_fail(error, LUN_ERROR_NO_INITIATOR, "cannot load libiscsi: %s", dlerror());
 }
 

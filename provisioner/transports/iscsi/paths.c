@@ -311,13 +311,6 @@ char *paths_await_link(LunPaths *paths, const char *naa, bool multipath, GError 
     return NULL;
 }
 
-static bool is_part_of(const BlockDevice *disk, dev_t devno)
-{
-    g_autoptr(BlockDevice) device = block_device_new(devno, NULL);
-
-    return device && device->disk_devno == disk->devno;
-}
-
 static bool has_open(const char *process, const BlockDevice *disk)
 {
     g_autofree char *descriptors = g_build_filename(process, "fd", NULL);
@@ -328,8 +321,11 @@ static bool has_open(const char *process, const BlockDevice *disk)
         struct statx st;
 
         /* Without asking its filesystem, which may be a dead server's. */
-        if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &st) == 0 && S_ISBLK(st.stx_mode) &&
-            is_part_of(disk, makedev(st.stx_rdev_major, st.stx_rdev_minor)))
+        if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &st) < 0 || !S_ISBLK(st.stx_mode))
+            continue;
+        g_autoptr(BlockDevice) device = block_device_new(makedev(st.stx_rdev_major, st.stx_rdev_minor), NULL);
+
+        if (device && device->disk_devno == disk->devno)
             return true;
     }
     return false;

@@ -101,23 +101,10 @@ void desired_lun_unref(Wish *desired)
         g_atomic_rc_box_release_full(desired, desired_lun_clear);
 }
 
-/* The config was checked, but not with this node's name in it. */
-static char *find_flaw(const Wish *desired)
-{
-    g_autoptr(GError) error = NULL;
-
-    if (lun_name_check(desired->name, &error) < 0 ||
-        (desired->target && iqn_check(desired->target, &error) < 0))
-        return text_printable(error->message);
-    if (!volume_class_matches(desired->class, desired->entry))
-        return g_strdup_printf("the namePattern of class %s does not take its entry, %s",
-                               desired->class->name, desired->entry);
-    return NULL;
-}
-
 static Wish *desired_lun_new(Settings *settings, const LunList *list, const LunSpec *spec, const char *node)
 {
     Wish *desired = g_atomic_rc_box_new(Wish);
+    g_autoptr(GError) error = NULL;
 
     *desired = (Wish){ settings_ref(settings),
                        list,
@@ -126,7 +113,13 @@ static Wish *desired_lun_new(Settings *settings, const LunList *list, const LunS
                        .name = lun_expand(spec->name, node),
                        .target = spec->target ? lun_expand(spec->target, node) : NULL };
     desired->entry = g_strconcat(LUN_ENTRY_PREFIX, desired->name, NULL);
-    desired->flaw = find_flaw(desired);
+    /* The config was checked, but not with this node's name in it. */
+    if (lun_name_check(desired->name, &error) < 0 ||
+        (desired->target && iqn_check(desired->target, &error) < 0))
+        desired->flaw = text_printable(error->message);
+    else if (!volume_class_matches(desired->class, desired->entry))
+        desired->flaw = g_strdup_printf("the namePattern of class %s does not take its entry, %s",
+                                        desired->class->name, desired->entry);
     return desired;
 }
 

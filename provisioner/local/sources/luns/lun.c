@@ -380,18 +380,6 @@ static EntryUse find_use(const Lun *lun)
     return ENTRY_USE_NONE;
 }
 
-static void set_use(Lun *lun, bool retiring, EntryUse use)
-{
-    /* It is unknown for a moment whenever an entry changes. */
-    if (retiring != lun->retiring || (use != ENTRY_USE_UNKNOWN && use != lun->use)) {
-        lun->due_at = 0;
-        lun->use = use;
-    }
-    if (!retiring && !*lun->successor)
-        lun->use = ENTRY_USE_UNKNOWN;
-    lun->retiring = retiring;
-}
-
 void lun_advance(Lun *lun)
 {
     const IscsiLun *attached = lun->attachment ? &lun->attachment->iscsi : NULL;
@@ -404,7 +392,14 @@ void lun_advance(Lun *lun)
     EntryUse use = attached && (retiring || *lun->successor) ? find_use(lun) : ENTRY_USE_UNKNOWN;
 
     retiring |= *lun->successor && lun->set->options.client && (use ?: lun->use) == ENTRY_USE_NONE;
-    set_use(lun, retiring, use);
+    /* The use is unknown for a moment whenever an entry changes. */
+    if (retiring != lun->retiring || (use != ENTRY_USE_UNKNOWN && use != lun->use)) {
+        lun->due_at = 0;
+        lun->use = use;
+    }
+    if (!retiring && !*lun->successor)
+        lun->use = ENTRY_USE_UNKNOWN;
+    lun->retiring = retiring;
     if (g_get_monotonic_time() < lun->due_at)
         return;
     if (routed && !retiring) {

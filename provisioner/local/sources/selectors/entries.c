@@ -191,11 +191,11 @@ static bool has_second_entry(const GArray *links, const EntryLink *link)
     return false;
 }
 
-char *entries_retarget(const Settings *settings, const GPtrArray *disks)
+void entries_retarget(const Settings *settings, const GPtrArray *disks, char **last_failure)
 {
     g_autoptr(GHashTable) by_link = index_links(disks);
     g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(EntryLink));
-    char *failure = NULL;
+    g_autofree char *failure = NULL;
 
     g_array_set_clear_func(links, link_clear);
     for (guint i = 0; i < settings->classes->len; i++)
@@ -213,5 +213,6 @@ char *entries_retarget(const Settings *settings, const GPtrArray *disks)
         else
             log_info("%s now leads to its disk by the serial: %s", link->path, target);
     }
-    return failure;
+    if (text_set(last_failure, failure) && failure)
+        log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", failure);
 }

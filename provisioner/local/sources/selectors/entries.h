@@ -27,5 +27,5 @@ int entries_link(const char *path, const char *target, dev_t devno, GError **err
 /* An entry that reaches its disk by a WWID leads elsewhere once another disk with that WWID is found first,
  * and the kubelet follows it before the agent runs. This points each such entry that a selector made at the
  * name made from its disk's serial, and logs that. The entry keeps its own name, and is never missing.
- * Returns the last failure as a new string, or NULL. */
-char *entries_retarget(const Settings *settings, const GPtrArray *disks);
+ * A failure is logged unless it is *last_failure, which is kept up to date. */
+void entries_retarget(const Settings *settings, const GPtrArray *disks, char **last_failure);

@@ -54,8 +54,8 @@ struct DiskLinker {
     bool scanning;
     bool again;
     guint timer;
-    char *logged; /* the last failure of a whole scan */
-    char *logged_retarget;
+    char *logged;           /* the last failure of a whole scan */
+    char *retarget_failure; /* only the worker of a scan touches it */
 };
 
 typedef struct {
@@ -65,7 +65,6 @@ typedef struct {
     GPtrArray *lost;
     int64_t began;
     GPtrArray *disks;
-    char *retarget_failure;
     Entries *entries;
     Host *host;
     GError *error;
@@ -75,16 +74,11 @@ typedef struct {
     DiskLinker *linker;
     DiskCandidate *candidate;
     char *node;
+    dev_t devno;
     Identity *identity;
-
-    Host *host; /* a job that reads */
-    BlankCheck *check;
-
-    dev_t devno; /* a job that links */
-    char *class;
-    char *link;
-    char *target;
-    GError *error;
+    Host *host;
+    char *class, *link, *target; /* NULL for a job that reads the disk */
+    BlankCheck *check;           /* what it read, or why it made no link */
 } DiskJob;
 
 static void start_scan(DiskLinker *linker);
@@ -112,7 +106,7 @@ static void disk_linker_clear(void *data)
     g_hash_table_unref(linker->seen);
     g_clear_pointer(&linker->lost, g_ptr_array_unref);
     g_free(linker->logged);
-    g_free(linker->logged_retarget);
+    g_free(linker->retarget_failure);
 }
 
 static gboolean timer_expired(void *data)
@@ -130,39 +124,16 @@ static void look_again_soon(DiskLinker *linker)
         linker->timer = g_timeout_add(SETTLE_MS, timer_expired, linker);
 }
 
-/* Takes over the check. */
-static void remember(DiskLinker *linker, DiskCandidate *candidate, BlankCheck *check)
+static void job_run(void *data)
 {
-    blank_check_free(candidate->check);
-    candidate->check = check;
-    candidate->read_in = linker->scans;
-    if (check->kind == BLANK_CHECK_SKIPPED)
-        candidate->retry_at = now_ms() + backoff_ms(++candidate->failures, RETRY_FIRST_MS, RETRY_MOST_MS);
-}
+    DiskJob *job = data;
+    g_autoptr(GError) error = NULL;
 
-static DiskJob *job_new(DiskLinker *linker, DiskCandidate *candidate, const HostDisk *disk)
-{
-    DiskJob *job = g_new(DiskJob, 1);
-
-    *job =
-        (DiskJob){ g_rc_box_acquire(linker), candidate, g_strdup(disk->node), identity_ref(disk->identity) };
-    candidate->busy = true;
-    return job;
-}
-
-static void job_finish(DiskJob *job)
-{
-    job->candidate->busy = false;
-    start_scan(job->linker);
-    g_rc_box_release_full(job->linker, disk_linker_clear);
-    g_free(job->node);
-    identity_unref(job->identity);
-    g_clear_pointer(&job->host, host_unref);
-    g_free(job->class);
-    g_free(job->link);
-    g_free(job->target);
-    g_clear_error(&job->error);
-    g_free(job);
+    if (!job->link)
+        job->check = blank_check_run(job->host, job->node, job->identity);
+    else if (entries_link(job->link, job->target, job->devno, &error) < 0)
+        job->check =
+            g_memdup2(&(BlankCheck){ BLANK_CHECK_SKIPPED, g_strdup(error->message) }, sizeof(BlankCheck));
 }
 
 static void job_late(void *data)
@@ -173,70 +144,55 @@ static void job_late(void *data)
                 job->link ? "the discovery directory" : "it", DEADLINE_MS / 1000);
 }
 
-static void read_run(void *data)
+static void job_done(void *data)
 {
-    DiskJob *job = data;
+    g_autofree DiskJob *job = data;
+    DiskCandidate *candidate = job->candidate;
 
-    job->check = blank_check_run(job->host, job->node, job->identity);
-}
-
-static void read_done(void *data)
-{
-    DiskJob *job = data;
-
-    remember(job->linker, job->candidate, job->check);
-    job_finish(job);
-}
-
-static void start_check(const DiskScan *scan, DiskCandidate *candidate, const HostDisk *disk)
-{
-    static const WorkType type = { read_run, read_done, job_late, DEADLINE_MS };
-    DiskJob *job = job_new(scan->linker, candidate, disk);
-
-    job->host = host_ref(scan->host);
-    work_start(&type, job);
-}
-
-static void link_run(void *data)
-{
-    DiskJob *job = data;
-
-    (void)entries_link(job->link, job->target, job->devno, &job->error);
-}
-
-static void link_done(void *data)
-{
-    DiskJob *job = data;
-
-    if (job->error) {
-        BlankCheck *failure = g_new(BlankCheck, 1);
-
-        *failure = (BlankCheck){ BLANK_CHECK_SKIPPED, g_strdup(job->error->message) };
-        remember(job->linker, job->candidate, failure);
-        text_set(&job->candidate->logged, failure->reason);
-        log_warning("enrolling %s failed: %s", job->node, failure->reason);
-    } else {
+    if (job->check) {
+        blank_check_free(candidate->check);
+        candidate->check = job->check;
+        candidate->read_in = job->linker->scans;
+        if (job->check->kind == BLANK_CHECK_SKIPPED)
+            candidate->retry_at = now_ms() + backoff_ms(++candidate->failures, RETRY_FIRST_MS, RETRY_MOST_MS);
+    }
+    if (job->link && job->check) {
+        text_set(&candidate->logged, job->check->reason);
+        log_warning("enrolling %s failed: %s", job->node, job->check->reason);
+    } else if (job->link) {
         g_autoptr(json_object) fields = json_object_new_object();
 
         json_set_text(fields, "class", job->class);
         json_set_text(fields, "identity", job->identity->id);
         log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->node, job->link, job->target);
         /* A scan under way may not have seen the link. */
-        job->candidate->stamp_since = now_ms();
+        candidate->stamp_since = now_ms();
     }
-    job_finish(job);
+    candidate->busy = false;
+    start_scan(job->linker);
+    g_rc_box_release_full(job->linker, disk_linker_clear);
+    g_free(job->node);
+    identity_unref(job->identity);
+    host_unref(job->host);
+    g_free(job->class);
+    g_free(job->link);
+    g_free(job->target);
 }
 
-static void start_linking(const DiskScan *scan, DiskCandidate *candidate, const HostDisk *disk,
-                          const Verdict *verdict)
+static void start_job(const DiskScan *scan, DiskCandidate *candidate, const HostDisk *disk,
+                      const Verdict *verdict)
 {
-    static const WorkType type = { link_run, link_done, job_late, DEADLINE_MS };
-    DiskJob *job = job_new(scan->linker, candidate, disk);
+    static const WorkType type = { job_run, job_done, job_late, DEADLINE_MS };
+    DiskJob *job = g_new(DiskJob, 1);
 
-    job->devno = disk->devno;
-    job->class = g_strdup(verdict->class->name);
-    job->link = g_strdup(verdict->link);
-    job->target = g_strdup(verdict->target);
+    *job = (DiskJob){ g_rc_box_acquire(scan->linker), candidate,           g_strdup(disk->node), disk->devno,
+                      identity_ref(disk->identity),   host_ref(scan->host) };
+    if (verdict->kind == VERDICT_LINK) {
+        job->class = g_strdup(verdict->class->name);
+        job->link = g_strdup(verdict->link);
+        job->target = g_strdup(verdict->target);
+    }
+    candidate->busy = true;
     work_start(&type, job);
 }
 
@@ -279,10 +235,8 @@ static void advance(const DiskScan *scan, const VerdictContext *context, DiskCan
     if (candidate->check && candidate->check->kind == BLANK_CHECK_PASSED)
         g_clear_pointer(&candidate->check, blank_check_free);
 
-    if (verdict->kind == VERDICT_LINK)
-        start_linking(scan, candidate, disk, verdict);
-    else if (verdict->kind == VERDICT_READ && settled)
-        start_check(scan, candidate, disk);
+    if (verdict->kind == VERDICT_LINK || (verdict->kind == VERDICT_READ && settled))
+        start_job(scan, candidate, disk, verdict);
     else if (arriving && (verdict->kind == VERDICT_READ || !host_disk_links_ready(disk) || !settled))
         look_again_soon(scan->linker);
 
@@ -346,7 +300,7 @@ static void scan_run(void *data)
 
     scan->disks = host_disks_read(&scan->error);
     if (scan->disks && scan->known)
-        scan->retarget_failure = entries_retarget(scan->settings, scan->disks);
+        entries_retarget(scan->settings, scan->disks, &scan->linker->retarget_failure);
     scan->entries = entries_read(scan->settings);
     for (guint i = 0; scan->disks && scan->lost && i < scan->lost->len; i++)
         relink(scan->lost->pdata[i], scan->disks, scan->entries);
@@ -365,9 +319,6 @@ static void scan_done(void *data)
 
     if (text_set(&linker->logged, scan->error ? scan->error->message : NULL) && scan->error)
         log_warning("not enrolling any disk: %s", scan->error->message);
-    if (scan->known && text_set(&linker->logged_retarget, scan->retarget_failure) && scan->retarget_failure)
-        log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s",
-                    scan->retarget_failure);
     for (guint i = 0; scan->lost && i < scan->lost->len; i++) {
         const LostLink *lost = scan->lost->pdata[i];
 
@@ -385,7 +336,6 @@ static void scan_done(void *data)
     g_clear_pointer(&scan->known, g_ptr_array_unref);
     g_clear_pointer(&scan->lost, g_ptr_array_unref);
     g_clear_pointer(&scan->disks, g_ptr_array_unref);
-    g_free(scan->retarget_failure);
     entries_free(scan->entries);
     host_unref(scan->host);
     g_clear_error(&scan->error);
@@ -418,15 +368,6 @@ static void start_scan(DiskLinker *linker)
     work_start(&type, scan);
 }
 
-static bool has_selectors(const Settings *settings)
-{
-    for (guint i = 0; i < settings->classes->len; i++) {
-        if (((const VolumeClass *)settings->classes->pdata[i])->device_selectors->len > 0)
-            return true;
-    }
-    return false;
-}
-
 static void lost_link_free(void *data)
 {
     LostLink *lost = data;
@@ -456,7 +397,10 @@ void disk_linker_run(DiskLinker *linker, Settings *settings, const GPtrArray *vo
 {
     g_autoptr(Settings) previous = linker->settings;
 
-    linker->settings = has_selectors(settings) ? settings_ref(settings) : NULL;
+    linker->settings = NULL;
+    for (guint i = 0; !linker->settings && i < settings->classes->len; i++)
+        if (((const VolumeClass *)settings->classes->pdata[i])->device_selectors->len > 0)
+            linker->settings = settings_ref(settings);
     g_clear_pointer(&linker->lost, g_ptr_array_unref);
     for (guint i = 0; i < volumes->len; i++)
         note_volume(linker, volumes->pdata[i]);

@@ -50,8 +50,12 @@ void blank_check_free(BlankCheck *check)
     g_free(check);
 }
 
-static void describe_disk(json_object *row, const HostDisk *disk)
+static void describe(json_object *row, const HostDisk *disk, const Verdict *verdict)
 {
+    const char *name = verdict->kind == VERDICT_KNOWN ? "known" : "skip";
+
+    json_set_text(row, "device", disk->node);
+    json_set_number(row, "size", disk->size);
     json_object *paths = json_list(row, "paths");
 
     for (guint i = 0; i < disk->links->len; i++)
@@ -62,30 +66,12 @@ static void describe_disk(json_object *row, const HostDisk *disk)
     json_set_text(row, "transport", disk->transport);
     json_set_flag(row, "rotational", disk->rotational);
     json_set_text(row, "identity", disk->identity ? disk->identity->id : NULL);
-}
-
-static void describe_verdict(json_object *row, const Verdict *verdict)
-{
-    const char *name = verdict->kind == VERDICT_KNOWN ? "known" : "skip";
-
     json_set_text(row, "verdict", verdict->kind == VERDICT_LINK ? "link" : name);
     json_set_text(row, "reason", verdict->reason);
     json_set_flag(row, "eligible", verdict->eligible);
     json_set_text(row, "class", verdict->class ? verdict->class->name : NULL);
     json_set_text(row, "link", verdict->link);
     json_set_text(row, "target", verdict->target);
-}
-
-static Verdict *read_and_decide(const VerdictContext *context, Host *host, const HostDisk *disk)
-{
-    g_autoptr(Verdict) unread = verdict_decide(context, disk, NULL);
-
-    /* Unlike the agent, this also reads what no selector asks for, to say whether one could. */
-    if (!unread->eligible)
-        return g_steal_pointer(&unread);
-    g_autoptr(BlankCheck) check = blank_check_run(host, disk->node, disk->identity);
-
-    return verdict_decide(context, disk, check);
 }
 
 json_object *disks_survey(const Settings *settings, GPtrArray *known, GError **error)
@@ -103,13 +89,13 @@ json_object *disks_survey(const Settings *settings, GPtrArray *known, GError **e
     host_disks_add_known(disks, known, ids);
     for (guint i = 0; i < disks->len; i++) {
         const HostDisk *disk = disks->pdata[i];
-        g_autoptr(Verdict) verdict = read_and_decide(&context, host, disk);
-        json_object *row = json_append(rows);
+        g_autoptr(Verdict) unread = verdict_decide(&context, disk, NULL);
+        /* Unlike the agent, this also reads what no selector asks for, to say whether one could. */
+        g_autoptr(BlankCheck) check =
+            unread->eligible ? blank_check_run(host, disk->node, disk->identity) : NULL;
+        g_autoptr(Verdict) verdict = verdict_decide(&context, disk, check);
 
-        json_set_text(row, "device", disk->node);
-        json_set_number(row, "size", disk->size);
-        describe_disk(row, disk);
-        describe_verdict(row, verdict);
+        describe(json_append(rows), disk, verdict);
     }
     return rows;
 }

@@ -284,19 +284,6 @@ static char *why_unnamed(const HostDisk *disk)
     return NULL;
 }
 
-static char *why_never(const VerdictContext *context, const HostDisk *disk, const BlankCheck *check)
-{
-    char *reason = why_unfit(disk);
-
-    if (!reason)
-        reason = why_unnamed(disk);
-    if (!reason && context->entries->problem)
-        reason = g_strdup_printf("it may already have an entry: %s", context->entries->problem);
-    if (!reason && check && check->kind != BLANK_CHECK_PASSED)
-        reason = g_strdup(check->reason);
-    return reason;
-}
-
 /* Sets verdict->wanted and verdict->class. Classes differ in how they wipe and in who may claim them, so a
  * disk that a second class asks for, or might, goes to neither. */
 static char *why_no_class(const Settings *settings, const HostDisk *disk, Verdict *verdict)
@@ -390,7 +377,11 @@ Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, con
     g_autofree char *no_class = why_no_class(context->settings, disk, verdict);
 
     verdict->kind = VERDICT_SKIP;
-    verdict->reason = why_never(context, disk, check);
+    verdict->reason = why_unfit(disk) ?: why_unnamed(disk);
+    if (!verdict->reason && context->entries->problem)
+        verdict->reason = g_strdup_printf("it may already have an entry: %s", context->entries->problem);
+    if (!verdict->reason && check && check->kind != BLANK_CHECK_PASSED)
+        verdict->reason = g_strdup(check->reason);
     if (verdict->reason)
         return verdict;
 
