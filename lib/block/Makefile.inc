@@ -1,6 +1,5 @@
 libdiskwarden_a_SOURCES += \
 	lib/block/activity.h \
-	lib/block/blank.h \
 	lib/block/content.c lib/block/content.h \
 	lib/block/fingerprint.c \
 	lib/block/health.c lib/block/health.h \

@@ -1,6 +1,6 @@
 #include "provisioner/local/sources/selectors/survey.h"
 
-#include "lib/block/blank.h"
+#include "lib/block/content.h"
 #include "lib/block/probe.h"
 #include "lib/block/usage.h"
 
