@@ -66,15 +66,15 @@ static void add_server(Registry *registry, const LunServer *server)
     const char *backend = server->path;
     g_autoptr(GArray) counters = lun_server_ops()->counters(server);
 
-    if (server->problem || server->release)
+    if (server->problem || server->has_status)
         registry_add(registry, &nas_up, !server->problem, backend);
     if (server->problem)
         registry_add(registry, &nas_problem, 1, backend, lun_server_reason(server));
-    if (server->release) {
-        registry_add(registry, &nas_info, 1, backend, server->release, server->api);
-        registry_add(registry, &nas_service, server->iscsi_running, backend);
-        registry_add(registry, &pool_available, (double)server->available, backend, server->dataset);
-        registry_add(registry, &pool_used, (double)server->used, backend, server->dataset);
+    if (server->has_status) {
+        registry_add(registry, &nas_info, 1, backend, server->status.release, server->status.api);
+        registry_add(registry, &nas_service, server->status.iscsi_running, backend);
+        registry_add(registry, &pool_available, (double)server->status.available, backend, server->dataset);
+        registry_add(registry, &pool_used, (double)server->status.used, backend, server->dataset);
     }
     for (guint i = 0; i < counters->len; i++) {
         const LunServerCounter *counter = &g_array_index(counters, LunServerCounter, i);

@@ -23,6 +23,14 @@ static inline void lun_export_free(LunExport *export)
     g_free(export);
 }
 
+typedef struct {
+    char release[64];   /* of its software */
+    const char *api;    /* static: "rest" or "websocket" */
+    bool iscsi_running; /* the service */
+    uint64_t available; /* bytes, in the parent dataset */
+    uint64_t used;
+} LunServerStatus;
+
 /* The driver keeps this up to date, at the head of a struct of its own. */
 typedef struct {
     char *path;                    /* of its config */
@@ -30,17 +38,15 @@ typedef struct {
     gint64 changed_at;             /* when it was last found changed */
     GError *problem;               /* with the server as a whole, or with its config */
     bool busy;
-
-    const char *release; /* NULL unless the last poll was answered, and then so are the rest */
-    const char *api;
-    bool iscsi_running;
-    uint64_t available, used;
+    bool has_status; /* the last poll was answered */
+    LunServerStatus status;
 } LunServer;
 
 typedef struct {
-    const char *method; /* static */
-    uint64_t calls, failures;
-    double seconds;
+    const char *method; /* static, as the API names it: "pool.dataset.query" */
+    uint64_t calls;
+    uint64_t failures; /* among the calls */
+    double seconds;    /* of all the calls */
 } LunServerCounter;
 
 /* Takes over the export, or else the error. Both are NULL if the failure is the server's `problem`. */

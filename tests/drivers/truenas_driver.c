@@ -38,8 +38,8 @@ static void counters(TruenasClient *client, json_object *result)
     g_autoptr(GArray) all = truenas_client_counters(client);
 
     for (guint i = 0; i < all->len; i++)
-        json_set_number(result, g_array_index(all, TruenasCounter, i).method,
-                        g_array_index(all, TruenasCounter, i).calls);
+        json_set_number(result, g_array_index(all, LunServerCounter, i).method,
+                        g_array_index(all, LunServerCounter, i).calls);
 }
 
 int main(int argc, char **argv)

@@ -218,7 +218,7 @@ static void check_lun(void *data, void *unused G_GNUC_UNUSED)
 
 static bool operate_on_lun(TruenasClient *client, const char *name, GError **error)
 {
-    TruenasStatus status;
+    LunServerStatus status;
 
     if (g_str_equal(name, "list"))
         return take_list(truenas_list(client, error), check_lun);

@@ -17,7 +17,7 @@ TruenasClient *truenas_client_new(TruenasConfig *config)
 
     client->config = truenas_config_ref(config);
     client->caller = http_caller_new();
-    client->counters = g_array_new(FALSE, TRUE, sizeof(TruenasCounter));
+    client->counters = g_array_new(FALSE, TRUE, sizeof(LunServerCounter));
     g_mutex_init(&client->turn);
     g_mutex_init(&client->counters_lock);
     return client;
@@ -62,10 +62,10 @@ static void count(TruenasClient *client, const char *method, gint64 started, boo
     guint i = 0;
 
     while (i < client->counters->len &&
-           !g_str_equal(g_array_index(client->counters, TruenasCounter, i).method, method))
+           !g_str_equal(g_array_index(client->counters, LunServerCounter, i).method, method))
         i++;
     g_array_set_size(client->counters, MAX(client->counters->len, i + 1));
-    TruenasCounter *counter = &g_array_index(client->counters, TruenasCounter, i);
+    LunServerCounter *counter = &g_array_index(client->counters, LunServerCounter, i);
 
     counter->method = method;
     counter->calls++;

@@ -107,7 +107,7 @@ static void add_sessions(json_object *list, const GPtrArray *sessions, const cha
 static void perform_list(const TruenasCommand *command, GError **error)
 {
     json_object *result = command->result;
-    TruenasStatus status;
+    LunServerStatus status;
 
     if (truenas_status(command->client, &status, error) < 0)
         return;

@@ -27,7 +27,6 @@ typedef struct {
     TruenasConfig *config;
     TruenasClient *client;
 
-    TruenasStatus status;
     unsigned failures;
     gint64 status_at, retry_at;
 } TruenasLunServer;
@@ -42,7 +41,7 @@ typedef struct {
     GPtrArray *steps;
 
     TruenasVolume *volume;
-    TruenasStatus status;
+    LunServerStatus status;
     GError *error;
 } TruenasLunRequest;
 
@@ -191,27 +190,17 @@ static void take_volume(TruenasLunRequest *request)
     g_ptr_array_unref(request->steps);
 }
 
-static void take_status(const TruenasLunRequest *request)
-{
-    TruenasLunServer *nas = request->nas;
-
-    nas->status = request->status;
-    nas->server.release = request->error ? NULL : nas->status.release;
-    nas->server.api = nas->status.api;
-    nas->server.iscsi_running = nas->status.iscsi_running;
-    nas->server.available = nas->status.available;
-    nas->server.used = nas->status.used;
-    note_outcome(nas, request->error);
-}
-
 static void request_done(void *data)
 {
     g_autofree TruenasLunRequest *request = data;
 
-    if (request->name)
+    if (request->name) {
         take_volume(request);
-    else
-        take_status(request);
+    } else {
+        request->nas->server.has_status = !request->error;
+        request->nas->server.status = request->status;
+        note_outcome(request->nas, request->error);
+    }
     request->nas->server.busy = false;
     go_on(request->nas);
 }
@@ -254,17 +243,9 @@ static void poll_status(LunServer *server, uint64_t period_usec)
 
 static GArray *count_calls(const LunServer *server)
 {
-    GArray *counters = g_array_new(FALSE, FALSE, sizeof(LunServerCounter));
     TruenasClient *client = ((const TruenasLunServer *)server)->client;
-    g_autoptr(GArray) own = client ? truenas_client_counters(client) : NULL;
 
-    for (guint i = 0; own && i < own->len; i++) {
-        const TruenasCounter *each = &g_array_index(own, TruenasCounter, i);
-        LunServerCounter counter = { each->method, each->calls, each->failures, each->seconds };
-
-        g_array_append_val(counters, counter);
-    }
-    return counters;
+    return client ? truenas_client_counters(client) : g_array_new(FALSE, FALSE, sizeof(LunServerCounter));
 }
 
 static const char *reason(const GError *error)
@@ -326,7 +307,7 @@ static void audit(Checks *checks, const char *path)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(TruenasConfig) config = truenas_config_load(path, &error);
-    TruenasStatus status;
+    LunServerStatus status;
 
     if (!config) {
         check_fail(checks, "truenas",

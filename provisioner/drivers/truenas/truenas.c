@@ -244,7 +244,7 @@ GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **err
     return turn ? nas_sessions_read(client, iqn, error) : NULL;
 }
 
-int truenas_status(TruenasClient *client, TruenasStatus *ret_status, GError **error)
+int truenas_status(TruenasClient *client, LunServerStatus *ret_status, GError **error)
 {
     g_autoptr(GMutexLocker) turn = nas_begin(client, error);
     g_autoptr(json_object) parent = turn ? nas_parent_read(client, error) : NULL;
@@ -252,7 +252,7 @@ int truenas_status(TruenasClient *client, TruenasStatus *ret_status, GError **er
 
     if (!parent || nas_service_read(client, &running, error) < 0)
         return -1;
-    *ret_status = (TruenasStatus){
+    *ret_status = (LunServerStatus){
         .api = client->socket ? "websocket" : "rest",
         .iscsi_running = running,
         .available = dataset_number(parent, "available"),

@@ -5,6 +5,7 @@
  * after a failure or a crash, and changes only what carries our marks. No message holds a secret. */
 #pragma once
 
+#include "provisioner/drivers/lun_server.h"
 #include "provisioner/drivers/truenas/config.h"
 
 #define TRUENAS_ERROR truenas_error_quark()
@@ -49,14 +50,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TruenasClient, truenas_client_free)
 /* Never blocks. The running call and all later ones fail at once with TRUENAS_ERROR_CANCELLED. */
 void truenas_client_cancel(TruenasClient *client);
 
-typedef struct {
-    const char *method; /* static, as JSON-RPC names it: "pool.dataset.query" */
-    uint64_t calls;
-    uint64_t failures; /* among the calls */
-    double seconds;    /* of all the calls */
-} TruenasCounter;
-
-/* Never blocks. A TruenasCounter for each method used so far; g_array_unref() it. */
+/* Never blocks. A LunServerCounter for each method used so far; g_array_unref() it. */
 GArray *truenas_client_counters(TruenasClient *client);
 
 typedef enum {
@@ -123,12 +117,4 @@ typedef struct {
 /* Who is logged in to the target, or with NULL to any: an array of TruenasSession. */
 GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **error);
 
-typedef struct {
-    char release[64];   /* "TrueNAS-25.10.7" */
-    const char *api;    /* static: "rest" or "websocket" */
-    bool iscsi_running; /* the service */
-    uint64_t available; /* bytes, in the parent dataset */
-    uint64_t used;
-} TruenasStatus;
-
-int truenas_status(TruenasClient *client, TruenasStatus *ret_status, GError **error);
+int truenas_status(TruenasClient *client, LunServerStatus *ret_status, GError **error);

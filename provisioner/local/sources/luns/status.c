@@ -231,12 +231,12 @@ void lun_server_describe(const LunServer *server, json_object *row)
     json_set_text(row, "dataset", server->dataset);
     if (server->problem)
         describe_problem(row, lun_server_reason(server), server->problem->message);
-    if (server->release) {
-        json_set_text(row, "release", server->release);
-        json_set_text(row, "api", server->api);
-        json_set_flag(row, "iscsiRunning", server->iscsi_running);
-        json_set_number(row, "available", server->available);
-        json_set_number(row, "used", server->used);
+    if (server->has_status) {
+        json_set_text(row, "release", server->status.release);
+        json_set_text(row, "api", server->status.api);
+        json_set_flag(row, "iscsiRunning", server->status.iscsi_running);
+        json_set_number(row, "available", server->status.available);
+        json_set_number(row, "used", server->status.used);
     }
     json_object *calls = json_list(row, "calls");
 
