@@ -10,5 +10,4 @@ libdiskwarden_a_SOURCES += \
 	agent/commands/release.c \
 	agent/commands/run.c \
 	agent/commands/smoke.c \
-	agent/commands/wipe.c agent/commands/wipe.h \
-	agent/commands/wipe_check.c agent/commands/wipe_check.h
+	agent/commands/wipe.c agent/commands/wipe.h
