@@ -24,17 +24,18 @@
 #define PAUSE_MS 50
 /* Where the systemd unit looks. */
 #define HOST_KUBECONFIG "/etc/diskwarden/kubeconfig"
+#define CLEAR_LINE "\r\033[K"
 
 typedef struct {
-    const char *basis; /* a static phrase: who was asked */
+    const WipeOptions *options;
+    const Probe *probe;
+    const char *basis; /* of the check, as a static phrase: who was asked */
     char *claim;       /* whose data the device may hold, or NULL */
-} WipeVerdict;
-
-static void wipe_verdict_clear(WipeVerdict *verdict)
-{
-    g_free(verdict->claim);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WipeVerdict, wipe_verdict_clear)
+    Wipe *wipe;        /* while it runs */
+    bool on_terminal;
+    ProgressBar bar;
+    int status;
+} ManualWipe;
 
 static int parse_passes(const char *text, WipeSpec *spec, GError **error)
 {
@@ -163,13 +164,14 @@ static char *describe_content(Host *host, const char *path)
     return g_strdup(probe->signature ?: "no known signature, which does not mean no data");
 }
 
-static void show(Host *host, const WipeOptions *options, const Probe *probe)
+static void show(Host *host, const ManualWipe *run)
 {
+    const Probe *probe = run->probe;
     g_autoptr(BlockDevice) device = block_device_new(probe->devno, NULL);
     g_autoptr(GPtrArray) partitions = device ? block_device_partitions(device, NULL) : NULL;
     g_autofree char *size = text_size(probe->size);
-    g_autofree char *content = describe_content(host, options->device);
-    g_autofree char *method = describe_method(&options->spec);
+    g_autofree char *content = describe_content(host, run->options->device);
+    g_autofree char *method = describe_method(&run->options->spec);
 
     print_fact("Device:", probe->device);
     print_fact("Model:", probe->model);
@@ -185,6 +187,8 @@ static void show(Host *host, const WipeOptions *options, const Probe *probe)
         print_fact("", line);
     }
     print_fact("Method:", method);
+    print_fact("Agent:", run->basis);
+    print_fact("Claim:", run->claim);
 }
 
 static int confirm(GError **error)
@@ -220,152 +224,136 @@ static int refuse_csi(json_object *listing, const Probe *probe, GError **error)
 }
 
 /* Fails with ENOTCONN if none runs. */
-static int ask_agent(const AgentClient *agent, const Probe *probe, WipeVerdict *verdict, GError **error)
+static int ask_agent(ManualWipe *run, GError **error)
 {
+    const AgentClient *agent = &run->options->agent;
     g_autoptr(json_object) request = json_object_new_object();
 
-    json_set(request, "identity", identity_to_json(probe->identity));
-    json_set_flag(request, "lun", probe->lun);
+    json_set(request, "identity", identity_to_json(run->probe->identity));
+    json_set_flag(request, "lun", run->probe->lun);
     g_autoptr(json_object) answer = agent_client_ask(agent, "erasure", request, PATIENCE, error);
 
     if (!answer)
         return -1;
     g_autoptr(json_object) listing = agent_client_ask(agent, "list", NULL, 0, error);
 
-    verdict->basis = "running, and has no PV on it";
-    text_set(&verdict->claim, json_text(answer, "claim"));
-    return listing ? refuse_csi(listing, probe, error) : -1;
+    run->basis = "running, and has no PV on it";
+    text_set(&run->claim, json_text(answer, "claim"));
+    return listing ? refuse_csi(listing, run->probe, error) : -1;
 }
 
 typedef struct {
-    bool done;
-    WipeVerdict *verdict;
+    ManualWipe *run;
+    Provisioner *provisioner;
     GError **error;
-} PendingVerdict;
+    bool done;
+} PendingCheck;
 
-static void on_verdict(const char *claim, const GError *error, void *data)
+static void ask_provisioner(void *data);
+
+/* The repeats end: each request to the API server and each look at a disk has a deadline. */
+static void on_checked(const char *claim, const GError *error, void *data)
 {
-    PendingVerdict *pending = data;
+    PendingCheck *pending = data;
 
+    if (g_error_matches(error, DW_ERROR, EAGAIN)) {
+        g_timeout_add_once(PAUSE_MS, ask_provisioner, pending);
+        return;
+    }
     pending->done = true;
-    text_set(&pending->verdict->claim, claim);
+    text_set(&pending->run->claim, claim);
     if (error)
         g_propagate_error(pending->error, g_error_copy(error));
 }
 
-static gboolean on_pause_over(void *over)
+static void ask_provisioner(void *data)
 {
-    *(bool *)over = true;
-    return G_SOURCE_REMOVE;
-}
+    PendingCheck *pending = data;
+    const Probe *probe = pending->run->probe;
 
-static void run_until(const bool *done)
-{
-    while (!*done)
-        g_main_context_iteration(NULL, TRUE);
-}
-
-/* It ends: each request to the API server and each look at a disk has a deadline. */
-static int ask_provisioner(Provisioner *provisioner, const Probe *probe, WipeVerdict *verdict, GError **error)
-{
-    for (;;) {
-        PendingVerdict pending = { false, verdict, error };
-        bool paused = false;
-
-        provisioner_check_erasure(provisioner, probe->identity, probe->lun, on_verdict, &pending);
-        run_until(&pending.done);
-        if (!g_error_matches(*error, DW_ERROR, EAGAIN))
-            return *error ? -1 : 0;
-        g_clear_error(error);
-        g_timeout_add(PAUSE_MS, on_pause_over, &paused);
-        run_until(&paused);
-    }
-}
-
-/* *ret_client stays NULL on a machine that shows no sign of being in a cluster. */
-static int find_cluster(const WipeOptions *options, KubeClient **ret_client, GError **error)
-{
-    const char *kubeconfig = options->kubeconfig;
-
-    if (!kubeconfig || !*kubeconfig)
-        kubeconfig = g_file_test(HOST_KUBECONFIG, G_FILE_TEST_EXISTS) ? HOST_KUBECONFIG : NULL;
-    if (options->standalone || (!kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
-        return 0;
-    *ret_client = kube_client_new(kubeconfig, error);
-    return *ret_client ? 0 : -1;
+    provisioner_check_erasure(pending->provisioner, probe->identity, probe->lun, on_checked, pending);
 }
 
 /* The agent's own check, by a provisioner that only looks. */
-static int look_alone(const WipeOptions *options, KubeClient *client, const Probe *probe,
-                      WipeVerdict *verdict, GError **error)
+static int look_alone(ManualWipe *run, KubeClient *client, GError **error)
 {
-    g_autoptr(Settings) settings =
-        options->agent.settings ? settings_ref(options->agent.settings) : settings_new();
+    const AgentClient *agent = &run->options->agent;
+    g_autoptr(Settings) settings = agent->settings ? settings_ref(agent->settings) : settings_new();
     g_autoptr(json_object) listing = json_object_new_object();
-    g_autofree char *node = g_ascii_strdown(options->node_name ?: g_get_host_name(), -1);
+    g_autofree char *node = g_ascii_strdown(run->options->node_name ?: g_get_host_name(), -1);
     const ProvisionerOptions look = {
         .client = client,
         .read_only = true,
         .node_name = node,
-        .state_dir = options->agent.state_dir,
-        .state_dirs = options->agent.settings ? NULL : options->agent.dirs,
+        .state_dir = agent->state_dir,
+        .state_dirs = agent->settings ? NULL : agent->dirs,
     };
-    Provisioner *provisioner = provisioner_new(&look, settings, error);
+    PendingCheck pending = { run, provisioner_new(&look, settings, error), error };
 
-    if (!provisioner)
+    if (!pending.provisioner)
         return -1;
-    int result = ask_provisioner(provisioner, probe, verdict, error);
-
-    provisioner_close(provisioner);
-    verdict->basis = client ? "none found, but the cluster has no PV on it"
-                     : *options->agent.dirs
-                         ? "none found, and its records have no PV on it"
-                         : "none found, nor its records or cluster, so nothing tells whether it is a PV";
+    ask_provisioner(&pending);
+    while (!pending.done)
+        g_main_context_iteration(NULL, TRUE);
+    provisioner_close(pending.provisioner);
+    run->basis = client ? "none found, but the cluster has no PV on it"
+                 : *agent->dirs
+                     ? "none found, and its records have no PV on it"
+                     : "none found, nor its records or cluster, so nothing tells whether it is a PV";
     csi_node_describe_records(settings, listing);
-    return result < 0 ? -1 : refuse_csi(listing, probe, error);
+    return *error ? -1 : refuse_csi(listing, run->probe, error);
 }
 
-static int check_alone(const WipeOptions *options, const Probe *probe, WipeVerdict *verdict, GError **error)
+static int check_alone(ManualWipe *run, GError **error)
 {
-    KubeClient *client = NULL;
+    const char *kubeconfig = run->options->kubeconfig;
+
+    if (!kubeconfig || !*kubeconfig)
+        kubeconfig = g_file_test(HOST_KUBECONFIG, G_FILE_TEST_EXISTS) ? HOST_KUBECONFIG : NULL;
+    bool in_cluster = !run->options->standalone && (kubeconfig || g_getenv("KUBERNETES_SERVICE_HOST"));
 
     log_configure(LOG_LEVEL_ERROR, false);
-    bool connected = find_cluster(options, &client, error) == 0;
-    int result = connected ? look_alone(options, client, probe, verdict, error) : -1;
+    KubeClient *client = in_cluster ? kube_client_new(kubeconfig, error) : NULL;
+    bool cut_off = in_cluster && !client;
+    int result = cut_off ? -1 : look_alone(run, client, error);
 
     log_configure(LOG_LEVEL_INFO, false);
     g_clear_pointer(&client, kube_client_free);
-    if (!connected || g_error_matches(*error, DW_ERROR, EHOSTUNREACH))
+    if (cut_off || g_error_matches(*error, DW_ERROR, EHOSTUNREACH))
         g_prefix_error(error,
                        "no agent runs and the cluster cannot be asked (see --kubeconfig and --node-name, or "
                        "give --standalone if this machine has left it): ");
     return result;
 }
 
-static int wipe_check(const WipeOptions *options, const Probe *probe, WipeVerdict *verdict, GError **error)
+/* The running agent says whether the device may be erased; if there is none, a look at its records and at the
+ * cluster does. */
+static int check_unclaimed(ManualWipe *run, GError **error)
 {
     g_autoptr(GError) failure = NULL;
 
-    if (ask_agent(&options->agent, probe, verdict, &failure) == 0)
+    if (ask_agent(run, &failure) == 0)
         return 0;
     if (g_error_matches(failure, DW_ERROR, ENOTCONN)) {
         g_clear_error(&failure);
-        if (check_alone(options, probe, verdict, &failure) == 0)
+        if (check_alone(run, &failure) == 0)
             return 0;
     }
-    return dw_fail(error, EBUSY, "%s is not erased: %s", probe->device, failure->message);
+    return dw_fail(error, EBUSY, "%s is not erased: %s", run->probe->device, failure->message);
 }
 
 /* A Job has the agent's word in place of a check of its own. */
-static int check(const WipeOptions *options, const Probe *probe, WipeVerdict *verdict, GError **error)
+static int check(ManualWipe *run, GError **error)
 {
+    const WipeOptions *options = run->options;
+    const Probe *probe = run->probe;
     const char *token = g_getenv(CLEARANCE_VARIABLE);
 
     if (options->expected && identity_likeness(probe->identity, options->expected) == LIKENESS_NONE)
         return dw_fail(error, ESTALE, "%s is %s, not %s", probe->device, probe->identity->id,
                        options->expected->id);
     if (!options->expected || !token)
-        return wipe_check(options, probe, verdict, error);
+        return check_unclaimed(run, error);
     /* guard: job-clearance */
     if (clearance_await(options->device, token, error) < 0)
         return -1;
@@ -417,18 +405,6 @@ char *progress_bar_update(ProgressBar *bar, const WipeProgress *progress, int64_
     }
     return g_string_free(g_string_truncate(line, MAX(columns, 1) - 1), FALSE);
 }
-
-#define CLEAR_LINE "\r\033[K"
-
-typedef struct {
-    const WipeOptions *options;
-    const Probe *probe;
-    const char *claim;
-    Wipe *wipe; /* NULL once it has finished */
-    bool on_terminal;
-    ProgressBar bar;
-    int status;
-} ManualWipe;
 
 static void on_progress(const WipeProgress *progress, void *data)
 {
@@ -511,22 +487,34 @@ static gboolean on_signal(void *data)
 }
 
 /* Returns the exit status. */
-static int wipe_in_foreground(const WipeOptions *options, const Probe *probe, const char *claim)
+static int check_and_wipe(Host *host, ManualWipe *run)
 {
     static const WipeHandlers handlers = { .progress = on_progress, .finished = on_finished };
-    /* Without --expect-identity, the disk to expect is the one that was shown. */
-    WipeRequest request = { options->device, options->expected ? options->expected : probe->identity,
-                            &options->spec };
-    ManualWipe run = { options, probe, claim, .on_terminal = isatty(STDERR_FILENO) };
-    guint interrupt = g_unix_signal_add(SIGINT, on_signal, &run);
-    guint terminate = g_unix_signal_add(SIGTERM, on_signal, &run);
+    const WipeOptions *options = run->options;
+    g_autoptr(GError) error = NULL;
 
-    run.wipe = wipe_start(&request, &handlers, &run);
-    while (run.wipe)
+    /* The agent is asked first: looking for a holder takes the claim, which could fail a pod's mount. */
+    if (refuse_unfit(options, run->probe, &error) < 0 || check(run, &error) < 0 ||
+        (!options->yes && usage_check_device(host, options->device, &error) < 0))
+        return command_fail(EXIT_FAILURE, "%s", error->message);
+    show(host, run);
+    if (!options->yes && !isatty(STDIN_FILENO))
+        return command_fail(EXIT_USAGE, "there is no terminal to ask on; pass --yes to erase %s",
+                            run->probe->device);
+    /* A question can stay open for long enough for the disk to be published. */
+    if (!options->yes && (confirm(&error) < 0 || check(run, &error) < 0))
+        return command_fail(EXIT_FAILURE, "%s", error->message);
+    /* Without --expect-identity, the disk to expect is the one that was shown. */
+    WipeRequest request = { options->device, options->expected ?: run->probe->identity, &options->spec };
+    guint interrupt = g_unix_signal_add(SIGINT, on_signal, run);
+    guint terminate = g_unix_signal_add(SIGTERM, on_signal, run);
+
+    run->wipe = wipe_start(&request, &handlers, run);
+    while (run->wipe)
         (void)g_main_context_iteration(NULL, TRUE);
     (void)g_source_remove(interrupt);
     (void)g_source_remove(terminate);
-    return run.status;
+    return run->status;
 }
 
 int command_wipe(int argc, char **argv)
@@ -534,28 +522,16 @@ int command_wipe(int argc, char **argv)
     g_auto(WipeOptions) options = { 0 };
     g_autoptr(Host) host = host_new();
     g_autoptr(GError) error = NULL;
-    g_auto(WipeVerdict) verdict = { 0 };
 
     (void)signal(SIGTERM, give_up);
     (void)signal(SIGINT, give_up);
     if (wipe_options_parse(argc, argv, &options, &error) < 0 ||
         agent_client_locate_optional(&options.agent, options.device, &error) < 0)
         return command_usage(error);
-    /* The agent is asked first: looking for a holder takes the claim, which could fail a pod's mount. */
     g_autoptr(Probe) probe = probe_entry(host, options.device, 0);
+    ManualWipe run = { &options, probe, .on_terminal = isatty(STDERR_FILENO) };
+    int status = check_and_wipe(host, &run);
 
-    if (refuse_unfit(&options, probe, &error) < 0 || check(&options, probe, &verdict, &error) < 0)
-        return command_fail(EXIT_FAILURE, "%s", error->message);
-    if (!options.yes && usage_check_device(host, options.device, &error) < 0)
-        return command_fail(EXIT_FAILURE, "%s", error->message);
-    show(host, &options, probe);
-    print_fact("Agent:", verdict.basis);
-    print_fact("Claim:", verdict.claim);
-    if (!options.yes && !isatty(STDIN_FILENO))
-        return command_fail(EXIT_USAGE, "there is no terminal to ask on; pass --yes to erase %s",
-                            probe->device);
-    /* A question can stay open for long enough for the disk to be published. */
-    if (!options.yes && (confirm(&error) < 0 || check(&options, probe, &verdict, &error) < 0))
-        return command_fail(EXIT_FAILURE, "%s", error->message);
-    return wipe_in_foreground(&options, probe, verdict.claim);
+    g_free(run.claim);
+    return status;
 }
