@@ -10,16 +10,16 @@ typedef struct {
     unsigned failures;
 } Checks;
 
-void check_pass(Checks *checks, const char *name, const char *format, ...) G_GNUC_PRINTF(3, 4);
-/* It does not apply here, or an earlier failure is in its way. */
-void check_skip(Checks *checks, const char *name, const char *format, ...) G_GNUC_PRINTF(3, 4);
-
 typedef enum {
+    CHECK_PASS,
+    CHECK_SKIP, /* it does not apply here, or an earlier failure is in its way */
     CHECK_WARN,
     CHECK_FAIL,
 } Severity;
 
 void check_flag(Checks *checks, Severity severity, const char *name, const char *fix, const char *format, ...)
     G_GNUC_PRINTF(5, 6) __attribute__((nonnull(4)));
+#define check_pass(checks, name, ...) check_flag((checks), CHECK_PASS, (name), "", __VA_ARGS__)
+#define check_skip(checks, name, ...) check_flag((checks), CHECK_SKIP, (name), "", __VA_ARGS__)
 #define check_warn(checks, ...) check_flag((checks), CHECK_WARN, __VA_ARGS__)
 #define check_fail(checks, ...) check_flag((checks), CHECK_FAIL, __VA_ARGS__)
