@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define TRANSFER_SECONDS 30 /* for a client to send its request, and again to take the answer */
+#define TRANSFER_MS 30000 /* for a client to send its request, and again to take the answer */
 #define ACCEPT_PAUSE_MS 500
 #define PATIENCE_SECONDS 120 /* of a client */
 
@@ -78,8 +78,10 @@ static void control_call_stop_waiting(ControlCall *call)
     g_clear_handle_id(&call->deadline, g_source_remove);
 }
 
-static void control_call_free(ControlCall *call)
+static void control_call_free(void *data)
 {
+    ControlCall *call = data;
+
     control_call_stop_waiting(call);
     g_queue_unlink(&call->server->calls, &call->link);
     dw_close(&call->fd);
@@ -87,16 +89,11 @@ static void control_call_free(ControlCall *call)
     g_free(call);
 }
 
-static gboolean on_deadline(void *data)
-{
-    control_call_free(data);
-    return G_SOURCE_REMOVE;
-}
-
 static void control_call_wait(ControlCall *call, GIOCondition condition, GUnixFDSourceFunc ready)
 {
+    control_call_stop_waiting(call);
     call->watch = g_unix_fd_add(call->fd, condition, ready, call);
-    call->deadline = g_timeout_add_seconds(TRANSFER_SECONDS, on_deadline, call);
+    call->deadline = g_timeout_add_once(TRANSFER_MS, control_call_free, call);
 }
 
 static gboolean on_writable(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
@@ -109,8 +106,7 @@ static gboolean on_writable(int fd, GIOCondition condition G_GNUC_UNUSED, void *
     return G_SOURCE_REMOVE;
 }
 
-/* Sends what fits at once. Returns whether some of the answer is left to send. */
-static bool control_call_send_answer(ControlCall *call, json_object *answer, const GError *error)
+void control_answer(ControlCall *call, json_object *answer, const GError *error)
 {
     g_autoptr(json_object) envelope = json_object_new_object();
 
@@ -122,12 +118,7 @@ static bool control_call_send_answer(ControlCall *call, json_object *answer, con
     }
     call->answered = true;
     g_string_assign(call->text, json_format(envelope));
-    return send_text(call->fd, call->text, &call->sent) < 0 && errno == EAGAIN;
-}
-
-void control_answer(ControlCall *call, json_object *answer, const GError *error)
-{
-    if (control_call_send_answer(call, answer, error))
+    if (send_text(call->fd, call->text, &call->sent) < 0 && errno == EAGAIN)
         control_call_wait(call, G_IO_OUT, on_writable);
     else
         control_call_free(call);
@@ -138,8 +129,7 @@ static void control_call_refuse(ControlCall *call, int code, const char *message
 {
     g_autoptr(GError) error = g_error_new_literal(DW_ERROR, code, message);
 
-    (void)control_call_send_answer(call, NULL, error);
-    control_call_free(call);
+    control_answer(call, NULL, error);
 }
 
 static gboolean on_readable(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
@@ -173,7 +163,7 @@ static bool peer_is_trusted(int fd)
            (peer.uid == 0 || peer.uid == geteuid());
 }
 
-static gboolean start_accepting(void *data);
+static void start_accepting(void *data);
 
 static gboolean on_connection(int listener, GIOCondition condition G_GNUC_UNUSED, void *data)
 {
@@ -185,7 +175,7 @@ static gboolean on_connection(int listener, GIOCondition condition G_GNUC_UNUSED
     if (fd < 0) {
         /* Out of descriptors, the socket stays readable and the loop would spin. */
         log_warning("cannot accept a command: %s", g_strerror(errno));
-        server->source = g_timeout_add(ACCEPT_PAUSE_MS, start_accepting, server);
+        server->source = g_timeout_add_once(ACCEPT_PAUSE_MS, start_accepting, server);
         return G_SOURCE_REMOVE;
     }
     ControlCall *call = g_new(ControlCall, 1);
@@ -201,12 +191,11 @@ static gboolean on_connection(int listener, GIOCondition condition G_GNUC_UNUSED
     return G_SOURCE_CONTINUE;
 }
 
-static gboolean start_accepting(void *data)
+static void start_accepting(void *data)
 {
     ControlServer *server = data;
 
     server->source = g_unix_fd_add(server->fd, G_IO_IN, on_connection, server);
-    return G_SOURCE_REMOVE;
 }
 
 /* Sets errno on failure. */
@@ -236,7 +225,7 @@ ControlServer *control_server_new(const char *dir, ControlHandler handler, void 
     ControlServer *server = g_new(ControlServer, 1);
 
     *server = (ControlServer){ .dir_fd = g_steal_fd(&dir_fd), .fd = fd, .handler = handler, .data = data };
-    (void)start_accepting(server);
+    start_accepting(server);
     return server;
 }
 
