@@ -12,27 +12,23 @@
 #define DEVICE_EVENTS_PER_TURN 64 /* so that a storm leaves room for the rest of the loop */
 #define DEVICE_BUFFER_BYTES (1 << 20)
 
-/* The kernel's events need no udev daemon, but come before its links exist; udev's own come after. */
-static const char *const monitor_names[] = { "kernel", "udev" };
-
 typedef struct {
     Triggers *triggers;
     struct udev_monitor *monitor;
-    guint source;
 } DeviceMonitor;
 
 struct Triggers {
     TriggerHandlers handlers;
     void *data;
     int inotify_fd;
-    guint inotify_source;
     /* For each directory, the id of its watch or else a negative errno. Two paths to one directory share an
      * id. */
     GHashTable *watches;
     struct udev *udev;
-    DeviceMonitor devices[G_N_ELEMENTS(monitor_names)];
+    /* The kernel's events need no udev daemon, but come before its links exist; udev's own come after. */
+    DeviceMonitor from_kernel, from_udev;
     struct libmnt_monitor *mounts;
-    guint mounts_source;
+    GSList *sources; /* their ids */
 };
 
 static void log_missing(const char *what, int errnum)
@@ -101,20 +97,10 @@ static gboolean on_mounts(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UN
     return G_SOURCE_CONTINUE;
 }
 
-/* These three return 0 or a negative errno, as the libraries do. */
-static int start_inotify(Triggers *triggers)
+/* Returns the descriptor or a negative errno, as the libraries do. */
+static int open_monitor(Triggers *triggers, DeviceMonitor *devices, const char *name)
 {
-    triggers->inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    if (triggers->inotify_fd < 0)
-        return -errno;
-    triggers->inotify_source = g_unix_fd_add(triggers->inotify_fd, G_IO_IN, on_inotify, triggers);
-    return 0;
-}
-
-static int start_devices(Triggers *triggers, DeviceMonitor *devices, const char *name)
-{
-    devices->triggers = triggers;
-    devices->monitor = udev_monitor_new_from_netlink(triggers->udev, name);
+    *devices = (DeviceMonitor){ triggers, udev_monitor_new_from_netlink(triggers->udev, name) };
     if (!devices->monitor)
         return -errno;
     (void)udev_monitor_set_receive_buffer_size(devices->monitor, DEVICE_BUFFER_BYTES);
@@ -122,41 +108,39 @@ static int start_devices(Triggers *triggers, DeviceMonitor *devices, const char 
 
     if (result < 0 || (result = udev_monitor_enable_receiving(devices->monitor)) < 0)
         return result;
-    devices->source =
-        g_unix_fd_add(udev_monitor_get_fd(devices->monitor), G_IO_IN | G_IO_ERR, on_uevent, devices);
-    return 0;
+    return udev_monitor_get_fd(devices->monitor);
 }
 
-static int start_mounts(Triggers *triggers)
+/* `fd` may be a negative errno. */
+static void follow(Triggers *triggers, const char *what, int fd, GUnixFDSourceFunc ready, void *data)
 {
-    triggers->mounts = mnt_new_monitor();
-    int result = mnt_monitor_enable_kernel(triggers->mounts, true);
-
-    if (result < 0 || (result = mnt_monitor_get_fd(triggers->mounts)) < 0)
-        return result;
-    triggers->mounts_source = g_unix_fd_add(result, G_IO_IN, on_mounts, triggers);
-    return 0;
+    if (fd < 0)
+        log_missing(what, -fd);
+    else
+        triggers->sources = g_slist_prepend(
+            triggers->sources, GUINT_TO_POINTER(g_unix_fd_add(fd, G_IO_IN | G_IO_ERR, ready, data)));
 }
 
 Triggers *triggers_new(const TriggerHandlers *handlers, void *data)
 {
     Triggers *triggers = g_new0(Triggers, 1);
-    int result;
 
     triggers->handlers = *handlers;
     triggers->data = data;
     triggers->watches = g_hash_table_new(NULL, NULL);
     triggers->udev = udev_new();
-    if ((result = start_inotify(triggers)) < 0)
-        log_missing("directories with inotify", -result);
-    for (size_t i = 0; i < G_N_ELEMENTS(monitor_names); i++) {
-        g_autofree char *what = g_strdup_printf("%s events", monitor_names[i]);
+    triggers->mounts = mnt_new_monitor();
+    triggers->inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    follow(triggers, "directories with inotify", triggers->inotify_fd < 0 ? -errno : triggers->inotify_fd,
+           on_inotify, triggers);
+    follow(triggers, "kernel events", open_monitor(triggers, &triggers->from_kernel, "kernel"), on_uevent,
+           &triggers->from_kernel);
+    follow(triggers, "udev events", open_monitor(triggers, &triggers->from_udev, "udev"), on_uevent,
+           &triggers->from_udev);
+    int result = mnt_monitor_enable_kernel(triggers->mounts, true);
 
-        if ((result = start_devices(triggers, &triggers->devices[i], monitor_names[i])) < 0)
-            log_missing(what, -result);
-    }
-    if ((result = start_mounts(triggers)) < 0)
-        log_missing("the mount table", -result);
+    follow(triggers, "the mount table", result < 0 ? result : mnt_monitor_get_fd(triggers->mounts), on_mounts,
+           triggers);
     return triggers;
 }
 
@@ -164,15 +148,14 @@ void triggers_free(Triggers *triggers)
 {
     if (!triggers)
         return;
-    g_clear_handle_id(&triggers->inotify_source, g_source_remove);
+    for (GSList *link = triggers->sources; link; link = link->next)
+        g_source_remove(GPOINTER_TO_UINT(link->data));
+    g_slist_free(triggers->sources);
     dw_close(&triggers->inotify_fd);
     g_hash_table_unref(triggers->watches);
-    for (size_t i = 0; i < G_N_ELEMENTS(monitor_names); i++) {
-        g_clear_handle_id(&triggers->devices[i].source, g_source_remove);
-        (void)udev_monitor_unref(triggers->devices[i].monitor);
-    }
+    (void)udev_monitor_unref(triggers->from_kernel.monitor);
+    (void)udev_monitor_unref(triggers->from_udev.monitor);
     (void)udev_unref(triggers->udev);
-    g_clear_handle_id(&triggers->mounts_source, g_source_remove);
     mnt_unref_monitor(triggers->mounts);
     g_free(triggers);
 }
