@@ -112,8 +112,7 @@ static void report_start(Daemon *daemon)
     (void)send_status(daemon);
     daemon->status_timer = g_timeout_add_seconds(STATUS_PERIOD_S, send_status, daemon);
     if (sd_watchdog_enabled(0, &timeout_usec) > 0)
-        daemon->watchdog_timer =
-            g_timeout_add(CLAMP(timeout_usec / 1000 / FEEDS_PER_TIMEOUT, 1, G_MAXINT), feed_watchdog, NULL);
+        g_timeout_add(CLAMP(timeout_usec / 1000 / FEEDS_PER_TIMEOUT, 1, G_MAXINT), feed_watchdog, NULL);
 }
 
 void daemon_reloaded(Daemon *daemon)
@@ -177,7 +176,6 @@ int daemon_run(Daemon *daemon, const DaemonType *type, const DaemonOptions *opti
     else
         log_error("%s", error->message);
     g_clear_handle_id(&daemon->status_timer, g_source_remove);
-    g_clear_handle_id(&daemon->watchdog_timer, g_source_remove);
     g_clear_pointer(&daemon->status, g_free);
     g_clear_pointer(&daemon->httpd, httpd_free);
     type->clear(data);

@@ -47,7 +47,6 @@ typedef struct {
     Httpd *httpd;
     char *status; /* as last sent to systemd; NULL if it is told nothing */
     guint status_timer;
-    guint watchdog_timer;
 } Daemon;
 
 /* Returns the exit status. A process does this once. */

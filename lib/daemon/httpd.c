@@ -20,8 +20,8 @@ typedef struct {
 struct Httpd {
     GSource source;
     struct MHD_Daemon *daemon;
-    char *metrics_path;
-    HttpdHandlers handlers;
+    const char *metrics_path;
+    const HttpdHandlers *handlers;
     void *data;
     GQueue clients; /* by their latest request, oldest first */
     size_t unsent;
@@ -219,7 +219,7 @@ static enum MHD_Result scrape(Httpd *httpd, struct MHD_Connection *connection)
     if (!httpd->metrics.response) {
         GString *body = g_string_new(NULL);
 
-        httpd->handlers.metrics(body, httpd->data);
+        httpd->handlers->metrics(body, httpd->data);
         httpd->metrics = response_new(body, METRICS_TEXT);
     }
     return respond(httpd, connection, MHD_HTTP_OK, httpd->metrics);
@@ -230,7 +230,7 @@ static enum MHD_Result route(Httpd *httpd, struct MHD_Connection *connection, co
     if (text_equal(path, "/healthz"))
         return say(httpd, connection, MHD_HTTP_OK, "ok");
     if (text_equal(path, "/ready")) {
-        g_autofree char *reason = httpd->handlers.unready(httpd->data);
+        g_autofree char *reason = httpd->handlers->unready(httpd->data);
 
         return reason ? say(httpd, connection, MHD_HTTP_INTERNAL_SERVER_ERROR, reason)
                       : say(httpd, connection, MHD_HTTP_OK, "ok");
@@ -307,8 +307,8 @@ Httpd *httpd_new(const char *address, const char *metrics_path, const HttpdHandl
         { MHD_OPTION_END },
     };
 
-    httpd->metrics_path = g_strdup(metrics_path);
-    httpd->handlers = *handlers;
+    httpd->metrics_path = metrics_path;
+    httpd->handlers = handlers;
     httpd->data = data;
     /* The library owns the socket from here on. */
     httpd->daemon = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, httpd, MHD_OPTION_ARRAY,
@@ -316,7 +316,7 @@ Httpd *httpd_new(const char *address, const char *metrics_path, const HttpdHandl
                                      MHD_OPTION_NOTIFY_COMPLETED, on_completed, httpd, MHD_OPTION_END);
     if (!httpd->daemon) {
         dw_fail_errno(error, errno, "cannot serve HTTP on %s", address);
-        httpd_free(httpd);
+        g_source_unref(&httpd->source);
         return NULL;
     }
     (void)g_source_add_unix_fd(
@@ -329,15 +329,7 @@ void httpd_free(Httpd *httpd)
 {
     if (!httpd)
         return;
-    if (httpd->daemon) {
-        g_source_destroy(&httpd->source);
-        MHD_stop_daemon(httpd->daemon);
-    }
-    g_free(httpd->metrics_path);
+    g_source_destroy(&httpd->source);
+    MHD_stop_daemon(httpd->daemon);
     g_source_unref(&httpd->source);
-}
-
-unsigned httpd_port(const Httpd *httpd)
-{
-    return MHD_get_daemon_info(httpd->daemon, MHD_DAEMON_INFO_BIND_PORT)->port;
 }

@@ -22,9 +22,7 @@ typedef struct {
  * only: the host is not looked up. */
 int httpd_check_address(const char *address, GError **error);
 
+/* The path and the handlers are borrowed. */
 Httpd *httpd_new(const char *address, const char *metrics_path, const HttpdHandlers *handlers, void *data,
                  GError **error);
 void httpd_free(Httpd *httpd);
-
-/* The port that was bound: the kernel chooses one if the address gives 0. */
-unsigned httpd_port(const Httpd *httpd);

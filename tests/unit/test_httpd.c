@@ -53,10 +53,27 @@ static int start(void **state G_GNUC_UNUSED)
     return 0;
 }
 
+/* The kernel chose it, and the server's is the only socket here that listens. */
+static char *server_port(void)
+{
+    for (int fd = 0; fd < FD_SETSIZE; fd++) {
+        struct sockaddr_storage address;
+        char port[NI_MAXSERV];
+        int listens = 0;
+        socklen_t size = sizeof(address), flag_size = sizeof(listens);
+
+        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &flag_size) == 0 && listens &&
+            getsockname(fd, (struct sockaddr *)&address, &size) == 0 &&
+            getnameinfo((struct sockaddr *)&address, size, NULL, 0, port, sizeof(port), NI_NUMERICSERV) == 0)
+            return g_strdup(port);
+    }
+    return NULL;
+}
+
 static int dial(const char *host)
 {
     const struct addrinfo hints = { .ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM };
-    g_autofree char *port = g_strdup_printf("%u", httpd_port(httpd));
+    g_autofree char *port = server_port();
     struct addrinfo *found;
 
     assert_int_equal(getaddrinfo(host, port, &hints, &found), 0);
