@@ -27,9 +27,23 @@ static int check_backend(const LunList *list)
     return error ? command_fail(EXIT_USAGE, "%s", error->message) : EXIT_SUCCESS;
 }
 
-static int check(const char *path)
+int command_check_config(int argc, char **argv)
 {
     g_autoptr(GError) error = NULL;
+    const char *path = NULL;
+    const Flag flags[] = {
+        { "config", "DIR|FILE", flag_text, &path,
+          "What to check (default: /etc/provisioner/config, or else /etc/diskwarden/config.yaml)" },
+        { 0 },
+    };
+    const CommandLine line = { "check-config",
+                               "Checks a configuration and prints the settings that would be in effect.\n"
+                               "The exit status is 2 if it has an error or an unknown key.",
+                               flags };
+
+    if (flags_parse(&line, argc, argv, &error) < 0)
+        return command_usage(error);
+    path = path ?: config_default_path();
     g_autoptr(ConfigSource) source = config_source_read(path, &error);
     g_auto(ConfigReport) report = { 0 };
 
@@ -54,23 +68,4 @@ static int check(const char *path)
 
     (void)printf("# The configuration is valid. These settings would be in effect:\n%s", summary);
     return command_flush("the summary");
-}
-
-int command_check_config(int argc, char **argv)
-{
-    g_autoptr(GError) error = NULL;
-    const char *path = NULL;
-    const Flag flags[] = {
-        { "config", "DIR|FILE", flag_text, &path,
-          "What to check (default: /etc/provisioner/config, or else /etc/diskwarden/config.yaml)" },
-        { 0 },
-    };
-    const CommandLine line = { "check-config",
-                               "Checks a configuration and prints the settings that would be in effect.\n"
-                               "The exit status is 2 if it has an error or an unknown key.",
-                               flags };
-
-    if (flags_parse(&line, argc, argv, &error) < 0)
-        return command_usage(error);
-    return check(path ?: config_default_path());
 }

@@ -41,26 +41,6 @@ static void print_table(json_object *receipts)
     table_print(table);
 }
 
-static int show(char **dirs, bool as_json)
-{
-    g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) receipts = receipts_read((const char *const *)dirs, &error);
-
-    if (!receipts)
-        return command_fail(EXIT_FAILURE, "%s%s", error->message,
-                            error->code == EACCES && geteuid() != 0 ? "; run this as root" : "");
-    if (as_json) {
-        (void)puts(json_format_pretty(receipts));
-    } else if (json_length(receipts) > 0) {
-        print_table(receipts);
-    } else {
-        g_autofree char *places = g_strjoinv(", ", dirs);
-
-        return command_fail(EXIT_SUCCESS, "no receipts in %s", *places ? places : "a config with no class");
-    }
-    return command_flush("the receipts");
-}
-
 int command_receipts(int argc, char **argv)
 {
     g_auto(AgentClient) agent = { 0 };
@@ -77,6 +57,19 @@ int command_receipts(int argc, char **argv)
         return command_usage(error);
     /* Not `agent.dirs`: a read-only discovery directory still has the receipts that were moved. */
     g_auto(GStrv) dirs = state_dirs(agent.settings, agent.state_dir);
+    g_autoptr(json_object) receipts = receipts_read((const char *const *)dirs, &error);
 
-    return show(dirs, as_json);
+    if (!receipts)
+        return command_fail(EXIT_FAILURE, "%s%s", error->message,
+                            error->code == EACCES && geteuid() != 0 ? "; run this as root" : "");
+    if (as_json) {
+        (void)puts(json_format_pretty(receipts));
+    } else if (json_length(receipts) > 0) {
+        print_table(receipts);
+    } else {
+        g_autofree char *places = g_strjoinv(", ", dirs);
+
+        return command_fail(EXIT_SUCCESS, "no receipts in %s", *places ? places : "a config with no class");
+    }
+    return command_flush("the receipts");
 }

@@ -160,20 +160,6 @@ static void print_volume(json_object *volume)
         (unsigned)json_number(volume, "lun"), json_text(volume, "naa"));
 }
 
-static void add_row(Table *table, json_object *volume)
-{
-    g_autofree char *size = text_size(json_number(volume, "size"));
-    g_autofree char *used = text_size(json_number(volume, "used"));
-    g_autoptr(GString) initiators = g_string_new(NULL);
-
-    json_each (session, json_at(volume, "sessions"))
-        g_string_append_printf(initiators, "%s%s", initiators->len ? "," : "",
-                               json_text(session, "initiator"));
-    table_add(table,
-              (const char *const[]){ json_text(volume, "name"), json_text(volume, "state"), size, used,
-                                     json_text(volume, "iqn"), json_text(volume, "naa"), initiators->str });
-}
-
 static void print_list(json_object *result)
 {
     json_object *volumes = json_at(result, "volumes");
@@ -185,8 +171,18 @@ static void print_list(json_object *result)
     (void)printf("%s over %s; iSCSI is %s; %s has %s used and %s available\n", json_text(result, "release"),
                  json_text(result, "api"), json_flag(result, "iscsiRunning") ? "on" : "off",
                  json_text(result, "dataset"), used, available);
-    json_each (item, volumes)
-        add_row(table, item);
+    json_each (volume, volumes) {
+        g_autofree char *size = text_size(json_number(volume, "size"));
+        g_autofree char *taken = text_size(json_number(volume, "used"));
+        g_autoptr(GString) initiators = g_string_new(NULL);
+
+        json_each (session, json_at(volume, "sessions"))
+            g_string_append_printf(initiators, "%s%s", initiators->len ? "," : "",
+                                   json_text(session, "initiator"));
+        table_add(table, (const char *const[]){ json_text(volume, "name"), json_text(volume, "state"), size,
+                                                taken, json_text(volume, "iqn"), json_text(volume, "naa"),
+                                                initiators->str });
+    }
     table_print(table);
     json_each (volume, volumes)
         print_drift(volume);
