@@ -127,9 +127,8 @@ static void print_remark(const char *name, const char *kind, const char *remark)
 
 static void print_luns(json_object *luns)
 {
-    static const char *const headings[] = { "LUN",    "DEVICE",   "SIZE", "CLASS", "STATE",
-                                            "TARGET", "SESSIONS", "WHY",  NULL };
-    g_autoptr(Table) table = table_new(headings);
+    g_autoptr(Table) table =
+        table_new("LUN", "DEVICE", "SIZE", "CLASS", "STATE", "TARGET", "SESSIONS", "WHY");
 
     json_each (row, luns) {
         g_autofree char *size = json_size_text(row, "size");
@@ -138,9 +137,8 @@ static void print_luns(json_object *luns)
                               ?: json_length(json_at(row, "drift")) ? "drift"
                                                                     : NULL;
 
-        table_add(table, (const char *const[]){ json_text(row, "name"), json_text(row, "device"), size,
-                                                json_text(row, "class"), json_text(row, "state"),
-                                                json_text(row, "target"), portals, why });
+        table_add(table, json_text(row, "name"), json_text(row, "device"), size, json_text(row, "class"),
+                  json_text(row, "state"), json_text(row, "target"), portals, why);
     }
     (void)putchar('\n');
     table_print(table);
@@ -167,18 +165,16 @@ static char *count_calls(json_object *calls)
 
 static void print_servers(json_object *servers)
 {
-    static const char *const headings[] = { "TRUENAS",   "RELEASE",      "API", "DATASET", "USED",
-                                            "AVAILABLE", "CALLS/FAILED", "WHY", NULL };
-    g_autoptr(Table) table = table_new(headings);
+    g_autoptr(Table) table =
+        table_new("TRUENAS", "RELEASE", "API", "DATASET", "USED", "AVAILABLE", "CALLS/FAILED", "WHY");
 
     json_each (row, servers) {
         g_autofree char *used = json_size_text(row, "used");
         g_autofree char *available = json_size_text(row, "available");
         g_autofree char *calls = count_calls(json_at(row, "calls"));
 
-        table_add(table, (const char *const[]){ json_text(row, "address"), json_text(row, "release"),
-                                                json_text(row, "api"), json_text(row, "dataset"), used,
-                                                available, calls, json_text(row, "problem", "reason") });
+        table_add(table, json_text(row, "address"), json_text(row, "release"), json_text(row, "api"),
+                  json_text(row, "dataset"), used, available, calls, json_text(row, "problem", "reason"));
     }
     (void)putchar('\n');
     table_print(table);

@@ -41,19 +41,17 @@ static char *note_of(json_object *volume)
 
 static void print_volumes(json_object *volumes)
 {
-    static const char *const headings[] = { "ENTRY", "DEVICE", "SIZE",  "MODEL", "HEALTH", "CLASS",
-                                            "STATE", "PV",     "CLAIM", "WHY",   NULL };
-    g_autoptr(Table) table = table_new(headings);
+    g_autoptr(Table) table =
+        table_new("ENTRY", "DEVICE", "SIZE", "MODEL", "HEALTH", "CLASS", "STATE", "PV", "CLAIM", "WHY");
 
     json_each (row, volumes) {
         g_autofree char *size = json_size_text(row, "size");
         g_autofree char *health = health_of(json_at(row, "health"));
         g_autofree char *note = note_of(row);
 
-        table_add(table, (const char *const[]){ json_text(row, "entry"), json_text(row, "device"), size,
-                                                json_text(row, "model"), health, json_text(row, "class"),
-                                                json_text(row, "state"), json_text(row, "pv"),
-                                                json_text(row, "claim"), note });
+        table_add(table, json_text(row, "entry"), json_text(row, "device"), size, json_text(row, "model"),
+                  health, json_text(row, "class"), json_text(row, "state"), json_text(row, "pv"),
+                  json_text(row, "claim"), note);
     }
     table_print(table);
     json_each (row, volumes) {
@@ -67,25 +65,20 @@ static void print_volumes(json_object *volumes)
 
 static void print_csi(json_object *drivers)
 {
-    g_autoptr(Table) driver_table =
-        table_new((const char *const[]){ "CSI-DRIVER", "BACKEND", "STATE", "NODE-ID", "WHY", NULL });
-    g_autoptr(Table) volume_table = table_new(
-        (const char *const[]){ "CSI-VOLUME", "DRIVER", "DEVICE", "LUKS", "PATHS", "TROUBLE", NULL });
+    g_autoptr(Table) driver_table = table_new("CSI-DRIVER", "BACKEND", "STATE", "NODE-ID", "WHY");
+    g_autoptr(Table) volume_table = table_new("CSI-VOLUME", "DRIVER", "DEVICE", "LUKS", "PATHS", "TROUBLE");
     size_t volumes = 0;
 
     json_each (driver, drivers) {
-        table_add(driver_table,
-                  (const char *const[]){ json_text(driver, "name"), json_text(driver, "backend"),
-                                         json_text(driver, "state"), json_text(driver, "nodeId"),
-                                         json_text(driver, "problem") });
+        table_add(driver_table, json_text(driver, "name"), json_text(driver, "backend"),
+                  json_text(driver, "state"), json_text(driver, "nodeId"), json_text(driver, "problem"));
         json_each (row, json_at(driver, "volumes")) {
             g_autofree char *paths = g_strdup_printf("%zu", json_length(json_at(row, "paths")));
 
             volumes++;
-            table_add(volume_table,
-                      (const char *const[]){
-                          json_text(row, "handle"), json_text(driver, "name"), json_text(row, "device"),
-                          json_flag(row, "encrypted") ? "yes" : "no", paths, json_text(row, "trouble") });
+            table_add(volume_table, json_text(row, "handle"), json_text(driver, "name"),
+                      json_text(row, "device"), json_flag(row, "encrypted") ? "yes" : "no", paths,
+                      json_text(row, "trouble"));
         }
     }
     if (drivers) {
@@ -100,17 +93,15 @@ static void print_csi(json_object *drivers)
 
 static void print_disks(json_object *disks)
 {
-    static const char *const headings[] = { "DISK",    "SIZE",  "MODEL", "SERIAL", "TRANSPORT",
-                                            "VERDICT", "CLASS", "WHY",   NULL };
-    g_autoptr(Table) table = table_new(headings);
+    g_autoptr(Table) table =
+        table_new("DISK", "SIZE", "MODEL", "SERIAL", "TRANSPORT", "VERDICT", "CLASS", "WHY");
 
     json_each (row, disks) {
         g_autofree char *size = json_size_text(row, "size");
 
-        table_add(table, (const char *const[]){ json_text(row, "device"), size, json_text(row, "model"),
-                                                json_text(row, "serial"), json_text(row, "transport"),
-                                                json_text(row, "verdict"), json_text(row, "class"),
-                                                json_text(row, "reason") });
+        table_add(table, json_text(row, "device"), size, json_text(row, "model"), json_text(row, "serial"),
+                  json_text(row, "transport"), json_text(row, "verdict"), json_text(row, "class"),
+                  json_text(row, "reason"));
     }
     (void)putchar('\n');
     table_print(table);

@@ -21,9 +21,8 @@ static char *format_seconds(double seconds)
 
 static void print_table(json_object *receipts)
 {
-    static const char *const headings[] = { "FINISHED", "ENTRY",    "CLASS",   "DEVICE", "METHOD", "SIZE",
-                                            "TOOK",     "VERIFIED", "TRIGGER", "PV",     "CLAIM",  NULL };
-    g_autoptr(Table) table = table_new(headings);
+    g_autoptr(Table) table = table_new("FINISHED", "ENTRY", "CLASS", "DEVICE", "METHOD", "SIZE", "TOOK",
+                                       "VERIFIED", "TRIGGER", "PV", "CLAIM");
 
     json_each (receipt, receipts) {
         json_object *seconds = json_at(receipt, "seconds");
@@ -31,12 +30,11 @@ static void print_table(json_object *receipts)
         g_autofree char *size = json_size_text(receipt, "bytes");
         g_autofree char *took = seconds ? format_seconds(json_object_get_double(seconds)) : NULL;
 
-        table_add(table, (const char *const[]){
-                             json_text(receipt, "finished"), json_text(receipt, "entry"),
-                             json_text(receipt, "class"), json_text(receipt, "device"),
-                             wiped ? json_text(receipt, "method") : "never wiped by the agent", size, took,
-                             json_text(receipt, "verification", "level"), json_text(receipt, "trigger"),
-                             json_text(receipt, "pv"), json_text(receipt, "claim") });
+        table_add(table, json_text(receipt, "finished"), json_text(receipt, "entry"),
+                  json_text(receipt, "class"), json_text(receipt, "device"),
+                  wiped ? json_text(receipt, "method") : "never wiped by the agent", size, took,
+                  json_text(receipt, "verification", "level"), json_text(receipt, "trigger"),
+                  json_text(receipt, "pv"), json_text(receipt, "claim"));
     }
     table_print(table);
 }

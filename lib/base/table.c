@@ -24,14 +24,14 @@ static long width_of(const char *text)
     return width;
 }
 
-Table *table_new(const char *const *headings)
+Table *table_with_headings(const char *const *headings)
 {
     Table *table = g_new0(Table, 1);
 
     table->columns = g_strv_length((char **)headings);
     table->widths = g_new0(long, table->columns);
     table->cells = g_ptr_array_new_with_free_func(g_free);
-    table_add(table, headings);
+    table_add_cells(table, headings);
     return table;
 }
 
@@ -44,7 +44,7 @@ void table_free(Table *table)
     g_free(table);
 }
 
-void table_add(Table *table, const char *const *cells)
+void table_add_cells(Table *table, const char *const *cells)
 {
     for (size_t i = 0; i < table->columns; i++) {
         char *cell = text_printable(cells[i] && *cells[i] ? cells[i] : "-");

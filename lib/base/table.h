@@ -5,11 +5,12 @@
 
 typedef struct Table Table;
 
-/* The headings end with NULL. */
-Table *table_new(const char *const *headings);
+#define table_new(...) table_with_headings((const char *const[]){ __VA_ARGS__, NULL })
+Table *table_with_headings(const char *const *headings);
 void table_free(Table *table);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Table, table_free)
 
 /* One cell for each heading. NULL prints as "-", and control characters are escaped. */
-void table_add(Table *table, const char *const *cells);
+#define table_add(table, ...) table_add_cells((table), (const char *const[]){ __VA_ARGS__ })
+void table_add_cells(Table *table, const char *const *cells);
 void table_print(const Table *table);

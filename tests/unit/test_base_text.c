@@ -77,10 +77,10 @@ static void test_sizes(void **state G_GNUC_UNUSED)
 
 static void test_table(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(Table) table = table_new((const char *const[]){ "A", "B", "WHY", NULL });
+    g_autoptr(Table) table = table_new("A", "B", "WHY");
 
-    table_add(table, (const char *const[]){ "café", NULL, "" });
-    table_add(table, (const char *const[]){ "盘盘盘", "x\ny", "two words" });
+    table_add(table, "café", NULL, "");
+    table_add(table, "盘盘盘", "x\ny", "two words");
     Capture out = capture_start(STDOUT_FILENO);
 
     table_print(table);

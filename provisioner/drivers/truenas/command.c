@@ -165,8 +165,7 @@ static void print_list(json_object *result)
     json_object *volumes = json_at(result, "volumes");
     g_autofree char *used = text_size(json_number(result, "used"));
     g_autofree char *available = text_size(json_number(result, "available"));
-    g_autoptr(Table) table =
-        table_new((const char *const[]){ "NAME", "STATE", "SIZE", "USED", "IQN", "NAA", "LOGGED IN", NULL });
+    g_autoptr(Table) table = table_new("NAME", "STATE", "SIZE", "USED", "IQN", "NAA", "LOGGED IN");
 
     (void)printf("%s over %s; iSCSI is %s; %s has %s used and %s available\n", json_text(result, "release"),
                  json_text(result, "api"), json_flag(result, "iscsiRunning") ? "on" : "off",
@@ -179,9 +178,8 @@ static void print_list(json_object *result)
         json_each (session, json_at(volume, "sessions"))
             g_string_append_printf(initiators, "%s%s", initiators->len ? "," : "",
                                    json_text(session, "initiator"));
-        table_add(table, (const char *const[]){ json_text(volume, "name"), json_text(volume, "state"), size,
-                                                taken, json_text(volume, "iqn"), json_text(volume, "naa"),
-                                                initiators->str });
+        table_add(table, json_text(volume, "name"), json_text(volume, "state"), size, taken,
+                  json_text(volume, "iqn"), json_text(volume, "naa"), initiators->str);
     }
     table_print(table);
     json_each (volume, volumes)
