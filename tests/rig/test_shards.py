@@ -52,7 +52,7 @@ def test_every_test_is_reported_whatever_becomes_of_its_shard(tmp_path):
     (tmp_path / "conftest.py").write_text(CONFTEST)
     (tmp_path / "test_it.py").write_text(TESTS)
     said = rig.run(sys.executable, "-m", "pytest", "--shards=3", cwd=tmp_path, status=1,
-                   env={"PYTHONPATH": rig.process.TOP / "tests"}).stdout
+                   env={"PYTHONPATH": rig.process.TOP / "tests", "PYTEST_ADDOPTS": None}).stdout
     assert re.search(r"= 1 failed, 10 passed, 6 warnings, 2 errors in .*\n$", said), said
     assert re.search(r"test_death _+\nthe shard ended with status 137", said), said
     for text in "At index 1 diff: 2 != 3", "last words", "left a mess", "mind the gap":
