@@ -233,7 +233,7 @@ static void on_checkpoint(json_object *checkpoint, void *data)
 
     if (!record)
         return;
-    record_set_checkpoint(record, checkpoint);
+    record_set_object(record, &record->checkpoint, checkpoint);
     store_flush(cleaning->volume->owner->store);
 }
 
@@ -263,7 +263,7 @@ static void on_job_finished(const GError *error, void *data)
     g_autoptr(json_object) report = error ? NULL : job_report(cleaning, record && record->job_is_new);
 
     if (record)
-        record_set_job(record, NULL);
+        record_set_text(record, &record->job, NULL);
     dw_close(&cleaning->clearance);
     on_finished(report, error, cleaning);
 }
@@ -370,7 +370,7 @@ static void announce(Volume *volume)
     if (uses_job(volume) && !record->job) {
         g_autofree char *name = job_name(record->pv_name, volume->owner->options.node_name, record->key);
 
-        record_set_job(record, name);
+        record_set_text(record, &record->job, name);
         record->job_is_new = true;
     }
     volume_place_record(record, volume);

@@ -99,7 +99,7 @@ static int restate(Volume *volume, RecordState state)
     if (!record || record->state == RECORD_DAMAGED)
         record = volume_add_record(volume, volume_identity(volume), volume->path);
     if (volume->former && volume->former->identity)
-        record_set_place(volume->former, NULL, volume->former->dir);
+        record_set_text(volume->former, &volume->former->path, NULL);
     record_order(record, state, volume->pv);
     volume_place_record(record, volume);
     return 0;
@@ -130,7 +130,7 @@ static int accept_identity(Volume *volume, GError **error)
         return dw_fail(error, EBUSY, "the disk that is there now belongs to %s", volume->overlap.neighbour);
     if (taken && record_is_dirty(taken) && (taken->path || taken->state == RECORD_DAMAGED))
         return dw_fail(error, EBUSY, "the disk that is there now holds the data of another volume");
-    record_set_checkpoint(volume->record, NULL);
+    record_set_object(volume->record, &volume->record->checkpoint, NULL);
     store_move(store, volume->record, volume_identity(volume));
     return 0;
 }
@@ -384,7 +384,7 @@ static int refuse_for_records(const Provisioner *provisioner, const Identity *id
                            "the agent's record of %s says \"%s\" (PV %s, claim %s). Use \"diskwarden release "
                            "ENTRY --wipe\" while the agent runs; if it never will again and the data is not "
                            "wanted, remove %s/volumes/%s.json",
-                           record->path ?: "it", record_state_name(record->state), record->pv_name ?: "none",
+                           record->path ?: "it", record_state_names[record->state], record->pv_name ?: "none",
                            claim ?: "none", record->dir, record->key);
     }
     return 0;

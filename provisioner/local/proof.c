@@ -97,13 +97,13 @@ void proof_review(Volume *volume, bool cut_off)
     if (!is_clean_and_here(volume) || !record->fingerprint)
         return;
     if (is_on_offer(volume) && !record->root && has_content(volume) && volume->probe->root)
-        record_set_root(record, volume->probe->root);
+        record_set_object(record, &record->root, volume->probe->root);
     /* The kernel's count does not outlast a reboot, so the record has to remember what it showed. */
     bool watched = is_on_offer(volume) ? record->gap == GAP_NONE : !volume->pv && record->pv_gone;
 
     /* guard: written-on-offer */
     if (watched && !record->written && shows_write(volume))
-        record_note_written(record);
+        record_set_flag(record, &record->written, true);
 }
 
 ContentFact proof_content(const Volume *volume)

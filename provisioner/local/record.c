@@ -5,18 +5,13 @@
 
 #define KEY_LENGTH 32
 
-static const char *const state_names[] = {
+const char *const record_state_names[] = {
     "offered", "clean", "claimed", "released", "ordered", "kept", "damaged",
 };
 
 static const Claim no_claim;
 /* The claim that a LUN's lock names when the disk has had none. */
 static const Claim lock_claim = { "diskwarden", "wipe", NULL };
-
-const char *record_state_name(RecordState state)
-{
-    return state_names[state];
-}
 
 char *record_key(const Identity *identity, const char *path)
 {
@@ -42,7 +37,7 @@ void record_free(Record *record)
     if (!record)
         return;
     g_free(record->key);
-    g_clear_pointer(&record->identity, identity_unref);
+    identity_unref(record->identity);
     g_free(record->path);
     g_free(record->pv_name);
     g_free(record->pv_uid);
@@ -67,7 +62,7 @@ json_object *record_to_json(const Record *record)
     json_set_number(object, "sequence", record->sequence);
     json_set(object, "identity", record->identity ? identity_to_json(record->identity) : NULL);
     json_set_text(object, "path", record->path);
-    json_set_text(object, "state", state_names[record->state]);
+    json_set_text(object, "state", record_state_names[record->state]);
     json_set_number(object, "capacity", record->capacity);
     json_set_text(object, "pv", record->pv_name);
     json_set_text(object, "pvUid", record->pv_uid);
@@ -124,19 +119,18 @@ static int check_fields(json_object *object, GError **error)
 
 Record *record_from_json(json_object *object, GError **error)
 {
-    g_autoptr(Identity) identity = NULL;
+    json_object *stored = json_at(object, "identity");
 
     if (check_fields(object, error) < 0)
         return NULL;
-    int state = text_lookup(state_names, RECORD_DAMAGED, json_text(object, "state"), error);
+    int state = text_lookup(record_state_names, RECORD_DAMAGED, json_text(object, "state"), error);
 
     if (state < 0)
         return NULL;
-    if (json_at(object, "identity")) {
-        identity = identity_from_json(json_at(object, "identity"), error);
-        if (!identity)
-            return NULL;
-    }
+    g_autoptr(Identity) identity = stored ? identity_from_json(stored, error) : NULL;
+
+    if (stored && !identity)
+        return NULL;
     Record *record = record_new(identity, json_text(object, "path"));
 
     record->sequence = record->saved = json_number(object, "sequence");
@@ -220,18 +214,18 @@ void record_supersede(Record *record, uint64_t sequence)
     record->sequence = MAX(record->sequence, sequence) + 1;
 }
 
-static void set_text(Record *record, char **member, const char *text)
+void record_set_text(Record *record, char **member, const char *text)
 {
     record->sequence += text_set(member, text);
 }
 
-static void set_flag(Record *record, bool *member, bool flag)
+void record_set_flag(Record *record, bool *member, bool flag)
 {
     record->sequence += *member != flag;
     *member = flag;
 }
 
-static void set_object(Record *record, json_object **member, json_object *object)
+void record_set_object(Record *record, json_object **member, json_object *object)
 {
     if (json_object_equal(*member, object))
         return;
@@ -242,15 +236,15 @@ static void set_object(Record *record, json_object **member, json_object *object
 
 static void set_claim(Record *record, const Claim *claim)
 {
-    set_text(record, &record->claim.namespace, claim->namespace);
-    set_text(record, &record->claim.name, claim->name);
-    set_text(record, &record->claim.uid, claim->uid);
+    record_set_text(record, &record->claim.namespace, claim->namespace);
+    record_set_text(record, &record->claim.name, claim->name);
+    record_set_text(record, &record->claim.uid, claim->uid);
 }
 
 static void void_wipe(Record *record)
 {
-    set_object(record, &record->checkpoint, NULL);
-    set_text(record, &record->wipe_token, NULL);
+    record_set_object(record, &record->checkpoint, NULL);
+    record_set_text(record, &record->wipe_token, NULL);
 }
 
 void record_set_state(Record *record, RecordState state)
@@ -267,12 +261,6 @@ void record_set_state(Record *record, RecordState state)
     record->sequence++;
 }
 
-void record_set_place(Record *record, const char *path, const char *dir)
-{
-    set_text(record, &record->path, path);
-    set_text(record, &record->dir, dir);
-}
-
 void record_set_identity(Record *record, Identity *identity)
 {
     g_autoptr(Identity) before = record->identity;
@@ -281,22 +269,12 @@ void record_set_identity(Record *record, Identity *identity)
     record->sequence += before != identity;
 }
 
-void record_set_root(Record *record, json_object *root)
-{
-    set_object(record, &record->root, root);
-}
-
 void record_take_proof(Record *record, const Probe *probe)
 {
-    set_text(record, &record->fingerprint, probe->fingerprint);
-    set_flag(record, &record->blank, !probe->found);
-    set_flag(record, &record->written, false);
+    record_set_text(record, &record->fingerprint, probe->fingerprint);
+    record_set_flag(record, &record->blank, !probe->found);
+    record_set_flag(record, &record->written, false);
     record->gap = GAP_NONE;
-}
-
-void record_note_written(Record *record)
-{
-    set_flag(record, &record->written, true);
 }
 
 void record_note_unseen_tenant(Record *record)
@@ -326,7 +304,7 @@ void record_bind(Record *record, const Pv *pv)
 void record_adopt(Record *record, const Pv *pv)
 {
     record_bind(record, pv);
-    record_set_root(record, pv->root);
+    record_set_object(record, &record->root, pv->root);
     record->blank = pv->blank;
 }
 
@@ -373,7 +351,7 @@ static bool rollback_is_harmless(const Record *record, const Pv *pv)
 
 void record_observe(Record *record, const Pv *pv)
 {
-    set_flag(record, &record->moving, !pv->here && pv->state != PV_AVAILABLE);
+    record_set_flag(record, &record->moving, !pv->here && pv->state != PV_AVAILABLE);
     record->in_sight = true;
     if (record->pv_uid && pv->version == record->pv_version && !record->pv_gone)
         return;
@@ -431,11 +409,11 @@ void record_witness_deletion(Record *record, const Pv *last)
 void record_assume_tenant(Record *record, const RivalPv *rival)
 {
     record_set_state(record, RECORD_CLAIMED);
-    set_flag(record, &record->retain, true);
+    record_set_flag(record, &record->retain, true);
     if (rival) {
-        set_text(record, &record->pv_name, rival->name);
+        record_set_text(record, &record->pv_name, rival->name);
         set_claim(record, &rival->claim);
-        set_flag(record, &record->moving, !rival->sure);
+        record_set_flag(record, &record->moving, !rival->sure);
     }
 }
 
@@ -487,9 +465,9 @@ void record_offer(Record *record, const Probe *probe, bool retain)
     set_claim(record, &no_claim);
     record_take_proof(record, probe);
     if (!record->root && !was_used)
-        record_set_root(record, probe->root);
+        record_set_object(record, &record->root, probe->root);
     /* The PV may get a tenant and go without our ever seeing it. */
-    set_flag(record, &record->retain, retain);
+    record_set_flag(record, &record->retain, retain);
 }
 
 void record_lock(Record *record)
@@ -497,7 +475,7 @@ void record_lock(Record *record)
     record_set_state(record, RECORD_ORDERED);
     if (!record->claim.name)
         set_claim(record, &lock_claim);
-    set_text(record, &record->claim.uid, record->nonce);
+    record_set_text(record, &record->claim.uid, record->nonce);
 }
 
 void record_begin_wipe(Record *record)
@@ -506,21 +484,11 @@ void record_begin_wipe(Record *record)
     record->wipe_token = record->wipe_token ?: g_uuid_string_random();
 }
 
-void record_set_job(Record *record, const char *name)
-{
-    set_text(record, &record->job, name);
-}
-
-void record_set_checkpoint(Record *record, json_object *checkpoint)
-{
-    set_object(record, &record->checkpoint, checkpoint);
-}
-
 void record_finish_wipe(Record *record, const Probe *proof)
 {
     record_set_state(record, RECORD_CLEAN);
     record_take_proof(record, proof);
-    set_flag(record, &record->pv_gone, record->pv_gone || !record->pv_uid);
+    record_set_flag(record, &record->pv_gone, record->pv_gone || !record->pv_uid);
 }
 
 /* The claim is no longer named if the disk was clean, since what it has gained is not that claim's, nor if it
@@ -529,7 +497,7 @@ static void order_wipe(Record *record)
 {
     if (is_clean_state(record->state) || (record->moving && !record->pv_uid)) {
         set_claim(record, &no_claim);
-        set_text(record, &record->pv_name, NULL);
+        record_set_text(record, &record->pv_name, NULL);
     }
     record_set_state(record, RECORD_ORDERED);
 }
@@ -538,14 +506,14 @@ void record_order(Record *record, RecordState state, const Pv *pv)
 {
     /* For a directory that is clean, this is how an admin says that its root should stay as it is now. */
     if (state == RECORD_CLEAN && !record_is_dirty(record))
-        record_set_root(record, NULL);
+        record_set_object(record, &record->root, NULL);
     if (state == RECORD_ORDERED)
         order_wipe(record);
     record_set_state(record, state);
     record->blank = record->written = record->by_policy = record->unknown = false;
     record_bind(record, pv);
-    set_object(record, &record->rivals, NULL);
-    set_text(record, &record->fingerprint, NULL);
+    record_set_object(record, &record->rivals, NULL);
+    record_set_text(record, &record->fingerprint, NULL);
     record->pv_gone = !pv;
     record->in_sight = true;
     /* Data that is kept is kept under its PV's policy. */
@@ -568,8 +536,8 @@ void record_forget(Record *record)
     record_set_state(record, RECORD_OFFERED);
     record_bind(record, NULL);
     set_claim(record, &no_claim);
-    set_text(record, &record->pv_name, NULL);
-    set_text(record, &record->fingerprint, NULL);
-    set_object(record, &record->rivals, NULL);
+    record_set_text(record, &record->pv_name, NULL);
+    record_set_text(record, &record->fingerprint, NULL);
+    record_set_object(record, &record->rivals, NULL);
     record->pv_gone = record->written = true;
 }

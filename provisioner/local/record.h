@@ -85,7 +85,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Record, record_free)
 json_object *record_to_json(const Record *record);
 Record *record_from_json(json_object *object, GError **error);
 
-const char *record_state_name(RecordState state);
+extern const char *const record_state_names[]; /* by RecordState */
 /* "namespace/name" of the claim whose data the disk may hold, or NULL. */
 char *record_tenant(const Record *record);
 
@@ -103,14 +103,16 @@ void record_mark_unsaved(Record *record);
 /* Has it count for more than any record with this sequence. */
 void record_supersede(Record *record, uint64_t sequence);
 
-/* What is seen of the disk. Objects are copied, and they and the path may be NULL. */
-void record_set_place(Record *record, const char *path, const char *dir);
+/* For a member of the record whose change affects no other. The value is copied, and may be NULL. */
+void record_set_text(Record *record, char **member, const char *text);
+void record_set_flag(Record *record, bool *member, bool flag);
+void record_set_object(Record *record, json_object **member, json_object *object);
+
+/* What is seen of the disk. */
 /* The key stays as it is: see store_move(). */
 void record_set_identity(Record *record, Identity *identity);
-void record_set_root(Record *record, json_object *root);
 /* Makes what the probe found the proof that the disk is clean. */
 void record_take_proof(Record *record, const Probe *probe);
-void record_note_written(Record *record);
 /* Its last known claim was wiped, so whoever wrote to it since is unknown. */
 void record_note_unseen_tenant(Record *record);
 
@@ -140,8 +142,6 @@ void record_offer(Record *record, const Probe *probe, bool retain);
 void record_lock(Record *record);
 /* Gives the wipe a token, unless it has one. */
 void record_begin_wipe(Record *record);
-void record_set_job(Record *record, const char *name);
-void record_set_checkpoint(Record *record, json_object *checkpoint);
 void record_finish_wipe(Record *record, const Probe *proof);
 
 /* What an admin or a policy orders. */

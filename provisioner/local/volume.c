@@ -163,7 +163,8 @@ void volume_place_record(Record *record, const Volume *volume)
         return;
     g_autofree char *dir = state_dir_of(volume->class, volume->owner->options.state_dir);
 
-    record_set_place(record, volume->path, dir);
+    record_set_text(record, &record->path, volume->path);
+    record_set_text(record, &record->dir, dir);
 }
 
 void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk)

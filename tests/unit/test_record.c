@@ -153,22 +153,22 @@ static void test_a_setter_marks_the_record_only_if_it_changes_it(void **state G_
 
         switch (g_rand_int_range(random, 0, 9)) {
         case 0:
-            record_set_place(record, text, NULL);
+            record_set_text(record, &record->path, text);
             break;
         case 1:
-            record_set_root(record, text ? object : NULL);
+            record_set_object(record, &record->root, text ? object : NULL);
             break;
         case 2:
-            record_set_checkpoint(record, text ? object : NULL);
+            record_set_object(record, &record->checkpoint, text ? object : NULL);
             break;
         case 3:
-            record_set_job(record, text);
+            record_set_text(record, &record->job, text);
             break;
         case 4:
             record_take_proof(record, &probe);
             break;
         case 5:
-            record_note_written(record);
+            record_set_flag(record, &record->written, true);
             break;
         case 6:
             record_note_unseen_tenant(record);
@@ -187,6 +187,73 @@ static void test_a_setter_marks_the_record_only_if_it_changes_it(void **state G_
     }
 }
 
+/* These write some members directly, and count on a mark from another part of the same function. */
+static void test_no_change_of_a_record_goes_unmarked(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = unit_random();
+    g_autoptr(json_object) object = sample();
+    g_autoptr(Record) record = record_from_json(object, NULL);
+    g_autoptr(Identity) identity = identity_ref(record->identity);
+
+    for (unsigned round = 0; round < 5000; round++) {
+        char *id = g_rand_boolean(random) ? "a" : "b";
+        const Probe probe = { .identity = identity, .fingerprint = id };
+        const Pv pv = {
+            .name = id,
+            .uid = id,
+            .version = g_rand_int_range(random, 1, 4),
+            .state = g_rand_int_range(random, 0, PV_RETAINED + 1),
+            .retain = g_rand_boolean(random),
+            .claim = { "default", id, id },
+            .here = g_rand_boolean(random),
+            .blank = g_rand_boolean(random),
+        };
+        g_autoptr(json_object) before = record_to_json(record);
+        uint64_t sequence = record->sequence;
+
+        switch (g_rand_int_range(random, 0, 12)) {
+        case 0:
+            record_adopt(record, &pv);
+            break;
+        case 1:
+            record_observe(record, &pv);
+            break;
+        case 2:
+            record_witness_deletion(record, &pv);
+            break;
+        case 3:
+            record_note_gap(record);
+            break;
+        case 4:
+            record_add_rival(record, id, id);
+            break;
+        case 5:
+            record_witness_rival_deletion(record, &pv);
+            break;
+        case 6:
+            record_expect_pv(record, id, pv.version);
+            break;
+        case 7:
+            record_offer(record, &probe, pv.retain);
+            break;
+        case 8:
+            record_lock(record);
+            break;
+        case 9:
+            record_order(record, g_rand_int_range(random, 0, RECORD_DAMAGED), pv.here ? &pv : NULL);
+            break;
+        case 10:
+            record_order_by_policy(record);
+            break;
+        default:
+            record_forget(record);
+        }
+        g_autoptr(json_object) after = record_to_json(record);
+
+        assert_true(record->sequence > sequence || json_object_equal(before, after));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -196,6 +263,7 @@ int main(void)
         cmocka_unit_test(test_no_history_of_a_pv_cleans_a_disk_or_wipes_without_a_release),
         cmocka_unit_test(test_a_new_tenant_voids_a_wipe_under_way),
         cmocka_unit_test(test_a_setter_marks_the_record_only_if_it_changes_it),
+        cmocka_unit_test(test_no_change_of_a_record_goes_unmarked),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
