@@ -1,9 +1,9 @@
 #include "provisioner/local/census.h"
 
 #include "lib/base/text.h"
-#include "lib/block/identity.h"
 #include "lib/iscsi/sessions.h"
 #include "lib/kube/list.h"
+#include "provisioner/local/context.h"
 
 #include <string.h>
 
@@ -20,25 +20,20 @@ typedef struct {
     bool lun;
     gint64 since;
     char *nonce;
-    RivalPv *rival;
+    RivalPv *rival;   /* a claimed PV that surely means the disk */
     GQueue namesakes; /* RivalPv: those that may mean another node's disk of the same identity */
     CensusReply reply;
     void *data;
 } OpenQuery;
 
 struct Census {
-    KubeClient *client;
-    const Node *node;
-    PvIndex *index;
-    CensusGate gate;
-    void *data;
+    Provisioner *owner;
     GQueue waiting;
     GQueue asked; /* those of the list under way */
     KubeList *list;
     gint64 began;
     GHashTable *naas; /* "TARGET NUMBER" -> the NAA of each LUN that this host has; read when first needed */
     guint starter;
-    bool stopped;
 };
 
 static void rival_free(void *data)
@@ -68,7 +63,9 @@ static RivalPv *rival_new(json_object *pv, bool sure)
 
 static void answer(OpenQuery *query, const GError *error)
 {
-    query->reply(error ? NULL : query->rival, error, query->data);
+    const RivalPv *rival = query->rival ?: g_queue_peek_head(&query->namesakes);
+
+    query->reply(error ? NULL : rival, error, query->data);
     identity_unref(query->identity);
     g_free(query->nonce);
     rival_free(query->rival);
@@ -154,7 +151,7 @@ static void on_item(json_object *object, void *data)
 {
     Census *census = data;
 
-    if (pv_index_learn(census->index, object, census->began) || !keeps_data(object))
+    if (pv_index_learn(census->owner->index, object, census->began) || !keeps_data(object))
         return;
     g_autoptr(Pv) annotated = pv_parse(object, NULL);
 
@@ -171,14 +168,14 @@ static void on_node(json_object *node, const GError *error, void *data)
     Census *census = data;
     OpenQuery *query = g_queue_peek_head(&census->asked);
     gint64 ready = node_ready_since(node);
-    bool same_machine = census->node->machine && text_equal(node_machine(node), census->node->machine);
+    const char *machine = cluster_node(census->owner->cluster)->machine;
 
     if (!query)
         return;
     if (error && !g_error_matches(error, KUBE_ERROR, 404))
         answer(g_queue_pop_head(&census->asked), error);
-    else if (same_machine || ready == 0 || ready == G_MAXINT64)
-        query->rival = g_queue_pop_head(&query->namesakes);
+    else if ((machine && text_equal(node_machine(node), machine)) || ready == 0 || ready == G_MAXINT64)
+        answer(g_queue_pop_head(&census->asked), NULL);
     else
         rival_free(g_queue_pop_head(&query->namesakes));
     conclude(census);
@@ -190,12 +187,10 @@ static void conclude(Census *census)
         const RivalPv *namesake = query->rival ? NULL : g_queue_peek_head(&query->namesakes);
 
         if (namesake && namesake->node) {
-            kube_get(census->client, &(KubeTarget){ "/api/v1", "nodes", NULL, namesake->node }, on_node,
-                     census);
+            kube_get(census->owner->options.client, &(KubeTarget){ "/api/v1", "nodes", NULL, namesake->node },
+                     on_node, census);
             return;
         }
-        if (namesake)
-            query->rival = g_queue_pop_head(&query->namesakes);
         answer(g_queue_pop_head(&census->asked), NULL);
     }
     census_resume(census);
@@ -219,6 +214,24 @@ static void refuse(GQueue *queries)
     answer_all(queries, error);
 }
 
+/* Whether what the list is judged by is recent enough for the query: 1, 0 while it is being read, or -1. The
+ * Node's labels say which PVs are of concern, and their paths what they reach. A Node that is gone has no
+ * pods. */
+static int is_informed(Provisioner *provisioner, const OpenQuery *query, GError **error)
+{
+    const GError *failure = cluster_node_error(provisioner->cluster);
+    bool node = cluster_confirm_node(provisioner->cluster, query->since);
+
+    if (!node && failure && failure->code != 404) {
+        g_propagate_error(error, g_error_copy(failure));
+        return -1;
+    }
+    /* guard: foreign-paths-are-fresh */
+    if (query->purpose != CENSUS_FOR_OFFER && !inventory_confirm_foreign(provisioner, query->since))
+        return 0;
+    return node || failure;
+}
+
 static void start(void *data)
 {
     static const KubeListHandlers handlers = { on_item, on_listed };
@@ -228,14 +241,14 @@ static void start(void *data)
     census->starter = 0;
     if (!g_queue_is_empty(&census->asked))
         return;
-    if (census->stopped) {
+    if (census->owner->stopping) {
         refuse(&census->waiting);
         return;
     }
     for (guint left = census->waiting.length; left > 0; left--) {
         OpenQuery *query = g_queue_pop_head(&census->waiting);
         g_autoptr(GError) error = NULL;
-        int open = census->gate(query->since, query->purpose, &error, census->data);
+        int open = is_informed(census->owner, query, &error);
 
         if (open < 0)
             answer(query, error);
@@ -247,7 +260,8 @@ static void start(void *data)
     if (g_queue_is_empty(&census->asked))
         return;
     census->began = g_get_monotonic_time();
-    census->list = kube_list_start(census->client, PV_TARGET(), most_pvs[strictest], &handlers, census);
+    census->list =
+        kube_list_start(census->owner->options.client, PV_TARGET(), most_pvs[strictest], &handlers, census);
 }
 
 void census_resume(Census *census)
@@ -273,27 +287,18 @@ void census_ask(Census *census, const CensusQuery *query, CensusReply reply, voi
     census_resume(census);
 }
 
-Census *census_new(KubeClient *client, const Node *node, PvIndex *index, CensusGate gate, void *data)
+Census *census_new(Provisioner *owner)
 {
-    Census *census = g_new(Census, 1);
-
-    *census = (Census){ client, node, index, gate, data };
-    return census;
+    return g_memdup2(&(Census){ owner }, sizeof(Census));
 }
 
 void census_stop(Census *census)
 {
     if (!census)
         return;
-    census->stopped = true;
     g_clear_pointer(&census->list, kube_list_cancel);
     g_clear_pointer(&census->naas, g_hash_table_unref);
     g_clear_handle_id(&census->starter, g_source_remove);
     refuse(&census->asked);
     refuse(&census->waiting);
-}
-
-void census_free(Census *census)
-{
-    g_free(census);
 }

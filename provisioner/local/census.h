@@ -6,6 +6,7 @@
  * one that is claimed and means the same bytes is the answer. */
 #pragma once
 
+#include "provisioner/local/inventory.h"
 #include "provisioner/local/pv_index.h"
 #include "provisioner/local/record.h"
 
@@ -30,16 +31,13 @@ typedef struct {
 /* Called once, with borrowed arguments, of which one at most is not NULL. */
 typedef void (*CensusReply)(const RivalPv *rival, const GError *error, void *data);
 
-/* Whether what a list is judged by has been read at or after `since`: 1, 0 while it is being read, or -1. */
-typedef int (*CensusGate)(gint64 since, CensusPurpose purpose, GError **error, void *data);
-
-Census *census_new(KubeClient *client, const Node *node, PvIndex *index, CensusGate gate, void *data);
-/* Asks the gate again. */
+/* Once the owner has its index. */
+Census *census_new(Provisioner *owner);
+/* Goes on with the queries that waited for the Node or for a probe. */
 void census_resume(Census *census);
-/* Fails the queries that are open, and any that come later. */
+/* Once the owner is stopping: fails the queries that are open, and any that come later. After this, g_free()
+ * it, and free the client before the loop runs again. */
 void census_stop(Census *census);
-/* After census_stop(). Free the client before the loop runs again. */
-void census_free(Census *census);
 
 /* Copies the query. The list begins after this call. */
 void census_ask(Census *census, const CensusQuery *query, CensusReply reply, void *data);

@@ -45,7 +45,8 @@ static void volume_free(void *data)
     pv_unref(volume->pv);
     g_free(volume->overlap.neighbour);
     g_free(volume->overlap.twin);
-    step_reset(volume, ACTION_KEEP);
+    g_free(volume->step.failure);
+    g_free(volume->step.claim_uid);
     hold_clear(&volume->hold);
     g_free(volume);
 }

@@ -10,24 +10,6 @@ static void on_progress(void *data)
     pass_request(data);
 }
 
-/* The Node's labels say which PVs are of concern, and their paths what they reach. A Node that is gone has no
- * pods. */
-static int census_gate(gint64 since, CensusPurpose purpose, GError **error, void *data)
-{
-    Provisioner *provisioner = data;
-    const GError *failure = cluster_node_error(provisioner->cluster);
-    bool node = cluster_confirm_node(provisioner->cluster, since);
-
-    if (!node && failure && failure->code != 404) {
-        g_propagate_error(error, g_error_copy(failure));
-        return -1;
-    }
-    /* guard: foreign-paths-are-fresh */
-    if (purpose != CENSUS_FOR_OFFER && !inventory_confirm_foreign(provisioner, since))
-        return 0;
-    return node || failure;
-}
-
 /* Which PVs are ours depends on the Node's hostname label, so they wait for the Node. */
 static void on_cluster_progress(void *data)
 {
@@ -40,8 +22,7 @@ static void on_cluster_progress(void *data)
         g_autofree char *name = pv_provisioner_name(node, provisioner->settings);
 
         provisioner->index = pv_index_new(provisioner->options.client, node, &handlers, provisioner);
-        provisioner->census =
-            census_new(provisioner->options.client, node, provisioner->index, census_gate, provisioner);
+        provisioner->census = census_new(provisioner);
         if (!provisioner->options.read_only)
             provisioner->events = kube_events_new(provisioner->options.client, name, node->name);
     }
@@ -155,7 +136,7 @@ bool provisioner_is_idle(const Provisioner *provisioner)
 static void leave_cluster(Provisioner *provisioner)
 {
     g_clear_pointer(&provisioner->events, kube_events_free);
-    g_clear_pointer(&provisioner->census, census_free);
+    g_clear_pointer(&provisioner->census, g_free);
     g_clear_pointer(&provisioner->index, pv_index_free);
     g_clear_pointer(&provisioner->cluster, cluster_free);
 }
