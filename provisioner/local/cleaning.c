@@ -30,23 +30,21 @@ typedef struct {
     Provisioner *provisioner;
     char *dir;
     json_object *receipt;
-    GError *error;
 } ReceiptWrite;
 
 static void write_receipt(void *data)
 {
     ReceiptWrite *write = data;
+    g_autoptr(GError) error = NULL;
 
-    (void)receipts_append(write->dir, write->receipt, &write->error);
+    if (receipts_append(write->dir, write->receipt, &error) < 0)
+        log_warning("cannot keep a receipt: %s", error->message);
 }
 
 static void on_receipt_written(void *data)
 {
     g_autofree ReceiptWrite *write = data;
 
-    if (write->error)
-        log_warning("cannot keep a receipt: %s", write->error->message);
-    g_clear_error(&write->error);
     json_object_put(write->receipt);
     g_free(write->dir);
     write->provisioner->receipt_writes--;
@@ -288,23 +286,28 @@ static Cleaning *cleaning_new(Volume *volume, const char *token)
         .path = g_strdup(volume->mount_path),
     };
     volume->cleaning = cleaning;
+    volume->progress = (WipeProgress){ .phase = volume->record->job ? "job" : "starting" };
     volume->owner->wipes++;
     return cleaning;
+}
+
+/* With no object, it only removes the record's Job. */
+static void follow_job(Cleaning *cleaning, json_object *object)
+{
+    const ProvisionerOptions *options = &cleaning->volume->owner->options;
+    const Record *record = cleaning->volume->record;
+
+    cleaning->job = job_start(options->client, options->job_namespace, record->job, object,
+                              !record->job_is_new, on_job_finished, cleaning);
 }
 
 static void start_job(Cleaning *cleaning)
 {
     const Volume *volume = cleaning->volume;
-    const ProvisionerOptions *options = &volume->owner->options;
-    const Record *record = volume->record;
     const JobSpec spec = {
-        .name = record->job,
-        .token = record->wipe_token,
-        .image = options->job_image,
+        .record = volume->record,
+        .image = volume->owner->options.job_image,
         .device = volume->mount_path,
-        .identity = record->identity,
-        .pv_name = record->pv_name,
-        .pv_uid = record->pv_uid,
         .node = cluster_node(volume->owner->cluster),
         .class = volume->class,
         .settings = volume->owner->settings,
@@ -316,8 +319,7 @@ static void start_job(Cleaning *cleaning)
 
     json_set_text(json_child(cleaning->receipt, "verification"), "level", level);
     cleaning->clearance = clearance_give(cleaning->path, cleaning->token);
-    cleaning->job = job_start(options->client, options->job_namespace, spec.name, job_build(&spec),
-                              !record->job_is_new, on_job_finished, cleaning);
+    follow_job(cleaning, job_build(&spec));
 }
 
 static void start(Volume *volume)
@@ -340,7 +342,6 @@ static void start(Volume *volume)
         .method = device ? wipe_method_name(volume->class->wipe.method) : "empty",
         .bytes = volume->probe->size,
     };
-    volume->progress = (WipeProgress){ .phase = record->job ? "job" : "starting" };
     log_info("%s: wiping %s (%s)", volume->path, volume->probe->device, trigger_of(record));
     volume_event(volume, false, "VolumeDelete", "%s: the wipe begins", volume->path);
     if (record->job)
@@ -454,7 +455,7 @@ static void review_clearance(Cleaning *cleaning)
 
 void cleaning_review(Volume *volume, bool planned)
 {
-    const ProvisionerOptions *options = &volume->owner->options;
+    const Provisioner *provisioner = volume->owner;
     const Record *record = volume->record;
     bool unwanted = planned && volume->plan.action != ACTION_WIPE && volume->plan.action != ACTION_WAIT;
 
@@ -465,13 +466,9 @@ void cleaning_review(Volume *volume, bool planned)
         review_clearance(volume->cleaning);
     /* A Job from before a restart, which nothing will take over. */
     if (planned && !volume->cleaning && record && record->job && text_equal(record->path, volume->path) &&
-        (unwanted || !record->wipe_token || !volume->owner->settings->use_jobs || !options->job_image)) {
-        Cleaning *cleaning = cleaning_new(volume, NULL);
-
-        volume->progress = (WipeProgress){ .phase = "job" };
-        cleaning->job = job_start(options->client, options->job_namespace, record->job, NULL,
-                                  !record->job_is_new, on_job_finished, cleaning);
-    }
+        (unwanted || !record->wipe_token || !provisioner->settings->use_jobs ||
+         !provisioner->options.job_image))
+        follow_job(cleaning_new(volume, NULL), NULL);
 }
 
 const char *cleaning_refusal(const Volume *volume)

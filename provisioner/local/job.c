@@ -56,7 +56,7 @@ char *job_name(const char *pv_name, const char *node_name, const char *key)
 static void add_arguments(json_object *command, const JobSpec *spec)
 {
     const WipeSpec *wipe = &spec->class->wipe;
-    g_autoptr(json_object) identity = identity_to_json(spec->identity);
+    g_autoptr(json_object) identity = identity_to_json(spec->record->identity);
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_autofree char *passes = g_strdup_printf("%u", wipe->passes);
     g_autofree char *rate = g_strdup_printf("%" G_GUINT64_FORMAT, wipe->rate_limit);
@@ -121,7 +121,7 @@ static void add_pod(json_object *pod, const JobSpec *spec)
     json_set_text(variable, "value", spec->node->name);
     variable = json_append(json_list(container, "env"));
     json_set_text(variable, "name", CLEARANCE_VARIABLE);
-    json_set_text(variable, "value", spec->token);
+    json_set_text(variable, "value", spec->record->wipe_token);
     json_set_text(container, "name", "cleaner");
     json_set_text(container, "image", spec->image);
     json_set_text(container, "terminationMessagePolicy", "FallbackToLogsOnError");
@@ -143,18 +143,18 @@ json_object *job_build(const JobSpec *spec)
     json_object *job = json_object_new_object();
     json_object *metadata = json_child(job, "metadata");
     g_autofree char *node = pv_label_value(spec->node->name);
-    g_autofree char *pv = spec->pv_name ? pv_label_value(spec->pv_name) : NULL;
+    g_autofree char *pv = spec->record->pv_name ? pv_label_value(spec->record->pv_name) : NULL;
     g_autofree char *now = text_time(g_get_real_time());
 
     json_set_text(job, "apiVersion", "batch/v1");
     json_set_text(job, "kind", "Job");
-    json_set_text(metadata, "name", spec->name);
+    json_set_text(metadata, "name", spec->record->job);
     json_set_text(json_child(metadata, "labels"), HOSTNAME_LABEL, node);
     json_set_text(json_child(metadata, "labels"), "pv", pv);
-    json_set_text(json_child(metadata, "labels"), "pvuuid", spec->pv_uid);
+    json_set_text(json_child(metadata, "labels"), "pvuuid", spec->record->pv_uid);
     json_set_text(json_child(metadata, "annotations"), "device", spec->device);
     json_set_text(json_child(metadata, "annotations"), "start-time", now);
-    json_set_text(json_child(metadata, "annotations"), TOKEN_ANNOTATION, spec->token);
+    json_set_text(json_child(metadata, "annotations"), TOKEN_ANNOTATION, spec->record->wipe_token);
     json_set_number(json_child(job, "spec"), "backoffLimit", 0);
     add_pod(json_child(json_child(json_child(job, "spec"), "template"), "spec"), spec);
     return job;
@@ -272,13 +272,12 @@ static void ask_pod(CleanerJob *job, json_object *object)
     kube_list(job->client, &(KubeTarget){ "/api/v1", "pods", job->namespace, NULL, labels }, &handlers, job);
 }
 
-static gboolean on_overdue(void *data)
+static void on_overdue(void *data)
 {
     CleanerJob *job = data;
 
     job->overdue = 0;
     refresh(job);
-    return G_SOURCE_REMOVE;
 }
 
 /* A pod that cannot be scheduled, or whose image cannot be pulled, would wait in silence for ever. */
@@ -294,7 +293,7 @@ static void await_start(CleanerJob *job, json_object *status)
     gint64 left = g_date_time_to_unix(began) + START_MINUTES * 60L - g_get_real_time() / G_USEC_PER_SEC;
 
     if (left > 0)
-        job->overdue = g_timeout_add_seconds((guint)MIN(left, START_MINUTES * 60L), on_overdue, job);
+        job->overdue = g_timeout_add_once((guint)MIN(left, START_MINUTES * 60L) * 1000, on_overdue, job);
     else
         job->trouble = "its pod did not start within " G_STRINGIFY(START_MINUTES) " minutes";
 }

@@ -2,16 +2,12 @@
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/local/pv.h"
+#include "provisioner/local/record.h"
 
 typedef struct {
-    const char *name;
-    const char *token; /* a Job of this name that was made for another wipe is removed first */
+    const Record *record; /* a Job of its name that was made for another wipe is removed first */
     const char *image;
     const char *device;
-    const Identity *identity;
-    const char *pv_name;
-    const char *pv_uid;
     const Node *node;
     const VolumeClass *class;
     const Settings *settings;

@@ -10,6 +10,7 @@ typedef struct {
     Settings *settings;
     VolumeClass *class;
     Identity *identity;
+    Record record;
     JobSpec spec;
 } Fixture;
 
@@ -24,8 +25,12 @@ static int set_up(void **state)
     f->class->host_dir = g_strdup("/mnt/fast");
     f->class->mount_dir = g_strdup("/disks");
     f->identity = identity_from_json(stored, NULL);
-    f->spec = (JobSpec){ "cleanup-pv", "token",  "image", "/disks/a", f->identity,
-                         "pv",         "pv-uid", &node,   f->class,   f->settings };
+    f->record = (Record){ .identity = f->identity,
+                          .pv_name = "pv",
+                          .pv_uid = "pv-uid",
+                          .wipe_token = "token",
+                          .job = "cleanup-pv" };
+    f->spec = (JobSpec){ &f->record, "image", "/disks/a", &node, f->class, f->settings };
     *state = f;
     return f->identity ? 0 : -1;
 }
