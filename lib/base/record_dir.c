@@ -75,7 +75,7 @@ static char *draft_of(const char *path)
     return g_strdup_printf("%.*s.new", (int)(suffix ? (size_t)(suffix - path) : strlen(path)), path);
 }
 
-int record_dir_draft(const char *path, const char *text, gssize length, RecordDirFlags flags, GError **error)
+int record_dir_draft(const char *path, const char *text, RecordDirFlags flags, GError **error)
 {
     g_autofree char *dir = g_path_get_dirname(path);
     g_autofree char *draft = draft_of(path);
@@ -83,7 +83,7 @@ int record_dir_draft(const char *path, const char *text, gssize length, RecordDi
     if (make_dir(dir, flags, error) < 0)
         return -1;
     (void)unlink(draft);
-    return g_file_set_contents_full(draft, text, length, G_FILE_SET_CONTENTS_NONE, 0600, error) ? 0 : -1;
+    return g_file_set_contents_full(draft, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, error) ? 0 : -1;
 }
 
 int record_dir_commit(const char *path, RecordDirFlags flags, GError **error)
@@ -97,7 +97,7 @@ int record_dir_commit(const char *path, RecordDirFlags flags, GError **error)
 
 int record_dir_write(const char *path, const char *text, RecordDirFlags flags, GError **error)
 {
-    if (record_dir_draft(path, text, -1, flags, error) < 0 || record_dir_commit(path, flags, error) < 0)
+    if (record_dir_draft(path, text, flags, error) < 0 || record_dir_commit(path, flags, error) < 0)
         return -1;
     return sync_parent(path, flags, error);
 }

@@ -27,7 +27,7 @@ int record_dir_remove(const char *path, RecordDirFlags flags, GError **error);
 
 /* The stages of a write, for a caller that runs each over many files so that the filesystem can commit them
  * together. A durable write ends with record_dir_sync() on the directory. */
-int record_dir_draft(const char *path, const char *text, gssize length, RecordDirFlags flags, GError **error);
+int record_dir_draft(const char *path, const char *text, RecordDirFlags flags, GError **error);
 int record_dir_commit(const char *path, RecordDirFlags flags, GError **error);
 /* Makes a file, or the names in a directory, durable. */
 int record_dir_sync(const char *path, GError **error);

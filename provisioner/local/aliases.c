@@ -5,46 +5,34 @@
 #include "lib/base/text.h"
 #include "provisioner/local/context.h"
 
-typedef struct {
-    Store *store;
-    GPtrArray *drives; /* from identity_list_drives(), once they are needed */
-    bool listed;
-} AliasLookup;
-
-static void lookup_clear(AliasLookup *lookup)
-{
-    g_clear_pointer(&lookup->drives, g_ptr_array_unref);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(AliasLookup, lookup_clear)
-
 /* Whether the alias of `present` can mean no other disk. Where the entry that was recorded leads to it, a
- * mere suspicion stops only a wipe: a tenant has whatever disk the entry leads to. */
-static bool is_sole_bearer(AliasLookup *lookup, const Identity *present, bool tolerant)
+ * mere suspicion stops only a wipe: a tenant has whatever disk the entry leads to. The host's drives are
+ * listed when they are first needed. */
+static bool is_sole_bearer(const Store *store, GPtrArray **drives, const Identity *present, bool tolerant)
 {
-    if (!lookup->listed)
-        lookup->drives = identity_list_drives(NULL);
-    lookup->listed = true;
-    for (guint i = 0; lookup->drives && i < lookup->drives->len; i++) {
-        const Identity *drive = lookup->drives->pdata[i];
+    *drives = *drives ?: identity_list_drives(NULL);
+    for (guint i = 0; *drives && i < (*drives)->len; i++) {
+        const Identity *drive = (*drives)->pdata[i];
         Rivalry rivalry = identity_rivalry(drive, present);
 
         /* guard: shared-alias */
-        if (rivalry == RIVALRY_SHARES || (rivalry && !tolerant && !store_find(lookup->store, drive, NULL)))
+        if (rivalry == RIVALRY_SHARES || (rivalry && !tolerant && !store_find(store, drive, NULL)))
             return false;
     }
-    return lookup->drives != NULL;
+    return *drives != NULL;
 }
 
 Identity *aliases_resolve(const Volume *volume, const Pv *pv)
 {
-    g_auto(AliasLookup) lookup = { volume->owner->store };
+    g_autoptr(GPtrArray) drives = NULL;
     Identity *present = volume_identity(volume);
 
     if (identity_equal(present, pv->identity))
         return pv->identity;
     Likeness likeness = identity_likeness(present, pv->identity);
     bool sure = likeness == LIKENESS_SAME ||
-                (likeness == LIKENESS_ALIAS && is_sole_bearer(&lookup, present, pv->state != PV_RELEASED));
+                (likeness == LIKENESS_ALIAS &&
+                 is_sole_bearer(volume->owner->store, &drives, present, pv->state != PV_RELEASED));
 
     return sure ? present : pv->identity;
 }
@@ -101,23 +89,23 @@ static const Volume *find_bearer(const Record *record, const Volume *own, const 
     return NULL;
 }
 
-static void pin_all(AliasLookup *lookup, GTree *entries, const GPtrArray *aliased, GHashTable *ids,
-                    Likeness wanted)
+static void pin_all(const Provisioner *provisioner, GPtrArray **drives, const GPtrArray *aliased,
+                    GHashTable *ids, Likeness wanted)
 {
-    g_autoptr(GPtrArray) records = store_list(lookup->store);
+    g_autoptr(GPtrArray) records = store_list(provisioner->store);
 
     for (guint i = 0; i < records->len; i++) {
         Record *record = records->pdata[i];
 
         if (!record->identity || g_hash_table_contains(ids, record->identity->id))
             continue;
-        const Volume *own = record->path ? g_tree_lookup(entries, record->path) : NULL;
+        const Volume *own = record->path ? g_tree_lookup(provisioner->volumes, record->path) : NULL;
         const Volume *bearer = find_bearer(record, own, aliased, wanted);
 
         if (bearer &&
-            (wanted == LIKENESS_SAME ||
-             is_sole_bearer(lookup, volume_identity(bearer), bearer == own && !record_wants_wipe(record))))
-            pin(lookup->store, record, bearer);
+            (wanted == LIKENESS_SAME || is_sole_bearer(provisioner->store, drives, volume_identity(bearer),
+                                                       bearer == own && !record_wants_wipe(record))))
+            pin(provisioner->store, record, bearer);
         else if (!bearer && wanted == LIKENESS_ALIAS && own && volume_identity(own) &&
                  is_zvol_by_number(record->identity) &&
                  g_str_has_prefix(volume_identity(own)->disk ?: "", "zvol:"))
@@ -144,7 +132,7 @@ static void tidy(Store *store, Identity *present)
 
 void aliases_pin_records(const Provisioner *provisioner)
 {
-    g_auto(AliasLookup) lookup = { provisioner->store };
+    g_autoptr(GPtrArray) drives = NULL;
     g_autoptr(GPtrArray) aliased = g_ptr_array_new();
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
@@ -155,12 +143,12 @@ void aliases_pin_records(const Provisioner *provisioner)
             g_hash_table_add(ids, g_strdup(present->id));
         if (present && present->alias) {
             g_ptr_array_add(aliased, volume);
-            tidy(lookup.store, present);
+            tidy(provisioner->store, present);
         }
     }
     if (aliased->len == 0)
         return;
     /* Records that can mean only one drive go first, so that no doubtful one takes their place. */
-    pin_all(&lookup, provisioner->volumes, aliased, ids, LIKENESS_SAME);
-    pin_all(&lookup, provisioner->volumes, aliased, ids, LIKENESS_ALIAS);
+    pin_all(provisioner, &drives, aliased, ids, LIKENESS_SAME);
+    pin_all(provisioner, &drives, aliased, ids, LIKENESS_ALIAS);
 }

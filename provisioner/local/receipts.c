@@ -28,19 +28,6 @@ static int lock_history(int state_fd, int operation)
     return g_steal_fd(&fd);
 }
 
-static int write_all(int fd, const char *text, size_t length)
-{
-    while (length > 0) {
-        ssize_t count = TEMP_FAILURE_RETRY(write(fd, text, length));
-
-        if (count < 0)
-            return -1;
-        text += count;
-        length -= (size_t)count;
-    }
-    return 0;
-}
-
 static int append_line(const char *state_dir, const char *line)
 {
     dw_autoclose int state_fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -63,7 +50,7 @@ static int append_line(const char *state_dir, const char *line)
     /* A new file's name must be on disk before anything counts on its content. */
     if (st.st_size == 0 && (fsync(dir_fd) < 0 || fsync(state_fd) < 0))
         return -1;
-    return write_all(fd, line, strlen(line)) < 0 ? -1 : fdatasync(fd);
+    return dprintf(fd, "%s", line) < 0 ? -1 : fdatasync(fd);
 }
 
 int receipts_append(const char *state_dir, json_object *receipt, GError **error)
@@ -109,9 +96,7 @@ static void parse_lines(const GString *text, const char *state_dir, const char *
     unsigned number = 1, damaged = 0, first_damaged = 0;
 
     for (const char *line = text->str, *stop; line < end; line = stop + 1, number++) {
-        stop = memchr(line, '\n', (size_t)(end - line));
-        if (!stop)
-            stop = end;
+        stop = memchr(line, '\n', (size_t)(end - line)) ?: end;
         if (line + strspn(line, " \t\r") >= stop)
             continue;
         g_autoptr(json_object) receipt = json_parse(line, (size_t)(stop - line), NULL);

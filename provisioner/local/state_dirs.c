@@ -62,22 +62,16 @@ const char *state_dir_flaw(const char *dir)
     return flaws[lifetime_of(dir)];
 }
 
-static const char *given_home(void)
-{
-    const char *home = g_getenv(STATE_HOME_VARIABLE);
-
-    return home && *home ? home : NULL;
-}
-
 void state_home_take(void)
 {
-    const char *flaw = given_home() ? state_dir_flaw(given_home()) : NULL;
+    const char *home = text_from_env(STATE_HOME_VARIABLE);
+    const char *flaw = home ? state_dir_flaw(home) : NULL;
 
     if (flaw)
         log_warning("%s (" STATE_HOME_VARIABLE
                     ") %s, so records that last longer elsewhere are not moved there",
-                    given_home(), flaw);
-    may_make_home = given_home() != NULL;
+                    home, flaw);
+    may_make_home = home != NULL;
 }
 
 /* As in "mnt-disks-5d6e2a1f": legible, short enough, and different for /mnt/a-b and /mnt/a/b. */
@@ -131,7 +125,8 @@ char *state_dir_of(const VolumeClass *class, const char *chosen)
         return g_strdup(chosen);
     /* A process that has the discovery directory at another path than the host does not see the host's. */
     const char *usual = text_equal(class->host_dir, class->mount_dir) ? STATE_HOME : NULL;
-    g_autofree char *home = given_home() ? g_canonicalize_filename(given_home(), NULL) : g_strdup(usual);
+    const char *given = text_from_env(STATE_HOME_VARIABLE);
+    g_autofree char *home = given ? g_canonicalize_filename(given, NULL) : g_strdup(usual);
     g_autofree char *dir = home ? dir_in_home(home, class->host_dir) : NULL;
 
     return dir && is_used(dir, class) ? g_steal_pointer(&dir) : state_dir_inside(class);
@@ -183,7 +178,7 @@ static void add_existing(GPtrArray *dirs, const char *parent, const char *name)
 char **state_dirs_likely(const char *entry)
 {
     GPtrArray *dirs = g_ptr_array_new();
-    const char *home = given_home() ?: STATE_HOME;
+    const char *home = text_from_env(STATE_HOME_VARIABLE) ?: STATE_HOME;
     g_autoptr(GDir) listing = g_dir_open(home, 0, NULL);
     g_autofree char *beside = g_path_get_dirname(entry);
 

@@ -153,8 +153,9 @@ static void merge(Store *store, const char *dir, Record *loaded)
 }
 
 /* A file that cannot be used gives a record in the state RECORD_DAMAGED. */
-static Record *read_record(const char *path, const char *key)
+static Record *read_record(const char *dir, const char *key, const char *suffix)
 {
+    g_autofree char *path = g_strconcat(dir, "/", key, suffix, NULL);
     g_autoptr(GError) error = NULL;
     g_autoptr(json_object) object = record_dir_read(path, MAX_RECORD_BYTES, &error);
     g_autoptr(Record) record = object ? record_from_json(object, &error) : NULL;
@@ -169,16 +170,6 @@ static Record *read_record(const char *path, const char *key)
     return damaged;
 }
 
-static void load_files(Store *store, const char *state_dir, char **keys, const char *suffix)
-{
-    for (char **key = keys; *key; key++) {
-        g_autofree char *name = g_strconcat(*key, suffix, NULL);
-        g_autofree char *path = g_build_filename(state_dir, RECORDS_DIR, name, NULL);
-
-        merge(store, state_dir, read_record(path, *key));
-    }
-}
-
 /* A failure leaves the records in memory as they were. */
 static int load_records(Store *store, const char *state_dir, GError **error)
 {
@@ -188,8 +179,10 @@ static int load_records(Store *store, const char *state_dir, GError **error)
 
     if (!forgotten)
         return -1;
-    load_files(store, state_dir, keys, RECORD_SUFFIX);
-    load_files(store, state_dir, forgotten, FORGOTTEN_SUFFIX);
+    for (char **key = keys; *key; key++)
+        merge(store, state_dir, read_record(dir, *key, RECORD_SUFFIX));
+    for (char **key = forgotten; *key; key++)
+        merge(store, state_dir, read_record(dir, *key, FORGOTTEN_SUFFIX));
     return 0;
 }
 
@@ -418,7 +411,7 @@ static void write_batch(void *data)
 
     for (guint i = 0; i < writes->len; i++)
         if (all[i]->text)
-            (void)record_dir_draft(all[i]->path, all[i]->text, -1, RECORD_DIR_DURABLE, &all[i]->error);
+            (void)record_dir_draft(all[i]->path, all[i]->text, RECORD_DIR_DURABLE, &all[i]->error);
     /* Should both files survive a crash, the higher sequence counts. */
     for (guint i = 0; i < writes->len; i++)
         if (all[i]->text && !all[i]->error &&
