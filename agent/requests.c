@@ -4,19 +4,6 @@
 
 #define LISTING_VERSION 1
 
-static void add_disk(json_object *status, const Volume *volume)
-{
-    const Probe *probe = volume->probe;
-    Health health = volume_health(volume);
-
-    json_set_text(status, "kind", probe->kind == PROBE_DEVICE ? "device" : "directory");
-    json_set_text(status, "device", probe->device);
-    json_set_number(status, "size", probe->size);
-    json_set_text(status, "model", probe->model);
-    json_set(status, "identity", identity_to_json(probe->identity));
-    json_set(status, "health", health_to_json(&health));
-}
-
 static void add_volume(json_object *status, const Volume *volume)
 {
     g_autofree char *claim = claim_format(volume_claim(volume));
@@ -27,10 +14,18 @@ static void add_volume(json_object *status, const Volume *volume)
     json_set_text(status, "class", volume_class_name(volume));
     json_set_text(status, "state", volume_state(volume));
     json_set_flag(status, "present", volume_identity(volume) != NULL);
-    if (volume_identity(volume))
-        add_disk(status, volume);
-    else if (volume->record && volume->record->identity)
+    if (volume_identity(volume)) {
+        Health health = volume_health(volume);
+
+        json_set_text(status, "kind", volume_is_directory(volume) ? "directory" : "device");
+        json_set_text(status, "device", volume->probe->device);
+        json_set_number(status, "size", volume->probe->size);
+        json_set_text(status, "model", volume->probe->model);
+        json_set(status, "identity", identity_to_json(volume->probe->identity));
+        json_set(status, "health", health_to_json(&health));
+    } else if (volume->record && volume->record->identity) {
         json_set(status, "identity", identity_to_json(volume->record->identity));
+    }
     json_set_text(status, "pv", volume_pv_exists(volume) && !duplicate ? volume_pv_name(volume) : NULL);
     json_set_text(status, "claim", duplicate ? NULL : claim);
     if (volume->hold.reason != HOLD_NONE) {
@@ -99,14 +94,6 @@ static void on_order_done(const char *message, const GError *error, void *call)
     control_answer(call, answer, error);
 }
 
-static void take_order(ControlCall *call, const Agent *agent, json_object *request, GError **error)
-{
-    int order = text_lookup(order_names, ORDER_COUNT, json_text(request, "order") ?: "", error);
-
-    if (order >= 0)
-        provisioner_order(agent->provisioner, json_text(request, "entry") ?: "", order, on_order_done, call);
-}
-
 static void on_erasure_checked(const char *claim, const GError *error, void *call)
 {
     g_autoptr(json_object) answer = json_object_new_object();
@@ -115,30 +102,30 @@ static void on_erasure_checked(const char *claim, const GError *error, void *cal
     control_answer(call, answer, error);
 }
 
-static void check_erasure(ControlCall *call, const Agent *agent, json_object *request, GError **error)
-{
-    g_autoptr(Identity) identity = identity_from_json(json_at(request, "identity"), error);
-
-    if (identity)
-        provisioner_check_erasure(agent->provisioner, identity, json_flag(request, "lun"), on_erasure_checked,
-                                  call);
-}
-
 void requests_handle(ControlCall *call, json_object *request, void *agent)
 {
+    Provisioner *provisioner = ((Agent *)agent)->provisioner;
     const char *command = json_text(request, "command");
     g_autoptr(GError) error = NULL;
 
-    if (text_equal(command, "list"))
+    if (text_equal(command, "list")) {
         answer_list(call, agent);
-    else if (text_equal(command, "identities"))
+    } else if (text_equal(command, "identities")) {
         answer_identities(call, agent);
-    else if (text_equal(command, "erasure"))
-        check_erasure(call, agent, request, &error);
-    else if (text_equal(command, "release"))
-        take_order(call, agent, request, &error);
-    else
+    } else if (text_equal(command, "erasure")) {
+        g_autoptr(Identity) identity = identity_from_json(json_at(request, "identity"), &error);
+
+        if (identity)
+            provisioner_check_erasure(provisioner, identity, json_flag(request, "lun"), on_erasure_checked,
+                                      call);
+    } else if (text_equal(command, "release")) {
+        int order = text_lookup(order_names, ORDER_COUNT, json_text(request, "order") ?: "", &error);
+
+        if (order >= 0)
+            provisioner_order(provisioner, json_text(request, "entry") ?: "", order, on_order_done, call);
+    } else {
         dw_fail(&error, ENOTSUP, "the running agent, %s, does not know this command", PACKAGE_STRING);
+    }
     if (error)
         control_answer(call, NULL, error);
 }

@@ -156,7 +156,8 @@ static void scan_apply(DiscoveryScan *scan)
     }
     if (text_set(&provisioner->scan_problem, problem) && problem)
         log_error("%s", problem);
-    inventory_probe_all(provisioner);
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        volume->probing.due |= !volume->probing.running;
     provisioner->scanned = true;
     pass_run(provisioner);
 }

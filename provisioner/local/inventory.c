@@ -153,12 +153,6 @@ Volume *inventory_entry(Provisioner *provisioner, const VolumeClass *class, cons
     return g_tree_lookup(provisioner->volumes, path);
 }
 
-void inventory_probe_all(Provisioner *provisioner)
-{
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
-        volume->probing.due |= !volume->probing.running;
-}
-
 /* Any event may end a hold, bring a disk back, or be the start of a use. */
 void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts)
 {
@@ -224,32 +218,26 @@ static void probing_late(void *data)
     pass_request(volume->owner);
 }
 
-static void note_reservation(Volume *volume)
-{
-    const ProvisionerOptions *options = &volume->owner->options;
-    Probe *probe = volume->probe;
-    bool usable = options->reserved && probe->kind == PROBE_DEVICE && !probe->holder;
-
-    /* guard: csi-not-local */
-    if (usable)
-        probe->holder = options->reserved(probe->devno, !volume->pv && !volume->record, options->data);
-}
-
 static void probing_done(void *data)
 {
     g_autofree ProbeWork *work = data;
     Volume *volume = work->volume;
     Provisioner *provisioner = volume->owner;
+    const ProvisionerOptions *options = &provisioner->options;
+    Probe *probe = work->result;
     g_autoptr(Probe) before = g_steal_pointer(&volume->probe);
     bool current = work->epoch == volume->probing.epoch;
     bool routine =
         current && volume->plan.action == ACTION_KEEP && !volume->probing.changed_at && !volume->probing.late;
 
-    volume->probe = work->result;
+    volume->probe = probe;
     volume->probing.watch_id = work->watch_id;
+    /* guard: csi-not-local */
+    if ((work->flags & PROBE_USE) && options->reserved && probe->kind == PROBE_DEVICE && !probe->holder)
+        probe->holder = options->reserved(probe->devno, !volume->pv && !volume->record, options->data);
     if (work->flags & PROBE_USE) {
-        note_reservation(volume);
         volume->probing.blind = work->blind;
+        provisioner->tables_cost = host_reading_time(work->host);
     }
     volume->probing.valid = current ? work->flags : 0;
     volume->probing.ended = g_get_monotonic_time();
@@ -266,8 +254,6 @@ static void probing_done(void *data)
         volume->probing.drive = (Health){ 0 };
         volume->probing.drive_at = 0;
     }
-    if (work->flags & PROBE_USE)
-        provisioner->tables_cost = host_reading_time(work->host);
     host_unref(work->host);
     g_free(work->path);
     g_free(work->kubelet_dir);

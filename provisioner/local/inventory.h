@@ -34,9 +34,7 @@ void inventory_classify(Volume *volume);
 void inventory_distrust(Volume *volume);
 /* Nor does the identity. */
 void inventory_mark_changed(Volume *volume);
-/* Has every entry probed, or those to which an event of a device (`devno` may be 0) or of the mounts matters.
- */
-void inventory_probe_all(Provisioner *provisioner);
+/* Has the entries probed to which an event of a device (`devno` may be 0) or of the mounts matters. */
 void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts);
 
 /* False while an entry that is new or changed has not been looked at. */

@@ -235,14 +235,6 @@ static Volume *entry_of(GHashTable *entries, const Record *record)
     return record && record->identity ? g_hash_table_lookup(entries, record->identity->id) : NULL;
 }
 
-/* A spent PV whose entry was renamed or moved is dealt with under the new name. */
-static Volume *follow_rename(Volume *volume, const Pv *pv, Volume *entry)
-{
-    bool spent = pv->state == PV_RELEASED || pv->state == PV_RETAINED;
-
-    return spent && entry && volume->probe && volume->probe->kind <= PROBE_UNMOUNTED ? entry : volume;
-}
-
 /* Of several PVs at one path, one that can be withdrawn comes first, since that ends the conflict. */
 static int urgency(const Pv *pv, GHashTable *owners)
 {
@@ -329,7 +321,11 @@ GHashTable *matching_update(Provisioner *provisioner)
             g_hash_table_insert(owners, pv->uid, record);
             g_hash_table_add(spoken_for, record);
         }
-        g_ptr_array_add(follow_rename(volume, pv, entry_of(entries, record))->pvs, pv_ref(pv));
+        /* A spent PV whose entry was renamed or moved is dealt with under the new name. */
+        if ((pv->state == PV_RELEASED || pv->state == PV_RETAINED) && volume->probe &&
+            volume->probe->kind <= PROBE_UNMOUNTED)
+            volume = entry_of(entries, record) ?: volume;
+        g_ptr_array_add(volume->pvs, pv_ref(pv));
     }
 
     g_autoptr(GPtrArray) records = store_list(provisioner->store);

@@ -53,11 +53,10 @@ char *pv_label_value(const char *node)
 
 static bool admits(json_object *terms, const Node *node)
 {
-    json_each (term, terms) {
-        /* Its other requirements are labels that the Node may have had, or get. */
+    /* The other requirements of a term that names it are labels that the Node may have had, or get. */
+    json_each (term, terms)
         if (term_names_node(term, node) || term_admits_node(term, node))
             return true;
-    }
     return !terms;
 }
 
@@ -97,17 +96,12 @@ static void read_annotation(Pv *pv, const char *text)
     pv->root = root_is_valid(json_at(note, "root")) ? json_object_get(json_at(note, "root")) : NULL;
 }
 
-static void set_owned(Pv *pv, bool owned, json_object *object)
+void pv_set_owned(Pv *pv, bool owned, json_object *object)
 {
     pv->owned = pv->managed && owned;
     pv->retain =
         !pv->owned || !text_equal(json_text(object, "spec", "persistentVolumeReclaimPolicy"), "Delete");
     pv->state = state_of(pv, json_text(object, "status", "phase"));
-}
-
-void pv_take_over(Pv *pv, json_object *object)
-{
-    set_owned(pv, true, object);
 }
 
 /* Returns whether it was made for the node. */
@@ -152,7 +146,7 @@ Pv *pv_parse(json_object *object, const Node *node)
                                    PV_PROVISIONER_PREFIX);
     if (annotation)
         read_annotation(pv, annotation);
-    set_owned(pv, node && place(pv, object, node), object);
+    pv_set_owned(pv, node && place(pv, object, node), object);
     return pv;
 }
 
@@ -217,17 +211,6 @@ char *pv_provisioner_name(const Node *node, const Settings *settings)
     return g_strconcat(PV_PROVISIONER_PREFIX, node->name, "-", node->uid, NULL);
 }
 
-static void add_labels(json_object *labels, const PvOffer *offer)
-{
-    g_autofree char *node = pv_label_value(offer->node->name);
-
-    for (char **key = offer->settings->node_labels; *key; key++)
-        json_set_text(labels, *key, json_text(offer->node->labels, *key));
-    json_object_object_foreach (offer->settings->labels, name, value)
-        json_set_text(labels, name, json_as_text(value));
-    json_set_text(labels, PV_NODE_LABEL, node);
-}
-
 static void add_annotations(json_object *annotations, const PvOffer *offer)
 {
     g_autofree char *provisioner = pv_provisioner_name(offer->node, offer->settings);
@@ -245,25 +228,37 @@ static void add_annotations(json_object *annotations, const PvOffer *offer)
     json_set_text(annotations, PV_VOLUME_ANNOTATION, json_format(note));
 }
 
-static void add_owner(json_object *owners, const Node *node)
+static void add_metadata(json_object *metadata, const PvOffer *offer)
 {
-    json_object *owner = json_append(owners);
+    g_autofree char *node = pv_label_value(offer->node->name);
 
-    json_set_text(owner, "apiVersion", "v1");
-    json_set_text(owner, "kind", "Node");
-    json_set_text(owner, "name", node->name);
-    json_set_text(owner, "uid", node->uid);
+    json_set_text(metadata, "name", offer->name);
+    json_object *labels = json_child(metadata, "labels");
+
+    for (char **key = offer->settings->node_labels; *key; key++)
+        json_set_text(labels, *key, json_text(offer->node->labels, *key));
+    json_object_object_foreach (offer->settings->labels, name, value)
+        json_set_text(labels, name, json_as_text(value));
+    json_set_text(labels, PV_NODE_LABEL, node);
+    add_annotations(json_child(metadata, "annotations"), offer);
+    if (offer->settings->set_owner_ref) {
+        json_object *owner = json_append(json_list(metadata, "ownerReferences"));
+
+        json_set_text(owner, "apiVersion", "v1");
+        json_set_text(owner, "kind", "Node");
+        json_set_text(owner, "name", offer->node->name);
+        json_set_text(owner, "uid", offer->node->uid);
+    }
 }
 
 static void add_affinity(json_object *terms, const PvOffer *offer)
 {
     json_object *hostname = json_append(json_list(json_append(terms), "matchExpressions"));
-    json_object *extra = offer->class->selector_terms;
 
     json_set_text(hostname, "key", HOSTNAME_LABEL);
     json_set_text(hostname, "operator", "In");
     json_append_text(json_list(hostname, "values"), offer->node->hostname);
-    json_each (item, extra)
+    json_each (item, offer->class->selector_terms)
         (void)json_object_array_add(terms, json_copy(item));
 }
 
@@ -294,14 +289,7 @@ json_object *pv_build(const PvOffer *offer)
 
     json_set_text(pv, "apiVersion", "v1");
     json_set_text(pv, "kind", "PersistentVolume");
-
-    json_object *metadata = json_child(pv, "metadata");
-
-    json_set_text(metadata, "name", offer->name);
-    add_labels(json_child(metadata, "labels"), offer);
-    add_annotations(json_child(metadata, "annotations"), offer);
-    if (offer->settings->set_owner_ref)
-        add_owner(json_list(metadata, "ownerReferences"), offer->node);
+    add_metadata(json_child(pv, "metadata"), offer);
     add_spec(json_child(pv, "spec"), offer);
     return pv;
 }

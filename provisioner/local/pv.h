@@ -64,8 +64,8 @@ typedef struct {
 /* NULL unless the object is a PV of the kind local or hostPath. With no node, it is neither here nor owned.
  */
 Pv *pv_parse(json_object *object, const Node *node);
-/* Makes a managed PV this node's own, whichever node it was made for. */
-void pv_take_over(Pv *pv, json_object *object);
+/* Says whether a managed PV is this node's own, whichever node it was made for. */
+void pv_set_owned(Pv *pv, bool owned, json_object *object);
 Pv *pv_ref(Pv *pv);
 void pv_unref(Pv *pv);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pv, pv_unref)

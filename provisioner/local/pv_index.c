@@ -172,7 +172,7 @@ static Pv *parse(const PvIndex *index, json_object *object)
         return NULL;
     /* guard: recorded-elsewhere */
     if (!pv->owned && ((known && entry->pv->owned) || index->handlers.recorded(pv, index->data)))
-        pv_take_over(pv, object);
+        pv_set_owned(pv, true, object);
     return pv->here || pv->owned || known ? g_steal_pointer(&pv) : NULL;
 }
 

@@ -186,15 +186,12 @@ static void on_peer(json_object *object, const GError *error, void *data)
 {
     Volume *volume = data;
 
-    if (error && error->code == 404) {
+    if (error ? error->code == 404 : pv_index_learn(volume->owner->index, object, volume->step.requesting))
         volume->step.lun_read = volume->step.requesting;
-    } else if (error) {
+    else if (error)
         step_api_failed(volume, "look for another node's PV", error);
-    } else if (pv_index_learn(volume->owner->index, object, volume->step.requesting)) {
-        volume->step.lun_read = volume->step.requesting;
-    } else if (volume_is_lun(volume) && volume->class) {
+    else if (volume_is_lun(volume) && volume->class)
         yield_lun(volume, object);
-    }
     step_end_request(volume);
 }
 

@@ -195,11 +195,11 @@ void volume_event(const Volume *volume, bool warning, const char *reason, const 
     g_autofree char *message = g_strdup_vprintf(format, args);
     va_end(args);
     const Node *node = cluster_node(volume->owner->cluster);
+    const Pv *pv = volume->pv;
     KubeEvent event = { "Node", node->name, node->uid, warning, reason, message };
 
-    if (volume->pv)
-        event =
-            (KubeEvent){ "PersistentVolume", volume->pv->name, volume->pv->uid, warning, reason, message };
+    if (pv)
+        event = (KubeEvent){ "PersistentVolume", pv->name, pv->uid, warning, reason, message };
     kube_events_emit(volume->owner->events, &event);
 }
 
