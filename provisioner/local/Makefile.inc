@@ -5,7 +5,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
 	provisioner/local/context.c provisioner/local/context.h \
 	provisioner/local/directories.c provisioner/local/directories.h \
-	provisioner/local/discovery.c provisioner/local/discovery.h \
 	provisioner/local/facts.c provisioner/local/facts.h \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c provisioner/local/inventory.h \

@@ -21,7 +21,7 @@ struct Provisioner {
     GTree *volumes; /* host path -> Volume */
     bool stopping;
 
-    /* discovery.c */
+    /* provisioner.c */
     GHashTable *loaded; /* the state directories whose records we have */
     char *scan_problem;
     bool scanning, scan_again, scanned;

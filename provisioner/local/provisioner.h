@@ -1,9 +1,8 @@
 /* Turns the entries of the discovery directories into PVs, and wipes them between tenants.
- * discovery.h takes the events, orders.h an admin's orders, and pass.h says whether it is ready. */
+ * orders.h takes an admin's orders, and pass.h says whether it is ready. */
 #pragma once
 
 #include "lib/kube/client.h"
-#include "provisioner/local/discovery.h"
 #include "provisioner/local/orders.h"
 
 typedef struct {
@@ -38,6 +37,12 @@ typedef struct {
 /* Fails with EBUSY if another agent runs. */
 Provisioner *provisioner_new(const ProvisionerOptions *options, Settings *settings, GError **error);
 void provisioner_configure(Provisioner *provisioner, Settings *settings);
+
+/* Reasons to look again: at everything, at one entry (or all, if `name` is NULL), at a device, at mounts. */
+void provisioner_scan(Provisioner *provisioner);
+void provisioner_entry_changed(Provisioner *provisioner, const char *directory, const char *name);
+void provisioner_device_changed(Provisioner *provisioner, dev_t devno);
+void provisioner_mounts_changed(Provisioner *provisioner);
 
 /* Cancels the wipes in this process and starts nothing more. Run the loop until provisioner_is_idle(), then
  * free the provisioner and, before the loop runs again, the client. */
