@@ -141,7 +141,7 @@ static void add_health(Registry *gauges, const Volume *volume, const char *class
 static void add_volume(Registry *gauges, const Volume *volume)
 {
     const char *class = volume_class_name(volume);
-    const char *state = volume_state(volume);
+    const char *state = volume_state_names[volume_state(volume)];
     const WipeProgress *progress = &volume->progress;
     double size = volume_identity(volume) ? (double)volume->probe->size : 0;
 
@@ -167,6 +167,11 @@ static void add_volume(Registry *gauges, const Volume *volume)
 /* An alert on "none available" needs a series that says 0. */
 static void add_zeroes(Registry *gauges, const Settings *settings)
 {
+    static const VolumeState in_cluster[] = { VOLUME_STATE_AVAILABLE, VOLUME_STATE_BOUND,
+                                              VOLUME_STATE_RETAINED,  VOLUME_STATE_RELEASED,
+                                              VOLUME_STATE_WIPING,    VOLUME_STATE_PENDING,
+                                              VOLUME_STATE_HELD };
+
     registry_add(gauges, &old_running, 0);
     for (HoldReason reason = HOLD_NONE + 1; reason < HOLD_COUNT; reason++)
         registry_add(gauges, &holds, 0, hold_reason_name(reason));
@@ -174,9 +179,9 @@ static void add_zeroes(Registry *gauges, const Settings *settings)
         const VolumeClass *class = settings->classes->pdata[i];
 
         registry_add(gauges, &old_capacity, 0, volume_mode_name(class->mode));
-        for (const char *const *state = volume_states; *state; state++) {
-            registry_add(gauges, &volume_count, 0, class->name, *state);
-            registry_add(gauges, &volume_bytes, 0, class->name, *state);
+        for (size_t j = 0; j < G_N_ELEMENTS(in_cluster); j++) {
+            registry_add(gauges, &volume_count, 0, class->name, volume_state_names[in_cluster[j]]);
+            registry_add(gauges, &volume_bytes, 0, class->name, volume_state_names[in_cluster[j]]);
         }
     }
 }
@@ -196,28 +201,20 @@ void metrics_add_gauges(Registry *gauges, void *data)
     csi_metrics_add_node(gauges, agent->csi);
 }
 
-static int compare_states(const void *a, const void *b)
-{
-    return g_strcmp0(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* "3 volumes: 2 available, 1 held" */
 void metrics_summarize(GString *line, void *data)
 {
     const Agent *agent = data;
     g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
-    g_autoptr(GPtrArray) states = g_ptr_array_sized_new(volumes->len);
+    unsigned counts[VOLUME_STATE_COUNT] = { 0 }, shown = 0;
 
     for (guint i = 0; i < volumes->len; i++)
-        g_ptr_array_add(states, (void *)volume_state(volumes->pdata[i]));
-    g_ptr_array_sort(states, compare_states);
-    g_string_append_printf(line, "%u volume%s", states->len, states->len == 1 ? "" : "s");
-    for (guint first = 0, end = 0; first < states->len; first = end) {
-        while (end < states->len && text_equal(states->pdata[end], states->pdata[first]))
-            end++;
-        g_string_append_printf(line, "%s %u %s", first ? "," : ":", end - first,
-                               (const char *)states->pdata[first]);
-    }
+        counts[volume_state(volumes->pdata[i])]++;
+    g_string_append_printf(line, "%u volume%s", volumes->len, volumes->len == 1 ? "" : "s");
+    for (VolumeState state = 0; state < VOLUME_STATE_COUNT; state++)
+        if (counts[state] > 0)
+            g_string_append_printf(line, "%s %u %s", shown++ ? "," : ":", counts[state],
+                                   volume_state_names[state]);
     if (agent->config_refused)
         g_string_append(line, "; the new configuration was refused");
 }

@@ -12,7 +12,7 @@ static void add_volume(json_object *status, const Volume *volume)
     json_set_text(status, "entry", volume->entry);
     json_set_text(status, "path", volume->path);
     json_set_text(status, "class", volume_class_name(volume));
-    json_set_text(status, "state", volume_state(volume));
+    json_set_text(status, "state", volume_state_names[volume_state(volume)]);
     json_set_flag(status, "present", volume_identity(volume) != NULL);
     if (volume_identity(volume)) {
         Health health = volume_health(volume);

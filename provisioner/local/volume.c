@@ -111,35 +111,37 @@ bool volume_may_hold_data(const Volume *volume)
            (record && (record_is_dirty(record) || (!volume->owner->options.client && !record->pv_gone)));
 }
 
-const char *const volume_states[] = { "available", "bound",   "retained", "released",
-                                      "wiping",    "pending", "held",     NULL };
+const char *const volume_state_names[VOLUME_STATE_COUNT] = {
+    "available", "bound",    "claimed",  "held",        "offered",
+    "pending",   "released", "retained", "unpublished", "wiping",
+};
 
-static const char *state_outside_cluster(const Volume *volume)
+static VolumeState state_outside_cluster(const Volume *volume)
 {
     if (volume->hold.reason != HOLD_NONE)
-        return "held";
+        return VOLUME_STATE_HELD;
     if (!volume->record || (!record_is_dirty(volume->record) && volume->record->pv_gone))
-        return "unpublished";
+        return VOLUME_STATE_UNPUBLISHED;
     if (record_wants_wipe(volume->record))
-        return "released";
-    return record_is_dirty(volume->record) ? "claimed" : "offered";
+        return VOLUME_STATE_RELEASED;
+    return record_is_dirty(volume->record) ? VOLUME_STATE_CLAIMED : VOLUME_STATE_OFFERED;
 }
 
-const char *volume_state(const Volume *volume)
+VolumeState volume_state(const Volume *volume)
 {
     const Pv *pv = volume->pv && volume->pv->owned ? volume->pv : NULL;
 
     if (!volume->owner->cluster)
         return state_outside_cluster(volume);
     if (volume->cleaning)
-        return "wiping";
+        return VOLUME_STATE_WIPING;
     if (pv && pv->state == PV_BOUND)
-        return "bound";
+        return VOLUME_STATE_BOUND;
     if (volume->hold.reason != HOLD_NONE)
-        return volume->hold.reason == HOLD_RETAINED ? "retained" : "held";
+        return volume->hold.reason == HOLD_RETAINED ? VOLUME_STATE_RETAINED : VOLUME_STATE_HELD;
     if (pv && !pv_claimed(pv) && !pv->deleting)
-        return "available";
-    return record_wants_wipe(volume->record) ? "released" : "pending";
+        return VOLUME_STATE_AVAILABLE;
+    return record_wants_wipe(volume->record) ? VOLUME_STATE_RELEASED : VOLUME_STATE_PENDING;
 }
 
 Record *volume_add_record(const Volume *volume, Identity *identity, const char *path)

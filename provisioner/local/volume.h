@@ -74,9 +74,24 @@ bool volume_is_listed(const Volume *volume);
 /* Whether taking its disk away could take a tenant's data, or a wipe, with it. */
 bool volume_may_hold_data(const Volume *volume);
 
-extern const char *const volume_states[]; /* ends with NULL */
-/* One of those. Outside a cluster, what the record says: offered, claimed, released, unpublished or held. */
-const char *volume_state(const Volume *volume);
+/* In the order of their names. Outside a cluster a volume is held, or else has one of the states that its
+ * record can tell: claimed, offered, released or unpublished. */
+typedef enum {
+    VOLUME_STATE_AVAILABLE,
+    VOLUME_STATE_BOUND,
+    VOLUME_STATE_CLAIMED,
+    VOLUME_STATE_HELD,
+    VOLUME_STATE_OFFERED,
+    VOLUME_STATE_PENDING,
+    VOLUME_STATE_RELEASED,
+    VOLUME_STATE_RETAINED,
+    VOLUME_STATE_UNPUBLISHED,
+    VOLUME_STATE_WIPING,
+    VOLUME_STATE_COUNT,
+} VolumeState;
+
+extern const char *const volume_state_names[VOLUME_STATE_COUNT];
+VolumeState volume_state(const Volume *volume);
 
 /* A new record in the volume's state directory, in place of any for that disk. */
 Record *volume_add_record(const Volume *volume, Identity *identity, const char *path);
