@@ -1,6 +1,6 @@
 #include "provisioner/local/aliases.h"
 
-#include "cleaner/checkpoint_rename.h"
+#include "cleaner/checkpoint.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/local/context.h"

@@ -187,8 +187,7 @@ static void conclude(Census *census)
         const RivalPv *namesake = query->rival ? NULL : g_queue_peek_head(&query->namesakes);
 
         if (namesake && namesake->node) {
-            kube_get(census->owner->options.client, &(KubeTarget){ "/api/v1", "nodes", NULL, namesake->node },
-                     on_node, census);
+            kube_get(census->owner->options.client, NODE_TARGET(.name = namesake->node), on_node, census);
             return;
         }
         answer(g_queue_pop_head(&census->asked), NULL);

@@ -2,9 +2,9 @@
 
 #include "lib/base/log.h"
 #include "lib/base/work.h"
-#include "lib/block/activity.h"
 #include "lib/block/mount_point.h"
 #include "lib/block/root.h"
+#include "lib/block/usage.h"
 #include "provisioner/local/context.h"
 
 #include <fcntl.h>

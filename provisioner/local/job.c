@@ -269,7 +269,7 @@ static void ask_pod(CleanerJob *job, json_object *object)
     g_autofree char *labels = g_strconcat("controller-uid=", json_text(object, "metadata", "uid"), NULL);
 
     job->busy = true;
-    kube_list(job->client, &(KubeTarget){ "/api/v1", "pods", job->namespace, NULL, labels }, &handlers, job);
+    kube_list(job->client, POD_TARGET(job->namespace, NULL, labels), &handlers, job);
 }
 
 static void on_overdue(void *data)

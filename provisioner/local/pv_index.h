@@ -9,8 +9,6 @@
 #include "lib/kube/client.h"
 #include "provisioner/local/pv.h"
 
-#define PV_TARGET(...) (&(KubeTarget){ .api = "/api/v1", .resource = "persistentvolumes", __VA_ARGS__ })
-
 typedef struct PvIndex PvIndex;
 
 typedef struct {

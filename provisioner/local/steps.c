@@ -145,12 +145,10 @@ static void on_claim(json_object *object, const GError *error, void *data)
 
 bool step_read_claim(Volume *volume, const Claim *claim)
 {
-    const KubeTarget target = { "/api/v1", "persistentvolumeclaims", claim->namespace, claim->name };
-
     if (!claim->namespace || !claim->name || volume->step.claim_read >= step_since(volume))
         return true;
     volume->step.requesting = g_get_monotonic_time();
-    kube_get(volume->owner->options.client, &target, on_claim, volume);
+    kube_get(volume->owner->options.client, CLAIM_TARGET(claim->namespace, claim->name), on_claim, volume);
     return false;
 }
 
