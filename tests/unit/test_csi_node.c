@@ -111,12 +111,15 @@ static int connect_nothing(const NodeVolume *volume, dev_t *ret_device G_GNUC_UN
     return grpc_fail(error, GRPC_NOT_FOUND, "no such disk");
 }
 
+/* Without a call it makes one, which gives the lock back. */
 static GrpcStatus stage(NodeService *service, Call *call, const char *handle, const char *path,
                         const VolumeCapability *capability)
 {
     g_autoptr(GError) error = NULL;
+    g_autoptr(Call) own = call_new(0);
 
-    assert_int_equal(node_volume_stage(service, call, (NodeVolume){ handle }, path, capability, &error), -1);
+    assert_int_equal(
+        node_volume_stage(service, call ?: own, (NodeVolume){ handle }, path, capability, &error), -1);
     assert_int_equal(error->domain, GRPC_ERROR);
     return error->code;
 }
@@ -135,15 +138,19 @@ static void test_a_caller_without_grpc_gets_every_check(void **state)
 
     assert_int_equal(g_mkdir_with_parents(kubelet_dir, 0700), 0);
     call_cancel(abandoned);
-    assert_int_equal(stage(&service, first, NULL, inside, &one), GRPC_INVALID_ARGUMENT);
-    assert_int_equal(stage(&service, first, "a", NULL, &one), GRPC_INVALID_ARGUMENT);
-    assert_int_equal(stage(&service, first, "a", inside, NULL), GRPC_INVALID_ARGUMENT);
-    assert_int_equal(stage(&service, first, "a", inside, &many), GRPC_INVALID_ARGUMENT);
-    assert_int_equal(stage(&service, first, "a", outside, &one), GRPC_FAILED_PRECONDITION);
-    assert_int_equal(stage(&service, abandoned, "a", inside, &one), GRPC_CANCELLED);
+    assert_int_equal(stage(&service, NULL, NULL, inside, &one), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, NULL, "a", NULL, &one), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, NULL, "a", inside, NULL), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, NULL, "a", inside, &many), GRPC_INVALID_ARGUMENT);
+    assert_int_equal(stage(&service, NULL, "a", outside, &one), GRPC_FAILED_PRECONDITION);
+    assert_int_equal(stage(&service, abandoned, "abandoned", inside, &one), GRPC_CANCELLED);
+    /* It had the lock by the time that it looked at its end. */
+    assert_int_equal(stage(&service, NULL, "abandoned", inside, &one), GRPC_ABORTED);
     assert_int_equal(connects, 0);
     assert_int_equal(stage(&service, first, "a", inside, &one), GRPC_NOT_FOUND);
     assert_int_equal(stage(&service, second, "a", inside, &one), GRPC_ABORTED);
+    /* A repeat does not get as far as its path, which may hang. */
+    assert_int_equal(stage(&service, second, "a", outside, &one), GRPC_ABORTED);
     call_free(first);
     assert_int_equal(stage(&service, second, "a", inside, &one), GRPC_NOT_FOUND);
     assert_int_equal(connects, 2);

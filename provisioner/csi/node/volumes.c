@@ -95,13 +95,16 @@ static int check_stages(const Driver *driver, GError **error)
                : grpc_fail(error, GRPC_UNIMPLEMENTED, "%s volumes are not staged", driver->name);
 }
 
-/* The record is read only under the volume's lock. */
+/* The lock comes first. A call that hangs on its path then turns its repeats away, and one that is found to
+ * be still wanted cannot be overtaken by the call that undoes it. The record is read only under the lock. */
 static int begin(NodeService *service, Call *call, NodeVolume volume, VolumeOperation *ret_op, GError **error)
 {
-    if (call_commit(call, error) < 0)
+    if (csi_require("volume_id", volume.handle, error) < 0)
         return -1;
     if (lock_for_call(&service->locks, call, "volume", volume.handle, LOCK_EXCLUSIVE, NULL) < 0)
         return grpc_fail(error, GRPC_ABORTED, "another call for volume %s is under way", volume.handle);
+    if (call_commit(call, error) < 0)
+        return -1;
     volume.call = call;
     *ret_op = operation_load(service, volume);
     return 0;
@@ -122,10 +125,9 @@ int node_volume_stage(NodeService *service, Call *call, NodeVolume volume, const
     g_auto(VolumeOperation) op = { 0 };
     MountRequest request = { 0 };
 
-    if (csi_require("volume_id", volume.handle, error) < 0 || check_stages(service->driver, error) < 0 ||
-        read_capability(call, capability, &request, error) < 0 ||
-        read_path(service, call, "staging_target_path", staging_path, &request.path, error) < 0 ||
-        begin(service, call, with_contexts(call, volume), &op, error) < 0)
+    if (begin(service, call, with_contexts(call, volume), &op, error) < 0 ||
+        check_stages(service->driver, error) < 0 || read_capability(call, capability, &request, error) < 0 ||
+        read_path(service, call, "staging_target_path", staging_path, &request.path, error) < 0)
         return -1;
     return operation_stage(&op, &request, error);
 }
@@ -135,9 +137,9 @@ int node_volume_unstage(NodeService *service, Call *call, const char *handle, co
 {
     g_auto(VolumeOperation) op = { 0 };
 
-    if (csi_require("volume_id", handle, error) < 0 || check_stages(service->driver, error) < 0 ||
-        read_path(service, call, "staging_target_path", staging_path, &staging_path, error) < 0 ||
-        begin(service, call, (NodeVolume){ handle }, &op, error) < 0)
+    if (begin(service, call, (NodeVolume){ handle }, &op, error) < 0 ||
+        check_stages(service->driver, error) < 0 ||
+        read_path(service, call, "staging_target_path", staging_path, &staging_path, error) < 0)
         return -1;
     return operation_unstage(&op, staging_path, error);
 }
@@ -150,7 +152,7 @@ int node_volume_publish(NodeService *service, Call *call, NodeVolume volume, con
     MountRequest request = { .read_only = read_only };
     bool stages = service->driver->node->stages;
 
-    if (csi_require("volume_id", volume.handle, error) < 0 ||
+    if (begin(service, call, with_contexts(call, volume), &op, error) < 0 ||
         read_capability(call, capability, &request, error) < 0 ||
         read_path(service, call, "target_path", target_path, &request.path, error) < 0)
         return -1;
@@ -160,8 +162,6 @@ int node_volume_publish(NodeService *service, Call *call, NodeVolume volume, con
         return -1;
     if (text_equal(request.staging, request.path))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "target_path is the staging path");
-    if (begin(service, call, with_contexts(call, volume), &op, error) < 0)
-        return -1;
     return operation_publish(&op, &request, error);
 }
 
@@ -170,18 +170,16 @@ int node_volume_unpublish(NodeService *service, Call *call, const char *handle, 
 {
     g_auto(VolumeOperation) op = { 0 };
 
-    if (csi_require("volume_id", handle, error) < 0 ||
-        read_path(service, call, "target_path", target_path, &target_path, error) < 0 ||
-        begin(service, call, (NodeVolume){ handle }, &op, error) < 0)
+    if (begin(service, call, (NodeVolume){ handle }, &op, error) < 0 ||
+        read_path(service, call, "target_path", target_path, &target_path, error) < 0)
         return -1;
     return operation_unpublish(&op, target_path, error);
 }
 
 /* Here a path that cannot be the volume's is NOT_FOUND. */
-static int read_volume_path(const NodeService *service, Call *call, const char *handle, const char **path,
-                            GError **error)
+static int read_volume_path(const NodeService *service, Call *call, const char **path, GError **error)
 {
-    if (csi_require("volume_id", handle, error) < 0 || csi_require("volume_path", *path, error) < 0)
+    if (csi_require("volume_path", *path, error) < 0)
         return -1;
     *path = tidy(call, *path);
     return check_in_sight(service, *path, GRPC_NOT_FOUND, error);
@@ -247,8 +245,8 @@ int node_volume_expand(NodeService *service, Call *call, const char *handle, con
     g_auto(VolumeOperation) op = { 0 };
     g_auto(MountInfo) info = { 0 };
 
-    if (size_range_check(range, error) < 0 || read_volume_path(service, call, handle, &path, error) < 0 ||
-        begin(service, call, (NodeVolume){ handle, .secrets = secrets }, &op, error) < 0 ||
+    if (begin(service, call, (NodeVolume){ handle, .secrets = secrets }, &op, error) < 0 ||
+        size_range_check(range, error) < 0 || read_volume_path(service, call, &path, error) < 0 ||
         locate(&op, path, &info, error) < 0)
         return -1;
     if (!info.disk)
@@ -317,7 +315,7 @@ static void adopt(NodeService *service, const char *handle, const char *path)
 int node_volume_stats(NodeService *service, Call *call, const char *handle, const char *path,
                       VolumeStats *ret_stats, GError **error)
 {
-    if (read_volume_path(service, call, handle, &path, error) < 0)
+    if (csi_require("volume_id", handle, error) < 0 || read_volume_path(service, call, &path, error) < 0)
         return -1;
     /* The kubelet asks every minute, and each call for a volume that hangs would leave a thread behind. */
     *ret_stats = (VolumeStats){ .trouble = node_records_begin_check(service->records, handle) };
