@@ -1,7 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	lib/block/activity.h \
 	lib/block/content.c lib/block/content.h \
-	lib/block/fingerprint.c \
 	lib/block/health.c lib/block/health.h \
 	lib/block/host.c lib/block/host.h \
 	lib/block/identify.h \

@@ -9,7 +9,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/plugins.c \
 	provisioner/csi/node/publish.c provisioner/csi/node/publish.h \
 	provisioner/csi/node/records.c provisioner/csi/node/records.h \
-	provisioner/csi/node/release.c provisioner/csi/node/release.h \
 	provisioner/csi/node/volumes.c provisioner/csi/node/volumes.h
 
 test_drivers += tests/drivers/csi_node

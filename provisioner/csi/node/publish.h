@@ -1,5 +1,5 @@
-/* Staging and publishing, for a request that has been checked. The kernel's mount table says how far an
- * earlier call came. */
+/* Staging and publishing, and their reverse, for a request that has been checked. The kernel's mount table
+ * says how far an earlier call came. */
 #pragma once
 
 #include "provisioner/csi/node/operation.h"
@@ -18,3 +18,7 @@ typedef struct {
 
 int operation_stage(VolumeOperation *op, const MountRequest *request, GError **error);
 int operation_publish(VolumeOperation *op, const MountRequest *request, GError **error);
+
+/* These need no record: what is mounted says which device it was. */
+int operation_unpublish(VolumeOperation *op, const char *path, GError **error);
+int operation_unstage(VolumeOperation *op, const char *path, GError **error);

@@ -4,7 +4,6 @@
 #include "provisioner/csi/node/filesystem.h"
 #include "provisioner/csi/node/luks.h"
 #include "provisioner/csi/node/publish.h"
-#include "provisioner/csi/node/release.h"
 
 #include <limits.h>
 #include <stdlib.h>
