@@ -106,27 +106,40 @@ void content_clear(Content *content)
 }
 
 typedef struct {
-    int fd;
-    uint64_t size; /* in whole sectors */
+    int fd;           /* direct */
+    const char *name; /* for errors */
+    uint64_t size;    /* in whole sectors */
+    uint64_t sector;
     uint8_t *buffer;
-    int fill; /* the device's first byte; -1 before that is read */
-} BlankScan;
+    uint64_t buffer_bytes;
+} SampleReader;
 
-/* 1 if the range is erased, 0 if not, or -1. */
-static int is_erased(BlankScan *scan, uint64_t offset, uint64_t length, GError **error)
+/* Reads the next piece of a range into the buffer. Returns its length, or 0 at the end. */
+static ssize_t read_piece(const SampleReader *reader, uint64_t offset, uint64_t end, GError **error)
 {
-    for (uint64_t end = MIN(offset + length, scan->size); offset < end;) {
-        ssize_t got = pread(scan->fd, scan->buffer, MIN(end - offset, BUFFER_BYTES), (off_t)offset);
+    end = MIN(end, reader->size);
+    if (offset >= end)
+        return 0;
+    ssize_t got = pread(reader->fd, reader->buffer, MIN(end - offset, reader->buffer_bytes), (off_t)offset);
 
-        if (got <= 0)
-            return dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read it at byte %" PRIu64, offset);
-        if (scan->fill < 0)
-            scan->fill = scan->buffer[0] == 0xff ? 0xff : 0;
-        if (scan->buffer[0] != scan->fill || memcmp(scan->buffer, scan->buffer + 1, got - 1) != 0)
+    if (got <= 0)
+        return dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read %s at byte %" PRIu64, reader->name,
+                             offset);
+    return got;
+}
+
+/* 1 if the range is erased, 0 if not, or -1. The device's first byte sets *fill. */
+static int is_erased(const SampleReader *reader, int *fill, uint64_t offset, uint64_t length, GError **error)
+{
+    ssize_t got;
+
+    for (uint64_t end = offset + length; (got = read_piece(reader, offset, end, error)) > 0; offset += got) {
+        if (*fill < 0)
+            *fill = reader->buffer[0] == 0xff ? 0xff : 0;
+        if (reader->buffer[0] != *fill || memcmp(reader->buffer, reader->buffer + 1, got - 1) != 0)
             return 0;
-        offset += (uint64_t)got;
     }
-    return 1;
+    return got < 0 ? -1 : 1;
 }
 
 /* Plain dm-crypt, a database on the raw device and a table that wipefs erased have no signature. */
@@ -135,24 +148,25 @@ static int find_data(int fd, char **ret_found, GError **error)
     g_autofree char *link = descriptor_link(fd);
     dw_autoclose int direct = open(link, O_RDONLY | O_DIRECT | O_CLOEXEC);
     uint64_t size = 0;
-    int sector = 0;
+    int sector = 0, fill = -1;
 
     if (direct < 0 || ioctl(direct, BLKGETSIZE64, &size) < 0 || ioctl(direct, BLKSSZGET, &sector) < 0)
         return dw_fail_errno(error, errno, "cannot prepare to read it");
     g_autofree uint8_t *buffer = g_aligned_alloc(1, BUFFER_BYTES, ALIGNMENT);
-    BlankScan scan = { direct, size - size % sector, buffer, -1 };
+    SampleReader reader = { direct, "it", size - size % sector, sector, buffer, BUFFER_BYTES };
     const char *place = "its first MiB";
-    int erased = is_erased(&scan, 0, END_BYTES, error);
+    int erased = is_erased(&reader, &fill, 0, END_BYTES, error);
 
     if (erased > 0) {
         place = "its last MiB";
-        erased = is_erased(&scan, scan.size - MIN(scan.size, END_BYTES), END_BYTES, error);
+        erased = is_erased(&reader, &fill, reader.size - MIN(reader.size, END_BYTES), END_BYTES, error);
     }
     for (unsigned i = 1; erased > 0 && i < STRETCHES; i++) {
-        uint64_t offset = scan.size / STRETCHES * i + scan.size % STRETCHES * i / STRETCHES;
+        uint64_t offset = reader.size / STRETCHES * i + reader.size % STRETCHES * i / STRETCHES;
 
         place = "a sample between its ends";
-        erased = is_erased(&scan, offset - offset % ALIGNMENT, MAX(SAMPLE_BYTES, (uint64_t)sector), error);
+        erased =
+            is_erased(&reader, &fill, offset - offset % ALIGNMENT, MAX(SAMPLE_BYTES, reader.sector), error);
     }
     if (erased < 0)
         return -1;
@@ -186,6 +200,7 @@ int blank_test(int fd, char **ret_found, char **ret_signature, GError **error)
 #define HEAD_BYTES (2 * ALIGNMENT)
 #define SPREAD_SAMPLES 16
 #define HASH_DIGITS 32
+#define HEX "0123456789abcdef"
 
 enum {
     FIELD_FORMAT,
@@ -204,32 +219,18 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
-typedef struct {
-    int fd;
-    const char *node;
-    uint64_t size; /* in whole sectors */
-    uint64_t sector;
-    uint8_t *buffer; /* of ALIGNMENT bytes */
-} SampleReader;
-
-static int hash_range(SampleReader *reader, GChecksum *sum, uint64_t offset, uint64_t length, GError **error)
+static int hash_range(const SampleReader *reader, GChecksum *sum, uint64_t offset, uint64_t length,
+                      GError **error)
 {
-    uint64_t end = MIN(offset + length, reader->size);
+    ssize_t got;
 
-    while (offset < end) {
-        ssize_t got = pread(reader->fd, reader->buffer, MIN(end - offset, ALIGNMENT), (off_t)offset);
-
-        if (got <= 0)
-            return dw_fail_errno(error, got < 0 ? errno : EIO, "cannot read %s at byte %" PRIu64,
-                                 reader->node, offset);
+    for (uint64_t end = offset + length; (got = read_piece(reader, offset, end, error)) > 0; offset += got)
         g_checksum_update(sum, reader->buffer, got);
-        offset += (uint64_t)got;
-    }
-    return 0;
+    return got < 0 ? -1 : 0;
 }
 
 /* "HEAD:REST". */
-static char *hash_samples(SampleReader *reader, GError **error)
+static char *hash_samples(const SampleReader *reader, GError **error)
 {
     g_autoptr(GChecksum) head = g_checksum_new(G_CHECKSUM_SHA256);
     g_autoptr(GChecksum) rest = g_checksum_new(G_CHECKSUM_SHA256);
@@ -295,17 +296,12 @@ char *content_fingerprint(int fd, GError **error)
         dw_fail_errno(error, errno, "cannot read %s", device->node);
         return NULL;
     }
-    SampleReader reader = {
-        .fd = direct,
-        .node = device->node,
-        .size = device->size - device->size % (uint64_t)sector,
-        .sector = (uint64_t)sector,
-        .buffer = g_aligned_alloc(1, ALIGNMENT, SAMPLE_BYTES),
-    };
+    g_autofree uint8_t *buffer = g_aligned_alloc(1, ALIGNMENT, SAMPLE_BYTES);
+    SampleReader reader = { direct, device->node, device->size - device->size % sector,
+                            sector, buffer,       ALIGNMENT };
     g_autofree char *samples = hash_samples(&reader, error);
     g_autofree char *counters = samples ? content_counters(device, error) : NULL;
 
-    g_aligned_free(reader.buffer);
     return counters ? g_strdup_printf("b1:%" PRIu64 ":%s:%s", device->size, samples, counters) : NULL;
 }
 
@@ -338,25 +334,21 @@ static bool is_empty_lost_and_found(int at, const char *name)
 }
 
 /* Entries are combined by XOR, so their order does not matter and a million of them need no memory. */
-static void mix_entry(uint8_t *total, const char *name, const struct stat *st)
+static void mix_entry(char *digits, const char *name, const struct stat *st)
 {
     g_autofree char *text = g_strdup_printf(
         "%s/%o/%" PRId64 "/%" PRId64 ".%ld/%" PRId64 ".%ld", name, st->st_mode, (int64_t)st->st_size,
         (int64_t)st->st_mtim.tv_sec, st->st_mtim.tv_nsec, (int64_t)st->st_ctim.tv_sec, st->st_ctim.tv_nsec);
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
-    uint8_t digest[32];
-    size_t length = sizeof(digest);
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
 
-    g_checksum_update(sum, (const uint8_t *)text, -1);
-    g_checksum_get_digest(sum, digest, &length);
-    for (size_t i = 0; i < HASH_DIGITS / 2; i++)
-        total[i] ^= digest[i];
+    for (size_t i = 0; i < HASH_DIGITS; i++)
+        digits[i] = HEX[g_ascii_xdigit_value(digits[i]) ^ g_ascii_xdigit_value(hash[i])];
 }
 
 char *content_fingerprint_directory(int fd, bool *ret_has_files, GError **error)
 {
+    g_autofree char *digits = g_strnfill(HASH_DIGITS, '0');
     g_autoptr(DIR) listing = open_listing(fd, ".");
-    uint8_t total[HASH_DIGITS / 2] = { 0 };
     bool has_files = false;
     const char *name;
 
@@ -367,24 +359,20 @@ char *content_fingerprint_directory(int fd, bool *ret_has_files, GError **error)
             continue;
         if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0 && errno != ENOENT)
             break;
-        mix_entry(total, name, &st);
+        mix_entry(digits, name, &st);
         has_files = true;
     }
     if (errno != 0) {
         dw_fail_errno(error, errno, "cannot list the directory");
         return NULL;
     }
-    GString *text = g_string_new("d1:");
-
-    for (size_t i = 0; i < sizeof(total); i++)
-        g_string_append_printf(text, "%02x", total[i]);
     *ret_has_files = has_files;
-    return g_string_free(text, FALSE);
+    return g_strconcat("d1:", digits, NULL);
 }
 
 static bool is_hash(const char *text)
 {
-    return strlen(text) == HASH_DIGITS && strspn(text, "0123456789abcdef") == HASH_DIGITS;
+    return strlen(text) == HASH_DIGITS && strspn(text, HEX) == HASH_DIGITS;
 }
 
 static char **split_device(const char *fingerprint, uint64_t *ret_size)

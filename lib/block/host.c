@@ -3,10 +3,8 @@
 #include "lib/base/cpu_time.h"
 
 #include <fcntl.h>
-#include <libmount.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* In a pod, /etc/hosts is a file of the kubelet's, and so gives away the host's system disk. */
@@ -24,8 +22,6 @@ struct Host {
     GMutex loops_lock;
     GPtrArray *loops;
     GError *loops_error;
-    GMutex swaps_lock;
-    GArray *swaps;
     GMutex protected_lock;
     GArray *protected;
     _Atomic gint64 reading_time;
@@ -42,7 +38,6 @@ Host *host_new(void)
 
     g_mutex_init(&host->mounts_lock);
     g_mutex_init(&host->loops_lock);
-    g_mutex_init(&host->swaps_lock);
     g_mutex_init(&host->protected_lock);
     host->mounts = g_ptr_array_new_with_free_func((GDestroyNotify)mounts_free);
     host->protected = g_array_new(FALSE, FALSE, sizeof(ProtectedPath));
@@ -64,11 +59,9 @@ static void host_clear(void *data)
     g_ptr_array_unref(host->mounts);
     g_clear_pointer(&host->loops, g_ptr_array_unref);
     g_clear_error(&host->loops_error);
-    g_clear_pointer(&host->swaps, g_array_unref);
     g_array_unref(host->protected);
     g_mutex_clear(&host->mounts_lock);
     g_mutex_clear(&host->loops_lock);
-    g_mutex_clear(&host->swaps_lock);
     g_mutex_clear(&host->protected_lock);
 }
 
@@ -100,7 +93,7 @@ static const Mounts *newest_mounts(Host *host, const Mounts *outdated, GError **
         return mounts;
     gint64 began = cpu_time();
 
-    mounts = mounts_read("/proc/self/mountinfo", error);
+    mounts = mounts_read(OWN_MOUNTINFO, error);
     host->reading_time += cpu_time() - began;
     if (mounts)
         g_ptr_array_add(host->mounts, mounts);
@@ -125,36 +118,6 @@ const GPtrArray *host_loops(Host *host, GError **error)
     if (host->loops_error)
         g_propagate_error(error, g_error_copy(host->loops_error));
     return host->loops;
-}
-
-/* This only puts a name to a claim that the kernel has already reported, so a failure is an empty list. */
-static GArray *read_swaps(void)
-{
-    GArray *swaps = g_array_new(FALSE, FALSE, sizeof(dev_t));
-    struct libmnt_table *table = mnt_new_table();
-    struct libmnt_iter *iter = mnt_new_iter(MNT_ITER_FORWARD);
-    struct libmnt_fs *fs;
-    struct stat st;
-
-    if (table && iter && mnt_table_parse_swaps(table, "/proc/swaps") == 0)
-        while (mnt_table_next_fs(table, iter, &fs) == 0)
-            if (mnt_fs_get_source(fs) && stat(mnt_fs_get_source(fs), &st) == 0 && S_ISBLK(st.st_mode))
-                g_array_append_val(swaps, st.st_rdev);
-    mnt_free_iter(iter);
-    mnt_unref_table(table);
-    return swaps;
-}
-
-bool host_swaps_on(Host *host, dev_t devno)
-{
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&host->swaps_lock);
-
-    if (!host->swaps)
-        host->swaps = read_swaps();
-    for (unsigned i = 0; i < host->swaps->len; i++)
-        if (g_array_index(host->swaps, dev_t, i) == devno)
-            return true;
-    return false;
 }
 
 const Mount *host_mount_of(Host *host, int fd, const Mounts **ret_mounts, GError **error)

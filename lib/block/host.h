@@ -1,4 +1,4 @@
-/* A snapshot of the host's mounts, swaps and loop devices, shared by a batch of probes. Each part is read
+/* A snapshot of the host's mounts and loop devices, shared by a batch of probes. Each part is read
  * when first needed. Thread-safe. */
 #pragma once
 
@@ -25,8 +25,6 @@ const Mounts *host_mounts(Host *host, GError **error);
 
 /* Of Loop. */
 const GPtrArray *host_loops(Host *host, GError **error);
-
-bool host_swaps_on(Host *host, dev_t devno);
 
 /* The mount whose top is the open directory, with a table that lists it. Fails with EINVAL for a directory
  * that is no mount point, and ENOTSUP for a bind mount whose source has been deleted. */

@@ -154,6 +154,20 @@ char *mounts_covered(const Mounts *mounts, const Mount *mount, const Mount **ret
     return NULL;
 }
 
+bool device_is_swap(dev_t devno)
+{
+    g_autoptr(LibmountTable) table = mnt_new_table();
+    g_autoptr(LibmountIter) iter = mnt_new_iter(MNT_ITER_FORWARD);
+    struct libmnt_fs *fs;
+    struct stat st;
+
+    if (table && iter && mnt_table_parse_swaps(table, "/proc/swaps") == 0)
+        while (mnt_table_next_fs(table, iter, &fs) == 0)
+            if (stat(mnt_fs_get_source(fs) ?: "", &st) == 0 && S_ISBLK(st.st_mode) && st.st_rdev == devno)
+                return true;
+    return false;
+}
+
 int open_beneath(int dir, const char *name, int flags)
 {
     struct open_how how = { .flags = flags | O_NOFOLLOW | O_CLOEXEC,

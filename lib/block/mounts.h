@@ -26,6 +26,7 @@ typedef struct {
     GPtrArray *of_pods;       /* those by which the kubelet gives a local volume to a pod */
 } Mounts;
 
+#define OWN_MOUNTINFO "/proc/self/mountinfo"
 Mounts *mounts_read(const char *mountinfo, GError **error);
 void mounts_free(Mounts *mounts);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mounts, mounts_free)
@@ -39,6 +40,9 @@ bool mounts_reach(const Mounts *mounts, const Mount *volume, int id, const char 
 
 /* The directory that a mount hides, as a path in the filesystem of *ret_below. NULL for the table's top. */
 char *mounts_covered(const Mounts *mounts, const Mount *mount, const Mount **ret_below);
+
+/* False too if the list of swap areas cannot be read. */
+bool device_is_swap(dev_t devno);
 
 /* openat() that follows no link and enters no mount, not even a bind mount of the same filesystem. */
 int open_beneath(int dir, const char *name, int flags);

@@ -106,7 +106,7 @@ static char *describe_claim(Host *host, const BlockDevice *device)
         if (mount_is_of(mount, device))
             return g_strdup_printf("is mounted on %s", mount->target);
     }
-    if (host_swaps_on(host, device->devno))
+    if (device_is_swap(device->devno))
         return g_strdup("is in use as swap");
     const char *type = mounted_type(device);
 

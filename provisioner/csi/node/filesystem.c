@@ -168,11 +168,11 @@ static int ask_growth(const Mount *mount, unsigned long request, void *argument,
 int filesystem_grow(const VolumeOperation *op, GError **error)
 {
     const OpenDevice *top = operation_top(op);
-    g_autoptr(Mounts) mounts = mount_table_read(error);
+    g_auto(MountInfo) info = { 0 };
 
-    if (!mounts)
+    if (mount_info_find(top->device->devno, &info, error) < 0)
         return -1;
-    const Mount *mount = mount_find_device(mounts, top->device->devno);
+    const Mount *mount = info.mount;
 
     if (!mount)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is not mounted");

@@ -21,11 +21,6 @@
 #define BUSY_TRIES 20
 #define BUSY_PAUSE_USEC 25000
 
-Mounts *mount_table_read(GError **error)
-{
-    return mounts_read("/proc/self/mountinfo", error);
-}
-
 static bool is_btrfs(const Mount *mount)
 {
     return text_equal(mount->type, "btrfs");
@@ -83,7 +78,7 @@ int mount_info_read(const char *path, MountInfo *ret_info, GError **error)
 
     if (parent_id < 0 || id == parent_id)
         return parent_id < 0 ? -1 : 0;
-    ret_info->mounts = mount_table_read(error);
+    ret_info->mounts = mounts_read(OWN_MOUNTINFO, error);
     if (!ret_info->mounts)
         return -1;
     ret_info->mount = mounts_get(ret_info->mounts, id);
@@ -125,17 +120,19 @@ static bool binds_node(const Mount *mount, dev_t device)
     return stat(node, &st) == 0 && S_ISBLK(st.st_mode) && st.st_rdev == device && st.st_dev == mount->devno;
 }
 
-const Mount *mount_find_device(const Mounts *mounts, dev_t device)
+int mount_info_find(dev_t device, MountInfo *ret_info, GError **error)
 {
+    Mounts *mounts = mounts_read(OWN_MOUNTINFO, error);
     const Mount *found = NULL;
 
-    for (guint i = 0; device && i < mounts->all->len && (!found || found->read_only); i++) {
+    for (guint i = 0; mounts && device && i < mounts->all->len && (!found || found->read_only); i++) {
         const Mount *mount = mounts->all->pdata[i];
 
         if (device_of(mount) == device || binds_node(mount, device))
             found = mount;
     }
-    return found;
+    *ret_info = (MountInfo){ .mounts = mounts, .mount = found };
+    return mounts ? 0 : -1;
 }
 
 static bool has_group(const Mounts *mounts, int group)
@@ -157,7 +154,7 @@ static bool only_receives(const Mount *mount)
 int mount_check_propagation(const char *dir, GError **error)
 {
     int id = mount_id_at(dir, error);
-    g_autoptr(Mounts) mounts = id < 0 ? NULL : mount_table_read(error);
+    g_autoptr(Mounts) mounts = id < 0 ? NULL : mounts_read(OWN_MOUNTINFO, error);
 
     if (!mounts)
         return -1;

@@ -26,9 +26,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(MountInfo, mount_info_clear)
 /* Why the filesystem that is mounted there no longer works, or NULL. May block on the device. */
 const char *mount_info_problem(const MountInfo *info);
 
-Mounts *mount_table_read(GError **error);
-/* A mount of the device's filesystem or node, if possible a writable one; or NULL. */
-const Mount *mount_find_device(const Mounts *mounts, dev_t device);
+/* Sets only `mounts` and `mount`: to a mount of the device's filesystem or node, if possible a writable one.
+ */
+int mount_info_find(dev_t device, MountInfo *ret_info, GError **error);
 
 /* Fails with EXDEV if mounts that we make under the directory would stay in our own mount namespace. */
 int mount_check_propagation(const char *dir, GError **error);

@@ -80,17 +80,15 @@ static int let_go(VolumeOperation *op, bool failed, GError **error)
     if (is_staged(op) || operation_other_target(op, NULL))
         return 0;
     g_autoptr(BlockDevice) mapping = luks_mapping(disk);
-    g_autoptr(Mounts) mounts = mount_table_read(error);
+    g_auto(MountInfo) info = { 0 };
 
-    if (!mounts)
+    /* The mount may be one that another driver made. */
+    if (mount_info_find(mapping ? mapping->devno : disk, &info, error) < 0)
         return -1;
-    /* It may be one that another driver made. */
-    const Mount *mounted = mount_find_device(mounts, mapping ? mapping->devno : disk);
-
-    if (mounted && op->driver->node->stages)
+    if (info.mount && op->driver->node->stages)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still mounted at %s",
-                         mounted->target);
-    if (mounted)
+                         info.mount->target);
+    if (info.mount)
         return 0;
     const char *mapper = json_text(op->record, "mapper");
 
@@ -207,13 +205,13 @@ static char *digest_of(const MountRequest *request)
 }
 
 /* Refuses what conflicts with the path's present use, and otherwise enters the path into the record. */
-static int enter_path(VolumeOperation *op, const MountRequest *request, const MountInfo *info, bool staging,
-                      GError **error)
+static int enter_path(VolumeOperation *op, const MountRequest *request, const MountInfo *info, GError **error)
 {
     g_autofree char *digest = digest_of(request);
     json_object *use = operation_path(op, request->path);
     const char *before = json_text(use, "options");
-    bool live = info->mount || (staging && json_flag(use, "block") && operation_recorded_device(op));
+    bool live =
+        info->mount || (request->is_staging && json_flag(use, "block") && operation_recorded_device(op));
 
     if (g_file_test(request->path, G_FILE_TEST_IS_SYMLINK))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s is a symbolic link", request->path);
@@ -235,7 +233,7 @@ static int enter_path(VolumeOperation *op, const MountRequest *request, const Mo
     if (info->mount)
         operation_adopt(op, info);
     use = json_object_new_object();
-    json_set_flag(use, "staging", staging);
+    json_set_flag(use, "staging", request->is_staging);
     json_set_flag(use, "block", request->block);
     json_set_text(use, "options", digest);
     json_set(json_at(op->record, "paths"), request->path, use);
@@ -331,6 +329,7 @@ static int mount_filesystem(VolumeOperation *op, const MountRequest *request, co
                             GError **error)
 {
     g_auto(MountOptions) options = { 0 };
+    g_auto(MountInfo) existing = { 0 };
     unsigned long flags = 0;
 
     if (flags_for(op, request, &flags, error) < 0)
@@ -340,13 +339,10 @@ static int mount_filesystem(VolumeOperation *op, const MountRequest *request, co
     /* guard: csi-had-filesystem */
     if (json_flag(op->record, "hadFilesystem"))
         forbidden = FOR_REPAIR;
-    if (luks_unlock(op, forbidden, error) < 0)
+    if (luks_unlock(op, forbidden, error) < 0 ||
+        mount_info_find(operation_top(op)->device->devno, &existing, error) < 0)
         return -1;
-    g_autoptr(Mounts) mounts = mount_table_read(error);
-
-    if (!mounts)
-        return -1;
-    const Mount *first = mount_find_device(mounts, operation_top(op)->device->devno);
+    const Mount *first = existing.mount;
 
     if (first && !filesystem_choose(request->fs_type ?: first->type, first->type))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is in use in another way, at %s",
@@ -484,44 +480,7 @@ static int check_staged(VolumeOperation *op, const MountRequest *request, MountI
     return 0;
 }
 
-static int check_alone(const VolumeOperation *op, const MountRequest *request, GError **error)
-{
-    const char *other = request->alone ? operation_other_target(op, request->path) : NULL;
-
-    if (other)
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is for one pod, and is published at %s",
-                         other);
-    return 0;
-}
-
-static int conclude(VolumeOperation *op, const char *path, bool is_new, GError *failure, GError **error)
-{
-    if (!failure)
-        return operation_save(op, error);
-    /* The kubelet asks to release a volume only after a code that leaves the outcome open. */
-    if (undo(op, path, is_new, failure) < 0 && op->driver->node->disconnect) {
-        failure->domain = GRPC_ERROR;
-        failure->code = GRPC_UNAVAILABLE;
-    }
-    g_propagate_error(error, failure);
-    return -1;
-}
-
-int operation_stage(VolumeOperation *op, const MountRequest *request, GError **error)
-{
-    g_auto(MountInfo) info = { 0 };
-    bool is_new = !op->recorded;
-    GError *failure = NULL;
-    unsigned long flags;
-
-    if (flags_for(op, request, &flags, error) < 0 || mount_info_read(request->path, &info, error) < 0 ||
-        enter_path(op, request, &info, true, error) < 0)
-        return -1;
-    (void)stage(op, request, &info, &failure);
-    return conclude(op, request->path, is_new, failure, error);
-}
-
-int operation_publish(VolumeOperation *op, const MountRequest *request, GError **error)
+int operation_mount(VolumeOperation *op, const MountRequest *request, GError **error)
 {
     g_auto(MountInfo) target = { 0 };
     g_auto(MountInfo) staged = { 0 };
@@ -529,11 +488,29 @@ int operation_publish(VolumeOperation *op, const MountRequest *request, GError *
     GError *failure = NULL;
     unsigned long flags;
 
-    if (flags_for(op, request, &flags, error) < 0 || check_staged(op, request, &staged, error) < 0 ||
-        check_alone(op, request, error) < 0 || mount_info_read(request->path, &target, error) < 0 ||
-        enter_path(op, request, &target, false, error) < 0)
+    if (flags_for(op, request, &flags, error) < 0 || check_staged(op, request, &staged, error) < 0)
         return -1;
-    (void)publish(op, request, &target, &staged, &failure);
-    (void)operation_remove_scratch(op, failure ? NULL : &failure);
-    return conclude(op, request->path, is_new, failure, error);
+    const char *other =
+        request->alone && !request->is_staging ? operation_other_target(op, request->path) : NULL;
+
+    if (other)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is for one pod, and is published at %s",
+                         other);
+    if (mount_info_read(request->path, &target, error) < 0 || enter_path(op, request, &target, error) < 0)
+        return -1;
+    if (request->is_staging) {
+        (void)stage(op, request, &target, &failure);
+    } else {
+        (void)publish(op, request, &target, &staged, &failure);
+        (void)operation_remove_scratch(op, failure ? NULL : &failure);
+    }
+    if (!failure)
+        return operation_save(op, error);
+    /* The kubelet asks to release a volume only after a code that leaves the outcome open. */
+    if (undo(op, request->path, is_new, failure) < 0 && op->driver->node->disconnect) {
+        failure->domain = GRPC_ERROR;
+        failure->code = GRPC_UNAVAILABLE;
+    }
+    g_propagate_error(error, failure);
+    return -1;
 }

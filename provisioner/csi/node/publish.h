@@ -7,6 +7,7 @@
 /* Its paths are absolute and tidy. */
 typedef struct {
     const char *path;
+    bool is_staging;     /* that path is the staging path, and not a pod's */
     const char *staging; /* when publishing, for a driver that stages */
     bool block;
     const char *fs_type; /* may be NULL */
@@ -16,8 +17,7 @@ typedef struct {
     bool alone;         /* the access mode allows one pod */
 } MountRequest;
 
-int operation_stage(VolumeOperation *op, const MountRequest *request, GError **error);
-int operation_publish(VolumeOperation *op, const MountRequest *request, GError **error);
+int operation_mount(VolumeOperation *op, const MountRequest *request, GError **error);
 
 /* These need no record: what is mounted says which device it was. */
 int operation_unpublish(VolumeOperation *op, const char *path, GError **error);

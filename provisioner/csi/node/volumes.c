@@ -122,13 +122,13 @@ int node_volume_stage(NodeService *service, Call *call, NodeVolume volume, const
                       const VolumeCapability *capability, GError **error)
 {
     g_auto(VolumeOperation) op = { 0 };
-    MountRequest request = { 0 };
+    MountRequest request = { .is_staging = true };
 
     if (begin(service, call, with_contexts(call, volume), &op, error) < 0 ||
         check_stages(service->driver, error) < 0 || read_capability(call, capability, &request, error) < 0 ||
         read_path(service, call, "staging_target_path", staging_path, &request.path, error) < 0)
         return -1;
-    return operation_stage(&op, &request, error);
+    return operation_mount(&op, &request, error);
 }
 
 int node_volume_unstage(NodeService *service, Call *call, const char *handle, const char *staging_path,
@@ -161,7 +161,7 @@ int node_volume_publish(NodeService *service, Call *call, NodeVolume volume, con
         return -1;
     if (text_equal(request.staging, request.path))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "target_path is the staging path");
-    return operation_publish(&op, &request, error);
+    return operation_mount(&op, &request, error);
 }
 
 int node_volume_unpublish(NodeService *service, Call *call, const char *handle, const char *target_path,
