@@ -80,6 +80,7 @@ static void closed(void *data)
     json_object_put(wipe->root);
     g_strfreev(wipe->spec.command);
     identity_unref(wipe->identity);
+    g_free(wipe->runner);
     g_free(wipe->node);
     g_free(wipe->path);
     g_free(wipe);
@@ -95,15 +96,20 @@ void wipe_conclude(Wipe *wipe)
     work_start(&closing, wipe);
 }
 
-int cleaner_spawn(const char *const *words, char **environment, const int *from, const int *to, size_t count,
+int cleaner_spawn(char **command, char **environment, const int *from, const int *to, size_t count,
                   GPid *ret_pid, GError **error)
 {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_autofree char *parent = g_strdup_printf("%d", getpid());
     g_autoptr(GError) cause = NULL;
 
     /* This stays the running version even after an upgrade has replaced the file. */
-    g_strv_builder_add_many(builder, "/proc/self/exe", "diskwarden", CHILD_COMMAND, NULL);
-    g_strv_builder_addv(builder, (const char **)words);
+    g_strv_builder_add_many(builder, "/proc/self/exe", "diskwarden", CHILD_COMMAND,
+                            command ? "supervise" : "erase", NULL);
+    if (command) {
+        g_strv_builder_add(builder, parent);
+        g_strv_builder_addv(builder, (const char **)command);
+    }
     g_auto(GStrv) argv = g_strv_builder_end(builder);
     GSpawnFlags flags = G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL;
 

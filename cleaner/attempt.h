@@ -21,7 +21,7 @@ struct Wipe {
 
     gint cancelled;             /* atomic */
     void (*stop)(void *runner); /* hurries a cancelled runner; may be NULL */
-    void *runner;               /* the state of the kind that has it, or NULL */
+    void *runner;               /* the state of the kind that has it, or NULL; freed with the wipe */
 
     int64_t started; /* real time */
     int64_t began;   /* monotonic time */
@@ -44,9 +44,10 @@ void wipe_describe_fallback(Wipe *wipe, const char *from, const char *reason);
  * wipe_describe(), or with `error` or `cancelled` set. */
 void wipe_conclude(Wipe *wipe);
 
-/* Starts `diskwarden cleaner-child WORDS...` with the descriptors `from` at the numbers `to` and no others
- * but standard error. Main loop only: the signal at a parent's death follows the thread that spawned. */
-int cleaner_spawn(const char *const *words, char **environment, const int *from, const int *to, size_t count,
+/* Starts the eraser or, given a command, its supervisor, with the descriptors `from` at the numbers `to` and
+ * no others but standard error. Main loop only: the signal at a parent's death follows the thread that
+ * spawned. */
+int cleaner_spawn(char **command, char **environment, const int *from, const int *to, size_t count,
                   GPid *ret_pid, GError **error);
 
 /* "exited with status 3" or "was ended by signal 9 (Killed)". */

@@ -22,21 +22,13 @@ static const char *const mechanism_names[ZERO_BY_COUNT] = {
 typedef struct {
     Wipe *wipe;
     EraseRequest request;
-    char *no_format; /* why the device is not formatted, or NULL */
+    char no_format[200]; /* why the device is not formatted, or empty */
     int64_t first_started;
-    GPid pid; /* 0 when there is no child */
-    guint exit_watch;
+    GPid pid; /* 0 once its exit is watched: GLib may then reap it at any moment, and its number be reused */
     EraserMessage last; /* the child's last word, if its kind is MESSAGE_FORMAT or later */
 } BuiltinRunner;
 
 static void start_child(void *data);
-
-static void conclude(BuiltinRunner *runner)
-{
-    wipe_conclude(runner->wipe);
-    g_free(runner->no_format);
-    g_free(runner);
-}
 
 /* Only "unsupported" leads on to another mechanism. */
 static void format_refused(BuiltinRunner *runner, GError *cause)
@@ -46,7 +38,7 @@ static void format_refused(BuiltinRunner *runner, GError *cause)
         return;
     }
     runner->request.start.unsupported |= 1U << ZERO_BY_FORMAT;
-    (void)text_set(&runner->no_format, cause->message);
+    (void)g_strlcpy(runner->no_format, cause->message, sizeof(runner->no_format));
     g_error_free(cause);
 }
 
@@ -130,7 +122,7 @@ static void describe_fallbacks(BuiltinRunner *runner)
 
         if (!left_data && !(end->unsupported & 1U << mechanism))
             continue;
-        if (mechanism == ZERO_BY_FORMAT && runner->no_format)
+        if (mechanism == ZERO_BY_FORMAT && *runner->no_format)
             reason = runner->no_format;
         wipe_describe_fallback(wipe, mechanism_names[mechanism], reason);
         if (left_data || text_equal(mechanism_names[mechanism], wipe_method_name(runner->request.method)))
@@ -165,7 +157,7 @@ static void tidied(void *data)
 
     if (!runner->wipe->error)
         describe(runner);
-    conclude(runner);
+    wipe_conclude(runner->wipe);
 }
 
 static void child_gone(BuiltinRunner *runner, int status)
@@ -176,43 +168,38 @@ static void child_gone(BuiltinRunner *runner, int status)
     const EraserMessage *last = &runner->last;
 
     if (wipe->cancelled) {
-        conclude(runner);
+        wipe_conclude(wipe);
     } else if (last->kind == MESSAGE_DONE) {
         wipe_tell_progress(wipe, phase_names[last->phase], last->total, last->total);
         work_start(&tidying, runner);
     } else if (last->kind == MESSAGE_FORMAT && runner->request.method == WIPE_NVME_FORMAT &&
-               !runner->request.formatted && !runner->no_format) {
+               !runner->request.formatted && !*runner->no_format) {
         wipe_tell_progress(wipe, "format", 0, last->total);
         work_start(&formatting, runner);
     } else if (last->kind == MESSAGE_FAILED) {
         g_autofree char *text = text_printable(last->text);
 
         dw_fail(&wipe->error, last->errnum > 0 && last->errnum != ECANCELED ? last->errnum : EIO, "%s", text);
-        conclude(runner);
+        wipe_conclude(wipe);
     } else {
         g_autofree char *how = describe_wait_status(status);
 
         dw_fail(&wipe->error, ECHILD, "the cleaner %s", how);
-        conclude(runner);
+        wipe_conclude(wipe);
     }
 }
 
 static void on_exit_of_child(GPid pid G_GNUC_UNUSED, int status, void *data)
 {
-    BuiltinRunner *runner = data;
-
-    if (!runner)
-        return;
-    runner->pid = 0;
-    child_gone(runner, status);
+    if (data)
+        child_gone(data, status);
 }
 
 static void stop(void *data)
 {
     BuiltinRunner *runner = data;
 
-    /* Once the exit is watched, GLib may reap the child at any moment and its number be reused. */
-    if (runner->pid && !runner->exit_watch)
+    if (runner->pid)
         (void)kill(runner->pid, SIGKILL);
 }
 
@@ -259,14 +246,13 @@ static gboolean on_message(int fd, GIOCondition condition G_GNUC_UNUSED, void *d
     }
     dw_close(&fd);
     (void)kill(runner->pid, SIGKILL);
-    if (runner->last.kind != MESSAGE_DONE) {
-        runner->exit_watch = g_child_watch_add(runner->pid, on_exit_of_child, runner);
-        return G_SOURCE_REMOVE;
-    }
-    /* It has closed the device with nothing in flight, so it only remains to be reaped. */
-    (void)g_child_watch_add(runner->pid, on_exit_of_child, NULL);
+    /* One that is done has closed the device with nothing in flight, so it only remains to be reaped. */
+    bool done = runner->last.kind == MESSAGE_DONE;
+
+    (void)g_child_watch_add(runner->pid, on_exit_of_child, done ? NULL : runner);
     runner->pid = 0;
-    child_gone(runner, 0);
+    if (done)
+        child_gone(runner, 0);
     return G_SOURCE_REMOVE;
 }
 
@@ -298,10 +284,8 @@ static int spawn(BuiltinRunner *runner, GError **error)
     const int from[] = { request_out, runner->wipe->fd, message_in };
     const int to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };
 
-    if (cleaner_spawn((const char *[]){ "erase", NULL }, environment, from, to, G_N_ELEMENTS(from),
-                      &runner->pid, error) < 0)
+    if (cleaner_spawn(NULL, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
         return -1;
-    runner->exit_watch = 0;
     runner->last = (EraserMessage){ 0 };
     (void)g_unix_fd_add(g_steal_fd(&message_out), G_IO_IN | G_IO_HUP, on_message, runner);
     return 0;
@@ -312,7 +296,7 @@ static void start_child(void *data)
     BuiltinRunner *runner = data;
 
     if (runner->wipe->error || runner->wipe->cancelled || spawn(runner, &runner->wipe->error) < 0)
-        conclude(runner);
+        wipe_conclude(runner->wipe);
 }
 
 void wipe_run_builtin(Wipe *wipe)

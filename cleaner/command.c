@@ -21,8 +21,8 @@ typedef struct {
     GPid pid; /* of the supervisor; 0 once it is reaped */
     int pipe;
     guint pipe_watch;
-    GString *line;
-    char *last_line;
+    char line[MAX_LINE_BYTES + 1], last_line[MAX_LINE_BYTES + 1];
+    size_t length; /* of the line so far */
     uint64_t logged, dropped;
     uint64_t size;
 } CommandRunner;
@@ -34,9 +34,6 @@ static void conclude(void *data)
     if (!runner->wipe->error)
         wipe_describe(runner->wipe, wipe_method_name(WIPE_COMMAND), runner->size, "none", 0);
     wipe_conclude(runner->wipe);
-    (void)g_string_free(runner->line, TRUE);
-    g_free(runner->last_line);
-    g_free(runner);
 }
 
 static void end_line(CommandRunner *runner)
@@ -44,16 +41,16 @@ static void end_line(CommandRunner *runner)
     Wipe *wipe = runner->wipe;
     uint64_t allowed = FREE_LINES + (g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;
 
-    if (runner->line->len == 0)
+    if (runner->length == 0)
         return;
-    (void)text_set(&runner->last_line, runner->line->str);
+    (void)g_strlcpy(runner->last_line, runner->line, runner->length + 1);
+    runner->length = 0;
     if (runner->logged < allowed) {
-        log_info("%s on %s: %s", wipe->spec.command[0], wipe->path, runner->line->str);
+        log_info("%s on %s: %s", wipe->spec.command[0], wipe->path, runner->last_line);
         runner->logged++;
     } else {
         runner->dropped++;
     }
-    (void)g_string_truncate(runner->line, 0);
 }
 
 static ssize_t read_output(CommandRunner *runner)
@@ -65,8 +62,8 @@ static ssize_t read_output(CommandRunner *runner)
         /* Progress meters end their lines with a carriage return. */
         if (buffer[i] == '\n' || buffer[i] == '\r')
             end_line(runner);
-        else if (buffer[i] != '\0' && runner->line->len < MAX_LINE_BYTES)
-            g_string_append_c(runner->line, buffer[i]);
+        else if (buffer[i] != '\0' && runner->length < MAX_LINE_BYTES)
+            runner->line[runner->length++] = buffer[i];
     }
     return length;
 }
@@ -133,7 +130,7 @@ static void on_exit_of_supervisor(GPid pid, int status, void *data)
         return;
     }
     g_autofree char *how = describe_wait_status(status);
-    g_autofree char *said = text_printable(runner->last_line ? runner->last_line : "it printed nothing");
+    g_autofree char *said = text_printable(*runner->last_line ? runner->last_line : "it printed nothing");
 
     dw_fail(&wipe->error, EIO, "%s %s: %s", wipe->spec.command[0], how, said);
     conclude(runner);
@@ -153,24 +150,17 @@ static int spawn(CommandRunner *runner, GError **error)
 {
     Wipe *wipe = runner->wipe;
     g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), "LOCAL_PV_BLKDEVICE", wipe->node, TRUE);
-    g_autofree char *parent = g_strdup_printf("%d", getpid());
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     int ends[2];
 
     if (!wipe->spec.command || !wipe->spec.command[0])
         return dw_fail(error, EINVAL, "the command is empty");
-    g_strv_builder_add_many(builder, "supervise", parent, NULL);
-    g_strv_builder_addv(builder, (const char **)wipe->spec.command);
-    g_auto(GStrv) words = g_strv_builder_end(builder);
-
     if (pipe2(ends, O_CLOEXEC) < 0)
         return dw_fail_errno(error, errno, "cannot make a pipe");
     dw_autoclose int out = ends[0], in = ends[1];
     const int from[] = { in, in }, to[] = { STDOUT_FILENO, STDERR_FILENO };
 
     (void)g_unix_set_fd_nonblocking(out, TRUE, NULL);
-    if (cleaner_spawn((const char *const *)words, environment, from, to, G_N_ELEMENTS(from), &runner->pid,
-                      error) < 0)
+    if (cleaner_spawn(wipe->spec.command, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
         return -1;
     runner->pipe = g_steal_fd(&out);
     runner->pipe_watch = g_unix_fd_add(runner->pipe, G_IO_IN | G_IO_HUP, on_output, runner);
@@ -180,9 +170,9 @@ static int spawn(CommandRunner *runner, GError **error)
 
 void wipe_run_command(Wipe *wipe)
 {
-    CommandRunner *runner = g_new(CommandRunner, 1);
+    CommandRunner *runner = g_new0(CommandRunner, 1);
 
-    *runner = (CommandRunner){ .wipe = wipe, .line = g_string_new(NULL) };
+    runner->wipe = wipe;
     wipe->runner = runner;
     wipe->stop = stop;
     if (spawn(runner, &wipe->error) < 0)

@@ -243,7 +243,7 @@ static void empty_volume(void *data)
 
 static void emptied(void *data)
 {
-    g_autofree DirectoryRunner *runner = data;
+    DirectoryRunner *runner = data;
 
     (void)g_source_remove(runner->ticker);
     (void)tell_progress(runner);

@@ -16,26 +16,19 @@ typedef struct {
     struct scmp_arg_cmp condition; /* none if its op is 0 */
 } SyscallRule;
 
-#define ARGUMENT_IS(index, value)                                                                            \
-    {                                                                                                        \
-        (index), SCMP_CMP_EQ, (value)                                                                        \
-    }
-#define NOT_EXECUTABLE                                                                                       \
-    {                                                                                                        \
-        2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0                                                                  \
-    }
+#define NOT_EXECUTABLE SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)
 
 static const SyscallRule wiping_rules[] = {
     { "io_submit" },
     { "io_getevents" },
     { "io_pgetevents" }, /* what io_getevents() calls in the libaio of Debian 13 */
-    { "pread64", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "pwrite64", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "fdatasync", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "fallocate", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "ioctl", ARGUMENT_IS(1, BLKDISCARD) },
-    { "ioctl", ARGUMENT_IS(1, BLKSECDISCARD) },
-    { "write", ARGUMENT_IS(0, CHILD_PIPE_FD) },
+    { "pread64", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "pwrite64", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "fdatasync", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "fallocate", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "ioctl", SCMP_A1(SCMP_CMP_EQ, BLKDISCARD) },
+    { "ioctl", SCMP_A1(SCMP_CMP_EQ, BLKSECDISCARD) },
+    { "write", SCMP_A0(SCMP_CMP_EQ, CHILD_PIPE_FD) },
     { "close" },
     { "exit_group" },
     { "clock_gettime" },
@@ -47,7 +40,7 @@ static const SyscallRule wiping_rules[] = {
     { "mremap" },
     { "munmap" },
 #ifdef __SANITIZE_ADDRESS__
-    { "write", ARGUMENT_IS(0, STDERR_FILENO) },
+    { "write", SCMP_A0(SCMP_CMP_EQ, STDERR_FILENO) },
     { "mprotect", NOT_EXECUTABLE },
     { "madvise" },
     { "sigaltstack" },
@@ -57,14 +50,14 @@ static const SyscallRule wiping_rules[] = {
 };
 
 static const SyscallRule probing_rules[] = {
-    { "read", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "lseek", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "fadvise64", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "fstat", ARGUMENT_IS(0, CHILD_DEVICE_FD) },
-    { "newfstatat", ARGUMENT_IS(0, CHILD_DEVICE_FD) }, /* glibc's fstat() */
-    { "fcntl", ARGUMENT_IS(1, F_SETFL) },
-    { "ioctl", ARGUMENT_IS(1, BLKGETSIZE64) },
-    { "ioctl", ARGUMENT_IS(1, BLKSSZGET) },
+    { "read", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "lseek", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "fadvise64", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "fstat", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) },
+    { "newfstatat", SCMP_A0(SCMP_CMP_EQ, CHILD_DEVICE_FD) }, /* glibc's fstat() */
+    { "fcntl", SCMP_A1(SCMP_CMP_EQ, F_SETFL) },
+    { "ioctl", SCMP_A1(SCMP_CMP_EQ, BLKGETSIZE64) },
+    { "ioctl", SCMP_A1(SCMP_CMP_EQ, BLKSSZGET) },
 };
 
 static int allow(scmp_filter_ctx filter, uint32_t architecture, const SyscallRule *rules, size_t count,
