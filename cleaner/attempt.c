@@ -39,18 +39,6 @@ void wipe_describe_fallback(Wipe *wipe, const char *from, const char *reason)
     json_set_text(fallback, "reason", reason);
 }
 
-static void add_times(Wipe *wipe)
-{
-    double seconds = (double)(g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;
-    g_autofree char *started = text_time(wipe->started);
-    g_autofree char *finished = text_time(g_get_real_time());
-    g_autofree char *rounded = g_strdup_printf("%.3f", seconds);
-
-    json_set_text(wipe->report, "started", started);
-    json_set_text(wipe->report, "finished", finished);
-    json_set(wipe->report, "seconds", json_object_new_double_s(seconds, rounded));
-}
-
 /* The last close of a device waits for it. */
 static void close_volume(void *data)
 {
@@ -64,6 +52,10 @@ static void close_volume(void *data)
 static void closed(void *data)
 {
     Wipe *wipe = data;
+    double seconds = (double)(g_get_monotonic_time() - wipe->began) / G_USEC_PER_SEC;
+    g_autofree char *started = text_time(wipe->started);
+    g_autofree char *finished = text_time(g_get_real_time());
+    g_autofree char *rounded = g_strdup_printf("%.3f", seconds);
 
     if (wipe->cancelled) {
         g_clear_error(&wipe->error);
@@ -71,7 +63,9 @@ static void closed(void *data)
     }
     if (wipe->cancelled && wipe->reached && wipe->handlers.checkpoint)
         wipe->handlers.checkpoint(wipe->reached, wipe->data);
-    add_times(wipe);
+    json_set_text(wipe->report, "started", started);
+    json_set_text(wipe->report, "finished", finished);
+    json_set(wipe->report, "seconds", json_object_new_double_s(seconds, rounded));
     wipe->handlers.finished(wipe->error ? NULL : wipe->report, wipe->error, wipe->data);
     g_clear_error(&wipe->error);
     json_object_put(wipe->report);

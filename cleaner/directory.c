@@ -175,18 +175,6 @@ static int remove_entries(TreeWalk *walk, int fd, unsigned depth, bool *ret_any,
     return errno == 0 ? 0 : dw_fail_errno(error, errno, "cannot read a directory");
 }
 
-/* By name, because reading a root that once held a million entries stays slow. */
-static int remove_moved(TreeWalk *walk, GError **error)
-{
-    while (walk->taken < walk->moved) {
-        g_autofree char *name = moved_name(walk, walk->taken++);
-
-        if (remove_entry(walk, walk->root, name, 0, error) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 /* Blocks until the root is empty. Fails with EBUSY at a mount below it, and with ECANCELED soon after a
  * cancellation. */
 static int empty(TreeWalk walk, GError **error)
@@ -204,8 +192,15 @@ static int empty(TreeWalk walk, GError **error)
         walk.move_errnum = 0;
         int fd = openat(walk.root, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-        if (remove_entries(&walk, fd, 0, &any, error) < 0 || remove_moved(&walk, error) < 0)
+        if (remove_entries(&walk, fd, 0, &any, error) < 0)
             return -1;
+        /* By name, because reading a root that once held a million entries stays slow. */
+        while (walk.taken < walk.moved) {
+            g_autofree char *name = moved_name(&walk, walk.taken++);
+
+            if (remove_entry(&walk, walk.root, name, 0, error) < 0)
+                return -1;
+        }
     }
     return 0;
 }

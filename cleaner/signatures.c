@@ -149,7 +149,7 @@ static int find_signature(const SignatureScan *scan, Extent region, Extent *ret_
     return 1;
 }
 
-static int clear_known_places(SignatureScan *scan, Extent region, GError **error)
+static int clear_region(SignatureScan *scan, Extent region, GError **error)
 {
     g_autoptr(GArray) places = samples_known(region.length, MAX(scan->request->sector, 4096));
 
@@ -159,12 +159,7 @@ static int clear_known_places(SignatureScan *scan, Extent region, GError **error
         if (clear(scan, region.offset + place.offset, place.length, error) < 0)
             return -1;
     }
-    return 0;
-}
-
-/* One signature can hide another, so this ends only on a look that finds none. */
-static int clear_signatures(SignatureScan *scan, Extent region, GError **error)
-{
+    /* One signature can hide another, so this ends only on a look that finds none. */
     for (int i = 0; i < MAX_SIGNATURES; i++) {
         Extent magic = { 0 };
         int found = find_signature(scan, region, &magic, error);
@@ -197,13 +192,10 @@ int signatures_erase(DirectIo *io, blkid_probe whole, const EraseRequest *reques
         if (add_partitions_of(&scan, g_array_index(regions, Extent, i), error) < 0)
             return -1;
     /* A table goes after what it points to, so that a second try can still find the rest. */
-    for (unsigned i = regions->len; i-- > 0;) {
-        Extent region = g_array_index(regions, Extent, i);
-
-        if (clear_known_places(&scan, region, error) < 0 || clear_signatures(&scan, region, error) < 0 ||
+    for (unsigned i = regions->len; i-- > 0;)
+        if (clear_region(&scan, g_array_index(regions, Extent, i), error) < 0 ||
             direct_io_flush(io, error) < 0)
             return -1;
-    }
     *ret_verified = scan.verified;
     return 0;
 }

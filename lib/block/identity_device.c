@@ -4,7 +4,6 @@
 #include "lib/block/scsi.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -124,20 +123,6 @@ static int name_raid(const BlockDevice *disk, Identity **ret_identity, GError **
     return 0;
 }
 
-static int name_by_wwid(const BlockDevice *disk, Identity **ret_identity, GError **error)
-{
-    g_autofree char *wwid = NULL;
-
-    if (sysfs_text(disk->dir, "wwid", &wwid, error) < 0 ||
-        (!wwid && sysfs_text(disk->dir, "device/wwid", &wwid, error) < 0))
-        return -1;
-    g_autofree char *name = identity_squeeze(wwid);
-
-    if (!identity_is_placeholder(name))
-        *ret_identity = whole_disk("wwid", name);
-    return 0;
-}
-
 static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GError **error)
 {
     g_autofree char *serial = NULL;
@@ -156,8 +141,7 @@ static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GErr
         (model && sysfs_text(disk->dir, "device/vendor", &vendor, error) < 0) ||
         sysfs_text(disk->dir, "nsid", &nsid, error) < 0)
         return -1;
-    g_autofree char *all =
-        g_strjoin(" ", vendor ? vendor : "", model ? model : "", serial, nsid ? nsid : "", NULL);
+    g_autofree char *all = g_strjoin(" ", vendor ?: "", model ?: "", serial, nsid ?: "", NULL);
     g_autofree char *name = identity_squeeze(all);
 
     *ret_identity = whole_disk("serial", name);
@@ -215,12 +199,17 @@ static int add_serial(const BlockDevice *disk, Identity *identity, GError **erro
 /* A LUN goes by its WWID alone, which is what every host and every path agree on. */
 static int name_drive(const BlockDevice *disk, Identity **ret_identity, GError **error)
 {
+    g_autofree char *wwid = NULL;
     bool lun = false;
 
-    if (name_by_wwid(disk, ret_identity, error) < 0)
+    if (sysfs_text(disk->dir, "wwid", &wwid, error) < 0 ||
+        (!wwid && sysfs_text(disk->dir, "device/wwid", &wwid, error) < 0))
         return -1;
-    if (!*ret_identity)
+    g_autofree char *name = identity_squeeze(wwid);
+
+    if (identity_is_placeholder(name))
         return name_by_serial(disk, ret_identity, error);
+    *ret_identity = whole_disk("wwid", name);
     if (block_device_is_lun(disk, &lun, error) < 0)
         return -1;
     if (lun)

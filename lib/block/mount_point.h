@@ -2,7 +2,6 @@
  * place, and so would be the next tenant's. Both calls may block. */
 #pragma once
 
-#include "lib/base/error.h"
 #include "lib/block/host.h"
 
 /* 1 if there are files under the mount at `path`, 0 if not, or -1. */

@@ -45,18 +45,6 @@ static int refuse_bad_line(LibmountTable *table G_GNUC_UNUSED, const char *file 
     return -EBADMSG;
 }
 
-static void add_mount(Mounts *mounts, Mount *mount)
-{
-    g_ptr_array_add(mounts->all, mount);
-    g_hash_table_replace(mounts->by_id, &mount->id, mount);
-    /* The top of a namespace can be its own parent. */
-    if (mount->parent_id != mount->id)
-        g_hash_table_replace(mounts->by_parent_id, &mount->parent_id, mount);
-    if (strstr(mount->target, "/volumes/kubernetes.io~local-volume/") ||
-        strstr(mount->target, "/volume-subpaths/"))
-        g_ptr_array_add(mounts->of_pods, mount);
-}
-
 Mounts *mounts_read(const char *mountinfo, GError **error)
 {
     g_autoptr(LibmountTable) table = mnt_new_table();
@@ -93,7 +81,14 @@ Mounts *mounts_read(const char *mountinfo, GError **error)
             .peers = group_of(fs, "shared:"),
             .master = group_of(fs, "master:"),
         };
-        add_mount(mounts, mount);
+        g_ptr_array_add(mounts->all, mount);
+        g_hash_table_replace(mounts->by_id, &mount->id, mount);
+        /* The top of a namespace can be its own parent. */
+        if (mount->parent_id != mount->id)
+            g_hash_table_replace(mounts->by_parent_id, &mount->parent_id, mount);
+        if (strstr(mount->target, "/volumes/kubernetes.io~local-volume/") ||
+            strstr(mount->target, "/volume-subpaths/"))
+            g_ptr_array_add(mounts->of_pods, mount);
     }
     return mounts;
 }

@@ -5,8 +5,6 @@
 #include "lib/block/host.h"
 #include "lib/block/identity.h"
 
-#include <sys/types.h>
-
 typedef enum {
     PROBE_ABSENT,      /* no such entry */
     PROBE_DANGLING,    /* a link or node with no device behind it, or one of size 0 */

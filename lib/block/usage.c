@@ -62,12 +62,6 @@ static char *describe_stacked(const BlockDevice *holder)
                            holder->node);
 }
 
-static bool mount_is_of(const Mount *mount, const BlockDevice *device)
-{
-    return mount->devno == device->devno ||
-           (text_equal(mount->type, "btrfs") && text_equal(mount->source, device->node));
-}
-
 /* Filesystems list their devices in sysfs, which shows the mounts of other namespaces too. */
 static const char *mounted_type(const BlockDevice *device)
 {
@@ -103,7 +97,8 @@ static char *describe_claim(Host *host, const BlockDevice *device)
     for (unsigned i = 0; mounts && i < mounts->all->len; i++) {
         const Mount *mount = mounts->all->pdata[i];
 
-        if (mount_is_of(mount, device))
+        if (mount->devno == device->devno ||
+            (text_equal(mount->type, "btrfs") && text_equal(mount->source, device->node)))
             return g_strdup_printf("is mounted on %s", mount->target);
     }
     if (device_is_swap(device->devno))

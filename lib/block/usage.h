@@ -1,10 +1,7 @@
 /* Who is using a device or a mounted directory. All of these may block. */
 #pragma once
 
-#include "lib/base/error.h"
 #include "lib/block/host.h"
-
-#include <sys/types.h>
 
 /* Opens a block device with O_EXCL | O_CLOEXEC and `flags`, and returns the descriptor only if nothing else
  * uses the device, its disk as a whole or any of its partitions. Otherwise fails with EBUSY and a message

@@ -5,7 +5,6 @@
 
 #include <fcntl.h>
 #include <linux/btrfs.h>
-#include <string.h>
 #include <sys/ioctl.h>
 
 /* mke2fs writes its superblock last, so one that was cut short leaves a blank device. mkfs.xfs writes it
@@ -74,17 +73,6 @@ static bool is_unfinished(const OpenDevice *top, const Content *content)
     return true;
 }
 
-static void add_words(GPtrArray *argv, const char *const *words)
-{
-    for (; *words; words++)
-        g_ptr_array_add(argv, g_strdup(*words));
-}
-
-static gboolean begins_with(const void *word, const void *prefix)
-{
-    return g_str_has_prefix(word, prefix);
-}
-
 static int make(const VolumeOperation *op, const char *type, const Content *seen, GError **error)
 {
     const char *node = operation_top(op)->device->node;
@@ -95,14 +83,18 @@ static int make(const VolumeOperation *op, const char *type, const Content *seen
     if (!xfs && !text_equal(type, "ext4"))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "the volume is blank, and only ext4 and xfs are made, not %s", type);
-    add_words(argv, xfs ? (const char *const[]){ "mkfs.xfs", "-q", seen->signature ? "-f" : NULL, NULL }
-                        : (const char *const[]){ "mkfs.ext4", "-q", "-m0", NULL });
+    g_ptr_array_add(argv, g_strconcat("mkfs.", type, NULL));
+    g_ptr_array_add(argv, g_strdup("-q"));
+    if (!xfs || seen->signature)
+        g_ptr_array_add(argv, g_strdup(xfs ? "-f" : "-m0"));
     if (op->driver->node->tune && op->driver->node->tune(&op->volume, type, argv, unused, error) < 0)
         return -1;
-    bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", begins_with, NULL);
+    bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", (GEqualFunc)g_str_has_prefix, NULL);
 
-    if (marked)
-        add_words(argv, (const char *const[]){ "-L", UNFINISHED_LABEL, NULL });
+    if (marked) {
+        g_ptr_array_add(argv, g_strdup("-L"));
+        g_ptr_array_add(argv, g_strdup(UNFINISHED_LABEL));
+    }
     g_ptr_array_add(argv, g_strdup(node));
     if (operation_confirm_blank(op, seen, error) < 0)
         return -1;

@@ -191,7 +191,7 @@ static int confirm_blank(const VolumeOperation *op, const Content *seen, GError 
     if (open_device_read_ends(top, error) < 0)
         return -1;
     /* An error that has passed since may have hidden a signature from the first look. */
-    if (open_device_identify(operation_top(op), &now, error) < 0)
+    if (open_device_identify(top, &now, error) < 0)
         return -1;
     if (!text_equal(now.signature, seen->signature) || !text_equal(now.uuid, seen->uuid))
         return grpc_fail(error, GRPC_UNAVAILABLE, "%s changed while it was examined", top->device->node);

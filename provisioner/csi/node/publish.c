@@ -124,39 +124,27 @@ int operation_unpublish(VolumeOperation *op, const char *path, GError **error)
     return -1;
 }
 
-static int unmount_old_block(VolumeOperation *op, const char *staging, GError **error)
-{
-    if (!op->driver->replaces.block_file)
-        return 0;
-    g_autofree char *file = g_build_filename(staging, op->driver->replaces.block_file, NULL);
-
-    if (unmount(op, file, error) < 0)
-        return -1;
-    (void)mount_point_remove(file, NULL);
-    return 0;
-}
-
-/* The directory is the kubelet's, but only its removal ends private copies of the mount. */
-static void renew_directory(const char *path)
-{
-    struct stat st;
-
-    if (lstat(path, &st) == 0 && rmdir(path) == 0)
-        (void)mkdir(path, st.st_mode & ALLPERMS);
-}
-
 int operation_unstage(VolumeOperation *op, const char *path, GError **error)
 {
     if (is_anothers(op, path))
         return 0;
     const char *target = operation_path(op, path) ? operation_other_target(op, path) : NULL;
+    struct stat st;
 
     if (target)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is still published at %s", target);
-    if (operation_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0 ||
-        unmount_old_block(op, path, error) < 0)
+    if (operation_remove_scratch(op, error) < 0 || unmount(op, path, error) < 0)
         return -1;
-    renew_directory(path);
+    if (op->driver->replaces.block_file) {
+        g_autofree char *file = g_build_filename(path, op->driver->replaces.block_file, NULL);
+
+        if (unmount(op, file, error) < 0)
+            return -1;
+        (void)mount_point_remove(file, NULL);
+    }
+    /* The directory is the kubelet's, but only its removal ends private copies of the mount. */
+    if (lstat(path, &st) == 0 && rmdir(path) == 0)
+        (void)mkdir(path, st.st_mode & ALLPERMS);
     drop_path(op, path);
     return let_go(op, false, error);
 }
@@ -404,31 +392,6 @@ static int stage(VolumeOperation *op, const MountRequest *request, const MountIn
     return 0;
 }
 
-/* The flags must be on the mount when it appears: a later remount would not reach the kubelet's namespace. */
-static int bind_staged(const VolumeOperation *op, const MountRequest *request, unsigned long flags,
-                       GError **error)
-{
-    g_autofree char *scratch = operation_scratch(op);
-
-    if (!mount_lacks(request->staging, flags))
-        return mount_bind(request->staging, request->path, error);
-    if (mount_bind(request->staging, scratch, error) < 0 || mount_restrict(scratch, flags, error) < 0)
-        return -1;
-    return mount_bind(scratch, request->path, error);
-}
-
-static int publish_block(VolumeOperation *op, const MountRequest *request, GError **error)
-{
-    /* guard: csi-block-read-only */
-    if (request->read_only && !open_device_is_read_only(op->disk))
-        return grpc_fail(
-            error, GRPC_FAILED_PRECONDITION,
-            "a Block volume cannot be published read-only, since a pod could write to it all the same");
-    return unlock_block(op, request, error) < 0
-               ? -1
-               : mount_bind_node(operation_top(op)->device->node, request->path, error);
-}
-
 static int publish(VolumeOperation *op, const MountRequest *request, const MountInfo *target,
                    const MountInfo *staged, GError **error)
 {
@@ -443,8 +406,15 @@ static int publish(VolumeOperation *op, const MountRequest *request, const Mount
         return 0;
     if (remove_stale(op, target, error) < 0)
         return -1;
+    /* guard: csi-block-read-only */
+    if (request->block && request->read_only && !open_device_is_read_only(op->disk))
+        return grpc_fail(
+            error, GRPC_FAILED_PRECONDITION,
+            "a Block volume cannot be published read-only, since a pod could write to it all the same");
     if (request->block)
-        return publish_block(op, request, error);
+        return unlock_block(op, request, error) < 0
+                   ? -1
+                   : mount_bind_node(operation_top(op)->device->node, request->path, error);
     if (!request->staging)
         return mount_filesystem(op, request, scratch, error) < 0 ? -1
                                                                  : mount_bind(scratch, request->path, error);
@@ -457,7 +427,13 @@ static int publish(VolumeOperation *op, const MountRequest *request, const Mount
         if (remove_stale(op, staged, error) < 0 || mount_filesystem(op, &again, request->staging, error) < 0)
             return -1;
     }
-    return bind_staged(op, request, flags, error);
+    if (!mount_lacks(request->staging, flags))
+        return mount_bind(request->staging, request->path, error);
+    /* The flags must be on the mount when it appears: a later remount would not reach the kubelet's
+     * namespace. */
+    if (mount_bind(request->staging, scratch, error) < 0 || mount_restrict(scratch, flags, error) < 0)
+        return -1;
+    return mount_bind(scratch, request->path, error);
 }
 
 static int check_staged(VolumeOperation *op, const MountRequest *request, MountInfo *ret_info, GError **error)

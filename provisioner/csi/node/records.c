@@ -24,7 +24,7 @@ typedef struct {
 struct NodeRecords {
     char *dir;
     GMutex mutex;     /* never held over I/O */
-    GTree *summaries; /* handle -> Row */
+    GTree *summaries; /* handle -> VolumeSummary */
 };
 
 static void summary_free(void *data)
