@@ -16,7 +16,8 @@
 
 #define END_BYTES (UINT64_C(1) << 20)
 #define BUFFER_BYTES (UINT64_C(256) << 10)
-/* No device has larger sectors, so offsets that are multiples of this suit direct I/O. */
+/* No device has larger sectors, so offsets that are multiples of this suit direct I/O. Stored fingerprints
+ * depend on it, and on the size of a sample. */
 #define ALIGNMENT (UINT64_C(64) << 10)
 #define SAMPLE_BYTES UINT64_C(4096)
 /* A multiple of a fingerprint's, so that the samples include those. */
