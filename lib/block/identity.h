@@ -58,9 +58,7 @@ GPtrArray *identity_list_drives(GError **error);
 json_object *identity_to_json(const Identity *identity);
 Identity *identity_from_json(json_object *object, GError **error);
 
-/* The identity of an open block device, or of an open directory that is a mount point. May block. */
-Identity *identity_of_descriptor(int fd, GError **error);
-
-/* The check before the first write. Fails with ESTALE unless the descriptor is the expected volume and,
- * for a device, no other device of the host could be meant by that identity. May block. */
+/* The check before the first write. Fails with ESTALE unless the descriptor, of a block device or of a mount
+ * point, is the expected volume and, for a device, no other device of the host could be meant by that
+ * identity. May block. */
 int identity_verify(int fd, const Identity *expected, GError **error);

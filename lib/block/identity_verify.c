@@ -124,13 +124,6 @@ static Identity *identify(int fd, BlockDevice **ret_device, GError **error)
     return *ret_device ? identity_of_device(*ret_device, error) : NULL;
 }
 
-Identity *identity_of_descriptor(int fd, GError **error)
-{
-    g_autoptr(BlockDevice) device = NULL;
-
-    return identify(fd, &device, error);
-}
-
 int identity_verify(int fd, const Identity *expected, GError **error)
 {
     g_autoptr(BlockDevice) device = NULL;

@@ -26,26 +26,20 @@ static void describe_disk(Probe *probe, const BlockDevice *device, ProbeFlags fl
 }
 
 /* A holder is a finding, not a failure. */
-static int note_holder(Probe *probe, GError *failure, GError **error)
+static int note_holder(Probe *probe, GError **error)
 {
-    if (failure && failure->code != EBUSY) {
-        g_propagate_error(error, failure);
+    if ((*error)->code != EBUSY)
         return -1;
-    }
-    probe->holder = failure ? text_printable(failure->message) : NULL;
-    g_clear_error(&failure);
+    probe->holder = text_printable((*error)->message);
+    g_clear_error(error);
     return 0;
 }
 
 static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
 {
-    GError *failure = NULL;
-
-    if (flags & PROBE_USE)
-        (void)usage_check_device(host, path, &failure);
-    if (note_holder(probe, failure, error) < 0)
-        return -1;
-    if (probe->holder || !(flags & PROBE_CONTENT))
+    if ((flags & PROBE_USE) && usage_check_device(host, path, error) < 0)
+        return note_holder(probe, error);
+    if (!(flags & PROBE_CONTENT))
         return 0;
     dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 
@@ -59,7 +53,8 @@ static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeF
         return -1;
     }
     /* The device was identified before it was opened, and its number may have passed to another since. */
-    g_autoptr(Identity) after = identity_of_descriptor(fd, error);
+    g_autoptr(BlockDevice) opened = block_device_of_descriptor(fd, error);
+    g_autoptr(Identity) after = opened ? identity_of_device(opened, error) : NULL;
 
     if (after && !identity_equal(after, probe->identity))
         return dw_fail(error, ESTALE, "%s changed while it was being read", probe->device);
@@ -100,14 +95,11 @@ static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeF
 
 static int look_inside_directory(Host *host, Probe *probe, int fd, ProbeFlags flags, GError **error)
 {
-    GError *failure = NULL;
     bool has_files = false;
 
-    if (flags & PROBE_USE)
-        (void)usage_check_directory(host, fd, &failure);
-    if (note_holder(probe, failure, error) < 0)
-        return -1;
-    if (probe->holder || !(flags & PROBE_CONTENT))
+    if ((flags & PROBE_USE) && usage_check_directory(host, fd, error) < 0)
+        return note_holder(probe, error);
+    if (!(flags & PROBE_CONTENT))
         return 0;
     probe->fingerprint = content_fingerprint_directory(fd, &has_files, error);
     probe->signature = has_files ? g_strdup("files") : NULL;
