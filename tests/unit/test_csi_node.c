@@ -30,7 +30,7 @@ static void test_the_last_flag_wins_and_the_rest_reaches_the_filesystem(void **s
 
     for (int round = 0; round < 2000; round++) {
         g_autoptr(GString) data = g_string_new(NULL);
-        g_auto(MountOptions) parsed = { 0 };
+        MountOptions parsed;
         const char *words[8] = { 0 };
         unsigned long flags = 0;
 
@@ -44,7 +44,7 @@ static void test_the_last_flag_wins_and_the_rest_reaches_the_filesystem(void **s
         }
         assert_int_equal(mount_options_parse(words, &parsed, NULL), 0);
         assert_int_equal(parsed.flags, flags);
-        assert_string_equal(parsed.data ?: "", data->str);
+        assert_string_equal(parsed.data, data->str);
     }
 }
 
@@ -55,7 +55,7 @@ static void test_no_option_swallows_a_later_ro(void **state G_GNUC_UNUSED)
     g_autoptr(GRand) random = unit_random();
 
     for (int round = 0; round < 20000; round++) {
-        g_auto(MountOptions) parsed = { 0 };
+        MountOptions parsed;
         char word[8] = "";
 
         for (int i = 0, count = g_rand_int_range(random, 0, sizeof(word)); i < count; i++)

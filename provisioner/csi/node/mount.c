@@ -12,8 +12,6 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-/* The kernel cuts longer options short without a word. */
-#define MAX_OPTIONS_BYTES 4000
 #define OPERATIONS (MS_BIND | MS_MOVE | MS_REMOUNT | MS_SHARED | MS_SLAVE | MS_PRIVATE | MS_UNBINDABLE)
 /* statvfs() has the same bits for these. */
 #define OF_ONE_MOUNT (MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOATIME | MS_NODIRATIME)
@@ -175,7 +173,7 @@ int mount_options_parse(const char *const *words, MountOptions *ret_options, GEr
     g_autofree char *text = g_strjoinv(",", (char **)words);
     unsigned long flags = 0;
     unsigned quotes = 0;
-    char *data = NULL;
+    g_autofree char *data = NULL;
 
     if (strlen(text) > MAX_OPTIONS_BYTES)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the mount options are over %d bytes",
@@ -193,13 +191,9 @@ int mount_options_parse(const char *const *words, MountOptions *ret_options, GEr
             "the mount options must not ask for bind, move, remount, a subdirectory or a propagation");
     if (mnt_split_optstr(text, NULL, NULL, &data, 0, 0) < 0)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the mount options cannot be parsed");
-    *ret_options = (MountOptions){ flags, data };
+    ret_options->flags = flags;
+    (void)g_strlcpy(ret_options->data, data ?: "", sizeof(ret_options->data));
     return 0;
-}
-
-void mount_options_clear(MountOptions *options)
-{
-    g_clear_pointer(&options->data, free);
 }
 
 static int make_directory(const char *path, GError **error)
@@ -216,7 +210,7 @@ int mount_device(const char *node, const char *path, const char *type, const Mou
 
     if (make_directory(path, error) < 0)
         return -1;
-    if (mount(source ?: node, path, type, options->flags, options->data) == 0)
+    if (mount(source ?: node, path, type, options->flags, *options->data ? options->data : NULL) == 0)
         return 0;
     if (errno == EINVAL)
         return grpc_fail(

@@ -241,6 +241,7 @@ static int remove_stale(const VolumeOperation *op, const MountInfo *info, GError
     return mount_remove(info->path, error);
 }
 
+/* With no `type` yet, only the flags are of use. */
 static int options_for(const VolumeOperation *op, const MountRequest *request, const char *type,
                        MountOptions *ret_options, GError **error)
 {
@@ -257,17 +258,6 @@ static int options_for(const VolumeOperation *op, const MountRequest *request, c
     if (request->read_only || (op->disk && open_device_is_read_only(op->disk)))
         g_ptr_array_add(words, g_strdup("ro"));
     return mount_options_parse((const char *const *)words->pdata, ret_options, error);
-}
-
-static int flags_for(const VolumeOperation *op, const MountRequest *request, unsigned long *ret_flags,
-                     GError **error)
-{
-    g_auto(MountOptions) options = { 0 };
-
-    if (options_for(op, request, NULL, &options, error) < 0)
-        return -1;
-    *ret_flags = options.flags;
-    return 0;
 }
 
 /* All mounts of a filesystem share its superblock, so a second one must take that as it is. */
@@ -316,13 +306,13 @@ static void grow_if_larger(const VolumeOperation *op)
 static int mount_filesystem(VolumeOperation *op, const MountRequest *request, const char *path,
                             GError **error)
 {
-    g_auto(MountOptions) options = { 0 };
     g_auto(MountInfo) existing = { 0 };
-    unsigned long flags = 0;
+    MountOptions options;
 
-    if (flags_for(op, request, &flags, error) < 0)
+    if (options_for(op, request, NULL, &options, error) < 0)
         return -1;
-    const char *forbidden = flags & MS_RDONLY ? FOR_READERS : NULL;
+    bool read_only = options.flags & MS_RDONLY;
+    const char *forbidden = read_only ? FOR_READERS : NULL;
 
     /* guard: csi-had-filesystem */
     if (json_flag(op->record, "hadFilesystem"))
@@ -351,7 +341,7 @@ static int mount_filesystem(VolumeOperation *op, const MountRequest *request, co
         return -1;
     }
     json_set_flag(op->record, "hadFilesystem", true);
-    if (!(flags & MS_RDONLY))
+    if (!read_only)
         grow_if_larger(op);
     return 0;
 }
@@ -397,12 +387,12 @@ static int publish(VolumeOperation *op, const MountRequest *request, const Mount
 {
     g_autofree char *scratch = operation_scratch(op);
     dev_t likely = staged->disk ?: target->disk ?: request->staging ? operation_recorded_device(op) : 0;
-    unsigned long flags = 0;
+    MountOptions options;
 
     if (operation_remove_scratch(op, error) < 0 || operation_connect(op, likely, error) < 0 ||
-        flags_for(op, request, &flags, error) < 0)
+        options_for(op, request, NULL, &options, error) < 0)
         return -1;
-    if (is_sound(op, target) && (request->block || target->mount->read_only || !(flags & MS_RDONLY)))
+    if (is_sound(op, target) && (request->block || target->mount->read_only || !(options.flags & MS_RDONLY)))
         return 0;
     if (remove_stale(op, target, error) < 0)
         return -1;
@@ -427,11 +417,11 @@ static int publish(VolumeOperation *op, const MountRequest *request, const Mount
         if (remove_stale(op, staged, error) < 0 || mount_filesystem(op, &again, request->staging, error) < 0)
             return -1;
     }
-    if (!mount_lacks(request->staging, flags))
+    if (!mount_lacks(request->staging, options.flags))
         return mount_bind(request->staging, request->path, error);
     /* The flags must be on the mount when it appears: a later remount would not reach the kubelet's
      * namespace. */
-    if (mount_bind(request->staging, scratch, error) < 0 || mount_restrict(scratch, flags, error) < 0)
+    if (mount_bind(request->staging, scratch, error) < 0 || mount_restrict(scratch, options.flags, error) < 0)
         return -1;
     return mount_bind(scratch, request->path, error);
 }
@@ -462,9 +452,9 @@ int operation_mount(VolumeOperation *op, const MountRequest *request, GError **e
     g_auto(MountInfo) staged = { 0 };
     bool is_new = !op->recorded;
     GError *failure = NULL;
-    unsigned long flags;
+    MountOptions options;
 
-    if (flags_for(op, request, &flags, error) < 0 || check_staged(op, request, &staged, error) < 0)
+    if (options_for(op, request, NULL, &options, error) < 0 || check_staged(op, request, &staged, error) < 0)
         return -1;
     const char *other =
         request->alone && !request->is_staging ? operation_other_target(op, request->path) : NULL;
