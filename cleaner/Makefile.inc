@@ -2,7 +2,6 @@ libdiskwarden_a_SOURCES += \
 	cleaner/attempt.c cleaner/attempt.h \
 	cleaner/builtin.c \
 	cleaner/checkpoint.c cleaner/checkpoint.h \
-	cleaner/checkpoint_rename.h \
 	cleaner/child.c cleaner/child.h \
 	cleaner/command.c \
 	cleaner/direct_io.c cleaner/direct_io.h \

@@ -1,5 +1,4 @@
 libdiskwarden_a_SOURCES += \
-	lib/block/activity.h \
 	lib/block/content.c lib/block/content.h \
 	lib/block/health.c lib/block/health.h \
 	lib/block/host.c lib/block/host.h \
