@@ -196,6 +196,20 @@ static void test_scrambled_tables_never_give_an_unusable_volume(void **state G_G
     assert_in_range(ready, 300, 2700);
 }
 
+/* Its marks would go unread too, and it would pass for someone else's. */
+static void test_a_zvol_in_another_form_is_a_bad_reply(void **state G_GNUC_UNUSED)
+{
+    TruenasClient client = { .config = &config, .release = RELEASE(26, 0) };
+    g_autoptr(json_object) zvols =
+        parse("[{'id':'p/a','type':'VOLUME','volsize':{'raw':'16384'},'volblocksize':{'raw':'512'}}]");
+    const NasInventory inventory = { .zvols = zvols };
+    g_autoptr(GError) error = NULL;
+    g_auto(Zvol) zvol = { 0 };
+
+    assert_int_equal(zvol_locate(&client, &inventory, "p/a", &zvol, &error), -1);
+    assert_int_equal(error->code, TRUENAS_ERROR_BAD_REPLY);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -204,6 +218,7 @@ int main(void)
         cmocka_unit_test(test_rest_causes),
         cmocka_unit_test(test_any_refusal_gives_one_short_line_with_no_secret),
         cmocka_unit_test(test_scrambled_tables_never_give_an_unusable_volume),
+        cmocka_unit_test(test_a_zvol_in_another_form_is_a_bad_reply),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

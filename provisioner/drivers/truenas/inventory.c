@@ -13,7 +13,7 @@ json_object *row_with_number(json_object *rows, const char *key, uint64_t number
 
 uint64_t dataset_number(json_object *dataset, const char *property)
 {
-    const char *text = json_text(dataset, property, "rawvalue") ?: json_text(dataset, property, "raw");
+    const char *text = json_text(dataset, property, "rawvalue");
     guint64 number = 0;
 
     return text && parse_number(text, 0, G_MAXINT64, &number) ? number : 0;

@@ -1,6 +1,7 @@
 #include "provisioner/drivers/truenas/csi/zfs.h"
 
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 
 #include <string.h>
 
@@ -34,6 +35,16 @@ static json_object *query_resources(TruenasClient *client, const char *path, GEr
     return pass_on(&cause, error) < 0 ? NULL : rows;
 }
 
+/* That method also has another name for a property's value. */
+static uint64_t snapshot_number(json_object *row, const char *property)
+{
+    json_object *value = json_at(row, "properties", property);
+    uint64_t number = 0;
+
+    (void)parse_number(json_text(value, "rawvalue") ?: json_text(value, "raw") ?: "", 0, G_MAXINT64, &number);
+    return number;
+}
+
 /* A snapshot also shows its zvol's properties, so those of ours name the snapshot. */
 static ZfsSnapshot *snapshot_new(json_object *row)
 {
@@ -45,8 +56,8 @@ static ZfsSnapshot *snapshot_new(json_object *row)
     snapshot->name = strchr(snapshot->id, '@') + 1;
     g_autofree char *mark = name_hashed(DELETED_SNAPSHOT, snapshot->name);
 
-    snapshot->size = dataset_number(json_at(row, "properties"), "volsize");
-    snapshot->created = (int64_t)dataset_number(json_at(row, "properties"), "creation");
+    snapshot->size = snapshot_number(row, "volsize");
+    snapshot->created = (int64_t)snapshot_number(row, "creation");
     snapshot->ours = text_equal(json_text(properties, MANAGED), "true") &&
                      name_stands_for(snapshot->name, json_text(properties, SNAPSHOT_NAME));
     snapshot->deleted =
