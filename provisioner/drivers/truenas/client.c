@@ -18,7 +18,6 @@ TruenasClient *truenas_client_new(TruenasConfig *config)
     client->config = truenas_config_ref(config);
     client->caller = http_caller_new();
     client->counters = g_array_new(FALSE, TRUE, sizeof(LunServerCounter));
-    g_mutex_init(&client->turn);
     g_mutex_init(&client->counters_lock);
     return client;
 }
@@ -37,7 +36,6 @@ void truenas_client_free(TruenasClient *client)
     http_caller_free(client->caller);
     truenas_config_unref(client->config);
     g_array_unref(client->counters);
-    g_mutex_clear(&client->turn);
     g_mutex_clear(&client->counters_lock);
     g_free(client->release_name);
     g_free(client);
@@ -130,15 +128,23 @@ static int fail_lost(TruenasClient *client, const GError *cause, GError **error)
     }
 }
 
-/* Method calls as REST v2.0 requests. */
-
-static GString *base_url(const TruenasConfig *config, const char *path)
+/* Returns the status. `headers`, `body` and `reply` may be NULL. */
+static int send_http(TruenasClient *client, const char *verb, const char *path, const char *const *headers,
+                     const char *body, GString *reply, GError **error)
 {
-    GString *url = g_string_new(NULL);
+    const TruenasConfig *config = client->config;
+    g_autofree char *url = g_strconcat(config->tls ? "https://" : "http://", config->address, path, NULL);
+    g_autoptr(GError) cause = NULL;
+    HttpRequest request = new_request(client, verb, url);
 
-    g_string_printf(url, "%s://%s%s", config->tls ? "https" : "http", config->address, path);
-    return url;
+    request.headers = headers;
+    request.body = body;
+    int status = http_call(client->caller, &request, reply, &cause);
+
+    return status < 0 ? fail_lost(client, cause, error) : status;
 }
+
+/* Method calls as REST v2.0 requests. */
 
 static char *authorization(const TruenasConfig *config)
 {
@@ -205,42 +211,35 @@ static const char *rest_route(const char *method, json_object *params, GString *
 static int rest_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
                      GError **error)
 {
-    g_autoptr(GString) url = base_url(client->config, "/api/v2.0/");
-    g_autoptr(GString) reply = g_string_new(NULL);
-    g_autoptr(GError) cause = NULL;
+    g_autoptr(GString) path = g_string_new("/api/v2.0/"), reply = g_string_new(NULL);
     g_autofree char *credentials = authorization(client->config);
     json_object *body = NULL;
-    const char *verb = rest_route(method, params, url, &body);
+    const char *verb = rest_route(method, params, path, &body), *text = body ? json_format(body) : NULL;
     const char *const headers[] = { credentials, body ? "Content-Type: application/json" : NULL, NULL };
-    HttpRequest request = new_request(client, verb, url->str);
 
-    request.headers = headers;
-    request.body = body ? json_format(body) : NULL;
     /* From 25.04 the REST layer no longer takes this method for a query. */
     if (client->release >= RELEASE(25, 4) && text_equal(method, "iscsi.global.sessions")) {
-        request.method = "POST";
-        request.body = "";
+        verb = "POST";
+        text = "";
     }
-    int status = http_call(client->caller, &request, reply, &cause);
+    int status = send_http(client, verb, path->str, headers, text, reply, error);
 
     if (status < 0)
-        return fail_lost(client, cause, error);
+        return -1;
     if (status == 404 || status > 500)
         client->release = 0; /* It may be in the middle of an upgrade. */
     return reply_from_rest(client->config, method, status, reply, ret_result, error);
 }
 
 /* The newest release in the server's list of API versions, or 0 if it has none. It sends no credentials. */
-static int rest_newest_api(TruenasClient *client, unsigned *ret_release, GError **error)
+static int rest_newest_api(TruenasClient *client, GError **error)
 {
-    g_autoptr(GString) url = base_url(client->config, "/api/versions");
     g_autoptr(GString) reply = g_string_new(NULL);
-    g_autoptr(GError) cause = NULL;
-    HttpRequest request = new_request(client, "GET", url->str);
-    int status = http_call(client->caller, &request, reply, &cause);
+    int status = send_http(client, "GET", "/api/versions", NULL, NULL, reply, error);
+    unsigned newest = 0;
 
     if (status < 0)
-        return fail_lost(client, cause, error);
+        return -1;
     if (status == 307 && !client->config->tls)
         return truenas_fail(error, TRUENAS_ERROR_NEEDS_TLS,
                             "TrueNAS at %s redirects to https: set httpConnection.protocol to https and port "
@@ -248,10 +247,9 @@ static int rest_newest_api(TruenasClient *client, unsigned *ret_release, GError 
                             client->config->address);
     g_autoptr(json_object) versions = status == 200 ? json_parse(reply->str, reply->len, NULL) : NULL;
 
-    *ret_release = 0;
     json_each (version, versions)
-        *ret_release = MAX(*ret_release, reply_release(json_as_text(version)));
-    return 0;
+        newest = MAX(newest, reply_release(json_as_text(version)));
+    return (int)newest;
 }
 
 /* Method calls as JSON-RPC over a WebSocket, one at a time. */
@@ -352,21 +350,6 @@ typedef enum {
     ROUTE_UNTOLD,  /* it has neither of the redirects */
 } NasRoute;
 
-static int locate(TruenasClient *client, const char *path, const char *header, char **ret_location,
-                  GError **error)
-{
-    g_autofree char *url = g_strconcat("https://", client->config->address, path, NULL);
-    g_autoptr(GError) cause = NULL;
-    const char *const headers[] = { header, NULL };
-    HttpRequest request = new_request(client, "GET", url);
-
-    request.headers = headers;
-    int status = http_call(client->caller, &request, NULL, &cause);
-
-    *ret_location = g_strdup(http_caller_location(client->caller));
-    return status < 0 ? fail_lost(client, cause, error) : status;
-}
-
 static bool is_plain(const char *location)
 {
     return location && g_ascii_strncasecmp(location, "http:", strlen("http:")) == 0;
@@ -381,18 +364,18 @@ static int find_route(TruenasClient *client, GError **error)
     g_autofree char *host = g_strdup_printf("%.*s0%s", (int)(port - address), address, port);
     g_autofree char *header = g_strconcat("Host: ", host, NULL),
                     *echo = g_strconcat("https://", host, "/ui/", NULL);
-    g_autofree char *ui = NULL, *docs = NULL;
-    int ui_status = locate(client, "/", header, &ui, error);
+    int ui_status = send_http(client, "GET", "/", (const char *const[]){ header, NULL }, NULL, NULL, error);
+    g_autofree char *ui = g_strdup(http_caller_location(client->caller));
 
     if (ui_status < 0)
         return -1;
     if (text_equal(ui, echo))
         return ROUTE_TLS;
-    int docs_status = locate(client, "/api/docs", NULL, &docs, error);
+    int docs_status = send_http(client, "GET", "/api/docs", NULL, NULL, NULL, error);
 
     if (docs_status < 0)
         return -1;
-    if (is_plain(ui) || is_plain(docs))
+    if (is_plain(ui) || is_plain(http_caller_location(client->caller)))
         return ROUTE_PLAIN;
     return ui_status == 404 && docs_status == 404 ? ROUTE_UNTOLD : ROUTE_PROXIED;
 }
@@ -507,10 +490,16 @@ json_object *nas_query(TruenasClient *client, const char *method, json_object *p
     return NULL;
 }
 
-static int learn_release(TruenasClient *client, GError **error)
+static int connect_anew(TruenasClient *client, GError **error)
 {
+    gint64 started = g_get_monotonic_time();
     g_autoptr(json_object) name = NULL;
+    int newest = rest_newest_api(client, error);
 
+    count(client, "api.versions", started, newest < 0);
+    if (newest < 0 || choose_api(client, (unsigned)newest, error) < 0)
+        return -1;
+    client->opened = g_get_monotonic_time();
     if (nas_call(client, "system.version", NULL, &name, error) < 0)
         return -1;
     client->release = reply_release(json_as_text(name));
@@ -520,19 +509,6 @@ static int learn_release(TruenasClient *client, GError **error)
     g_free(client->release_name);
     client->release_name = text_printable(json_as_text(name));
     return 0;
-}
-
-static int connect_anew(TruenasClient *client, GError **error)
-{
-    gint64 started = g_get_monotonic_time();
-    unsigned newest = 0;
-    int outcome = rest_newest_api(client, &newest, error);
-
-    count(client, "api.versions", started, outcome < 0);
-    if (outcome < 0 || choose_api(client, newest, error) < 0)
-        return -1;
-    client->opened = g_get_monotonic_time();
-    return learn_release(client, error);
 }
 
 int nas_connect(TruenasClient *client, GError **error)
@@ -548,11 +524,4 @@ int nas_connect(TruenasClient *client, GError **error)
         return -1;
     }
     return 0;
-}
-
-GMutexLocker *nas_begin(TruenasClient *client, GError **error)
-{
-    g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&client->turn);
-
-    return nas_connect(client, error) < 0 ? NULL : g_steal_pointer(&turn);
 }

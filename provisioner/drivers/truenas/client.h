@@ -8,7 +8,6 @@ struct TruenasClient {
     TruenasConfig *config;
     HttpCaller *caller;
 
-    GMutex turn;      /* held for a whole operation; guards what follows */
     unsigned release; /* 0 until the server is known, and again after the connection failed */
     char *release_name;
     WebSocket *socket; /* NULL with REST */
@@ -24,10 +23,8 @@ struct TruenasClient {
     GArray *counters;
 };
 
-/* Begins an operation on a client that no other thread uses. */
+/* Each operation begins with this. */
 int nas_connect(TruenasClient *client, GError **error);
-/* Takes the client's turn, until the locker is freed, and connects. NULL on failure. */
-GMutexLocker *nas_begin(TruenasClient *client, GError **error);
 
 static inline bool nas_is_core(const TruenasClient *client)
 {

@@ -96,10 +96,9 @@ TruenasVolume *truenas_ensure(TruenasClient *client, const char *name, uint64_t 
 {
     if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
         return NULL;
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
     g_auto(Zvol) zvol = { run };
 
-    if (!turn || nas_service_check(client, error) < 0)
+    if (nas_connect(client, error) < 0 || nas_service_check(client, error) < 0)
         return NULL;
     if (read_volume(client, &zvol, name, size, error) < 0 || converge(&zvol, name, size, error) < 0)
         return NULL;
@@ -111,10 +110,9 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
 {
     if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
         return NULL;
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
     g_auto(Zvol) zvol = { run };
 
-    if (!turn || read_volume(client, &zvol, name, size, error) < 0 ||
+    if (nas_connect(client, error) < 0 || read_volume(client, &zvol, name, size, error) < 0 ||
         (!zvol.exists && nas_parent_check(client, error) < 0))
         return NULL;
     if (!zvol.exists) {
@@ -173,10 +171,9 @@ int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *ru
 {
     if (check_zvol_name(client->config, name, error) < 0)
         return -1;
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
     g_auto(Zvol) zvol = { run };
 
-    if (!turn || zvol_read_lun(client, name, &zvol, error) < 0)
+    if (nas_connect(client, error) < 0 || zvol_read_lun(client, name, &zvol, error) < 0)
         return -1;
     if (!zvol.exists && nas_parent_check(client, error) < 0)
         return -1;
@@ -218,12 +215,11 @@ static int add_volume(TruenasClient *client, const NasInventory *inventory, cons
 
 GPtrArray *truenas_list(TruenasClient *client, GError **error)
 {
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_volume_free);
     g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
     g_auto(NasInventory) inventory = { 0 };
 
-    if (!turn || nas_parent_check(client, error) < 0 ||
+    if (nas_connect(client, error) < 0 || nas_parent_check(client, error) < 0 ||
         nas_inventory_read(client, below, &inventory, error) < 0)
         return NULL;
     json_each (zvol, inventory.zvols) {
@@ -239,15 +235,12 @@ GPtrArray *truenas_list(TruenasClient *client, GError **error)
 
 GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **error)
 {
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-
-    return turn ? nas_sessions_read(client, iqn, error) : NULL;
+    return nas_connect(client, error) < 0 ? NULL : nas_sessions_read(client, iqn, error);
 }
 
 int truenas_status(TruenasClient *client, LunServerStatus *ret_status, GError **error)
 {
-    g_autoptr(GMutexLocker) turn = nas_begin(client, error);
-    g_autoptr(json_object) parent = turn ? nas_parent_read(client, error) : NULL;
+    g_autoptr(json_object) parent = nas_connect(client, error) < 0 ? NULL : nas_parent_read(client, error);
     bool running;
 
     if (!parent || nas_service_read(client, &running, error) < 0)

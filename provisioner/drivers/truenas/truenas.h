@@ -1,7 +1,7 @@
 /* Volumes on TrueNAS: a zvol, exported as the only LUN of a target of its own.
  *
- * Calls that take a client block, so they belong on a worker thread or in a command. Threads may share a
- * client: they take turns. Each API call ends within the config's timeout. Every operation is safe to repeat
+ * Calls that take a client block, so they belong on a worker thread or in a command. One thread at a time may
+ * block on a client. Each API call ends within the config's timeout. Every operation is safe to repeat
  * after a failure or a crash, and changes only what carries our marks. No message holds a secret. */
 #pragma once
 
