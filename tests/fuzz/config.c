@@ -224,7 +224,8 @@ static bool fuzz_truenas(const char *text, size_t length)
     if (!succeeded(config, &error))
         return false;
     require(config->api_key || (config->username && config->password));
-    require(config->parent && config->group_count > 0 && config->timeout_ms > 0 && config->portals[0]);
+    require(config->parent && json_length(config->groups) > 0 && config->timeout_ms > 0 &&
+            config->portals[0]);
     require(!strpbrk(config->address, "/@?#"));
     require_word(config->address);
     require_word(config->api_key);

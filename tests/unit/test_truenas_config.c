@@ -34,13 +34,13 @@ static TruenasConfig *load_good(const char *text)
 static void test_defaults_are_democratic_csis(void **state G_GNUC_UNUSED)
 {
     g_autoptr(TruenasConfig) config = load_good(HTTP ZFS ISCSI);
-    const TruenasExtentSettings *extent = &config->extent;
 
     assert_string_equal(config->address, "nas:80");
     assert_string_equal(config->portals[0], "nas:3260");
-    assert_true(extent->insecure_tpc && !extent->xen && extent->hide_physical_block_size && !config->reserve);
-    assert_true(extent->block_size == 512 && extent->threshold == 0 && config->zvol_block_size == 16384);
-    assert_string_equal(extent->rpm, "SSD");
+    assert_true(!config->reserve && config->block_size == 512 && config->zvol_block_size == 16384);
+    assert_string_equal(json_format(config->extent),
+                        "{\"insecure_tpc\":true,\"xen\":false,\"pblocksize\":true,"
+                        "\"blocksize\":512,\"rpm\":\"SSD\",\"avail_threshold\":null}");
     assert_null(config->warnings[0]);
 }
 
@@ -61,11 +61,11 @@ static void test_spellings(void **state G_GNUC_UNUSED)
     assert_string_equal(config->api_key, SECRET);
     assert_string_equal(config->parent, "main/iscsi");
     assert_text(g_strjoinv(" ", config->portals), "[::1]:3260 [::2]:1 nas:2");
-    assert_true(config->tls && config->extent.xen && !config->compression);
-    assert_true(config->zvol_block_size == 4096 && config->extent.block_size == 4096);
-    assert_string_equal(config->extent.rpm, "UNKNOWN");
-    assert_memory_equal(config->groups, &((TruenasGroup){ 2, 0, TRUENAS_AUTH_CHAP_MUTUAL, 3 }),
-                        sizeof(TruenasGroup));
+    assert_true(config->tls && json_flag(config->extent, "xen") && !config->compression);
+    assert_true(config->zvol_block_size == 4096 && config->block_size == 4096);
+    assert_string_equal(json_text(config->extent, "rpm"), "UNKNOWN");
+    assert_string_equal(json_format(config->groups),
+                        "[{\"portal\":2,\"initiator\":null,\"authmethod\":\"CHAP_MUTUAL\",\"auth\":3}]");
     assert_null(config->warnings[0]);
 }
 
@@ -224,7 +224,8 @@ static void test_damaged_files_load_soundly_or_fail_without_the_secret(void **st
         if (!config)
             continue;
         loaded++;
-        assert_true(config->api_key && config->parent && config->portals[0] && config->groups[0].portal);
+        assert_true(config->api_key && config->parent && config->portals[0] &&
+                    json_number(json_object_array_get_idx(config->groups, 0), "portal"));
         assert_null(strpbrk(config->address, "/@?# \n"));
         assert_null(strpbrk(config->api_key, " \r\n"));
     }

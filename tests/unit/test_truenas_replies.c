@@ -11,10 +11,8 @@ static TruenasConfig config = {
     .name_prefix = "",
     .name_suffix = "",
     .portals = (char *[]){ "nas:3260", NULL },
-    .groups = &(TruenasGroup){ 1 },
-    .group_count = 1,
     .zvol_block_size = 16384,
-    .extent = { .block_size = 512, .rpm = "SSD" },
+    .block_size = 512,
 };
 
 /* With ' for ". */
@@ -172,6 +170,9 @@ static void test_scrambled_tables_never_give_an_unusable_volume(void **state G_G
 {
     TruenasClient client = { .config = &config, .release = RELEASE(25, 10) };
     g_autoptr(GRand) random = unit_random();
+    g_autoptr(json_object) groups = config.groups =
+        parse("[{'portal':1,'initiator':null,'authmethod':'NONE'}]");
+    g_autoptr(json_object) extent = config.extent = parse("{'blocksize':512,'rpm':'SSD','xen':false}");
     int ready = 0;
 
     for (int round = 0; round < 3000; round++) {

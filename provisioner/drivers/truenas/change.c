@@ -130,14 +130,12 @@ static int check_groups(const Zvol *zvol, GError **error)
 
     if (!initiators)
         return -1;
-    for (size_t i = 0; i < zvol->config->group_count; i++) {
-        const TruenasGroup *group = &zvol->config->groups[i];
-
-        if (check_group_id(portals, group->portal, "portal", "targetGroupPortalGroup", error) < 0 ||
-            check_group_id(initiators, group->initiator, "initiator group", "targetGroupInitiatorGroup",
-                           error) < 0)
+    json_each (group, zvol->config->groups)
+        if (check_group_id(portals, json_number(group, "portal"), "portal", "targetGroupPortalGroup", error) <
+                0 ||
+            check_group_id(initiators, json_number(group, "initiator"), "initiator group",
+                           "targetGroupInitiatorGroup", error) < 0)
             return -1;
-    }
     return 0;
 }
 
@@ -230,7 +228,7 @@ static int add_row(Zvol *zvol, const char *method, const char *what, json_object
 
 static int make_extent(Zvol *zvol, GError **error)
 {
-    json_object *data = extent_settings(zvol->config);
+    json_object *data = json_copy(zvol->config->extent);
 
     json_set_text(data, "name", zvol->record.export_name);
     json_set_text(data, "type", "DISK");
@@ -249,7 +247,7 @@ static int make_target(Zvol *zvol, GError **error)
     json_set_text(data, "name", zvol->record.export_name);
     json_set_text(data, "alias", zvol->mark);
     json_set_text(data, "mode", "ISCSI");
-    json_set(data, "groups", target_groups(zvol->config));
+    json_set(data, "groups", json_copy(zvol->config->groups));
     return add_row(zvol, "iscsi.target.create", "target", data, zvol->inventory->targets, &zvol->target,
                    error);
 }

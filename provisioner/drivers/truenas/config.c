@@ -260,24 +260,31 @@ static char **read_portals(const Field *iscsi)
     return (char **)g_ptr_array_free(portals, FALSE);
 }
 
-static void add_group(const Field *map, TruenasConfig *config)
+static void set_number_or_null(json_object *object, const char *key, int64_t number)
 {
-    TruenasGroup group = {
-        .portal = field_integer(field_get(map, "targetGroupPortalGroup"), 1, G_MAXINT, 0),
-        .initiator = field_integer(field_get(map, "targetGroupInitiatorGroup"), 0, G_MAXINT, 0),
-        .auth =
-            (TruenasAuth)field_choice(field_get(map, "targetGroupAuthType"), auth_names, TRUENAS_AUTH_NONE),
-        .auth_tag = field_integer(field_get(map, "targetGroupAuthGroup"), 0, G_MAXINT, 0),
-    };
+    (void)json_object_object_add(object, key, number ? json_object_new_int64(number) : NULL);
+}
 
-    if (group.portal == 0)
+static void add_group(const Field *map, json_object *groups)
+{
+    int64_t portal = field_integer(field_get(map, "targetGroupPortalGroup"), 1, G_MAXINT, 0);
+    int64_t initiator = field_integer(field_get(map, "targetGroupInitiatorGroup"), 0, G_MAXINT, 0);
+    int auth = field_choice(field_get(map, "targetGroupAuthType"), auth_names, TRUENAS_AUTH_NONE);
+    int64_t auth_tag = field_integer(field_get(map, "targetGroupAuthGroup"), 0, G_MAXINT, 0);
+
+    if (portal == 0)
         field_error(field_get(map, "targetGroupPortalGroup"), "is missing");
-    if (group.auth != TRUENAS_AUTH_NONE && group.auth_tag == 0)
+    if (auth != TRUENAS_AUTH_NONE && auth_tag == 0)
         field_error(field_get(map, "targetGroupAuthGroup"), "is missing, and CHAP needs it");
-    for (size_t i = 0; i < config->group_count; i++)
-        if (config->groups[i].portal == group.portal)
+    json_each (earlier, groups)
+        if (json_number(earlier, "portal") == (uint64_t)portal)
             field_error(field_get(map, "targetGroupPortalGroup"), "is that of an earlier group");
-    config->groups[config->group_count++] = group;
+    json_object *group = json_append(groups);
+
+    json_set_number(group, "portal", portal);
+    set_number_or_null(group, "initiator", initiator); /* null admits everyone */
+    json_set_text(group, "authmethod", auth_names[auth]);
+    set_number_or_null(group, "auth", auth_tag);
 }
 
 static void read_groups(Field list, TruenasConfig *config)
@@ -286,12 +293,12 @@ static void read_groups(Field list, TruenasConfig *config)
         field_error(list, "must list from 1 to %d groups: without one, nobody can log in", MAX_GROUPS);
         return;
     }
-    config->groups = g_new0(TruenasGroup, list.value->count);
+    config->groups = json_object_new_array();
     for (size_t i = 0; i < list.value->count; i++) {
         Field item = field_item(&list, i);
 
         if (item.value->type == YAML_MAP)
-            add_group(&item, config);
+            add_group(&item, config->groups);
         else
             field_error(list, "must be a list of mappings");
     }
@@ -309,20 +316,22 @@ static char *read_affix(Field field)
 static void read_iscsi(const Field *iscsi, TruenasConfig *config)
 {
     static const char *const speeds[] = { "SSD", "UNKNOWN", "5400", "7200", "10000", "15000", NULL };
+    json_object *extent = config->extent = json_object_new_object();
 
     config->portals = read_portals(iscsi);
     config->name_prefix = read_affix(field_get(iscsi, "namePrefix"));
     config->name_suffix = read_affix(field_get(iscsi, "nameSuffix"));
     read_groups(field_get(iscsi, "targetGroups"), config);
-    config->extent = (TruenasExtentSettings){
-        .insecure_tpc = field_flag(field_get(iscsi, "extentInsecureTpc"), true),
-        .xen = field_flag(field_get(iscsi, "extentXenCompat"), false),
-        .hide_physical_block_size = field_flag(field_get(iscsi, "extentDisablePhysicalBlocksize"), true),
-        .block_size = 512U << field_choice(field_get(iscsi, "extentBlocksize"),
-                                           WORDS("512", "1024", "2048", "4096"), 0),
-        .rpm = speeds[field_choice(field_get(iscsi, "extentRpm"), speeds, 0)],
-        .threshold = field_integer(field_get(iscsi, "extentAvailThreshold"), 0, 99, 0),
-    };
+    json_set_flag(extent, "insecure_tpc", field_flag(field_get(iscsi, "extentInsecureTpc"), true));
+    json_set_flag(extent, "xen", field_flag(field_get(iscsi, "extentXenCompat"), false));
+    /* The API's true hides it too. */
+    json_set_flag(extent, "pblocksize", field_flag(field_get(iscsi, "extentDisablePhysicalBlocksize"), true));
+    config->block_size =
+        512U << field_choice(field_get(iscsi, "extentBlocksize"), WORDS("512", "1024", "2048", "4096"), 0);
+    json_set_number(extent, "blocksize", config->block_size);
+    json_set_text(extent, "rpm", speeds[field_choice(field_get(iscsi, "extentRpm"), speeds, 0)]);
+    set_number_or_null(extent, "avail_threshold",
+                       field_integer(field_get(iscsi, "extentAvailThreshold"), 0, 99, 0));
 }
 
 static Field required_map(const Field *map, const char *name)
@@ -420,7 +429,8 @@ static void clear(void *data)
     g_strfreev(config->remarks);
     g_strfreev(config->portals);
     g_bytes_unref(config->authority);
-    g_free(config->groups);
+    json_object_put(config->groups);
+    json_object_put(config->extent);
 }
 
 void truenas_config_unref(TruenasConfig *config)

@@ -1,6 +1,7 @@
 /* A democratic-csi driver config (freenas-iscsi), with our own keys for secrets and certificates. */
 #pragma once
 
+#include "lib/base/json.h"
 #include "lib/config/source.h"
 
 typedef enum {
@@ -11,22 +12,6 @@ typedef enum {
 
 /* As the API spells it: NONE, CHAP, CHAP_MUTUAL. */
 const char *truenas_auth_name(TruenasAuth auth);
-
-typedef struct {
-    unsigned portal;    /* a database id */
-    unsigned initiator; /* a database id, or 0 to admit everyone */
-    TruenasAuth auth;
-    unsigned auth_tag; /* or 0 */
-} TruenasGroup;
-
-typedef struct {
-    bool insecure_tpc;
-    bool xen;
-    bool hide_physical_block_size;
-    unsigned block_size;
-    const char *rpm;    /* static */
-    unsigned threshold; /* per cent, or 0 for none */
-} TruenasExtentSettings;
 
 typedef enum {
     TRUENAS_API_AUTO,
@@ -66,9 +51,10 @@ typedef struct {
     char **portals; /* host:port, an IPv6 host in brackets; at least one */
     char *name_prefix;
     char *name_suffix;
-    TruenasGroup *groups;
-    size_t group_count;
-    TruenasExtentSettings extent;
+    unsigned block_size; /* of an extent */
+    /* A target's groups and an extent's settings, as the API takes them. json-c writes to what it formats or
+     * refers to, so that is done only with a json_copy(). */
+    json_object *groups, *extent;
 } TruenasConfig;
 
 /* Also reads the files and variables that the config names. Errors (DW_ERROR) give file, line and key;

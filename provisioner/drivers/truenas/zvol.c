@@ -66,8 +66,8 @@ static int read_record(Zvol *zvol, GError **error)
     if (zvol->row && !half_made)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
                             "%s is not ours: it lacks the property " RECORD_PROPERTY, zvol->dataset);
-    zvol->record = (ZvolRecord){ ZVOL_CREATING, export_name_for(zvol->config, zvol->name),
-                                 zvol->config->extent.block_size };
+    zvol->record =
+        (ZvolRecord){ ZVOL_CREATING, export_name_for(zvol->config, zvol->name), zvol->config->block_size };
     return 0;
 }
 
@@ -190,39 +190,6 @@ void truenas_volume_free(TruenasVolume *volume)
     g_free(volume);
 }
 
-static void set_number_or_null(json_object *object, const char *key, unsigned number)
-{
-    (void)json_object_object_add(object, key, number ? json_object_new_int64(number) : NULL);
-}
-
-json_object *extent_settings(const TruenasConfig *config)
-{
-    json_object *settings = json_object_new_object();
-
-    json_set_flag(settings, "insecure_tpc", config->extent.insecure_tpc);
-    json_set_flag(settings, "xen", config->extent.xen);
-    json_set_flag(settings, "pblocksize", config->extent.hide_physical_block_size); /* true hides it */
-    json_set_number(settings, "blocksize", config->extent.block_size);
-    json_set_text(settings, "rpm", config->extent.rpm);
-    set_number_or_null(settings, "avail_threshold", config->extent.threshold);
-    return settings;
-}
-
-json_object *target_groups(const TruenasConfig *config)
-{
-    json_object *groups = json_object_new_array();
-
-    for (size_t i = 0; i < config->group_count; i++) {
-        json_object *group = json_append(groups);
-
-        json_set_number(group, "portal", config->groups[i].portal);
-        set_number_or_null(group, "initiator", config->groups[i].initiator);
-        json_set_text(group, "authmethod", truenas_auth_name(config->groups[i].auth));
-        set_number_or_null(group, "auth", config->groups[i].auth_tag);
-    }
-    return groups;
-}
-
 /* A sentence for each member of `wanted` that `row` has otherwise. */
 static void compare(GPtrArray *drift, const char *what, json_object *row, json_object *wanted)
 {
@@ -234,7 +201,7 @@ static void compare(GPtrArray *drift, const char *what, json_object *row, json_o
 
 static void compare_extent(GPtrArray *drift, const Zvol *zvol)
 {
-    g_autoptr(json_object) wanted = extent_settings(zvol->config);
+    g_autoptr(json_object) wanted = json_copy(zvol->config->extent);
 
     json_set_text(wanted, "name", zvol->record.export_name);
     json_set_flag(wanted, "ro", false);
@@ -247,19 +214,19 @@ static void compare_extent(GPtrArray *drift, const Zvol *zvol)
 static void compare_target(GPtrArray *drift, const Zvol *zvol)
 {
     g_autoptr(json_object) wanted = json_object_new_object();
-    g_autoptr(json_object) wanted_groups = target_groups(zvol->config);
+    g_autoptr(json_object) wanted_groups = json_copy(zvol->config->groups);
     json_object *groups = json_at(zvol->target, "groups");
 
     json_set_text(wanted, "name", zvol->record.export_name);
     json_set_text(wanted, "mode", "ISCSI");
     compare(drift, "the target", zvol->target, wanted);
-    for (size_t i = 0; i < zvol->config->group_count; i++) {
-        json_object *group = row_with_number(groups, "portal", zvol->config->groups[i].portal);
-        g_autofree char *what =
-            g_strdup_printf("the target's group on portal %u", zvol->config->groups[i].portal);
+    json_each (wanted_group, wanted_groups) {
+        uint64_t portal = json_number(wanted_group, "portal");
+        json_object *group = row_with_number(groups, "portal", portal);
+        g_autofree char *what = g_strdup_printf("the target's group on portal %" G_GUINT64_FORMAT, portal);
 
         if (group)
-            compare(drift, what, group, json_object_array_get_idx(wanted_groups, i));
+            compare(drift, what, group, wanted_group);
         else
             g_ptr_array_add(drift, g_strconcat(what, " is missing", NULL));
     }
@@ -289,8 +256,7 @@ static char **find_drift(const Zvol *zvol)
 
 static TruenasAuth strictest_auth(const Zvol *zvol)
 {
-    g_autoptr(json_object) planned = target_groups(zvol->config);
-    json_object *groups = zvol->target ? json_at(zvol->target, "groups") : planned;
+    json_object *groups = zvol->target ? json_at(zvol->target, "groups") : zvol->config->groups;
     TruenasAuth auth = TRUENAS_AUTH_CHAP_MUTUAL;
 
     while (auth > TRUENAS_AUTH_NONE && !json_find(groups, truenas_auth_name(auth), "authmethod"))

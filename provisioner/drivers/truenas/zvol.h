@@ -51,6 +51,3 @@ char *zvol_iqn(const Zvol *zvol);
 
 /* With its drift from the config. */
 TruenasVolume *zvol_describe(const Zvol *zvol, GError **error);
-/* The six settings, and the target groups, as the API takes them. */
-json_object *extent_settings(const TruenasConfig *config);
-json_object *target_groups(const TruenasConfig *config);

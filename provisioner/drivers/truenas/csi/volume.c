@@ -69,7 +69,7 @@ static unsigned find_block_size(const Zvol *zvol)
 
     if (is_block_size(served))
         return (unsigned)served;
-    return is_block_size(recorded) ? (unsigned)recorded : zvol->config->extent.block_size;
+    return is_block_size(recorded) ? (unsigned)recorded : zvol->config->block_size;
 }
 
 int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
