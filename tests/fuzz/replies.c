@@ -212,7 +212,7 @@ static void check_lun(void *data, void *unused G_GNUC_UNUSED)
     const TruenasVolume *volume = data;
 
     require(volume->name && volume->drift && volume->size <= INT64_MAX);
-    if (volume->state == TRUENAS_VOLUME_READY)
+    if (volume->state == ZVOL_READY)
         require(strlen(volume->naa) == 32 && volume->lun <= 16383 && !strpbrk(volume->iqn, " /\r\n"));
 }
 

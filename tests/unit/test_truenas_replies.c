@@ -183,11 +183,12 @@ static void test_scrambled_tables_never_give_an_unusable_volume(void **state G_G
         scramble(random, tables, 30);
         const NasInventory inventory = { "iqn.x", json_at(tables, "mappings"), json_at(tables, "targets"),
                                          json_at(tables, "extents"), json_at(tables, "zvols") };
-        g_autoptr(TruenasVolume) volume =
-            zvol_find_lun(&client, &inventory, "a", &zvol, &error) == 0 ? zvol_describe(&zvol, &error) : NULL;
+        g_autoptr(TruenasVolume) volume = zvol_find_lun(&client, &inventory, "p/a", &zvol, &error) == 0
+                                              ? zvol_describe(&zvol, &error)
+                                              : NULL;
 
         assert_true(!volume != !error);
-        if (!volume || volume->state != TRUENAS_VOLUME_READY)
+        if (!volume || volume->state != ZVOL_READY)
             continue;
         ready++;
         assert_string_equal(volume->naa, "6589cfc000000123456789abcdef0123");

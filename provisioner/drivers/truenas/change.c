@@ -3,22 +3,26 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
-/* Makes one change, unless in a dry run, and notes it. As for nas_call(), `params` is taken over. */
-G_GNUC_PRINTF(6, 7)
-static int zvol_change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
-                       GError **error, const char *format, ...)
+/* nas_call() for a change, which a dry run leaves out. */
+static int change(const Zvol *zvol, const char *method, json_object *params, json_object **ret_result,
+                  GError **error)
+{
+    if (!zvol->run.dry_run)
+        return nas_call(zvol->client, method, params, ret_result, error);
+    json_object_put(params);
+    return 0;
+}
+
+/* Tells the user of a change that was made, or would have been. Returns 0. */
+G_GNUC_PRINTF(2, 3)
+static int note_step(const Zvol *zvol, const char *format, ...)
 {
     va_list args;
 
-    if (is_dry(zvol->run))
-        json_object_put(params);
-    else if (nas_call(zvol->client, method, params, ret_result, error) < 0)
-        return -1;
-    if (zvol->run && zvol->run->steps) {
-        va_start(args, format);
-        g_ptr_array_add(zvol->run->steps, g_strdup_vprintf(format, args));
-        va_end(args);
-    }
+    va_start(args, format);
+    if (zvol->run.steps)
+        g_ptr_array_add(zvol->run.steps, g_strdup_vprintf(format, args));
+    va_end(args);
     return 0;
 }
 
@@ -38,54 +42,63 @@ json_object *properties_as_list(json_object *map)
     return list;
 }
 
-json_object *core_property_call(const Zvol *zvol, const char *name, const char *value, bool is_set,
-                                const char **ret_method)
+static int set_on_core(const Zvol *zvol, const char *property, const char *value, GError **error)
 {
-    json_object *pair = json_object_new_object();
+    json_object *pair = map_of({ "name", property }, { "value", value });
 
-    json_set_text(pair, "name", name);
-    json_set_text(pair, "value", value);
-    if (is_set) {
-        *ret_method = value ? "pool.dataset.userprop.update" : "pool.dataset.userprop.delete";
-        return list_of(json_object_new_string(zvol->dataset), pair);
+    if (zvol_get(zvol, property))
+        return change(zvol, value ? "pool.dataset.userprop.update" : "pool.dataset.userprop.delete",
+                      list_of(json_object_new_string(zvol->dataset), pair), NULL, error);
+    json_object *data = map_of({ "id", zvol->dataset });
+
+    json_set(data, "property", pair);
+    return change(zvol, "pool.dataset.userprop.create", list_of(data), NULL, error);
+}
+
+int zvol_update(const Zvol *zvol, json_object *data, GError **error)
+{
+    return change(zvol, "pool.dataset.update", list_of(json_object_new_string(zvol->dataset), data), NULL,
+                  error);
+}
+
+int zvol_set(Zvol *zvol, json_object *changes, GError **error)
+{
+    g_autoptr(json_object) owned = changes;
+    bool core = nas_is_core(zvol->client), due = false;
+
+    json_object_object_foreach (owned, key, value) {
+        if (text_equal(zvol_get(zvol, key), json_as_text(value)))
+            continue;
+        if (core && set_on_core(zvol, key, json_as_text(value), error) < 0)
+            return -1;
+        (void)json_object_object_add(zvol->properties, key, json_object_get(value));
+        due = !core;
     }
+    if (!due)
+        return 0;
     json_object *data = json_object_new_object();
 
-    json_set_text(data, "id", zvol->dataset);
-    json_set(data, "property", pair);
-    *ret_method = "pool.dataset.userprop.create";
-    return list_of(data);
+    json_set(data, "user_properties_update", properties_as_list(owned));
+    return zvol_update(zvol, data, error);
 }
 
 json_object *zvol_record_property(const Zvol *zvol, ZvolState state)
 {
     ZvolRecord record = { state, zvol->record.export_name, zvol->record.block_size };
     g_autofree char *text = zvol_record_format(&record, zvol->dataset);
-    json_object *map = json_object_new_object();
 
-    json_set_text(map, RECORD_PROPERTY, text);
-    return map;
+    return map_of({ RECORD_PROPERTY, text });
 }
 
 int zvol_change_record(Zvol *zvol, ZvolState state, GError **error)
 {
     static const char *const words[] = { "ours", "ready", "being deleted" };
-    g_autoptr(json_object) map = zvol_record_property(zvol, state);
-    const char *method = "pool.dataset.update";
-    json_object *params;
 
-    if (nas_is_core(zvol->client)) {
-        params = core_property_call(zvol, RECORD_PROPERTY, json_text(map, RECORD_PROPERTY), zvol->recorded,
-                                    &method);
-    } else {
-        params = list_of(json_object_new_string(zvol->dataset));
-        json_set(json_append(params), "user_properties_update", properties_as_list(map));
-    }
-    if (zvol_change(zvol, method, params, NULL, error, "mark zvol %s as %s", zvol->dataset, words[state]) < 0)
+    if (zvol_set(zvol, zvol_record_property(zvol, state), error) < 0)
         return -1;
     zvol->recorded = true;
     zvol->record.state = state;
-    return 0;
+    return note_step(zvol, "mark zvol %s as %s", zvol->dataset, words[state]);
 }
 
 /* The server's own rule, so that a dry run meets it too. */
@@ -166,14 +179,12 @@ int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError *
 {
     const TruenasConfig *config = zvol->config;
     bool core = nas_is_core(zvol->client);
-    json_object *data = json_object_new_object();
+    json_object *data = map_of({ "name", zvol->dataset }, { "type", "VOLUME" });
     g_autofree char *size = format_quantity(zvol->wanted_size);
     g_autofree char *block_size = config->zvol_block_size < 1024
                                       ? g_strdup("512")
                                       : g_strdup_printf("%uK", config->zvol_block_size >> 10);
 
-    json_set_text(data, "name", zvol->dataset);
-    json_set_text(data, "type", "VOLUME");
     json_set_number(data, "volsize", zvol->wanted_size);
     json_set_text(data, "volblocksize", block_size);
     json_set_flag(data, "sparse", !config->reserve);
@@ -184,13 +195,12 @@ int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError *
         json_set_text(data, "comments", comment);
     else
         json_set(data, "user_properties", properties_as_list(properties));
-    if (zvol_change(zvol, "pool.dataset.create", list_of(data), NULL, error, "create zvol %s of %s",
-                    zvol->dataset, size) < 0)
+    if (change(zvol, "pool.dataset.create", list_of(data), NULL, error) < 0)
         return -1;
     zvol->exists = zvol->made_zvol = true;
     zvol->recorded = !core;
     zvol->size = zvol->wanted_size;
-    return 0;
+    return note_step(zvol, "create zvol %s of %s", zvol->dataset, size);
 }
 
 int zvol_grow(Zvol *zvol, GError **error)
@@ -200,11 +210,10 @@ int zvol_grow(Zvol *zvol, GError **error)
 
     json_set_number(data, "volsize", zvol->wanted_size);
     json_set_flag(data, "force_size", zvol->config->overcommit);
-    if (zvol_change(zvol, "pool.dataset.update", list_of(json_object_new_string(zvol->dataset), data), NULL,
-                    error, "grow zvol %s from %s to %s", zvol->dataset, from, to) < 0)
+    if (zvol_update(zvol, data, error) < 0)
         return -1;
     zvol->size = zvol->wanted_size;
-    return 0;
+    return note_step(zvol, "grow zvol %s from %s to %s", zvol->dataset, from, to);
 }
 
 /* The new row joins its table, which then owns it. A dry run leaves *ret_row alone. */
@@ -213,10 +222,10 @@ static int add_row(Zvol *zvol, const char *method, const char *what, json_object
 {
     g_autoptr(json_object) row = NULL;
 
-    if (zvol_change(zvol, method, list_of(data), &row, error, "create %s %s", what,
-                    zvol->record.export_name) < 0)
+    if (change(zvol, method, list_of(data), &row, error) < 0)
         return -1;
-    if (is_dry(zvol->run))
+    (void)note_step(zvol, "create %s %s", what, zvol->record.export_name);
+    if (zvol->run.dry_run)
         return 0;
     if (json_number(row, "id") == 0)
         return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply of %s to %s has no id",
@@ -242,11 +251,9 @@ static int make_extent(Zvol *zvol, GError **error)
 
 static int make_target(Zvol *zvol, GError **error)
 {
-    json_object *data = json_object_new_object();
+    json_object *data =
+        map_of({ "name", zvol->record.export_name }, { "alias", zvol->mark }, { "mode", "ISCSI" });
 
-    json_set_text(data, "name", zvol->record.export_name);
-    json_set_text(data, "alias", zvol->mark);
-    json_set_text(data, "mode", "ISCSI");
     json_set(data, "groups", json_copy(zvol->config->groups));
     return add_row(zvol, "iscsi.target.create", "target", data, zvol->inventory->targets, &zvol->target,
                    error);
@@ -325,10 +332,9 @@ static int remove_part(const Zvol *zvol, const char *method, json_object *id, co
 {
     g_autoptr(GError) cause = NULL;
 
-    if (zvol_change(zvol, method, list_of(id), NULL, &cause, "delete %s %s", what, name ? name : "?") == 0 ||
-        cause->code == TRUENAS_ERROR_NOT_FOUND)
-        return 0;
-    return pass_on(&cause, error);
+    if (change(zvol, method, list_of(id), NULL, &cause) == 0)
+        return note_step(zvol, "delete %s %s", what, name ?: "?");
+    return cause->code == TRUENAS_ERROR_NOT_FOUND ? 0 : pass_on(&cause, error);
 }
 
 /* Release 26 reports success even if ZFS refused. */
@@ -401,11 +407,9 @@ static int spare_initiator_groups(const Zvol *zvol, GError **error)
     json_object *params = list_of(json_object_get(json_at(zvol->target, "id")));
 
     json_set(json_append(params), "groups", json_object_new_array());
-    if (zvol_change(zvol, "iscsi.target.update", params, NULL, &cause, "take target %s out of its groups",
-                    name) == 0 ||
-        cause->code == TRUENAS_ERROR_NOT_FOUND)
-        return 0;
-    return pass_on(&cause, error);
+    if (change(zvol, "iscsi.target.update", params, NULL, &cause) == 0)
+        return note_step(zvol, "take target %s out of its groups", name);
+    return cause->code == TRUENAS_ERROR_NOT_FOUND ? 0 : pass_on(&cause, error);
 }
 
 int zvol_remove_export(const Zvol *zvol, GError **error)
@@ -422,9 +426,9 @@ int zvol_remove_dataset(const Zvol *zvol, GError **error)
 {
     if (!zvol->exists)
         return 0;
-    if ((!is_dry(zvol->run) && check_unexported(zvol, error) < 0) ||
+    if ((!zvol->run.dry_run && check_unexported(zvol, error) < 0) ||
         remove_part(zvol, "pool.dataset.delete", json_object_new_string(zvol->dataset), "zvol", zvol->dataset,
                     error) < 0)
         return -1;
-    return is_dry(zvol->run) ? 0 : check_gone(zvol, error);
+    return zvol->run.dry_run ? 0 : check_gone(zvol, error);
 }

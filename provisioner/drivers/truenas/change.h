@@ -4,19 +4,17 @@
 
 #include "provisioner/drivers/truenas/zvol.h"
 
+#define MAX_VOLUME_SIZE (UINT64_C(1) << 60)
+
 /* The API's list of keys and values, from a map in which null removes a key. */
 json_object *properties_as_list(json_object *map);
-/* CORE sets one property at a time, or with no value removes it. Gives the method and its parameters. */
-json_object *core_property_call(const Zvol *zvol, const char *name, const char *value, bool is_set,
-                                const char **ret_method);
+/* Takes over the settings. */
+int zvol_update(const Zvol *zvol, json_object *data, GError **error);
+/* Takes over a map in which null removes a key. CORE sets one property at a time, in the map's order. */
+int zvol_set(Zvol *zvol, json_object *changes, GError **error);
 int zvol_change_record(Zvol *zvol, ZvolState state, GError **error);
 /* A map with the user property that holds the zvol's record in that state. */
 json_object *zvol_record_property(const Zvol *zvol, ZvolState state);
-
-static inline bool is_dry(const TruenasRun *run)
-{
-    return run && run->dry_run;
-}
 
 int zvol_check_space(const Zvol *zvol, GError **error);
 /* Whether the missing parts of the export can be made. */

@@ -82,6 +82,15 @@ json_object *list_from(json_object *const *values)
     return list;
 }
 
+json_object *map_from(const char *const (*pairs)[2])
+{
+    json_object *map = json_object_new_object();
+
+    for (; (*pairs)[0]; pairs++)
+        json_set_text(map, (*pairs)[0], (*pairs)[1]);
+    return map;
+}
+
 json_object *filter_on(const char *field, const char *comparison, const char *value)
 {
     return list_of(json_object_new_string(field), json_object_new_string(comparison),

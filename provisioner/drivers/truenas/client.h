@@ -43,5 +43,8 @@ json_object *nas_query(TruenasClient *client, const char *method, json_object *p
 /* An array of the values, which are taken over; none may be NULL. */
 #define list_of(...) list_from((json_object *const[]){ __VA_ARGS__, NULL })
 json_object *list_from(json_object *const *values);
+/* An object of texts, from pairs such as { "name", name }. A NULL text is left out. */
+#define map_of(...) map_from((const char *const[][2]){ __VA_ARGS__, { NULL } })
+json_object *map_from(const char *const (*pairs)[2]);
 /* The filter [field, operator, value]. */
 json_object *filter_on(const char *field, const char *comparison, const char *value);

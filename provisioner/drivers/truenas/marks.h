@@ -6,12 +6,6 @@
 
 #define RECORD_PROPERTY "diskwarden:volume"
 
-typedef enum {
-    ZVOL_CREATING,
-    ZVOL_READY,
-    ZVOL_DELETING,
-} ZvolState;
-
 static inline bool is_block_size(uint64_t bytes)
 {
     return bytes == 512 || bytes == 1024 || bytes == 2048 || bytes == 4096;

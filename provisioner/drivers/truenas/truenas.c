@@ -6,11 +6,9 @@
 
 #include <string.h>
 
-#define MAX_SIZE (UINT64_C(1) << 60)
-
 static int check_size(uint64_t size, GError **error)
 {
-    if (size == 0 || size > MAX_SIZE)
+    if (size == 0 || size > MAX_VOLUME_SIZE)
         return truenas_fail(error, TRUENAS_ERROR_BAD_SIZE, "a volume's size must be above 0 and at most 1Ei");
     return 0;
 }
@@ -19,7 +17,7 @@ static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint
 {
     if (zvol_read_lun(client, name, zvol, error) < 0)
         return -1;
-    uint64_t unit = MAX(zvol->zvol_block_size, zvol->record.block_size);
+    uint64_t unit = zvol_size_unit(zvol);
 
     zvol->wanted_size = (size + unit - 1) / unit * unit;
     if (zvol->record.state == ZVOL_DELETING)
@@ -31,7 +29,7 @@ static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint
 
 static int make_zvol(Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) properties = zvol_record_property(zvol, ZVOL_CREATING);
+    g_autoptr(json_object) properties = zvol_record_property(zvol, ZVOL_INCOMPLETE);
 
     return zvol_make(zvol, properties, zvol->mark, error);
 }
@@ -43,7 +41,7 @@ static int complete(Zvol *zvol, GError **error)
     if (zvol->size < zvol->wanted_size &&
         (zvol_check_space(zvol, error) < 0 || (zvol->exists ? zvol_grow : make_zvol)(zvol, error) < 0))
         return -1;
-    if (!zvol->recorded && zvol_change_record(zvol, ZVOL_CREATING, error) < 0)
+    if (!zvol->recorded && zvol_change_record(zvol, ZVOL_INCOMPLETE, error) < 0)
         return -1;
     if (zvol_make_export(zvol, error) < 0)
         return -1;
@@ -73,36 +71,18 @@ static int converge(Zvol *zvol, const char *name, uint64_t size, GError **error)
     }
 }
 
-static TruenasVolume *describe(const Zvol *zvol, GError **error)
-{
-    TruenasVolume *volume = zvol_describe(zvol, error);
-
-    if (!volume)
-        return NULL;
-    volume->fresh = zvol->made_zvol && zvol->made_mapping && !is_dry(zvol->run);
-    if (volume->size > zvol->wanted_size) {
-        g_autofree char *actual = format_quantity(volume->size), *wanted = format_quantity(zvol->wanted_size);
-        guint count = g_strv_length(volume->drift);
-
-        volume->drift = g_renew(char *, volume->drift, count + 2);
-        volume->drift[count] = g_strdup_printf("the zvol has size %s, not %s", actual, wanted);
-        volume->drift[count + 1] = NULL;
-    }
-    return volume;
-}
-
 TruenasVolume *truenas_ensure(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
                               GError **error)
 {
     if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
         return NULL;
-    g_auto(Zvol) zvol = { run };
+    g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
     if (nas_connect(client, error) < 0 || nas_service_check(client, error) < 0)
         return NULL;
     if (read_volume(client, &zvol, name, size, error) < 0 || converge(&zvol, name, size, error) < 0)
         return NULL;
-    return describe(&zvol, error);
+    return zvol_describe(&zvol, error);
 }
 
 TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
@@ -110,7 +90,7 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
 {
     if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
         return NULL;
-    g_auto(Zvol) zvol = { run };
+    g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
     if (nas_connect(client, error) < 0 || read_volume(client, &zvol, name, size, error) < 0 ||
         (!zvol.exists && nas_parent_check(client, error) < 0))
@@ -128,7 +108,7 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
     }
     if (zvol.wanted_size > zvol.size && (zvol_check_space(&zvol, error) < 0 || zvol_grow(&zvol, error) < 0))
         return NULL;
-    return describe(&zvol, error);
+    return zvol_describe(&zvol, error);
 }
 
 /* A clone rests on a snapshot, so this covers clones. */
@@ -171,7 +151,7 @@ int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *ru
 {
     if (check_zvol_name(client->config, name, error) < 0)
         return -1;
-    g_auto(Zvol) zvol = { run };
+    g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
     if (nas_connect(client, error) < 0 || zvol_read_lun(client, name, &zvol, error) < 0)
         return -1;
@@ -194,25 +174,6 @@ static int by_name(const void *a, const void *b)
     return strcmp((*(TruenasVolume *const *)a)->name, (*(TruenasVolume *const *)b)->name);
 }
 
-/* Adds nothing for a zvol that is not ours. */
-static int add_volume(TruenasClient *client, const NasInventory *inventory, const char *name,
-                      GPtrArray *volumes, GError **error)
-{
-    g_autoptr(GError) cause = NULL;
-    g_auto(Zvol) zvol = { 0 };
-
-    if (check_zvol_name(client->config, name, NULL) < 0)
-        return 0;
-    if (zvol_find_lun(client, inventory, name, &zvol, &cause) < 0)
-        return cause->code == TRUENAS_ERROR_NOT_OURS ? 0 : pass_on(&cause, error);
-    TruenasVolume *volume = zvol_describe(&zvol, error);
-
-    if (!volume)
-        return -1;
-    g_ptr_array_add(volumes, volume);
-    return 0;
-}
-
 GPtrArray *truenas_list(TruenasClient *client, GError **error)
 {
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_volume_free);
@@ -222,12 +183,22 @@ GPtrArray *truenas_list(TruenasClient *client, GError **error)
     if (nas_connect(client, error) < 0 || nas_parent_check(client, error) < 0 ||
         nas_inventory_read(client, below, &inventory, error) < 0)
         return NULL;
-    json_each (zvol, inventory.zvols) {
-        const char *dataset = json_text(zvol, "id");
+    json_each (item, inventory.zvols) {
+        const char *dataset = json_text(item, "id") ?: "";
+        g_autoptr(GError) cause = NULL;
+        g_auto(Zvol) zvol = { 0 };
 
-        if (dataset && g_str_has_prefix(dataset, below) &&
-            add_volume(client, &inventory, dataset + strlen(below), volumes, error) < 0)
+        if (!g_str_has_prefix(dataset, below) ||
+            check_zvol_name(client->config, dataset + strlen(below), NULL) < 0)
+            continue;
+        if (zvol_find_lun(client, &inventory, dataset, &zvol, &cause) < 0 &&
+            cause->code == TRUENAS_ERROR_NOT_OURS)
+            continue;
+        TruenasVolume *volume = pass_on(&cause, error) < 0 ? NULL : zvol_describe(&zvol, error);
+
+        if (!volume)
             return NULL;
+        g_ptr_array_add(volumes, volume);
     }
     g_ptr_array_sort(volumes, by_name);
     return g_steal_pointer(&volumes);

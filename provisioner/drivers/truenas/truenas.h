@@ -54,19 +54,19 @@ void truenas_client_cancel(TruenasClient *client);
 GArray *truenas_client_counters(TruenasClient *client);
 
 typedef enum {
-    TRUENAS_VOLUME_READY,
-    TRUENAS_VOLUME_INCOMPLETE, /* truenas_ensure() finishes it */
-    TRUENAS_VOLUME_DELETING,   /* truenas_delete() finishes it */
-} TruenasState;
+    ZVOL_INCOMPLETE, /* truenas_ensure() finishes it */
+    ZVOL_READY,
+    ZVOL_DELETING, /* truenas_delete() finishes it */
+} ZvolState;
 
-/* "ready", "incomplete", "deleting" */
-const char *truenas_state_name(TruenasState state);
+/* "incomplete", "ready", "deleting" */
+const char *truenas_state_name(ZvolState state);
 
 /* Unless the state is READY, `naa` and `serial` may be NULL. */
 typedef struct {
     char *name;
     char *dataset;
-    TruenasState state;
+    ZvolState state;
     uint64_t size;
     uint64_t used; /* of the pool */
     char *iqn;

@@ -1,12 +1,13 @@
 #include "provisioner/drivers/truenas/zvol.h"
 
 #include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/iscsi/check.h"
+#include "lib/iscsi/names.h"
 
 #include <string.h>
 
 #define NAA_DIGITS 32
-#define MAX_LUN 16383
-#define MAX_IQN 223
 
 static bool is_marked(const Zvol *zvol, json_object *row, const char *key)
 {
@@ -29,7 +30,7 @@ static void find_extents(Zvol *zvol)
             zvol->other_extent = row;
 }
 
-json_object *zvol_find_mapping(const Zvol *zvol, json_object *target)
+static json_object *find_mapping(const Zvol *zvol, json_object *target)
 {
     json_each (row, target && zvol->extent ? zvol->inventory->mappings : NULL)
         if (json_number(row, "target") == json_number(target, "id") &&
@@ -38,14 +39,15 @@ json_object *zvol_find_mapping(const Zvol *zvol, json_object *target)
     return NULL;
 }
 
-static void find_target(Zvol *zvol)
+void zvol_find_export(Zvol *zvol)
 {
     json_object *named = json_find(zvol->inventory->targets, zvol->record.export_name, "name");
 
+    find_extents(zvol);
     zvol->target = json_find(zvol->inventory->targets, zvol->mark, "alias");
-    if (!zvol->target && zvol_find_mapping(zvol, named))
+    if (!zvol->target && find_mapping(zvol, named))
         zvol->target = named;
-    zvol->mapping = zvol_find_mapping(zvol, zvol->target);
+    zvol->mapping = find_mapping(zvol, zvol->target);
 }
 
 static int read_record(Zvol *zvol, GError **error)
@@ -54,6 +56,7 @@ static int read_record(Zvol *zvol, GError **error)
     const char *text =
         json_text(nas_inventory_properties(zvol->inventory, zvol->dataset), RECORD_PROPERTY, "rawvalue");
 
+    zvol->properties = map_of({ RECORD_PROPERTY, is_zvol ? text : NULL });
     if (is_zvol && text) {
         zvol->recorded = true;
         return zvol_record_parse(text, zvol->dataset, &zvol->record, error);
@@ -67,7 +70,7 @@ static int read_record(Zvol *zvol, GError **error)
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS,
                             "%s is not ours: it lacks the property " RECORD_PROPERTY, zvol->dataset);
     zvol->record =
-        (ZvolRecord){ ZVOL_CREATING, export_name_for(zvol->config, zvol->name), zvol->config->block_size };
+        (ZvolRecord){ ZVOL_INCOMPLETE, export_name_for(zvol->config, zvol->name), zvol->config->block_size };
     return 0;
 }
 
@@ -93,16 +96,13 @@ int zvol_locate(TruenasClient *client, const NasInventory *inventory, const char
     return 0;
 }
 
-int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const char *name, Zvol *zvol,
+int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
                   GError **error)
 {
-    g_autofree char *dataset = g_strconcat(client->config->parent, "/", name, NULL);
-
     zvol->mark = mark_for(dataset);
     if (zvol_locate(client, inventory, dataset, zvol, error) < 0 || read_record(zvol, error) < 0)
         return -1;
-    find_extents(zvol);
-    find_target(zvol);
+    zvol_find_export(zvol);
     return 0;
 }
 
@@ -113,7 +113,7 @@ int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **
     zvol_clear(zvol);
     if (nas_inventory_read(client, dataset, &zvol->own_inventory, error) < 0)
         return -1;
-    return zvol_find_lun(client, &zvol->own_inventory, name, zvol, error);
+    return zvol_find_lun(client, &zvol->own_inventory, dataset, zvol, error);
 }
 
 void zvol_clear(Zvol *zvol)
@@ -169,9 +169,9 @@ char *zvol_iqn(const Zvol *zvol)
     return g_strconcat(zvol->inventory->basename, ":", name, NULL);
 }
 
-const char *truenas_state_name(TruenasState state)
+const char *truenas_state_name(ZvolState state)
 {
-    static const char *const names[] = { "ready", "incomplete", "deleting" };
+    static const char *const names[] = { "incomplete", "ready", "deleting" };
 
     return names[state];
 }
@@ -250,6 +250,11 @@ static char **find_drift(const Zvol *zvol)
         compare_target(drift, zvol);
     if (zvol_check_exclusive(zvol, &shared) < 0)
         g_ptr_array_add(drift, g_strdup(shared->message));
+    if (zvol->wanted_size && zvol->size > zvol->wanted_size) {
+        g_autofree char *actual = format_quantity(zvol->size), *wanted = format_quantity(zvol->wanted_size);
+
+        g_ptr_array_add(drift, g_strdup_printf("the zvol has size %s, not %s", actual, wanted));
+    }
     g_ptr_array_add(drift, NULL);
     return (char **)g_ptr_array_free(drift, FALSE);
 }
@@ -272,21 +277,6 @@ static char *plain_naa(const char *naa)
     return g_ascii_strdown(naa + 2, -1);
 }
 
-/* The IQN goes on to name files and to be an argument of iscsiadm. */
-static bool is_iqn(const char *text)
-{
-    return g_ascii_isalnum(*text) && strlen(text) <= MAX_IQN &&
-           !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-.:_")];
-}
-
-static TruenasState state_of(const Zvol *zvol)
-{
-    if (zvol->record.state == ZVOL_DELETING)
-        return TRUENAS_VOLUME_DELETING;
-    return zvol->record.state == ZVOL_READY && zvol->mapping ? TRUENAS_VOLUME_READY
-                                                             : TRUENAS_VOLUME_INCOMPLETE;
-}
-
 TruenasVolume *zvol_describe(const Zvol *zvol, GError **error)
 {
     g_autoptr(TruenasVolume) volume = g_new(TruenasVolume, 1);
@@ -295,7 +285,7 @@ TruenasVolume *zvol_describe(const Zvol *zvol, GError **error)
     *volume = (TruenasVolume){
         .name = g_strdup(zvol->name),
         .dataset = g_strdup(zvol->dataset),
-        .state = state_of(zvol),
+        .state = zvol->record.state == ZVOL_READY && !zvol->mapping ? ZVOL_INCOMPLETE : zvol->record.state,
         .size = zvol->size,
         .used = zvol->used,
         .iqn = zvol_iqn(zvol),
@@ -306,9 +296,11 @@ TruenasVolume *zvol_describe(const Zvol *zvol, GError **error)
         .block_size =
             zvol->extent ? (unsigned)json_number(zvol->extent, "blocksize") : zvol->record.block_size,
         .auth = strictest_auth(zvol),
+        .fresh = zvol->made_zvol && zvol->made_mapping && !zvol->run.dry_run,
         .drift = find_drift(zvol),
     };
-    if (is_iqn(volume->iqn) && lun <= MAX_LUN && is_block_size(volume->block_size) &&
+    /* The IQN goes on to name files and to be an argument of iscsiadm. */
+    if (target_name_valid(volume->iqn) && lun <= LUN_HIGHEST && is_block_size(volume->block_size) &&
         (volume->naa || !zvol->extent))
         return g_steal_pointer(&volume);
     truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "TrueNAS gives no valid IQN, LUN, NAA or block size for %s",

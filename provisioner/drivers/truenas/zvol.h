@@ -8,7 +8,7 @@
 /* A dataset and its export, as last read and changed since. It starts as zeroes, and needs zvol_clear() even
  * after a failure. A new read replaces all but the first three members. */
 typedef struct {
-    const TruenasRun *run; /* may be NULL */
+    TruenasRun run;
     bool made_zvol, made_mapping;
 
     TruenasClient *client;
@@ -18,7 +18,7 @@ typedef struct {
     char *name, *dataset;
     char *mark;              /* of the extent and target; NULL for a CSI volume, whose export has none */
     char *disk;              /* as extents name the zvol */
-    json_object *properties; /* of a CSI volume: name to text */
+    json_object *properties; /* name to text; of a LUN only its record */
 
     bool exists;
     bool recorded; /* if not, `record` is what the config asks for */
@@ -35,15 +35,26 @@ typedef struct {
 /* Fills in the names and sizes alone. */
 int zvol_locate(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
                 GError **error);
-/* What ties the target, which may be NULL, to the zvol's extent. */
-json_object *zvol_find_mapping(const Zvol *zvol, json_object *target);
+/* The extent, target and mapping: by the mark, or else by the recorded name. */
+void zvol_find_export(Zvol *zvol);
 /* Fails with NOT_OURS if the dataset exists without our mark. */
-int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const char *name, Zvol *zvol,
+int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
                   GError **error);
 /* Reads the inventory for one volume, and finds it there. */
 int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **error);
 void zvol_clear(Zvol *zvol);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Zvol, zvol_clear)
+
+static inline const char *zvol_get(const Zvol *zvol, const char *property)
+{
+    return json_text(zvol->properties, property);
+}
+
+/* What its size must be a multiple of. */
+static inline uint64_t zvol_size_unit(const Zvol *zvol)
+{
+    return MAX(zvol->zvol_block_size, zvol->record.block_size);
+}
 
 /* NOT_OURS unless the extent and target, where they exist, are marked and tied to nothing else. */
 int zvol_check_exclusive(const Zvol *zvol, GError **error);

@@ -190,8 +190,7 @@ static int expand(void *self, Call *call, const char *handle, SizeRange range, b
 
     if (!loan.client || zvol_read_live(loan.client, handle, &zvol, error) < 0)
         return -1;
-    const SizeRules rules = { MAX(zvol.zvol_block_size, zvol.record.block_size), zvol.size, MAX_VOLUME_SIZE,
-                              zvol.size };
+    const SizeRules rules = { zvol_size_unit(&zvol), zvol.size, MAX_VOLUME_SIZE, zvol.size };
 
     if (backend_choose_size(range, &rules, &zvol.wanted_size, error) < 0 ||
         (zvol.wanted_size > zvol.size && (zvol_check_space(&zvol, error) < 0 || zvol_grow(&zvol, error) < 0)))

@@ -72,8 +72,7 @@ static int check_new(NewZvol *wanted, GError **error)
     if (source->snapshot && !source->usable)
         return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI %s %s", source_type(wanted->request),
                          wanted->request->source_volume ?: wanted->request->source_snapshot);
-    if (choose_size(wanted, source->size, source->unit ?: MAX(zvol->zvol_block_size, zvol->record.block_size),
-                    error) < 0 ||
+    if (choose_size(wanted, source->size, source->unit ?: zvol_size_unit(zvol), error) < 0 ||
         nas_service_check(wanted->client, error) < 0)
         return -1;
     return zvol_check_export(zvol, error) < 0 ? -1 : zvol_check_space(zvol, error);
@@ -139,17 +138,14 @@ static int shape(NewZvol *wanted, GError **error)
     Zvol *zvol = &wanted->zvol;
     g_autoptr(json_object) settings = json_object_new_object();
 
-    if (choose_size(wanted, zvol->size, MAX(zvol->zvol_block_size, zvol->record.block_size), error) < 0 ||
+    if (choose_size(wanted, zvol->size, zvol_size_unit(zvol), error) < 0 ||
         (zvol->wanted_size > zvol->size && zvol_grow(zvol, error) < 0))
         return -1;
     json_set_text(settings, "compression", zvol->config->compression);
     json_set_text(settings, "deduplication", zvol->config->dedup);
     if (zvol->config->reserve)
         json_set_number(settings, "refreservation", zvol->size);
-    if (json_object_object_length(settings) == 0)
-        return 0;
-    return nas_call(zvol->client, "pool.dataset.update",
-                    list_of(json_object_new_string(zvol->dataset), json_object_get(settings)), NULL, error);
+    return json_object_object_length(settings) ? zvol_update(zvol, json_object_get(settings), error) : 0;
 }
 
 static int complete(NewZvol *wanted, GError **error)

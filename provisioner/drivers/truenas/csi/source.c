@@ -61,7 +61,7 @@ int source_read(ZvolSource *source, GError **error)
     source->usable = volume ? zvol_is_volume(&zvol) : zvol_is_detached_snapshot(&zvol);
     source->size = zvol.size;
     source->block_size = zvol.record.block_size;
-    source->unit = MAX(zvol.zvol_block_size, source->block_size);
+    source->unit = zvol_size_unit(&zvol);
     if (source->temporary) {
         source->usable &= zvol_is_live(&zvol);
         return 0;

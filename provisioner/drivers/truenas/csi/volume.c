@@ -46,18 +46,11 @@ static void find_export(Zvol *zvol)
     const NasInventory *inventory = zvol->inventory;
     json_object *named = json_find(inventory->targets, zvol->record.export_name, "name");
 
-    json_each (row, inventory->extents) {
-        if (!text_equal(json_text(row, "path"), zvol->disk))
-            continue;
-        if (text_equal(json_text(row, "name"), zvol->record.export_name))
-            zvol->extent = row;
-        else
-            zvol->other_extent = row;
-    }
-    zvol->mapping = zvol_find_mapping(zvol, named);
-    /* Otherwise it is ours only as a cut-short call leaves it: empty, and without the alias of a LUN's. */
-    if (zvol->mapping || (named && !*(json_text(named, "alias") ?: "") &&
-                          !row_with_number(inventory->mappings, "target", json_number(named, "id"))))
+    zvol_find_export(zvol);
+    /* A target without our LUN is ours only as a cut-short call leaves it: empty, and without the alias of a
+     * LUN's. */
+    if (named && !*(json_text(named, "alias") ?: "") &&
+        !row_with_number(inventory->mappings, "target", json_number(named, "id")))
         zvol->target = named;
 }
 
@@ -127,35 +120,6 @@ void changes_set_number(json_object *changes, const char *property, uint64_t num
     g_autofree char *text = g_strdup_printf("%" G_GUINT64_FORMAT, number);
 
     json_set_text(changes, property, text);
-}
-
-static int set_on_core(const Zvol *zvol, const char *property, const char *value, GError **error)
-{
-    const char *method;
-    json_object *params = core_property_call(zvol, property, value, zvol_get(zvol, property), &method);
-
-    return nas_call(zvol->client, method, params, NULL, error);
-}
-
-int zvol_set(Zvol *zvol, json_object *changes, GError **error)
-{
-    g_autoptr(json_object) owned = changes;
-    bool core = nas_is_core(zvol->client), due = false;
-
-    json_object_object_foreach (owned, key, value) {
-        if (text_equal(zvol_get(zvol, key), json_as_text(value)))
-            continue;
-        if (core && set_on_core(zvol, key, json_as_text(value), error) < 0)
-            return -1;
-        (void)json_object_object_add(zvol->properties, key, json_object_get(value));
-        due = !core;
-    }
-    if (!due)
-        return 0;
-    json_object *params = list_of(json_object_new_string(zvol->dataset));
-
-    json_set(json_append(params), "user_properties_update", properties_as_list(owned));
-    return nas_call(zvol->client, "pool.dataset.update", params, NULL, error);
 }
 
 int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **error)

@@ -33,8 +33,6 @@
 #define CLAIM OWN_PREFIX "claim."
 #define LAST_HOLDER OWN_PREFIX "last-holder"
 
-#define MAX_VOLUME_SIZE (UINT64_C(1) << 60)
-
 /* All but the first replace an earlier read. A missing dataset is no error. */
 int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
               GError **error);
@@ -48,12 +46,6 @@ int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError
 /* From the API's {name: {rawvalue: text}} to {name: text}. */
 json_object *properties_flatten(json_object *properties);
 
-static inline const char *zvol_get(const Zvol *zvol, const char *property)
-{
-    return json_text(zvol->properties, property);
-}
-/* Takes over a map in which null removes a key. CORE sets one property at a time, in the map's order. */
-int zvol_set(Zvol *zvol, json_object *changes, GError **error);
 /* NULL removes it. */
 int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **error);
 void changes_remove(json_object *changes, const char *property);
