@@ -273,9 +273,8 @@ static bool answers(json_object *message, uint64_t id)
 static json_object *exchange(TruenasClient *client, const char *method, json_object *params, GError **error)
 {
     gint64 deadline = g_get_monotonic_time() + client->config->timeout_ms * G_TIME_SPAN_MILLISECOND;
-    g_autoptr(json_object) request = json_object_new_object();
+    g_autoptr(json_object) request = map_of({ "jsonrpc", "2.0" });
 
-    json_set_text(request, "jsonrpc", "2.0");
     json_set_number(request, "id", ++client->last_id);
     json_set_text(request, "method", method);
     json_set(request, "params", json_object_get(params));
@@ -294,23 +293,16 @@ static json_object *exchange(TruenasClient *client, const char *method, json_obj
     }
 }
 
-static json_object *credentials(const TruenasConfig *config)
-{
-    json_object *login = json_object_new_object();
-
-    json_set_text(login, "mechanism", config->api_key ? "API_KEY_PLAIN" : "PASSWORD_PLAIN");
-    json_set_text(login, "username", config->username);
-    json_set_text(login, "api_key", config->api_key);
-    json_set_text(login, "password", config->password);
-    return login;
-}
-
 /* The newer method needs the name of the key's owner, which most configs lack. */
 static int log_in(TruenasClient *client, GError **error)
 {
     const TruenasConfig *config = client->config;
     const char *method = config->username ? "auth.login_ex" : "auth.login_with_api_key";
-    json_object *argument = config->username ? credentials(config) : json_object_new_string(config->api_key);
+    const char *mechanism = config->api_key ? "API_KEY_PLAIN" : "PASSWORD_PLAIN";
+    json_object *argument = config->username
+                                ? map_of({ "mechanism", mechanism }, { "username", config->username },
+                                         { "api_key", config->api_key }, { "password", config->password })
+                                : json_object_new_string(config->api_key);
     g_autoptr(json_object) result = NULL;
 
     if (nas_call(client, method, list_of(argument), &result, error) < 0)

@@ -213,12 +213,10 @@ static void compare_extent(GPtrArray *drift, const Zvol *zvol)
 
 static void compare_target(GPtrArray *drift, const Zvol *zvol)
 {
-    g_autoptr(json_object) wanted = json_object_new_object();
+    g_autoptr(json_object) wanted = map_of({ "name", zvol->record.export_name }, { "mode", "ISCSI" });
     g_autoptr(json_object) wanted_groups = json_copy(zvol->config->groups);
     json_object *groups = json_at(zvol->target, "groups");
 
-    json_set_text(wanted, "name", zvol->record.export_name);
-    json_set_text(wanted, "mode", "ISCSI");
     compare(drift, "the target", zvol->target, wanted);
     json_each (wanted_group, wanted_groups) {
         uint64_t portal = json_number(wanted_group, "portal");

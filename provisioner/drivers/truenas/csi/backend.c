@@ -222,13 +222,8 @@ static json_object *attach(void *self, Call *call, const AttachRequest *request,
         return NULL;
     g_autoptr(TruenasVolume) volume = check_context(&zvol, request->context, error);
 
-    if (!volume)
-        return NULL;
-    json_object *context = json_object_new_object();
-
     /* Not in the volume's context, which cannot change: an extent that is made again has a new one. */
-    json_set_text(context, "naa", volume->naa);
-    return context;
+    return volume ? map_of({ "naa", volume->naa }) : NULL;
 }
 
 static int detach(void *self, Call *call, const AttachRequest *request, GError **error)

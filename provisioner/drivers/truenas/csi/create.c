@@ -34,12 +34,11 @@ static const char *source_type(const CreateRequest *request)
 static json_object *first_marks(const NewZvol *wanted)
 {
     const CreateRequest *request = wanted->request;
+    const TruenasConfig *config = wanted->client->config;
     const ZvolRecord *record = &wanted->zvol.record;
-    json_object *marks = json_object_new_object();
+    json_object *marks = map_of({ DRIVER, config->driver }, { INSTANCE, config->instance_id },
+                                { EXPORT_NAME, record->export_name });
 
-    json_set_text(marks, DRIVER, wanted->client->config->driver);
-    json_set_text(marks, INSTANCE, wanted->client->config->instance_id);
-    json_set_text(marks, EXPORT_NAME, record->export_name);
     changes_set_number(marks, BLOCK_SIZE, wanted->source.block_size ?: record->block_size);
     json_set_text(marks, SOURCE_TYPE, source_type(request));
     json_set_text(marks, SOURCE_ID, request->source_volume ?: request->source_snapshot);
@@ -136,13 +135,12 @@ static int check_same_request(const NewZvol *wanted, GError **error)
 static int shape(NewZvol *wanted, GError **error)
 {
     Zvol *zvol = &wanted->zvol;
-    g_autoptr(json_object) settings = json_object_new_object();
+    g_autoptr(json_object) settings =
+        map_of({ "compression", zvol->config->compression }, { "deduplication", zvol->config->dedup });
 
     if (choose_size(wanted, zvol->size, zvol_size_unit(zvol), error) < 0 ||
         (zvol->wanted_size > zvol->size && zvol_grow(zvol, error) < 0))
         return -1;
-    json_set_text(settings, "compression", zvol->config->compression);
-    json_set_text(settings, "deduplication", zvol->config->dedup);
     if (zvol->config->reserve)
         json_set_number(settings, "refreservation", zvol->size);
     return json_object_object_length(settings) ? zvol_update(zvol, json_object_get(settings), error) : 0;

@@ -130,13 +130,10 @@ static int make_home(TruenasClient *client, const char *snapshot, GError **error
         return -1;
     if (home.row)
         return 0;
-    g_autoptr(json_object) marks = json_object_new_object();
-    json_object *data = json_object_new_object();
+    g_autoptr(json_object) marks = map_of({ SNAPSHOT_HOME, dataset });
+    json_object *data = map_of({ "name", dataset }, { "type", "FILESYSTEM" });
 
-    json_set_text(marks, SNAPSHOT_HOME, dataset);
     json_set(data, "user_properties", properties_as_list(marks));
-    json_set_text(data, "name", dataset);
-    json_set_text(data, "type", "FILESYSTEM");
     json_set_flag(data, "create_ancestors", true);
     return nas_call(client, "pool.dataset.create", list_of(data), NULL, error);
 }

@@ -293,13 +293,9 @@ static json_object *new_share_context(const Zvol *zvol, GError **error)
     if (!volume)
         return NULL;
     g_autofree char *others = g_strjoinv(",", volume->portals + 1);
-    json_object *context = json_object_new_object();
+    json_object *context = map_of({ "node_attach_driver", "iscsi" }, { "portal", volume->portals[0] },
+                                  { "portals", others }, { "interface", "" }, { "iqn", volume->iqn });
 
-    json_set_text(context, "node_attach_driver", "iscsi");
-    json_set_text(context, "portal", volume->portals[0]);
-    json_set_text(context, "portals", others);
-    json_set_text(context, "interface", "");
-    json_set_text(context, "iqn", volume->iqn);
     json_set_number(context, "lun", volume->lun);
     return context;
 }

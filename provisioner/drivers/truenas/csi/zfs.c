@@ -113,10 +113,8 @@ static int change(TruenasClient *client, const char *method, json_object *params
 int zfs_snapshot_take(TruenasClient *client, const char *id, json_object *properties, GError **error)
 {
     g_auto(GStrv) parts = g_strsplit(id, "@", 2);
-    json_object *data = json_object_new_object();
+    json_object *data = map_of({ "dataset", parts[0] }, { "name", parts[1] });
 
-    json_set_text(data, "dataset", parts[0]);
-    json_set_text(data, "name", parts[1]);
     json_set(data, "properties", properties);
     return change(client, SNAPSHOT_METHOD(client, "create"), list_of(data), id, 1, error);
 }
@@ -131,11 +129,8 @@ int zfs_snapshot_drop(TruenasClient *client, const char *id, GError **error)
 
 int zfs_clone(TruenasClient *client, const char *snapshot, const char *dataset, GError **error)
 {
-    json_object *data = json_object_new_object();
-
-    json_set_text(data, "snapshot", snapshot);
-    json_set_text(data, "dataset_dst", dataset);
-    return nas_call(client, SNAPSHOT_METHOD(client, "clone"), list_of(data), NULL, error);
+    return nas_call(client, SNAPSHOT_METHOD(client, "clone"),
+                    list_of(map_of({ "snapshot", snapshot }, { "dataset_dst", dataset })), NULL, error);
 }
 
 int zfs_copy_check_offered(const TruenasClient *client, GError **error)
@@ -172,18 +167,14 @@ static json_object *copy_task(const char *snapshot, const char *dataset, bool en
     g_auto(GStrv) parts = g_strsplit(snapshot, "@", 2);
     g_autofree char *escaped = g_regex_escape_string(parts[1], -1);
     g_autofree char *pattern = g_strconcat("^", escaped, "$", NULL);
-    json_object *task = json_object_new_object();
+    json_object *task =
+        map_of({ "direction", "PUSH" }, { "transport", "LOCAL" }, { "target_dataset", dataset },
+               { "name_regex", pattern }, { "readonly", "IGNORE" }, { "retention_policy", "NONE" });
 
-    json_set_text(task, "direction", "PUSH");
-    json_set_text(task, "transport", "LOCAL");
     json_append_text(json_list(task, "source_datasets"), parts[0]);
-    json_set_text(task, "target_dataset", dataset);
-    json_set_text(task, "name_regex", pattern);
     json_set_flag(task, "recursive", false);
     json_set_flag(task, "properties", false);
     json_set_flag(task, "only_from_scratch", true); /* It never writes into a dataset that exists. */
-    json_set_text(task, "readonly", "IGNORE");
-    json_set_text(task, "retention_policy", "NONE");
     /* The job fails unless this agrees with the copy's parent. */
     json_set_flag(task, "encryption", encrypted);
     json_set_flag(task, "encryption_inherit", encrypted);
