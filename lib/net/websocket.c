@@ -105,19 +105,6 @@ static void on_message(wslay_event_context_ptr frames G_GNUC_UNUSED,
         g_queue_push_tail(&socket->messages, g_bytes_new(message->msg, message->msg_length));
 }
 
-static int write_head(WebSocket *socket, const char *text, gint64 deadline, GError **error)
-{
-    while (*text) {
-        ssize_t count = write_some(socket, text, strlen(text));
-
-        if (count > 0)
-            text += count;
-        else if (await(socket, CURL_WAIT_POLLOUT, deadline, error) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 /* Byte by byte, out of the TLS library's buffer, so that the first frame is left for wslay. */
 static int read_head(WebSocket *socket, GString *head, gint64 deadline, GError **error)
 {
@@ -174,9 +161,15 @@ static int upgrade(WebSocket *socket, const char *url, gint64 deadline, GError *
                         "Sec-WebSocket-Key: %s\r\nSec-WebSocket-Version: 13\r\n\r\n",
                         g_uri_get_path(uri), socket->easy.peer, key);
 
-    if (write_head(socket, request, deadline, error) < 0 || read_head(socket, head, deadline, error) < 0)
-        return -1;
-    return check_head(socket, head->str, key, error);
+    for (const char *rest = request; *rest;) {
+        ssize_t count = write_some(socket, rest, strlen(rest));
+
+        if (count > 0)
+            rest += count;
+        else if (await(socket, CURL_WAIT_POLLOUT, deadline, error) < 0)
+            return -1;
+    }
+    return read_head(socket, head, deadline, error) < 0 ? -1 : check_head(socket, head->str, key, error);
 }
 
 static int start(WebSocket *socket, const HttpRequest *request, GError **error)

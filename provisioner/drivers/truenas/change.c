@@ -235,49 +235,41 @@ static int add_row(Zvol *zvol, const char *method, const char *what, json_object
     return 0;
 }
 
-static int make_extent(Zvol *zvol, GError **error)
+int zvol_make_export(Zvol *zvol, GError **error)
 {
-    json_object *data = json_copy(zvol->config->extent);
+    const NasInventory *inventory = zvol->inventory;
+    json_object *data;
 
-    json_set_text(data, "name", zvol->record.export_name);
-    json_set_text(data, "type", "DISK");
-    json_set_text(data, "disk", zvol->disk);
-    json_set_text(data, "comment", zvol->mark);
-    /* A filesystem on the zvol depends on the block size that it had. */
-    json_set_number(data, "blocksize", zvol->record.block_size);
-    return add_row(zvol, "iscsi.extent.create", "extent", data, zvol->inventory->extents, &zvol->extent,
-                   error);
-}
-
-static int make_target(Zvol *zvol, GError **error)
-{
-    json_object *data =
-        map_of({ "name", zvol->record.export_name }, { "alias", zvol->mark }, { "mode", "ISCSI" });
-
-    json_set(data, "groups", json_copy(zvol->config->groups));
-    return add_row(zvol, "iscsi.target.create", "target", data, zvol->inventory->targets, &zvol->target,
-                   error);
-}
-
-/* The server picks the lowest free LUN, which on a target of its own is 0. */
-static int make_mapping(Zvol *zvol, GError **error)
-{
-    json_object *data = json_object_new_object();
-
+    if (!zvol->extent) {
+        data = json_copy(zvol->config->extent);
+        json_set_text(data, "name", zvol->record.export_name);
+        json_set_text(data, "type", "DISK");
+        json_set_text(data, "disk", zvol->disk);
+        json_set_text(data, "comment", zvol->mark);
+        /* A filesystem on the zvol depends on the block size that it had. */
+        json_set_number(data, "blocksize", zvol->record.block_size);
+        if (add_row(zvol, "iscsi.extent.create", "extent", data, inventory->extents, &zvol->extent, error) <
+            0)
+            return -1;
+    }
+    if (!zvol->target) {
+        data = map_of({ "name", zvol->record.export_name }, { "alias", zvol->mark }, { "mode", "ISCSI" });
+        json_set(data, "groups", json_copy(zvol->config->groups));
+        if (add_row(zvol, "iscsi.target.create", "target", data, inventory->targets, &zvol->target, error) <
+            0)
+            return -1;
+    }
+    if (zvol->mapping)
+        return 0;
+    /* The server picks the lowest free LUN, which on a target of its own is 0. */
+    data = json_object_new_object();
     json_set_number(data, "target", json_number(zvol->target, "id"));
     json_set_number(data, "extent", json_number(zvol->extent, "id"));
-    if (add_row(zvol, "iscsi.targetextent.create", "the LUN of target", data, zvol->inventory->mappings,
+    if (add_row(zvol, "iscsi.targetextent.create", "the LUN of target", data, inventory->mappings,
                 &zvol->mapping, error) < 0)
         return -1;
     zvol->made_mapping = true;
     return 0;
-}
-
-int zvol_make_export(Zvol *zvol, GError **error)
-{
-    if ((!zvol->extent && make_extent(zvol, error) < 0) || (!zvol->target && make_target(zvol, error) < 0))
-        return -1;
-    return zvol->mapping ? 0 : make_mapping(zvol, error);
 }
 
 /* Deleting. The server's own delete of a zvol drops its export without asking who uses it, so the target
@@ -303,7 +295,7 @@ int zvol_check_no_logins(const Zvol *zvol, GError **error)
 }
 
 /* Each release is fast with a different filter. */
-int zvol_count_snapshots(const Zvol *zvol, int64_t *ret_count, GError **error)
+int64_t zvol_count_snapshots(const Zvol *zvol, GError **error)
 {
     const char *method = SNAPSHOT_METHOD(zvol->client, "query");
     g_autofree char *prefix = g_strconcat(zvol->dataset, "@", NULL);
@@ -316,14 +308,12 @@ int zvol_count_snapshots(const Zvol *zvol, int64_t *ret_count, GError **error)
     if (nas_call(zvol->client, method, params, &count, error) < 0)
         return -1;
     /* A CORE with no snapshot at all answers with an empty list. */
-    bool none =
-        nas_is_core(zvol->client) && json_object_is_type(count, json_type_array) && json_length(count) == 0;
-
-    if (!none && !json_object_is_type(count, json_type_int))
+    if (nas_is_core(zvol->client) && json_object_is_type(count, json_type_array) && json_length(count) == 0)
+        return 0;
+    if (!json_object_is_type(count, json_type_int) || json_object_get_int64(count) < 0)
         return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply of %s to %s is not a count",
                             zvol->config->address, method);
-    *ret_count = none ? 0 : json_object_get_int64(count);
-    return 0;
+    return json_object_get_int64(count);
 }
 
 /* Someone else may have been quicker. */

@@ -27,7 +27,8 @@ int zvol_grow(Zvol *zvol, GError **error);
 int zvol_make_export(Zvol *zvol, GError **error);
 
 int zvol_check_no_logins(const Zvol *zvol, GError **error);
-int zvol_count_snapshots(const Zvol *zvol, int64_t *ret_count, GError **error);
+/* Returns -1 on failure. */
+int64_t zvol_count_snapshots(const Zvol *zvol, GError **error);
 int zvol_remove_export(const Zvol *zvol, GError **error);
 /* Refuses a zvol that is exported. */
 int zvol_remove_dataset(const Zvol *zvol, GError **error);

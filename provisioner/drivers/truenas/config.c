@@ -418,13 +418,13 @@ TruenasConfig *truenas_config_ref(TruenasConfig *config)
 static void clear(void *data)
 {
     TruenasConfig *config = data;
-    char *texts[] = { config->digest,   config->address,     config->api_key,     config->username,
-                      config->password, config->pin,         config->parent,      config->snapshot_parent,
-                      config->dedup,    config->compression, config->name_prefix, config->name_suffix };
+    char *texts[] = { config->digest,     config->address,     config->api_key,     config->username,
+                      config->password,   config->pin,         config->parent,      config->snapshot_parent,
+                      config->dedup,      config->compression, config->name_prefix, config->name_suffix,
+                      config->instance_id };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_free(texts[i]);
-    g_free(config->instance_id);
     g_strfreev(config->warnings);
     g_strfreev(config->remarks);
     g_strfreev(config->portals);

@@ -34,18 +34,17 @@ int nas_inventory_read_datasets(TruenasClient *client, const char *dataset, NasI
                                 GError **error)
 {
     bool below = g_str_has_suffix(dataset, "/");
-    g_autoptr(json_object) which = filter_on("id", below ? "^" : "=", dataset);
+    g_autoptr(json_object) params = list_of(list_of(filter_on("id", below ? "^" : "=", dataset)));
 
     /* The marks come first: a dataset may grow or go between the two reads, and they must not be newer. */
     if (nas_is_core(client)) {
         inventory->properties =
-            nas_query(client, "pool.dataset.userprop.query", list_of(list_of(json_object_get(which))), error);
+            nas_query(client, "pool.dataset.userprop.query", json_object_get(params), error);
         if (!inventory->properties)
             return -1;
     }
-    inventory->zvols =
-        below ? nas_query(client, "pool.dataset.query", list_of(list_of(json_object_get(which))), error)
-              : dataset_query(client, dataset, error);
+    inventory->zvols = below ? nas_query(client, "pool.dataset.query", json_object_get(params), error)
+                             : dataset_query(client, dataset, error);
     return inventory->zvols ? 0 : -1;
 }
 
@@ -127,29 +126,24 @@ int nas_parent_check(TruenasClient *client, GError **error)
     return parent ? 0 : -1;
 }
 
-int nas_service_read(TruenasClient *client, bool *ret_running, GError **error)
+int nas_service_runs(TruenasClient *client, GError **error)
 {
     g_autoptr(json_object) rows =
         nas_query(client, "service.query", list_of(list_of(filter_on("service", "=", "iscsitarget"))), error);
 
-    if (!rows)
-        return -1;
-    *ret_running = text_equal(json_text(json_find(rows, "iscsitarget", "service"), "state"), "RUNNING");
-    return 0;
+    return rows ? text_equal(json_text(json_find(rows, "iscsitarget", "service"), "state"), "RUNNING") : -1;
 }
 
 int nas_service_check(TruenasClient *client, GError **error)
 {
-    bool running;
+    int running = nas_service_runs(client, error);
 
-    if (nas_service_read(client, &running, error) < 0)
-        return -1;
-    if (!running)
+    if (running == 0)
         return truenas_fail(
             error, TRUENAS_ERROR_SERVICE_OFF,
             "the iSCSI service of TrueNAS at %s is off: start it, and set it to start automatically",
             client->config->address);
-    return 0;
+    return running < 0 ? -1 : 0;
 }
 
 static void session_free(void *data)

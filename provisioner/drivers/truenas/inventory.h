@@ -32,7 +32,8 @@ json_object *dataset_query(TruenasClient *client, const char *dataset, GError **
 json_object *nas_parent_read(TruenasClient *client, GError **error);
 /* For a zvol that is missing: those of a pool that is not imported are out of sight, not gone. */
 int nas_parent_check(TruenasClient *client, GError **error);
-int nas_service_read(TruenasClient *client, bool *ret_running, GError **error);
+/* Returns 1 or 0. */
+int nas_service_runs(TruenasClient *client, GError **error);
 int nas_service_check(TruenasClient *client, GError **error);
 /* As truenas_sessions(), within an operation that has begun. */
 GPtrArray *nas_sessions_read(TruenasClient *client, const char *iqn, GError **error);

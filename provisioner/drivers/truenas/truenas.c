@@ -6,11 +6,14 @@
 
 #include <string.h>
 
-static int check_size(uint64_t size, GError **error)
+/* Checks the arguments, and connects. */
+static int begin_sizing(TruenasClient *client, const char *name, uint64_t size, GError **error)
 {
+    if (check_zvol_name(client->config, name, error) < 0)
+        return -1;
     if (size == 0 || size > MAX_VOLUME_SIZE)
         return truenas_fail(error, TRUENAS_ERROR_BAD_SIZE, "a volume's size must be above 0 and at most 1Ei");
-    return 0;
+    return nas_connect(client, error);
 }
 
 static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint64_t size, GError **error)
@@ -74,13 +77,10 @@ static int converge(Zvol *zvol, const char *name, uint64_t size, GError **error)
 TruenasVolume *truenas_ensure(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
                               GError **error)
 {
-    if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
-        return NULL;
     g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
-    if (nas_connect(client, error) < 0 || nas_service_check(client, error) < 0)
-        return NULL;
-    if (read_volume(client, &zvol, name, size, error) < 0 || converge(&zvol, name, size, error) < 0)
+    if (begin_sizing(client, name, size, error) < 0 || nas_service_check(client, error) < 0 ||
+        read_volume(client, &zvol, name, size, error) < 0 || converge(&zvol, name, size, error) < 0)
         return NULL;
     return zvol_describe(&zvol, error);
 }
@@ -88,11 +88,9 @@ TruenasVolume *truenas_ensure(TruenasClient *client, const char *name, uint64_t 
 TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t size, const TruenasRun *run,
                               GError **error)
 {
-    if (check_zvol_name(client->config, name, error) < 0 || check_size(size, error) < 0)
-        return NULL;
     g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
-    if (nas_connect(client, error) < 0 || read_volume(client, &zvol, name, size, error) < 0 ||
+    if (begin_sizing(client, name, size, error) < 0 || read_volume(client, &zvol, name, size, error) < 0 ||
         (!zvol.exists && nas_parent_check(client, error) < 0))
         return NULL;
     if (!zvol.exists) {
@@ -114,16 +112,14 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
 /* A clone rests on a snapshot, so this covers clones. */
 static int check_no_snapshots(const Zvol *zvol, GError **error)
 {
-    int64_t count = 0;
+    int64_t count = zvol_count_snapshots(zvol, error);
 
-    if (zvol_count_snapshots(zvol, &count, error) < 0)
-        return -1;
-    if (count != 0)
+    if (count > 0)
         return truenas_fail(error, TRUENAS_ERROR_HAS_SNAPSHOTS,
                             "%s has snapshots (%" G_GINT64_FORMAT
                             "): delete them, and any clones of them, on TrueNAS first",
                             zvol->dataset, count);
-    return 0;
+    return count < 0 ? -1 : 0;
 }
 
 /* The mark keeps an agent from exporting the zvol again between our steps. */
@@ -149,11 +145,10 @@ static int mark_and_remove(Zvol *zvol, GError **error)
 
 int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *run, GError **error)
 {
-    if (check_zvol_name(client->config, name, error) < 0)
-        return -1;
     g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
-    if (nas_connect(client, error) < 0 || zvol_read_lun(client, name, &zvol, error) < 0)
+    if (check_zvol_name(client->config, name, error) < 0 || nas_connect(client, error) < 0 ||
+        zvol_read_lun(client, name, &zvol, error) < 0)
         return -1;
     if (!zvol.exists && nas_parent_check(client, error) < 0)
         return -1;
@@ -212,9 +207,9 @@ GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **err
 int truenas_status(TruenasClient *client, LunServerStatus *ret_status, GError **error)
 {
     g_autoptr(json_object) parent = nas_connect(client, error) < 0 ? NULL : nas_parent_read(client, error);
-    bool running;
+    int running = parent ? nas_service_runs(client, error) : -1;
 
-    if (!parent || nas_service_read(client, &running, error) < 0)
+    if (running < 0)
         return -1;
     *ret_status = (LunServerStatus){
         .api = client->socket ? "websocket" : "rest",

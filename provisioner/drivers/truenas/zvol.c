@@ -130,7 +130,7 @@ void zvol_clear(Zvol *zvol)
 
 static const char *name_of(json_object *row)
 {
-    return json_text(row, "name") ? json_text(row, "name") : "?";
+    return json_text(row, "name") ?: "?";
 }
 
 int zvol_check_exclusive(const Zvol *zvol, GError **error)

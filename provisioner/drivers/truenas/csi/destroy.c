@@ -16,9 +16,9 @@ static bool is_temporary(const ZfsSnapshot *snapshot)
 /* Most releases count one zvol's snapshots quickly, but read all that they have to list them. */
 static GPtrArray *snapshots_of(const Zvol *zvol, GError **error)
 {
-    int64_t count = 0;
+    int64_t count = zvol_count_snapshots(zvol, error);
 
-    if (zvol_count_snapshots(zvol, &count, error) < 0)
+    if (count < 0)
         return NULL;
     return count ? zfs_snapshots(zvol->client, zvol->dataset, error) : g_ptr_array_new();
 }
@@ -55,9 +55,9 @@ static int drop_temporary(const Zvol *zvol, const GPtrArray *snapshots, GError *
 /* Returns 1 if the dataset is gone, and 0 if something still rests on it. */
 static int reap(const Zvol *zvol, GError **error)
 {
-    int64_t count = 0;
+    int64_t count = zvol_count_snapshots(zvol, error);
 
-    if (zvol_count_snapshots(zvol, &count, error) < 0)
+    if (count < 0)
         return -1;
     if (count > 0)
         return 0;

@@ -179,39 +179,32 @@ static int take_detached(TruenasClient *client, const char *name, const Snapshot
     return zvol_set_one(&copy, FINISHED, "true", error);
 }
 
-/* A name belongs to one volume. Returns 1 if this volume has that snapshot. */
-static int find_namesake(TruenasClient *client, const SnapshotId *wanted, RemoteSnapshot **ret_snapshot,
-                         GError **error)
-{
-    g_autoptr(GPtrArray) all = nas_csi_list_snapshots(client, NULL, NULL, error);
-
-    for (guint i = 0; all && i < all->len; i++) {
-        const RemoteSnapshot *snapshot = all->pdata[i];
-
-        if (!text_equal(snapshot->handle + strlen(snapshot->volume) + 1, wanted->name))
-            continue;
-        if (!text_equal(snapshot->volume, wanted->volume))
-            return grpc_fail(error, GRPC_ALREADY_EXISTS, "the snapshot %s is of another volume",
-                             snapshot->handle);
-        *ret_snapshot = g_ptr_array_steal_index(all, i);
-        return 1;
-    }
-    return all ? 0 : -1;
-}
-
 RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const char *volume,
                                  json_object *parameters, GError **error)
 {
     int detached = class_flag(client->config, parameters, "detachedSnapshots", error);
     g_auto(SnapshotId) id = { g_strdup(volume), name_in_zfs(name), detached > 0 };
     g_autofree char *handle = g_strconcat(volume, id.detached ? "/" : "@", id.name, NULL);
-    g_autoptr(RemoteSnapshot) known = NULL;
+    g_autoptr(GPtrArray) all = detached < 0 ? NULL : nas_csi_list_snapshots(client, NULL, NULL, error);
 
-    if (detached < 0 || find_namesake(client, &id, &known, error) < 0)
+    if (!all)
         return NULL;
-    /* A copy goes through its steps again: a slower controller may have left a temporary snapshot. */
-    if (known && !(id.detached && text_equal(known->handle, handle)))
-        return g_steal_pointer(&known);
+    /* A name belongs to one volume. */
+    for (guint i = 0; i < all->len; i++) {
+        const RemoteSnapshot *known = all->pdata[i];
+
+        if (!text_equal(known->handle + strlen(known->volume) + 1, id.name))
+            continue;
+        if (!text_equal(known->volume, volume)) {
+            (void)grpc_fail(error, GRPC_ALREADY_EXISTS, "the snapshot %s is of another volume",
+                            known->handle);
+            return NULL;
+        }
+        /* A copy goes through its steps again: a slower controller may have left a temporary snapshot. */
+        if (id.detached && text_equal(known->handle, handle))
+            break;
+        return g_ptr_array_steal_index(all, i);
+    }
     if (!name_is_plain(volume)) {
         (void)grpc_fail(error, GRPC_NOT_FOUND, "that is not the handle of a volume on TrueNAS");
         return NULL;

@@ -332,8 +332,7 @@ static const char *find_trouble(const Zvol *zvol)
 
 RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error)
 {
-    const char *text = zvol_get(zvol, SHARE_CONTEXT) ?: "";
-    g_autoptr(json_object) stored = json_parse(text, strlen(text), NULL);
+    g_autoptr(json_object) stored = share_context(zvol);
 
     if (!json_text(stored, "iqn")) {
         json_object_put(stored);
