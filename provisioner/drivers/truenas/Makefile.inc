@@ -5,15 +5,13 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/config.c provisioner/drivers/truenas/config.h \
 	provisioner/drivers/truenas/csi/backend.c \
 	provisioner/drivers/truenas/csi/context.c provisioner/drivers/truenas/csi/context.h \
-	provisioner/drivers/truenas/csi/create.c \
-	provisioner/drivers/truenas/csi/destroy.c \
+	provisioner/drivers/truenas/csi/create.c provisioner/drivers/truenas/csi/create.h \
+	provisioner/drivers/truenas/csi/destroy.c provisioner/drivers/truenas/csi/destroy.h \
 	provisioner/drivers/truenas/csi/names.c provisioner/drivers/truenas/csi/names.h \
 	provisioner/drivers/truenas/csi/node.c \
-	provisioner/drivers/truenas/csi/operations.h \
-	provisioner/drivers/truenas/csi/snapshots.c \
+	provisioner/drivers/truenas/csi/snapshots.c provisioner/drivers/truenas/csi/snapshots.h \
 	provisioner/drivers/truenas/csi/source.c provisioner/drivers/truenas/csi/source.h \
 	provisioner/drivers/truenas/csi/volume.c provisioner/drivers/truenas/csi/volume.h \
-	provisioner/drivers/truenas/csi/zfs.c provisioner/drivers/truenas/csi/zfs.h \
 	provisioner/drivers/truenas/driver.c \
 	provisioner/drivers/truenas/inventory.c provisioner/drivers/truenas/inventory.h \
 	provisioner/drivers/truenas/lun_server.c \

@@ -1,9 +1,10 @@
 /* The CSI back end: a few clients for many threads, and what is done with a volume between its creation and
  * its deletion. */
-#include "provisioner/drivers/truenas/csi/operations.h"
-
 #include "lib/base/log.h"
 #include "lib/base/pool.h"
+#include "provisioner/drivers/truenas/csi/create.h"
+#include "provisioner/drivers/truenas/csi/destroy.h"
+#include "provisioner/drivers/truenas/csi/snapshots.h"
 
 /* Each logs in for itself, and TrueNAS allows an address 20 logins a minute. */
 #define CLIENTS 4

@@ -1,11 +1,11 @@
 /* Deleting. ZFS cannot destroy a zvol that has snapshots, nor a snapshot that has clones, and a recursive
  * delete would take them along. So what is deleted is first marked, and is destroyed by whichever delete
  * finds that nothing rests on it any more. Nothing is ever forced or recursive. */
-#include "provisioner/drivers/truenas/csi/operations.h"
+#include "provisioner/drivers/truenas/csi/destroy.h"
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/drivers/truenas/csi/zfs.h"
+#include "provisioner/drivers/truenas/csi/snapshots.h"
 
 static bool is_temporary(const ZfsSnapshot *snapshot)
 {

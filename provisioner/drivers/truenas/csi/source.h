@@ -2,7 +2,7 @@
  * is known by the snapshot that it came from. */
 #pragma once
 
-#include "provisioner/drivers/truenas/csi/zfs.h"
+#include "provisioner/drivers/truenas/csi/snapshots.h"
 
 typedef struct {
     TruenasClient *client;
@@ -19,6 +19,9 @@ typedef struct {
 
 void source_clear(ZvolSource *source);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ZvolSource, source_clear)
+
+/* A copy is a job on the server, which sends the snapshot and none of its properties. */
+int zfs_copy_check_offered(const TruenasClient *client, GError **error);
 
 /* Fills in the first members for the request's source, asking the server nothing. */
 int source_plan(TruenasClient *client, const CreateRequest *request, const char *handle, ZvolSource *source,

@@ -1,4 +1,4 @@
-/* ZFS's snapshots, clones and copies, the same on every release. Names are in full. */
+/* ZFS's snapshots, the same on every release, and those that CSI shows. ZFS's names are in full. */
 #pragma once
 
 #include "provisioner/drivers/truenas/csi/volume.h"
@@ -22,13 +22,7 @@ int zfs_snapshot_exists(TruenasClient *client, const char *id, GError **error);
 int zfs_snapshot_take(TruenasClient *client, const char *id, json_object *properties, GError **error);
 /* One with clones stays until the last of them goes. One that is gone is no error. */
 int zfs_snapshot_drop(TruenasClient *client, const char *id, GError **error);
-int zfs_clone(TruenasClient *client, const char *snapshot, const char *dataset, GError **error);
 
-/* A copy is a job on the server, which sends the snapshot and none of its properties. */
-int zfs_copy_check_offered(const TruenasClient *client, GError **error);
-/* Fails with ABORTED while a copy to that dataset runs. */
-int zfs_copy_check_idle(TruenasClient *client, const char *dataset, GError **error);
-/* Waits for a few seconds, and then fails with ABORTED while the job goes on. */
-int zfs_copy(TruenasClient *client, const char *snapshot, const char *dataset, GError **error);
-/* The snapshot that a finished copy has brought along. */
-char *zfs_copied_snapshot(const char *snapshot, const char *dataset);
+/* Of ZFS's kind and detached, as provisioner/drivers/backend.h describes. */
+GPtrArray *nas_csi_list_snapshots(TruenasClient *client, const char *handle, const char *volume,
+                                  GError **error);

@@ -1,0 +1,8 @@
+/* Making volumes and snapshots, as provisioner/drivers/backend.h describes, on a connected client. */
+#pragma once
+
+#include "provisioner/drivers/truenas/csi/volume.h"
+
+RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error);
+RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const char *volume,
+                                 json_object *parameters, GError **error);

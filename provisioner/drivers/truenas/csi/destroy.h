@@ -1,0 +1,7 @@
+/* Deleting volumes and snapshots, as provisioner/drivers/backend.h describes, on a connected client. */
+#pragma once
+
+#include "provisioner/drivers/truenas/csi/volume.h"
+
+int nas_csi_destroy(TruenasClient *client, const char *handle, GError **error);
+int nas_csi_destroy_snapshot(TruenasClient *client, const char *handle, GError **error);
