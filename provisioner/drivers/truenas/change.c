@@ -143,12 +143,13 @@ static int check_groups(const Zvol *zvol, GError **error)
 
     if (!initiators)
         return -1;
-    json_each (group, zvol->config->groups)
-        if (check_group_id(portals, json_number(group, "portal"), "portal", "targetGroupPortalGroup", error) <
-                0 ||
-            check_group_id(initiators, json_number(group, "initiator"), "initiator group",
-                           "targetGroupInitiatorGroup", error) < 0)
+    json_each (group, zvol->config->groups) {
+        unsigned portal = json_number(group, "portal"), initiator = json_number(group, "initiator");
+
+        if (check_group_id(portals, portal, "portal", "targetGroupPortalGroup", error) < 0 ||
+            check_group_id(initiators, initiator, "initiator group", "targetGroupInitiatorGroup", error) < 0)
             return -1;
+    }
     return 0;
 }
 
@@ -177,6 +178,7 @@ int zvol_check_export(const Zvol *zvol, GError **error)
 
 int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError **error)
 {
+    g_autoptr(json_object) owned = properties;
     const TruenasConfig *config = zvol->config;
     bool core = nas_is_core(zvol->client);
     json_object *data = map_of({ "name", zvol->dataset }, { "type", "VOLUME" });
@@ -194,7 +196,7 @@ int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError *
     if (core)
         json_set_text(data, "comments", comment);
     else
-        json_set(data, "user_properties", properties_as_list(properties));
+        json_set(data, "user_properties", properties_as_list(owned));
     if (change(zvol, "pool.dataset.create", list_of(data), NULL, error) < 0)
         return -1;
     zvol->exists = zvol->made_zvol = true;
@@ -237,7 +239,7 @@ static int add_row(Zvol *zvol, const char *method, const char *what, json_object
 
 int zvol_make_export(Zvol *zvol, GError **error)
 {
-    const NasInventory *inventory = zvol->inventory;
+    const NasInventory *tables = zvol->inventory;
     json_object *data;
 
     if (!zvol->extent) {
@@ -248,15 +250,13 @@ int zvol_make_export(Zvol *zvol, GError **error)
         json_set_text(data, "comment", zvol->mark);
         /* A filesystem on the zvol depends on the block size that it had. */
         json_set_number(data, "blocksize", zvol->record.block_size);
-        if (add_row(zvol, "iscsi.extent.create", "extent", data, inventory->extents, &zvol->extent, error) <
-            0)
+        if (add_row(zvol, "iscsi.extent.create", "extent", data, tables->extents, &zvol->extent, error) < 0)
             return -1;
     }
     if (!zvol->target) {
         data = map_of({ "name", zvol->record.export_name }, { "alias", zvol->mark }, { "mode", "ISCSI" });
         json_set(data, "groups", json_copy(zvol->config->groups));
-        if (add_row(zvol, "iscsi.target.create", "target", data, inventory->targets, &zvol->target, error) <
-            0)
+        if (add_row(zvol, "iscsi.target.create", "target", data, tables->targets, &zvol->target, error) < 0)
             return -1;
     }
     if (zvol->mapping)
@@ -265,7 +265,7 @@ int zvol_make_export(Zvol *zvol, GError **error)
     data = json_object_new_object();
     json_set_number(data, "target", json_number(zvol->target, "id"));
     json_set_number(data, "extent", json_number(zvol->extent, "id"));
-    if (add_row(zvol, "iscsi.targetextent.create", "the LUN of target", data, inventory->mappings,
+    if (add_row(zvol, "iscsi.targetextent.create", "the LUN of target", data, tables->mappings,
                 &zvol->mapping, error) < 0)
         return -1;
     zvol->made_mapping = true;

@@ -20,7 +20,7 @@ int zvol_check_space(const Zvol *zvol, GError **error);
 /* Whether the missing parts of the export can be made. */
 int zvol_check_export(const Zvol *zvol, GError **error);
 
-/* `properties` is a map. CORE takes none, and gets the comment in their place. */
+/* `properties` is a map, and is taken over. CORE takes none, and gets the comment in their place. */
 int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError **error);
 int zvol_grow(Zvol *zvol, GError **error);
 /* Makes whichever of extent, target and mapping is missing. */

@@ -8,6 +8,7 @@
 #define MAX_IDLE (45 * G_TIME_SPAN_SECOND)
 #define MAX_AGE G_TIME_SPAN_DAY
 #define MAX_REPLY (32 << 20)
+#define ENOTAUTHENTICATED 207 /* the connection's login has ended */
 #define FIRST_WITH_WEBSOCKET RELEASE(25, 4)
 #define FIRST_WITHOUT_REST RELEASE(26, 0)
 
@@ -328,7 +329,8 @@ static int rpc_call(TruenasClient *client, const char *method, json_object *para
     g_autoptr(GError) cause = NULL;
     g_autoptr(json_object) message = exchange(client, method, params, &cause);
 
-    if (reply_wants_login(message) && !g_str_has_prefix(method, "auth.")) {
+    if (json_number(message, "error", "data", "error") == ENOTAUTHENTICATED &&
+        !g_str_has_prefix(method, "auth.")) {
         if (log_in(client, error) < 0)
             return -1;
         json_object_put(message);

@@ -9,6 +9,7 @@
 #define MAX_DATASET_NAME 200
 #define EXPORT_CHARACTERS G_CSET_a_2_z G_CSET_DIGITS "-.:"
 
+/* By ZvolState. */
 static const char *const states[] = { "creating", "ready", "deleting" };
 
 char *zvol_record_format(const ZvolRecord *record, const char *dataset)

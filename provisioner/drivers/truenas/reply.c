@@ -5,7 +5,6 @@
 #include <string.h>
 
 #define MAX_REASON 300
-#define ENOTAUTHENTICATED 207
 #define RPC_TOO_MANY_CALLS (-32000)
 #define RPC_NO_METHOD (-32601)
 
@@ -168,11 +167,6 @@ int reply_from_rest(const TruenasConfig *config, const char *method, int status,
     return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY,
                         "%s answers %s with status %d; is that the address of TrueNAS?", config->address,
                         method, status);
-}
-
-bool reply_wants_login(json_object *message)
-{
-    return json_number(message, "error", "data", "error") == ENOTAUTHENTICATED;
 }
 
 int reply_from_rpc(const TruenasConfig *config, const char *method, json_object *message,

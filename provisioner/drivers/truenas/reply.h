@@ -19,7 +19,4 @@ int reply_from_rest(const TruenasConfig *config, const char *method, int status,
 int reply_from_rpc(const TruenasConfig *config, const char *method, json_object *message,
                    json_object **ret_result, GError **error);
 
-/* Whether a JSON-RPC message says that the connection's login has ended. */
-bool reply_wants_login(json_object *message);
-
 int reply_wrong_key(const TruenasConfig *config, GError **error);

@@ -30,19 +30,14 @@ static int read_volume(TruenasClient *client, Zvol *zvol, const char *name, uint
     return 0;
 }
 
-static int make_zvol(Zvol *zvol, GError **error)
-{
-    g_autoptr(json_object) properties = zvol_record_property(zvol, ZVOL_INCOMPLETE);
-
-    return zvol_make(zvol, properties, zvol->mark, error);
-}
-
 static int complete(Zvol *zvol, GError **error)
 {
     if ((!zvol->mapping || !zvol->exists) && zvol_check_export(zvol, error) < 0)
         return -1;
     if (zvol->size < zvol->wanted_size &&
-        (zvol_check_space(zvol, error) < 0 || (zvol->exists ? zvol_grow : make_zvol)(zvol, error) < 0))
+        (zvol_check_space(zvol, error) < 0 || (zvol->exists && zvol_grow(zvol, error) < 0)))
+        return -1;
+    if (!zvol->exists && zvol_make(zvol, zvol_record_property(zvol, ZVOL_INCOMPLETE), zvol->mark, error) < 0)
         return -1;
     if (!zvol->recorded && zvol_change_record(zvol, ZVOL_INCOMPLETE, error) < 0)
         return -1;

@@ -85,11 +85,10 @@ static int make(NewZvol *wanted, GError **error)
     if (check_new(wanted, error) < 0)
         return -1;
     wanted->nothing_made = false;
-    g_autoptr(json_object) marks = first_marks(wanted);
     g_autofree char *comment = first_comment(zvol);
 
     if ((wanted->source.snapshot ? source_make(&wanted->source, error)
-                                 : zvol_make(zvol, marks, comment, error)) < 0 ||
+                                 : zvol_make(zvol, first_marks(wanted), comment, error)) < 0 ||
         zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0)
         return -1;
     return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->dataset);

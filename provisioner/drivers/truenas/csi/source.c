@@ -8,12 +8,6 @@
 #define COPY_PATIENCE (5 * G_TIME_SPAN_SECOND) /* The sidecars give a call 10 s. */
 #define LONGEST_PAUSE (500 * G_TIME_SPAN_MILLISECOND)
 
-static int zfs_clone(TruenasClient *client, const char *snapshot, const char *dataset, GError **error)
-{
-    return nas_call(client, SNAPSHOT_METHOD(client, "clone"),
-                    list_of(map_of({ "snapshot", snapshot }, { "dataset_dst", dataset })), NULL, error);
-}
-
 int zfs_copy_check_offered(const TruenasClient *client, GError **error)
 {
     if (nas_is_core(client))
@@ -193,7 +187,11 @@ int source_make(const ZvolSource *source, GError **error)
     if ((source->copy && zfs_copy_check_idle(source->client, source->dataset, error) < 0) ||
         (source->temporary && zfs_snapshot_take(source->client, source->snapshot, NULL, error) < 0))
         return -1;
-    return (source->copy ? zfs_copy : zfs_clone)(source->client, source->snapshot, source->dataset, error);
+    if (source->copy)
+        return zfs_copy(source->client, source->snapshot, source->dataset, error);
+    json_object *data = map_of({ "snapshot", source->snapshot }, { "dataset_dst", source->dataset });
+
+    return nas_call(source->client, SNAPSHOT_METHOD(source->client, "clone"), list_of(data), NULL, error);
 }
 
 int source_tidy(const ZvolSource *source, const Zvol *zvol, GError **error)

@@ -41,19 +41,6 @@ static char *find_export_name(const Zvol *zvol)
     return name_hashed("csi-", zvol->dataset);
 }
 
-static void find_export(Zvol *zvol)
-{
-    const NasInventory *inventory = zvol->inventory;
-    json_object *named = json_find(inventory->targets, zvol->record.export_name, "name");
-
-    zvol_find_export(zvol);
-    /* A target without our LUN is ours only as a cut-short call leaves it: empty, and without the alias of a
-     * LUN's. */
-    if (named && !*(json_text(named, "alias") ?: "") &&
-        !row_with_number(inventory->mappings, "target", json_number(named, "id")))
-        zvol->target = named;
-}
-
 /* A filesystem depends on the block size that it was made with. */
 static unsigned find_block_size(const Zvol *zvol)
 {
@@ -73,8 +60,14 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
         return -1;
     zvol->recorded = true;
     zvol->record = (ZvolRecord){ ZVOL_READY, find_export_name(zvol), 0 };
+    json_object *named = json_find(inventory->targets, zvol->record.export_name, "name");
+
     if (zvol->exists)
-        find_export(zvol);
+        zvol_find_export(zvol);
+    /* An unmapped target is ours only as a cut-short call leaves it: empty, and without a LUN's alias. */
+    if (zvol->exists && named && !*(json_text(named, "alias") ?: "") &&
+        !row_with_number(inventory->mappings, "target", json_number(named, "id")))
+        zvol->target = named;
     zvol->record.block_size = find_block_size(zvol);
     return 0;
 }
