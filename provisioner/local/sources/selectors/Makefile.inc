@@ -5,7 +5,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/sources/selectors/survey.c provisioner/local/sources/selectors/survey.h \
 	provisioner/local/sources/selectors/verdict.c provisioner/local/sources/selectors/verdict.h
 
-unit_tests += tests/unit/test_enrol_disk tests/unit/test_enrol_match tests/unit/test_enrol_verdict
-unit_tests += tests/unit/test_enrol_relink
-EXTRA_DIST += tests/unit/enrol_fixtures.h
+unit_tests += tests/unit/test_host_disk tests/unit/test_verdict_match tests/unit/test_verdict
+unit_tests += tests/unit/test_verdict_relink
+EXTRA_DIST += tests/unit/selector_fixtures.h
 test_drivers += tests/drivers/enrol

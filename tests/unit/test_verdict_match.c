@@ -2,7 +2,7 @@
 
 #include "lib/base/text.h"
 #include "provisioner/local/sources/selectors/verdict.h"
-#include "tests/unit/enrol_fixtures.h"
+#include "tests/unit/selector_fixtures.h"
 
 #include <string.h>
 

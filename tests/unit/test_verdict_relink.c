@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "provisioner/local/sources/selectors/verdict.h"
-#include "tests/unit/enrol_fixtures.h"
+#include "tests/unit/selector_fixtures.h"
 
 enum {
     ABSENT = 1 << 0,
