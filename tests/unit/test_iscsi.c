@@ -258,27 +258,77 @@ static void test_users_of_a_target(void **state)
     iscsi_register(&first);
 
     /* A CSI volume keeps off the target. */
-    expect_cause(iscsi_attach(&volume, &options, &(IscsiDevice){ 0 }, &error), &error, LUN_ERROR_IN_USE);
+    expect_cause(iscsi_attach(&volume, &options, NULL, &error), &error, LUN_ERROR_IN_USE);
     assert_int_equal(iscsi_detach(&volume, NULL, NULL, NULL), 0);
     assert_int_equal(saves, 0);
 
     /* Another listed LUN shares the login, and the last to leave has to undo it. */
     lun_fail(&((IscsiPortal *)portals->pdata[0])->error, LUN_ERROR_NO_LUN, "not there");
-    expect_cause(iscsi_attach(&second, &options, &(IscsiDevice){ 0 }, &error), &error, LUN_ERROR_NO_LUN);
+    expect_cause(iscsi_attach(&second, &options, NULL, &error), &error, LUN_ERROR_NO_LUN);
     assert_true(saves > 0 && second.login_count == 1 && second.logins->record &&
                 second.logins->session == 12);
     assert_int_equal(iscsi_detach(&first, NULL, NULL, NULL), 0);
     expect_cause(iscsi_detach(&second, NULL, NULL, &error), &error, LUN_ERROR_UNREACHABLE);
 }
 
+static gint saving, overlaps; /* atomic */
+
+/* It fails, so that the attach ends before any login. The pause only widens what a missing lock lets in. */
+static int save_alone(void *data G_GNUC_UNUSED, GError **error)
+{
+    if (g_atomic_int_add(&saving, 1) > 0)
+        g_atomic_int_inc(&overlaps);
+    g_usleep(2 * G_TIME_SPAN_MILLISECOND);
+    (void)g_atomic_int_add(&saving, -1);
+    return lun_fail(error, LUN_ERROR_ENTRY_TAKEN, "far enough");
+}
+
+/* Returns the LUN if each attach got as far as saving. */
+static void *attach_often(void *data)
+{
+    IscsiLun *lun = data;
+    g_autoptr(GPtrArray) portals = iscsi_portals_new(lun->portals);
+
+    for (int round = 0; round < 20; round++) {
+        g_autoptr(GError) error = NULL;
+
+        (void)iscsi_attach(lun, &(IscsiAttachOptions){ portals, .save = save_alone }, NULL, &error);
+        if (!g_error_matches(error, LUN_ERROR, LUN_ERROR_ENTRY_TAKEN))
+            return NULL;
+    }
+    return lun;
+}
+
+static void test_a_target_is_changed_by_one_at_a_time_in_any_order_of_portals(void **state)
+{
+    IscsiLun one = { "one", "iqn.b", (char *[]){ "a.invalid:3260", "b.invalid:3260", NULL }, 1, "6003" };
+    IscsiLun two = { "two", "iqn.b", (char *[]){ "b.invalid:3260", "a.invalid:3260", NULL }, 2, "6004" };
+
+    lun_cancel_all();
+    sysfs_set_root(*state);
+    put("block/loop0/size", "0\n", -1);
+    GThread *first = g_thread_new("one", attach_often, &one),
+            *second = g_thread_new("two", attach_often, &two);
+
+    assert_non_null(g_thread_join(first));
+    assert_non_null(g_thread_join(second));
+    assert_int_equal(overlaps, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_portals),       cmocka_unit_test(test_accepted_names_are_stable_and_harmless),
-        cmocka_unit_test(test_iscsi_names),   cmocka_unit_test(test_naa_spellings),
-        cmocka_unit_test(test_naa_of_page),   cmocka_unit_test(test_damaged_pages),
-        scratch_test(test_secrets),           scratch_test(test_sessions),
-        scratch_test(test_users_of_a_target), cmocka_unit_test(test_every_cause_has_its_own_name),
+        cmocka_unit_test(test_portals),
+        cmocka_unit_test(test_accepted_names_are_stable_and_harmless),
+        cmocka_unit_test(test_iscsi_names),
+        cmocka_unit_test(test_naa_spellings),
+        cmocka_unit_test(test_naa_of_page),
+        cmocka_unit_test(test_damaged_pages),
+        scratch_test(test_secrets),
+        scratch_test(test_sessions),
+        scratch_test(test_users_of_a_target),
+        cmocka_unit_test(test_every_cause_has_its_own_name),
+        scratch_test(test_a_target_is_changed_by_one_at_a_time_in_any_order_of_portals),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

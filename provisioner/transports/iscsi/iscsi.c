@@ -360,7 +360,7 @@ int iscsi_rescan(IscsiLun *lun, dev_t device, GError **error)
     g_auto(LockedLun) locked = { 0 };
 
     if (iscsi_verify(lun, device, error) < 0 || lock_target(lun, &locked, error) < 0 ||
-        rescan_sessions(&locked.paths, error) < 0)
+        rescan_sessions(&locked.paths, error) < 0 || paths_read(&locked.paths, error) < 0)
         return -1;
     return paths_grow_map(&locked.paths, error);
 }
@@ -521,7 +521,7 @@ static int connect_volume(LockedLun *locked, const IscsiAttachOptions *options, 
     return lun->multipath && !map ? multipath_register(lun->naa, options->recovery_s, error) : 0;
 }
 
-static int attach(LockedLun *locked, const IscsiAttachOptions *options, IscsiDevice *ret, GError **error)
+static int attach(LockedLun *locked, const IscsiAttachOptions *options, dev_t *ret_device, GError **error)
 {
     const IscsiLun *lun = locked->lun;
 
@@ -529,14 +529,19 @@ static int attach(LockedLun *locked, const IscsiAttachOptions *options, IscsiDev
         return -1;
     if (options->login_only)
         return 0;
-    ret->link = paths_await_link(&locked->paths, lun->naa, lun->multipath, error);
-    if (!ret->link || paths_grow_map(&locked->paths, error) < 0)
+    g_autofree char *link = paths_await_link(&locked->paths, lun->naa, lun->multipath, error);
+
+    if (!link || paths_read_distinct(&locked->paths, error) < 0 ||
+        (lun->name && options->link(link, options->data, error) < 0) ||
+        paths_grow_map(&locked->paths, error) < 0)
         return -1;
-    ret->devno = paths_device_behind(ret->link);
-    return lun->name ? 0 : paths_verify(&locked->paths, ret->devno, lun->naa, error);
+    if (lun->name)
+        return 0;
+    *ret_device = paths_device_behind(link);
+    return paths_verify(&locked->paths, *ret_device, lun->naa, error);
 }
 
-int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, IscsiDevice *ret, GError **error)
+int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, dev_t *ret_device, GError **error)
 {
     g_auto(LockedLun) locked = { 0 };
     GError *failure = NULL;
@@ -548,7 +553,7 @@ int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, IscsiDevice *
         return lun_fail(error, LUN_ERROR_IN_USE, "%s serves a LUN of this node's lunLists", lun->target);
     bool fresh = locked.paths.target_sessions->len == 0;
 
-    if (attach(&locked, options, ret, &failure) == 0)
+    if (attach(&locked, options, ret_device, &failure) == 0)
         return 0;
     bool wrong = g_error_matches(failure, LUN_ERROR, LUN_ERROR_WRONG_LUN) ||
                  g_error_matches(failure, LUN_ERROR, LUN_ERROR_REPLACED);

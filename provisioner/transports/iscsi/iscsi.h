@@ -6,8 +6,9 @@
  * - A CSI volume has no name. All sessions and node records of its target count as its own, also those that
  *   another driver made, so it has nothing to remember.
  *
- * Whatever changes a target's sessions holds that target's lock. Any thread may call these functions, and
- * those that can fail block. Errors are those of lib/iscsi/cause.h. */
+ * Whatever changes a target's sessions holds that target's lock. It goes by the name alone, since nothing
+ * tells two servers from two portals of one. Any thread may call these functions, and those that can fail
+ * block. Errors are those of lib/iscsi/cause.h. */
 #pragma once
 
 #include "lib/iscsi/check.h"
@@ -62,8 +63,8 @@ GPtrArray *iscsi_portals_new(char *const *names);
 
 /* All borrowed. */
 typedef struct {
-    GPtrArray
-        *portals; /* the LUN's; one that has an error is passed over, and one that fails gets its error */
+    /* The LUN's. One that has an error is passed over, and one that fails gets its error. */
+    GPtrArray *portals;
 
     /* For the node records. With a `recovery_s` of 0 they are used as they are, and since that is for a LUN
      * that had no lun_check(), its disks are asked whether they still are that LUN. */
@@ -74,19 +75,16 @@ typedef struct {
     bool login_only; /* do not wait for the device */
     /* Makes a listed LUN's logins durable. */
     int (*save)(void *data, GError **error);
+    /* Takes up udev's link to a listed LUN while the target is locked, so that a detach sees the result. */
+    int (*link)(const char *path, void *data, GError **error);
     void *data;
 } IscsiAttachOptions;
 
-typedef struct {
-    char *link; /* udev's, to be freed */
-    dev_t devno;
-} IscsiDevice;
-
 /* Logs in where there is no session, rescans, and waits for udev's link to the disk or its map. One portal
- * that works is enough. The link is set as soon as there is one, also if a later step fails. After DUPLICATE
- * or REPLACED, such a link may lead to another LUN. A CSI volume is verified, and logged out again if that
- * fails or nothing had been logged in; it is IN_USE if a listed LUN has its target. */
-int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, IscsiDevice *ret, GError **error);
+ * that works is enough. After DUPLICATE or REPLACED, such a link may lead to another LUN. A CSI volume is
+ * verified and gets *ret_device, and is logged out again if that fails or nothing had been logged in; it is
+ * IN_USE if a listed LUN has its target. */
+int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, dev_t *ret_device, GError **error);
 
 /* Fails with WRONG_LUN or REPLACED unless the device is one of the LUN's paths, or their map, and each path
  * says that it is that LUN. */

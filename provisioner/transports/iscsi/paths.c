@@ -82,7 +82,7 @@ int paths_check_distinct(const LunPaths *paths, GError **error)
     return 0;
 }
 
-static int read_distinct(LunPaths *paths, GError **error)
+int paths_read_distinct(LunPaths *paths, GError **error)
 {
     return paths_read(paths, error) < 0 ? -1 : paths_check_distinct(paths, error);
 }
@@ -271,10 +271,8 @@ static void explain_absence(const GPtrArray *disks, const char *naa, bool for_ma
                  node);
 }
 
-int paths_grow_map(LunPaths *paths, GError **error)
+int paths_grow_map(const LunPaths *paths, GError **error)
 {
-    if (read_distinct(paths, error) < 0)
-        return -1;
     g_autoptr(BlockDevice) map = paths_map(paths);
 
     for (guint i = 0; map && i < paths->disks->len; i++)
@@ -305,7 +303,7 @@ char *paths_await_link(LunPaths *paths, const char *naa, bool multipath, GError 
             nudged = true;
         }
         g_usleep(CLAMP(waited / 20, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC));
-        if ((paths->disks->len == 0 || nudged) && read_distinct(paths, error) < 0)
+        if ((paths->disks->len == 0 || nudged) && paths_read_distinct(paths, error) < 0)
             break;
     }
     return NULL;

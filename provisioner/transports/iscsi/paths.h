@@ -10,8 +10,7 @@
 typedef struct {
     const char *target; /* NULL has no paths */
     int number;
-    const char
-        *naa; /* if set, the paths are the disks that have it, and not those at the target and number */
+    const char *naa; /* if set, the paths are the disks that have it, wherever they are */
 
     GPtrArray *all_disks, *sessions; /* the host's */
     GPtrArray *disks;                /* the paths among them */
@@ -26,6 +25,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LunPaths, paths_clear)
 
 /* Fails with DUPLICATE if a disk that is not this LUN has its NAA: udev's link could lead to either. */
 int paths_check_distinct(const LunPaths *paths, GError **error);
+/* Reads the paths again first. */
+int paths_read_distinct(LunPaths *paths, GError **error);
 /* Fails with REPLACED if a path says that another LUN has taken its place. */
 int paths_check_not_replaced(const LunPaths *paths, GError **error);
 /* As iscsi_verify(). With an empty `naa`, the paths need only agree. */
@@ -40,13 +41,13 @@ int paths_flush(const LunPaths *paths, GError **error);
 
 /* NULL if there is none. */
 BlockDevice *paths_map(const LunPaths *paths);
+/* A map can grow only once all of its paths have. Does nothing until then. */
+int paths_grow_map(const LunPaths *paths, GError **error);
 
-/* These three read the paths again. The first returns a path, once the kernel has found one with an NAA. */
+/* These two read the paths again. The first returns a path, once the kernel has found one with an NAA. */
 const ScsiDisk *paths_await_disk(LunPaths *paths, GError **error);
 /* Waits for udev's link to the device, which is named after the NAA. With `multipath`, only a map will do. */
 char *paths_await_link(LunPaths *paths, const char *naa, bool multipath, GError **error);
-/* A map can grow only once all of its paths have. Does nothing until then. */
-int paths_grow_map(LunPaths *paths, GError **error);
 
 /* Whether the path is the name of such a link. */
 bool paths_is_link(const char *path, const char *naa);

@@ -51,7 +51,6 @@ static int describe(const char *node_name, json_object *node G_GNUC_UNUSED, Node
 static int connect_volume(const NodeVolume *volume, dev_t *ret_device, GError **error)
 {
     g_autofree char *settings = node_record_lines(volume->secrets, volume->context, error);
-    IscsiDevice device = { 0 };
     g_auto(IscsiLun) lun = { 0 };
     GError *cause = NULL;
 
@@ -60,9 +59,7 @@ static int connect_volume(const NodeVolume *volume, dev_t *ret_device, GError **
     g_autoptr(GPtrArray) portals = iscsi_portals_new(lun.portals);
     const IscsiAttachOptions options = { portals, RECOVERY_S, .settings = *settings ? settings : NULL };
 
-    if (iscsi_attach(&lun, &options, &device, &cause) == 0)
-        *ret_device = device.devno;
-    g_free(device.link);
+    (void)iscsi_attach(&lun, &options, ret_device, &cause);
     return restate(cause, error);
 }
 

@@ -45,9 +45,9 @@ void lun_step_check(LunJob *job)
     }
 }
 
-static int save(void *attachment, GError **error)
+static int save_logins(void *job, GError **error)
 {
-    return attachment_save(attachment, error);
+    return attachment_save(((const LunJob *)job)->attachment, error);
 }
 
 static bool may_link(const LunJob *job)
@@ -55,27 +55,25 @@ static bool may_link(const LunJob *job)
     return job->may_relink || g_file_test(job->attachment->path, G_FILE_TEST_IS_SYMLINK);
 }
 
+static int make_link(const char *target, void *job, GError **error)
+{
+    return may_link(job) ? attachment_link(((const LunJob *)job)->attachment, target, error) : 0;
+}
+
 void lun_step_attach(LunJob *job)
 {
-    IscsiAttachOptions options = { job->portals, .login_only = !may_link(job), .save = save,
-                                   .data = job->attachment };
-    IscsiDevice device = { 0 };
-    GError *failure = NULL;
+    IscsiAttachOptions options = { job->portals, .login_only = !may_link(job), .save = save_logins,
+                                   .link = make_link, .data = job };
 
     if (job->desired) {
         options.recovery_s = job->desired->list->recovery_s;
         options.chap = job->desired->list->chap;
         options.mutual = job->desired->list->mutual;
     }
-    (void)iscsi_attach(&job->attachment->iscsi, &options, &device, &job->error);
+    (void)iscsi_attach(&job->attachment->iscsi, &options, NULL, &job->error);
     if (g_error_matches(job->error, LUN_ERROR, LUN_ERROR_DUPLICATE) ||
-        g_error_matches(job->error, LUN_ERROR, LUN_ERROR_REPLACED)) {
+        g_error_matches(job->error, LUN_ERROR, LUN_ERROR_REPLACED))
         lun_step_unlink(job);
-    } else if (device.link && may_link(job) && attachment_link(job->attachment, device.link, &failure) < 0) {
-        g_clear_error(&job->error);
-        job->error = failure;
-    }
-    g_free(device.link);
 }
 
 static int check_no_entry(const ScsiDisk *disk, void *data, GError **error)

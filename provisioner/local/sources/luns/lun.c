@@ -288,7 +288,9 @@ static void job_done(void *data)
     lun->set->progress(lun->set);
 }
 
-/* A job would only wait for its target's lock, and a dead portal should tie up only a few threads. */
+/* A dead portal should tie up only a few threads, and a second job for a target there would only wait for its
+ * lock. At another portal, a target of that name may be another server's, which a check here must not delay.
+ */
 static bool has_room(const LunSet *set, const IscsiLun *route)
 {
     unsigned there = 0;
@@ -296,8 +298,8 @@ static bool has_room(const LunSet *set, const IscsiLun *route)
     for (guint i = 0; i < set->luns->len; i++) {
         const LunJob *job = ((const Lun *)set->luns->pdata[i])->job;
 
-        if (job && (text_equal(job->route.target, route->target) ||
-                    (text_equal(*job->route.portals, *route->portals) && ++there == JOBS_PER_PORTAL)))
+        if (job && text_equal(*job->route.portals, *route->portals) &&
+            (text_equal(job->route.target, route->target) || ++there == JOBS_PER_PORTAL))
             return false;
     }
     return true;
