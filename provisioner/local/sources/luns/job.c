@@ -17,7 +17,6 @@ void lun_job_run(void *data)
 
 void lun_job_free(LunJob *job)
 {
-    desired_lun_unref(job->desired);
     settings_unref(job->settings);
     iscsi_lun_clear(&job->route);
     g_ptr_array_unref(job->portals);
@@ -29,13 +28,12 @@ void lun_job_free(LunJob *job)
 
 void lun_step_check(LunJob *job)
 {
-    const LunList *list = job->desired->list;
     g_autofree char *initiator = initiator_name(&job->error);
     g_auto(Chap) chap = { 0 };
     const IscsiCredentials credentials = { initiator, job->route.target, &chap, CHECK_TIMEOUT_MS };
 
     if (!initiator || libiscsi_load(&job->error) < 0 ||
-        chap_load(&list->chap, &list->mutual, &chap, &job->error) < 0)
+        chap_load(&job->list->chap, &job->list->mutual, &chap, &job->error) < 0)
         return;
     for (guint i = 0; i < job->portals->len; i++) {
         IscsiPortal *portal = job->portals->pdata[i];
@@ -65,10 +63,10 @@ void lun_step_attach(LunJob *job)
     IscsiAttachOptions options = { job->portals, .login_only = !may_link(job), .save = save_logins,
                                    .link = make_link, .data = job };
 
-    if (job->desired) {
-        options.recovery_s = job->desired->list->recovery_s;
-        options.chap = job->desired->list->chap;
-        options.mutual = job->desired->list->mutual;
+    if (job->list) {
+        options.recovery_s = job->list->recovery_s;
+        options.chap = job->list->chap;
+        options.mutual = job->list->mutual;
     }
     (void)iscsi_attach(&job->attachment->iscsi, &options, NULL, &job->error);
     if (g_error_matches(job->error, LUN_ERROR, LUN_ERROR_DUPLICATE) ||

@@ -14,8 +14,9 @@ typedef void (*LunStep)(LunJob *job);
 struct LunJob {
     Lun *lun; /* for the main loop alone */
     LunStep step;
-    Wish *desired; /* NULL for a LUN that is only kept, or leaving */
-    Settings *settings;
+    Settings *settings;  /* which owns the next two */
+    const LunList *list; /* NULL, like the class, for a LUN that is only kept, or leaving */
+    const VolumeClass *class;
     IscsiLun route;     /* where the LUN is sought; without an NAA, any will do */
     GPtrArray *portals; /* an IscsiPortal for each of the route's */
     LunAttachment *attachment;

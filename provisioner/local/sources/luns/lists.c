@@ -79,39 +79,26 @@ int lun_name_check(const char *name, GError **error)
                    name, LONGEST_NAME);
 }
 
-static void desired_lun_clear(void *data)
+static void desired_lun_free(void *data)
 {
     Wish *desired = data;
 
-    settings_unref(desired->settings);
     g_free(desired->name);
     g_free(desired->entry);
     g_free(desired->target);
     g_free(desired->flaw);
+    g_free(desired);
 }
 
-Wish *desired_lun_ref(Wish *desired)
+static Wish *desired_lun_new(const Settings *settings, const LunList *list, const LunSpec *spec,
+                             const char *node)
 {
-    return desired ? g_atomic_rc_box_acquire(desired) : NULL;
-}
-
-void desired_lun_unref(Wish *desired)
-{
-    if (desired)
-        g_atomic_rc_box_release_full(desired, desired_lun_clear);
-}
-
-static Wish *desired_lun_new(Settings *settings, const LunList *list, const LunSpec *spec, const char *node)
-{
-    Wish *desired = g_atomic_rc_box_new(Wish);
+    Wish *desired = g_new(Wish, 1);
     g_autoptr(GError) error = NULL;
 
-    *desired = (Wish){ settings_ref(settings),
-                       list,
-                       spec,
-                       settings_class(settings, spec->class),
-                       .name = lun_expand(spec->name, node),
-                       .target = spec->target ? lun_expand(spec->target, node) : NULL };
+    *desired =
+        (Wish){ list, spec, settings_class(settings, spec->class), .name = lun_expand(spec->name, node),
+                .target = spec->target ? lun_expand(spec->target, node) : NULL };
     desired->entry = g_strconcat(LUN_ENTRY_PREFIX, desired->name, NULL);
     /* The config was checked, but not with this node's name in it. */
     if (lun_name_check(desired->name, &error) < 0 ||
@@ -137,9 +124,9 @@ static bool selects(const LunList *list, const char *node, json_object *labels)
     return true;
 }
 
-GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *labels)
+GPtrArray *wishes_for_node(const Settings *settings, const char *node, json_object *labels)
 {
-    GPtrArray *all = g_ptr_array_new_with_free_func((GDestroyNotify)desired_lun_unref);
+    GPtrArray *all = g_ptr_array_new_with_free_func(desired_lun_free);
     g_autoptr(GHashTable) named = g_hash_table_new(g_str_hash, g_str_equal);
 
     for (guint i = 0; i < settings->lun_lists->len; i++) {
@@ -161,7 +148,7 @@ GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *la
                 first->unsure = true;
             else
                 (void)text_set(&first->flaw, "two items of lunLists give this node a LUN of that name");
-            desired_lun_unref(desired);
+            desired_lun_free(desired);
         }
     }
     return all;

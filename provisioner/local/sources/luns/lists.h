@@ -39,9 +39,8 @@ char *lun_expand(const char *text, const char *node);
 /* Whether an expanded name can be part of an entry's name and of a file's. */
 int lun_name_check(const char *name, GError **error);
 
-/* One LUN that a node is to have. Immutable, and shared between threads by reference count. */
+/* One LUN that a node is to have. The first three members are borrowed from the settings. */
 typedef struct {
-    Settings *settings; /* which owns the next three */
     const LunList *list;
     const LunSpec *spec;
     const VolumeClass *class;
@@ -52,8 +51,5 @@ typedef struct {
     bool unsure; /* it depends on labels that are not known */
 } Wish;
 
-Wish *desired_lun_ref(Wish *desired);
-void desired_lun_unref(Wish *desired);
-
 /* An array of Wish with distinct names. `labels` is NULL while they are not known. */
-GPtrArray *wishes_for_node(Settings *settings, const char *node, json_object *labels);
+GPtrArray *wishes_for_node(const Settings *settings, const char *node, json_object *labels);

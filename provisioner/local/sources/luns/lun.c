@@ -14,7 +14,6 @@
 void lun_free(Lun *lun)
 {
     g_free(lun->name);
-    desired_lun_unref(lun->desired);
     attachment_free(lun->attachment);
     g_clear_pointer(&lun->export, lun_export_free);
     g_clear_error(&lun->refusal);
@@ -26,10 +25,11 @@ void lun_free(Lun *lun)
     g_free(lun);
 }
 
-void lun_set_desired(Lun *lun, Wish *desired)
+void lun_set_desired(Lun *lun, const Wish *desired)
 {
     const Wish *old = lun->desired;
 
+    lun->desired = desired;
     if (old && desired && old->spec == desired->spec && old->unsure == desired->unsure &&
         text_equal(old->flaw, desired->flaw))
         return;
@@ -37,8 +37,6 @@ void lun_set_desired(Lun *lun, Wish *desired)
         g_clear_pointer(&lun->export, lun_export_free);
         g_clear_error(&lun->refusal);
     }
-    desired_lun_unref(lun->desired);
-    lun->desired = desired_lun_ref(desired);
     lun->due_at = lun->ensure_at = 0;
     lun->failures = 0;
 }
@@ -160,21 +158,21 @@ static int check_not_taken(const Lun *lun, const char *naa, GError **error)
 
 static void update_attachment(LunJob *job, const LunFacts *facts)
 {
-    const Wish *desired = job->desired;
+    const char *entry = job->lun->desired->entry;
     LunAttachment *attachment = job->attachment;
 
     if (!attachment) {
         attachment = job->attachment = g_new0(LunAttachment, 1);
-        attachment->iscsi = (IscsiLun){ g_strdup(desired->name), g_strdup(job->route.target),
+        attachment->iscsi = (IscsiLun){ g_strdup(job->lun->name), g_strdup(job->route.target),
                                         .number = facts->number, .multipath = job->portals->len > 1 };
         (void)g_strlcpy(attachment->iscsi.naa, facts->naa, NAA_SIZE);
-        attachment->dir = state_dir_of(desired->class, job->lun->set->options.state_dir);
-        attachment->path = g_build_filename(desired->class->mount_dir, desired->entry, NULL);
+        attachment->dir = state_dir_of(job->class, job->lun->set->options.state_dir);
+        attachment->path = g_build_filename(job->class->mount_dir, entry, NULL);
     }
     /* These may change while the LUN stays linked. */
-    (void)text_set(&attachment->class, desired->class->name);
+    (void)text_set(&attachment->class, job->class->name);
     g_free(attachment->host_path);
-    attachment->host_path = g_build_filename(desired->class->host_dir, desired->entry, NULL);
+    attachment->host_path = g_build_filename(job->class->host_dir, entry, NULL);
     g_strfreev(attachment->iscsi.portals);
     attachment->iscsi.portals = g_strdupv(job->route.portals);
 }
@@ -313,8 +311,9 @@ static void start_job(Lun *lun, const IscsiLun *route, LunStep step)
     *lun->job = (LunJob){
         .lun = lun,
         .step = step,
-        .desired = step == lun_step_check ? desired_lun_ref(lun->desired) : NULL,
         .settings = settings_ref(lun->set->settings),
+        .list = step == lun_step_check ? lun->desired->list : NULL,
+        .class = step == lun_step_check ? lun->desired->class : NULL,
         .route = iscsi_lun_copy(route),
         .portals = iscsi_portals_new(route->portals),
         .attachment = attachment_copy(lun->attachment),

@@ -20,6 +20,7 @@ typedef enum {
 typedef struct {
     LunsOptions options;
     Settings *settings;
+    GPtrArray *desired;  /* Wish, of those settings */
     GPtrArray *luns;     /* Lun, by name */
     GPtrArray *servers;  /* LunServer, by path */
     GPtrArray *sessions; /* as last seen; may be NULL */
@@ -33,7 +34,7 @@ typedef struct {
 struct Lun {
     LunSet *set;
     char *name;
-    Wish *desired;             /* NULL once it has left the config */
+    const Wish *desired;       /* NULL once it has left the config */
     LunAttachment *attachment; /* NULL until it has passed a check */
 
     LunExport *export; /* lun_ensure() */
@@ -61,8 +62,8 @@ struct Lun {
 };
 
 void lun_free(Lun *lun);
-/* `desired` may be NULL. */
-void lun_set_desired(Lun *lun, Wish *desired);
+/* `desired` is borrowed, and may be NULL. */
+void lun_set_desired(Lun *lun, const Wish *desired);
 /* Whether it stays only for a tenant's sake. */
 bool lun_is_kept(const Lun *lun);
 /* NULL unless it is a LUN of the config, with a backendConfig. */

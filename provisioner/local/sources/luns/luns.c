@@ -62,23 +62,24 @@ static int compare_servers(const void *a, const void *b)
 static void apply_lists(Luns *luns)
 {
     LunSet *set = &luns->set;
-    g_autoptr(GPtrArray) all =
-        wishes_for_node(set->settings, set->options.node_name ?: g_get_host_name(), luns->labels);
-    g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
+    g_autoptr(GPtrArray) previous = set->desired;
 
-    for (guint i = 0; i < all->len; i++) {
-        Wish *desired = all->pdata[i];
+    set->desired = wishes_for_node(set->settings, set->options.node_name ?: g_get_host_name(), luns->labels);
+    for (guint i = 0; i < set->desired->len; i++) {
+        const Wish *desired = set->desired->pdata[i];
         Lun *lun = lun_named(set, desired->name);
 
         lun_set_desired(lun, desired);
-        g_hash_table_add(wanted, lun);
         if (desired->list->backend && !desired->unsure && !lun_server(lun))
             g_ptr_array_add(set->servers, lun_server_ops()->open(desired->list->backend, progress, luns));
     }
     g_ptr_array_sort(set->servers, compare_servers);
-    for (guint i = 0; i < set->luns->len; i++)
-        if (((Lun *)set->luns->pdata[i])->desired && !g_hash_table_contains(wanted, set->luns->pdata[i]))
-            lun_set_desired(set->luns->pdata[i], NULL);
+    for (guint i = 0; i < set->luns->len; i++) {
+        Lun *lun = set->luns->pdata[i];
+
+        if (lun->desired && !g_ptr_array_find(set->desired, lun->desired, NULL))
+            lun_set_desired(lun, NULL);
+    }
 }
 
 static void on_node(json_object *node, const GError *error, void *data)
@@ -332,6 +333,7 @@ void luns_free(Luns *luns)
     if (!luns)
         return;
     g_ptr_array_unref(luns->set.luns);
+    g_ptr_array_unref(luns->set.desired);
     g_ptr_array_unref(luns->set.servers);
     g_clear_pointer(&luns->set.sessions, g_ptr_array_unref);
     settings_unref(luns->set.settings);
