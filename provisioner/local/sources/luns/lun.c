@@ -146,8 +146,8 @@ static const char *find_successor(const LunJob *job, const char *naa)
 
 static int check_not_taken(const Lun *lun, const char *naa, GError **error)
 {
-    for (guint i = 0; i < lun->set->luns->len; i++) {
-        const Lun *other = lun->set->luns->pdata[i];
+    for (guint i = 0; i < lun->set->all->len; i++) {
+        const Lun *other = lun->set->all->pdata[i];
 
         if (other != lun && other->attachment && text_equal(other->attachment->iscsi.naa, naa))
             return lun_fail(error, LUN_ERROR_DUPLICATE, "it has the same NAA as the LUN %s, %s", other->name,
@@ -289,12 +289,12 @@ static void job_done(void *data)
 /* A dead portal should tie up only a few threads, and a second job for a target there would only wait for its
  * lock. At another portal, a target of that name may be another server's, which a check here must not delay.
  */
-static bool has_room(const LunSet *set, const IscsiLun *route)
+static bool has_room(const Luns *set, const IscsiLun *route)
 {
     unsigned there = 0;
 
-    for (guint i = 0; i < set->luns->len; i++) {
-        const LunJob *job = ((const Lun *)set->luns->pdata[i])->job;
+    for (guint i = 0; i < set->all->len; i++) {
+        const LunJob *job = ((const Lun *)set->all->pdata[i])->job;
 
         if (job && text_equal(*job->route.portals, *route->portals) &&
             (text_equal(job->route.target, route->target) || ++there == JOBS_PER_PORTAL))

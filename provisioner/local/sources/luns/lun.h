@@ -3,7 +3,7 @@
  * sessions. */
 #pragma once
 
-#include "provisioner/drivers/lun_server.h"
+#include "lib/kube/events.h"
 #include "provisioner/local/sources/luns/job.h"
 #include "provisioner/local/sources/luns/luns.h"
 
@@ -17,22 +17,28 @@ typedef enum {
 } EntryUse;
 
 /* What the LUNs of a node have in common. */
-typedef struct {
+struct Luns {
     LunsOptions options;
     Settings *settings;
     GPtrArray *desired;  /* Wish, of those settings */
-    GPtrArray *luns;     /* Lun, by name */
+    GPtrArray *all;      /* Lun, by name */
     GPtrArray *servers;  /* LunServer, by path */
+    GHashTable *loaded;  /* the state directories that have been read */
+    json_object *labels; /* the Node's; NULL while not known */
+    gint64 labels_at;    /* when to read them next */
+    char *labels_problem;
     GPtrArray *sessions; /* as last seen; may be NULL */
     char *boot;
     char *scan_problem;
-    bool scan_due, stopping;
+    KubeEvents *events; /* made when first needed */
+    guint ticker;
+    bool scanning, scan_due, stopping;
     /* To be called with this struct after any work: starts what is due, and reports what has changed. */
-    void (*progress)(void *set);
-} LunSet;
+    void (*progress)(void *luns);
+};
 
 struct Lun {
-    LunSet *set;
+    Luns *set;
     char *name;
     const Wish *desired;       /* NULL once it has left the config */
     LunAttachment *attachment; /* NULL until it has passed a check */

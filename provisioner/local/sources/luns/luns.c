@@ -13,17 +13,6 @@
 #define TICK_S 2
 #define LABELS_RETRY (10 * G_TIME_SPAN_SECOND)
 
-struct Luns {
-    LunSet set;          /* first, so that a pointer to it is one to the whole */
-    GHashTable *loaded;  /* the state directories that have been read */
-    json_object *labels; /* the Node's; NULL while not known */
-    gint64 labels_at;    /* when to read them next */
-    char *labels_problem;
-    KubeEvents *events;
-    guint ticker;
-    bool scanning;
-};
-
 typedef struct {
     Lun *lun;      /* for the main loop alone; none is freed during a scan */
     unsigned jobs; /* the LUN's, when the scan began */
@@ -43,15 +32,15 @@ typedef struct {
 
 static void progress(void *data);
 
-static Lun *lun_named(LunSet *set, const char *name)
+static Lun *lun_named(Luns *luns, const char *name)
 {
     guint at = 0;
 
-    while (at < set->luns->len && strcmp(((Lun *)set->luns->pdata[at])->name, name) < 0)
+    while (at < luns->all->len && strcmp(((Lun *)luns->all->pdata[at])->name, name) < 0)
         at++;
-    if (at == set->luns->len || !text_equal(((Lun *)set->luns->pdata[at])->name, name))
-        g_ptr_array_insert(set->luns, (int)at, g_memdup2(&(Lun){ set, g_strdup(name) }, sizeof(Lun)));
-    return set->luns->pdata[at];
+    if (at == luns->all->len || !text_equal(((Lun *)luns->all->pdata[at])->name, name))
+        g_ptr_array_insert(luns->all, (int)at, g_memdup2(&(Lun){ luns, g_strdup(name) }, sizeof(Lun)));
+    return luns->all->pdata[at];
 }
 
 static int compare_servers(const void *a, const void *b)
@@ -61,23 +50,23 @@ static int compare_servers(const void *a, const void *b)
 
 static void apply_lists(Luns *luns)
 {
-    LunSet *set = &luns->set;
-    g_autoptr(GPtrArray) previous = set->desired;
+    g_autoptr(GPtrArray) previous = luns->desired;
 
-    set->desired = wishes_for_node(set->settings, set->options.node_name ?: g_get_host_name(), luns->labels);
-    for (guint i = 0; i < set->desired->len; i++) {
-        const Wish *desired = set->desired->pdata[i];
-        Lun *lun = lun_named(set, desired->name);
+    luns->desired =
+        wishes_for_node(luns->settings, luns->options.node_name ?: g_get_host_name(), luns->labels);
+    for (guint i = 0; i < luns->desired->len; i++) {
+        const Wish *desired = luns->desired->pdata[i];
+        Lun *lun = lun_named(luns, desired->name);
 
         lun_set_desired(lun, desired);
         if (desired->list->backend && !desired->unsure && !lun_server(lun))
-            g_ptr_array_add(set->servers, lun_server_ops()->open(desired->list->backend, progress, luns));
+            g_ptr_array_add(luns->servers, lun_server_ops()->open(desired->list->backend, progress, luns));
     }
-    g_ptr_array_sort(set->servers, compare_servers);
-    for (guint i = 0; i < set->luns->len; i++) {
-        Lun *lun = set->luns->pdata[i];
+    g_ptr_array_sort(luns->servers, compare_servers);
+    for (guint i = 0; i < luns->all->len; i++) {
+        Lun *lun = luns->all->pdata[i];
 
-        if (lun->desired && !g_ptr_array_find(set->desired, lun->desired, NULL))
+        if (lun->desired && !g_ptr_array_find(luns->desired, lun->desired, NULL))
             lun_set_desired(lun, NULL);
     }
 }
@@ -88,7 +77,7 @@ static void on_node(json_object *node, const GError *error, void *data)
 
     if (luns->labels_at != 0)
         luns->labels_at =
-            g_get_monotonic_time() + (error ? LABELS_RETRY : (gint64)luns->set.settings->resync_usec);
+            g_get_monotonic_time() + (error ? LABELS_RETRY : (gint64)luns->settings->resync_usec);
     if (text_set(&luns->labels_problem, error ? error->message : NULL) && error)
         log_warning("cannot read the Node's labels for lunLists: %s", error->message);
     if (!error) {
@@ -102,14 +91,12 @@ static void on_node(json_object *node, const GError *error, void *data)
 /* The agent's roles allow no watch on a Node. */
 static void read_labels_if_due(Luns *luns)
 {
-    const LunsOptions *options = &luns->set.options;
-
-    if (!options->client || !lun_lists_use_labels(luns->set.settings) ||
+    if (!luns->options.client || !lun_lists_use_labels(luns->settings) ||
         g_get_monotonic_time() < luns->labels_at)
         return;
     luns->labels_at = G_MAXINT64;
-    kube_get(options->client,
-             &(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = options->node_name }, on_node,
+    kube_get(luns->options.client,
+             &(KubeTarget){ .api = "/api/v1", .resource = "nodes", .name = luns->options.node_name }, on_node,
              luns);
 }
 
@@ -157,18 +144,18 @@ static void take_link(ScannedLink *link)
 static void scan_done(void *data)
 {
     g_autofree LunScan *scan = data;
-    LunSet *set = &scan->luns->set;
+    Luns *luns = scan->luns;
 
-    if (text_set(&set->scan_problem, scan->error ? scan->error->message : NULL) && scan->error)
+    if (text_set(&luns->scan_problem, scan->error ? scan->error->message : NULL) && scan->error)
         log_warning("cannot look at the LUNs: %s", scan->error->message);
-    g_clear_pointer(&set->sessions, g_ptr_array_unref);
-    set->sessions = scan->sessions;
-    g_free(set->boot);
-    set->boot = scan->boot;
+    g_clear_pointer(&luns->sessions, g_ptr_array_unref);
+    luns->sessions = scan->sessions;
+    g_free(luns->boot);
+    luns->boot = scan->boot;
     for (guint i = 0; i < scan->dirs->len; i++)
-        g_hash_table_add(scan->luns->loaded, g_strdup(scan->dirs->pdata[i]));
+        g_hash_table_add(luns->loaded, g_strdup(scan->dirs->pdata[i]));
     for (guint i = 0; i < scan->loaded->len; i++) {
-        Lun *lun = lun_named(set, ((LunAttachment *)scan->loaded->pdata[i])->iscsi.name);
+        Lun *lun = lun_named(luns, ((LunAttachment *)scan->loaded->pdata[i])->iscsi.name);
 
         if (lun->attachment || lun->job)
             continue;
@@ -188,14 +175,14 @@ static void scan_done(void *data)
     g_ptr_array_unref(scan->loaded);
     g_array_unref(scan->links);
     g_clear_error(&scan->error);
-    scan->luns->scanning = false;
-    progress(scan->luns);
+    luns->scanning = false;
+    progress(luns);
 }
 
 static void start_scan(Luns *luns)
 {
     static const WorkType type = { scan_run, scan_done };
-    g_auto(GStrv) dirs = state_dirs(luns->set.settings, luns->set.options.state_dir);
+    g_auto(GStrv) dirs = state_dirs(luns->settings, luns->options.state_dir);
     LunScan *scan = g_new(LunScan, 1);
 
     *scan = (LunScan){ luns, g_ptr_array_new_with_free_func(g_free),
@@ -204,8 +191,8 @@ static void start_scan(Luns *luns)
     for (char **dir = dirs; *dir; dir++)
         if (!g_hash_table_contains(luns->loaded, *dir))
             g_ptr_array_add(scan->dirs, g_strdup(*dir));
-    for (guint i = 0; i < luns->set.luns->len; i++) {
-        Lun *lun = luns->set.luns->pdata[i];
+    for (guint i = 0; i < luns->all->len; i++) {
+        Lun *lun = luns->all->pdata[i];
 
         if (!lun->attachment)
             continue;
@@ -215,28 +202,28 @@ static void start_scan(Luns *luns)
         g_array_append_val(scan->links, link);
     }
     luns->scanning = true;
-    luns->set.scan_due = false;
+    luns->scan_due = false;
     work_start(&type, scan);
 }
 
-static void tend_servers(const LunSet *set)
+static void tend_servers(const Luns *luns)
 {
-    for (guint i = set->servers->len; i-- > 0;) {
-        LunServer *server = set->servers->pdata[i];
+    for (guint i = luns->servers->len; i-- > 0;) {
+        LunServer *server = luns->servers->pdata[i];
         bool needed = false;
 
-        for (guint k = 0; !needed && k < set->luns->len; k++)
-            needed = lun_server(set->luns->pdata[k]) == server;
+        for (guint k = 0; !needed && k < luns->all->len; k++)
+            needed = lun_server(luns->all->pdata[k]) == server;
         if (needed)
-            lun_server_ops()->poll(server, set->settings->resync_usec);
+            lun_server_ops()->poll(server, luns->settings->resync_usec);
         else if (!server->busy)
-            g_ptr_array_remove_index(set->servers, i);
+            g_ptr_array_remove_index(luns->servers, i);
     }
 }
 
 static gboolean on_tick(void *data)
 {
-    ((LunSet *)data)->scan_due = true;
+    ((Luns *)data)->scan_due = true;
     progress(data);
     return G_SOURCE_CONTINUE;
 }
@@ -244,32 +231,31 @@ static gboolean on_tick(void *data)
 static void progress(void *data)
 {
     Luns *luns = data;
-    LunSet *set = &luns->set;
 
-    if (set->stopping)
+    if (luns->stopping)
         return;
     read_labels_if_due(luns);
-    for (guint i = 0; i < set->luns->len; i++) {
-        Lun *lun = set->luns->pdata[i];
+    for (guint i = 0; i < luns->all->len; i++) {
+        Lun *lun = luns->all->pdata[i];
         g_autofree char *dir =
-            lun->desired ? state_dir_of(lun->desired->class, set->options.state_dir) : NULL;
+            lun->desired ? state_dir_of(lun->desired->class, luns->options.state_dir) : NULL;
 
         lun_ensure(lun);
         /* What was done for a LUN must be known before anything more is. */
         if (!dir || g_hash_table_contains(luns->loaded, dir))
             lun_advance(lun);
-        lun_report(lun, &luns->events);
+        lun_report(lun);
     }
-    tend_servers(set);
-    for (guint i = set->luns->len; !luns->scanning && i-- > 0;) {
-        const Lun *lun = set->luns->pdata[i];
+    tend_servers(luns);
+    for (guint i = luns->all->len; !luns->scanning && i-- > 0;) {
+        const Lun *lun = luns->all->pdata[i];
 
         if (!lun->desired && !lun->attachment && !lun->job && !lun->ensuring)
-            g_ptr_array_remove_index(set->luns, i);
+            g_ptr_array_remove_index(luns->all, i);
     }
-    if (set->scan_due && !luns->scanning)
+    if (luns->scan_due && !luns->scanning)
         start_scan(luns);
-    if (set->luns->len == 0 && !lun_lists_use_labels(set->settings) && !set->scan_problem)
+    if (luns->all->len == 0 && !lun_lists_use_labels(luns->settings) && !luns->scan_problem)
         g_clear_handle_id(&luns->ticker, g_source_remove);
     else if (!luns->ticker)
         luns->ticker = g_timeout_add_seconds(TICK_S, on_tick, luns);
@@ -277,8 +263,8 @@ static void progress(void *data)
 
 void luns_review(Luns *luns)
 {
-    for (guint i = 0; luns && i < luns->set.luns->len; i++) {
-        const Lun *lun = luns->set.luns->pdata[i];
+    for (guint i = 0; luns && i < luns->all->len; i++) {
+        const Lun *lun = luns->all->pdata[i];
 
         if (lun->retiring || *lun->successor) {
             progress(luns);
@@ -289,16 +275,15 @@ void luns_review(Luns *luns)
 
 void luns_configure(Luns *luns, Settings *settings)
 {
-    LunSet *set = &luns->set;
-    g_autoptr(Settings) previous = set->settings;
+    g_autoptr(Settings) previous = luns->settings;
 
-    set->settings = settings_ref(settings);
-    if (!set->options.client && lun_lists_use_labels(settings))
+    luns->settings = settings_ref(settings);
+    if (!luns->options.client && lun_lists_use_labels(settings))
         log_warning("outside a cluster there are no labels, so lunLists with nodeLabels do not apply");
-    for (guint i = 0; i < set->servers->len; i++)
-        lun_server_ops()->refresh(set->servers->pdata[i]);
+    for (guint i = 0; i < luns->servers->len; i++)
+        lun_server_ops()->refresh(luns->servers->pdata[i]);
     luns->labels_at = 0;
-    set->scan_due = true;
+    luns->scan_due = true;
     apply_lists(luns);
     progress(luns);
 }
@@ -308,10 +293,10 @@ Luns *luns_new(const LunsOptions *options, Settings *settings)
     Luns *luns = g_new(Luns, 1);
 
     *luns = (Luns){
-        .set.options = *options,
-        .set.luns = g_ptr_array_new_with_free_func((GDestroyNotify)lun_free),
-        .set.servers = g_ptr_array_new_with_free_func((GDestroyNotify)lun_server_ops()->close),
-        .set.progress = progress,
+        .options = *options,
+        .all = g_ptr_array_new_with_free_func((GDestroyNotify)lun_free),
+        .servers = g_ptr_array_new_with_free_func((GDestroyNotify)lun_server_ops()->close),
+        .progress = progress,
         .loaded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .labels = options->client ? NULL : json_object_new_object(),
     };
@@ -321,55 +306,27 @@ Luns *luns_new(const LunsOptions *options, Settings *settings)
 
 void luns_stop(Luns *luns)
 {
-    luns->set.stopping = true;
+    luns->stopping = true;
     g_clear_handle_id(&luns->ticker, g_source_remove);
     lun_cancel_all();
-    for (guint i = 0; i < luns->set.servers->len; i++)
-        lun_server_ops()->cancel(luns->set.servers->pdata[i]);
+    for (guint i = 0; i < luns->servers->len; i++)
+        lun_server_ops()->cancel(luns->servers->pdata[i]);
 }
 
 void luns_free(Luns *luns)
 {
     if (!luns)
         return;
-    g_ptr_array_unref(luns->set.luns);
-    g_ptr_array_unref(luns->set.desired);
-    g_ptr_array_unref(luns->set.servers);
-    g_clear_pointer(&luns->set.sessions, g_ptr_array_unref);
-    settings_unref(luns->set.settings);
-    g_free(luns->set.boot);
-    g_free(luns->set.scan_problem);
+    g_ptr_array_unref(luns->all);
+    g_ptr_array_unref(luns->desired);
+    g_ptr_array_unref(luns->servers);
+    g_clear_pointer(&luns->sessions, g_ptr_array_unref);
+    settings_unref(luns->settings);
+    g_free(luns->boot);
+    g_free(luns->scan_problem);
     g_hash_table_unref(luns->loaded);
     json_object_put(luns->labels);
     g_free(luns->labels_problem);
     g_clear_pointer(&luns->events, kube_events_free);
     g_free(luns);
-}
-
-GPtrArray *luns_status(const Luns *luns)
-{
-    GPtrArray *all = g_ptr_array_new_with_free_func((GDestroyNotify)lun_status_free);
-
-    for (guint i = 0; i < luns->set.luns->len; i++) {
-        LunStatus *status = lun_status_new(luns->set.luns->pdata[i]);
-
-        if (status)
-            g_ptr_array_add(all, status);
-    }
-    return all;
-}
-
-const GPtrArray *luns_servers(const Luns *luns)
-{
-    return luns->set.servers;
-}
-
-void luns_describe(const Luns *luns, json_object *listing)
-{
-    g_autoptr(GPtrArray) all = luns_status(luns);
-
-    for (guint i = 0; i < all->len; i++)
-        lun_status_describe(all->pdata[i], json_append(json_list(listing, "luns")));
-    for (guint i = 0; i < luns->set.servers->len; i++)
-        lun_server_describe(luns->set.servers->pdata[i], json_append(json_list(listing, "truenas")));
 }

@@ -5,8 +5,6 @@
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/sources/luns/status.h"
 
-typedef struct Luns Luns;
-
 /* All borrowed. */
 typedef struct {
     const Provisioner *provisioner;
@@ -25,9 +23,3 @@ void luns_review(Luns *luns);
 /* Ends the work under way, and leaves every session and link. Free once work_pending() is 0. */
 void luns_stop(Luns *luns);
 void luns_free(Luns *luns);
-
-/* A new array of LunStatus, and the borrowed one of LunServer, in order of their names and paths. */
-GPtrArray *luns_status(const Luns *luns);
-const GPtrArray *luns_servers(const Luns *luns);
-/* Adds "luns" and "truenas" to a listing, if there are any. */
-void luns_describe(const Luns *luns, json_object *listing);

@@ -102,7 +102,8 @@ static void find_drift(GPtrArray *drift, const Lun *lun)
     }
 }
 
-LunStatus *lun_status_new(const Lun *lun)
+/* NULL for a LUN that is not to be shown. */
+static LunStatus *status_new(const Lun *lun)
 {
     /* While the labels are unknown, a list may well be another node's. */
     if (!lun->attachment && (!lun->desired || lun->desired->unsure))
@@ -133,12 +134,31 @@ LunStatus *lun_status_new(const Lun *lun)
     return status;
 }
 
-void lun_status_free(LunStatus *status)
+static void status_free(LunStatus *status)
 {
     g_free(status->message);
     g_ptr_array_unref(status->drift);
     g_array_unref(status->portals);
     g_free(status);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LunStatus, status_free)
+
+GPtrArray *luns_status(const Luns *luns)
+{
+    GPtrArray *all = g_ptr_array_new_with_free_func((GDestroyNotify)status_free);
+
+    for (guint i = 0; i < luns->all->len; i++) {
+        LunStatus *status = status_new(luns->all->pdata[i]);
+
+        if (status)
+            g_ptr_array_add(all, status);
+    }
+    return all;
+}
+
+const GPtrArray *luns_servers(const Luns *luns)
+{
+    return luns->servers;
 }
 
 /* NULL unless it is kept. */
@@ -182,7 +202,7 @@ static void describe_portal(json_object *row, const Lun *lun, const LunPortalSta
                   iscsi_login_session(login, session->target, lun->set->sessions, lun->set->boot) == session);
 }
 
-void lun_status_describe(const LunStatus *status, json_object *row)
+static void describe_lun(json_object *row, const LunStatus *status)
 {
     const Lun *lun = status->lun;
     const LunAttachment *attachment = lun->attachment;
@@ -222,7 +242,7 @@ void lun_status_describe(const LunStatus *status, json_object *row)
     json_set_text(row, "note", note);
 }
 
-void lun_server_describe(const LunServer *server, json_object *row)
+static void describe_server(json_object *row, const LunServer *server)
 {
     g_autoptr(GArray) counters = lun_server_ops()->counters(server);
 
@@ -251,6 +271,16 @@ void lun_server_describe(const LunServer *server, json_object *row)
     }
 }
 
+void luns_describe(const Luns *luns, json_object *listing)
+{
+    g_autoptr(GPtrArray) all = luns_status(luns);
+
+    for (guint i = 0; i < all->len; i++)
+        describe_lun(json_append(json_list(listing, "luns")), all->pdata[i]);
+    for (guint i = 0; i < luns->servers->len; i++)
+        describe_server(json_append(json_list(listing, "truenas")), luns->servers->pdata[i]);
+}
+
 static char *sentence_for(const LunStatus *status)
 {
     g_autofree char *note = note_on(status->lun);
@@ -267,10 +297,10 @@ static char *sentence_for(const LunStatus *status)
     return g_string_free(text, FALSE);
 }
 
-void lun_report(Lun *lun, KubeEvents **events)
+void lun_report(Lun *lun)
 {
     const LunsOptions *options = &lun->set->options;
-    g_autoptr(LunStatus) status = lun_status_new(lun);
+    g_autoptr(LunStatus) status = status_new(lun);
 
     if (!status || status->state == LUN_PENDING)
         return;
@@ -285,8 +315,8 @@ void lun_report(Lun *lun, KubeEvents **events)
     log_write(warning ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, NULL, "%s", sentence);
     if (!options->client)
         return;
-    *events = *events ?: kube_events_new(options->client, PACKAGE_NAME, options->node_name);
+    lun->set->events = lun->set->events ?: kube_events_new(options->client, PACKAGE_NAME, options->node_name);
     /* The kubelet gives the name as the UID too, and `kubectl describe node` looks for that. */
-    kube_events_emit(
-        *events, &(KubeEvent){ "Node", options->node_name, options->node_name, warning, reason, sentence });
+    kube_events_emit(lun->set->events, &(KubeEvent){ "Node", options->node_name, options->node_name, warning,
+                                                     reason, sentence });
 }

@@ -1,12 +1,11 @@
 /* A LUN's state and its cause, as `list`, the metrics, the log and Events give them. */
 #pragma once
 
-#include "lib/base/json.h"
-#include "lib/kube/events.h"
 #include "provisioner/drivers/lun_server.h"
 #include "provisioner/transports/iscsi/iscsi.h"
 
 typedef struct Lun Lun;
+typedef struct Luns Luns;
 
 typedef enum {
     LUN_PENDING,
@@ -41,17 +40,13 @@ typedef struct {
     GArray *portals;         /* LunPortalStatus */
 } LunStatus;
 
-/* NULL for a LUN that is not to be shown. */
-LunStatus *lun_status_new(const Lun *lun);
-void lun_status_free(LunStatus *status);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(LunStatus, lun_status_free)
-
+/* A new array of LunStatus, and the borrowed one of LunServer, in order of their names and paths. */
+GPtrArray *luns_status(const Luns *luns);
+const GPtrArray *luns_servers(const Luns *luns);
 /* The word for the server's problem, or NULL if it has none. */
 const char *lun_server_reason(const LunServer *server);
 
-/* These fill in an item of `list --json`. */
-void lun_status_describe(const LunStatus *status, json_object *row);
-void lun_server_describe(const LunServer *server, json_object *row);
-
-/* Logs, and sends an Event, when the state or its cause has changed. *events is made when first needed. */
-void lun_report(Lun *lun, KubeEvents **events);
+/* Adds "luns" and "truenas" to a listing, if there are any. */
+void luns_describe(const Luns *luns, json_object *listing);
+/* Logs, and sends an Event, when the state or its cause has changed. */
+void lun_report(Lun *lun);
