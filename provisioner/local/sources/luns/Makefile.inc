@@ -1,6 +1,5 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/local/sources/luns/attachment.c provisioner/local/sources/luns/attachment.h \
-	provisioner/local/sources/luns/job.c provisioner/local/sources/luns/job.h \
 	provisioner/local/sources/luns/lists.c provisioner/local/sources/luns/lists.h \
 	provisioner/local/sources/luns/lun.c provisioner/local/sources/luns/lun.h \
 	provisioner/local/sources/luns/luns.c provisioner/local/sources/luns/luns.h \

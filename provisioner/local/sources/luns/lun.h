@@ -4,8 +4,11 @@
 #pragma once
 
 #include "lib/kube/events.h"
-#include "provisioner/local/sources/luns/job.h"
+#include "provisioner/local/sources/luns/attachment.h"
+#include "provisioner/local/sources/luns/lists.h"
 #include "provisioner/local/sources/luns/luns.h"
+
+typedef struct LunJob LunJob;
 
 /* What depends on a LUN's entry. */
 typedef enum {
