@@ -114,50 +114,28 @@ int entries_link(const char *path, const char *target, dev_t devno, GError **err
     return 0;
 }
 
-typedef struct {
-    char *path;
-    const char *directory;
-    const HostDisk *disk;
-    bool due;
-} EntryLink;
-
 /* The new link is made where no class takes it for an entry. */
-static int replace_link(const EntryLink *link, const char *target, GError **error)
+static int replace_link(const char *path, const char *target, const HostDisk *disk, GError **error)
 {
-    g_autofree char *aside = g_build_filename(link->directory, STATE_DIR_NAME, NULL);
+    g_autofree char *directory = g_path_get_dirname(path);
+    g_autofree char *aside = g_build_filename(directory, STATE_DIR_NAME, NULL);
     g_autofree char *draft = g_build_filename(aside, "link.new", NULL);
-    dw_autoclose int fd = open(link->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    dw_autoclose int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     (void)mkdir(aside, 0700);
     (void)unlink(draft);
-    if (!leads_to(link->path, link->disk->devno) || !leads_to(target, link->disk->devno))
-        return dw_fail(error, ESTALE, "%s no longer leads to %s", link->path, link->disk->node);
-    if (fd < 0 || symlink(target, draft) < 0 || rename(draft, link->path) < 0 || fsync(fd) < 0)
-        return dw_fail_errno(error, errno, "cannot point %s at %s", link->path, target);
+    if (!leads_to(path, disk->devno) || !leads_to(target, disk->devno))
+        return dw_fail(error, ESTALE, "%s no longer leads to %s", path, disk->node);
+    if (fd < 0 || symlink(target, draft) < 0 || rename(draft, path) < 0 || fsync(fd) < 0)
+        return dw_fail_errno(error, errno, "cannot point %s at %s", path, target);
     return 0;
 }
 
-/* A link's path -> the HostDisk that it leads to. */
-static GHashTable *index_links(const GPtrArray *disks)
-{
-    GHashTable *by_link = g_hash_table_new(g_str_hash, g_str_equal);
-
-    for (guint i = 0; i < disks->len; i++) {
-        HostDisk *disk = disks->pdata[i];
-
-        for (guint j = 0; j < disk->links->len; j++)
-            g_hash_table_insert(by_link, disk->links->pdata[j], disk);
-    }
-    return by_link;
-}
-
-static void link_clear(void *data)
-{
-    g_free(((EntryLink *)data)->path);
-}
-
-/* The entries of a class that lead to a disk through /dev/disk. */
-static void add_links(GArray *links, const VolumeClass *class, GHashTable *by_link)
+/* Notes the entries of a class that lead to a disk through /dev/disk. `by_link` gives the HostDisk for a path
+ * there. `only_entry` maps a disk to its entry's path, or to "" if it has several. `due` is a set of disks.
+ */
+static void note_entries(const VolumeClass *class, GHashTable *by_link, GHashTable *only_entry,
+                         GHashTable *due)
 {
     g_autoptr(GDir) listing = g_dir_open(class->mount_dir, 0, NULL);
 
@@ -166,52 +144,47 @@ static void add_links(GArray *links, const VolumeClass *class, GHashTable *by_li
             continue;
         g_autofree char *path = g_build_filename(class->mount_dir, name, NULL);
         g_autofree char *target = g_file_read_link(path, NULL);
-        const HostDisk *disk = target ? g_hash_table_lookup(by_link, target) : NULL;
+        HostDisk *disk = target ? g_hash_table_lookup(by_link, target) : NULL;
 
         if (!disk)
             continue;
+        const char *earlier = g_hash_table_lookup(only_entry, disk);
+
+        g_hash_table_insert(only_entry, disk, g_strdup(earlier && !text_equal(earlier, path) ? "" : path));
         /* A selector names an entry after its target. */
-        bool due = class->device_selectors->len > 0 && strstr(name, strrchr(target, '/') + 1) &&
-                   host_disk_link_can_pass(disk, target);
-        EntryLink link = { g_steal_pointer(&path), class->mount_dir, disk, due };
-
-        g_array_append_val(links, link);
+        if (class->device_selectors->len > 0 && strstr(name, strrchr(target, '/') + 1) &&
+            host_disk_link_can_pass(disk, target))
+            g_hash_table_add(due, disk);
     }
-}
-
-/* Where two entries lead to one disk, the WWID may have passed to it already. */
-static bool has_second_entry(const GArray *links, const EntryLink *link)
-{
-    for (guint i = 0; i < links->len; i++) {
-        const EntryLink *other = &g_array_index(links, EntryLink, i);
-
-        if (other->disk == link->disk && strcmp(other->path, link->path) != 0)
-            return true;
-    }
-    return false;
 }
 
 void entries_retarget(const Settings *settings, const GPtrArray *disks, char **last_failure)
 {
-    g_autoptr(GHashTable) by_link = index_links(disks);
-    g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(EntryLink));
+    g_autoptr(GHashTable) by_link = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) only_entry = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) due = g_hash_table_new(NULL, NULL);
     g_autofree char *failure = NULL;
 
-    g_array_set_clear_func(links, link_clear);
-    for (guint i = 0; i < settings->classes->len; i++)
-        add_links(links, settings->classes->pdata[i], by_link);
-    for (guint i = 0; i < links->len; i++) {
-        const EntryLink *link = &g_array_index(links, EntryLink, i);
+    for (guint i = 0; i < disks->len; i++) {
+        HostDisk *disk = disks->pdata[i];
 
-        if (!link->due || has_second_entry(links, link))
-            continue;
-        const char *target = host_disk_stable_link(link->disk);
+        for (guint j = 0; j < disk->links->len; j++)
+            g_hash_table_insert(by_link, disk->links->pdata[j], disk);
+    }
+    for (guint i = 0; i < settings->classes->len; i++)
+        note_entries(settings->classes->pdata[i], by_link, only_entry, due);
+    for (guint i = 0; i < disks->len; i++) {
+        const HostDisk *disk = disks->pdata[i];
+        const char *path = g_hash_table_lookup(only_entry, disk);
         g_autoptr(GError) error = NULL;
 
-        if (replace_link(link, target, &error) < 0)
+        /* Where two entries lead to one disk, the WWID may have passed to it already. */
+        if (!g_hash_table_contains(due, disk) || !*path)
+            continue;
+        if (replace_link(path, host_disk_stable_link(disk), disk, &error) < 0)
             (void)text_set(&failure, error->message);
         else
-            log_info("%s now leads to its disk by the serial: %s", link->path, target);
+            log_info("%s now leads to its disk by the serial: %s", path, host_disk_stable_link(disk));
     }
     if (text_set(last_failure, failure) && failure)
         log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", failure);
