@@ -58,6 +58,7 @@ struct DiskLinker {
     char *retarget_failure; /* only the worker of a scan touches it */
 };
 
+/* Counted by reference: the jobs that it starts borrow from it. */
 typedef struct {
     DiskLinker *linker;
     Settings *settings;
@@ -71,14 +72,11 @@ typedef struct {
 } DiskScan;
 
 typedef struct {
-    DiskLinker *linker;
+    DiskScan *scan;
     DiskCandidate *candidate;
-    char *node;
-    dev_t devno;
-    Identity *identity;
-    Host *host;
-    char *class, *link, *target; /* NULL for a job that reads the disk */
-    BlankCheck *check;           /* what it read, or why it made no link */
+    const HostDisk *disk;
+    Verdict *verdict;  /* VERDICT_READ or VERDICT_LINK */
+    BlankCheck *check; /* what it read, or why it made no link */
 } DiskJob;
 
 static void start_scan(DiskLinker *linker);
@@ -109,6 +107,20 @@ static void disk_linker_clear(void *data)
     g_free(linker->retarget_failure);
 }
 
+static void scan_clear(void *data)
+{
+    DiskScan *scan = data;
+
+    settings_unref(scan->settings);
+    g_clear_pointer(&scan->known, g_ptr_array_unref);
+    g_clear_pointer(&scan->lost, g_ptr_array_unref);
+    g_clear_pointer(&scan->disks, g_ptr_array_unref);
+    entries_free(scan->entries);
+    host_unref(scan->host);
+    g_clear_error(&scan->error);
+    g_rc_box_release_full(scan->linker, disk_linker_clear);
+}
+
 static gboolean timer_expired(void *data)
 {
     DiskLinker *linker = data;
@@ -129,9 +141,9 @@ static void job_run(void *data)
     DiskJob *job = data;
     g_autoptr(GError) error = NULL;
 
-    if (!job->link)
-        job->check = blank_check_run(job->host, job->node, job->identity);
-    else if (entries_link(job->link, job->target, job->devno, &error) < 0)
+    if (job->verdict->kind == VERDICT_READ)
+        job->check = blank_check_run(job->scan->host, job->disk->node, job->disk->identity);
+    else if (entries_link(job->verdict->link, job->verdict->target, job->disk->devno, &error) < 0)
         job->check =
             g_memdup2(&(BlankCheck){ BLANK_CHECK_SKIPPED, g_strdup(error->message) }, sizeof(BlankCheck));
 }
@@ -140,60 +152,40 @@ static void job_late(void *data)
 {
     const DiskJob *job = data;
 
-    log_warning("not enrolling %s yet: %s has not answered for %d s", job->node,
-                job->link ? "the discovery directory" : "it", DEADLINE_MS / 1000);
+    log_warning("not enrolling %s yet: %s has not answered for %d s", job->disk->node,
+                job->verdict->kind == VERDICT_LINK ? "the discovery directory" : "it", DEADLINE_MS / 1000);
 }
 
 static void job_done(void *data)
 {
     g_autofree DiskJob *job = data;
     DiskCandidate *candidate = job->candidate;
+    const Verdict *verdict = job->verdict;
 
     if (job->check) {
         blank_check_free(candidate->check);
         candidate->check = job->check;
-        candidate->read_in = job->linker->scans;
+        candidate->read_in = job->scan->linker->scans;
         if (job->check->kind == BLANK_CHECK_SKIPPED)
             candidate->retry_at = now_ms() + backoff_ms(++candidate->failures, RETRY_FIRST_MS, RETRY_MOST_MS);
     }
-    if (job->link && job->check) {
+    if (verdict->kind == VERDICT_LINK && job->check) {
         text_set(&candidate->logged, job->check->reason);
-        log_warning("enrolling %s failed: %s", job->node, job->check->reason);
-    } else if (job->link) {
+        log_warning("enrolling %s failed: %s", job->disk->node, job->check->reason);
+    } else if (verdict->kind == VERDICT_LINK) {
         g_autoptr(json_object) fields = json_object_new_object();
 
-        json_set_text(fields, "class", job->class);
-        json_set_text(fields, "identity", job->identity->id);
-        log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->node, job->link, job->target);
+        json_set_text(fields, "class", verdict->class->name);
+        json_set_text(fields, "identity", job->disk->identity->id);
+        log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->disk->node, verdict->link,
+                  verdict->target);
         /* A scan under way may not have seen the link. */
         candidate->stamp_since = now_ms();
     }
     candidate->busy = false;
-    start_scan(job->linker);
-    g_rc_box_release_full(job->linker, disk_linker_clear);
-    g_free(job->node);
-    identity_unref(job->identity);
-    host_unref(job->host);
-    g_free(job->class);
-    g_free(job->link);
-    g_free(job->target);
-}
-
-static void start_job(const DiskScan *scan, DiskCandidate *candidate, const HostDisk *disk,
-                      const Verdict *verdict)
-{
-    static const WorkType type = { job_run, job_done, job_late, DEADLINE_MS };
-    DiskJob *job = g_new(DiskJob, 1);
-
-    *job = (DiskJob){ g_rc_box_acquire(scan->linker), candidate,           g_strdup(disk->node), disk->devno,
-                      identity_ref(disk->identity),   host_ref(scan->host) };
-    if (verdict->kind == VERDICT_LINK) {
-        job->class = g_strdup(verdict->class->name);
-        job->link = g_strdup(verdict->link);
-        job->target = g_strdup(verdict->target);
-    }
-    candidate->busy = true;
-    work_start(&type, job);
+    start_scan(job->scan->linker);
+    verdict_free(job->verdict);
+    g_rc_box_release_full(job->scan, scan_clear);
 }
 
 static DiskCandidate *candidate_for(DiskLinker *linker, const HostDisk *disk)
@@ -223,9 +215,11 @@ static void refresh(DiskCandidate *candidate, const HostDisk *disk)
         g_clear_pointer(&candidate->check, blank_check_free);
 }
 
-static void advance(const DiskScan *scan, const VerdictContext *context, DiskCandidate *candidate,
+static void advance(DiskScan *scan, const VerdictContext *context, DiskCandidate *candidate,
                     const HostDisk *disk)
 {
+    static const WorkType type = { job_run, job_done, job_late, DEADLINE_MS };
+
     refresh(candidate, disk);
     g_autoptr(Verdict) verdict = verdict_decide(context, disk, candidate->check);
     bool settled = scan->began - candidate->stamp_since >= SETTLE_MS;
@@ -235,9 +229,14 @@ static void advance(const DiskScan *scan, const VerdictContext *context, DiskCan
     if (candidate->check && candidate->check->kind == BLANK_CHECK_PASSED)
         g_clear_pointer(&candidate->check, blank_check_free);
 
-    if (verdict->kind == VERDICT_LINK || (verdict->kind == VERDICT_READ && settled))
-        start_job(scan, candidate, disk, verdict);
-    else if (arriving && (verdict->kind == VERDICT_READ || !host_disk_links_ready(disk) || !settled))
+    if (verdict->kind == VERDICT_LINK || (verdict->kind == VERDICT_READ && settled)) {
+        DiskJob job = { g_rc_box_acquire(scan), candidate, disk, g_steal_pointer(&verdict) };
+
+        candidate->busy = true;
+        work_start(&type, g_memdup2(&job, sizeof(job)));
+        return;
+    }
+    if (arriving && (verdict->kind == VERDICT_READ || !host_disk_links_ready(disk) || !settled))
         look_again_soon(scan->linker);
 
     /* A new disk lacks its links for a moment, which is not worth a line. */
@@ -254,7 +253,7 @@ static gboolean is_gone(void *node G_GNUC_UNUSED, void *value, void *data)
     return !candidate->busy && candidate->seen_in != linker->scans;
 }
 
-static void take_disks(const DiskScan *scan)
+static void take_disks(DiskScan *scan)
 {
     DiskLinker *linker = scan->linker;
     g_autoptr(GHashTable) known = known_ids(scan->known);
@@ -314,7 +313,7 @@ static void scan_late(void *data G_GNUC_UNUSED)
 
 static void scan_done(void *data)
 {
-    g_autofree DiskScan *scan = data;
+    DiskScan *scan = data;
     DiskLinker *linker = scan->linker;
 
     if (text_set(&linker->logged, scan->error ? scan->error->message : NULL) && scan->error)
@@ -331,15 +330,7 @@ static void scan_done(void *data)
     linker->scanning = false;
     if (linker->again)
         start_scan(linker);
-
-    settings_unref(scan->settings);
-    g_clear_pointer(&scan->known, g_ptr_array_unref);
-    g_clear_pointer(&scan->lost, g_ptr_array_unref);
-    g_clear_pointer(&scan->disks, g_ptr_array_unref);
-    entries_free(scan->entries);
-    host_unref(scan->host);
-    g_clear_error(&scan->error);
-    g_rc_box_release_full(linker, disk_linker_clear);
+    g_rc_box_release_full(scan, scan_clear);
 }
 
 static void start_scan(DiskLinker *linker)
@@ -355,7 +346,7 @@ static void start_scan(DiskLinker *linker)
         look_again_soon(linker);
     if (!known && !linker->lost)
         return;
-    DiskScan *scan = g_new(DiskScan, 1);
+    DiskScan *scan = g_rc_box_new(DiskScan);
 
     *scan = (DiskScan){ g_rc_box_acquire(linker),
                         settings_ref(linker->settings),
