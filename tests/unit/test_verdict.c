@@ -52,7 +52,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(World, world_clear)
 
 static Verdict *decide(const World *world, const BlankCheck *check)
 {
-    g_autoptr(GHashTable) known = known_ids(world->known);
+    g_autoptr(GHashTable) known = known_ids(world->known, &(GPtrArray){ (void *[]){ world->disk }, 1 });
 
     return verdict_decide(&(VerdictContext){ &world->settings, world->entries, known }, world->disk, check);
 }
@@ -111,7 +111,7 @@ static const char *spoil(World *world, Flaw flaw)
         text_set(&disk->fabric, "tcp");
         return "Fabrics";
     case FACT_UNREADABLE:
-        text_set(&disk->problem, "cannot read ro");
+        dw_fail(&disk->problem, EIO, "cannot read ro");
         return "cannot read ro";
     case PARTITIONED:
         disk->partitioned = true;

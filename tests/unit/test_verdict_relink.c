@@ -25,7 +25,7 @@ static void test_only_the_recorded_disk_with_no_flaw_is_chosen(void **state G_GN
 
         fixture_select(selectors, (DeviceSelector){ .min_size = disk->size + !!(flaws & NOT_SELECTED) });
         disk->identity = &ours;
-        disk->problem = flaws & UNREAD ? g_strdup("sysfs") : NULL;
+        disk->problem = flaws & UNREAD ? g_error_new_literal(DW_ERROR, EIO, "sysfs") : NULL;
         other->identity = flaws & TWIN && !(flaws & ABSENT) ? &ours : &theirs;
         if (flaws & NO_LINK)
             g_ptr_array_remove_index(disk->links, 0);

@@ -2,7 +2,6 @@
 
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
-#include "lib/block/overlaps.h"
 #include "lib/block/scsi.h"
 
 #include <glob.h>
@@ -34,7 +33,7 @@ void host_disk_free(HostDisk *disk)
     g_free(disk->wwid);
     g_free(disk->fabric);
     g_free(disk->holder);
-    g_free(disk->problem);
+    g_clear_error(&disk->problem);
     g_clear_pointer(&disk->identity, identity_unref);
     g_ptr_array_unref(disk->links);
     g_strfreev(disk->properties);
@@ -98,20 +97,6 @@ void host_disks_find_twins(GPtrArray *disks)
             disk->same_label = twin->node;
             twin->same_label = disk->node;
         }
-    }
-}
-
-void host_disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids)
-{
-    g_autoptr(Overlaps) overlaps = overlaps_new();
-
-    for (guint i = 0; i < known->len; i++)
-        overlaps_add(overlaps, known->pdata[i]);
-    for (guint i = 0; i < disks->len; i++) {
-        const HostDisk *disk = disks->pdata[i];
-
-        if (goes_by_serial(disk) && overlaps_find(overlaps, disk->identity)->len > 0)
-            g_hash_table_add(ids, disk->identity->id);
     }
 }
 
@@ -247,22 +232,18 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Udev, udev_unref)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(UdevDevice, udev_device_unref)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(glob_t, globfree)
 
-/* Takes over the error, which may be NULL. The first one stays with the disk. */
-static void note_problem(HostDisk *disk, GError *error)
+/* Where a failure goes: the first one stays with the disk. */
+static GError **problem_of(HostDisk *disk)
 {
-    if (error && !disk->problem)
-        disk->problem = g_strdup(error->message);
-    g_clear_error(&error);
+    return disk->problem ? NULL : &disk->problem;
 }
 
 /* NULL if there is no such attribute. libudev's reader would not tell that from a failure. */
 static char *read_text(HostDisk *disk, const char *directory, const char *name)
 {
-    GError *error = NULL;
     char *text = NULL;
 
-    (void)sysfs_text(directory, name, &text, &error);
-    note_problem(disk, error);
+    (void)sysfs_text(directory, name, &text, problem_of(disk));
     return text;
 }
 
@@ -279,8 +260,8 @@ static void find(HostDisk *disk, const char *directory, const char *pattern, glo
     g_autofree char *path = g_build_filename(directory, pattern, NULL);
     int result = glob(path, 0, NULL, ret_found);
 
-    if (result != 0 && result != GLOB_NOMATCH && !disk->problem)
-        disk->problem = g_strdup_printf("cannot list %s", path);
+    if (result != 0 && result != GLOB_NOMATCH)
+        dw_fail(problem_of(disk), EIO, "cannot list %s", path);
 }
 
 static uint64_t read_written(HostDisk *disk, const char *sys)
@@ -328,7 +309,7 @@ static const char *scsi_transport(HostDisk *disk, UdevDevice *device)
     const char *sys = udev_device_get_syspath(device);
 
     if (!host) {
-        text_set(&disk->problem, "cannot find its SCSI host");
+        dw_fail(problem_of(disk), ENODEV, "cannot find its SCSI host");
         return NULL;
     }
     const char *name = udev_device_get_sysname(host);
@@ -376,10 +357,7 @@ static void read_ata_model(HostDisk *disk, const char *sys)
 
 static void read_scsi_facts(HostDisk *disk, UdevDevice *device, const char *sys)
 {
-    GError *error = NULL;
-
-    (void)scsi_serial(sys, &disk->serial, &error);
-    note_problem(disk, error);
+    (void)scsi_serial(sys, &disk->serial, problem_of(disk));
     disk->wwid = read_text(disk, sys, "device/wwid");
     disk->transport = scsi_transport(disk, device);
     if (text_equal(disk->vendor, "ATA"))
@@ -401,7 +379,7 @@ static void read_nvme_facts(HostDisk *disk, const char *sys)
         find(disk, sys, "device/nvme*/transport", &controllers);
     }
     if (controllers.gl_pathc == 0)
-        text_set(&disk->problem, "cannot find its NVMe controller");
+        dw_fail(problem_of(disk), ENODEV, "cannot find its NVMe controller");
     for (size_t i = 0; i < controllers.gl_pathc; i++) {
         g_autofree char *transport = read_text(disk, "/", controllers.gl_pathv[i]);
 
@@ -430,13 +408,11 @@ static void read_hardware_facts(HostDisk *disk, UdevDevice *device, const char *
 
 static void read_identity(HostDisk *disk, const char *sys)
 {
-    GError *error = NULL;
-    g_autoptr(BlockDevice) device = block_device_at(sys, &error);
+    g_autoptr(BlockDevice) device = block_device_at(sys, problem_of(disk));
 
     /* What would have to be opened for it is never taken. */
     if (device && !identity_needs_opening(device))
-        disk->identity = identity_of_device(device, &error);
-    note_problem(disk, error);
+        disk->identity = identity_of_device(device, problem_of(disk));
     if (!disk->identity)
         return;
     /* A WWID that the identity passes over is a placeholder, which other disks report too. */

@@ -33,8 +33,8 @@ typedef struct {
     bool read_only;
     bool removable;
     bool partitioned;
-    char *holder;  /* a device that is built on it */
-    char *problem; /* a fact could not be read, so the others prove nothing */
+    char *holder;    /* a device that is built on it */
+    GError *problem; /* a fact could not be read, so the others prove nothing */
 
     Identity *identity;     /* may be NULL */
     const char *same_wwid;  /* the node of another disk with this WWID, */
@@ -56,9 +56,6 @@ GPtrArray *host_disks_read(GError **error);
 
 /* Sets same_wwid and same_label, which borrow from the other members of the array, and the two flags. */
 void host_disks_find_twins(GPtrArray *disks);
-
-/* Adds to `ids` each disk that a known Identity means, if only under an alias. The ids are borrowed. */
-void host_disks_add_known(const GPtrArray *disks, const GPtrArray *known, GHashTable *ids);
 
 /* Whether the disk is known by a WWID that is its own and not derived from its serial. */
 bool host_disk_has_wwid(const HostDisk *disk);

@@ -256,10 +256,9 @@ static gboolean is_gone(void *node G_GNUC_UNUSED, void *value, void *data)
 static void take_disks(DiskScan *scan)
 {
     DiskLinker *linker = scan->linker;
-    g_autoptr(GHashTable) known = known_ids(scan->known);
+    g_autoptr(GHashTable) known = known_ids(scan->known, scan->disks);
     const VerdictContext context = { scan->settings, scan->entries, known };
 
-    host_disks_add_known(scan->disks, scan->known, known);
     for (guint i = 0; i < scan->disks->len; i++) {
         const HostDisk *disk = scan->disks->pdata[i];
         g_autoptr(Verdict) verdict = verdict_decide(&context, disk, NULL);

@@ -81,12 +81,11 @@ json_object *disks_survey(const Settings *settings, GPtrArray *known, GError **e
     if (!disks)
         return NULL;
     g_autoptr(Entries) entries = entries_read(settings);
-    g_autoptr(GHashTable) ids = known_ids(known);
+    g_autoptr(GHashTable) ids = known_ids(known, disks);
     g_autoptr(Host) host = host_new();
     const VerdictContext context = { settings, entries, ids };
     json_object *rows = json_object_new_array();
 
-    host_disks_add_known(disks, known, ids);
     for (guint i = 0; i < disks->len; i++) {
         const HostDisk *disk = disks->pdata[i];
         g_autoptr(Verdict) unread = verdict_decide(&context, disk, NULL);

@@ -1,6 +1,7 @@
 #include "provisioner/local/sources/selectors/verdict.h"
 
 #include "lib/base/text.h"
+#include "lib/block/overlaps.h"
 #include "provisioner/drivers/driver.h"
 
 #include <fnmatch.h>
@@ -218,16 +219,24 @@ Match match_selectors(const GPtrArray *selectors, const HostDisk *disk, char **r
     return best;
 }
 
-GHashTable *known_ids(const GPtrArray *identities)
+GHashTable *known_ids(const GPtrArray *identities, const GPtrArray *disks)
 {
+    g_autoptr(Overlaps) overlaps = overlaps_new();
     GHashTable *ids = g_hash_table_new(g_str_hash, g_str_equal);
 
     for (guint i = 0; i < identities->len; i++) {
-        const Identity *identity = identities->pdata[i];
+        Identity *identity = identities->pdata[i];
 
+        overlaps_add(overlaps, identity);
         g_hash_table_add(ids, identity->id);
         if (identity->disk)
             g_hash_table_add(ids, identity->disk);
+    }
+    for (guint i = 0; i < disks->len; i++) {
+        const Identity *identity = ((const HostDisk *)disks->pdata[i])->identity;
+
+        if (identity && identity->alias && overlaps_find(overlaps, identity)->len > 0)
+            g_hash_table_add(ids, identity->id);
     }
     return ids;
 }
@@ -252,7 +261,7 @@ static char *why_unfit(const HostDisk *disk)
     if (kind)
         return g_strdup_printf("it is %s", kind);
     if (disk->problem)
-        return g_strdup(disk->problem);
+        return g_strdup(disk->problem->message);
     if (disk->partitioned)
         return g_strdup("it has partitions");
     if (disk->holder)

@@ -37,8 +37,9 @@ typedef struct {
     GHashTable *known; /* from known_ids() */
 } VerdictContext;
 
-/* The set of the ids of these Identities and of the disks under them. It borrows from the array. */
-GHashTable *known_ids(const GPtrArray *identities);
+/* The set of the ids of these Identities, of the disks under them, and of each of the HostDisks that one of
+ * them means, if only under an alias. It borrows from both arrays. */
+GHashTable *known_ids(const GPtrArray *identities, const GPtrArray *disks);
 
 typedef enum {
     VERDICT_KNOWN, /* already a volume */
