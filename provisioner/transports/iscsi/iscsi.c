@@ -305,13 +305,9 @@ static int detach_volume(const LockedLun *locked, GError **error)
     if (locked->has_listed)
         return 0;
     /* udev opens a disk for a moment after each login, rescan and unmount. */
-    for (; paths_check_unused(&locked->paths, &failure) < 0; g_usleep(UDEV_PAUSE)) {
-        if (g_get_monotonic_time() >= end) {
-            g_propagate_error(error, g_steal_pointer(&failure));
+    for (; paths_check_unused(&locked->paths, NULL) < 0; g_usleep(UDEV_PAUSE))
+        if (g_get_monotonic_time() >= end && paths_check_unused(&locked->paths, error) < 0)
             return -1;
-        }
-        g_clear_error(&failure);
-    }
     if (is_other_lun_in_use(&locked->paths))
         return 0;
     /* Staying logged in to a LUN that takes no writes would save nothing, and keep it from other nodes. */

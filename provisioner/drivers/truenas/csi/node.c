@@ -11,13 +11,13 @@
 #define MAX_NODE_ID 256
 #define CLAIM_PREFIX "pvc-"
 
-/* Takes over the cause, which may be NULL. After any other code the kubelet would take it that nothing was
- * done, and not ask to unstage. */
-static int restate(GError *cause, GError **error)
+/* Passes the result on, and gives its error a status. After any other code the kubelet would take it that
+ * nothing was done, and not ask to unstage. */
+static int restate(int result, GError **error)
 {
-    if (!cause)
-        return 0;
-    if (cause->domain != GRPC_ERROR) {
+    GError *cause = error ? *error : NULL;
+
+    if (cause && cause->domain != GRPC_ERROR) {
         bool refused = g_error_matches(cause, LUN_ERROR, LUN_ERROR_IN_USE) ||
                        g_error_matches(cause, LUN_ERROR, LUN_ERROR_WRONG_LUN) ||
                        g_error_matches(cause, LUN_ERROR, LUN_ERROR_REPLACED);
@@ -25,8 +25,7 @@ static int restate(GError *cause, GError **error)
         cause->domain = GRPC_ERROR;
         cause->code = refused ? GRPC_FAILED_PRECONDITION : GRPC_UNAVAILABLE;
     }
-    g_propagate_error(error, cause);
-    return -1;
+    return result;
 }
 
 /* With the initiator's name in the id, the controller can tell this node's logins from another's. */
@@ -36,10 +35,11 @@ static int describe(const char *node_name, json_object *node G_GNUC_UNUSED, Node
     g_autoptr(GError) cause = NULL;
     g_autofree char *initiator = initiator_name(&cause);
 
-    if (g_error_matches(cause, LUN_ERROR, LUN_ERROR_NO_INITIATOR))
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s", cause->message);
-    if (!initiator)
-        return restate(g_steal_pointer(&cause), error);
+    if (!initiator) {
+        bool missing = g_error_matches(cause, LUN_ERROR, LUN_ERROR_NO_INITIATOR);
+
+        return grpc_fail(error, missing ? GRPC_FAILED_PRECONDITION : GRPC_UNAVAILABLE, "%s", cause->message);
+    }
     char *id = g_strconcat(node_name, "/", initiator, NULL);
 
     if (strlen(id) > MAX_NODE_ID)
@@ -52,15 +52,13 @@ static int connect_volume(const NodeVolume *volume, dev_t *ret_device, GError **
 {
     g_autofree char *settings = node_record_lines(volume->secrets, volume->context, error);
     g_auto(IscsiLun) lun = { 0 };
-    GError *cause = NULL;
 
     if (!settings || lun_address_parse(volume, &lun, error) < 0)
         return -1;
     g_autoptr(GPtrArray) portals = iscsi_portals_new(lun.portals);
     const IscsiAttachOptions options = { portals, RECOVERY_S, .settings = *settings ? settings : NULL };
 
-    (void)iscsi_attach(&lun, &options, ret_device, &cause);
-    return restate(cause, error);
+    return restate(iscsi_attach(&lun, &options, ret_device, error), error);
 }
 
 /* Only a handle with a claim's UID in it is sure to be in no other target's name. */
@@ -94,34 +92,29 @@ static int find_lun(const NodeVolume *volume, dev_t device, IscsiLun *lun, GErro
 static int verify(const NodeVolume *volume, dev_t device, GError **error)
 {
     g_auto(IscsiLun) lun = { 0 };
-    GError *cause = NULL;
 
-    if (find_lun(volume, device, &lun, &cause) == 0)
-        (void)iscsi_verify(&lun, device, &cause);
-    return restate(cause, error);
+    return restate(find_lun(volume, device, &lun, error) < 0 ? -1 : iscsi_verify(&lun, device, error), error);
 }
 
 static int rescan(const NodeVolume *volume, dev_t device, GError **error)
 {
     g_auto(IscsiLun) lun = { 0 };
-    GError *cause = NULL;
 
-    if (find_lun(volume, device, &lun, &cause) == 0)
-        (void)iscsi_rescan(&lun, device, &cause);
-    return restate(cause, error);
+    return restate(find_lun(volume, device, &lun, error) < 0 ? -1 : iscsi_rescan(&lun, device, error), error);
 }
 
 static int disconnect(const NodeVolume *volume, dev_t device, GError **error)
 {
     g_auto(IscsiLun) lun = { 0 };
-    GError *cause = NULL;
+    g_autoptr(GError) cause = NULL;
 
-    if (find_lun(volume, device, &lun, &cause) == 0 && lun.target)
-        (void)iscsi_detach(&lun, NULL, NULL, &cause);
+    if (find_lun(volume, device, &lun, &cause) == 0)
+        return lun.target ? restate(iscsi_detach(&lun, NULL, NULL, error), error) : 0;
     /* With such a context, nothing was ever connected. */
     if (g_error_matches(cause, GRPC_ERROR, GRPC_INVALID_ARGUMENT))
-        g_clear_error(&cause);
-    return restate(cause, error);
+        return 0;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return restate(-1, error);
 }
 
 const NodeDriver truenas_node_driver = {
