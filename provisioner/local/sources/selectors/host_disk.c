@@ -355,15 +355,6 @@ static void read_ata_model(HostDisk *disk, const char *sys)
         disk->model_cut = disk->model && strlen(disk->model) >= 15; /* the 16th may have been a space */
 }
 
-static void read_scsi_facts(HostDisk *disk, UdevDevice *device, const char *sys)
-{
-    (void)scsi_serial(sys, &disk->serial, problem_of(disk));
-    disk->wwid = read_text(disk, sys, "device/wwid");
-    disk->transport = scsi_transport(disk, device);
-    if (text_equal(disk->vendor, "ATA"))
-        read_ata_model(disk, sys);
-}
-
 static void read_nvme_facts(HostDisk *disk, const char *sys)
 {
     g_auto(glob_t) controllers = { 0 };
@@ -395,7 +386,11 @@ static void read_hardware_facts(HostDisk *disk, UdevDevice *device, const char *
     disk->model = read_text(disk, sys, "device/model");
     disk->vendor = read_text(disk, sys, "device/vendor");
     if (g_str_has_prefix(name, "sd") || g_str_has_prefix(name, "sr")) {
-        read_scsi_facts(disk, device, sys);
+        (void)scsi_serial(sys, &disk->serial, problem_of(disk));
+        disk->wwid = read_text(disk, sys, "device/wwid");
+        disk->transport = scsi_transport(disk, device);
+        if (text_equal(disk->vendor, "ATA"))
+            read_ata_model(disk, sys);
     } else if (g_str_has_prefix(name, "nvme")) {
         read_nvme_facts(disk, sys);
     } else if (g_str_has_prefix(name, "vd")) {

@@ -6,40 +6,28 @@
 
 #include <fcntl.h>
 
-static BlankCheckResult examine(Host *host, const char *node, const Identity *identity, GError **error)
+static BlankCheck *outcome(BlankCheckResult kind, char *reason)
 {
-    g_autoptr(Probe) probe = probe_entry(host, node, PROBE_HEALTH);
-
-    if (probe->kind != PROBE_DEVICE) {
-        dw_fail(error, ENODEV, "%s", probe->problem ? probe->problem : "it is not a block device");
-        return BLANK_CHECK_SKIPPED;
-    }
-    if (probe->health.failing) {
-        dw_fail(error, EIO, "it is failing: %s", probe->health.failing);
-        return BLANK_CHECK_SKIPPED;
-    }
-    dw_autoclose int fd = usage_claim_device(host, node, O_RDONLY, error);
-
-    if (fd < 0 || identity_verify(fd, identity, error) < 0)
-        return BLANK_CHECK_SKIPPED;
-    g_autofree char *found = NULL;
-
-    if (blank_test(fd, &found, NULL, error) == 0 && !found)
-        return BLANK_CHECK_PASSED;
-    if (found)
-        dw_fail(error, ENOTEMPTY, "%s", found);
-    return BLANK_CHECK_FAILED;
+    return g_memdup2(&(BlankCheck){ kind, reason }, sizeof(BlankCheck));
 }
 
 BlankCheck *blank_check_run(Host *host, const char *node, const Identity *identity)
 {
+    g_autoptr(Probe) probe = probe_entry(host, node, PROBE_HEALTH);
     g_autoptr(GError) error = NULL;
-    BlankCheck *check = g_new0(BlankCheck, 1);
+    g_autofree char *found = NULL;
 
-    check->kind = examine(host, node, identity, &error);
-    if (error)
-        check->reason = g_strdup(error->message);
-    return check;
+    if (probe->kind != PROBE_DEVICE)
+        return outcome(BLANK_CHECK_SKIPPED, g_strdup(probe->problem ?: "it is not a block device"));
+    if (probe->health.failing)
+        return outcome(BLANK_CHECK_SKIPPED, g_strdup_printf("it is failing: %s", probe->health.failing));
+    dw_autoclose int fd = usage_claim_device(host, node, O_RDONLY, &error);
+
+    if (fd < 0 || identity_verify(fd, identity, &error) < 0)
+        return outcome(BLANK_CHECK_SKIPPED, g_strdup(error->message));
+    if (blank_test(fd, &found, NULL, &error) < 0 || found)
+        return outcome(BLANK_CHECK_FAILED, g_strdup(error ? error->message : found));
+    return outcome(BLANK_CHECK_PASSED, NULL);
 }
 
 void blank_check_free(BlankCheck *check)

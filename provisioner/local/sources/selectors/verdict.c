@@ -110,12 +110,10 @@ static bool any_glob(char *const *globs, const char *text, int flags)
 
 static void check_text(SelectorMatch *result, const char *key, char *const *globs, const char *text)
 {
-    if (!globs || any_glob(globs, text, FNM_CASEFOLD))
-        return;
-    if (text)
-        lower(result, MATCH_NO, "its %s is \"%s\"", key, text);
-    else
+    if (globs && !text)
         lower(result, MATCH_NO, "it has no %s", key);
+    else if (globs && !any_glob(globs, text, FNM_CASEFOLD))
+        lower(result, MATCH_NO, "its %s is \"%s\"", key, text);
 }
 
 /* Whether the glob could match some text that begins with `start`, going by its literal beginning. */
@@ -126,15 +124,6 @@ static bool any_could_follow(char *const *globs, const char *start)
             return true;
     }
     return false;
-}
-
-static void check_model(SelectorMatch *result, char *const *globs, const HostDisk *disk)
-{
-    if (globs && disk->model_cut && !any_glob(globs, disk->model, FNM_CASEFOLD) &&
-        any_could_follow(globs, disk->model))
-        lower(result, MATCH_UNKNOWN, "the kernel shows only the start of its model, \"%s\"", disk->model);
-    else
-        check_text(result, "model", globs, disk->model);
 }
 
 static void check_paths(SelectorMatch *result, char *const *globs, const HostDisk *disk)
@@ -153,17 +142,13 @@ static void check_paths(SelectorMatch *result, char *const *globs, const HostDis
 
 static void check_property(SelectorMatch *result, const char *key, char *const *globs, const HostDisk *disk)
 {
-    if (disk->udev == UDEV_ABSENT) {
-        lower(result, MATCH_UNKNOWN, "%s cannot be read without udev's database in /run/udev", key);
-        return;
-    }
-    if (disk->udev == UDEV_PENDING) {
-        lower(result, MATCH_UNKNOWN, "%s cannot be read until udev has finished with the disk", key);
-        return;
-    }
     const char *value = g_environ_getenv(disk->properties, key);
 
-    if (!value)
+    if (disk->udev == UDEV_ABSENT)
+        lower(result, MATCH_UNKNOWN, "%s cannot be read without udev's database in /run/udev", key);
+    else if (disk->udev == UDEV_PENDING)
+        lower(result, MATCH_UNKNOWN, "%s cannot be read until udev has finished with the disk", key);
+    else if (!value)
         lower(result, MATCH_NO, "it has no udev property %s", key);
     else if (!any_glob(globs, value, 0))
         lower(result, MATCH_NO, "its %s is \"%s\"", key, value);
@@ -172,11 +157,14 @@ static void check_property(SelectorMatch *result, const char *key, char *const *
 static void check_conditions(SelectorMatch *result, const DeviceSelector *selector, const HostDisk *disk)
 {
     GHashTableIter iter;
-    void *key;
-    void *globs;
+    void *key, *globs;
 
     check_paths(result, selector->paths, disk);
-    check_model(result, selector->models, disk);
+    if (selector->models && disk->model_cut && !any_glob(selector->models, disk->model, FNM_CASEFOLD) &&
+        any_could_follow(selector->models, disk->model))
+        lower(result, MATCH_UNKNOWN, "the kernel shows only the start of its model, \"%s\"", disk->model);
+    else
+        check_text(result, "model", selector->models, disk->model);
     check_text(result, "vendor", selector->vendors, disk->vendor);
     check_text(result, "serial", selector->serials, disk->serial);
     check_text(result, "transport", selector->transports, disk->transport);
