@@ -105,14 +105,13 @@ static char *portals_of(json_object *paths)
 {
     GString *text = g_string_new(json_length(paths) ? "" : "-");
 
-    for (size_t i = 0; i < json_length(paths); i++) {
-        json_object *path = json_object_array_get_idx(paths, i);
+    json_each (path, paths) {
         const char *state =
             json_at(path, "reachable") && !json_flag(path, "reachable") ? "unreachable" : "no-session";
 
         if (json_at(path, "session"))
             state = json_flag(path, "session", "up") ? "up" : "reconnecting";
-        g_string_append_printf(text, "%s%s=%s", i ? "," : "", json_text(path, "portal") ?: "", state);
+        g_string_append_printf(text, "%s%s=%s", text->len ? "," : "", json_text(path, "portal") ?: "", state);
     }
     return g_string_free(text, FALSE);
 }
@@ -143,11 +142,9 @@ static void print_luns(json_object *luns)
     (void)putchar('\n');
     table_print(table);
     json_each (row, luns) {
-        json_object *drift = json_at(row, "drift");
-
         print_remark(json_text(row, "name"), "", json_text(row, "problem", "message"));
         print_remark(json_text(row, "name"), "", json_text(row, "note"));
-        json_each (item, drift)
+        json_each (item, json_at(row, "drift"))
             print_remark(json_text(row, "name"), "drift: ", json_as_text(item));
     }
 }

@@ -125,12 +125,6 @@ static int connection_wait(IscsiConnection *conn, bool started, GError **error)
     return 0;
 }
 
-static void hang_up(IscsiConnection *conn)
-{
-    if (conn->iscsi)
-        (void)libiscsi.iscsi_destroy_context(g_steal_pointer(&conn->iscsi));
-}
-
 /* A socket stays in the network in which it was made. */
 static int start_connecting(void *data, GError **error G_GNUC_UNUSED)
 {
@@ -143,7 +137,8 @@ static int connect_to_address(IscsiConnection *conn, const IscsiCredentials *cre
 {
     const Chap *chap = credentials->chap;
 
-    hang_up(conn);
+    if (conn->iscsi)
+        (void)libiscsi.iscsi_destroy_context(conn->iscsi);
     conn->iscsi = libiscsi.iscsi_create_context(credentials->initiator);
     if (!conn->iscsi)
         return lun_fail(error, LUN_ERROR_FAILED, "libiscsi refuses the name %s", credentials->initiator);
@@ -260,7 +255,8 @@ static void connection_clear(IscsiConnection *conn)
         conn->deadline = g_get_monotonic_time() + LOGOUT_USEC;
         (void)connection_wait(conn, libiscsi.iscsi_logout_async(conn->iscsi, on_done, conn) == 0, NULL);
     }
-    hang_up(conn);
+    if (conn->iscsi)
+        (void)libiscsi.iscsi_destroy_context(conn->iscsi);
     if (conn->task)
         libiscsi.scsi_free_scsi_task(conn->task);
     g_clear_pointer(&conn->targets, g_ptr_array_unref);
@@ -376,12 +372,10 @@ static int read_facts(IscsiConnection *conn, const char *target, LunFacts *facts
 
 char **portal_discover(const char *portal, const IscsiCredentials *credentials, GError **error)
 {
-    IscsiCredentials discovery = *credentials;
-    Chap chap = { credentials->chap->user, credentials->chap->secret };
+    const Chap one_way = { credentials->chap->user, credentials->chap->secret };
+    const IscsiCredentials discovery = { credentials->initiator, NULL, &one_way, credentials->timeout_ms };
     g_auto(IscsiConnection) conn = { .targets = g_ptr_array_new_with_free_func(g_free) };
 
-    discovery.target = NULL;
-    discovery.chap = &chap;
     if (connection_open(&conn, portal, &discovery, error) < 0 ||
         connection_wait(&conn, libiscsi.iscsi_discovery_async(conn.iscsi, on_discovery, &conn) == 0, error) <
             0)

@@ -116,16 +116,6 @@ char *initiator_name(GError **error)
     return name;
 }
 
-static int append_to(const char *path, const GString *text, GError **error)
-{
-    dw_autoclose int fd = open(path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
-
-    if (fd < 0 || fchmod(fd, 0600) < 0 || write(fd, text->str, text->len) != (ssize_t)text->len ||
-        fsync(fd) < 0)
-        return dw_fail_errno(error, errno, "cannot add the CHAP settings to %s", path);
-    return 0;
-}
-
 /* iscsiadm takes values only as arguments, which every process can read, so these go straight into the
  * record's file, where a later line overrides an earlier one. */
 static int write_settings(void *data, GError **error)
@@ -153,8 +143,13 @@ static int write_settings(void *data, GError **error)
         return lun_fail(error, LUN_ERROR_NO_INITIATOR,
                         "iscsiadm keeps its record of %s outside " RECORD_DIRS ", so CHAP cannot be set",
                         record->target);
-    for (size_t i = 0; result == 0 && i < found.gl_pathc; i++)
-        result = append_to(found.gl_pathv[i], text, error);
+    for (size_t i = 0; result == 0 && i < found.gl_pathc; i++) {
+        dw_autoclose int fd = open(found.gl_pathv[i], O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
+
+        if (fd < 0 || fchmod(fd, 0600) < 0 || write(fd, text->str, text->len) != (ssize_t)text->len ||
+            fsync(fd) < 0)
+            result = dw_fail_errno(error, errno, "cannot add the CHAP settings to %s", found.gl_pathv[i]);
+    }
     globfree(&found);
     return result;
 }
