@@ -1,12 +1,13 @@
 """The old driver's variables, the example's Secret, and tokens as people save them."""
 import base64
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import yaml
 
 from hetzner_support import LOCATION_KEY, hetzner_fixture, refused  # noqa: F401
-from rig import run_binary
+from rig import faults, run_binary, wait_for
 
 SECRET, CLASS = yaml.safe_load_all((Path(__file__).parents[1] / "examples/hetzner.yaml").read_text())
 
@@ -38,6 +39,21 @@ def test_the_examples_secret_serves_its_class_and_can_be_rotated(hetzner, tmp_pa
     assert hetzner.create() == created
     shown = hetzner.controller.logs() + hetzner.controller.metrics().text
     assert SECRET["stringData"]["token"] not in shown and hetzner.api.token not in shown
+
+
+def test_a_busy_controller_takes_up_a_rotated_token(hetzner, tmp_path):
+    mount_secret(tmp_path, "..1", {"token": hetzner.api.token})
+    controller = hetzner.start(config=tmp_path).controller
+    hetzner.faults.at(1, faults.hook(lambda _: hetzner.faults.wait_cleared()))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(controller.code, "ListVolumes")
+        try:
+            wait_for(lambda: hetzner.faults.struck, "a request to reach the server")
+            hetzner.api.token = "the-second-token"
+            mount_secret(tmp_path, "..2", {"token": hetzner.api.token})
+            assert hetzner.listed() == {} and not running.done()
+        finally:
+            hetzner.faults.clear()
 
 
 def test_a_token_as_people_save_it(hetzner, tmp_path):

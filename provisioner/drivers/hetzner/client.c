@@ -31,6 +31,20 @@ static int keep_pace(Hetzner *hetzner, GError **error)
     return api_client_pause(hetzner->api, (unsigned)wait_ms, error);
 }
 
+/* A reload waits until no call is running, which is too late for a token that has been revoked. A file that
+ * is unusable at the moment leaves the last token. */
+static char *authorize(Hetzner *hetzner)
+{
+    const char *file = hetzner->config->token_file;
+    g_autofree char *fresh =
+        file && g_file_test(file, G_FILE_TEST_IS_REGULAR) ? hetzner_read_token(NULL, file, NULL) : NULL;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&hetzner->lock);
+
+    if (fresh)
+        text_set(&hetzner->config->token, fresh);
+    return g_strconcat("Authorization: Bearer ", hetzner->config->token, NULL);
+}
+
 static json_object *accept_reply(Hetzner *hetzner, ApiReply *reply, const char *method, GError **error)
 {
     if (reply->status == 429) {
@@ -61,7 +75,7 @@ json_object *hetzner_request(Hetzner *hetzner, Call *call, GError **error, const
     va_end(arguments);
     if (reads && keep_pace(hetzner, error) < 0)
         return NULL;
-    g_autofree char *authorization = g_strconcat("Authorization: Bearer ", hetzner->config->token, NULL);
+    g_autofree char *authorization = authorize(hetzner);
     HttpRequest request = {
         .method = method,
         .url = url->str,

@@ -10,7 +10,7 @@ typedef struct {
     ApiClient *api;
     Locks servers;
 
-    GMutex lock; /* of all below; times are monotonic */
+    GMutex lock; /* of the config's token and all below; times are monotonic */
     gint64 paced_until;
     gint64 next_read;
     unsigned changes; /* how many operations have ended */

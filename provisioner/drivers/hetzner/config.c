@@ -36,25 +36,27 @@ static char *parse_token(const char *bytes, size_t length, const char *origin, G
     return NULL;
 }
 
-static char *read_token(ConfigSource *source, const char *path, GError **error)
+char *hetzner_read_token(ConfigSource *source, const char *file, GError **error)
 {
-    g_autofree char *given = variable("HCLOUD_TOKEN");
-
-    if (!path && given)
-        return parse_token(given, strlen(given), "HCLOUD_TOKEN", error);
-    g_autofree char *file = !path                                   ? variable("HCLOUD_TOKEN_FILE")
-                            : g_file_test(path, G_FILE_TEST_IS_DIR) ? g_build_filename(path, "token", NULL)
-                                                                    : g_strdup(path);
-
-    if (!file) {
-        dw_fail(error, EINVAL,
-                "no API token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE, or give --backend-config");
-        return NULL;
-    }
     g_autoptr(GBytes) content = config_source_file(source, file, file, error);
 
     return content ? parse_token(g_bytes_get_data(content, NULL), g_bytes_get_size(content), file, error)
                    : NULL;
+}
+
+static int load_token(HetznerConfig *config, ConfigSource *source, const char *path, GError **error)
+{
+    g_autofree char *given = variable("HCLOUD_TOKEN");
+
+    if (path)
+        config->token_file =
+            g_file_test(path, G_FILE_TEST_IS_DIR) ? g_build_filename(path, "token", NULL) : g_strdup(path);
+    else if (!given && !(config->token_file = variable("HCLOUD_TOKEN_FILE")))
+        return dw_fail(error, EINVAL,
+                       "no API token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE, or give --backend-config");
+    config->token = config->token_file ? hetzner_read_token(source, config->token_file, error)
+                                       : parse_token(given, strlen(given), "HCLOUD_TOKEN", error);
+    return config->token ? 0 : -1;
 }
 
 static int load_endpoint(HetznerConfig *config, GError **error)
@@ -129,9 +131,9 @@ HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GErro
 {
     g_autoptr(HetznerConfig) config = g_new0(HetznerConfig, 1);
 
-    config->token = read_token(source, path, error);
-    if (!config->token || load_endpoint(config, error) < 0 || load_poll_interval(config, error) < 0 ||
-        load_defaults(config, error) < 0 || hetzner_provided_by(&config->provided_by, error) < 0)
+    if (load_token(config, source, path, error) < 0 || load_endpoint(config, error) < 0 ||
+        load_poll_interval(config, error) < 0 || load_defaults(config, error) < 0 ||
+        hetzner_provided_by(&config->provided_by, error) < 0)
         return NULL;
     return g_steal_pointer(&config);
 }
@@ -142,6 +144,7 @@ void hetzner_config_free(HetznerConfig *config)
         return;
     g_free(config->endpoint);
     g_free(config->token);
+    g_free(config->token_file);
     json_object_put(config->labels);
     g_free(config->location);
     g_free(config->server_name);

@@ -7,6 +7,7 @@
 typedef struct {
     char *endpoint; /* without a final slash */
     char *token;
+    char *token_file; /* NULL if the token is a variable's */
     unsigned poll_ms;
     json_object *labels; /* for every new volume */
     bool provided_by;
@@ -22,6 +23,9 @@ typedef struct {
 HetznerConfig *hetzner_config_read(ConfigSource *source, const char *path, GError **error);
 void hetzner_config_free(HetznerConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HetznerConfig, hetzner_config_free)
+
+/* The token that a file holds at present. `source` may be NULL. */
+char *hetzner_read_token(ConfigSource *source, const char *file, GError **error);
 
 /* What a node reads too. *ret_location is NULL if the variable is unset. */
 int hetzner_default_location(char **ret_location, GError **error);
