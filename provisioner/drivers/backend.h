@@ -3,7 +3,8 @@
  * Every function but `cancel` blocks, and runs on a worker thread beside calls for other volumes. Each is
  * safe to repeat after a failure or a crash. Errors are GRPC_ERROR, with the code that CSI gives the case.
  * Where a change may have happened, the code is UNAVAILABLE: the provisioner takes most others as final, and
- * would leak the volume. A map is a JSON object of strings, and NULL is an empty one.
+ * would leak the volume. `error` is not optional. A map is a JSON object of strings, and NULL is an empty
+ * one.
  *
  * An operation does not begin once its Call has ended, and one that has begun goes on to its own end:
  * pool_take() sees to both. provisioner/csi/volumes.h checks the arguments and takes the locks. */

@@ -108,22 +108,6 @@ static int pause_again(Hetzner *hetzner, unsigned earlier, GError **error)
                             error);
 }
 
-/* Replaces *action by its present state, unless the rate limit is in the way. */
-static int poll_action(Hetzner *hetzner, Call *call, json_object **action, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(json_object) reply = hetzner_request(hetzner, call, &failure, "get_action", "GET", NULL,
-                                                   "/actions/%" PRIu64, json_number(*action, "id"));
-
-    if (!reply)
-        return failure->code == HETZNER_TRY_AGAIN
-                   ? 0
-                   : grpc_fail(error, GRPC_UNAVAILABLE, "%s", failure->message);
-    json_object_put(*action);
-    *action = json_object_get(json_at(reply, "action"));
-    return 0;
-}
-
 json_object *hetzner_follow(Hetzner *hetzner, Call *call, json_object *action, GError **error)
 {
     g_autoptr(json_object) latest = json_object_get(action);
@@ -139,8 +123,20 @@ json_object *hetzner_follow(Hetzner *hetzner, Call *call, json_object *action, G
                             json_number(latest, "id"));
             return NULL;
         }
-        if (pause_again(hetzner, polls, error) < 0 || poll_action(hetzner, call, &latest, error) < 0)
+        if (pause_again(hetzner, polls, error) < 0)
             return NULL;
+        g_autoptr(json_object) reply = hetzner_request(hetzner, call, error, "get_action", "GET", NULL,
+                                                       "/actions/%" PRIu64, json_number(latest, "id"));
+
+        if (reply) {
+            json_object_put(latest);
+            latest = json_object_get(json_at(reply, "action"));
+        } else if ((*error)->code == HETZNER_TRY_AGAIN) {
+            g_clear_error(error); /* the rate limit is in the way */
+        } else {
+            hetzner_uncertain(error);
+            return NULL;
+        }
     }
 }
 
@@ -152,20 +148,13 @@ int hetzner_read_volume(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolume
     return reply ? hetzner_parse_volume(json_at(reply, "volume"), ret_volume, error) : -1;
 }
 
-static int fail_without_list(const char *kind, GError **error)
-{
-    return grpc_fail(error, GRPC_UNAVAILABLE, "Hetzner's API sent no list of %s", kind);
-}
-
 /* The actions come first: one that ended between a read and the list would go unnoticed. */
 int hetzner_read_settled(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolume *ret_volume, GError **error)
 {
     g_autoptr(json_object) reply = hetzner_request(hetzner, call, error, "list_actions", "GET", NULL,
                                                    "/volumes/%" PRIu64 "/actions?status=running", id);
-    json_object *actions = json_at(reply, "actions");
+    json_object *actions = hetzner_list_in(reply, "actions", error);
 
-    if (!json_object_is_type(actions, json_type_array))
-        return reply ? fail_without_list("actions", error) : -1;
     json_each (action, actions) {
         g_autoptr(json_object) ended = NULL;
 
@@ -173,7 +162,7 @@ int hetzner_read_settled(Hetzner *hetzner, Call *call, uint64_t id, HetznerVolum
         if (!(ended = hetzner_follow(hetzner, call, action, error)))
             return -1;
     }
-    return hetzner_read_volume(hetzner, call, id, ret_volume, error);
+    return actions ? hetzner_read_volume(hetzner, call, id, ret_volume, error) : -1;
 }
 
 int hetzner_delete_volume(Hetzner *hetzner, Call *call, uint64_t id, GError **error)
@@ -198,20 +187,16 @@ int hetzner_find(Hetzner *hetzner, Call *call, const char *kind, const char *nam
     g_autofree char *escaped = g_uri_escape_string(name, NULL, FALSE);
     g_autoptr(json_object) reply =
         hetzner_request(hetzner, call, error, "find_by_name", "GET", NULL, "/%s?name=%s", kind, escaped);
-    json_object *list = json_at(reply, kind);
+    json_object *list = hetzner_list_in(reply, kind, error);
 
-    if (!json_object_is_type(list, json_type_array))
-        return reply ? fail_without_list(kind, error) : -1;
     *ret_object = NULL;
-    for (size_t i = 0; i < json_length(list) && !*ret_object; i++) {
-        json_object *object = json_object_array_get_idx(list, i);
-
+    json_each (object, list) {
         /* guard: hetzner-other-name */
         if (!text_equal(json_text(object, "name"), name))
             continue;
-        *ret_object = json_object_get(object);
+        *ret_object = *ret_object ?: json_object_get(object);
     }
-    return 0;
+    return list ? 0 : -1;
 }
 
 int hetzner_operate(Hetzner *hetzner, Call *call, HetznerAttempt attempt, void *data, GError **error)

@@ -4,8 +4,6 @@
 #include "lib/base/units.h"
 #include "provisioner/drivers/hetzner/names.h"
 
-#include <string.h>
-
 #define DEFAULT_ENDPOINT "https://api.hetzner.cloud/v1"
 #define BOM "\xef\xbb\xbf"
 #define MAX_TOKEN 1024

@@ -1,6 +1,6 @@
 #include "provisioner/drivers/driver.h"
+#include "provisioner/drivers/hetzner/names.h"
 
-#define LOCATION "csi.hetzner.cloud/location"
 #define REGION "topology.kubernetes.io/region"
 
 extern const Backend hetzner_backend;
@@ -14,5 +14,6 @@ const Driver hetzner_driver = {
     .signs = (const DiskSign[]){ { "a Hetzner Cloud volume", { .vendor = "HC", .model = "Volume*" }, true },
                                  { 0 } },
     .replaces = { .image = "/hcloud-csi-driver", .socket = "socket" },
-    .checks = { .topology_keys = { LOCATION, REGION }, .node_labels = { { LOCATION, REGION } } },
+    .checks = { .topology_keys = { HETZNER_LOCATION_KEY, REGION },
+                .node_labels = { { HETZNER_LOCATION_KEY, REGION } } },
 };

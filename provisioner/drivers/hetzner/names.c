@@ -4,7 +4,6 @@
 #include "lib/base/units.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #define ALPHANUMERIC G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS
 #define NAME_CHARACTERS ALPHANUMERIC "-_."

@@ -3,7 +3,6 @@
 #include "lib/base/text.h"
 
 #define MAX_GB (1 << 20)
-#define HTTP_TOO_MANY_REQUESTS 429
 
 typedef struct {
     const char *code;
@@ -46,6 +45,15 @@ static uint64_t size_of(json_object *volume)
                                                             : (double)json_as_number(size);
 
     return gb >= 1 && gb <= MAX_GB ? (uint64_t)(gb * (double)HETZNER_GB) : 0;
+}
+
+json_object *hetzner_list_in(json_object *reply, const char *kind, GError **error)
+{
+    if (json_object_is_type(json_at(reply, kind), json_type_array))
+        return json_at(reply, kind);
+    if (reply)
+        (void)grpc_fail(error, GRPC_UNAVAILABLE, "Hetzner's API sent no list of %s", kind);
+    return NULL;
 }
 
 int hetzner_parse_volume(json_object *object, HetznerVolume *ret_volume, GError **error)
@@ -96,20 +104,13 @@ static HetznerErrorCode find_error_code(const char *code)
     return (HetznerErrorCode){ code, GRPC_UNAVAILABLE, NULL };
 }
 
-static void append_first_field(GString *text, json_object *fields)
-{
-    json_object *field = json_length(fields) ? json_object_array_get_idx(fields, 0) : NULL;
-    json_object *messages = json_at(field, "messages");
-
-    if (json_length(messages))
-        g_string_append_printf(text, ", %.64s: %.200s", json_text(field, "name") ?: "",
-                               json_as_text(json_object_array_get_idx(messages, 0)) ?: "");
-}
-
 int hetzner_explain(int status, json_object *holder, GError **error)
 {
-    HetznerErrorCode cause = find_error_code(
-        status == HTTP_TOO_MANY_REQUESTS ? "rate_limit_exceeded" : json_text(holder, "error", "code"));
+    HetznerErrorCode cause =
+        find_error_code(status == 429 ? "rate_limit_exceeded" : json_text(holder, "error", "code"));
+    json_object *fields = json_at(holder, "error", "details", "fields");
+    json_object *field = json_length(fields) ? json_object_array_get_idx(fields, 0) : NULL;
+    json_object *messages = json_at(field, "messages");
     g_autoptr(GString) text = g_string_new(NULL);
 
     if (status)
@@ -119,7 +120,9 @@ int hetzner_explain(int status, json_object *holder, GError **error)
     if (cause.code)
         g_string_append_printf(text, ": %.300s (%.64s)", json_text(holder, "error", "message") ?: "",
                                cause.code);
-    append_first_field(text, json_at(holder, "error", "details", "fields"));
+    if (json_length(messages))
+        g_string_append_printf(text, ", %.64s: %.200s", json_text(field, "name") ?: "",
+                               json_as_text(json_object_array_get_idx(messages, 0)) ?: "");
     if (cause.advice)
         g_string_append_printf(text, "; %s", cause.advice);
     /* An action that missed something does not show that the volume is gone. */

@@ -15,6 +15,8 @@ typedef struct {
     bool delete_protected;
 } HetznerVolume;
 
+/* The borrowed array under that key. A NULL reply has failed already, and gives NULL and no further error. */
+json_object *hetzner_list_in(json_object *reply, const char *kind, GError **error);
 int hetzner_parse_volume(json_object *object, HetznerVolume *ret_volume, GError **error);
 
 typedef enum {

@@ -96,8 +96,7 @@ static int try_attach(Hetzner *hetzner, Call *call, void *data, GError **error)
 
 static json_object *hetzner_attach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    HetznerChange change = { hetzner_volume_id(request->handle, error), hetzner_parse_id(request->node_id),
-                             0 };
+    HetznerChange change = { hetzner_volume_id(request->handle, error), hetzner_parse_id(request->node_id) };
 
     if (!change.id)
         return NULL;
@@ -121,11 +120,12 @@ static json_object *hetzner_attach(void *self, Call *call, const AttachRequest *
     return context;
 }
 
-/* For an operation that has nothing to do if the volume is gone. */
-static int unless_gone(uint64_t id, GError **failure, GError **error)
+/* Ends an operation that has failed, but has nothing to do if the volume is gone. */
+static int unless_gone(uint64_t id, GError **error)
 {
-    if (!*failure || (*failure)->code != GRPC_NOT_FOUND)
-        return pass_on(failure, error);
+    if ((*error)->code != GRPC_NOT_FOUND)
+        return -1;
+    g_clear_error(error);
     log_warning("volume %" PRIu64 " is gone, or the token is of another project", id);
     return 0;
 }
@@ -152,15 +152,14 @@ static int try_detach(Hetzner *hetzner, Call *call, void *data, GError **error)
 
 static int hetzner_detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
-    HetznerChange change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id), 0 };
-    g_autoptr(GError) failure = NULL;
+    HetznerChange change = { hetzner_parse_id(request->handle), hetzner_parse_id(request->node_id) };
 
     /* guard: hetzner-detach-unknown-node */
     if (request->node_id && !change.server)
         return 0;
-    if (change.id)
-        (void)operate_in_turn(self, call, try_detach, &change, &failure);
-    return unless_gone(change.id, &failure, error);
+    return change.id && operate_in_turn(self, call, try_detach, &change, error) < 0
+               ? unless_gone(change.id, error)
+               : 0;
 }
 
 static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
@@ -185,11 +184,10 @@ static int try_destroy(Hetzner *hetzner, Call *call, void *data, GError **error)
 static int hetzner_destroy(void *self, Call *call, const char *handle, GError **error)
 {
     HetznerChange change = { .id = hetzner_parse_id(handle) };
-    g_autoptr(GError) failure = NULL;
 
-    if (change.id)
-        (void)hetzner_operate(self, call, try_destroy, &change, &failure);
-    return unless_gone(change.id, &failure, error);
+    return change.id && hetzner_operate(self, call, try_destroy, &change, error) < 0
+               ? unless_gone(change.id, error)
+               : 0;
 }
 
 static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)
@@ -253,39 +251,25 @@ static RemoteVolume *hetzner_get(void *self, Call *call, const char *handle, GEr
     return NULL;
 }
 
-/* Returns whether another page follows, or -1. */
-static int read_page(Hetzner *hetzner, Call *call, unsigned page, GArray *volumes, GError **error)
-{
-    g_autoptr(json_object) reply =
-        hetzner_request(hetzner, call, error, "list_volumes", "GET", NULL,
-                        "/volumes?sort=id:asc&per_page=%d&page=%u", PER_PAGE, page);
-    json_object *list = json_at(reply, "volumes");
-
-    if (!json_object_is_type(list, json_type_array))
-        return reply ? grpc_fail(error, GRPC_UNAVAILABLE, "Hetzner's API sent no list of volumes") : -1;
-    json_each (item, list) {
-        HetznerVolume volume;
-
-        if (hetzner_parse_volume(item, &volume, error) < 0)
-            return -1;
-        g_array_append_val(volumes, volume);
-    }
-    return json_number(reply, "meta", "pagination", "next_page") > page;
-}
-
 static GArray *read_all(Hetzner *hetzner, Call *call, unsigned *ret_pages, GError **error)
 {
     g_autoptr(GArray) volumes = g_array_new(FALSE, FALSE, sizeof(HetznerVolume));
+    HetznerVolume volume;
 
     for (unsigned page = 1; page <= MAX_PAGES; page++) {
-        int more = read_page(hetzner, call, page, volumes, error);
+        g_autoptr(json_object) reply =
+            hetzner_request(hetzner, call, error, "list_volumes", "GET", NULL,
+                            "/volumes?sort=id:asc&per_page=%d&page=%u", PER_PAGE, page);
+        json_object *list = hetzner_list_in(reply, "volumes", error);
 
-        if (more < 0)
-            return NULL;
-        if (!more) {
-            *ret_pages = page;
-            return g_steal_pointer(&volumes);
+        json_each (item, list) {
+            if (hetzner_parse_volume(item, &volume, error) < 0)
+                return NULL;
+            g_array_append_val(volumes, volume);
         }
+        *ret_pages = page;
+        if (!list || json_number(reply, "meta", "pagination", "next_page") <= page)
+            return list ? g_steal_pointer(&volumes) : NULL;
     }
     (void)grpc_fail(error, GRPC_UNAVAILABLE, "the project has more than %d volumes", PER_PAGE * MAX_PAGES);
     return NULL;
@@ -455,16 +439,6 @@ static int try_create(Hetzner *hetzner, Call *call, void *data, GError **error)
     return resume_create(hetzner, call, volume->id, error);
 }
 
-static int check_request(const CreateRequest *request, const char *format_options, GError **error)
-{
-    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
-
-    if (json_length(request->topologies) && !offered_location(request->topologies, NULL))
-        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
-                         "no topology of the request is a cloud server's with the key " HETZNER_LOCATION_KEY);
-    return hetzner_split_options(format_options, words, error);
-}
-
 static RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
     Hetzner *hetzner = self;
@@ -472,9 +446,15 @@ static RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest 
     g_autofree char *name = hetzner_volume_name(request->name);
     g_autoptr(json_object) labels =
         hetzner_volume_labels(hetzner->config->labels, request->parameters, error);
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
     HetznerNewVolume wanted = { .request = request, .name = name, .labels = labels };
 
-    if (!labels || check_request(request, format_options, error) < 0 ||
+    if (labels && json_length(request->topologies) && !offered_location(request->topologies, NULL)) {
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                        "no topology of the request is a cloud server's with the key " HETZNER_LOCATION_KEY);
+        return NULL;
+    }
+    if (!labels || hetzner_split_options(format_options, words, error) < 0 ||
         backend_choose_size(request->size, HETZNER_SIZES, &wanted.size, error) < 0 ||
         hetzner_operate(hetzner, call, try_create, &wanted, error) < 0)
         return NULL;
