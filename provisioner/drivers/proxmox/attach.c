@@ -116,7 +116,7 @@ static ProxmoxGuest *identify(ProxmoxClient *client, json_object *resources, con
 
 static ProxmoxEdit config_edit(const char *operation, const char *key, const char *value)
 {
-    return (ProxmoxEdit){ operation, "POST", "config", { g_strdup(key), g_strdup(value) } };
+    return (ProxmoxEdit){ operation, "POST", "config", { key, value } };
 }
 
 /* Refuses a drive that is not ours to change. */
@@ -157,16 +157,9 @@ static int edit_out(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, G
     return 0;
 }
 
-typedef struct {
-    Call *call;
-    char *volid;
-} ProxmoxDetachment;
-
-static int edit_out_if_awaited(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error)
+static int edit_out_if_awaited(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *volid, GError **error)
 {
-    const ProxmoxDetachment *detachment = data;
-
-    return call_check(detachment->call, error) < 0 ? -1 : edit_out(guest, edit, detachment->volid, error);
+    return call_check(guest->call, error) < 0 ? -1 : edit_out(guest, edit, volid, error);
 }
 
 static int unplug(ProxmoxClient *client, json_object *resources, unsigned vmid, char *volid, GError **error)
@@ -174,8 +167,7 @@ static int unplug(ProxmoxClient *client, json_object *resources, unsigned vmid, 
     g_autoptr(GError) failure = NULL;
     bool unsure = false;
     g_autoptr(ProxmoxGuest) guest =
-        proxmox_guest_edit(client, resources, vmid, edit_out_if_awaited,
-                           &(ProxmoxDetachment){ client->call, volid }, &unsure, &failure);
+        proxmox_guest_edit(client, resources, vmid, edit_out_if_awaited, volid, &unsure, &failure);
 
     return guest || failure->code == GRPC_NOT_FOUND ? 0 : pass_on(&failure, error);
 }
@@ -257,15 +249,23 @@ typedef struct {
     const AttachRequest *request;
 } ProxmoxAttachment;
 
-static int check_room_in(const ProxmoxGuest *guest, GError **error)
+static int edit_new_drive(const ProxmoxGuest *guest, ProxmoxEdit *edit, const ProxmoxAttachment *attachment,
+                          GError **error)
 {
+    unsigned slot = proxmox_guest_free_slot(guest);
+
     if (!g_str_has_prefix(proxmox_guest_value(guest, "scsihw") ?: "lsi", "virtio-scsi"))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "the SCSI controller of VM %u must be virtio-scsi-single or virtio-scsi-pci",
                          guest->id);
-    if (!proxmox_guest_free_slot(guest))
+    if (!slot)
         return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "scsi1 to scsi%d of VM %u are all taken",
                          PROXMOX_LAST_SLOT, guest->id);
+    char *drive = proxmox_class_drive(attachment->class, attachment->volume->handle->volid, slot,
+                                      attachment->request->read_only);
+
+    *edit = config_edit("attach", call_keep(guest->call, g_strdup_printf("scsi%u", slot), g_free),
+                        call_keep(guest->call, drive, g_free));
     return 0;
 }
 
@@ -281,20 +281,12 @@ static int edit_in(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GEr
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "VM %u is on %s, from where %s on %s cannot be reached", guest->id, guest->member,
                          volid, attachment->volume->member);
-    if (check_drive(guest, drive, volid, error) < 0 || (!drive.key && check_room_in(guest, error) < 0))
+    if (check_drive(guest, drive, volid, error) < 0 ||
+        (!drive.key && edit_new_drive(guest, edit, attachment, error) < 0))
         return -1;
-    if (!drive.key) {
-        unsigned slot = proxmox_guest_free_slot(guest);
-        g_autofree char *key = g_strdup_printf("scsi%u", slot);
-        g_autofree char *value =
-            proxmox_class_drive(attachment->class, volid, slot, attachment->request->read_only);
-
-        *edit = config_edit("attach", key, value);
-    } else if (!drive.value || drive.leaving) {
+    if (drive.key && (!drive.value || drive.leaving))
         *edit = config_edit("revert", "revert", drive.key);
-    }
-    if (edit->method && (proxmox_guest_check_lock(guest, error) < 0 ||
-                         call_check(attachment->volume->client->call, error) < 0))
+    if (edit->method && (proxmox_guest_check_lock(guest, error) < 0 || call_check(guest->call, error) < 0))
         return -1;
     return 0;
 }
@@ -354,12 +346,11 @@ static int ensure_plugged(ProxmoxAttachment *attachment, ProxmoxGuest **guest, P
 {
     ProxmoxVolume *volume = attachment->volume;
     ProxmoxEdit edit = { 0 };
-    int r = edit_in(*guest, &edit, attachment, error);
 
-    g_free(edit.fields[0]);
-    g_free(edit.fields[1]);
-    if (r < 0 || !edit.method)
-        return r < 0 ? -1 : check_alone(volume, (*guest)->id, false, error);
+    if (edit_in(*guest, &edit, attachment, error) < 0)
+        return -1;
+    if (!edit.method)
+        return check_alone(volume, (*guest)->id, false, error);
     int announced = proxmox_announce(volume, note, error);
 
     if (announced < 0)

@@ -17,22 +17,20 @@ static ProxmoxGuest *read_entry(ProxmoxClient *client, json_object *entry, unsig
                         vmid);
         return NULL;
     }
-    g_autoptr(ProxmoxGuest) guest = g_new0(ProxmoxGuest, 1);
     g_autofree char *id = g_strdup_printf("%u", vmid);
-
-    *guest =
-        (ProxmoxGuest){ vmid, g_strdup(json_text(entry, "node")), g_strdup(json_text(entry, "name")), NULL };
     /* Unlike /config, this shows both what is in effect and what is pending. */
-    ProxmoxRequest request = {
-        "vm_config", NULL, PROXMOX_LIST("nodes", guest->member, json_text(entry, "type"), id, "pending")
-    };
+    ProxmoxRequest request = { "vm_config", NULL,
+                               PROXMOX_LIST("nodes", json_text(entry, "node"), json_text(entry, "type"), id,
+                                            "pending") };
+    g_autoptr(ProxmoxGuest) guest = g_new(ProxmoxGuest, 1);
 
-    guest->settings = proxmox_get(client, &request, json_type_array, error);
-    if (guest->settings && !proxmox_guest_value(guest, "digest")) {
+    *guest = (ProxmoxGuest){ vmid, g_strdup(json_text(entry, "node")), g_strdup(json_text(entry, "name")),
+                             proxmox_get(client, &request, json_type_array, error), client->call };
+    if (proxmox_guest_value(guest, "digest"))
+        return g_steal_pointer(&guest);
+    if (guest->settings)
         (void)grpc_fail(error, GRPC_UNAVAILABLE, "the config of VM %u came without a digest", vmid);
-        return NULL;
-    }
-    return guest->settings ? g_steal_pointer(&guest) : NULL;
+    return NULL;
 }
 
 ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *resources, unsigned vmid, GError **error)
@@ -40,11 +38,9 @@ ProxmoxGuest *proxmox_guest_read(ProxmoxClient *client, json_object *resources, 
     g_autoptr(GError) failure = NULL;
     ProxmoxGuest *guest = read_entry(client, proxmox_find_guest(resources, vmid), vmid, &failure);
 
-    if (guest)
+    if (guest || !strstr(failure->message, "does not exist")) {
+        (void)pass_on(&failure, error);
         return guest;
-    if (!strstr(failure->message, "does not exist")) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        return NULL;
     }
     g_autoptr(json_object) later = proxmox_resources(client, error);
 
@@ -174,13 +170,6 @@ static int send_edit(ProxmoxClient *client, const ProxmoxGuest *guest, const Pro
     return proxmox_guest_check_lock(guest, error) < 0 ? -1 : proxmox_change(client, &request, unsure, error);
 }
 
-static void clear_edit(ProxmoxEdit *edit)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(edit->fields); i++)
-        g_free(edit->fields[i]);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ProxmoxEdit, clear_edit)
-
 ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, unsigned vmid,
                                  ProxmoxEditor editor, void *data, bool *unsure, GError **error)
 {
@@ -191,7 +180,7 @@ ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, 
 
     for (unsigned edits = 0, races = 0; turn;) {
         g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(client, resources, vmid, error);
-        g_auto(ProxmoxEdit) edit = { 0 };
+        ProxmoxEdit edit = { 0 };
         g_autoptr(GError) failure = NULL;
 
         if (!guest || editor(guest, &edit, data, error) < 0)

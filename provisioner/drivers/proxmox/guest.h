@@ -8,6 +8,7 @@ typedef struct {
     char *member;
     char *name;            /* may be NULL */
     json_object *settings; /* an array of {key, value, pending, delete} */
+    Call *call;            /* for which it was read */
 } ProxmoxGuest;
 
 /* Follows a guest that has migrated since the list of resources. NOT_FOUND if it is gone. */
@@ -41,7 +42,7 @@ GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt);
 /* What to do about a guest's config: nothing if `method` stays NULL. */
 typedef struct {
     const char *operation, *method, *leaf;
-    char *fields[4]; /* one or two pairs */
+    const char *fields[4]; /* one or two pairs, which belong to the guest or its call */
 } ProxmoxEdit;
 
 typedef int (*ProxmoxEditor)(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GError **error);

@@ -282,11 +282,9 @@ static int edit_size(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, G
     if (!drive.by_csi)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s is %s of VM %u, which no CSI driver attached",
                          volid, drive.key, guest->id);
-    *edit = (ProxmoxEdit){ "resize",
-                           "PUT",
-                           "resize",
-                           { g_strdup("disk"), g_strdup(drive.key), g_strdup("size"),
-                             g_strdup_printf("%" PRIu64, resize->size) } };
+    char *size = call_keep(guest->call, g_strdup_printf("%" PRIu64, resize->size), g_free);
+
+    *edit = (ProxmoxEdit){ "resize", "PUT", "resize", { "disk", drive.key, "size", size } };
     return 0;
 }
 
