@@ -1,6 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/driver.c \
-	provisioner/drivers/proxmox/attach.c provisioner/drivers/proxmox/attach.h \
+	provisioner/drivers/proxmox/attach.c \
 	provisioner/drivers/proxmox/class.c \
 	provisioner/drivers/proxmox/class.h \
 	provisioner/drivers/proxmox/client.c \

@@ -1,5 +1,4 @@
-#include "provisioner/drivers/proxmox/attach.h"
-
+/* Finding the VM of a node, and plugging a volume in and out. */
 #include "lib/base/text.h"
 #include "provisioner/drivers/proxmox/class.h"
 #include "provisioner/drivers/proxmox/notes.h"
@@ -189,7 +188,7 @@ static int unplug_all(const ProxmoxVolume *volume, const GError *unknown, GError
         if (unplug(volume->client, volume->resources, vmid, volume->handle->volid, error) < 0)
             return -1;
     }
-    return doubt ? grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message) : 0;
+    return pass_on(&doubt, error);
 }
 
 /* Needs only the VM, so it also works for a volume whose storage is gone or down. Sets *ret_unknown if the VM
@@ -240,7 +239,7 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
     if (search && unplug_all(volume, unknown, error) < 0)
         return -1;
     return request->node_id ? proxmox_note_remove(volume, proxmox_attach_note(request->node_id), error)
-                            : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, UINT64_MAX, error);
+                            : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, 0, UINT64_MAX, error);
 }
 
 typedef struct {
@@ -307,7 +306,7 @@ static int check_alone(const ProxmoxVolume *volume, unsigned vmid, bool strict, 
     }
     /* guard: pve-attach-in-doubt */
     if (doubt && strict)
-        return grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message);
+        return pass_on(&doubt, error);
     return 0;
 }
 

@@ -1,7 +1,9 @@
 #include "provisioner/drivers/proxmox/client.h"
 
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 
+#define DEFAULT_CONFIG "/etc/proxmox/config.yaml"
 #define CONNECTIONS 4 /* pveproxy has three workers */
 #define MAX_REPLY (32 << 20)
 #define TASK_PATIENCE (3 * G_TIME_SPAN_MINUTE)
@@ -9,18 +11,7 @@
 #define MAX_ATTEMPTS 10
 #define MAX_FAILED_POLLS 3
 
-ProxmoxCluster *proxmox_cluster_new(const ProxmoxClusterConfig *config, const BackendOptions *options)
-{
-    ProxmoxCluster *cluster = g_new0(ProxmoxCluster, 1);
-
-    cluster->config = config;
-    cluster->api = api_client_new(options, CONNECTIONS);
-    cluster->node_ids = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_mutex_init(&cluster->mutex);
-    return cluster;
-}
-
-void proxmox_cluster_free(ProxmoxCluster *cluster)
+static void free_cluster(ProxmoxCluster *cluster)
 {
     api_client_free(cluster->api);
     g_free(cluster->ticket);
@@ -28,6 +19,43 @@ void proxmox_cluster_free(ProxmoxCluster *cluster)
     g_hash_table_unref(cluster->node_ids);
     g_mutex_clear(&cluster->mutex);
     g_free(cluster);
+}
+
+void *proxmox_open(const BackendOptions *options, GError **error)
+{
+    ProxmoxConfig *config = proxmox_config_read(options->source, options->config ?: DEFAULT_CONFIG, error);
+
+    if (!config)
+        return NULL;
+    GPtrArray *clusters = g_ptr_array_new_with_free_func((GDestroyNotify)free_cluster);
+
+    for (guint i = 0; i < config->clusters->len; i++) {
+        ProxmoxCluster *cluster = g_new(ProxmoxCluster, 1);
+
+        *cluster = (ProxmoxCluster){ config->clusters->pdata[i], api_client_new(options, CONNECTIONS),
+                                     .node_ids = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
+        g_mutex_init(&cluster->mutex);
+        g_ptr_array_add(clusters, cluster);
+    }
+    for (guint i = 0; i < config->warnings->len; i++)
+        log_warning("%s", (const char *)config->warnings->pdata[i]);
+    return g_memdup2(&(Proxmox){ config, clusters }, sizeof(Proxmox));
+}
+
+void proxmox_cancel(void *self)
+{
+    const GPtrArray *clusters = ((Proxmox *)self)->clusters;
+
+    for (guint i = 0; i < clusters->len; i++)
+        api_client_cancel(((ProxmoxCluster *)clusters->pdata[i])->api);
+}
+
+void proxmox_close(void *self)
+{
+    g_autofree Proxmox *proxmox = self;
+
+    g_ptr_array_unref(proxmox->clusters);
+    proxmox_config_free(proxmox->config);
 }
 
 ProxmoxClient *proxmox_client(ProxmoxCluster *cluster, Call *call)

@@ -15,9 +15,6 @@ typedef struct {
     GHashTable *node_ids; /* by VM id, as attachments have shown them */
 } ProxmoxCluster;
 
-ProxmoxCluster *proxmox_cluster_new(const ProxmoxClusterConfig *config, const BackendOptions *options);
-void proxmox_cluster_free(ProxmoxCluster *cluster);
-
 /* One call's way to a cluster. */
 typedef struct {
     ProxmoxCluster *cluster;
@@ -33,6 +30,10 @@ typedef struct {
     ProxmoxConfig *config;
     GPtrArray *clusters;
 } Proxmox;
+
+void *proxmox_open(const BackendOptions *options, GError **error);
+void proxmox_cancel(void *self);
+void proxmox_close(void *self);
 
 /* NULL for a region that the config does not have. */
 ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region);

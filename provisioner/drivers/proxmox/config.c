@@ -109,21 +109,6 @@ static void read_clusters(Field list, GPtrArray *clusters)
     }
 }
 
-static void read_document(Field top, ProxmoxConfig *config)
-{
-    Field features = field_map(&top, "features");
-
-    read_clusters(field_get(&top, "clusters"), config->clusters);
-    config->always_back_up = text_equal(g_getenv("UNSAFEMOUNT"), "true");
-    config->by_uuid_only = field_choice(field_get(&features, "provider"), WORDS("default", "capmox"), 0) == 1;
-    Field owner = field_get(&features, "controllerVmID");
-
-    config->owner = field_integer(owner, 0, PROXMOX_MAX_VMID, 0) ?: DEFAULT_OWNER;
-    if (config->owner <= 100)
-        field_error(owner, "must be greater than 100");
-    unread_report(top, NULL, NULL);
-}
-
 static void free_cluster(void *data)
 {
     ProxmoxClusterConfig *cluster = data;
@@ -149,7 +134,17 @@ ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GErro
 
     config->clusters = g_ptr_array_new_with_free_func(free_cluster);
     config->warnings = g_ptr_array_ref(reader.warnings);
-    read_document(top, config);
+    Field features = field_map(&top, "features");
+
+    read_clusters(field_get(&top, "clusters"), config->clusters);
+    config->always_back_up = text_equal(g_getenv("UNSAFEMOUNT"), "true");
+    config->by_uuid_only = field_choice(field_get(&features, "provider"), WORDS("default", "capmox"), 0) == 1;
+    Field owner = field_get(&features, "controllerVmID");
+
+    config->owner = field_integer(owner, 0, PROXMOX_MAX_VMID, 0) ?: DEFAULT_OWNER;
+    if (config->owner <= 100)
+        field_error(owner, "must be greater than 100");
+    unread_report(top, NULL, NULL);
     return field_reader_finish(&reader, error) < 0 ? NULL : g_steal_pointer(&config);
 }
 

@@ -1,7 +1,5 @@
 #include "provisioner/drivers/driver.h"
-
-#define REGION "topology.kubernetes.io/region"
-#define ZONE "topology.kubernetes.io/zone"
+#include "provisioner/drivers/proxmox/names.h"
 
 extern const Backend proxmox_backend;
 extern const NodeDriver proxmox_node_driver;
@@ -14,9 +12,9 @@ const Driver proxmox_driver = {
     /* "PVC-ID" in ASCII, and then the slot. */
     .signs = (const DiskSign[]){ { "a Proxmox CSI volume", { .wwid = "naa.5056432d4944*" }, true }, { 0 } },
     .replaces.image = "/proxmox-csi-",
-    .checks.topology_keys = { REGION, ZONE },
-    .checks.node_labels = { { REGION, "topology.proxmox.sinextra.dev/region" },
-                            { ZONE, "topology.proxmox.sinextra.dev/node" } },
+    .checks.topology_keys = { PROXMOX_REGION_KEY, PROXMOX_ZONE_KEY },
+    .checks.node_labels = { { PROXMOX_REGION_KEY, "topology.proxmox.sinextra.dev/region" },
+                            { PROXMOX_ZONE_KEY, "topology.proxmox.sinextra.dev/node" } },
     .checks.parameter = "storage",
     .checks.unsupported = { "replicate" },
     .checks.publishes_capacity = true,

@@ -36,7 +36,7 @@ ProxmoxDrive proxmox_guest_drive(const ProxmoxGuest *guest, const char *volid);
 char *proxmox_csi_volid(json_object *setting);
 
 /* The guests that have the volume, in effect or pending, among all that can reach it. If some cannot be read,
- * the array is returned all the same and *doubt is set. */
+ * the array is returned all the same and *doubt is set to UNAVAILABLE. */
 GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt);
 
 /* What to do about a guest's config: nothing if `method` stays NULL. */

@@ -4,8 +4,6 @@
 #include "lib/base/units.h"
 #include "provisioner/drivers/backend.h"
 
-#include <string.h>
-
 #define ALPHANUMERIC G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS
 #define HEX G_CSET_DIGITS "abcdef"
 #define NOTE_PREFIX "dw1-" /* with the version of the format */

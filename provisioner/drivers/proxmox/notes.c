@@ -27,8 +27,8 @@ int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
     return proxmox_disk_make(volume, disk, PROXMOX_MIB, error);
 }
 
-static int remove_range(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t least, uint64_t most,
-                        GError **error)
+int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t least, uint64_t most,
+                         GError **error)
 {
     /* Each removal replaces the volume's. */
     g_autoptr(json_object) content = json_object_get(volume->content);
@@ -48,12 +48,7 @@ static int remove_range(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t le
 
 int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
 {
-    return remove_range(volume, note.kind, note.number, note.number, error);
-}
-
-int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t most, GError **error)
-{
-    return remove_range(volume, kind, 0, most, error);
+    return proxmox_notes_remove(volume, note.kind, note.number, note.number, error);
 }
 
 static char *find_rival(const ProxmoxVolume *volume, ProxmoxNote own)

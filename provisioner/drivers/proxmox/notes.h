@@ -15,8 +15,9 @@ void proxmox_retract(ProxmoxVolume *volume, ProxmoxNote note);
 
 int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error);
 int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error);
-/* Removes the notes of a kind whose number is at most `most`. */
-int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t most, GError **error);
+/* Removes the notes of a kind whose number is from `least` to `most`. */
+int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t least, uint64_t most,
+                         GError **error);
 
 /* The volume's size, or the larger one that it will get at its next attachment. */
 uint64_t proxmox_promised_size(const ProxmoxHandle *handle, json_object *content, uint64_t size);

@@ -1,13 +1,9 @@
 /* The table of the Proxmox driver's operations, and those that only read: lists, free space and the check for
  * `doctor`. A list takes one request for each storage and each VM. */
-#include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/drivers/proxmox/attach.h"
 #include "provisioner/drivers/proxmox/class.h"
 #include "provisioner/drivers/proxmox/notes.h"
 #include "provisioner/drivers/proxmox/volumes.h"
-
-#define DEFAULT_CONFIG "/etc/proxmox/config.yaml"
 
 static void add_node(RemoteVolume *volume, ProxmoxCluster *cluster, const ProxmoxGuest *guest)
 {
@@ -84,21 +80,12 @@ static int list_storage(const ProxmoxVolumeScan *scan, json_object *entry, GErro
     return content ? 0 : -1;
 }
 
-static bool is_shared(json_object *resources, const char *volid)
-{
-    g_autofree char *id = g_strndup(volid, strcspn(volid, ":"));
-
-    json_each (item, resources)
-        if (proxmox_is_storage(item, id, NULL))
-            return proxmox_number(item, "shared");
-    return false;
-}
-
 static void add_attachment(const ProxmoxVolumeScan *scan, const ProxmoxGuest *guest, const char *volid)
 {
-    const char *region = scan->client->config->region;
+    g_autofree char *storage = g_strndup(volid, strcspn(volid, ":"));
+    bool shared = proxmox_number(proxmox_find_storage(scan->resources, storage, NULL), "shared");
     g_autoptr(ProxmoxHandle) handle =
-        proxmox_handle_of_volid(region, is_shared(scan->resources, volid) ? NULL : guest->member, volid);
+        proxmox_handle_of_volid(scan->client->config->region, shared ? NULL : guest->member, volid);
 
     if (!handle)
         return;
@@ -167,15 +154,15 @@ static int find_room(ProxmoxClient *client, const char *storage, const char *zon
     g_autoptr(json_object) resources = proxmox_resources(client, error);
 
     json_each (entry, resources) {
-        uint64_t room;
+        const char *id = json_text(entry, "storage"), *member = json_text(entry, "node");
 
-        if (!proxmox_is_storage(entry, storage, zone) ||
-            !proxmox_storage_works(resources, json_text(entry, "storage"), json_text(entry, "node")))
+        if (!proxmox_is_storage(entry, storage, zone) || !proxmox_storage_works(resources, id, member))
             continue;
-        if (proxmox_storage_room(client, json_text(entry, "node"), json_text(entry, "storage"), &room,
-                                 error) < 0)
+        int64_t room = proxmox_storage_room(client, member, id, error);
+
+        if (room < 0)
             return -1;
-        *most = MAX(*most, room);
+        *most = MAX(*most, (uint64_t)room);
     }
     return resources ? 0 : -1;
 }
@@ -273,46 +260,12 @@ static char *proxmox_check(void *data, Call *call, GError **error)
     return text_printable(line->str);
 }
 
-static void *open_backend(const BackendOptions *options, GError **error)
-{
-    ProxmoxConfig *config = proxmox_config_read(options->source, options->config ?: DEFAULT_CONFIG, error);
-
-    if (!config)
-        return NULL;
-    Proxmox *self = g_new0(Proxmox, 1);
-
-    self->config = config;
-    self->clusters = g_ptr_array_new_with_free_func((GDestroyNotify)proxmox_cluster_free);
-    for (guint i = 0; i < config->clusters->len; i++)
-        g_ptr_array_add(self->clusters, proxmox_cluster_new(config->clusters->pdata[i], options));
-    for (guint i = 0; i < config->warnings->len; i++)
-        log_warning("%s", (const char *)config->warnings->pdata[i]);
-    return self;
-}
-
-static void cancel_backend(void *data)
-{
-    Proxmox *self = data;
-
-    for (guint i = 0; i < self->clusters->len; i++)
-        api_client_cancel(((ProxmoxCluster *)self->clusters->pdata[i])->api);
-}
-
-static void close_backend(void *data)
-{
-    Proxmox *self = data;
-
-    g_ptr_array_unref(self->clusters);
-    proxmox_config_free(self->config);
-    g_free(self);
-}
-
 const Backend proxmox_backend = {
     .topology = true,
     .needs_node = true,
-    .open = open_backend,
-    .cancel = cancel_backend,
-    .close = close_backend,
+    .open = proxmox_open,
+    .cancel = proxmox_cancel,
+    .close = proxmox_close,
     .check = proxmox_check,
     .reads_parameter = proxmox_class_reads,
     .create = proxmox_create,

@@ -4,8 +4,6 @@
 #include "lib/base/units.h"
 #include "provisioner/drivers/proxmox/names.h"
 
-#include <string.h>
-
 #define MAX_MESSAGE 600
 
 uint64_t proxmox_number(json_object *object, const char *key)

@@ -44,13 +44,18 @@ bool proxmox_member_is_online(json_object *resources, const char *member)
     return false;
 }
 
-bool proxmox_storage_works(json_object *resources, const char *id, const char *member)
+json_object *proxmox_find_storage(json_object *resources, const char *id, const char *member)
 {
     json_each (entry, resources)
         if (proxmox_is_storage(entry, id, member))
-            return text_equal(json_text(entry, "status"), "available") &&
-                   proxmox_member_is_online(resources, member);
-    return false;
+            return entry;
+    return NULL;
+}
+
+bool proxmox_storage_works(json_object *resources, const char *id, const char *member)
+{
+    return text_equal(json_text(proxmox_find_storage(resources, id, member), "status"), "available") &&
+           proxmox_member_is_online(resources, member);
 }
 
 static int compare_storages(const void *a, const void *b)
@@ -90,15 +95,13 @@ json_object *proxmox_storage_status(ProxmoxClient *client, const char *member, c
     return proxmox_get(client, &request, json_type_object, error);
 }
 
-int proxmox_storage_room(ProxmoxClient *client, const char *member, const char *id, uint64_t *ret_bytes,
-                         GError **error)
+int64_t proxmox_storage_room(ProxmoxClient *client, const char *member, const char *id, GError **error)
 {
     g_autoptr(json_object) status = proxmox_storage_status(client, member, id, error);
 
-    if (!status)
-        return -1;
-    *ret_bytes = proxmox_number(status, "active") ? proxmox_number(status, "avail") : 0;
-    return 0;
+    if (!proxmox_number(status, "active"))
+        return status ? 0 : -1;
+    return (int64_t)proxmox_number(status, "avail");
 }
 
 json_object *proxmox_storage_content(ProxmoxClient *client, const char *member, const char *id,

@@ -8,6 +8,7 @@
 json_object *proxmox_resources(ProxmoxClient *client, GError **error);
 /* Whether an entry is a storage for VM disks. A NULL `id` or `member` stands for any. */
 bool proxmox_is_storage(json_object *entry, const char *id, const char *member);
+json_object *proxmox_find_storage(json_object *resources, const char *id, const char *member);
 bool proxmox_is_guest(json_object *entry);
 json_object *proxmox_find_guest(json_object *resources, unsigned vmid);
 bool proxmox_member_is_online(json_object *resources, const char *member);
@@ -20,8 +21,8 @@ GPtrArray *proxmox_storage_members(json_object *resources, const char *id);
 json_object *proxmox_storage_settings(ProxmoxClient *client, const char *id, GError **error);
 json_object *proxmox_storage_status(ProxmoxClient *client, const char *member, const char *id,
                                     GError **error);
-int proxmox_storage_room(ProxmoxClient *client, const char *member, const char *id, uint64_t *ret_bytes,
-                         GError **error);
+/* In bytes, or -1. */
+int64_t proxmox_storage_room(ProxmoxClient *client, const char *member, const char *id, GError **error);
 json_object *proxmox_storage_content(ProxmoxClient *client, const char *member, const char *id,
                                      unsigned owner, GError **error);
 

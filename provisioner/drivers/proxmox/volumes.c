@@ -45,28 +45,14 @@ static int read_class(ProxmoxPlacement *placement, GError **error)
     return 0;
 }
 
-static void add_members(ProxmoxPlacement *placement, const GPtrArray *having, const char *zone)
+static void add_members(ProxmoxPlacement *placement, const char *zone)
 {
+    g_autoptr(GPtrArray) having = proxmox_storage_members(placement->resources, placement->storage);
+
     for (guint i = 0; i < having->len; i++)
         if ((!zone || text_equal(having->pdata[i], zone)) &&
             !g_ptr_array_find(placement->members, having->pdata[i], NULL))
             g_ptr_array_add(placement->members, having->pdata[i]);
-}
-
-static int try_cluster(ProxmoxPlacement *placement, ProxmoxClient *client, GError **error)
-{
-    json_object *topologies = placement->request->topologies;
-
-    placement->client = client;
-    placement->resources = call_keep(placement->call, proxmox_resources(client, error), json_release);
-    g_autoptr(GPtrArray) having = proxmox_storage_members(placement->resources, placement->storage);
-
-    if (json_length(topologies) == 0)
-        add_members(placement, having, NULL);
-    json_each (topology, topologies)
-        if (text_equal(proxmox_region_of(topology), client->config->region))
-            add_members(placement, having, proxmox_zone_of(topology));
-    return placement->resources ? 0 : -1;
 }
 
 /* Takes the first cluster that has the storage in an allowed zone. */
@@ -83,9 +69,18 @@ static int choose_cluster(ProxmoxPlacement *placement, GError **error)
                                      proxmox_region_of(json_object_array_get_idx(topologies, i)))
                 : proxmox_client(clusters->pdata[i], placement->call);
 
-        if (client && g_hash_table_add(tried, client->cluster) && try_cluster(placement, client, error) < 0)
+        if (!client || !g_hash_table_add(tried, client->cluster))
+            continue;
+        placement->client = client;
+        placement->resources = call_keep(placement->call, proxmox_resources(client, error), json_release);
+        if (!placement->resources)
             return -1;
-        if (placement->client && placement->members->len > 0)
+        if (json_length(topologies) == 0)
+            add_members(placement, NULL);
+        json_each (topology, topologies)
+            if (text_equal(proxmox_region_of(topology), client->config->region))
+                add_members(placement, proxmox_zone_of(topology));
+        if (placement->members->len > 0)
             return 0;
     }
     if (!placement->client)
@@ -202,7 +197,7 @@ static int remove_if_unused(ProxmoxVolume *volume, GError **error)
                          ((ProxmoxGuest *)holders->pdata[0])->id);
     /* guard: pve-delete-in-doubt */
     if (doubt)
-        return grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message);
+        return pass_on(&doubt, error);
     return proxmox_disk_remove(volume, volume->handle->disk, error);
 }
 
@@ -256,7 +251,7 @@ int proxmox_destroy(void *self, Call *call, const char *handle, GError **error)
     if ((listed ? remove_volume(self, volume, error) : confirm_gone(volume, error)) < 0)
         return -1;
     for (ProxmoxNoteKind kind = PROXMOX_NOTE_ATTACH; kind <= PROXMOX_NOTE_GROW; kind++)
-        if (proxmox_notes_remove(volume, kind, UINT64_MAX, error) < 0)
+        if (proxmox_notes_remove(volume, kind, 0, UINT64_MAX, error) < 0)
             return -1;
     return 0;
 }
@@ -299,7 +294,8 @@ int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **e
         if (!guest)
             return -1;
     }
-    return proxmox_notes_remove(volume, PROXMOX_NOTE_GROW, proxmox_volume_size(volume) / PROXMOX_MIB, error);
+    return proxmox_notes_remove(volume, PROXMOX_NOTE_GROW, 0, proxmox_volume_size(volume) / PROXMOX_MIB,
+                                error);
 }
 
 /* 0 if no VM has the volume. */
@@ -314,18 +310,16 @@ static int grow_if_attached(ProxmoxVolume *volume, uint64_t size, GError **error
         if (proxmox_guest_drive(guest, volume->handle->volid).value)
             return proxmox_grow(volume, guest->id, size, error) < 0 ? -1 : 1;
     }
-    return doubt ? grpc_fail(error, GRPC_UNAVAILABLE, "%s", doubt->message) : 0;
+    return pass_on(&doubt, error);
 }
 
 /* A promise that cannot be kept would block the next attachment. */
 static int check_room(const ProxmoxVolume *volume, uint64_t size, GError **error)
 {
-    uint64_t room;
+    int64_t room = proxmox_storage_room(volume->client, volume->member, volume->handle->storage, error);
 
-    if (proxmox_storage_room(volume->client, volume->member, volume->handle->storage, &room, error) < 0)
-        return -1;
-    if (size - proxmox_volume_size(volume) <= room)
-        return 0;
+    if (room < 0 || size - proxmox_volume_size(volume) <= (uint64_t)room)
+        return room < 0 ? -1 : 0;
     g_autofree char *text = text_size(room);
 
     return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "the storage %s has only %s free",
@@ -339,7 +333,7 @@ static int promise(ProxmoxVolume *volume, uint64_t size, GError **error)
     if (proxmox_promised_size(volume->handle, volume->content, 0) < size &&
         (check_room(volume, size, error) < 0 || proxmox_note_write(volume, note, error) < 0))
         return -1;
-    if (proxmox_notes_remove(volume, PROXMOX_NOTE_GROW, note.number - 1, error) < 0)
+    if (proxmox_notes_remove(volume, PROXMOX_NOTE_GROW, 0, note.number - 1, error) < 0)
         return -1;
     /* An attachment since the first look may have missed the note. */
     return grow_if_attached(volume, size, error);
@@ -354,8 +348,7 @@ int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, b
     size.required = MAX(size.required, 1);
     if (!volume || proxmox_volume_require(volume, error) < 0)
         return -1;
-    wanted = proxmox_volume_size(volume);
-    if (wanted < size.required) {
+    if (proxmox_volume_size(volume) < size.required) {
         if (backend_choose_size(size, &size_rules, &wanted, error) < 0 ||
             proxmox_check_new_space(volume->handle->storage, volume->settings, block, error) < 0)
             return -1;
@@ -364,7 +357,8 @@ int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, b
         if (r < 0 || (r == 0 && promise(volume, wanted, error) < 0))
             return -1;
     }
-    if (proxmox_notes_remove(volume, PROXMOX_NOTE_GROW, proxmox_volume_size(volume) / PROXMOX_MIB, error) < 0)
+    if (proxmox_notes_remove(volume, PROXMOX_NOTE_GROW, 0, proxmox_volume_size(volume) / PROXMOX_MIB, error) <
+        0)
         return -1;
     *ret_size = proxmox_promised_size(volume->handle, volume->content, proxmox_volume_size(volume));
     return 0;

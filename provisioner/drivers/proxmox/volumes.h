@@ -1,4 +1,4 @@
-/* Making, growing and deleting volumes. provisioner/drivers/backend.h describes the operations. */
+/* The operations that change a volume, as provisioner/drivers/backend.h describes them. */
 #pragma once
 
 #include "provisioner/drivers/proxmox/guest.h"
@@ -7,6 +7,8 @@ RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *reques
 int proxmox_destroy(void *self, Call *call, const char *handle, GError **error);
 int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                    GError **error);
+json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request, GError **error);
+int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError **error);
 
 /* Grows an attached volume to `size` or to what a note asks, and removes those notes. */
 int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **error);
