@@ -34,39 +34,31 @@ static Cursor read_value(Cursor *cursor, unsigned wire_type)
     return (Cursor){ start, cursor->at };
 }
 
-/* Stops once it is past the limit. No type of ours holds itself, so the types bound the depth. Sets
- * `misnumbered` for a field number that protobuf forbids, since protobuf-c lets some pass. */
-static size_t count_fields(const ProtobufCMessageDescriptor *type, Cursor cursor, bool *misnumbered)
-{
-    size_t count = 0;
+typedef struct {
+    size_t fields;
+    bool misnumbered; /* a field has a number that protobuf forbids: protobuf-c lets some pass */
+} WireScan;
 
-    for (; cursor.at < cursor.end && count <= MAX_FIELDS; count++) {
+/* Returns the name of the first field that holds a bad string: protobuf-c keeps no length with a string, so
+ * only the encoding shows a NUL. Stops once it is past the limit. No type of ours holds itself, so the types
+ * bound the depth. */
+static const char *scan_fields(const ProtobufCMessageDescriptor *type, Cursor cursor, WireScan *scan)
+{
+    const char *bad = NULL;
+
+    for (; cursor.at < cursor.end && scan->fields <= MAX_FIELDS; scan->fields++) {
         uint64_t tag = read_varint(&cursor);
         Cursor value = read_value(&cursor, tag & 7);
         const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, tag >> 3);
 
-        *misnumbered |= tag >> 3 == 0 || tag > UINT32_MAX;
-        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE)
-            count += count_fields(field->descriptor, value, misnumbered);
-    }
-    return count;
-}
-
-/* protobuf-c keeps no length with a string, so only the encoding shows a NUL. */
-static const char *find_bad_string(const ProtobufCMessageDescriptor *type, Cursor cursor)
-{
-    while (cursor.at < cursor.end) {
-        uint64_t tag = read_varint(&cursor);
-        Cursor value = read_value(&cursor, tag & 7);
-        const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, tag >> 3);
-
+        scan->misnumbered |= tag >> 3 == 0 || tag > UINT32_MAX;
         if (field && field->type == PROTOBUF_C_TYPE_STRING &&
             !g_utf8_validate_len((const char *)value.at, value.end - value.at, NULL))
-            return field->name;
-        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE && find_bad_string(field->descriptor, value))
-            return field->name;
+            bad = bad ?: field->name;
+        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE && scan_fields(field->descriptor, value, scan))
+            bad = bad ?: field->name;
     }
-    return NULL;
+    return bad;
 }
 
 static void free_unpacked(void *message)
@@ -77,21 +69,20 @@ static void free_unpacked(void *message)
 ProtobufCMessage *csi_unpack(Call *call, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
                              size_t length, GError **error)
 {
-    bool misnumbered = false;
+    WireScan scan = { 0 };
+    const char *bad = scan_fields(type, (Cursor){ bytes, bytes + length }, &scan);
 
-    if (count_fields(type, (Cursor){ bytes, bytes + length }, &misnumbered) > MAX_FIELDS) {
+    if (scan.fields > MAX_FIELDS) {
         (void)grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "the request has more than %d fields", MAX_FIELDS);
         return NULL;
     }
     ProtobufCMessage *message =
         call_keep(call, protobuf_c_message_unpack(type, NULL, length, bytes), free_unpacked);
 
-    if (!message || misnumbered) {
+    if (!message || scan.misnumbered) {
         (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "the request is not a well-formed protobuf message");
         return NULL;
     }
-    const char *bad = find_bad_string(type, (Cursor){ bytes, bytes + length });
-
     /* guard: csi-whole-strings */
     if (bad) {
         (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s holds a NUL, or text that is not UTF-8", bad);
@@ -136,9 +127,7 @@ const char *csi_field_text(const ProtobufCMessage *message, const char *name)
 
     if (!field || field->type != PROTOBUF_C_TYPE_STRING || field->label == PROTOBUF_C_LABEL_REPEATED)
         return NULL;
-    const char *text = G_STRUCT_MEMBER(char *, message, field->offset);
-
-    return *text ? text : NULL;
+    return csi_optional(G_STRUCT_MEMBER(char *, message, field->offset));
 }
 
 char *csi_text(Call *call, const char *text)
