@@ -1,7 +1,5 @@
 #include "lib/net/caller_private.h"
 
-#include <string.h>
-
 #define LOCATION "Location:"
 
 struct HttpCaller {

@@ -280,16 +280,6 @@ static ssize_t transmit(nghttp2_session *session G_GNUC_UNUSED, const uint8_t *b
     return errno == EAGAIN ? NGHTTP2_ERR_WOULDBLOCK : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
-static bool receive(GrpcConnection *connection)
-{
-    uint8_t buffer[16 << 10];
-    ssize_t length = recv(connection->fd, buffer, sizeof(buffer), 0);
-
-    if (length < 0)
-        return errno == EAGAIN;
-    return length > 0 && nghttp2_session_mem_recv(connection->session, buffer, length) >= 0;
-}
-
 /* Says goodbye, as far as that takes no waiting. */
 static void grpc_connection_close(GrpcConnection *connection)
 {
@@ -305,11 +295,15 @@ static void grpc_connection_close(GrpcConnection *connection)
     g_free(connection);
 }
 
-static gboolean on_ready(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UNUSED, void *data)
+static gboolean on_ready(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
 {
     GrpcConnection *connection = data;
     nghttp2_session *session = connection->session;
-    bool healthy = receive(connection) && nghttp2_session_send(session) == 0;
+    uint8_t buffer[16 << 10];
+    ssize_t length = recv(fd, buffer, sizeof(buffer), 0);
+    bool received =
+        length > 0 ? nghttp2_session_mem_recv(session, buffer, length) >= 0 : length < 0 && errno == EAGAIN;
+    bool healthy = received && nghttp2_session_send(session) == 0;
 
     if (healthy && nghttp2_session_want_write(session))
         await(connection, G_IO_OUT);
@@ -330,7 +324,7 @@ static void await(GrpcConnection *connection, GIOCondition condition)
     connection->watch = g_unix_fd_add(connection->fd, condition, on_ready, connection);
 }
 
-static void start_session(GrpcConnection *connection)
+void grpc_connection_open(int fd, GQueue *peers, GrpcHandler *handler, void *data)
 {
     static const nghttp2_settings_entry settings[] = {
         { NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, GRPC_MAX_STREAMS },
@@ -338,7 +332,10 @@ static void start_session(GrpcConnection *connection)
     };
     nghttp2_session_callbacks *callbacks;
     nghttp2_option *option;
+    GrpcConnection *connection = g_new(GrpcConnection, 1);
 
+    *connection =
+        (GrpcConnection){ fd, .peers = peers, .link.data = connection, .handler = handler, .data = data };
     if (nghttp2_session_callbacks_new(&callbacks) != 0 || nghttp2_option_new(&option) != 0)
         g_error("out of memory");
     nghttp2_session_callbacks_set_send_callback(callbacks, transmit);
@@ -357,16 +354,7 @@ static void start_session(GrpcConnection *connection)
         g_error("out of memory");
     nghttp2_option_del(option);
     nghttp2_session_callbacks_del(callbacks);
-}
-
-void grpc_connection_open(int fd, GQueue *peers, GrpcHandler *handler, void *data)
-{
-    GrpcConnection *connection = g_new(GrpcConnection, 1);
-
-    *connection =
-        (GrpcConnection){ fd, .peers = peers, .link.data = connection, .handler = handler, .data = data };
     g_queue_push_tail_link(peers, &connection->link);
-    start_session(connection);
     await(connection, G_IO_OUT);
 }
 

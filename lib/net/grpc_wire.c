@@ -2,8 +2,6 @@
 
 #include "lib/net/grpc.h"
 
-#include <string.h>
-
 const char *grpc_status_name(GrpcStatus status)
 {
     static const char *const names[] = {

@@ -1,7 +1,5 @@
 #include "provisioner/csi/request.h"
 
-#include <string.h>
-
 #define MAX_DRIVER_NAME 63
 
 bool access_spans_nodes(AccessMode mode)

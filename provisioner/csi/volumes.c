@@ -1,7 +1,5 @@
 #include "provisioner/csi/volumes.h"
 
-#include <string.h>
-
 #define MAX_NAME 128
 #define MAX_NODE_ID 256
 

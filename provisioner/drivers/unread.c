@@ -2,8 +2,6 @@
 
 #include "lib/base/log.h"
 
-#include <string.h>
-
 /* A missing space, as in {apiKey:1-abc}, turns a secret into a key with no value. */
 #define UNNAMED "(a key on this line)"
 

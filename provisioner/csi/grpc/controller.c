@@ -1,8 +1,6 @@
 /* The Controller service: translates between protobuf's messages and provisioner/csi/volumes.h. */
 #include "provisioner/csi/grpc/controller.h"
 
-#include <string.h>
-
 #define TOKEN_LENGTH 32
 #define RPC(name) CSI__V1__CONTROLLER_RPC__TYPE__##name
 
@@ -40,18 +38,6 @@ static void add_topologies(Call *call, json_object *list, GHashTable *seen, Csi_
         if (g_hash_table_add(seen, g_strdup(json_format(map))))
             json_object_array_add(list, json_object_get(map));
     }
-}
-
-static json_object *read_topologies(Call *call, const Csi__V1__TopologyRequirement *wanted)
-{
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    json_object *list = call_keep(call, json_object_new_array(), json_release);
-
-    if (wanted) {
-        add_topologies(call, list, seen, wanted->preferred, wanted->n_preferred);
-        add_topologies(call, list, seen, wanted->requisite, wanted->n_requisite);
-    }
-    return list;
 }
 
 /* Points into `volume`. */
@@ -101,11 +87,17 @@ static int create_volume(void *self, Call *call, const void *in, void *out, GErr
     const Csi__V1__CreateVolumeRequest *request = in;
     Csi__V1__CreateVolumeResponse *reply = out;
     Csi__V1__ContentSource *source = request->volume_content_source;
+    const Csi__V1__TopologyRequirement *places = request->accessibility_requirements;
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(json_object) topologies = json_object_new_array();
     CreateRequest wanted = { request->name, csi_size_range(request->capacity_range),
-                             .parameters = csi_map(call, request, parameters),
-                             .topologies = read_topologies(call, request->accessibility_requirements),
+                             .parameters = csi_map(call, request, parameters), .topologies = topologies,
                              .has_attributes_class = request->n_mutable_parameters > 0 };
 
+    if (places) {
+        add_topologies(call, topologies, seen, places->preferred, places->n_preferred);
+        add_topologies(call, topologies, seen, places->requisite, places->n_requisite);
+    }
     if (source) {
         wanted.source_volume = source->volume ? source->volume->volume_id : "";
         wanted.source_snapshot = source->snapshot ? source->snapshot->snapshot_id : "";

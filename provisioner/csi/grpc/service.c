@@ -64,7 +64,6 @@ static const CsiMethod identity_methods[] = {
 
 struct CsiService {
     CsiServiceOptions options;
-    char *driver_name;
     GrpcServer *server;
     unsigned threads;
     bool stopped;
@@ -91,7 +90,7 @@ static void log_outcome(const Rpc *rpc, GrpcStatus status, double seconds)
                                          "node_id", "target_path", "staging_target_path" };
     g_autoptr(json_object) fields = json_object_new_object();
 
-    json_set_text(fields, "driver", rpc->service->driver_name);
+    json_set_text(fields, "driver", rpc->service->options.driver_name);
     for (size_t i = 0; rpc->request && i < G_N_ELEMENTS(shown); i++)
         json_set_text(fields, shown[i], csi_field_text(rpc->request, shown[i]));
     if (rpc->error)
@@ -102,18 +101,11 @@ static void log_outcome(const Rpc *rpc, GrpcStatus status, double seconds)
                   "%s done in %.3fs", rpc->method->name, seconds);
 }
 
-static GrpcStatus status_of(const GError *error)
-{
-    if (!error)
-        return GRPC_OK;
-    return error->domain == GRPC_ERROR && error->code != GRPC_OK ? (GrpcStatus)error->code : GRPC_INTERNAL;
-}
-
 static gboolean finish(void *data)
 {
     g_autofree Rpc *rpc = data;
     CsiService *service = rpc->service;
-    GrpcStatus status = status_of(rpc->error);
+    GrpcStatus status = rpc->error ? (GrpcStatus)rpc->error->code : GRPC_OK;
     double seconds = (double)(g_get_monotonic_time() - rpc->began) / G_USEC_PER_SEC;
 
     if (rpc->thread) {
@@ -126,7 +118,7 @@ static gboolean finish(void *data)
     else
         grpc_stream_reply(rpc->stream, g_bytes_get_data(rpc->reply, NULL), g_bytes_get_size(rpc->reply));
     if (service->options.observe)
-        service->options.observe(service->driver_name, rpc->method->name, status, seconds,
+        service->options.observe(service->options.driver_name, rpc->method->name, status, seconds,
                                  service->options.observer_data);
     g_bytes_unref(rpc->reply);
     g_clear_error(&rpc->error);
@@ -141,6 +133,8 @@ static void run(Rpc *rpc)
         rpc->reply = csi_pack(rpc->call, reply);
     else if (!rpc->error)
         (void)grpc_fail(&rpc->error, GRPC_INTERNAL, "no cause was given");
+    if (rpc->error && (rpc->error->domain != GRPC_ERROR || rpc->error->code == GRPC_OK))
+        rpc->error->code = GRPC_INTERNAL;
 }
 
 static void *run_on_thread(void *data)
@@ -194,7 +188,7 @@ static void on_call(GrpcStream *stream, Call *call, const char *path, const uint
     if (!route(rpc, path, options->service, options->methods, options->self) &&
         !(g_str_equal(options->service->package, identity->package) &&
           route(rpc, path, identity, identity_methods, options))) {
-        g_autofree char *text = g_strdup_printf("%s does not serve %s", service->driver_name, path);
+        g_autofree char *text = g_strdup_printf("%s does not serve %s", options->driver_name, path);
 
         log_debug("%s", text);
         grpc_stream_fail(stream, GRPC_UNIMPLEMENTED, text);
@@ -215,8 +209,8 @@ CsiService *csi_service_new(const CsiServiceOptions *options, GError **error)
 {
     CsiService *service = g_new(CsiService, 1);
 
-    *service = (CsiService){ *options, g_strdup(options->driver_name) };
-    service->options.driver_name = service->driver_name;
+    *service = (CsiService){ *options };
+    service->options.driver_name = g_intern_string(options->driver_name);
     service->server = grpc_server_new(options->socket, on_call, service, error);
     if (!service->server)
         g_clear_pointer(&service, csi_service_free);
@@ -245,6 +239,5 @@ void csi_service_free(CsiService *service)
         return;
     g_assert(csi_service_is_idle(service));
     grpc_server_free(service->server);
-    g_free(service->driver_name);
     g_free(service);
 }
