@@ -68,8 +68,7 @@ static int explain(const Easy *easy, CURLcode code, GError **error)
         return dw_fail(error, EKEYREJECTED, "%s shows a certificate other than the pinned one", easy->peer);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
         return dw_fail(error, EKEYREJECTED, "%s: %s", easy->peer, easy->detail);
-    easy_explain(easy, code, error);
-    return -1;
+    return easy_explain(easy, code, error);
 }
 
 int caller_perform(HttpCaller *caller, Easy *easy, gint64 deadline, GError **error)

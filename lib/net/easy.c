@@ -5,7 +5,6 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
-#include <string.h>
 
 #define CONNECT_SECONDS 10L
 #define KEEPALIVE_IDLE_SECONDS 30L
@@ -13,12 +12,6 @@
 #define SEND_BUFFER 16384L
 
 #define SET(easy, option, value) ((void)curl_easy_setopt((easy)->curl, CURLOPT_##option, (value)))
-
-/* An IPv6 address needs brackets next to a port. */
-static char *join_host_port(const char *host, int port)
-{
-    return g_strdup_printf(strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
-}
 
 static void set_blob(Easy *easy, size_t slot, CURLoption option, GBytes *bytes)
 {
@@ -80,13 +73,15 @@ static int set_url(Easy *easy, const HttpRequest *request, GError **error)
 
     if (!uri || !g_uri_get_host(uri))
         return dw_fail(error, EINVAL, "the server's address is not a URL");
+    const char *address = g_uri_get_host(uri);
     bool tls = g_str_equal(g_uri_get_scheme(uri), "https");
     int port = g_uri_get_port(uri) >= 0 ? g_uri_get_port(uri) : tls ? 443 : 80;
 
-    easy->peer = join_host_port(g_uri_get_host(uri), port);
+    /* An IPv6 address needs brackets next to a port. */
+    easy->peer = g_strdup_printf(strchr(address, ':') ? "[%s]:%d" : "%s:%d", address, port);
     if (request->access.proxy)
         set_proxy(easy, request->access.proxy);
-    else if (is_loopback(g_uri_get_host(uri)))
+    else if (is_loopback(address))
         SET(easy, PROXY, "");
     if (!tls || !request->access.server_name) {
         SET(easy, URL, request->url);
@@ -155,22 +150,22 @@ void easy_clear(Easy *easy)
     g_free(easy->peer);
 }
 
-void easy_explain(const Easy *easy, CURLcode code, GError **error)
+int easy_explain(const Easy *easy, CURLcode code, GError **error)
 {
     long errnum = 0;
 
     (void)curl_easy_getinfo(easy->curl, CURLINFO_OS_ERRNO, &errnum);
     /* libcurl's own words quote the address, with its password. */
     if (g_str_has_prefix(easy->detail, "Unsupported proxy"))
-        dw_fail(error, EINVAL, "%s: the proxy's address is malformed or has an unknown scheme", easy->peer);
-    else if (code == CURLE_COULDNT_CONNECT && errnum != 0)
-        dw_fail_errno(error, (int)errnum, "cannot connect to %s", easy->peer);
-    else if (code == CURLE_OUT_OF_MEMORY) /* libcurl 7.88 has one code for both */
-        dw_fail(error, EIO, "%s sent a header of more than %d bytes, or memory ran out", easy->peer,
-                CURL_MAX_HTTP_HEADER);
-    else
-        dw_fail(error, code == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO, "%s: %s", easy->peer,
-                easy->detail[0] ? easy->detail : curl_easy_strerror(code));
+        return dw_fail(error, EINVAL, "%s: the proxy's address is malformed or has an unknown scheme",
+                       easy->peer);
+    if (code == CURLE_COULDNT_CONNECT && errnum != 0)
+        return dw_fail_errno(error, (int)errnum, "cannot connect to %s", easy->peer);
+    if (code == CURLE_OUT_OF_MEMORY) /* libcurl 7.88 has one code for both */
+        return dw_fail(error, EIO, "%s sent a header of more than %d bytes, or memory ran out", easy->peer,
+                       CURL_MAX_HTTP_HEADER);
+    return dw_fail(error, code == CURLE_OPERATION_TIMEDOUT ? ETIMEDOUT : EIO, "%s: %s", easy->peer,
+                   easy->detail[0] ? easy->detail : curl_easy_strerror(code));
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)

@@ -19,4 +19,5 @@ typedef struct {
 int easy_prepare(Easy *easy, const HttpRequest *request, GError **error);
 void easy_clear(Easy *easy);
 
-void easy_explain(const Easy *easy, CURLcode code, GError **error);
+/* Returns -1. */
+int easy_explain(const Easy *easy, CURLcode code, GError **error);

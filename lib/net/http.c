@@ -167,11 +167,14 @@ static gboolean on_settle(void *data)
     return G_SOURCE_REMOVE;
 }
 
-static void collect_results(HttpClient *client)
+static void drive(HttpClient *client, const GList *fds, int events)
 {
-    int left;
+    int count;
 
-    for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &left));) {
+    client->busy = true;
+    for (; fds; fds = fds->next)
+        (void)curl_multi_socket_action(client->multi, GPOINTER_TO_INT(fds->data), events, &count);
+    for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
         HttpTransfer *transfer = NULL;
 
         (void)curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
@@ -183,21 +186,12 @@ static void collect_results(HttpClient *client)
             dw_fail(&transfer->error, EIO, "%s hung up without an answer", transfer->easy.peer);
         end(transfer);
     }
-}
-
-static void drive(HttpClient *client, curl_socket_t fd, int events)
-{
-    int running;
-
-    client->busy = true;
-    (void)curl_multi_socket_action(client->multi, fd, events, &running);
-    collect_results(client);
     settle(client);
 }
 
 static gboolean on_socket(int fd, GIOCondition condition, void *data)
 {
-    drive(data, fd,
+    drive(data, &(GList){ GINT_TO_POINTER(fd) },
           (condition & (G_IO_IN | G_IO_HUP | G_IO_ERR) ? CURL_CSELECT_IN : 0) |
               (condition & G_IO_OUT ? CURL_CSELECT_OUT : 0));
     return G_SOURCE_CONTINUE;
@@ -206,19 +200,10 @@ static gboolean on_socket(int fd, GIOCondition condition, void *data)
 static gboolean on_reread(void *data)
 {
     HttpClient *client = data;
-    g_autoptr(GArray) fds = g_array_new(FALSE, FALSE, sizeof(int));
-    GHashTableIter iter;
-    int running;
+    g_autoptr(GList) fds = g_hash_table_get_keys(client->sockets);
 
     client->rereader = 0;
-    g_hash_table_iter_init(&iter, client->sockets);
-    for (void *fd; g_hash_table_iter_next(&iter, &fd, NULL);)
-        g_array_append_vals(fds, fd, 1);
-    client->busy = true;
-    for (guint i = 0; i < fds->len; i++)
-        (void)curl_multi_socket_action(client->multi, g_array_index(fds, int, i), CURL_CSELECT_IN, &running);
-    collect_results(client);
-    settle(client);
+    drive(client, fds, CURL_CSELECT_IN);
     return G_SOURCE_REMOVE;
 }
 
@@ -227,7 +212,7 @@ static gboolean on_curl_timer(void *data)
     HttpClient *client = data;
 
     client->curl_timer = 0;
-    drive(client, CURL_SOCKET_TIMEOUT, 0);
+    drive(client, &(GList){ GINT_TO_POINTER(CURL_SOCKET_TIMEOUT) }, 0);
     return G_SOURCE_REMOVE;
 }
 
@@ -237,20 +222,16 @@ static int watch_socket(CURL *curl G_GNUC_UNUSED, curl_socket_t fd, int what, vo
     HttpClient *client = data;
     GIOCondition wanted = (what & CURL_POLL_IN ? G_IO_IN : 0) | (what & CURL_POLL_OUT ? G_IO_OUT : 0);
 
-    g_hash_table_remove(client->sockets, &fd);
-    if (what != CURL_POLL_REMOVE && wanted) {
-        guint source = g_unix_fd_add(fd, wanted, on_socket, client);
-
-        g_hash_table_insert(client->sockets, g_memdup2(&fd, sizeof fd), g_memdup2(&source, sizeof source));
-    }
+    g_hash_table_remove(client->sockets, GINT_TO_POINTER(fd));
+    if (what != CURL_POLL_REMOVE && wanted)
+        g_hash_table_insert(client->sockets, GINT_TO_POINTER(fd),
+                            GUINT_TO_POINTER(g_unix_fd_add(fd, wanted, on_socket, client)));
     return 0;
 }
 
-static void unwatch_socket(void *data)
+static void unwatch_socket(void *source)
 {
-    g_autofree guint *source = data;
-
-    g_source_remove(*source);
+    g_source_remove(GPOINTER_TO_UINT(source));
 }
 
 static int set_curl_timer(CURLM *multi G_GNUC_UNUSED, long milliseconds, void *data)
@@ -370,8 +351,7 @@ HttpTransfer *http_start(HttpClient *client, const HttpRequest *request, const H
     (void)curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     (void)curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     (void)curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-    transfer->timer =
-        g_timeout_add(request->answer_ms ? request->answer_ms : request->deadline_ms, on_deadline, transfer);
+    transfer->timer = g_timeout_add(request->answer_ms ?: request->deadline_ms, on_deadline, transfer);
     settle_soon(client);
     return transfer;
 }
@@ -389,7 +369,7 @@ HttpClient *http_client_new(void)
     HttpClient *client = g_new0(HttpClient, 1);
 
     (void)curl_global_init(CURL_GLOBAL_DEFAULT);
-    client->sockets = g_hash_table_new_full(g_int_hash, g_int_equal, g_free, unwatch_socket);
+    client->sockets = g_hash_table_new_full(NULL, NULL, NULL, unwatch_socket);
     return client;
 }
 
