@@ -42,7 +42,7 @@ static GCond wait_ended;
 static bool is_interrupted(const KubeSync *sync)
 {
     return __atomic_load_n(&sync->interrupted, __ATOMIC_RELAXED) ||
-           (sync->call && call_check(sync->call, NULL) < 0);
+           (sync->call && call_check(sync->call, NULL) < 0) || (sync->parent && is_interrupted(sync->parent));
 }
 
 static gboolean is_due(GSource *source, int *ret_timeout)

@@ -8,11 +8,12 @@
 #include "lib/base/call.h"
 #include "lib/kube/client.h"
 
-typedef struct {
+typedef struct KubeSync {
     KubeClient *client;
     gint64 deadline;  /* on the monotonic clock, for all requests and pauses; 0 is none */
     bool interrupted; /* set on the main loop; ends reads and pauses. A write that has begun is waited for */
     Call *call;       /* may be NULL; its end is an interruption too */
+    const struct KubeSync *parent; /* may be NULL; whatever interrupts it interrupts this one */
 } KubeSync;
 
 /* Frees the client. */

@@ -120,13 +120,14 @@ static int find_node(CsiController *controller, Call *call, AttachRequest *reque
     if (!request->node_id || !controller->kube.client)
         return 0;
     g_autofree char *name = node_id_name(request->node_id);
+    KubeSync kube = { controller->kube.client, .call = call, .parent = &controller->kube };
     KubeTarget target = { "/api/v1", "nodes", .name = name };
     g_autoptr(GError) failure = NULL;
 
     /* The API server answers some names that no Node can have with an error that would be retried for ever.
      */
     if (g_ascii_isalnum(name[0]) && !strchr(name, '%'))
-        request->node = call_keep(call, kube_sync_get(&controller->kube, &target, &failure), json_release);
+        request->node = call_keep(call, kube_sync_get(&kube, &target, &failure), json_release);
     if (failure && !kube_error_is(failure, 404))
         return grpc_fail(error, GRPC_UNAVAILABLE, "cannot read the Node %s: %s", name, failure->message);
     return 0;

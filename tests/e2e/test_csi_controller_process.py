@@ -104,6 +104,10 @@ def test_the_node_comes_from_the_api_server(site, csi_controller, cluster, node)
         controller.call("ControllerUnpublishVolume", volume_id=handle, node_id=node.name)
     proxy.restore()
     proxy.silence()
+    # A caller that gives up must not leave the volume locked until the read times out.
+    assert controller.code("ControllerUnpublishVolume", volume_id=handle, node_id=node.name,
+                           timeout=2) == "DEADLINE_EXCEEDED"
+    controller.wait_log(f"cannot read the Node {node.name}: interrupted")
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(attach, node.name)
         controller.wait_for(lambda: controller.threads("csi"), "the call to begin")
