@@ -4,7 +4,7 @@
 #include "agent/options.h"
 #include "agent/triggers.h"
 #include "lib/config/reloader.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/sources/luns/luns.h"
 #include "provisioner/local/sources/selectors/linker.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/daemon/registry.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 
 /* From a cached answer to a copy that takes minutes. */
 extern const double csi_duration_buckets[];

@@ -8,7 +8,7 @@
 #include "lib/base/units.h"
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 #include "provisioner/local/job.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/receipts.h"

@@ -3,7 +3,7 @@
 #include "agent/config/keys.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 
 #include <string.h>
 #include <sys/un.h>

@@ -4,7 +4,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/yaml/yaml.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 #include "provisioner/local/sources/luns/lists.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "lib/base/text.h"
 #include "provisioner/csi/node/mount.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 
 #include <unistd.h>
 

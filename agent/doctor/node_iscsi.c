@@ -5,7 +5,7 @@
 #include "lib/iscsi/check.h"
 #include "lib/iscsi/initiator.h"
 #include "lib/iscsi/on_host.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 #include "provisioner/drivers/lun_server.h"
 #include "provisioner/local/sources/luns/lists.h"
 

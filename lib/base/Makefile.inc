@@ -5,6 +5,7 @@ libdiskwarden_a_SOURCES += \
 	lib/base/child.c lib/base/child.h \
 	lib/base/cpu_time.h \
 	lib/base/error.c lib/base/error.h \
+	lib/base/grpc_status.h \
 	lib/base/json.c lib/base/json.h \
 	lib/base/locks.c lib/base/locks.h \
 	lib/base/log.c lib/base/log.h \

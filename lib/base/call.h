@@ -5,7 +5,7 @@
  * would do harm if it came late asks call_check() just before it acts. */
 #pragma once
 
-#include "lib/net/grpc_status.h"
+#include "lib/base/grpc_status.h"
 
 typedef struct Call Call;
 

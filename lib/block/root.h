@@ -4,7 +4,7 @@
 
 #include "lib/base/json.h"
 
-/* A stored format: see docs/architecture.md. */
+/* A stored format: see docs/formats.md. */
 json_object *root_describe(int fd, GError **error);
 
 /* Whether it is such a description, with nothing missing. */

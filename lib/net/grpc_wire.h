@@ -1,7 +1,7 @@
 /* gRPC's encodings, apart from any connection. */
 #pragma once
 
-#include "lib/net/grpc_status.h"
+#include "lib/base/grpc_status.h"
 
 /* Before each message: a byte that says whether it is compressed, and its length. */
 #define GRPC_PREFIX 5

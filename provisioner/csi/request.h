@@ -2,7 +2,7 @@
  * INVALID_ARGUMENT, and names the field as CSI does. */
 #pragma once
 
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/volume_ops.h"
 
 /* The numbers are CSI's. */
 typedef enum {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/net/http.h"
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/volume_ops.h"
 
 typedef struct ApiClient ApiClient;
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "provisioner/drivers/lun_server.h"
-#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/node_ops.h"
 
 /* What a disk says of itself. Text that it does not have is NULL. */
 typedef struct {

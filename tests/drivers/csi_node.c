@@ -6,7 +6,7 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/loop.h"
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 
 #include <glib-unix.h>
 #include <signal.h>

@@ -181,7 +181,7 @@ static bool fuzz_node_request(const char *text, size_t length)
     return accepted;
 }
 
-/* A back end that checks what backend.h promises it, and gives the request back. */
+/* A back end that checks what volume_ops.h promises it, and gives the request back. */
 
 static RemoteVolume *get(void *self G_GNUC_UNUSED, Call *call G_GNUC_UNUSED, const char *handle,
                          GError **error G_GNUC_UNUSED)

@@ -4,7 +4,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/grpc.c provisioner/csi/node/grpc.h \
 	provisioner/csi/node/luks.c provisioner/csi/node/luks.h \
 	provisioner/csi/node/mount.c provisioner/csi/node/mount.h \
-	provisioner/csi/node/node.h \
+	provisioner/csi/node/plugins.h \
 	provisioner/csi/node/operation.c provisioner/csi/node/operation.h \
 	provisioner/csi/node/plugins.c \
 	provisioner/csi/node/publish.c provisioner/csi/node/publish.h \

@@ -1,7 +1,7 @@
 #include "provisioner/csi/node/device.h"
 
+#include "lib/base/grpc_status.h"
 #include "lib/base/text.h"
-#include "lib/net/grpc_status.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>

@@ -2,8 +2,8 @@
  * error quotes them. All of these block. */
 #pragma once
 
+#include "lib/base/grpc_status.h"
 #include "lib/block/mounts.h"
-#include "lib/net/grpc_status.h"
 
 #include <sys/mount.h>
 

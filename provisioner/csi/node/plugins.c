@@ -1,4 +1,4 @@
-#include "provisioner/csi/node/node.h"
+#include "provisioner/csi/node/plugins.h"
 
 #include "lib/base/backoff.h"
 #include "lib/base/log.h"

@@ -1,6 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/drivers/hetzner/driver.c \
-	provisioner/drivers/hetzner/volumes.c \
+	provisioner/drivers/hetzner/volume_ops.c \
 	provisioner/drivers/hetzner/client.c \
 	provisioner/drivers/hetzner/client.h \
 	provisioner/drivers/hetzner/config.c \

@@ -2,7 +2,7 @@
  * INVALID_ARGUMENT. */
 #pragma once
 
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/volume_ops.h"
 
 #define HETZNER_LOCATION_KEY "csi.hetzner.cloud/location"
 #define HETZNER_PROVIDED_BY_KEY "instance.hetzner.cloud/provided-by"

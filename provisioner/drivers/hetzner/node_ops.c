@@ -1,9 +1,9 @@
 /* A Hetzner Cloud server as a CSI node. It asks neither the API nor the metadata service. */
+#include "provisioner/drivers/node_ops.h"
 #include "lib/base/text.h"
 #include "lib/block/sysfs.h"
 #include "provisioner/drivers/hetzner/config.h"
 #include "provisioner/drivers/hetzner/names.h"
-#include "provisioner/drivers/node_driver.h"
 #include "provisioner/transports/scsi/disk.h"
 
 #include <inttypes.h>

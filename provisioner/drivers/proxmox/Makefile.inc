@@ -15,7 +15,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/node_ops.c \
 	provisioner/drivers/proxmox/notes.c \
 	provisioner/drivers/proxmox/notes.h \
-	provisioner/drivers/proxmox/proxmox.c \
+	provisioner/drivers/proxmox/volume_ops.c \
 	provisioner/drivers/proxmox/reply.c \
 	provisioner/drivers/proxmox/reply.h \
 	provisioner/drivers/proxmox/storage.c \

@@ -1,8 +1,8 @@
 #include "provisioner/drivers/proxmox/class.h"
 
+#include "lib/base/grpc_status.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/net/grpc_status.h"
 #include "provisioner/drivers/proxmox/names.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/volume_ops.h"
 
 #define ALPHANUMERIC G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS
 #define HEX G_CSET_DIGITS "abcdef"

@@ -1,10 +1,10 @@
 /* On the node. A disk that we attached bears the volume's serial number. One that the old driver attached has
  * only the WWN of its slot. */
+#include "provisioner/drivers/node_ops.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/block/scsi.h"
 #include "lib/block/sysfs.h"
-#include "provisioner/drivers/node_driver.h"
 #include "provisioner/drivers/proxmox/class.h"
 #include "provisioner/drivers/proxmox/names.h"
 #include "provisioner/transports/scsi/disk.h"

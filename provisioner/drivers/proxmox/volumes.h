@@ -1,4 +1,4 @@
-/* The operations that change a volume, as provisioner/drivers/backend.h describes them. */
+/* The operations that change a volume, as provisioner/drivers/volume_ops.h describes them. */
 #pragma once
 
 #include "provisioner/drivers/proxmox/guest.h"

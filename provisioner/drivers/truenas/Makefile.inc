@@ -3,12 +3,12 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/client.c provisioner/drivers/truenas/client.h \
 	provisioner/drivers/truenas/command.c provisioner/drivers/truenas/command.h \
 	provisioner/drivers/truenas/config.c provisioner/drivers/truenas/config.h \
-	provisioner/drivers/truenas/csi/backend.c \
+	provisioner/drivers/truenas/csi/volume_ops.c \
 	provisioner/drivers/truenas/csi/context.c provisioner/drivers/truenas/csi/context.h \
 	provisioner/drivers/truenas/csi/create.c provisioner/drivers/truenas/csi/create.h \
 	provisioner/drivers/truenas/csi/destroy.c provisioner/drivers/truenas/csi/destroy.h \
 	provisioner/drivers/truenas/csi/names.c provisioner/drivers/truenas/csi/names.h \
-	provisioner/drivers/truenas/csi/node.c \
+	provisioner/drivers/truenas/csi/node_ops.c \
 	provisioner/drivers/truenas/csi/snapshots.c provisioner/drivers/truenas/csi/snapshots.h \
 	provisioner/drivers/truenas/csi/source.c provisioner/drivers/truenas/csi/source.h \
 	provisioner/drivers/truenas/csi/volume.c provisioner/drivers/truenas/csi/volume.h \

@@ -1,8 +1,8 @@
 /* What the server's replies mean. No I/O. */
 #pragma once
 
-#include "provisioner/drivers/backend.h"
 #include "provisioner/drivers/truenas/truenas.h"
+#include "provisioner/drivers/volume_ops.h"
 
 /* Sets a TRUENAS_ERROR and returns -1. */
 int truenas_fail(GError **error, TruenasError code, const char *format, ...) G_GNUC_PRINTF(3, 4);

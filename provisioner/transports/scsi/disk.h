@@ -2,7 +2,7 @@
  * needs udev or its links. Errors are GRPC_ERROR. */
 #pragma once
 
-#include "lib/net/grpc_status.h"
+#include "lib/base/grpc_status.h"
 
 #include <sys/types.h>
 

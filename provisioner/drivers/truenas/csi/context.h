@@ -1,7 +1,7 @@
 /* What a node is told of a volume: democratic-csi's volume attributes and node-stage secrets. No I/O. */
 #pragma once
 
-#include "provisioner/drivers/node_driver.h"
+#include "provisioner/drivers/node_ops.h"
 #include "provisioner/transports/iscsi/iscsi.h"
 
 /* Start from { 0 }, and clear the LUN whether or not this succeeds. */

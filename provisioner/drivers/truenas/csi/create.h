@@ -1,4 +1,4 @@
-/* Making volumes and snapshots, as provisioner/drivers/backend.h describes, on a connected client. */
+/* Making volumes and snapshots, as provisioner/drivers/volume_ops.h describes, on a connected client. */
 #pragma once
 
 #include "provisioner/drivers/truenas/csi/volume.h"

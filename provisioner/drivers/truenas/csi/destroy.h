@@ -1,4 +1,4 @@
-/* Deleting volumes and snapshots, as provisioner/drivers/backend.h describes, on a connected client. */
+/* Deleting volumes and snapshots, as provisioner/drivers/volume_ops.h describes, on a connected client. */
 #pragma once
 
 #include "provisioner/drivers/truenas/csi/volume.h"

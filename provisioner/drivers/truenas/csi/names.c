@@ -1,7 +1,7 @@
 #include "provisioner/drivers/truenas/csi/names.h"
 
+#include "lib/base/grpc_status.h"
 #include "lib/base/text.h"
-#include "lib/net/grpc_status.h"
 
 #include <string.h>
 

@@ -23,6 +23,6 @@ int zfs_snapshot_take(TruenasClient *client, const char *id, json_object *proper
 /* One with clones stays until the last of them goes. One that is gone is no error. */
 int zfs_snapshot_drop(TruenasClient *client, const char *id, GError **error);
 
-/* Of ZFS's kind and detached, as provisioner/drivers/backend.h describes. */
+/* Of ZFS's kind and detached, as provisioner/drivers/volume_ops.h describes. */
 GPtrArray *nas_csi_list_snapshots(TruenasClient *client, const char *handle, const char *volume,
                                   GError **error);

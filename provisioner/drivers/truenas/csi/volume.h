@@ -3,9 +3,9 @@
  * backend.c turns the first kind into the second. */
 #pragma once
 
-#include "provisioner/drivers/backend.h"
 #include "provisioner/drivers/truenas/change.h"
 #include "provisioner/drivers/truenas/csi/names.h"
+#include "provisioner/drivers/volume_ops.h"
 
 #define MANAGED "democratic-csi:managed_resource"
 #define FINISHED "democratic-csi:provision_success"

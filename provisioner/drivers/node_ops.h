@@ -1,11 +1,11 @@
 /* What the CSI node service asks of a back end: who this node is, and which device a volume is.
  *
  * The functions block, run on worker threads, keep no state in memory and have no credentials for a storage
- * API. Errors and maps are as in backend.h. */
+ * API. Errors and maps are as in volume_ops.h. */
 #pragma once
 
 #include "lib/base/call.h"
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/volume_ops.h"
 
 #include <sys/types.h>
 

@@ -1,4 +1,4 @@
-#include "provisioner/drivers/backend.h"
+#include "provisioner/drivers/volume_ops.h"
 
 #include "lib/base/log.h"
 #include "provisioner/drivers/unread.h"
