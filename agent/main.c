@@ -10,7 +10,7 @@
 /* The cleaner's child processes are this program run again. */
 static int command_cleaner_child(int argc, char **argv)
 {
-    int status = child_main(argc, argv);
+    int status = cleaner_child_main(argc, argv);
 
     return status < 0 ? command_fail(EXIT_USAGE, "%s is for diskwarden's own use", argv[0]) : status;
 }

@@ -147,7 +147,7 @@ static G_NORETURN void erase(const EraseRequest *request)
     _exit(last.kind == MESSAGE_FAILED ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-int child_main(int argc, char **argv)
+int cleaner_child_main(int argc, char **argv)
 {
     EraseRequest request;
 

@@ -7,4 +7,4 @@
 /* What the hidden subcommand runs; argv[0] is its name. Every program that calls wipe_start() must hand
  * over to this when its first argument is CHILD_COMMAND. */
 #define CHILD_COMMAND "cleaner-child"
-int child_main(int argc, char **argv);
+int cleaner_child_main(int argc, char **argv);

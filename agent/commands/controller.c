@@ -23,7 +23,7 @@ static const Metric durations = { "diskwarden_backend_request_duration_seconds",
 typedef struct {
     ControllerOptions options;
     Daemon daemon;
-    BackendOptions backend_options;
+    DriverOptions driver_options;
     CsiController csi;
     void *next_server; /* opened from a newer config, and not yet in use */
     Reloader *reloader;
@@ -48,8 +48,8 @@ static char *why_unready(void *data)
 
 static void *open_server(ControllerDaemon *controller, ConfigSource *source, GError **error)
 {
-    controller->backend_options.source = source;
-    return controller->csi.driver->volumes->open(&controller->backend_options, error);
+    controller->driver_options.source = source;
+    return controller->csi.driver->volumes->open(&controller->driver_options, error);
 }
 
 static void close_server(const ControllerDaemon *controller, void **server)
@@ -102,16 +102,16 @@ static int open_backend(void *data, GError **error)
     ControllerDaemon *controller = data;
     const ControllerOptions *options = &controller->options;
     const Driver *driver = controller->csi.driver = options->driver;
-    const Backend *backend = driver->volumes;
+    const VolumeOps *ops = driver->volumes;
     g_autoptr(ConfigSource) source = config_source_new();
 
-    controller->backend_options = (BackendOptions){ options->backend_config, count_request, controller };
+    controller->driver_options = (DriverOptions){ options->backend_config, count_request, controller };
     controller->csi.server = open_server(controller, source, error);
     if (!controller->csi.server)
         return -1;
     controller->reloader = reloader_new(
         &(ReloaderOptions){ .load = reopen, .data = controller, .period_usec = CONFIG_CHECK_USEC }, source);
-    if (!backend->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
+    if (!ops->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
         return 0;
     controller->csi.kube.client = kube_client_new(options->kubeconfig, error);
     return controller->csi.kube.client ? 0 : -1;

@@ -349,7 +349,7 @@ static int check(ManualWipe *run, GError **error)
     const Probe *probe = run->probe;
     const char *token = g_getenv(CLEARANCE_VARIABLE);
 
-    if (options->expected && identity_likeness(probe->identity, options->expected) == LIKENESS_NONE)
+    if (options->expected && identity_match(probe->identity, options->expected) == IDENTITY_DIFFERENT)
         return dw_fail(error, ESTALE, "%s is %s, not %s", probe->device, probe->identity->id,
                        options->expected->id);
     if (!options->expected || !token)

@@ -52,7 +52,7 @@ static bool can_format(const char *fs_type)
 static void judge_settings(const Adoption *adoption, const char *check, json_object *object,
                            json_object *settings, const char *fix)
 {
-    const NodeDriver *node = adoption->driver->node;
+    const NodeOps *node = adoption->driver->node;
     g_autoptr(GPtrArray) unused = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GError) error = NULL;
 

@@ -16,7 +16,7 @@
 
 /* A back end's calls block, so only another thread can end them. */
 typedef struct {
-    const Backend *backend;
+    const VolumeOps *ops;
     void *server;
     gint64 timeout_usec;
     GAsyncQueue *done;
@@ -27,7 +27,7 @@ static void *ring(void *data)
     Alarm *alarm = data;
 
     if (!g_async_queue_timeout_pop(alarm->done, alarm->timeout_usec))
-        alarm->backend->cancel(alarm->server);
+        alarm->ops->cancel(alarm->server);
     return NULL;
 }
 
@@ -207,8 +207,8 @@ static bool check_parameters(const Adoption *adoption, json_object *class)
 {
     if (!adoption->server)
         return true;
-    g_autoptr(GPtrArray) keys = backend_unread_parameters(adoption->driver->volumes, adoption->server,
-                                                          json_at(class, "parameters"), false);
+    g_autoptr(GPtrArray) keys = driver_unread_parameters(adoption->driver->volumes, adoption->server,
+                                                         json_at(class, "parameters"), false);
 
     for (guint i = 0; i < keys->len; i++)
         check_flag(adoption->checks, unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN,
@@ -327,11 +327,11 @@ static void check_cluster(const Adoption *adoption)
 
 int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec)
 {
-    const Backend *backend = adoption->driver->volumes;
+    const VolumeOps *ops = adoption->driver->volumes;
     Checks *checks = adoption->checks;
     KubeSync *sync = adoption->sync;
     g_autoptr(GError) error = NULL;
-    Alarm alarm = { backend, backend->open(&(BackendOptions){ config }, &error), timeout_usec };
+    Alarm alarm = { ops, ops->open(&(DriverOptions){ config }, &error), timeout_usec };
 
     if (!alarm.server) {
         check_fail(checks, "config", "give the controller's --backend-config and variables, or correct them",
@@ -343,7 +343,7 @@ int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec)
 
     GThread *thread = g_thread_new("alarm", ring, &alarm);
     g_autoptr(Call) call = call_new(0);
-    g_autofree char *line = backend->check(alarm.server, call, &error);
+    g_autofree char *line = ops->check(alarm.server, call, &error);
 
     if (line)
         check_pass(checks, "backend", "%s", line);
@@ -356,6 +356,6 @@ int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec)
     g_async_queue_push(alarm.done, &alarm);
     (void)g_thread_join(thread);
     g_async_queue_unref(alarm.done);
-    backend->close(alarm.server);
+    ops->close(alarm.server);
     return 0;
 }

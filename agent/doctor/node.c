@@ -304,15 +304,15 @@ static void audit_api(NodeAudit *audit)
 }
 
 /* Without the Node's labels, a list that asks for some may well be another node's. */
-static GPtrArray *find_wishes(const NodeAudit *audit)
+static GPtrArray *find_desired_luns(const NodeAudit *audit)
 {
-    GPtrArray *wishes =
-        wishes_for_node(audit->settings, audit->node_name, json_at(audit->node, "metadata", "labels"));
+    GPtrArray *desired_luns =
+        desired_luns_for_node(audit->settings, audit->node_name, json_at(audit->node, "metadata", "labels"));
 
-    for (guint i = wishes->len; i-- > 0;)
-        if (((Wish *)wishes->pdata[i])->unsure)
-            g_ptr_array_remove_index(wishes, i);
-    return wishes;
+    for (guint i = desired_luns->len; i-- > 0;)
+        if (((DesiredLun *)desired_luns->pdata[i])->unsure)
+            g_ptr_array_remove_index(desired_luns, i);
+    return desired_luns;
 }
 
 int doctor_node(Checks *checks, const NodeAuditOptions *options)
@@ -326,12 +326,12 @@ int doctor_node(Checks *checks, const NodeAuditOptions *options)
     audit.node_name = g_ascii_strdown(options->node_name ?: json_text(audit.listing, "node") ?: text_from_env("MY_NODE_NAME") ?: g_get_host_name(), -1);
     json_set_text(checks->report, "node", audit.node_name);
     audit_api(&audit);
-    audit.wishes = find_wishes(&audit);
+    audit.desired_luns = find_desired_luns(&audit);
     audit_host(&audit);
     audit_iscsi(&audit);
     audit_csi(&audit);
     json_object_put(audit.csi_node);
-    g_ptr_array_unref(audit.wishes);
+    g_ptr_array_unref(audit.desired_luns);
     json_object_put(audit.node);
     json_object_put(audit.listing);
     g_free(audit.node_name);

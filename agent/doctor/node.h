@@ -26,10 +26,10 @@ typedef struct {
     Settings *settings;
     bool in_pod;
     char *node_name;
-    json_object *listing;  /* the running agent's, or NULL */
-    json_object *node;     /* or NULL */
-    json_object *csi_node; /* empty if there is none; NULL if it is not known */
-    GPtrArray *wishes;     /* the LUNs of this node */
+    json_object *listing;    /* the running agent's, or NULL */
+    json_object *node;       /* or NULL */
+    json_object *csi_node;   /* empty if there is none; NULL if it is not known */
+    GPtrArray *desired_luns; /* the LUNs of this node */
 } NodeAudit;
 
 void audit_host(const NodeAudit *audit);

@@ -21,8 +21,8 @@ static const Mount *mount_of(const Mounts *mounts, const char *path)
 
 static bool gets_links(const NodeAudit *audit, const VolumeClass *class)
 {
-    for (guint i = 0; i < audit->wishes->len; i++)
-        if (((Wish *)audit->wishes->pdata[i])->class == class)
+    for (guint i = 0; i < audit->desired_luns->len; i++)
+        if (((DesiredLun *)audit->desired_luns->pdata[i])->class == class)
             return true;
     return class->device_selectors->len > 0;
 }

@@ -92,7 +92,7 @@ void audit_iscsi(const NodeAudit *audit)
 {
     json_object *luns = json_at(audit->listing, "luns");
     g_autoptr(GHashTable) asked = g_hash_table_new(g_str_hash, g_str_equal);
-    bool needed = audit->wishes->len > 0 || json_length(luns) > 0;
+    bool needed = audit->desired_luns->len > 0 || json_length(luns) > 0;
 
     for (guint i = 0; i < audit->settings->csi_drivers->len; i++)
         needed |= ((CsiDriver *)audit->settings->csi_drivers->pdata[i])->driver->checks.needs_iscsid;
@@ -101,14 +101,14 @@ void audit_iscsi(const NodeAudit *audit)
         return;
     }
     check_initiator(audit->checks);
-    for (guint i = 0; i < audit->wishes->len; i++) {
-        char *backend = ((Wish *)audit->wishes->pdata[i])->list->backend;
+    for (guint i = 0; i < audit->desired_luns->len; i++) {
+        char *backend = ((DesiredLun *)audit->desired_luns->pdata[i])->list->backend;
 
         if (backend && g_hash_table_add(asked, backend))
             lun_server_ops()->audit(audit->checks, backend);
     }
     json_each (lun, luns)
         check_lun(audit->checks, lun);
-    if (!audit->listing && audit->wishes->len > 0)
+    if (!audit->listing && audit->desired_luns->len > 0)
         check_skip(audit->checks, "lun", "only a running agent knows their state");
 }

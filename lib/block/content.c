@@ -175,7 +175,7 @@ static int find_data(int fd, char **ret_found, GError **error)
     return 0;
 }
 
-int blank_test(int fd, char **ret_found, char **ret_signature, GError **error)
+int content_test_blank(int fd, char **ret_found, char **ret_signature, GError **error)
 {
     g_auto(Content) content = { 0 };
 

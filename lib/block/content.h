@@ -19,7 +19,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Content, content_clear)
  * its first and last MiB and samples between them are all zeroes, or all ones as erased flash may be. Sets
  * *ret_found to NULL if so, and otherwise to a sentence such as "it holds an ext4 filesystem".
  * *ret_signature, if wanted, is as in a Content. */
-int blank_test(int fd, char **ret_found, char **ret_signature, GError **error);
+int content_test_blank(int fd, char **ret_found, char **ret_signature, GError **error);
 
 typedef enum {
     MATCH_CHANGED, /* also if either is NULL or malformed */

@@ -176,17 +176,17 @@ Identity *identity_under_alias(const Identity *identity)
     return other;
 }
 
-Likeness identity_likeness(const Identity *present, const Identity *stored)
+IdentityMatch identity_match(const Identity *present, const Identity *stored)
 {
     if (!present || !stored)
-        return LIKENESS_NONE;
+        return IDENTITY_DIFFERENT;
     bool spelt_out = stored->disk && g_str_has_prefix(stored->disk, SPELT_OUT);
     g_autoptr(Identity) meant = spelt_out ? identity_under_alias(stored) : NULL;
     g_autoptr(Identity) formerly = identity_under_alias(present);
 
     if (identity_equal(present, stored) || identity_equal(present, meant))
-        return LIKENESS_SAME;
-    return identity_equal(formerly, stored) ? LIKENESS_ALIAS : LIKENESS_NONE;
+        return IDENTITY_SAME;
+    return identity_equal(formerly, stored) ? IDENTITY_BY_ALIAS : IDENTITY_DIFFERENT;
 }
 
 /* Of NVMe drives that report one EUI, the kernel leaves it to the first that it probes at each boot. */
@@ -203,13 +203,13 @@ static bool may_have_lost_eui_to(const Identity *drive, const Identity *present)
     return g_str_has_prefix(present->disk, name) && present->disk[strlen(name)] == '_';
 }
 
-Rivalry identity_rivalry(const Identity *drive, const Identity *present)
+AliasConflict identity_alias_conflict(const Identity *drive, const Identity *present)
 {
     if (!present->alias || text_equal(drive->disk, present->disk))
-        return RIVALRY_NONE;
+        return ALIAS_CONFLICT_NONE;
     if (text_equal(drive->alias ?: drive->disk, present->alias))
-        return RIVALRY_SHARES;
-    return may_have_lost_eui_to(drive, present) ? RIVALRY_SUSPECT : RIVALRY_NONE;
+        return ALIAS_CONFLICT_SHARED;
+    return may_have_lost_eui_to(drive, present) ? ALIAS_CONFLICT_POSSIBLE : ALIAS_CONFLICT_NONE;
 }
 
 static bool overlap_as_named(const Identity *a, const Identity *b)

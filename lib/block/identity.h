@@ -34,22 +34,23 @@ bool identity_overlaps(const Identity *a, const Identity *b);
 Identity *identity_under_alias(const Identity *identity);
 
 typedef enum {
-    LIKENESS_NONE,
-    LIKENESS_ALIAS, /* the stored identity fits, and may fit another disk too: see identity_rivalry() */
-    LIKENESS_SAME,
-} Likeness;
+    IDENTITY_DIFFERENT,
+    IDENTITY_BY_ALIAS, /* the stored identity fits, and may fit another disk too: see
+                          identity_alias_conflict() */
+    IDENTITY_SAME,
+} IdentityMatch;
 
 /* Whether a stored identity, in whatever form, means a volume that is present. */
-Likeness identity_likeness(const Identity *present, const Identity *stored);
+IdentityMatch identity_match(const Identity *present, const Identity *stored);
 
 typedef enum {
-    RIVALRY_NONE,
-    RIVALRY_SUSPECT, /* the drive may have had that alias before a reboot */
-    RIVALRY_SHARES,  /* it has it now */
-} Rivalry;
+    ALIAS_CONFLICT_NONE,
+    ALIAS_CONFLICT_POSSIBLE, /* the drive may have had that alias before a reboot */
+    ALIAS_CONFLICT_SHARED,   /* it has it now */
+} AliasConflict;
 
 /* What claim one of identity_list_drives() has to the alias of a volume that is present. */
-Rivalry identity_rivalry(const Identity *drive, const Identity *present);
+AliasConflict identity_alias_conflict(const Identity *drive, const Identity *present);
 
 /* The Identity of each of the host's whole disks but loop devices and zvols. Reads only sysfs. */
 GPtrArray *identity_list_drives(GError **error);

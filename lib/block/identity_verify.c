@@ -98,7 +98,7 @@ int identity_confirm_alias(const Identity *present, GError **error)
     for (unsigned i = 0; drives && i < drives->len; i++) {
         const Identity *drive = drives->pdata[i];
 
-        if (identity_rivalry(drive, present) != RIVALRY_NONE)
+        if (identity_alias_conflict(drive, present) != ALIAS_CONFLICT_NONE)
             return dw_fail(error, ESTALE, "%s could mean %s as well as %s", present->alias, drive->disk,
                            present->disk);
     }
@@ -134,13 +134,13 @@ int identity_verify(int fd, const Identity *expected, GError **error)
         return dw_fail(error, ESTALE, "no identity was recorded for the volume");
     if (!found)
         return dw_fail(error, ESTALE, "cannot confirm that this is %s: %s", expected->id, failure->message);
-    Likeness likeness = identity_likeness(found, expected);
+    IdentityMatch match = identity_match(found, expected);
 
-    if (likeness == LIKENESS_NONE)
+    if (match == IDENTITY_DIFFERENT)
         return dw_fail(error, ESTALE, "%s is %s, not %s", device ? device->node : "the mounted directory",
                        found->id, expected->id);
     /* guard: wipe-alias */
-    if (likeness == LIKENESS_ALIAS && identity_confirm_alias(found, error) < 0)
+    if (match == IDENTITY_BY_ALIAS && identity_confirm_alias(found, error) < 0)
         return -1;
     return device ? identity_confirm_device(fd, device, error) : 0;
 }

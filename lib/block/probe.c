@@ -48,7 +48,7 @@ static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeF
     probe->fingerprint = content_fingerprint(fd, error);
     if (!probe->fingerprint)
         return -1;
-    if (blank_test(fd, &probe->found, &probe->signature, error) < 0) {
+    if (content_test_blank(fd, &probe->found, &probe->signature, error) < 0) {
         g_prefix_error(error, "%s: ", probe->device);
         return -1;
     }

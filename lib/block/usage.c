@@ -372,7 +372,7 @@ static int check_entry(const ActivityScan *scan, int handle, unsigned depth, GEr
     return 0;
 }
 
-int activity_check(const char *path, uint64_t quiet_usec, GError **error)
+int usage_check_activity(const char *path, uint64_t quiet_usec, GError **error)
 {
     dw_autoclose int root = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct statfs fs;

@@ -21,4 +21,4 @@ bool usage_sees_pods(Host *host, const char *kubelet_dir);
 
 /* For an agent that cannot see the pods' mounts. Fails with EBUSY if a file in the tree is open, or if
  * anything in it changed in the last `quiet_usec`. */
-int activity_check(const char *path, uint64_t quiet_usec, GError **error);
+int usage_check_activity(const char *path, uint64_t quiet_usec, GError **error);

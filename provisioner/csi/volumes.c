@@ -69,7 +69,7 @@ static int read_source(const Driver *driver, CreateRequest *request, GError **er
 RemoteVolume *controller_create(CsiController *controller, Call *call, CreateRequest request,
                                 const VolumeCapability *const *capabilities, GError **error)
 {
-    const Backend *backend = controller->driver->volumes;
+    const VolumeOps *ops = controller->driver->volumes;
 
     if (csi_require("name", request.name, error) < 0 || require_capabilities(capabilities, error) < 0)
         return NULL;
@@ -80,7 +80,7 @@ RemoteVolume *controller_create(CsiController *controller, Call *call, CreateReq
     if (check_name(request.name, error) < 0 || size_range_check(request.size, error) < 0 ||
         read_capabilities(capabilities, &request, error) < 0 ||
         read_source(controller->driver, &request, error) < 0 ||
-        backend_check_parameters(backend, controller->server, request.parameters, false, error) < 0 ||
+        driver_check_parameters(ops, controller->server, request.parameters, false, error) < 0 ||
         lock(controller, call, "volume", request.name, LOCK_EXCLUSIVE, error) < 0)
         return NULL;
     const char *source = request.source_volume ?: request.source_snapshot;
@@ -89,7 +89,7 @@ RemoteVolume *controller_create(CsiController *controller, Call *call, CreateReq
     if (source &&
         lock(controller, call, request.source_volume ? "volume" : "snapshot", source, LOCK_SHARED, error) < 0)
         return NULL;
-    return call_keep(call, backend->create(controller->server, call, &request, error),
+    return call_keep(call, ops->create(controller->server, call, &request, error),
                      (GDestroyNotify)remote_volume_free);
 }
 
@@ -211,15 +211,15 @@ int controller_capacity(CsiController *controller, Call *call, const VolumeCapab
 RemoteSnapshot *controller_snapshot(CsiController *controller, Call *call, const char *name,
                                     const char *volume, json_object *parameters, GError **error)
 {
-    const Backend *backend = controller->driver->volumes;
+    const VolumeOps *ops = controller->driver->volumes;
 
     if (csi_require("name", name, error) < 0 || csi_require("source_volume_id", volume, error) < 0 ||
         check_name(name, error) < 0 ||
-        backend_check_parameters(backend, controller->server, parameters, true, error) < 0 ||
+        driver_check_parameters(ops, controller->server, parameters, true, error) < 0 ||
         lock(controller, call, "snapshot name", name, LOCK_EXCLUSIVE, error) < 0 ||
         lock(controller, call, "volume", volume, LOCK_EXCLUSIVE, error) < 0)
         return NULL;
-    return call_keep(call, backend->snapshot(controller->server, call, name, volume, parameters, error),
+    return call_keep(call, ops->snapshot(controller->server, call, name, volume, parameters, error),
                      (GDestroyNotify)remote_snapshot_free);
 }
 

@@ -4,7 +4,7 @@
 #include "lib/net/caller.h"
 
 struct ApiClient {
-    BackendOptions options;
+    DriverOptions options;
     Pool *callers;
     Call *lifetime; /* ends when the client is cancelled */
 };
@@ -18,7 +18,7 @@ void api_reply_free(ApiReply *reply)
     g_free(reply);
 }
 
-ApiClient *api_client_new(const BackendOptions *options, unsigned connections)
+ApiClient *api_client_new(const DriverOptions *options, unsigned connections)
 {
     GPtrArray *callers = g_ptr_array_new_with_free_func((GDestroyNotify)http_caller_free);
 

@@ -17,7 +17,7 @@ void api_reply_free(ApiReply *reply);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ApiReply, api_reply_free)
 
 /* At most `connections` requests run at a time. Takes the observer from `options`. */
-ApiClient *api_client_new(const BackendOptions *options, unsigned connections);
+ApiClient *api_client_new(const DriverOptions *options, unsigned connections);
 void api_client_free(ApiClient *client);
 /* Running and later requests and pauses fail. It never blocks. */
 void api_client_cancel(ApiClient *client);

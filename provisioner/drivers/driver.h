@@ -41,9 +41,9 @@ typedef struct {
     const char *name;     /* for --backend, and `backend` in csiDrivers */
     const char *csi_name; /* unless another is configured */
 
-    const Backend *volumes; /* also reads the driver's config keys and class parameters */
-    bool volumes_on_node;   /* those operations belong in the agent, so `controller` refuses the driver */
-    const NodeDriver *node;
+    const VolumeOps *volumes; /* also reads the driver's config keys and class parameters */
+    bool volumes_on_node;     /* those operations belong in the agent, so `controller` refuses the driver */
+    const NodeOps *node;
     const LunServerOps *lun_server; /* may be NULL */
 
     /* `diskwarden NAME`, which gets that name as argv[0] and returns the exit status. May be NULL. */

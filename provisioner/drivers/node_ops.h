@@ -51,4 +51,4 @@ typedef struct {
     bool luks_first_line;  /* that driver ends the passphrase at a newline */
     bool luks_discards;    /* it lets discards through */
     bool luks_blocks;      /* it encrypts Block volumes too */
-} NodeDriver;
+} NodeOps;

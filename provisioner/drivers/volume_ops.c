@@ -26,8 +26,8 @@ void remote_snapshot_free(RemoteSnapshot *snapshot)
     g_free(snapshot);
 }
 
-GPtrArray *backend_unread_parameters(const Backend *backend, void *self, json_object *parameters,
-                                     bool of_snapshot)
+GPtrArray *driver_unread_parameters(const VolumeOps *ops, void *self, json_object *parameters,
+                                    bool of_snapshot)
 {
     GPtrArray *keys = g_ptr_array_new();
 
@@ -37,17 +37,16 @@ GPtrArray *backend_unread_parameters(const Backend *backend, void *self, json_ob
         bool of_sidecars =
             g_str_has_prefix(key, "csi.storage.k8s.io/") || g_ascii_strcasecmp(key, "fsType") == 0;
 
-        if (value && !of_sidecars &&
-            !(backend->reads_parameter && backend->reads_parameter(self, key, of_snapshot)))
+        if (value && !of_sidecars && !(ops->reads_parameter && ops->reads_parameter(self, key, of_snapshot)))
             g_ptr_array_add(keys, key);
     }
     return keys;
 }
 
-int backend_check_parameters(const Backend *backend, void *self, json_object *parameters, bool of_snapshot,
-                             GError **error)
+int driver_check_parameters(const VolumeOps *ops, void *self, json_object *parameters, bool of_snapshot,
+                            GError **error)
 {
-    g_autoptr(GPtrArray) keys = backend_unread_parameters(backend, self, parameters, of_snapshot);
+    g_autoptr(GPtrArray) keys = driver_unread_parameters(ops, self, parameters, of_snapshot);
 
     for (guint i = 0; i < keys->len; i++) {
         const char *key = keys->pdata[i];
@@ -64,7 +63,7 @@ int backend_check_parameters(const Backend *backend, void *self, json_object *pa
     return 0;
 }
 
-int backend_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_size, GError **error)
+int driver_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_size, GError **error)
 {
     uint64_t most = range.limit ? MIN(range.limit, rules->most) : rules->most;
 

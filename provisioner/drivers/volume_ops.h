@@ -70,7 +70,7 @@ typedef struct {
     void (*observe)(const char *operation, bool failed, double seconds, void *data);
     void *data;
     ConfigSource *source; /* `open` reads its files through this, so that they can be followed; may be NULL */
-} BackendOptions;
+} DriverOptions;
 
 /* Each `self` is what `open` returned. A function that is NULL is not offered. */
 typedef struct {
@@ -79,7 +79,7 @@ typedef struct {
     bool needs_node;
 
     /* Reads the config and asks the server nothing. Errors are DW_ERROR, with file, key and cause. */
-    void *(*open)(const BackendOptions *options, GError **error);
+    void *(*open)(const DriverOptions *options, GError **error);
     /* Never blocks. Running and later calls fail soon. */
     void (*cancel)(void *self);
     void (*close)(void *self);
@@ -111,21 +111,21 @@ typedef struct {
     /* RemoteSnapshots. Either filter may be NULL. */
     GPtrArray *(*list_snapshots)(void *self, Call *call, const char *handle, const char *volume,
                                  GError **error);
-} Backend;
+} VolumeOps;
 
 /* The keys of a class's parameters that neither the back end nor the sidecars read. They are borrowed. */
-GPtrArray *backend_unread_parameters(const Backend *backend, void *self, json_object *parameters,
-                                     bool of_snapshot);
+GPtrArray *driver_unread_parameters(const VolumeOps *ops, void *self, json_object *parameters,
+                                    bool of_snapshot);
 /* Warns of those, and fails with INVALID_ARGUMENT if one asks for encryption. */
-int backend_check_parameters(const Backend *backend, void *self, json_object *parameters, bool of_snapshot,
-                             GError **error);
+int driver_check_parameters(const VolumeOps *ops, void *self, json_object *parameters, bool of_snapshot,
+                            GError **error);
 
 /* The least multiple of `unit` that is at least `least` and what is required, or `usual` if that is unset.
  * OUT_OF_RANGE if it passes the limit or `most`. */
 typedef struct {
     uint64_t unit, least, most, usual;
 } SizeRules;
-int backend_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_size, GError **error);
+int driver_choose_size(SizeRange range, const SizeRules *rules, uint64_t *ret_size, GError **error);
 
 /* A node id is the Node's name, and after any '/' the driver's own. */
 char *node_id_name(const char *id);

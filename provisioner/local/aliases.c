@@ -13,10 +13,10 @@ static bool is_sole_bearer(const Store *store, GPtrArray **drives, const Identit
     *drives = *drives ?: identity_list_drives(NULL);
     for (guint i = 0; *drives && i < (*drives)->len; i++) {
         const Identity *drive = (*drives)->pdata[i];
-        Rivalry rivalry = identity_rivalry(drive, present);
+        AliasConflict conflict = identity_alias_conflict(drive, present);
 
         /* guard: shared-alias */
-        if (rivalry == RIVALRY_SHARES || (rivalry && !tolerant && !store_find(store, drive, NULL)))
+        if (conflict == ALIAS_CONFLICT_SHARED || (conflict && !tolerant && !store_find(store, drive, NULL)))
             return false;
     }
     return *drives != NULL;
@@ -29,9 +29,9 @@ Identity *aliases_resolve(const Volume *volume, const Pv *pv)
 
     if (identity_equal(present, pv->identity))
         return pv->identity;
-    Likeness likeness = identity_likeness(present, pv->identity);
-    bool sure = likeness == LIKENESS_SAME ||
-                (likeness == LIKENESS_ALIAS &&
+    IdentityMatch match = identity_match(present, pv->identity);
+    bool sure = match == IDENTITY_SAME ||
+                (match == IDENTITY_BY_ALIAS &&
                  is_sole_bearer(volume->owner->store, &drives, present, pv->state != PV_RELEASED));
 
     return sure ? present : pv->identity;
@@ -76,21 +76,21 @@ static void drop_alias(const Volume *volume)
 
 /* The record's own entry, or else another that leads to its disk. */
 static const Volume *find_bearer(const Record *record, const Volume *own, const GPtrArray *aliased,
-                                 Likeness wanted)
+                                 IdentityMatch wanted)
 {
-    if (own && identity_likeness(volume_identity(own), record->identity) == wanted)
+    if (own && identity_match(volume_identity(own), record->identity) == wanted)
         return own;
     /* A number alone does not show that an entry was renamed. */
     if (record->path && is_zvol_by_number(record->identity))
         return NULL;
     for (guint i = 0; i < aliased->len; i++)
-        if (identity_likeness(volume_identity(aliased->pdata[i]), record->identity) == wanted)
+        if (identity_match(volume_identity(aliased->pdata[i]), record->identity) == wanted)
             return aliased->pdata[i];
     return NULL;
 }
 
 static void pin_all(const Provisioner *provisioner, GPtrArray **drives, const GPtrArray *aliased,
-                    GHashTable *ids, Likeness wanted)
+                    GHashTable *ids, IdentityMatch wanted)
 {
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
 
@@ -103,10 +103,10 @@ static void pin_all(const Provisioner *provisioner, GPtrArray **drives, const GP
         const Volume *bearer = find_bearer(record, own, aliased, wanted);
 
         if (bearer &&
-            (wanted == LIKENESS_SAME || is_sole_bearer(provisioner->store, drives, volume_identity(bearer),
+            (wanted == IDENTITY_SAME || is_sole_bearer(provisioner->store, drives, volume_identity(bearer),
                                                        bearer == own && !record_wants_wipe(record))))
             pin(provisioner->store, record, bearer);
-        else if (!bearer && wanted == LIKENESS_ALIAS && own && volume_identity(own) &&
+        else if (!bearer && wanted == IDENTITY_BY_ALIAS && own && volume_identity(own) &&
                  is_zvol_by_number(record->identity) &&
                  g_str_has_prefix(volume_identity(own)->disk ?: "", "zvol:"))
             drop_alias(own);
@@ -149,6 +149,6 @@ void aliases_pin_records(const Provisioner *provisioner)
     if (aliased->len == 0)
         return;
     /* Records that can mean only one drive go first, so that no doubtful one takes their place. */
-    pin_all(provisioner, &drives, aliased, ids, LIKENESS_SAME);
-    pin_all(provisioner, &drives, aliased, ids, LIKENESS_ALIAS);
+    pin_all(provisioner, &drives, aliased, ids, IDENTITY_SAME);
+    pin_all(provisioner, &drives, aliased, ids, IDENTITY_BY_ALIAS);
 }

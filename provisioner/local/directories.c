@@ -154,7 +154,7 @@ static void check_activity(void *data)
 {
     DirectoryWork *work = data;
 
-    work->result = activity_check(work->path, work->quiet_usec, &work->error);
+    work->result = usage_check_activity(work->path, work->quiet_usec, &work->error);
 }
 
 static void on_activity_checked(void *data)

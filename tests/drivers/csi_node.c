@@ -101,11 +101,10 @@ int main(int argc, char **argv)
 {
     const Driver loops[] = {
         { "staged", .replaces.block_file = "block_device",
-          .node = &(NodeDriver){ true, describe, connect_loop, verify, rescan, disconnect, tune } },
-        { "direct",
-          .node = &(NodeDriver){ false, describe, connect_loop, verify, rescan, disconnect, tune } },
-        { "encrypting", .node = &(NodeDriver){ false, describe, connect_loop, verify, rescan, disconnect,
-                                               tune, mapper_name } },
+          .node = &(NodeOps){ true, describe, connect_loop, verify, rescan, disconnect, tune } },
+        { "direct", .node = &(NodeOps){ false, describe, connect_loop, verify, rescan, disconnect, tune } },
+        { "encrypting", .node = &(NodeOps){ false, describe, connect_loop, verify, rescan, disconnect, tune,
+                                            mapper_name } },
     };
     g_autoptr(Settings) settings = settings_new();
     bool stopping = false;

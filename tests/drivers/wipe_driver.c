@@ -61,7 +61,7 @@ int main(int argc, char **argv)
     static const WipeHandlers handlers = { on_progress, on_checkpoint, on_finished };
 
     if (argc > 1 && text_equal(argv[1], CHILD_COMMAND))
-        return child_main(argc - 1, argv + 1);
+        return cleaner_child_main(argc - 1, argv + 1);
     g_autoptr(json_object) request = argc == 2 ? json_parse(argv[1], strlen(argv[1]), NULL) : NULL;
     const char *path = json_text(request, "path"), *other = json_text(request, "identityOf");
     g_autoptr(Host) host = host_new();

@@ -203,7 +203,7 @@ static int expand(void *self, Call *call, const char *handle, SizeRange size, bo
 
     require(size.required <= INT64_MAX && size.limit <= INT64_MAX &&
             (!size.limit || size.limit >= size.required));
-    if (backend_choose_size(size, &rules, ret_size, error) < 0)
+    if (driver_choose_size(size, &rules, ret_size, error) < 0)
         return -1;
     require(*ret_size >= size.required && *ret_size <= (size.limit ?: rules.most) &&
             *ret_size % rules.unit == 0);
@@ -267,7 +267,7 @@ static GPtrArray *list_snapshots(void *self, Call *call, const char *handle, con
     return snapshots;
 }
 
-static const Backend echo = {
+static const VolumeOps echo = {
     .clones = true,
     .create = create,
     .destroy = destroy,

@@ -85,24 +85,24 @@ static bool take_list(GPtrArray *list, GFunc check)
     return true;
 }
 
-static bool use_snapshots(const Backend *backend, void *self, Call *call, const char *name, GError **error)
+static bool use_snapshots(const VolumeOps *ops, void *self, Call *call, const char *name, GError **error)
 {
     g_autoptr(json_object) detached = literal("{\"detachedSnapshots\":\"true\"}");
 
     if (g_str_equal(name, "snapshots"))
-        return take_list(backend->list_snapshots(self, call, NULL, NULL, error), check_snapshot);
+        return take_list(ops->list_snapshots(self, call, NULL, NULL, error), check_snapshot);
     if (g_str_has_prefix(name, "drop "))
-        return backend->destroy_snapshot(self, call, name + strlen("drop "), error) == 0;
+        return ops->destroy_snapshot(self, call, name + strlen("drop "), error) == 0;
     if (g_str_has_prefix(name, "restore ")) {
         CreateRequest request = { "b", { GIB }, .source_snapshot = name + strlen("restore ") };
 
-        return take_volume(backend->create(self, call, &request, error));
+        return take_volume(ops->create(self, call, &request, error));
     }
     if (g_str_equal(name, "clone"))
         return take_volume(
-            backend->create(self, call, &(CreateRequest){ "b", { GIB }, .source_volume = "a" }, error));
+            ops->create(self, call, &(CreateRequest){ "b", { GIB }, .source_volume = "a" }, error));
     g_autoptr(RemoteSnapshot) snapshot =
-        backend->snapshot(self, call, "s", "a", g_str_equal(name, "copy") ? detached : NULL, error);
+        ops->snapshot(self, call, "s", "a", g_str_equal(name, "copy") ? detached : NULL, error);
 
     if (snapshot)
         check_snapshot(snapshot, NULL);
@@ -125,34 +125,34 @@ static bool use_node(const Site *site, void *self, Call *call, const char *name,
 
 static bool operate(const Site *site, void *self, Call *call, const char *name, GError **error)
 {
-    const Backend *backend = driver_find(site->driver)->volumes;
+    const VolumeOps *ops = driver_find(site->driver)->volumes;
     g_autoptr(json_object) parameters = literal("{\"storage\":\"lvm\"}"), places = json_object_new_array();
     uint64_t size = 0;
 
     if (site->topology)
         json_object_array_add(places, literal(site->topology));
     if (g_str_equal(name, "create"))
-        return take_volume(backend->create(
+        return take_volume(ops->create(
             self, call, &(CreateRequest){ "a", { GIB }, false, NULL, parameters, places }, error));
     if (g_str_equal(name, "get"))
-        return take_volume(backend->get(self, call, site->handle, error));
+        return take_volume(ops->get(self, call, site->handle, error));
     if (g_str_equal(name, "list"))
-        return take_list(backend->list(self, call, error), check_volume);
+        return take_list(ops->list(self, call, error), check_volume);
     if (g_str_equal(name, "destroy"))
-        return backend->destroy(self, call, site->handle, error) == 0;
+        return ops->destroy(self, call, site->handle, error) == 0;
     if (g_str_equal(name, "expand")) {
-        int result = backend->expand(self, call, site->handle, (SizeRange){ 20 * GIB }, false, &size, error);
+        int result = ops->expand(self, call, site->handle, (SizeRange){ 20 * GIB }, false, &size, error);
 
         require(result < 0 || size >= 20 * GIB);
         return take_size(result, &size);
     }
-    if (g_str_equal(name, "capacity") && backend->capacity)
-        return take_size(backend->capacity(self, call, parameters, NULL, &size, error), &size);
+    if (g_str_equal(name, "capacity") && ops->capacity)
+        return take_size(ops->capacity(self, call, parameters, NULL, &size, error), &size);
     if (g_str_has_suffix(name, "tach") || g_str_equal(name, "detach-all"))
         return use_node(site, self, call, name, error);
-    if (!g_str_equal(name, "check") && backend->snapshot)
-        return use_snapshots(backend, self, call, name, error);
-    g_autofree char *line = backend->check(self, call, error);
+    if (!g_str_equal(name, "check") && ops->snapshot)
+        return use_snapshots(ops, self, call, name, error);
+    g_autofree char *line = ops->check(self, call, error);
 
     return line;
 }
@@ -170,7 +170,7 @@ static bool run_backend(Site *site, const char *text)
     g_auto(GStrv) lines = fuzz_lines(text, 2);
     g_autoptr(GError) error = NULL;
     g_autoptr(Call) call = call_new(0);
-    void *self = driver_find(site->driver)->volumes->open(&(BackendOptions){ config_of(site) }, NULL);
+    void *self = driver_find(site->driver)->volumes->open(&(DriverOptions){ config_of(site) }, NULL);
 
     require(self);
     server_start(lines[1]);

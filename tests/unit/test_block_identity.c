@@ -126,7 +126,7 @@ static void test_directories_are_known_under_their_disks_alias(void **state G_GN
                                        NULL);
     g_autoptr(Overlaps) overlaps = overlaps_new();
 
-    assert_int_equal(identity_likeness(present, stored), LIKENESS_ALIAS);
+    assert_int_equal(identity_match(present, stored), IDENTITY_BY_ALIAS);
     overlaps_add(overlaps, present);
     text_set(&stored->id, "another");
     text_set(&stored->root, "/a/b");

@@ -215,8 +215,8 @@ static void test_drives_and_their_former_names(void **state)
         assert_string_equal(of_map->id, "dm:mpath-1");
         assert_string_equal(of_map->disk, of_disk->id);
         assert_true(of_disk->weak == cases[i].weak && of_part->weak == cases[i].weak);
-        assert_true(identity_likeness(of_disk, old_disk) && identity_likeness(of_part, old_part));
-        assert_false(identity_likeness(of_disk, old_part) || identity_likeness(of_part, old_disk));
+        assert_true(identity_match(of_disk, old_disk) && identity_match(of_part, old_part));
+        assert_false(identity_match(of_disk, old_part) || identity_match(of_part, old_disk));
         assert_true(identity_overlaps(old_disk, of_part) && identity_overlaps(of_map, old_disk));
         for (size_t j = 0; j < G_N_ELEMENTS(all); j++) {
             bool lun = !cases[i].lun;
@@ -243,9 +243,8 @@ static void test_an_eui_that_passes_swaps_nothing(void **state G_GNUC_UNUSED)
     g_autoptr(Identity) second_after = identity_of_device(second, NULL);
 
     assert_true(identity_equal(first_before, first_after) && identity_equal(second_before, second_after));
-    assert_false(identity_overlaps(first_before, second_after) ||
-                 identity_likeness(second_after, first_before));
-    assert_int_equal(identity_likeness(second_after, old_second), LIKENESS_SAME);
+    assert_false(identity_overlaps(first_before, second_after) || identity_match(second_after, first_before));
+    assert_int_equal(identity_match(second_after, old_second), IDENTITY_SAME);
     assert_true(identity_overlaps(second_after, old_second) && !identity_overlaps(first_after, old_second));
     assert_int_equal(identity_confirm_alias(second_after, &error), -1);
     assert_string_equal(error->message,

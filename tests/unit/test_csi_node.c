@@ -126,7 +126,7 @@ static GrpcStatus stage(NodeService *service, Call *call, const char *handle, co
 
 static void test_a_caller_without_grpc_gets_every_check(void **state)
 {
-    static const NodeDriver ops = { .stages = true, .connect = connect_nothing };
+    static const NodeOps ops = { .stages = true, .connect = connect_nothing };
     static const Driver driver = { "test", .node = &ops };
     static const VolumeCapability one = { ACCESS_SINGLE_NODE_WRITER, .mount = true };
     static const VolumeCapability many = { ACCESS_MULTI_NODE_MULTI_WRITER, .mount = true };

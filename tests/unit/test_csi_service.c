@@ -172,7 +172,7 @@ static void test_a_caller_in_this_process_has_its_requests_checked(void **state 
         { "from a snapshot", { "a", .source_snapshot = "b" }, { &ext4 } },
         { "would encrypt nothing", { "a", .parameters = encrypted }, { &ext4 } },
     };
-    CsiController controller = { &(Driver){ "none", .volumes = &(Backend){ 0 } } };
+    CsiController controller = { &(Driver){ "none", .volumes = &(VolumeOps){ 0 } } };
     g_autoptr(Call) call = call_new(0);
     GError *error = NULL;
 
@@ -191,7 +191,7 @@ static void test_a_caller_in_this_process_has_its_requests_checked(void **state 
 static void test_a_caller_in_this_process_meets_the_guards_of_a_delete(void **state G_GNUC_UNUSED)
 {
     const VolumeCapability *block[] = { &(VolumeCapability){ ACCESS_SINGLE_NODE_WRITER, true }, NULL };
-    const Backend backend = { .clones = true, .create = describe_request, .destroy = count_change };
+    const VolumeOps backend = { .clones = true, .create = describe_request, .destroy = count_change };
     int deletes = 0;
     CsiController controller = { &(Driver){ .volumes = &backend }, &deletes };
     g_autoptr(Call) cloning = call_new(0), call = call_new(0), abandoned = call_new(0), late = call_new(1);
@@ -223,7 +223,7 @@ static Csi__V1__Topology *place(Call *call, const char *text)
 
 static void test_a_request_has_each_place_once_and_the_preferred_first(void **state G_GNUC_UNUSED)
 {
-    const Backend backend = { .create = describe_request, .destroy = count_change };
+    const VolumeOps backend = { .create = describe_request, .destroy = count_change };
     CsiController controller = { &(Driver){ .volumes = &backend } };
     g_autoptr(Call) call = call_new(0);
     Csi__V1__VolumeCapability *uses[] = { capability(call, NULL, 1), capability(call, "xfs", 1),

@@ -28,11 +28,11 @@ static char *desired(const char *node, const char *labels)
 {
     g_autoptr(Settings) settings = config_load("config", NULL);
     g_autoptr(json_object) object = labels ? json_parse(labels, strlen(labels), NULL) : NULL;
-    g_autoptr(GPtrArray) luns = wishes_for_node(settings, node, object);
+    g_autoptr(GPtrArray) luns = desired_luns_for_node(settings, node, object);
     GString *text = g_string_new(NULL);
 
     for (guint i = 0; i < luns->len; i++) {
-        const Wish *lun = luns->pdata[i];
+        const DesiredLun *lun = luns->pdata[i];
 
         g_string_append_printf(text, "%s%s%s%s%s%s", i ? " " : "", lun->name, lun->target ? "=" : "",
                                lun->target ?: "", lun->unsure ? "?" : "", lun->flaw ? "!" : "");

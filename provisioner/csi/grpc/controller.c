@@ -295,29 +295,29 @@ static int list_snapshots(void *self, Call *call, const void *in, void *out, GEr
     return 0;
 }
 
-static bool offers(const Backend *backend, ControllerRpc rpc)
+static bool offers(const VolumeOps *ops, ControllerRpc rpc)
 {
     switch (rpc) {
     case RPC(CREATE_DELETE_VOLUME):
-        return backend->create && backend->destroy;
+        return ops->create && ops->destroy;
     case RPC(PUBLISH_UNPUBLISH_VOLUME):
-        return backend->attach && backend->detach;
+        return ops->attach && ops->detach;
     case RPC(LIST_VOLUMES):
     case RPC(LIST_VOLUMES_PUBLISHED_NODES):
-        return backend->list;
+        return ops->list;
     case RPC(GET_CAPACITY):
-        return backend->capacity;
+        return ops->capacity;
     case RPC(CREATE_DELETE_SNAPSHOT):
-        return backend->snapshot && backend->destroy_snapshot;
+        return ops->snapshot && ops->destroy_snapshot;
     case RPC(LIST_SNAPSHOTS):
-        return backend->list_snapshots;
+        return ops->list_snapshots;
     case RPC(CLONE_VOLUME):
-        return backend->clones;
+        return ops->clones;
     case RPC(EXPAND_VOLUME):
-        return backend->expand;
+        return ops->expand;
     case RPC(GET_VOLUME):
     case RPC(VOLUME_CONDITION):
-        return backend->get;
+        return ops->get;
     default:
         return true;
     }
@@ -360,12 +360,12 @@ static const struct {
     { RPC(LIST_SNAPSHOTS), { "ListSnapshots", list_snapshots, CSI_READS } },
 };
 
-CsiMethod *csi_controller_methods(const Backend *backend)
+CsiMethod *csi_controller_methods(const VolumeOps *ops)
 {
     CsiMethod *table = g_new0(CsiMethod, G_N_ELEMENTS(methods) + 1), *next = table;
 
     for (size_t i = 0; i < G_N_ELEMENTS(methods); i++)
-        if (offers(backend, methods[i].needs))
+        if (offers(ops, methods[i].needs))
             *next++ = methods[i].method;
     return table;
 }

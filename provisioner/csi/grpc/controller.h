@@ -5,7 +5,7 @@
 #include "provisioner/csi/volumes.h"
 
 /* A new table of the methods that this back end can serve. Their `self` is a CsiController. */
-CsiMethod *csi_controller_methods(const Backend *backend);
+CsiMethod *csi_controller_methods(const VolumeOps *ops);
 
 /* Pages of a list that may change between them. Items are ordered by a hash of their handle, and a token is
  * the hash of the last one sent. So it is short, holds for any replica, and outlives its item.

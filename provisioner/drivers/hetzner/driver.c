@@ -3,14 +3,14 @@
 
 #define REGION "topology.kubernetes.io/region"
 
-extern const Backend hetzner_backend;
-extern const NodeDriver hetzner_node_driver;
+extern const VolumeOps hetzner_volume_ops;
+extern const NodeOps hetzner_node_ops;
 
 const Driver hetzner_driver = {
     .name = "hetzner",
     .csi_name = "csi.hetzner.cloud",
-    .volumes = &hetzner_backend,
-    .node = &hetzner_node_driver,
+    .volumes = &hetzner_volume_ops,
+    .node = &hetzner_node_ops,
     .signs = (const DiskSign[]){ { "a Hetzner Cloud volume", { .vendor = "HC", .model = "Volume*" }, true },
                                  { 0 } },
     .replaces = { .image = "/hcloud-csi-driver", .socket = "socket" },

@@ -149,7 +149,7 @@ static char *mapper_name(const NodeVolume *volume, dev_t device G_GNUC_UNUSED)
     return hetzner_device_name(hetzner_parse_id(volume->handle));
 }
 
-const NodeDriver hetzner_node_driver = {
+const NodeOps hetzner_node_ops = {
     .describe = describe,
     .connect = connect_disk,
     .verify = verify,

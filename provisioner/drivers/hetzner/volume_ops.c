@@ -211,7 +211,7 @@ static int hetzner_expand(void *self, Call *call, const char *handle, SizeRange 
 {
     HetznerChange change = { .id = hetzner_volume_id(handle, error) };
 
-    if (!change.id || backend_choose_size(size, HETZNER_SIZES, &change.size, error) < 0 ||
+    if (!change.id || driver_choose_size(size, HETZNER_SIZES, &change.size, error) < 0 ||
         hetzner_operate(self, call, try_expand, &change, error) < 0)
         return -1;
     *ret_size = change.size;
@@ -455,7 +455,7 @@ static RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest 
         return NULL;
     }
     if (!labels || hetzner_split_options(format_options, words, error) < 0 ||
-        backend_choose_size(request->size, HETZNER_SIZES, &wanted.size, error) < 0 ||
+        driver_choose_size(request->size, HETZNER_SIZES, &wanted.size, error) < 0 ||
         hetzner_operate(hetzner, call, try_create, &wanted, error) < 0)
         return NULL;
     wanted.volume.creating = false;
@@ -466,7 +466,7 @@ static RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest 
     return volume;
 }
 
-static void *hetzner_open(const BackendOptions *options, GError **error)
+static void *hetzner_open(const DriverOptions *options, GError **error)
 {
     HetznerConfig *config = hetzner_config_read(options->source, options->config, error);
 
@@ -517,7 +517,7 @@ static bool reads_parameter(void *self G_GNUC_UNUSED, const char *key, bool of_s
     return g_ascii_strcasecmp(key, HETZNER_FORMAT_OPTIONS) == 0 || g_ascii_strcasecmp(key, "labels") == 0;
 }
 
-const Backend hetzner_backend = {
+const VolumeOps hetzner_volume_ops = {
     .topology = true,
     .open = hetzner_open,
     .cancel = hetzner_cancel,

@@ -15,16 +15,16 @@ typedef enum {
     FLAG,
     NUMBER,
     POWER_OF_TWO
-} Type;
+} ParameterType;
 
 typedef struct {
     const char *key;
-    Type type;
+    ParameterType type;
     const char *const *words;
     uint64_t most;
-} Parameter;
+} ClassParameter;
 
-static const Parameter known[] = {
+static const ClassParameter known[] = {
     { "storage", NAME, NULL, 0 },
     { "storageFormat", WORD, WORDS("raw", "qcow2"), 0 },
     { "cache", WORD, WORDS("none", "writethrough", "writeback", "directsync", "unsafe"), 0 },
@@ -56,7 +56,7 @@ static const char *spell_flag(const char *text, bool stored)
 }
 
 /* NULL for a bad value. Only a name keeps any of the user's text, and it cannot hold a comma. */
-static char *spell(const Parameter *parameter, const char *text, bool stored)
+static char *spell(const ClassParameter *parameter, const char *text, bool stored)
 {
     uint64_t number;
 
@@ -72,7 +72,7 @@ static char *spell(const Parameter *parameter, const char *text, bool stored)
     return g_strdup_printf("%" PRIu64, number);
 }
 
-static int refuse(const Parameter *parameter, GError **error)
+static int refuse(const ClassParameter *parameter, GError **error)
 {
     g_autofree char *words = parameter->words ? g_strjoinv(", ", (char **)parameter->words) : NULL;
     g_autofree char *rule =
@@ -86,7 +86,7 @@ static int refuse(const Parameter *parameter, GError **error)
     return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %s must be %s", parameter->key, rule);
 }
 
-static const Parameter *find_parameter(const char *key)
+static const ClassParameter *find_parameter(const char *key)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
         if (g_ascii_strcasecmp(known[i].key, key) == 0)
@@ -102,7 +102,7 @@ bool proxmox_class_reads(void *self G_GNUC_UNUSED, const char *key, bool of_snap
 static int add(json_object *class, const char *key, const char *value, bool stored, GError **error)
 {
     g_autofree char *text = g_strstrip(g_strdup(value ?: ""));
-    const Parameter *parameter = find_parameter(key);
+    const ClassParameter *parameter = find_parameter(key);
 
     if (!parameter || !*text)
         return 0;

@@ -21,7 +21,7 @@ static void free_cluster(ProxmoxCluster *cluster)
     g_free(cluster);
 }
 
-void *proxmox_open(const BackendOptions *options, GError **error)
+void *proxmox_open(const DriverOptions *options, GError **error)
 {
     ProxmoxConfig *config = proxmox_config_read(options->source, options->config ?: DEFAULT_CONFIG, error);
 

@@ -31,7 +31,7 @@ typedef struct {
     GPtrArray *clusters;
 } Proxmox;
 
-void *proxmox_open(const BackendOptions *options, GError **error);
+void *proxmox_open(const DriverOptions *options, GError **error);
 void proxmox_cancel(void *self);
 void proxmox_close(void *self);
 

@@ -1,14 +1,14 @@
 #include "provisioner/drivers/driver.h"
 #include "provisioner/drivers/proxmox/names.h"
 
-extern const Backend proxmox_backend;
-extern const NodeDriver proxmox_node_driver;
+extern const VolumeOps proxmox_volume_ops;
+extern const NodeOps proxmox_node_ops;
 
 const Driver proxmox_driver = {
     .name = "proxmox",
     .csi_name = "csi.proxmox.sinextra.dev",
-    .volumes = &proxmox_backend,
-    .node = &proxmox_node_driver,
+    .volumes = &proxmox_volume_ops,
+    .node = &proxmox_node_ops,
     /* "PVC-ID" in ASCII, and then the slot. */
     .signs = (const DiskSign[]){ { "a Proxmox CSI volume", { .wwid = "naa.5056432d4944*" }, true }, { 0 } },
     .replaces.image = "/proxmox-csi-",

@@ -146,7 +146,7 @@ static char *mapper_name(const NodeVolume *volume G_GNUC_UNUSED, dev_t device)
     return g_strconcat(name, "-encrypted", NULL);
 }
 
-const NodeDriver proxmox_node_driver = {
+const NodeOps proxmox_node_ops = {
     .stages = true,
     .describe = describe,
     .connect = connect_volume,

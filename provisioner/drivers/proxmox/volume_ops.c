@@ -260,7 +260,7 @@ static char *proxmox_check(void *data, Call *call, GError **error)
     return text_printable(line->str);
 }
 
-const Backend proxmox_backend = {
+const VolumeOps proxmox_volume_ops = {
     .topology = true,
     .needs_node = true,
     .open = proxmox_open,

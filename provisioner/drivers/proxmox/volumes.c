@@ -151,7 +151,7 @@ RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *reques
     uint64_t size;
 
     if (read_class(&placement, error) < 0 ||
-        backend_choose_size(request->size, &size_rules, &size, error) < 0 ||
+        driver_choose_size(request->size, &size_rules, &size, error) < 0 ||
         choose_cluster(&placement, error) < 0 || check_storage(&placement, error) < 0)
         return NULL;
     g_autoptr(ProxmoxVolume) volume = choose_member(&placement, error);
@@ -349,7 +349,7 @@ int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, b
     if (!volume || proxmox_volume_require(volume, error) < 0)
         return -1;
     if (proxmox_volume_size(volume) < size.required) {
-        if (backend_choose_size(size, &size_rules, &wanted, error) < 0 ||
+        if (driver_choose_size(size, &size_rules, &wanted, error) < 0 ||
             proxmox_check_new_space(volume->handle->storage, volume->settings, block, error) < 0)
             return -1;
         int r = grow_if_attached(volume, wanted, error);

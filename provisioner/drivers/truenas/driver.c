@@ -1,8 +1,8 @@
 #include "provisioner/drivers/driver.h"
 #include "provisioner/drivers/truenas/command.h"
 
-extern const Backend truenas_backend;
-extern const NodeDriver truenas_node_driver;
+extern const VolumeOps truenas_volume_ops;
+extern const NodeOps truenas_node_ops;
 extern const LunServerOps truenas_lun_server;
 
 /* LUN lists attach such disks too. */
@@ -15,8 +15,8 @@ static const DiskSign signs[] = {
 const Driver truenas_driver = {
     .name = "truenas",
     .csi_name = "org.democratic-csi.iscsi",
-    .volumes = &truenas_backend,
-    .node = &truenas_node_driver,
+    .volumes = &truenas_volume_ops,
+    .node = &truenas_node_ops,
     .command = truenas_command,
     .command_summary = "Create, list, resize and delete volumes on TrueNAS",
     .lun_server = &truenas_lun_server,

@@ -57,7 +57,7 @@ static int choose_size(NewZvol *wanted, uint64_t least, uint64_t unit, GError **
 {
     const SizeRules rules = { unit, least, MAX_VOLUME_SIZE, least ?: USUAL_SIZE };
 
-    return backend_choose_size(wanted->request->size, &rules, &wanted->zvol.wanted_size, error);
+    return driver_choose_size(wanted->request->size, &rules, &wanted->zvol.wanted_size, error);
 }
 
 static int check_new(NewZvol *wanted, GError **error)

@@ -117,7 +117,7 @@ static int disconnect(const NodeVolume *volume, dev_t device, GError **error)
     return restate(-1, error);
 }
 
-const NodeDriver truenas_node_driver = {
+const NodeOps truenas_node_ops = {
     .stages = true,
     .describe = describe,
     .connect = connect_volume,

@@ -62,7 +62,7 @@ static bool contains(const char *outer, const char *inner)
     return g_str_has_prefix(inner, outer) && (inner[strlen(outer)] == '/' || !inner[strlen(outer)]);
 }
 
-static void *open_nas(const BackendOptions *options, GError **error)
+static void *open_nas(const DriverOptions *options, GError **error)
 {
     if (!options->config) {
         dw_fail(error, EINVAL, "the truenas back end needs --backend-config");
@@ -193,7 +193,7 @@ static int expand(void *self, Call *call, const char *handle, SizeRange range, b
         return -1;
     const SizeRules rules = { zvol_size_unit(&zvol), zvol.size, MAX_VOLUME_SIZE, zvol.size };
 
-    if (backend_choose_size(range, &rules, &zvol.wanted_size, error) < 0 ||
+    if (driver_choose_size(range, &rules, &zvol.wanted_size, error) < 0 ||
         (zvol.wanted_size > zvol.size && (zvol_check_space(&zvol, error) < 0 || zvol_grow(&zvol, error) < 0)))
         return -1;
     *ret_size = zvol.size;
@@ -336,7 +336,7 @@ static GPtrArray *list_snapshots(void *self, Call *call, const char *handle, con
     return loan.client ? nas_csi_list_snapshots(loan.client, handle, volume, error) : NULL;
 }
 
-const Backend truenas_backend = {
+const VolumeOps truenas_volume_ops = {
     .clones = true,
     .needs_node = true,
     .open = open_nas,

@@ -81,7 +81,7 @@ int lun_name_check(const char *name, GError **error)
 
 static void desired_lun_free(void *data)
 {
-    Wish *desired = data;
+    DesiredLun *desired = data;
 
     g_free(desired->name);
     g_free(desired->entry);
@@ -90,15 +90,15 @@ static void desired_lun_free(void *data)
     g_free(desired);
 }
 
-static Wish *desired_lun_new(const Settings *settings, const LunList *list, const LunSpec *spec,
-                             const char *node)
+static DesiredLun *desired_lun_new(const Settings *settings, const LunList *list, const LunSpec *spec,
+                                   const char *node)
 {
-    Wish *desired = g_new(Wish, 1);
+    DesiredLun *desired = g_new(DesiredLun, 1);
     g_autoptr(GError) error = NULL;
 
     *desired =
-        (Wish){ list, spec, settings_class(settings, spec->class), .name = lun_expand(spec->name, node),
-                .target = spec->target ? lun_expand(spec->target, node) : NULL };
+        (DesiredLun){ list, spec, settings_class(settings, spec->class), .name = lun_expand(spec->name, node),
+                      .target = spec->target ? lun_expand(spec->target, node) : NULL };
     desired->entry = g_strconcat(LUN_ENTRY_PREFIX, desired->name, NULL);
     /* The config was checked, but not with this node's name in it. */
     if (lun_name_check(desired->name, &error) < 0 ||
@@ -124,7 +124,7 @@ static bool selects(const LunList *list, const char *node, json_object *labels)
     return true;
 }
 
-GPtrArray *wishes_for_node(const Settings *settings, const char *node, json_object *labels)
+GPtrArray *desired_luns_for_node(const Settings *settings, const char *node, json_object *labels)
 {
     GPtrArray *all = g_ptr_array_new_with_free_func(desired_lun_free);
     g_autoptr(GHashTable) named = g_hash_table_new(g_str_hash, g_str_equal);
@@ -135,8 +135,8 @@ GPtrArray *wishes_for_node(const Settings *settings, const char *node, json_obje
         if (!selects(list, node, labels))
             continue;
         for (guint k = 0; k < list->luns->len; k++) {
-            Wish *desired = desired_lun_new(settings, list, list->luns->pdata[k], node);
-            Wish *first = g_hash_table_lookup(named, desired->name);
+            DesiredLun *desired = desired_lun_new(settings, list, list->luns->pdata[k], node);
+            DesiredLun *first = g_hash_table_lookup(named, desired->name);
 
             desired->unsure = list->labels && !labels;
             if (!first) {

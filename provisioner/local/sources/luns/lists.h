@@ -49,7 +49,7 @@ typedef struct {
     char *target;
     char *flaw;  /* why it cannot be had as written, or NULL */
     bool unsure; /* it depends on labels that are not known */
-} Wish;
+} DesiredLun;
 
-/* An array of Wish with distinct names. `labels` is NULL while they are not known. */
-GPtrArray *wishes_for_node(const Settings *settings, const char *node, json_object *labels);
+/* An array of DesiredLun with distinct names. `labels` is NULL while they are not known. */
+GPtrArray *desired_luns_for_node(const Settings *settings, const char *node, json_object *labels);

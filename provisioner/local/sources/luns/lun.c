@@ -51,9 +51,9 @@ void lun_free(Lun *lun)
     g_free(lun);
 }
 
-void lun_set_desired(Lun *lun, const Wish *desired)
+void lun_set_desired(Lun *lun, const DesiredLun *desired)
 {
-    const Wish *old = lun->desired;
+    const DesiredLun *old = lun->desired;
 
     lun->desired = desired;
     if (old && desired && old->spec == desired->spec && old->unsure == desired->unsure &&
@@ -464,7 +464,7 @@ static void start_job(Lun *lun, const IscsiLun *route, LunStep step)
  * last known route serves, so that a node boots while the API is down. */
 static bool find_route(const Lun *lun, IscsiLun *route)
 {
-    const Wish *desired = lun->desired;
+    const DesiredLun *desired = lun->desired;
     const IscsiLun *attached = lun->attachment ? &lun->attachment->iscsi : NULL;
     const char *naa = "";
 

@@ -23,7 +23,7 @@ typedef enum {
 struct Luns {
     LunsOptions options;
     Settings *settings;
-    GPtrArray *desired;  /* Wish, of those settings */
+    GPtrArray *desired;  /* DesiredLun, of those settings */
     GPtrArray *all;      /* Lun, by name */
     GPtrArray *servers;  /* LunServer, by path */
     GHashTable *loaded;  /* the state directories that have been read */
@@ -43,7 +43,7 @@ struct Luns {
 struct Lun {
     Luns *set;
     char *name;
-    const Wish *desired;       /* NULL once it has left the config */
+    const DesiredLun *desired; /* NULL once it has left the config */
     LunAttachment *attachment; /* NULL until it has passed a check */
 
     LunExport *export; /* lun_ensure() */
@@ -72,7 +72,7 @@ struct Lun {
 
 void lun_free(Lun *lun);
 /* `desired` is borrowed, and may be NULL. */
-void lun_set_desired(Lun *lun, const Wish *desired);
+void lun_set_desired(Lun *lun, const DesiredLun *desired);
 /* Whether it stays only for a tenant's sake. */
 bool lun_is_kept(const Lun *lun);
 /* NULL unless it is a LUN of the config, with a backendConfig. */

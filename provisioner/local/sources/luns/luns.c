@@ -53,9 +53,9 @@ static void apply_lists(Luns *luns)
     g_autoptr(GPtrArray) previous = luns->desired;
 
     luns->desired =
-        wishes_for_node(luns->settings, luns->options.node_name ?: g_get_host_name(), luns->labels);
+        desired_luns_for_node(luns->settings, luns->options.node_name ?: g_get_host_name(), luns->labels);
     for (guint i = 0; i < luns->desired->len; i++) {
-        const Wish *desired = luns->desired->pdata[i];
+        const DesiredLun *desired = luns->desired->pdata[i];
         Lun *lun = lun_named(luns, desired->name);
 
         lun_set_desired(lun, desired);

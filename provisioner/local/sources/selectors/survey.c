@@ -25,7 +25,7 @@ BlankCheck *blank_check_run(Host *host, const char *node, const Identity *identi
 
     if (fd < 0 || identity_verify(fd, identity, &error) < 0)
         return outcome(BLANK_CHECK_SKIPPED, g_strdup(error->message));
-    if (blank_test(fd, &found, NULL, &error) < 0 || found)
+    if (content_test_blank(fd, &found, NULL, &error) < 0 || found)
         return outcome(BLANK_CHECK_FAILED, g_strdup(error ? error->message : found));
     return outcome(BLANK_CHECK_PASSED, NULL);
 }

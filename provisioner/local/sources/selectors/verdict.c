@@ -413,7 +413,7 @@ static bool has_rival(const GPtrArray *disks, const HostDisk *disk)
         const HostDisk *other = disks->pdata[i];
 
         if (other != disk && other->identity &&
-            identity_rivalry(other->identity, disk->identity) != RIVALRY_NONE)
+            identity_alias_conflict(other->identity, disk->identity) != ALIAS_CONFLICT_NONE)
             return true;
     }
     return false;
@@ -428,7 +428,7 @@ const HostDisk *relink_choose(const GPtrArray *disks, const VolumeClass *class, 
         const HostDisk *disk = disks->pdata[i];
 
         /* guard: relink-same-disk */
-        if (!disk->identity || identity_likeness(disk->identity, identity) == LIKENESS_NONE)
+        if (!disk->identity || identity_match(disk->identity, identity) == IDENTITY_DIFFERENT)
             continue;
         if (found)
             return NULL;
@@ -436,7 +436,7 @@ const HostDisk *relink_choose(const GPtrArray *disks, const VolumeClass *class, 
     }
     if (!found || found->identity->weak || found->problem || !host_disk_stable_link(found))
         return NULL;
-    if (identity_likeness(found->identity, identity) == LIKENESS_ALIAS && has_rival(disks, found))
+    if (identity_match(found->identity, identity) == IDENTITY_BY_ALIAS && has_rival(disks, found))
         return NULL;
     return match_selectors(class->device_selectors, found, &why) == MATCH_YES ? found : NULL;
 }
