@@ -34,7 +34,7 @@ def test_the_readme_links_every_page():
 
 
 def test_every_metric_is_in_the_manual():
-    metrics = {name for path in (TOP / "agent").rglob("*.c")
+    metrics = {name for top in ("agent", "provisioner", "lib") for path in (TOP / top).rglob("*.c")
                for name in re.findall(r'"diskwarden_(\w+)",\s+METRIC_', path.read_text())}
     named = {word.removeprefix("diskwarden_") for page in DOCS
              for word in re.findall(r"`(\w+)`", prose(page))}
