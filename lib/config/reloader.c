@@ -86,11 +86,24 @@ static GPtrArray *add_watches(const Reloader *reloader, const ConfigSource *sour
     return watches;
 }
 
-static void keep_watches(Reloader *reloader, GPtrArray *watches)
+static gboolean is_unwatched(void *file, void *value G_GNUC_UNUSED, void *watched)
 {
+    g_autofree char *whole = g_strndup(file, strcspn(file, "/") + 1);
+
+    return !g_hash_table_contains(watched, file) && !g_hash_table_contains(watched, whole);
+}
+
+/* With `complete`, these are all that matter: the writer of a file that is no longer named holds nothing up.
+ */
+static void keep_watches(Reloader *reloader, GPtrArray *watches, bool complete)
+{
+    if (complete)
+        g_hash_table_remove_all(reloader->watched);
     while (watches->len > 0)
         g_hash_table_add(reloader->watched, g_ptr_array_steal_index_fast(watches, 0));
     g_ptr_array_unref(watches);
+    if (complete)
+        g_hash_table_foreach_remove(reloader->open_files, is_unwatched, reloader->watched);
 }
 
 static void set_loaded(Reloader *reloader, ConfigSource *source)
@@ -99,7 +112,7 @@ static void set_loaded(Reloader *reloader, ConfigSource *source)
     reloader->loaded = reloader->options.read ? NULL : config_source_ref(source);
     g_free(reloader->handled);
     reloader->handled = config_source_digest(source);
-    keep_watches(reloader, add_watches(reloader, source));
+    keep_watches(reloader, add_watches(reloader, source), true);
 }
 
 static void note_event(Reloader *reloader, const struct inotify_event *event)
@@ -182,7 +195,7 @@ static bool has_settled(Reloader *reloader, const ConfigRead *read)
 static void load(Reloader *reloader, const ConfigRead *read)
 {
     const ReloaderOptions *options = &reloader->options;
-    g_autoptr(ConfigSource) fresh = options->read ? NULL : config_source_new();
+    g_autoptr(ConfigSource) fresh = options->read ? NULL : config_source_pipes(reloader->loaded);
 
     (void)text_set(&reloader->handled, read->fingerprint);
     options->load(fresh ?: read->source, read->error, options->data);
@@ -206,7 +219,7 @@ static void read_done(void *data)
     g_autofree ConfigRead *read = data;
     Reloader *reloader = read->reloader;
 
-    keep_watches(reloader, read->watches);
+    keep_watches(reloader, read->watches, read->source != NULL);
     drain_events(reloader);
     if (reloader->options.load && has_settled(reloader, read))
         load(reloader, read);

@@ -78,19 +78,33 @@ GBytes *config_source_file(ConfigSource *source, const char *path, const char *s
     return NULL;
 }
 
+/* A pipe gives its content only once. */
+static void keep_if_pipe(ConfigSource *source, const ConfigFile *file)
+{
+    struct stat st;
+
+    if (file->content && stat(file->path, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
+        (void)append_file(source, NULL, file->path, g_bytes_ref(file->content));
+}
+
+ConfigSource *config_source_pipes(const ConfigSource *source)
+{
+    ConfigSource *pipes = config_source_new();
+
+    for (guint i = 0; i < source->files->len; i++)
+        keep_if_pipe(pipes, source->files->pdata[i]);
+    return pipes;
+}
+
 ConfigSource *config_source_reread(const ConfigSource *source)
 {
     ConfigSource *again = config_source_new();
 
     for (guint i = 0; i < source->files->len; i++) {
         const ConfigFile *file = source->files->pdata[i];
-        struct stat st;
 
-        /* A pipe gives its content only once. */
-        if (file->content && stat(file->path, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
-            (void)append_file(again, NULL, file->path, g_bytes_ref(file->content));
-        else
-            g_bytes_unref(config_source_file(again, file->path, file->path, NULL));
+        keep_if_pipe(again, file);
+        g_bytes_unref(config_source_file(again, file->path, file->path, NULL));
     }
     return again;
 }

@@ -36,6 +36,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ConfigSource, config_source_unref)
 GBytes *config_source_file(ConfigSource *source, const char *path, const char *shown, GError **error);
 /* The files that were added in that way, as they are at present. */
 ConfigSource *config_source_reread(const ConfigSource *source);
+/* A new source with only those of them that cannot be read again. */
+ConfigSource *config_source_pipes(const ConfigSource *source);
 
 /* Equal for sources with the same keys and bytes. */
 char *config_source_digest(const ConfigSource *source);

@@ -335,6 +335,12 @@ static void follow_named_files(bool on_worker)
     expect_named(&owner, 3, "unreadable");
     assert_true(g_file_set_contents("later", "3", -1, NULL));
     expect_named(&owner, 4, "3");
+
+    dw_autoclose int former = open("secret/key", O_WRONLY | O_CLOEXEC);
+
+    assert_int_equal(write(former, "a writer of a file that is not named any more", 1), 1);
+    write_in_place("later", "4");
+    expect_named(&owner, 5, "4");
     reloader_free(reloader);
 }
 
@@ -381,6 +387,29 @@ static void test_a_pipe_is_not_read_twice(void **state G_GNUC_UNUSED)
     dw_close(&ends[0]);
 }
 
+static void test_a_file_that_a_pipe_names_is_followed(void **state G_GNUC_UNUSED)
+{
+    Owner owner = { 0 };
+    int ends[2];
+
+    assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
+    assert_int_equal(write(ends[1], "key", 3), 3);
+    dw_close(&ends[1]);
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", ends[0]);
+
+    assert_int_equal(symlink(path, "config"), 0);
+    write_in_place("key", "1");
+    g_autoptr(ConfigSource) first = read_named(NULL, NULL);
+    Reloader *reloader = reloader_new(&(ReloaderOptions){ .load = load_named, &owner, NEVER }, first);
+
+    write_in_place("key", "2");
+    expect_named(&owner, 1, "2");
+    write_in_place("key", "3");
+    expect_named(&owner, 2, "3");
+    reloader_free(reloader);
+    dw_close(&ends[0]);
+}
+
 #define in_directory(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -399,6 +428,7 @@ int main(void)
         in_directory(test_named_files_are_followed_on_the_main_loop),
         in_directory(test_the_main_loop_takes_a_swap_in_its_next_turn),
         in_directory(test_a_pipe_is_not_read_twice),
+        in_directory(test_a_file_that_a_pipe_names_is_followed),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
