@@ -8,6 +8,7 @@ from pathlib import Path
 
 import rig
 
+rig.waiting.back_off = False
 verdicts = []
 Cost = namedtuple("Cost", "wall cpu")
 

@@ -246,7 +246,7 @@ def test_the_disk_of_a_pv_made_by_hand_is_not_offered_when_that_pv_goes(agent, n
 
 def test_a_damaged_record_holds_its_own_volume_and_no_other(agent, disks, cluster):
     warden, disk = agent(), disks.make()
-    pv, _ = let(warden, "a", disk)
+    pv, claim = let(warden, "a", disk)
     warden.stop()
     record, = records(warden)
     record.write_text(record.read_text()[:40])
@@ -255,8 +255,9 @@ def test_a_damaged_record_holds_its_own_volume_and_no_other(agent, disks, cluste
     warden.start().wait_pv("b")
     assert record.name in wait_hold(warden, "a", "record-damaged")["message"]
     stays_unpublished(warden, "a")
+    claim.delete()  # or the binder may give it the new PV
     warden.cli("release", "a", "--wipe")
-    wait_offered(warden, "a")
+    warden.wait_pv("a")
     assert disk.is_zero()
 
 

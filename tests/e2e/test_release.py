@@ -3,7 +3,7 @@ import pytest
 
 import rig
 from volumes import (has_secret, let, name, records, row, set_policy, stays_untouched, uid, wait_hold,
-                     wait_offered, wait_state)
+                     wait_state)
 
 
 @pytest.fixture
@@ -16,10 +16,11 @@ def orphan(agent, disks, cluster):
 
 
 def test_wipe(orphan):
-    warden, disk, _ = orphan
+    warden, disk, claim = orphan
+    claim.delete()  # or the binder may give it the new PV
     assert "will be wiped" in warden.cli("release", "a", "--wipe").stdout
     warden.kill()
-    wait_offered(warden.start(), "a")
+    warden.start().wait_pv("a")
     assert disk.is_zero()
 
 
@@ -31,9 +32,10 @@ def test_a_switch_that_is_off_or_unclear_orders_nothing(orphan):
 
 
 def test_publish(orphan):
-    warden, disk, _ = orphan
+    warden, disk, claim = orphan
+    claim.delete()
     warden.cli("release", warden.directory / "a", "--publish")
-    wait_offered(warden, "a")
+    assert "claimRef" not in warden.wait_pv("a")["spec"]
     stays_untouched(warden, disk)
 
 

@@ -8,8 +8,8 @@ import pytest
 import rig
 from rig import MiB
 from volumes import (SECRET, has_secret, let, name, records, row, set_policy, stays_unpublished,
-                     stays_untouched, uid, wait_decision, wait_event, wait_hold, wait_offered, wait_saved,
-                     wait_state, wipes_begun)
+                     stays_untouched, uid, wait_decision, wait_event, wait_hold, wait_saved, wait_state,
+                     wipes_begun)
 
 QUICK = {"blockCleanerCommand": None, "wipeMethod": "quick"}
 
@@ -21,7 +21,7 @@ def wait_withdrawn(warden, entry):
 @pytest.mark.parametrize("policy", ["Delete", "Retain"])
 def test_a_reinstalled_node_holds_its_tenants_disks(agent, node, disks, cluster, policy):
     warden, disk = agent(config={"orphanPolicy": "wipe"}), disks.make()
-    pv, _ = let(warden, "a", disk)
+    pv, claim = let(warden, "a", disk)
     set_policy(warden, pv, policy)
     warden.stop()
     cluster.delete("node", node.name)
@@ -32,8 +32,9 @@ def test_a_reinstalled_node_holds_its_tenants_disks(agent, node, disks, cluster,
     stays_unpublished(warden, "a")
     stays_untouched(warden, disk)
 
+    claim.delete()  # or the binder may give it the new PV
     warden.cli(*shlex.split(re.search(r"`diskwarden (.*? --wipe)`", hold["remedy"])[1]))
-    wait_offered(warden, "a")
+    warden.wait_pv("a")
     receipt, = warden.wait_for(lambda: warden.json("receipts"), "the receipt")
     assert disk.is_zero() and receipt["trigger"] == "order" and "claim" not in receipt
 

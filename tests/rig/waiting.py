@@ -4,6 +4,9 @@ import time
 
 DEADLINE = int(os.environ.get("DISKWARDEN_TEST_DEADLINE", 90))
 
+# Asking costs the processor time that other tests need. A benchmark, which times its waits, turns this off.
+back_off = True
+
 # The daemons of the running test: a wait that fails shows their logs.
 witnesses = []
 
@@ -15,7 +18,7 @@ def testimony():
 def wait_for(condition, what, timeout=DEADLINE, interval=0.05):
     """Returns the first true value of condition(). `what` completes "waiting for ...".
 
-    It asks less often as time passes, since asking costs the processor time that other tests need.
+    With `back_off`, it asks less often as time passes.
     """
     __tracebackhide__ = True
     started = time.monotonic()
@@ -26,7 +29,7 @@ def wait_for(condition, what, timeout=DEADLINE, interval=0.05):
             return value
         if waited > timeout:
             raise AssertionError(f"gave up after {timeout} s of waiting for {what}{testimony()}")
-        time.sleep(max(interval, min(waited / 20, 0.5)))
+        time.sleep(max(interval, min(waited / 20, 0.5)) if back_off else interval)
 
 
 def holds_for(condition, what, seconds=1.0):

@@ -25,7 +25,7 @@ CASES = {
     "delete last": "plant a, snapshot a, restore b, delete a, delete_snapshot a, delete b",
     "copy": "plant a, copy b",
     "detached": "plant a, detached_snapshot a",
-    "restore detached": "plant a, detached_snapshot a, restore b",
+    "restore detached": "plant a, detached_snapshot a, restore_ungrown b",
     "delete detached": "plant a, detached_snapshot a, delete_snapshot a",
     "delete last detached": "plant a, detached_snapshot a, restore b, delete a, delete_snapshot a, delete b",
 }
@@ -105,6 +105,9 @@ class Scene:
 
     def restore(self, csi, name):
         return self.create(csi, name, 2 * self._made["a"].size, {"snapshot": {"snapshot_id": self._snapshot}})
+
+    def restore_ungrown(self, csi, name):
+        return self.create(csi, name, self._made["a"].size, {"snapshot": {"snapshot_id": self._snapshot}})
 
     def clone(self, csi, name, parameters=None):
         source = self._made["a"]

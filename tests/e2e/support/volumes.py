@@ -66,8 +66,11 @@ def _wipes_in_events(warden):
 
 
 def wipes_begun(warden):
-    """The metrics know at once, but not of a wipe that was stopped or came before a restart. Events do."""
-    return max(_wipes_in_metrics(warden), _wipes_in_events(warden))
+    """The metrics know at once, but not of a wipe that was stopped or came before a restart.
+
+    Events do, and so does the log while an Event is late or the API server is down.
+    """
+    return max(_wipes_in_metrics(warden), _wipes_in_events(warden), warden.logs().count(": wiping "))
 
 
 def has_secret(disk):
