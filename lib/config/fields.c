@@ -184,7 +184,7 @@ Field field_map(const Field *map, const char *name)
 
 char *field_word(Field field)
 {
-    return field_is(field, YAML_TEXT) ? g_strstrip(g_strdup(field.value->text)) : NULL;
+    return field.value && field_is(field, YAML_TEXT) ? g_strstrip(g_strdup(field.value->text)) : NULL;
 }
 
 char *field_required(Field field)
@@ -294,7 +294,7 @@ char **field_texts(Field field, void (*check)(Field text))
     bool lone = field.value && field.value->text && !strchr(field.value->text, '\n');
     unsigned errors = field_error_count(field);
 
-    if (!lone && !field_is(field, YAML_LIST))
+    if (!field.value || (!lone && !field_is(field, YAML_LIST)))
         return NULL;
     for (size_t i = 0; i < (lone ? 1 : field.value->count); i++) {
         Field item = lone ? field : field_item(&field, i);

@@ -206,7 +206,7 @@ bool field_read_items(Field list, FieldRead read, void *out)
 {
     unsigned errors = field_error_count(list);
 
-    if (!field_is(list, YAML_LIST))
+    if (!list.value || !field_is(list, YAML_LIST))
         return false;
     for (size_t i = 0; i < list.value->count; i++)
         read(field_item(&list, i), out);

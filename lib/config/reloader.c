@@ -210,7 +210,7 @@ static void read_run(void *data)
 
     read->source = reloader->options.read ? reloader->options.read(reloader->name, &read->error)
                                           : config_source_reread(reloader->loaded);
-    read->fingerprint = read->source ? config_source_digest(read->source) : g_strdup(read->error->message);
+    read->fingerprint = read->error ? g_strdup(read->error->message) : config_source_digest(read->source);
     read->watches = add_watches(reloader, read->source);
 }
 

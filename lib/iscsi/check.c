@@ -299,7 +299,7 @@ static int ask(IscsiConnection *conn, ScsiQuery query, int number, GError **erro
         if (conn->task)
             libiscsi.scsi_free_scsi_task(conn->task);
         conn->task = send_query(conn, query, number);
-        if (connection_wait(conn, conn->task != NULL, error) < 0)
+        if (connection_wait(conn, conn->task != NULL, error) < 0 || !conn->task)
             return -1;
         if (conn->status == SCSI_STATUS_GOOD)
             return conn->task->datain.size;

@@ -287,8 +287,8 @@ static void grpc_connection_close(GrpcConnection *connection)
         nghttp2_session_terminate_session(connection->session, NGHTTP2_NO_ERROR) == 0)
         (void)nghttp2_session_send(connection->session);
     nghttp2_session_del(connection->session);
-    while (connection->streams.head)
-        leave_stream(connection->streams.head->data);
+    for (GrpcStream *stream; (stream = g_queue_peek_head(&connection->streams));)
+        leave_stream(stream);
     g_source_remove(connection->watch);
     g_queue_unlink(connection->peers, &connection->link);
     dw_close(&connection->fd);

@@ -24,7 +24,7 @@ const LunServerOps *lun_server_ops(void)
 {
     const Driver *const *found = all_drivers;
 
-    while (!(*found)->lun_server)
+    while (found[1] && !(*found)->lun_server)
         found++;
     return (*found)->lun_server;
 }

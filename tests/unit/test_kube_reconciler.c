@@ -119,7 +119,7 @@ static void *start_key(const char *name, void *data G_GNUC_UNUSED)
     *key = (KeyModel){ 0 };
     g_string_append(model.order, name);
     add_some();
-    if (draw() && draw())
+    if (g_rand_boolean(model.random) && draw())
         return NULL;
     key->running = true;
     model.running++;

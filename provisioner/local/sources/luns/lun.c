@@ -352,12 +352,14 @@ static GError *problem_of(const Lun *lun, const LunJob *job)
 
     for (guint i = 0; !error && i < job->portals->len; i++)
         error = ((const IscsiPortal *)job->portals->pdata[i])->error;
+    if (!error)
+        return NULL;
     if (g_error_matches(error, LUN_ERROR, LUN_ERROR_NO_TARGET) && lun->export && !lun->refusal)
         return g_error_new(
             LUN_ERROR, LUN_ERROR_NOT_ALLOWED,
             "initiator not allowed: TrueNAS has the target, so check its initiator and portal groups (%s)",
             error->message);
-    return error ? g_error_copy(error) : NULL;
+    return g_error_copy(error);
 }
 
 static void take_results(Lun *lun, LunJob *job)

@@ -215,9 +215,10 @@ static void describe_lun(json_object *row, const LunStatus *status)
     json_set_text(row, "state", states[status->state].name);
     json_set_text(row, "backendConfig", lun->desired ? lun->desired->list->backend : NULL);
     json_set_text(row, "target",
-                  attachment    ? attachment->iscsi.target
-                  : lun->export ? lun->export->target
-                                : lun->desired->target);
+                  attachment     ? attachment->iscsi.target
+                  : lun->export  ? lun->export->target
+                  : lun->desired ? lun->desired->target
+                                 : NULL);
     if (attachment) {
         json_set_number(row, "lun", attachment->iscsi.number);
         json_set_text(row, "naa", attachment->iscsi.naa);
