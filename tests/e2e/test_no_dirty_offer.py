@@ -56,6 +56,7 @@ def test_a_wipe_whose_child_is_killed_is_done_again(agent, disks):
     rig.run("kill", "-9", *warden.children())
     warden.wait_pv("a", after=pv)
     assert disk.is_zero() and wipes_begun(warden) == 2
+    assert "the wipe failed" in warden.logs()
 
 
 @pytest.mark.parametrize("watching", [True, False])
