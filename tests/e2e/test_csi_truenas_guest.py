@@ -5,7 +5,7 @@ import pytest
 
 import rig
 from csi_truenas_support import SIZE, drive_fixture  # noqa: F401
-from lun_support import AUTO_WIPE, lists, plain, read, session_targets, wait_pv, write
+from lun_support import AUTO_WIPE, lists, plain, read, session_ids, session_targets, wait_pv, write
 from rig.csi import CsiError, capability
 from rig.isolation import HOST_ADDRESS
 from rig.tgt import SECOND_ADDRESS, new_naa
@@ -190,7 +190,9 @@ def test_lun_lists_and_csi_keep_off_each_others_sessions(guest, drive, csi_node,
     mistake, volume = Volume(warden, HANDLE, listed, "block"), Volume(warden, "a", context, "block")
     with pytest.raises(CsiError, match="FAILED_PRECONDITION.*lunLists"):
         mistake.stage()
+    sessions = session_ids(guest)
     mistake.release()
+    assert session_ids(guest) == sessions, "the list would soon log in again, so the targets say nothing"
     volume.stage()
     assert session_targets(guest) == [context["iqn"], listed["iqn"]]
 
