@@ -101,6 +101,7 @@ TESTS = {
     "one-disk-one-pv": [WIPE + "two_pvs_that_already_share_a_disk_keep_any_wipe_off_it"],
     "shared-disk": [WIPE + "two_links_to_one_disk_make_one_pv", WIPE + "a_disk_and_its_partition_make_one_pv",
                     OFFER + "a_renamed_link_is_not_a_new_disk"],
+    "scope-follows-ties": [WIPE + "two_links_to_one_disk_make_one_pv"],
     "lun-lock": [PLANNER],
     # 5. A device in use is neither offered nor wiped
     "in-use": [WIPE + "a_mounted_disk_is_not_offered",

@@ -1,16 +1,8 @@
-/* Each addition is listed under a few keys, and a search looks under those that an overlap would have. A key
- * is only a hash: identity_overlaps() has the last word, so a collision costs no more than a comparison. */
+/* Each addition is listed under its keys, and a search looks under the partners of its own. A key is only a
+ * hash: identity_overlaps() has the last word, so a collision costs no more than a comparison. */
 #include "lib/block/overlaps.h"
 
 #include <string.h>
-
-typedef enum {
-    KEY_ID,
-    KEY_DEVICE_ON_DISK,
-    KEY_TREE_ON_DISK,
-    KEY_TREE_AT,    /* a filesystem, and the tree's root */
-    KEY_TREE_BELOW, /* a filesystem, and each directory above that root */
-} OverlapKeyKind;
 
 typedef struct {
     const Identity *identity;
@@ -55,59 +47,72 @@ static guint mix(guint hash, const char *text, size_t length)
     return hash;
 }
 
-static guint key_of(OverlapKeyKind kind, const char *name)
+static guint hash_of(char kind, const char *name)
 {
-    return mix(2166136261 + kind, name, strlen(name));
+    return mix(mix(2166136261, &kind, 1), name, strlen(name));
+}
+
+static void add_key(GArray *keys, guint hash, KeySide side)
+{
+    guint key = (hash & ~3U) | side;
+
+    g_array_append_val(keys, key);
+}
+
+void overlap_keys_of_name(GArray *keys, const char *name)
+{
+    if (name)
+        add_key(keys, hash_of('n', name), KEY_SAME);
 }
 
 /* The root directory counts as the empty path, which is what comes before the first slash of any other. */
-static guint key_of_root(OverlapKeyKind kind, const Identity *tree)
+static void add_tree_keys(GArray *keys, const char *filesystem, const char *root)
 {
-    return mix(key_of(kind, tree->filesystem), tree->root, strcmp(tree->root, "/") ? strlen(tree->root) : 0);
-}
+    guint hash = hash_of('t', filesystem);
 
-typedef void (*KeyVisitor)(Overlaps *overlaps, guint key, const Identity *identity);
-
-static void visit_tree(Overlaps *overlaps, const Identity *tree, OverlapKeyKind for_parents, KeyVisitor visit,
-                       const Identity *identity)
-{
-    guint key = key_of(for_parents, tree->filesystem);
-
-    for (const char *next = tree->root; *next; next++) {
+    for (const char *next = strcmp(root, "/") ? root : ""; *next; next++) {
         if (*next == '/')
-            visit(overlaps, key, identity);
-        key = mix(key, next, 1);
+            add_key(keys, hash, KEY_PART);
+        hash = mix(hash, next, 1);
     }
-    visit(overlaps, key_of_root(KEY_TREE_AT, tree), identity);
+    add_key(keys, hash, KEY_SAME);
+    add_key(keys, hash, KEY_WHOLE);
 }
 
-static void post(Overlaps *overlaps, guint key, const Identity *identity)
+static void add_keys_as_named(GArray *keys, const Identity *named)
 {
-    void *earlier = g_hash_table_lookup(overlaps->latest, GUINT_TO_POINTER(key));
-    Posting posting = { identity, overlaps->count, GPOINTER_TO_UINT(earlier) };
-
-    g_array_append_val(overlaps->postings, posting);
-    g_hash_table_insert(overlaps->latest, GUINT_TO_POINTER(key), GUINT_TO_POINTER(overlaps->postings->len));
-}
-
-/* `named` is the identity itself, or what it is called under its alias. */
-static void post_as(Overlaps *overlaps, const Identity *named, const Identity *identity)
-{
-    post(overlaps, key_of(KEY_ID, named->id), identity);
+    add_key(keys, hash_of('i', named->id), KEY_SAME);
     if (named->disk)
-        post(overlaps, key_of(named->filesystem ? KEY_TREE_ON_DISK : KEY_DEVICE_ON_DISK, named->disk),
-             identity);
+        add_key(keys, hash_of('d', named->disk), named->filesystem ? KEY_PART : KEY_WHOLE);
     if (named->filesystem)
-        visit_tree(overlaps, named, KEY_TREE_BELOW, post, identity);
+        add_tree_keys(keys, named->filesystem, named->root);
+    else if (named->disk)
+        add_key(keys, hash_of('d', named->disk), KEY_SAME);
+}
+
+void overlap_keys(GArray *keys, const Identity *identity)
+{
+    g_autoptr(Identity) renamed = identity_under_alias(identity);
+
+    if (identity)
+        add_keys_as_named(keys, identity);
+    if (renamed)
+        add_keys_as_named(keys, renamed);
 }
 
 void overlaps_add(Overlaps *overlaps, const Identity *identity)
 {
-    g_autoptr(Identity) renamed = identity_under_alias(identity);
+    g_autoptr(GArray) keys = g_array_new(FALSE, FALSE, sizeof(guint));
 
-    post_as(overlaps, identity, identity);
-    if (renamed)
-        post_as(overlaps, renamed, identity);
+    overlap_keys(keys, identity);
+    for (guint i = 0; i < keys->len; i++) {
+        void *key = GUINT_TO_POINTER(g_array_index(keys, guint, i));
+        Posting posting = { identity, overlaps->count,
+                            GPOINTER_TO_UINT(g_hash_table_lookup(overlaps->latest, key)) };
+
+        g_array_append_val(overlaps->postings, posting);
+        g_hash_table_insert(overlaps->latest, key, GUINT_TO_POINTER(overlaps->postings->len));
+    }
     overlaps->count++;
 }
 
@@ -141,27 +146,14 @@ static void sort_uniquely(GArray *numbers)
     g_array_set_size(numbers, kept);
 }
 
-static void search_as(Overlaps *overlaps, const Identity *named, const Identity *identity)
-{
-    search(overlaps, key_of(KEY_ID, named->id), identity);
-    if (named->disk)
-        search(overlaps, key_of(KEY_DEVICE_ON_DISK, named->disk), identity);
-    if (named->disk && !named->filesystem)
-        search(overlaps, key_of(KEY_TREE_ON_DISK, named->disk), identity);
-    if (named->filesystem) {
-        visit_tree(overlaps, named, KEY_TREE_AT, search, identity);
-        search(overlaps, key_of_root(KEY_TREE_BELOW, named), identity);
-    }
-}
-
 const GArray *overlaps_find(Overlaps *overlaps, const Identity *identity)
 {
-    g_autoptr(Identity) renamed = identity_under_alias(identity);
+    g_autoptr(GArray) keys = g_array_new(FALSE, FALSE, sizeof(guint));
 
     g_array_set_size(overlaps->found, 0);
-    search_as(overlaps, identity, identity);
-    if (renamed)
-        search_as(overlaps, renamed, identity);
+    overlap_keys(keys, identity);
+    for (guint i = 0; i < keys->len; i++)
+        search(overlaps, overlap_key_partner(g_array_index(keys, guint, i)), identity);
     if (overlaps->found->len > 1)
         sort_uniquely(overlaps->found);
     return overlaps->found;

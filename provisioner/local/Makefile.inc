@@ -5,6 +5,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
 	provisioner/local/context.c provisioner/local/context.h \
 	provisioner/local/directories.c provisioner/local/directories.h \
+	provisioner/local/discovery.c provisioner/local/discovery.h \
 	provisioner/local/facts.c provisioner/local/facts.h \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c provisioner/local/inventory.h \
@@ -21,6 +22,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/pv_index.c provisioner/local/pv_index.h \
 	provisioner/local/receipts.c provisioner/local/receipts.h \
 	provisioner/local/record.c provisioner/local/record.h \
+	provisioner/local/scope.c provisioner/local/scope.h \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
 	provisioner/local/steps.c provisioner/local/steps.h \

@@ -92,7 +92,7 @@ static const Volume *find_bearer(const Record *record, const Volume *own, const 
 static void pin_all(const Provisioner *provisioner, GPtrArray **drives, const GPtrArray *aliased,
                     GHashTable *ids, IdentityMatch wanted)
 {
-    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    g_autoptr(GPtrArray) records = scope_records(provisioner);
 
     for (guint i = 0; i < records->len; i++) {
         Record *record = records->pdata[i];
@@ -136,7 +136,7 @@ void aliases_pin_records(const Provisioner *provisioner)
     g_autoptr(GPtrArray) aliased = g_ptr_array_new();
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
         Identity *present = volume_identity(volume);
 
         if (present)

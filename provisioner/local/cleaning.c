@@ -176,7 +176,7 @@ static void conclude(Cleaning *cleaning, const GError *error)
         record_finish_wipe(record, cleaning->proof);
     }
     cleaning_free(cleaning);
-    pass_request(volume->owner);
+    pass_request_for(volume);
 }
 
 static void take_proof(void *data)

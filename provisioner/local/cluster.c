@@ -22,6 +22,7 @@ struct Cluster {
     KubeCache *classes;
     StorageClass *found; /* the last result of cluster_storage_class() */
     char *classes_problem;
+    unsigned changes;
 };
 
 static void read_node(Cluster *cluster);
@@ -72,7 +73,7 @@ static void take_node(Cluster *cluster, json_object *object)
 {
     Node *node = &cluster->node;
 
-    text_set(&node->uid, json_text(object, "metadata", "uid"));
+    cluster->changes += text_set(&node->uid, json_text(object, "metadata", "uid"));
     text_set(&node->machine, node_machine(object));
     node->relabelled +=
         node->labels && !json_object_equal(node->labels, json_at(object, "metadata", "labels"));
@@ -138,6 +139,7 @@ static void on_class(const char *name G_GNUC_UNUSED, json_object *before G_GNUC_
 {
     Cluster *cluster = data;
 
+    cluster->changes++;
     cluster->progress(cluster->data);
 }
 
@@ -192,6 +194,11 @@ void cluster_free(Cluster *cluster)
     g_free(cluster->node.machine);
     json_object_put(cluster->node.labels);
     g_free(cluster);
+}
+
+unsigned cluster_changes(const Cluster *cluster)
+{
+    return cluster->changes + cluster->node.relabelled;
 }
 
 const Node *cluster_node(const Cluster *cluster)

@@ -10,6 +10,9 @@ typedef struct Cluster Cluster;
 Cluster *cluster_new(KubeClient *client, const char *node_name, void (*progress)(void *data), void *data);
 void cluster_free(Cluster *cluster);
 
+/* Rises when the Node gets another UID or other labels, and when a storage class changes. */
+unsigned cluster_changes(const Cluster *cluster);
+
 const Node *cluster_node(const Cluster *cluster);
 /* Whether the Node has been read at or after `since`. If not, starts a read: we have no right to watch it. */
 bool cluster_confirm_node(Cluster *cluster, gint64 since);

@@ -24,6 +24,12 @@ void pass_request(Provisioner *provisioner)
     pass_request_at(provisioner, provisioner->pass_due);
 }
 
+void pass_request_for(const Volume *volume)
+{
+    scope_touch_volume(volume);
+    pass_request(volume->owner);
+}
+
 Host *pass_host(Provisioner *provisioner)
 {
     provisioner->host = provisioner->host ?: host_new();

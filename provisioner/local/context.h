@@ -8,6 +8,7 @@
 #include "provisioner/local/census.h"
 #include "provisioner/local/cluster.h"
 #include "provisioner/local/provisioner.h"
+#include "provisioner/local/scope.h"
 #include "provisioner/local/store.h"
 
 struct Provisioner {
@@ -19,18 +20,22 @@ struct Provisioner {
     Census *census;
     KubeEvents *events;
     GTree *volumes; /* host path -> Volume */
+    Scope *scope;
     bool stopping;
 
     /* provisioner.c */
+    guint second_look;
+    unsigned cluster_changes; /* as cluster_changes() last said */
+
+    /* discovery.c */
     GHashTable *loaded; /* the state directories whose records we have */
     char *scan_problem;
     bool scanning, scan_again, scanned;
-    guint second_look;
 
     /* inventory.c */
     int inotify; /* on the directories that are offered; -1 until there is one */
     guint inotify_source;
-    unsigned probes;    /* in flight */
+    unsigned probes;    /* in flight, and not late */
     bool probes_wait;   /* for `tables_due` */
     gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace_charge() */
     gint64 tables_cost; /* the CPU time that this last took */
@@ -42,15 +47,19 @@ struct Provisioner {
     /* pass.c and context.c */
     bool decided; /* a pass has got as far as the plans */
     bool current; /* and the last one did */
+    bool steady;  /* and it knew the PVs, or needed none */
     GSource *timer;
     gint64 pass_due; /* see pace_charge() */
     Host *host;      /* NULL between passes */
     GQueue replies;
 };
 
-/* As soon as the pace allows, or by a monotonic time. */
+/* As soon as the pace allows, or by a monotonic time. The pass looks at the volumes that have work under way,
+ * and at what was touched (scope.h). */
 void pass_request(Provisioner *provisioner);
 void pass_request_at(Provisioner *provisioner, gint64 time);
+/* The same, for a volume of which something has changed. */
+void pass_request_for(const Volume *volume);
 /* The view of the host that the work of this pass shares. */
 Host *pass_host(Provisioner *provisioner);
 

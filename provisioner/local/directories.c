@@ -53,7 +53,7 @@ static void begin_work(Volume *volume, const WorkType *type)
 static void end_work(DirectoryWork *work)
 {
     work->volume->directory.working = false;
-    pass_request(work->volume->owner);
+    pass_request_for(work->volume);
     g_free(work->path);
     host_unref(work->host);
     identity_unref(work->identity);

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     GArray *refs;
     Overlaps *overlaps;  /* of their identities */
-    GPtrArray *unplaced; /* dirty Record whose disk is at no entry */
+    GPtrArray *unplaced; /* Record, of the whole node; listed when first needed */
 } DiskRefs;
 
 static void add_ref(DiskRefs *all, DiskRef ref)
@@ -213,11 +213,22 @@ static OriginFact origin_fact(const Volume *volume)
     return volume->pv->here ? ORIGIN_RECORDED : ORIGIN_MOVED;
 }
 
+static GPtrArray *list_unplaced(const Store *store)
+{
+    GPtrArray *records = store_list(store);
+
+    for (guint i = records->len; i-- > 0;)
+        if (!((const Record *)records->pdata[i])->unplaced)
+            g_ptr_array_remove_index_fast(records, i);
+    return records;
+}
+
 /* A claimed disk that is missing may be this one, under another link and another identity or none. */
-static bool is_suspect(const DiskRefs *all, Volume *volume)
+static bool is_suspect(DiskRefs *all, Volume *volume)
 {
     if (volume->pv || volume->facts.content != CONTENT_DATA || volume->facts.share != SHARE_NONE)
         return false;
+    all->unplaced = all->unplaced ?: list_unplaced(volume->owner->store);
     for (guint i = 0; i < all->unplaced->len; i++) {
         const Record *record = all->unplaced->pdata[i];
 
@@ -285,7 +296,7 @@ static bool is_resized(const Volume *volume)
     return MAX(now, then) - MIN(now, then) > (volume->probe->kind == PROBE_DIRECTORY ? then / 20 : 0);
 }
 
-static void gather(const DiskRefs *all, Volume *volume)
+static void gather(DiskRefs *all, Volume *volume)
 {
     Facts *facts = &volume->facts;
 
@@ -311,16 +322,29 @@ static void gather(const DiskRefs *all, Volume *volume)
         facts->unknown_data = ORPHAN_HOLD;
 }
 
+/* A disk that goes missing or turns up matters to every volume that it could be, and nothing ties it to them.
+ */
+static void note_place(Provisioner *provisioner, Record *record, bool present)
+{
+    bool unplaced = record_is_dirty(record) && record->path && !present;
+
+    if (record->unplaced == unplaced)
+        return;
+    record->unplaced = unplaced;
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (volume->facts.content == CONTENT_DATA)
+            pass_request_for(volume);
+}
+
 void facts_gather(Provisioner *provisioner, GHashTable *owners)
 {
     g_autoptr(GArray) refs = g_array_new(FALSE, FALSE, sizeof(DiskRef));
     g_autoptr(Overlaps) overlaps = overlaps_new();
-    g_autoptr(GPtrArray) unplaced = g_ptr_array_new();
-    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    g_autoptr(GPtrArray) records = scope_records(provisioner);
     g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
-    DiskRefs all = { refs, overlaps, unplaced };
+    DiskRefs all = { refs, overlaps };
 
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
         const Identity *identity = volume_identity(volume);
 
         add_volume_refs(&all, volume, owners);
@@ -332,10 +356,10 @@ void facts_gather(Provisioner *provisioner, GHashTable *owners)
 
         if (record_is_dirty(record) || record->written)
             add_ref(&all, (DiskRef){ record->identity, NULL, NULL, record });
-        if (record_is_dirty(record) && record->path &&
-            !(record->identity && g_hash_table_contains(present, record->identity->id)))
-            g_ptr_array_add(unplaced, record);
+        note_place(provisioner, record,
+                   record->identity && g_hash_table_contains(present, record->identity->id));
     }
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
         gather(&all, volume);
+    g_clear_pointer(&all.unplaced, g_ptr_array_unref);
 }

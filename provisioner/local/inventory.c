@@ -87,6 +87,20 @@ void inventory_distrust(Volume *volume)
 {
     volume->probing.valid = 0;
     volume->probing.epoch++;
+    scope_touch_volume(volume);
+}
+
+void inventory_probe(Volume *volume)
+{
+    volume->probing.due = true;
+    pass_request_for(volume);
+}
+
+void inventory_review(Provisioner *provisioner)
+{
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (!volume->probing.running)
+            inventory_probe(volume);
 }
 
 void inventory_mark_changed(Volume *volume)
@@ -161,16 +175,15 @@ void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts
 
         if (volume->hold.reason != HOLD_NONE || !volume_identity(volume) || probe->devno == devno ||
             (mounts && (probe->kind == PROBE_DIRECTORY || volume->pass.needs)))
-            volume->probing.due = true;
+            inventory_probe(volume);
     }
-    pass_request(provisioner);
 }
 
 bool inventory_is_settled(Provisioner *provisioner)
 {
     gint64 now = g_get_monotonic_time();
 
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
         if (!volume->probing.changed_at || volume->probing.late)
             continue;
         if (volume->anchored)
@@ -191,10 +204,8 @@ bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since)
         if (!volume->pv || volume->pv->owned || volume->probing.late || volume->probing.began >= since)
             continue;
         all = false;
-        if (!volume->probing.running) {
-            volume->probing.due = true;
-            pass_request(provisioner);
-        }
+        if (!volume->probing.running)
+            inventory_probe(volume);
     }
     return all;
 }
@@ -215,7 +226,8 @@ static void probing_late(void *data)
     Volume *volume = ((ProbeWork *)data)->volume;
 
     volume->probing.late = true;
-    pass_request(volume->owner);
+    volume->owner->probes--;
+    pass_request_for(volume);
 }
 
 static void probing_done(void *data)
@@ -230,6 +242,8 @@ static void probing_done(void *data)
     bool routine =
         current && volume->plan.action == ACTION_KEEP && !volume->probing.changed_at && !volume->probing.late;
 
+    provisioner->probes -= !volume->probing.late;
+    scope_touch_volume(volume);
     volume->probe = probe;
     volume->probing.watch_id = work->watch_id;
     /* guard: csi-not-local */
@@ -257,7 +271,7 @@ static void probing_done(void *data)
     host_unref(work->host);
     g_free(work->path);
     g_free(work->kubelet_dir);
-    if (--provisioner->probes > 0 && routine)
+    if (provisioner->probes > 0 && routine)
         pass_request_at(provisioner, MAX(volume->probing.ended + BATCH_WAIT, provisioner->pass_due));
     else
         pass_request(provisioner);
@@ -275,8 +289,7 @@ static void on_file_changed(Provisioner *provisioner, int id)
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
         if (volume_is_directory(volume) && (volume->pass.needs & PROBE_CONTENT) &&
             (id < 0 || volume->probing.watch_id == id || volume->probing.running))
-            volume->probing.due = true;
-    pass_request(provisioner);
+            inventory_probe(volume);
 }
 
 static gboolean on_inotify(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
@@ -358,8 +371,8 @@ void inventory_tend(Provisioner *provisioner)
     gint64 now = g_get_monotonic_time();
     bool batch = false;
 
-    for (Volume *volume = volume_first(provisioner), *next; volume; volume = next) {
-        next = volume_next(volume);
+    for (Volume *volume = scope_first(provisioner), *next; volume; volume = next) {
+        next = scope_next(volume);
         if (provisioner->current && is_spent(volume)) {
             g_tree_remove(provisioner->volumes, volume->path);
         } else if (!volume->probing.running &&

@@ -34,6 +34,10 @@ void inventory_classify(Volume *volume);
 void inventory_distrust(Volume *volume);
 /* Nor does the identity. */
 void inventory_mark_changed(Volume *volume);
+/* Has the entry probed again, and what was found counts meanwhile. */
+void inventory_probe(Volume *volume);
+/* The periodic look for changes of which no event has told. */
+void inventory_review(Provisioner *provisioner);
 /* Has the entries probed to which an event of a device (`devno` may be 0) or of the mounts matters. */
 void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts);
 

@@ -17,6 +17,7 @@ void matching_pv_changed(const Pv *pv, void *data)
 
     if (record)
         record_observe(record, pv);
+    scope_touch_pv(provisioner->scope, pv->name);
     pass_request(provisioner);
 }
 
@@ -44,9 +45,13 @@ void matching_pv_gone(const Pv *last, bool witnessed, void *data)
     Provisioner *provisioner = data;
     Record *own = store_find_owner(provisioner->store, last);
 
+    /* Its record, if any, is touched too: a witnessed call can come after the PV has left the index. */
+    scope_touch_pv(provisioner->scope, last->name);
     pass_request(provisioner);
-    if (own)
+    if (own) {
         own->in_sight = witnessed;
+        scope_touch_record(provisioner->scope, own->key);
+    }
     if (!witnessed)
         return;
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
@@ -69,6 +74,10 @@ void matching_pv_interrupted(const Pv *pv, void *data)
     for (guint i = 0; i < records->len; i++)
         if (!pv || record_owns(records->pdata[i], pv))
             record_note_gap(records->pdata[i]);
+    if (pv)
+        scope_touch_pv(provisioner->scope, pv->name);
+    else
+        scope_touch_all(provisioner->scope);
 }
 
 bool matching_pv_recorded(const Pv *pv, void *data)
@@ -80,13 +89,8 @@ bool matching_pv_recorded(const Pv *pv, void *data)
 static char *home_path(const Provisioner *provisioner, const Pv *pv)
 {
     for (guint i = 0; !pv->owned && i < provisioner->settings->classes->len; i++) {
-        const VolumeClass *class = provisioner->settings->classes->pdata[i];
-        size_t length = strlen(class->host_dir);
-
-        if (!g_str_has_prefix(pv->path, class->host_dir) || pv->path[length] != '/')
-            continue;
-        g_autofree char *entry = g_strndup(pv->path, length + 1 + strcspn(pv->path + length + 1, "/"));
-        const Volume *volume = g_tree_lookup(provisioner->volumes, entry);
+        g_autofree char *entry = volume_class_entry_of(provisioner->settings->classes->pdata[i], pv->path);
+        const Volume *volume = entry ? g_tree_lookup(provisioner->volumes, entry) : NULL;
 
         if (volume && volume_identity(volume))
             return g_steal_pointer(&entry);
@@ -102,11 +106,6 @@ static int compare_pvs(const void *first, const void *second)
     return (pv_claimed(b) - pv_claimed(a)) ?: strcmp(a->path, b->path) ?: strcmp(a->name, b->name);
 }
 
-static GPtrArray *list_pvs(const Provisioner *provisioner)
-{
-    return pv_index_ready(provisioner->index) ? pv_index_list(provisioner->index) : g_ptr_array_new();
-}
-
 static bool is_cut_off(const Provisioner *provisioner)
 {
     return !pv_index_ready(provisioner->index) || pv_index_problem(provisioner->index);
@@ -114,7 +113,7 @@ static bool is_cut_off(const Provisioner *provisioner)
 
 static void review_records(const Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    g_autoptr(GPtrArray) records = scope_records(provisioner);
     bool cut_off = is_cut_off(provisioner);
 
     for (guint i = 0; provisioner->cluster && i < records->len; i++) {
@@ -133,10 +132,10 @@ static void review_records(const Provisioner *provisioner)
 
 void matching_anchor(Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
+    g_autoptr(GPtrArray) pvs = scope_pvs(provisioner);
 
     review_records(provisioner);
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
         volume->anchored = false;
     for (guint i = 0; i < pvs->len; i++) {
         g_autofree char *path = home_path(provisioner, pvs->pdata[i]);
@@ -189,9 +188,9 @@ static Record *complete(const Volume *volume, Record *record, const Pv *pv)
 }
 
 /* Every record by the UID of its PV, or by its nonce while it has none. */
-static GHashTable *index_records(const Store *store)
+static GHashTable *index_records(const Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) records = store_list(store);
+    g_autoptr(GPtrArray) records = scope_records(provisioner);
     GHashTable *table = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (guint i = 0; i < records->len; i++) {
@@ -223,7 +222,7 @@ static GHashTable *index_entries(const Provisioner *provisioner)
 {
     GHashTable *entries = g_hash_table_new(g_str_hash, g_str_equal);
 
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
         if (volume->wanted && volume_identity(volume) &&
             !g_hash_table_contains(entries, volume_identity(volume)->id))
             g_hash_table_insert(entries, volume_identity(volume)->id, volume);
@@ -301,16 +300,17 @@ static void choose_record(Volume *volume, GHashTable *owners)
 
 GHashTable *matching_update(Provisioner *provisioner)
 {
-    g_autoptr(GPtrArray) pvs = list_pvs(provisioner);
+    g_autoptr(GPtrArray) pvs = scope_pvs(provisioner);
     g_autoptr(GHashTable) entries = index_entries(provisioner);
-    g_autoptr(GHashTable) by_pv = index_records(provisioner->store);
+    g_autoptr(GHashTable) by_pv = index_records(provisioner);
     g_autoptr(GHashTable) spoken_for = g_hash_table_new(NULL, NULL);
     GHashTable *owners = g_hash_table_new(g_str_hash, g_str_equal);
 
     g_ptr_array_sort(pvs, compare_pvs);
-    volumes_unlink_records(provisioner);
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
+        volume->record = volume->former = NULL;
         g_ptr_array_set_size(volume->pvs, 0);
+    }
     for (guint i = 0; i < pvs->len; i++) {
         Pv *pv = pvs->pdata[i];
         g_autofree char *path = home_path(provisioner, pv);
@@ -328,13 +328,13 @@ GHashTable *matching_update(Provisioner *provisioner)
         g_ptr_array_add(volume->pvs, pv_ref(pv));
     }
 
-    g_autoptr(GPtrArray) records = store_list(provisioner->store);
+    g_autoptr(GPtrArray) records = scope_records(provisioner);
 
     for (guint i = 0; i < records->len; i++)
         if (!g_hash_table_contains(spoken_for, records->pdata[i]) && !entry_of(entries, records->pdata[i]))
             settle_lone_record(provisioner, records->pdata[i]);
 
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
         choose_pv(volume, owners);
         choose_record(volume, owners);
         proof_review(volume, is_cut_off(provisioner));

@@ -85,7 +85,7 @@ static int check_disposable(Volume *volume, ReleaseOrder order, GError **error)
     if (order != ORDER_KEEP_DATA)
         volume->order_due = g_get_monotonic_time() + REPEAT_WAIT;
     if (order != ORDER_KEEP_DATA && facts->use == USE_UNKNOWN) {
-        pass_request(volume->owner);
+        pass_request_for(volume);
         return dw_fail(error, EAGAIN, "it is not known yet whether it is in use; try again");
     }
     return 0;
@@ -204,13 +204,14 @@ static int carry_out(Volume *volume, ReleaseOrder order, GError **error)
     return restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
 }
 
-/* Runs a pass, and fails with EAGAIN unless that leaves the facts current. */
+/* Runs a pass over everything, and fails with EAGAIN unless that leaves the facts current. */
 static int catch_up(Provisioner *provisioner, GError **error)
 {
     const char *outage = provisioner_outage(provisioner);
 
     if (outage && provisioner->options.read_only)
         return dw_fail(error, EHOSTUNREACH, "%s", outage);
+    scope_touch_all(provisioner->scope);
     pass_run(provisioner);
     if (provisioner->current && !provisioner->stopping && !outage &&
         (!provisioner->index || pv_index_is_current(provisioner->index)))
@@ -289,7 +290,7 @@ static void explain_rival(Volume *volume, const RivalPv *rival, GError **error)
     g_autofree char *move = hold_explain_move(volume, rival->name);
 
     volume_add_rival(volume, rival, true);
-    pass_request(volume->owner);
+    pass_request_for(volume);
     dw_fail(error, EBUSY, "%s: %s%s delete that claim and PV if the data is not wanted, or %s", volume->path,
             refusal->message,
             rival->sure ? ";"

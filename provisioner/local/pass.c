@@ -145,7 +145,7 @@ static void plan_all(Provisioner *provisioner)
     const char *outage = provisioner_outage(provisioner);
 
     facts_gather(provisioner, owners);
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
         if (!volume_is_listed(volume)) {
             volume->plan = (Plan){ ACTION_KEEP };
             volume->pass.needs = 0;
@@ -198,34 +198,60 @@ static void remove_taint(Provisioner *provisioner)
         cluster_remove_taint(provisioner->cluster, settings->taint_key);
 }
 
+/* Such a volume is part of every pass, so what it waits for need only ask for one. */
+static bool has_work(const Volume *volume)
+{
+    const ProbeState *probing = &volume->probing;
+    PlanAction action = volume->plan.action;
+
+    if (probing->changed_at ? !probing->late : probing->due && !probing->running)
+        return true;
+    return volume->cleaning || volume->pass.lingering || g_get_monotonic_time() < volume->order_due ||
+           (!probing->running && (volume->pass.needs & ~probing->valid)) ||
+           (volume->owner->cluster && action != ACTION_KEEP && action != ACTION_HOLD);
+}
+
+static void look_at_scope(Provisioner *provisioner)
+{
+    bool steady =
+        !provisioner->cluster || (pv_index_ready(provisioner->index) && !provisioner_outage(provisioner));
+
+    /* An outage concerns every volume, and so does its end. */
+    if (!steady || !provisioner->steady)
+        scope_touch_all(provisioner->scope);
+    provisioner->steady = steady;
+    scope_open(provisioner->scope);
+    matching_anchor(provisioner);
+    if (inventory_is_settled(provisioner)) {
+        plan_all(provisioner);
+    } else {
+        /* Nothing starts while an entry is in flux, but a wipe that has become void stops. */
+        for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
+            cleaning_review(volume, false);
+    }
+    provisioner->decided |= provisioner->current;
+    inventory_tend(provisioner);
+    for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
+        if (has_work(volume))
+            scope_touch_volume(volume);
+    scope_close(provisioner->scope, provisioner->current);
+}
+
 void pass_run(Provisioner *provisioner)
 {
     gint64 began = cpu_time();
 
     g_source_set_ready_time(provisioner->timer, -1);
     provisioner->current = false;
-    if (!provisioner->stopping) {
-        matching_anchor(provisioner);
-        if (inventory_is_settled(provisioner)) {
-            plan_all(provisioner);
-        } else {
-            /* Nothing starts while an entry is in flux, but a wipe that has become void stops. */
-            for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
-                cleaning_review(volume, false);
-        }
-        provisioner->decided |= provisioner->current;
-        inventory_tend(provisioner);
-    }
+    if (!provisioner->stopping)
+        look_at_scope(provisioner);
     g_clear_pointer(&provisioner->host, host_unref);
     census_resume(provisioner->census);
     store_flush(provisioner->store);
     replies_send(provisioner);
     remove_taint(provisioner);
     pace_charge(&provisioner->pass_due, g_get_monotonic_time(), cpu_time() - began);
-    bool settled = provisioner->options.settled && provisioner->current && !provisioner->probes_wait;
-
-    for (Volume *volume = volume_first(provisioner); settled && volume; volume = volume_next(volume))
-        settled = !volume->probing.running || volume->probing.late;
-    if (settled)
+    if (provisioner->options.settled && provisioner->current && !provisioner->probes_wait &&
+        provisioner->probes == 0)
         provisioner->options.settled(provisioner->options.data);
 }

@@ -1,5 +1,5 @@
-/* One pass over all volumes: inventory.h, matching.h, facts.h and planner.h, then one step of each volume's
- * plan (offer.h, cleaning.h) and its hold. */
+/* One pass over the volumes of a scope (scope.h): inventory.h, matching.h, facts.h and planner.h, then one
+ * step of each volume's plan (offer.h, cleaning.h) and its hold. */
 #pragma once
 
 #include "provisioner/local/inventory.h"

@@ -441,18 +441,6 @@ bool pv_index_is_current(const PvIndex *index)
            kube_watch_is_current(index->feeds[LABEL_NONE].watch);
 }
 
-GPtrArray *pv_index_list(const PvIndex *index)
-{
-    GPtrArray *pvs = g_ptr_array_new();
-    GHashTableIter iter;
-    IndexedPv *entry;
-
-    for (g_hash_table_iter_init(&iter, index->entries); g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
-        if (entry->pv)
-            g_ptr_array_add(pvs, entry->pv);
-    return pvs;
-}
-
 const Pv *pv_index_find(const PvIndex *index, const char *name)
 {
     const IndexedPv *entry = g_hash_table_lookup(index->entries, name);

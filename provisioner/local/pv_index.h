@@ -38,8 +38,6 @@ const char *pv_index_problem(const PvIndex *index);
 /* Whether both watches are following events, and not catching up after a break. */
 bool pv_index_is_current(const PvIndex *index);
 
-/* A new array of borrowed Pv. */
-GPtrArray *pv_index_list(const PvIndex *index);
 const Pv *pv_index_find(const PvIndex *index, const char *name);
 
 /* Whether the index is current, and the PV (`name` may be NULL) has been read from the server at or after

@@ -58,6 +58,7 @@ typedef struct {
     /* These are not stored. */
     bool sought; /* the index was asked for its PV by name */
     WatchGap gap;
+    bool unplaced;   /* it is dirty, had an entry, and its disk is at none */
     bool job_is_new; /* this process named the Job */
     bool in_sight;   /* this process has followed the PV, or took the order, with no gap since */
 

@@ -102,6 +102,15 @@ const VolumeClass *settings_class(const Settings *settings, const char *name)
     return NULL;
 }
 
+char *volume_class_entry_of(const VolumeClass *class, const char *path)
+{
+    size_t length = strlen(class->host_dir);
+
+    if (!g_str_has_prefix(path, class->host_dir) || path[length] != '/')
+        return NULL;
+    return g_strndup(path, length + 1 + strcspn(path + length + 1, "/"));
+}
+
 const char *volume_mode_name(VolumeMode mode)
 {
     return mode == VOLUME_BLOCK ? "Block" : "Filesystem";

@@ -79,6 +79,9 @@ const VolumeClass *settings_class(const Settings *settings, const char *name);
 /* Whether namePattern takes an entry of this name. */
 bool volume_class_matches(const VolumeClass *class, const char *entry);
 
+/* The host path of the entry of the class's directory that `path` is or lies in, or NULL. */
+char *volume_class_entry_of(const VolumeClass *class, const char *path);
+
 /* "Block" or "Filesystem". */
 const char *volume_mode_name(VolumeMode mode);
 

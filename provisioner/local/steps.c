@@ -39,7 +39,7 @@ void step_api_failed(Volume *volume, const char *what, const GError *error)
 void step_end_request(Volume *volume)
 {
     volume->step.requesting = 0;
-    pass_request(volume->owner);
+    pass_request_for(volume);
 }
 
 bool step_is_due(Volume *volume, Delay *delay)

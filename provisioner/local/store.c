@@ -33,7 +33,7 @@ typedef struct {
 
 struct Store {
     bool read_only;
-    void (*progress)(void *data);
+    StoreChanged changed;
     void *data;
     GPtrArray *dirs;     /* StateDir; kept when a class goes, since its disks may come back under another */
     GHashTable *records; /* key -> Record */
@@ -54,13 +54,13 @@ static void state_dir_free(void *data)
     g_free(dir);
 }
 
-Store *store_new(bool read_only, void (*progress)(void *data), void *data)
+Store *store_new(bool read_only, StoreChanged changed, void *data)
 {
     Store *store = g_new(Store, 1);
 
     *store = (Store){
         .read_only = read_only,
-        .progress = progress,
+        .changed = changed,
         .data = data,
         .dirs = g_ptr_array_new_with_free_func(state_dir_free),
         .records = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)record_free),
@@ -79,6 +79,12 @@ void store_free(Store *store)
     g_hash_table_unref(store->removed);
     g_free(store->problem);
     g_free(store);
+}
+
+static void tell(const Store *store, const char *key)
+{
+    if (store->changed)
+        store->changed(key, store->data);
 }
 
 static StateDir *find_dir(const Store *store, const char *path)
@@ -150,6 +156,7 @@ static void merge(Store *store, const char *dir, Record *loaded)
     }
     loaded->dir = g_strdup(dir);
     g_hash_table_replace(store->records, loaded->key, loaded);
+    tell(store, loaded->key);
 }
 
 /* A file that cannot be used gives a record in the state RECORD_DAMAGED. */
@@ -296,6 +303,11 @@ GPtrArray *store_list(const Store *store)
     return records;
 }
 
+Record *store_get(const Store *store, const char *key)
+{
+    return g_hash_table_lookup(store->records, key);
+}
+
 Record *store_find(const Store *store, const Identity *identity, const char *path)
 {
     g_autofree char *key = record_key(identity, path);
@@ -327,6 +339,7 @@ Record *store_add(Store *store, Record *record)
     record_supersede(record, MAX(store->floor, old ? old->sequence : 0));
     g_hash_table_remove(store->removed, record->key);
     g_hash_table_replace(store->records, record->key, record);
+    tell(store, record->key);
     return record;
 }
 
@@ -335,6 +348,7 @@ static void take_out(Store *store, Record *record)
     store->floor = MAX(store->floor, record->sequence);
     g_hash_table_add(store->removed, g_strdup(record->key));
     g_hash_table_steal(store->records, record->key);
+    tell(store, record->key);
 }
 
 void store_remove(Store *store, Record *record)
@@ -451,13 +465,13 @@ static void on_written(void *data)
         } else if (write->error && !record) {
             g_hash_table_add(store->removed, g_strdup(write->key));
         }
+        tell(store, write->key);
     }
     if (text_set(&store->problem, problem) && problem)
         log_error("cannot save a volume record: %s", problem);
     store->failures = problem ? store->failures + 1 : 0;
     if (problem)
         store->retry = g_timeout_add_once(backoff_ms(store->failures, 250, 10000), on_retry, store);
-    store->progress(store->data);
 }
 
 void store_flush(Store *store)
@@ -482,7 +496,7 @@ void store_flush(Store *store)
             add_removals(store, writes, key, home);
         } else {
             record->saved = record->sequence;
-            store->progress(store->data);
+            tell(store, key);
         }
     }
     for (g_hash_table_iter_init(&iter, store->removed); g_hash_table_iter_next(&iter, &key, NULL);)

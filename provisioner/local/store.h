@@ -8,8 +8,12 @@
 
 typedef struct Store Store;
 
-/* `progress` is called after each write. A read-only store takes no lock and writes nothing. */
-Store *store_new(bool read_only, void (*progress)(void *data), void *data);
+/* Called with the key of each record that is loaded, added or removed, and whose write has ended or failed.
+ * It must not use the store. */
+typedef void (*StoreChanged)(const char *key, void *data);
+
+/* `changed` may be NULL. A read-only store takes no lock and writes nothing. */
+Store *store_new(bool read_only, StoreChanged changed, void *data);
 void store_free(Store *store);
 
 /* Makes and locks a state directory and loads its records, unless that was done and `current` (its stat,
@@ -26,6 +30,7 @@ int store_lock_only(Store *store, const char *path, const struct stat *current, 
 
 /* A new array of borrowed Record. */
 GPtrArray *store_list(const Store *store);
+Record *store_get(const Store *store, const char *key);
 Record *store_find(const Store *store, const Identity *identity, const char *path);
 Record *store_find_owner(const Store *store, const Pv *pv);
 

@@ -185,6 +185,7 @@ void volumes_unlink_records(const Provisioner *provisioner)
 {
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
         volume->record = volume->former = NULL;
+    scope_touch_all(provisioner->scope);
 }
 
 void volume_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)

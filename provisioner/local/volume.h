@@ -23,14 +23,14 @@ struct Volume {
     Probe *probe;             /* NULL before the first look */
     ProbeState probing;
 
-    /* matching.c, anew in each pass */
+    /* matching.c, anew in each pass that looks at it */
     GPtrArray *pvs;
     Pv *pv;         /* the one of them that the plan is about */
     Record *record; /* that PV's, or else the disk's, or else `former` */
     Record *former; /* a tenant's data was at this path, on a disk that is now nowhere */
     bool anchored;  /* a PV names this path */
 
-    /* facts.c, anew in each pass */
+    /* facts.c, likewise */
     Facts facts;
     OverlapState overlap;
 
@@ -102,7 +102,7 @@ void volume_place_record(Record *record, const Volume *volume);
 /* Notes that the tenant of another PV could write to the disk at the entry. `is_its_disk`: no other disk is
  * known to be that PV's, so the data may be its claim's. */
 void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk);
-/* For when records have been freed outside a pass. */
+/* For when records have been freed outside a pass. The next one looks at everything. */
 void volumes_unlink_records(const Provisioner *provisioner);
 
 /* An Event on the volume's PV, or on the Node if it has none. */

@@ -10,6 +10,7 @@
 static void entry_free(void *data)
 {
     probe_free(((Volume *)data)->probe);
+    g_ptr_array_unref(((Volume *)data)->pvs);
     g_free(data);
 }
 
@@ -18,13 +19,26 @@ static int compare_paths(const void *a, const void *b, void *data G_GNUC_UNUSED)
     return strcmp(a, b);
 }
 
+static void on_record_changed(const char *key, void *provisioner)
+{
+    scope_touch_record(((Provisioner *)provisioner)->scope, key);
+}
+
+static void pin_records(Provisioner *provisioner)
+{
+    scope_open(provisioner->scope);
+    aliases_pin_records(provisioner);
+    scope_close(provisioner->scope, false);
+}
+
 static int setup(void **state)
 {
     Provisioner *provisioner = g_new0(Provisioner, 1);
 
     sysfs_set_root("/nonexistent");
     provisioner->options.read_only = true;
-    provisioner->store = store_new(true, NULL, NULL);
+    provisioner->store = store_new(true, on_record_changed, provisioner);
+    provisioner->scope = scope_new(provisioner);
     provisioner->volumes = g_tree_new_full(compare_paths, NULL, NULL, entry_free);
     *state = provisioner;
     return 0;
@@ -35,6 +49,7 @@ static int teardown(void **state)
     g_autofree Provisioner *provisioner = *state;
 
     store_free(provisioner->store);
+    scope_free(provisioner->scope);
     g_tree_unref(provisioner->volumes);
     return 0;
 }
@@ -51,9 +66,12 @@ static Volume *add_entry(Provisioner *provisioner, const char *path, const char 
 
     identity->disk = g_strconcat("zvol:tank", path, NULL);
     identity->alias = by_number(number);
-    *volume = (Volume){ .owner = provisioner, .path = (char *)path, .probe = g_new(Probe, 1) };
+    *volume = (Volume){
+        .owner = provisioner, .path = (char *)path, .probe = g_new(Probe, 1), .pvs = g_ptr_array_new()
+    };
     *volume->probe = (Probe){ .kind = PROBE_DEVICE, .identity = identity };
     volume->node = g_tree_insert_node(provisioner->volumes, volume->path, volume);
+    scope_touch_volume(volume);
     return volume;
 }
 
@@ -76,7 +94,7 @@ static void test_a_zvol_under_its_number_is_pinned_with_its_checkpoint(void **st
 
     record->checkpoint = json_object_new_object();
     json_set_text(json_child(record->checkpoint, "wipe"), "volume", record->identity->id);
-    aliases_pin_records(*state);
+    pin_records(*state);
     assert_ptr_equal(store_find(volume->owner->store, volume_identity(volume), NULL), record);
     assert_string_equal(json_text(record->checkpoint, "wipe", "volume"), "zvol:tank/a");
 }
@@ -89,7 +107,7 @@ static void test_zvols_that_changed_places_are_neither_pinned_nor_entangled(void
     const Record *records[] = { add_record(*state, "/a", NULL, 16), add_record(*state, "/b", NULL, 32),
                                 add_record(*state, "/c", NULL, 48) };
 
-    aliases_pin_records(*state);
+    pin_records(*state);
     for (size_t i = 0; i < G_N_ELEMENTS(records); i++) {
         assert_true(g_str_has_prefix(records[i]->identity->id, "path:"));
         assert_false(identity_overlaps(records[i]->identity, volume_identity(a)) ||
@@ -104,8 +122,8 @@ static void test_a_filesystem_keeps_its_id_and_learns_its_disks(void **state)
     uint64_t sequence = record->sequence;
 
     (void)add_entry(*state, "/a", "fs:1#/", 32);
-    aliases_pin_records(*state);
-    aliases_pin_records(*state);
+    pin_records(*state);
+    pin_records(*state);
     assert_string_equal(record->identity->disk, "zvol:tank/a");
     assert_int_equal(record->sequence, sequence + 1);
 }
