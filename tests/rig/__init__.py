@@ -13,6 +13,7 @@ from .agent import Agent
 from .cluster import Cluster
 from .disks import GiB, KiB, MiB, Disk, Disks
 from .example import example
+from .freezer import frozen
 from .isolation import HOST_ADDRESS, free_port, isolate, scratch
 from .kubeapi import ApiError
 from .metrics import Metrics
@@ -23,6 +24,6 @@ from .waiting import holds_for, wait_for
 
 __all__ = [
     "Agent", "ApiError", "Claim", "Cluster", "Daemon", "Disk", "Disks", "GiB", "HOST_ADDRESS", "KiB",
-    "Metrics", "MiB", "Node", "Proxy", "binary", "check_sanitizers", "example", "free_port", "holds_for",
-    "isolate", "pv_name", "run", "run_binary", "scratch", "wait_for",
+    "Metrics", "MiB", "Node", "Proxy", "binary", "check_sanitizers", "example", "free_port", "frozen",
+    "holds_for", "isolate", "pv_name", "run", "run_binary", "scratch", "wait_for",
 ]

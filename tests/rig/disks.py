@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from . import loop
+from .gate import Gate
 from .isolation import scratch, unique
 from .process import run
 from .waiting import wait_for
@@ -98,13 +99,16 @@ class Disk(Device):
     def path(self):
         return f"/dev/loop{self.number}"
 
+    def _file(self):
+        return self.backing
+
     def attach(self, number=None):
         """Plugs the disk in under a new name, or under the number of one detached with keep_node."""
         assert self._fd is None, f"{self.path} is attached"
         while self._fd is None:
             self.number = loop.add() if number is None else number
             try:
-                self._fd = loop.bind(self.number, self.backing, self.sector_size, self.read_only)
+                self._fd = loop.bind(self.number, self._file(), self.sector_size, self.read_only)
             except OSError as error:  # Someone's `losetup --find` can take a device that we just added.
                 if error.errno != errno.EBUSY or number is not None:
                     raise
@@ -141,6 +145,44 @@ class Disk(Device):
         return self.partitions
 
 
+class FlakyDisk(Disk):
+    """A disk that hangs or fails on command. `backing` can be read and written all the while.
+
+    `io` is "all", "reads" or "writes", and the first `after` bytes of it still pass. A loop device serves one
+    request at a time, so whatever comes after one that hangs waits too.
+    """
+
+    def __init__(self, backing, sector_size=512, offload=True):
+        self.gate = Gate(backing, backing.with_suffix(".gate"))
+        self.gate.ask(offload=offload)
+        super().__init__(backing, sector_size)
+
+    def _file(self):
+        return self.gate.path
+
+    def hang(self, io="all", after=0):
+        self.gate.ask(fault="hang", io=io, after=after)
+
+    def fail(self, io="all", after=0):
+        self.gate.ask(fault="fail", io=io, after=after)
+
+    def recover(self):
+        """The requests that hung are carried out."""
+        self.gate.ask(fault=None)
+
+    @contextlib.contextmanager
+    def hung(self, io="all", after=0):
+        self.hang(io, after)
+        try:
+            yield self
+        finally:
+            self.recover()
+
+    def is_waited_for(self):
+        """Whether a request hangs at this moment."""
+        return self.gate.ask() > 0
+
+
 class Disks:
     """Makes disks and mounts, and takes them all away at the end of a `with`."""
 
@@ -153,6 +195,8 @@ class Disks:
         return self
 
     def __exit__(self, *_):
+        for disk in self._flaky():
+            disk.gate.close()
         for target in reversed(self._mounts):
             run("umount", "--recursive", "--lazy", target, status=None)
         attached = [disk for disk in self._disks if disk._fd is not None]
@@ -165,11 +209,27 @@ class Disks:
 
     def make(self, size=32 * MiB, sector_size=512, read_only=False, directory=None):
         """A blank disk. Its file lies in `directory`, whose filesystem decides whether it can discard."""
-        backing = Path(directory or self.directory, unique("disk") + ".img")
-        backing.touch()
-        os.truncate(backing, size)
-        self._disks.append(Disk(backing, sector_size, read_only))
+        self._disks.append(Disk(self._sparse_file(size, directory), sector_size, read_only))
         return self._disks[-1]
+
+    def make_flaky(self, size=32 * MiB, sector_size=512, offload=True, directory=None):
+        """A blank FlakyDisk. Without `offload` it refuses to discard and to zero, so a wipe has to write."""
+        self._disks.append(FlakyDisk(self._sparse_file(size, directory), sector_size, offload))
+        return self._disks[-1]
+
+    def _sparse_file(self, size, directory):
+        path = Path(directory or self.directory, unique("disk") + ".img")
+        path.touch()
+        os.truncate(path, size)
+        return path
+
+    def _flaky(self):
+        return [disk for disk in self._disks if isinstance(disk, FlakyDisk)]
+
+    def recover(self):
+        """Ends the faults of all flaky disks."""
+        for disk in self._flaky():
+            disk.recover()
 
     def mount(self, source, target=None, *options):
         """Mounts `source` on `target`, which is made if need be, and returns that path."""

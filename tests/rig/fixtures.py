@@ -50,6 +50,7 @@ def agent(node, disks):
             return made.start() if start else made
 
         yield make
+        disks.recover()  # An agent that waits for a disk cannot exit.
 
 
 @pytest.fixture

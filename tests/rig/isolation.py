@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import loop
+from . import keeper, loop
 
 HOST_ADDRESS = "192.0.2.10"  # On lo. Unlike 127.0.0.1, it means the same inside a qemu guest.
 
@@ -55,6 +55,7 @@ def isolate():
     loop.ledger = scratch("loops")
     sys.stdout.flush()
     sys.stderr.flush()
+    keeper.start()
     _enter_namespaces(_supervise)
 
 

@@ -9,6 +9,7 @@ import fcntl
 import glob
 import os
 import random
+import re
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,13 @@ def add():
             continue
         (ledger / str(number)).touch()
         return number
+
+
+def is_ours(devno):
+    """Whether that is a device of this run, or a partition of one."""
+    path = os.path.realpath(f"/sys/dev/block/{os.major(devno)}:{os.minor(devno)}")
+    found = re.match(r"/sys/devices/virtual/block/loop(\d+)", path)
+    return bool(found) and (ledger / found[1]).exists()
 
 
 def bind(number, path, sector_size=512, read_only=False):

@@ -1,4 +1,4 @@
-"""Bind mounts by system call, for tests that make thousands."""
+"""Mounts by system call, for tests that make thousands and for FUSE."""
 import ctypes
 import os
 
@@ -10,6 +10,11 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def _check(result, path):
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+
+
+def mount(source, target, fs_type, options):
+    _check(_libc.mount(source.encode(), bytes(target), fs_type.encode(), ctypes.c_ulong(0), options.encode()),
+           target)
 
 
 def bind(source, target):
