@@ -7,8 +7,10 @@ libdiskwarden_a_SOURCES += \
 	cleaner/direct_io.c cleaner/direct_io.h \
 	cleaner/directory.c \
 	cleaner/eraser.c cleaner/eraser.h \
+	cleaner/forecast.c cleaner/forecast.h \
 	cleaner/nvme.c cleaner/nvme.h \
 	cleaner/pattern.c cleaner/pattern.h \
+	cleaner/plan.c cleaner/plan.h \
 	cleaner/protocol.h \
 	cleaner/sandbox.c cleaner/sandbox.h \
 	cleaner/signatures.c cleaner/signatures.h \
@@ -18,6 +20,7 @@ libdiskwarden_a_SOURCES += \
 unit_tests += tests/unit/test_wipe_checkpoint tests/unit/test_wipe_eraser tests/unit/test_wipe_nvme \
 	tests/unit/test_wipe_pattern tests/unit/test_wipe_progress tests/unit/test_wipe_samples \
 	tests/unit/test_wipe_sandbox tests/unit/test_wipe_signatures tests/unit/test_wipe_spec
+unit_tests += tests/unit/test_wipe_forecast
 test_drivers += tests/drivers/wipe_driver
 test_drivers += tests/drivers/wipe_escape
 tests_drivers_wipe_escape_SOURCES = tests/drivers/wipe_driver.c tests/drivers/wipe_escape.c

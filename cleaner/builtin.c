@@ -15,9 +15,6 @@
 static const char *const phase_names[PHASE_COUNT] = {
     "prepare", "shred", "zero", "discard", "signatures", "verify",
 };
-static const char *const mechanism_names[ZERO_BY_COUNT] = {
-    "zero", "zero-offload", "discard", "secure-discard", "nvme-format",
-};
 
 typedef struct {
     Wipe *wipe;
@@ -124,9 +121,9 @@ static void describe_fallbacks(BuiltinRunner *runner)
             continue;
         if (mechanism == ZERO_BY_FORMAT && *runner->no_format)
             reason = runner->no_format;
-        wipe_describe_fallback(wipe, mechanism_names[mechanism], reason);
-        if (left_data || text_equal(mechanism_names[mechanism], wipe_method_name(runner->request.method)))
-            log_warning("%s was zeroed without %s: %s", wipe->path, mechanism_names[mechanism], reason);
+        wipe_describe_fallback(wipe, zero_mechanism_name(mechanism), reason);
+        if (left_data || text_equal(zero_mechanism_name(mechanism), wipe_method_name(runner->request.method)))
+            log_warning("%s was zeroed without %s: %s", wipe->path, zero_mechanism_name(mechanism), reason);
     }
 }
 
@@ -134,7 +131,6 @@ static void describe(BuiltinRunner *runner)
 {
     const EraseRequest *request = &runner->request;
     const EraserMessage *last = &runner->last;
-    const char *method = last->mechanism == ZERO_BY_OFFLOAD ? "zero" : mechanism_names[last->mechanism];
     const char *level =
         wipe_verify_name(last->verified == request->size ? WIPE_VERIFY_FULL : WIPE_VERIFY_SAMPLE);
     Wipe *wipe = runner->wipe;
@@ -143,7 +139,7 @@ static void describe(BuiltinRunner *runner)
         wipe_describe(wipe, "quick", request->size, "signatures", last->verified);
         return;
     }
-    wipe_describe(wipe, request->method == WIPE_SHRED ? "shred" : method, request->size, level,
+    wipe_describe(wipe, wipe_method_used(request->method, last->mechanism), request->size, level,
                   last->verified);
     if (wipe_methods[request->method].passes)
         json_set_number(wipe->report, "passes", request->passes);

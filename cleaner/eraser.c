@@ -1,5 +1,7 @@
 #include "cleaner/eraser.h"
 
+#include "cleaner/plan.h"
+
 #include <inttypes.h>
 
 #define PROGRESS_USEC (100 * G_TIME_SPAN_MILLISECOND)
@@ -33,24 +35,12 @@ unsigned eraser_random_passes(const EraseRequest *request)
 
 static ZeroMechanism current_mechanism(const Eraser *eraser)
 {
-    const ZeroMechanism *ladder = wipe_methods[eraser->request->method].ladder;
-
-    /* Whoever asks for a shred wants every block overwritten at least once. */
-    if (eraser->request->method == WIPE_SHRED && eraser->random_passes == 0)
-        return ZERO_BY_WRITE;
-    for (size_t i = 0; i < G_N_ELEMENTS(wipe_methods[0].ladder); i++)
-        if (!((eraser->at.unsupported | eraser->at.left_data) & 1U << ladder[i]))
-            return ladder[i];
-    return ZERO_BY_WRITE;
+    return erase_plan(eraser->request, &eraser->at).mechanism;
 }
 
-/* A device may honour any part of a discard and ignore the rest, which no sample rules out. */
 static bool needs_confirming(const Eraser *eraser)
 {
-    ZeroMechanism mechanism = current_mechanism(eraser);
-
-    return eraser->request->verify == WIPE_VERIFY_FULL || mechanism == ZERO_BY_DISCARD ||
-           mechanism == ZERO_BY_SECURE_DISCARD;
+    return erase_plan(eraser->request, &eraser->at).confirmation != CONFIRM_NOTHING;
 }
 
 static EraserMessage describe(const Eraser *eraser, MessageKind kind)

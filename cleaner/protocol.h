@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cleaner/spec.h"
+#include "lib/block/traits.h"
 
 #define CHILD_DEVICE_FD 3
 #define CHILD_PIPE_FD 4
@@ -15,9 +16,10 @@ typedef struct {
 
 typedef struct {
     uint64_t offset;
-    uint32_t pass;        /* the random passes, then the zero passes, then one that confirms them */
+    uint32_t pass;        /* the random passes, then the zero passes, then the rest of the plan's steps */
     uint32_t unsupported; /* a bit for each mechanism that the device lacks, */
     uint32_t left_data;   /* and for each that failed verification */
+    uint16_t errors[ZERO_BY_COUNT]; /* the errno value of each that failed otherwise, or 0 */
 } ErasePosition;
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     ErasePosition start;
     bool unwritten; /* the kernel has counted no write since the try that ended at `start` */
     bool formatted; /* the agent has just done what MESSAGE_FORMAT asked */
+    DiskTraits traits;
     unsigned partition_count;
     Extent partitions[MAX_PARTITIONS];
 } EraseRequest;

@@ -14,11 +14,26 @@ const WipeMethodInfo wipe_methods[] = {
     [WIPE_NVME_FORMAT] = { "nvme-format", { ZERO_BY_FORMAT, ZERO_BY_OFFLOAD }, .falls_back = true },
     [WIPE_COMMAND] = { "command" },
 };
+static const char *const mechanism_names[ZERO_BY_COUNT] = {
+    "zero", "zero-offload", "discard", "secure-discard", "nvme-format",
+};
 static const char *const verify_names[] = { "sample", "full" };
 
 const char *wipe_method_name(WipeMethod method)
 {
     return wipe_methods[method].name;
+}
+
+const char *zero_mechanism_name(ZeroMechanism mechanism)
+{
+    return mechanism_names[mechanism];
+}
+
+const char *wipe_method_used(WipeMethod requested, ZeroMechanism mechanism)
+{
+    if (requested == WIPE_SHRED)
+        return wipe_method_name(requested);
+    return mechanism_names[mechanism == ZERO_BY_OFFLOAD ? ZERO_BY_WRITE : mechanism];
 }
 
 bool wipe_may_fall_back(WipeMethod method)

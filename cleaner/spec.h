@@ -57,6 +57,9 @@ static inline bool wipe_needs_device(const WipeSpec *spec)
 
 bool wipe_may_fall_back(WipeMethod method);
 const char *wipe_method_name(WipeMethod method);
+const char *zero_mechanism_name(ZeroMechanism mechanism);
+/* What a receipt calls the method, given the mechanism that made the zeroes. */
+const char *wipe_method_used(WipeMethod requested, ZeroMechanism mechanism);
 int wipe_method_parse(const char *name, WipeMethod *ret_method, GError **error);
 unsigned wipe_default_passes(WipeMethod method);
 const char *wipe_verify_name(WipeVerify verify);

@@ -15,6 +15,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/root.c lib/block/root.h \
 	lib/block/scsi.c lib/block/scsi.h \
 	lib/block/sysfs.c lib/block/sysfs.h \
+	lib/block/traits.c lib/block/traits.h \
 	lib/block/usage.c lib/block/usage.h
 
 unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \
