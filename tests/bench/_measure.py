@@ -16,7 +16,7 @@ Cost = namedtuple("Cost", "wall cpu")
 def report(what, value, unit, target=None):
     verdict = "" if target is None else f"{'holds' if value <= target else 'MISSED'}: {target} or less"
     verdicts.append(target is None or value <= target)
-    print(f"{what:62}{value:8.1f} {unit:4} {verdict}", flush=True)
+    print(f"{what:62}{value:8.{2 if value < 10 else 1}f} {unit:4} {verdict}", flush=True)
 
 
 def finish():
@@ -34,6 +34,27 @@ def cpu(daemon):
     ticks = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()[13:15]
     own_clock = ~daemon.pid << 3 | 2  # What clock_getcpuclockid() returns.
     return time.clock_gettime(own_clock) + sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def settle(agent):
+    """Returns once the agent has nothing left to do."""
+    def resting():
+        before = cpu(agent)
+        time.sleep(0.5)
+        return cpu(agent) - before < 0.01
+
+    agent.wait_for(resting, "the agent to rest", interval=0)
+
+
+def until(events, name, phase=None, kind="ADDED"):
+    """The time at which a watch showed the PV in that phase or, given none, in an event of that kind."""
+    for event in events:
+        pv = event["object"]
+        if pv["metadata"]["name"] == name and (
+                event["type"] != "DELETED" and pv["status"].get("phase") == phase if phase
+                else event["type"] == kind):
+            return time.monotonic()
+    sys.exit("the watch ended")
 
 
 def traffic(cluster, agents):

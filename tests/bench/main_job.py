@@ -1,12 +1,11 @@
 """Latency, memory and API traffic of the agent. docs/benchmarks.md has the method and the figures."""
 import contextlib
 import statistics
-import sys
 import time
 
 import rig
 from _crowd import Crowd
-from _measure import finish, memory, report
+from _measure import finish, memory, report, until
 from rig import GiB, MiB
 
 ROUNDS, STARTS, FOREIGN_PVS = 21, 3, 5000
@@ -17,16 +16,6 @@ def fresh(cluster):
     """An agent that has not been started, disks for it, and a watch on its PVs."""
     with rig.Disks() as disks, rig.Node(cluster) as node, rig.Agent(node) as agent:
         yield agent, disks, cluster.watch("pv", labelSelector=f"diskwarden.io/node={node.name}")
-
-
-def until(events, name, phase=None):
-    """The time at which the PV was added or, given a phase, seen in it."""
-    for event in events:
-        pv = event["object"]
-        if pv["metadata"]["name"] == name and event["type"] != "DELETED" and (
-                pv["status"].get("phase") == phase if phase else event["type"] == "ADDED"):
-            return time.monotonic()
-    sys.exit("the watch ended")
 
 
 def latencies(cluster, where):

@@ -9,8 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import rig
-from _measure import Cost, cpu, finish, memory, report
-from main_job import until
+from _measure import Cost, cpu, finish, memory, report, settle, until
 from rig import GiB, MiB
 
 FEW, MANY, ROUNDS = 100, 1000, 5
@@ -25,16 +24,6 @@ def timed(action):
     started = time.monotonic()
     action()
     return Cost(time.monotonic() - started, None)
-
-
-def settle(agent):
-    """Returns once the agent has nothing left to do."""
-    def resting():
-        before = cpu(agent)
-        time.sleep(0.5)
-        return cpu(agent) - before < 0.01
-
-    agent.wait_for(resting, "the agent to rest", interval=0)
 
 
 def measure(agent, action):
