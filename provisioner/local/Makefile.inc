@@ -31,3 +31,4 @@ libdiskwarden_a_SOURCES += \
 
 unit_tests += tests/unit/test_planner tests/unit/test_pv tests/unit/test_record
 unit_tests += tests/unit/test_aliases tests/unit/test_job tests/unit/test_node tests/unit/test_scale
+unit_tests += tests/unit/test_scope
