@@ -66,6 +66,9 @@ TESTS = {
     "recorded-elsewhere": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-move": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-suspect": [UNKNOWN + "no_policy_wipes_what_may_be_the_disk_of_a_claimed_pv"],
+    "census-is-recent": [
+        "tests/e2e/test_work_follows_events.py::test_a_wipe_that_had_to_wait_takes_a_current_list"],
+    "census-fits-the-offer": [CROWD + "without_records_the_pv_of_the_old_name_still_counts[publish]"],
     "relabelled-node": [CROWD + "nor_if_that_pv_is_for_a_label_that_came_later"],
     "foreign-paths-are-fresh": [CLAIMED + "a_pv_whose_link_was_made_after_it_keeps_the_wipe_off"],
     "wipe-no-pv": [CLAIMED + "a_wipe_by_hand_is_refused_for_a_pv_that_is_none_of_ours"],
@@ -101,7 +104,7 @@ TESTS = {
     "one-disk-one-pv": [WIPE + "two_pvs_that_already_share_a_disk_keep_any_wipe_off_it"],
     "shared-disk": [WIPE + "two_links_to_one_disk_make_one_pv", WIPE + "a_disk_and_its_partition_make_one_pv",
                     OFFER + "a_renamed_link_is_not_a_new_disk"],
-    "scope-follows-ties": [WIPE + "two_links_to_one_disk_make_one_pv"],
+    "scope-follows-ties": ["tests/unit/test_scope"],
     "lun-lock": [PLANNER],
     # 5. A device in use is neither offered nor wiped
     "in-use": [WIPE + "a_mounted_disk_is_not_offered",

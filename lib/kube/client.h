@@ -51,6 +51,7 @@ typedef struct {
     const char *name;      /* one object; for a list or watch it becomes a field selector */
     const char *labels;    /* label selector of a list or watch */
     const char *fields;    /* field selector of a list or watch that has no name */
+    uint64_t not_before;   /* a list may be as old as this resource version, and so come from the cache */
 } KubeTarget;
 
 /* The usual ones. Each takes further members, as in NODE_TARGET(.name = "w1"). */
@@ -62,6 +63,9 @@ typedef struct {
 
 /* An object's name, or "" if it has none. */
 #define kube_name(object) (json_text((object), "metadata", "name") ?: "")
+/* Its resource version as a number, or 0. */
+#define kube_version(object)                                                                                 \
+    g_ascii_strtoull(json_text((object), "metadata", "resourceVersion") ?: "0", NULL, 10)
 
 /* Called once, with either argument NULL; both are borrowed. `reply` itself may be NULL. A request has a
  * deadline. The client repeats it after a 429 or with a renewed credential, and for nothing else. */

@@ -19,7 +19,7 @@ struct KubeList {
     KubeSplit *split;
     char *token; /* that asked for the present page */
     unsigned pages;
-    unsigned most; /* 0, or how many items the set may have to be listed whole */
+    KubeListBound bound; /* `most` is 0 for none */
 };
 
 static void clear_list(void *data)
@@ -72,6 +72,11 @@ static void on_received(const char *bytes, size_t length, void *data)
     g_rc_box_release_full(list, clear_list);
 }
 
+static unsigned first_page(const KubeList *list)
+{
+    return !list->bound.most ? PAGE_ITEMS : list->bound.likely ? list->bound.most : 1;
+}
+
 static void request_page(KubeList *list);
 
 static void on_page_done(json_object *unused G_GNUC_UNUSED, const GError *error, void *data)
@@ -96,9 +101,10 @@ static void on_page_done(json_object *unused G_GNUC_UNUSED, const GError *error,
         dw_fail(&invalid, EBADMSG, "the list repeats a page");
     else if (more && ++list->pages >= MAX_PAGES)
         dw_fail(&invalid, EMSGSIZE, "the list has more than %d pages", MAX_PAGES);
-    /* The first page of a bounded list has one item, and the server tells how many follow. */
+    /* The server tells how many items follow a page. */
     uint64_t remaining = json_number(rest, "metadata", "remainingItemCount");
-    bool too_many = list->most && list->pages == 1 && (!remaining || remaining >= list->most);
+    bool too_many = list->bound.most && list->pages == 1 &&
+                    (!remaining || remaining + first_page(list) > list->bound.most);
 
     if (invalid)
         reject(list, invalid);
@@ -121,24 +127,29 @@ static void request_page(KubeList *list)
     static const KubeCallHandlers handlers = { on_received, on_page_done, on_dropped };
     KubeRequest request = { KUBE_LIST, list->target->resource, kube_path_selected(list->target) };
 
-    kube_path_add_number(request.path, "limit", list->most && !list->pages ? 1 : PAGE_ITEMS);
+    kube_path_add_number(request.path, "limit", list->pages ? PAGE_ITEMS : first_page(list));
     kube_path_add(request.path, "continue", list->token);
+    if (list->target->not_before && !list->token) {
+        kube_path_add_number(request.path, "resourceVersion", list->target->not_before);
+        kube_path_add(request.path, "resourceVersionMatch", "NotOlderThan");
+    }
     kube_split_free(list->split);
     list->split = kube_split_new(KUBE_SPLIT_ITEMS);
     list->call = kube_call_start(list->client, &request, &handlers, list);
 }
 
-KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, unsigned most,
+KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, const KubeListBound *bound,
                           const KubeListHandlers *handlers, void *data)
 {
     KubeList *list = g_rc_box_new(KubeList);
 
-    *list = (KubeList){ client, kube_target_copy(target), *handlers, data, .most = most };
+    *list = (KubeList){ client, kube_target_copy(target), *handlers, data,
+                        .bound = bound ? *bound : (KubeListBound){ 0 } };
     request_page(list);
     return list;
 }
 
 void kube_list(KubeClient *client, const KubeTarget *target, const KubeListHandlers *handlers, void *data)
 {
-    (void)kube_list_start(client, target, 0, handlers, data);
+    (void)kube_list_start(client, target, NULL, handlers, data);
 }

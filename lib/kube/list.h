@@ -1,4 +1,4 @@
-/* A consistent, paged list that holds one item in memory at a time. */
+/* A paged list that holds one item in memory at a time. It is current unless the target has `not_before`. */
 #pragma once
 
 #include "lib/kube/client.h"
@@ -14,9 +14,16 @@ void kube_list(KubeClient *client, const KubeTarget *target, const KubeListHandl
 
 typedef struct KubeList KubeList;
 
-/* The same, for a caller that may go away: the handle is valid until `done` is called. Unless `most` is 0,
- * the list ends after one item, with no error, if the set has more than that many or has a selector. */
-KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, unsigned most,
+/* The list ends after its first page, with no error, if the set has more than `most` items. That page has one
+ * item, unless the set is `likely` to be within the bound. */
+typedef struct {
+    unsigned most;
+    bool likely;
+} KubeListBound;
+
+/* The same, for a caller that may go away: the handle is valid until `done` is called. `bound` may be NULL.
+ */
+KubeList *kube_list_start(KubeClient *client, const KubeTarget *target, const KubeListBound *bound,
                           const KubeListHandlers *handlers, void *data);
 /* No handler is called afterwards. Safe within `item`; accepts NULL. */
 void kube_list_cancel(KubeList *list);

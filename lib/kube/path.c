@@ -59,9 +59,9 @@ void kube_path_add(GString *path, const char *key, const char *value)
     g_string_append_uri_escaped(path, value, NULL, FALSE);
 }
 
-void kube_path_add_number(GString *path, const char *key, unsigned value)
+void kube_path_add_number(GString *path, const char *key, uint64_t value)
 {
-    g_autofree char *text = g_strdup_printf("%u", value);
+    g_autofree char *text = g_strdup_printf("%" G_GUINT64_FORMAT, value);
 
     kube_path_add(path, key, text);
 }

@@ -11,7 +11,7 @@ GString *kube_path_selected(const KubeTarget *target);
 
 /* Appends a parameter to the query, unless the path or the value is NULL. */
 void kube_path_add(GString *path, const char *key, const char *value);
-void kube_path_add_number(GString *path, const char *key, unsigned value);
+void kube_path_add_number(GString *path, const char *key, uint64_t value);
 
 /* The copy is one block: release it with g_free(). */
 KubeTarget *kube_target_copy(const KubeTarget *target);

@@ -160,8 +160,8 @@ static void start(void *data)
     if (kube_sync_over(request->sync))
         abandon(request);
     else if (request->verb == KUBE_LIST)
-        request->list =
-            kube_list_start(client, request->target, 0, &(KubeListHandlers){ on_item, on_listed }, request);
+        request->list = kube_list_start(client, request->target, NULL,
+                                        &(KubeListHandlers){ on_item, on_listed }, request);
     else if (request->text)
         request->call = kube_call_start(
             client, &(KubeRequest){ KUBE_GET, "pods/log", g_steal_pointer(&request->log_path) },

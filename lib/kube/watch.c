@@ -315,7 +315,7 @@ static gboolean begin_step(void *data)
     if (watch->handlers.listing)
         watch->handlers.listing(watch->data);
     if (!watch->freed)
-        watch->list = kube_list_start(watch->client, watch->target, 0, &handlers, watch);
+        watch->list = kube_list_start(watch->client, watch->target, NULL, &handlers, watch);
     g_rc_box_release_full(watch, clear_watch);
     return G_SOURCE_REMOVE;
 }

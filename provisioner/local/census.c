@@ -9,16 +9,15 @@
 
 #define NAA_PREFIX "wwid:naa."
 
-/* The list is given up in a cluster of more PVs than this. 0 sets no limit. */
-static const unsigned most_pvs[] = {
-    [CENSUS_FOR_OFFER] = 100, [CENSUS_FOR_RELEASE] = G_MAXINT, [CENSUS_FOR_ORDER] = 0
-};
+/* Before an offer, the list is given up in a cluster of more PVs than this. */
+#define MOST_FOR_OFFER 100
 
 typedef struct {
     CensusPurpose purpose;
     Identity *identity;
     bool lun;
     gint64 since;
+    uint64_t version;
     char *nonce;
     RivalPv *rival;   /* a claimed PV that surely means the disk */
     GQueue namesakes; /* RivalPv: those that may mean another node's disk of the same identity */
@@ -31,7 +30,11 @@ struct Census {
     GQueue waiting;
     GQueue asked; /* those of the list under way */
     KubeList *list;
-    gint64 began;
+    gint64 began;        /* 0 for a list that may come from the cache */
+    unsigned relabelled; /* the Node's, by which the list was judged */
+    unsigned items;
+    bool small;       /* the last whole list was short */
+    bool awaits_node; /* the list is over, and the Node is still being read */
     GHashTable *naas; /* "TARGET NUMBER" -> the NAA of each LUN that this host has; read when first needed */
     guint starter;
 };
@@ -151,6 +154,7 @@ static void on_item(json_object *object, void *data)
 {
     Census *census = data;
 
+    census->items++;
     if (pv_index_learn(census->owner->index, object, census->began) || !keeps_data(object))
         return;
     g_autoptr(Pv) annotated = pv_parse(object, NULL);
@@ -181,8 +185,31 @@ static void on_node(json_object *node, const GError *error, void *data)
     conclude(census);
 }
 
+/* The Node is read beside the list. Its labels say which PVs are of concern, so the list has to be taken
+ * again if they have changed. A Node that is gone has no pods. Returns false while the read is under way. */
+static bool settle_node(Census *census)
+{
+    Cluster *cluster = census->owner->cluster;
+    const GError *failure = cluster_node_error(cluster);
+    gint64 since = 0;
+
+    for (GList *link = census->asked.head; link; link = link->next)
+        since = MAX(since, ((OpenQuery *)link->data)->since);
+    bool read = cluster_confirm_node(cluster, since);
+
+    if (!read && failure && failure->code != 404)
+        answer_all(&census->asked, failure);
+    if (census->relabelled != cluster_node(cluster)->relabelled)
+        while (!g_queue_is_empty(&census->asked))
+            g_queue_push_head(&census->waiting, g_queue_pop_tail(&census->asked));
+    return read || failure || g_queue_is_empty(&census->asked);
+}
+
 static void conclude(Census *census)
 {
+    census->awaits_node = !settle_node(census);
+    if (census->awaits_node)
+        return;
     for (OpenQuery *query; (query = g_queue_peek_head(&census->asked));) {
         const RivalPv *namesake = query->rival ? NULL : g_queue_peek_head(&query->namesakes);
 
@@ -200,6 +227,8 @@ static void on_listed(const char *version G_GNUC_UNUSED, const GError *error, vo
     Census *census = data;
 
     census->list = NULL;
+    if (census->began)
+        census->small = census->items > 1 && census->items < MOST_FOR_OFFER;
     g_clear_pointer(&census->naas, g_hash_table_unref);
     if (error)
         answer_all(&census->asked, error);
@@ -213,31 +242,52 @@ static void refuse(GQueue *queries)
     answer_all(queries, error);
 }
 
-/* Whether what the list is judged by is recent enough for the query: 1, 0 while it is being read, or -1. The
- * Node's labels say which PVs are of concern, and their paths what they reach. A Node that is gone has no
- * pods. */
-static int is_informed(Provisioner *provisioner, const OpenQuery *query, GError **error)
+/* The paths of the PVs that are not ours say what those reach. */
+static bool is_informed(Provisioner *provisioner, const OpenQuery *query)
 {
-    const GError *failure = cluster_node_error(provisioner->cluster);
-    bool node = cluster_confirm_node(provisioner->cluster, query->since);
-
-    if (!node && failure && failure->code != 404) {
-        g_propagate_error(error, g_error_copy(failure));
-        return -1;
-    }
+    (void)cluster_confirm_node(provisioner->cluster, query->since);
     /* guard: foreign-paths-are-fresh */
     if (query->purpose != CENSUS_FOR_OFFER && !inventory_confirm_foreign(provisioner, query->since))
-        return 0;
-    return node || failure;
+        return false;
+    return true;
+}
+
+/* A current list is read from etcd, whole, by all but the newest servers. One from the cache is filtered
+ * there, so the node's own volumes cost nothing. */
+static void begin_list(Census *census)
+{
+    static const KubeListHandlers handlers = { on_item, on_listed };
+    g_autofree char *node = pv_label_value(census->owner->options.node_name);
+    g_autofree char *others = g_strconcat(PV_NODE_LABEL "!=", node, NULL);
+    CensusPurpose strictest = CENSUS_FOR_OFFER;
+    uint64_t version = 0;
+    bool cached = true;
+
+    for (GList *link = census->asked.head; link; link = link->next) {
+        const OpenQuery *query = link->data;
+
+        strictest = MAX(strictest, query->purpose);
+        version = MAX(version, query->version);
+        cached &= query->version != 0;
+    }
+    const KubeTarget *target = cached ? PV_TARGET(.labels = others, .not_before = version) : PV_TARGET();
+
+    census->began = cached ? 0 : g_get_monotonic_time();
+    census->relabelled = cluster_node(census->owner->cluster)->relabelled;
+    census->items = 0;
+    const KubeListBound bound = { MOST_FOR_OFFER, census->small };
+
+    census->list = kube_list_start(census->owner->options.client, target,
+                                   strictest == CENSUS_FOR_OFFER ? &bound : NULL, &handlers, census);
 }
 
 static void start(void *data)
 {
-    static const KubeListHandlers handlers = { on_item, on_listed };
     Census *census = data;
-    CensusPurpose strictest = CENSUS_FOR_OFFER;
 
     census->starter = 0;
+    if (census->awaits_node)
+        conclude(census);
     if (!g_queue_is_empty(&census->asked))
         return;
     if (census->owner->stopping) {
@@ -246,26 +296,17 @@ static void start(void *data)
     }
     for (guint left = census->waiting.length; left > 0; left--) {
         OpenQuery *query = g_queue_pop_head(&census->waiting);
-        g_autoptr(GError) error = NULL;
-        int open = is_informed(census->owner, query, &error);
 
-        if (open < 0)
-            answer(query, error);
-        else
-            g_queue_push_tail(open ? &census->asked : &census->waiting, query);
+        g_queue_push_tail(is_informed(census->owner, query) ? &census->asked : &census->waiting, query);
     }
-    for (GList *link = census->asked.head; link; link = link->next)
-        strictest = MAX(strictest, ((OpenQuery *)link->data)->purpose);
-    if (g_queue_is_empty(&census->asked))
-        return;
-    census->began = g_get_monotonic_time();
-    census->list =
-        kube_list_start(census->owner->options.client, PV_TARGET(), most_pvs[strictest], &handlers, census);
+    if (!g_queue_is_empty(&census->asked))
+        begin_list(census);
 }
 
 void census_resume(Census *census)
 {
-    if (census && !census->starter && g_queue_is_empty(&census->asked) && !g_queue_is_empty(&census->waiting))
+    if (census && !census->starter &&
+        (census->awaits_node || (g_queue_is_empty(&census->asked) && !g_queue_is_empty(&census->waiting))))
         census->starter = g_timeout_add_once(0, start, census);
 }
 
@@ -278,6 +319,7 @@ void census_ask(Census *census, const CensusQuery *query, CensusReply reply, voi
         .identity = identity_ref(query->identity),
         .lun = query->lun,
         .since = query->since ?: g_get_monotonic_time(),
+        .version = query->version,
         .nonce = g_strdup(query->nonce),
         .reply = reply,
         .data = data,
@@ -298,6 +340,7 @@ void census_stop(Census *census)
     g_clear_pointer(&census->list, kube_list_cancel);
     g_clear_pointer(&census->naas, g_hash_table_unref);
     g_clear_handle_id(&census->starter, g_source_remove);
+    census->awaits_node = false;
     refuse(&census->asked);
     refuse(&census->waiting);
 }

@@ -26,6 +26,8 @@ typedef struct {
     bool lun;
     gint64 since;      /* what the answer relies on must be no older; 0 for now */
     const char *nonce; /* of the volume's own PV, by which a copy is known; may be NULL */
+    uint64_t version; /* 0, or from pv_index_recent_version(): then only the PVs without our label are listed,
+                         as they were at that version or later */
 } CensusQuery;
 
 /* Called once, with borrowed arguments, of which one at most is not NULL. */

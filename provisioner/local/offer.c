@@ -8,6 +8,8 @@
 
 /* What was found on the disk may be this old when its PV is created. */
 #define PROBE_MAX_AGE (5 * G_TIME_SPAN_SECOND)
+/* What was read of the cluster in advance may be this much older than that. */
+#define HEAD_START_MAX G_TIME_SPAN_SECOND
 /* How long a deleted PV may go on looking alive before the deletion is repeated. */
 #define DELETION_WAIT (10 * G_TIME_SPAN_SECOND)
 
@@ -151,8 +153,33 @@ static bool may_have_tenant(const Volume *volume)
            (volume->facts.past > PAST_CLEAN || volume->probe->found);
 }
 
+void offer_anticipate(Volume *volume)
+{
+    const Provisioner *provisioner = volume->owner;
+
+    if (volume->pv || volume->plan.depth != DEPTH_CONTENT || volume->facts.past > PAST_UNSEEN ||
+        volume->step.action != ACTION_KEEP || volume->step.requesting || volume_is_directory(volume) ||
+        !pv_index_is_current(provisioner->index) || cluster_node_error(provisioner->cluster))
+        return;
+    step_reset(volume, ACTION_PUBLISH);
+    volume->step.anticipated = true;
+    (void)step_confirm_pvs(volume, CENSUS_FOR_OFFER);
+}
+
+static void end_anticipation(Volume *volume)
+{
+    VolumeStep *step = &volume->step;
+
+    /* guard: census-fits-the-offer */
+    if (step->anticipated &&
+        (census_purpose(volume) != CENSUS_FOR_OFFER || step->since < volume->probing.ended - HEAD_START_MAX))
+        step->since = 0;
+    step->anticipated = false;
+}
+
 void offer_publish(Volume *volume, Delay *delay)
 {
+    end_anticipation(volume);
     if (!step_is_due(volume, delay) || volume->cleaning || (volume->record && volume->record->job))
         return;
     const StorageClass *storage_class = find_storage_class(volume, delay);

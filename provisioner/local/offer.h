@@ -3,6 +3,9 @@
 
 #include "provisioner/local/volume.h"
 
+/* For ACTION_WAIT. A device that is being read for an offer is usually clean, so the cluster is asked
+ * meanwhile. */
+void offer_anticipate(Volume *volume);
 /* For ACTION_PUBLISH and ACTION_LOCK, and for ACTION_WITHDRAW. */
 void offer_publish(Volume *volume, Delay *delay);
 void offer_withdraw(Volume *volume, Delay *delay);

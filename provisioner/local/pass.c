@@ -111,6 +111,8 @@ static void act(Volume *volume)
         offer_withdraw(volume, &delay);
     else if (action == ACTION_WIPE)
         cleaning_wipe(volume, &delay);
+    else if (action == ACTION_WAIT)
+        offer_anticipate(volume);
     if (cleaning_refusal(volume))
         delay = (Delay){ HOLD_API_REFUSED, cleaning_refusal(volume) };
     bool stuck = is_stuck_terminating(volume);

@@ -7,6 +7,8 @@
 
 /* A read can find a PV gone before the watch says in what state it went. */
 #define WITNESS_WAIT_MS 2000
+/* For this long after a change has come, its version counts as that of the present. */
+#define RECENT G_TIME_SPAN_SECOND
 #define GRAVE_AGE (10 * G_TIME_SPAN_MINUTE)
 
 /* A watch, and when its latest list began. */
@@ -16,7 +18,9 @@ typedef struct {
     PvLabel label;    /* which follows the PVs of this kind */
     KubeWatch *watch;
     gint64 listing;
-    bool synced; /* once at least */
+    uint64_t version; /* of the latest change that it has brought since, or 0, */
+    gint64 heard;     /* and when that came */
+    bool synced;      /* once at least */
     char *problem;
 } PvWatch;
 
@@ -269,7 +273,11 @@ static void doubt_if_unlisted(IndexedPv *entry, gint64 began)
 
 static void on_changed(json_object *object, void *data)
 {
-    (void)pv_index_learn(((PvWatch *)data)->index, object, 0);
+    PvWatch *feed = data;
+
+    feed->version = kube_version(object);
+    feed->heard = g_get_monotonic_time();
+    (void)pv_index_learn(feed->index, object, 0);
 }
 
 /* A watch by label also says DELETED when only the label was removed, so a read has the last word. */
@@ -292,7 +300,10 @@ static void on_deleted(json_object *object, void *data)
 
 static void on_listing(void *data)
 {
-    ((PvWatch *)data)->listing = g_get_monotonic_time();
+    PvWatch *feed = data;
+
+    feed->listing = g_get_monotonic_time();
+    feed->version = 0;
 }
 
 static void on_listed(json_object *object, void *data)
@@ -381,6 +392,16 @@ bool pv_index_confirm(PvIndex *index, const char *name, gint64 since)
         return true;
     entry_read(entry);
     return false;
+}
+
+uint64_t pv_index_recent_version(const PvIndex *index, const Pv *pv, gint64 since)
+{
+    const PvWatch *feed = &index->feeds[LABEL_OURS];
+
+    /* guard: census-is-recent */
+    if (feed->version < pv->version || feed->heard < since - RECENT)
+        return 0;
+    return feed->version;
 }
 
 PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandlers *handlers, void *data)

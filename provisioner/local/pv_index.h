@@ -44,7 +44,12 @@ const Pv *pv_index_find(const PvIndex *index, const char *name);
  * `since`, a monotonic time. If not, starts such a read: ask again after `progress`. */
 bool pv_index_confirm(PvIndex *index, const char *name, gint64 since);
 
-/* Takes in a PV from the answer to a request that began at the given time. False if it is of no concern. */
+/* A resource version up to which the index has every change to the PVs with this node's label. 0 unless that
+ * includes the present state of `pv`, and came at most a moment before `since`. */
+uint64_t pv_index_recent_version(const PvIndex *index, const Pv *pv, gint64 since);
+
+/* Takes in a PV from the answer to a request that began at the given time, which is 0 for an answer that may
+ * be older than its request. False if it is of no concern. */
 bool pv_index_learn(PvIndex *index, json_object *object, gint64 began);
 /* Reads a PV by name, because an answer or a record contradicts what the index holds. */
 void pv_index_doubt(PvIndex *index, const char *name);

@@ -65,10 +65,13 @@ static void on_census(const RivalPv *rival, const GError *error, void *data)
 {
     Volume *volume = data;
 
-    if (error)
-        step_api_failed(volume, "list the PVs", error);
-    else if (!rival)
+    if (!error && !rival)
         volume->step.counted = volume->step.requesting;
+    /* It is asked again if the plan comes to need it. */
+    else if (volume->step.anticipated || volume->step.action == ACTION_HOLD)
+        volume->step.since = 0;
+    else if (error)
+        step_api_failed(volume, "list the PVs", error);
     /* An entry that changed meanwhile began another step. */
     else if (volume->step.since && volume->step.since <= volume->step.requesting && volume_identity(volume) &&
              volume->class)
@@ -96,8 +99,15 @@ bool step_confirm_pvs(Volume *volume, CensusPurpose purpose)
 
     /* guard: census */
     if (volume->step.counted < since) {
-        const CensusQuery query = { purpose, volume_identity(volume), volume_is_lun(volume), since,
-                                    volume->record ? volume->record->nonce : NULL };
+        bool follows_release = purpose == CENSUS_FOR_RELEASE && volume->pv && !volume->step.failures;
+        const CensusQuery query = {
+            .purpose = purpose,
+            .identity = volume_identity(volume),
+            .lun = volume_is_lun(volume),
+            .since = since,
+            .nonce = volume->record ? volume->record->nonce : NULL,
+            .version = follows_release ? pv_index_recent_version(provisioner->index, volume->pv, since) : 0,
+        };
 
         volume->step.requesting = g_get_monotonic_time();
         census_ask(provisioner->census, &query, on_census, volume);

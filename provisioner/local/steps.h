@@ -21,6 +21,7 @@ typedef struct {
     gint64 claim_read; /* when the last read of the claim began, */
     char *claim_uid;   /* and the UID that it found */
     gint64 counted;    /* when the last census that found nobody in the way was asked for */
+    bool anticipated;  /* that was before the plan called for it */
     gint64 vacated;    /* 0, or since when no claim has had the directory */
     gint64 quiet;      /* when the last look that found nothing at work in it began */
     gint64 mount_point_cleared;
