@@ -96,6 +96,47 @@ static void test_many_hung_calls_do_not_keep_another_from_running(void **state G
     run_until(work_pending() == 0);
 }
 
+/* Counted in turns of the loop, each of which is a tick: four more threads for each would take hundreds. */
+static void
+test_a_crowd_of_hung_calls_is_passed_in_few_steps_and_lets_the_loop_sleep(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GAsyncQueue) gate = g_async_queue_new();
+    Job hung[500] = { 0 }, healthy = { 0 };
+    int turns = 0;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(hung); i++) {
+        hung[i].gate = gate;
+        work_start(&unwatched, &hung[i]);
+    }
+    work_start(&unwatched, &healthy);
+    for (; !healthy.done && turns < 60; turns++)
+        g_main_context_iteration(NULL, TRUE);
+    assert_true(healthy.done);
+    run_until(loop_timeout_ms() == -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(hung); i++)
+        g_async_queue_push(gate, gate);
+    run_until(work_pending() == 0);
+}
+
+static void test_a_start_waits_for_one_type_and_a_stop_not_for_what_is_expendable(void **state G_GNUC_UNUSED)
+{
+    static const WorkType expendable = { job_run, job_done, job_late, 50, .expendable = true };
+    g_autoptr(GAsyncQueue) gate = g_async_queue_new();
+    Job hung = { gate }, awaited = { 0 }, other = { 0 };
+
+    work_start(&expendable, &hung);
+    work_start(&unwatched, &other);
+    work_start(&patient, &awaited);
+    assert_true(work_finish(&patient, G_MAXINT64));
+    assert_false(work_finish(&expendable, 0));
+    assert_true(awaited.done == 1 && !other.done);
+    run_until(work_pending() == 0);
+    assert_true(hung.late && !hung.done && awaited.done == 1);
+    g_async_queue_push(gate, gate);
+    run_until(hung.done);
+    assert_int_equal(work_pending(), 0);
+}
+
 static void start_again(void *data)
 {
     static const WorkType chained = { job_run, start_again };
@@ -121,6 +162,8 @@ int main(void)
         cmocka_unit_test(test_each_call_runs_once_and_then_the_loop_sleeps),
         cmocka_unit_test(test_a_hung_call_is_reported_once_and_can_still_finish),
         cmocka_unit_test(test_many_hung_calls_do_not_keep_another_from_running),
+        cmocka_unit_test(test_a_crowd_of_hung_calls_is_passed_in_few_steps_and_lets_the_loop_sleep),
+        cmocka_unit_test(test_a_start_waits_for_one_type_and_a_stop_not_for_what_is_expendable),
         cmocka_unit_test(test_done_may_start_more_work),
     };
 
