@@ -7,6 +7,7 @@ libdiskwarden_a_SOURCES += \
 	lib/base/error.c lib/base/error.h \
 	lib/base/grpc_status.h \
 	lib/base/json.c lib/base/json.h \
+	lib/base/knock.c lib/base/knock.h \
 	lib/base/locks.c lib/base/locks.h \
 	lib/base/log.c lib/base/log.h \
 	lib/base/record_dir.c lib/base/record_dir.h \
