@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from . import loop
-from .gate import Gate
+from .gate import Flaky, Gate
 from .isolation import scratch, unique
 from .process import run
 from .waiting import wait_for
@@ -130,6 +130,10 @@ class Disk(Device):
         else:
             assert loop.remove(self.number), f"{self.path} is still open or mounted"
 
+    def rename(self, name):
+        """Renames its file, which gives it another identity."""
+        self.backing = self.backing.rename(self.backing.with_name(name))
+
     def grow(self, size):
         """Changes the size in place, to `size` bytes."""
         os.truncate(self.backing, size)
@@ -145,42 +149,19 @@ class Disk(Device):
         return self.partitions
 
 
-class FlakyDisk(Disk):
-    """A disk that hangs or fails on command. `backing` can be read and written all the while.
-
-    `io` is "all", "reads" or "writes", and the first `after` bytes of it still pass. A loop device serves one
-    request at a time, so whatever comes after one that hangs waits too.
-    """
+class FlakyDisk(Disk, Flaky):
+    """A loop device serves one request at a time, so whatever comes after one that hangs waits too."""
 
     def __init__(self, backing, sector_size=512, offload=True):
-        self.gate = Gate(backing, backing.with_suffix(".gate"))
-        self.gate.ask(offload=offload)
+        self.gate = Gate(backing, offload)
         super().__init__(backing, sector_size)
 
     def _file(self):
         return self.gate.path
 
-    def hang(self, io="all", after=0):
-        self.gate.ask(fault="hang", io=io, after=after)
-
-    def fail(self, io="all", after=0):
-        self.gate.ask(fault="fail", io=io, after=after)
-
-    def recover(self):
-        """The requests that hung are carried out."""
-        self.gate.ask(fault=None)
-
-    @contextlib.contextmanager
-    def hung(self, io="all", after=0):
-        self.hang(io, after)
-        try:
-            yield self
-        finally:
-            self.recover()
-
-    def is_waited_for(self):
-        """Whether a request hangs at this moment."""
-        return self.gate.ask() > 0
+    def rename(self, name):
+        super().rename(name)
+        self.gate.follow(self.backing)
 
 
 class Disks:

@@ -1,6 +1,6 @@
 """A FUSE filesystem of one file, which passes I/O on to a real file, holds it back or fails it.
 
-A loop device on it is a disk that hangs on command, with no need for device-mapper. See fuse(4).
+A loop device or a guest's disk on it hangs on command, with no need for device-mapper. See fuse(4).
 """
 import contextlib
 import ctypes
@@ -24,16 +24,57 @@ HEADER = struct.Struct("4xIQ24x")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Gate:
-    """Shows the file `backing` at `path`."""
+class Flaky:
+    """A disk behind a Gate, `gate`, which hangs or fails on command. Its file stays in reach all the while.
 
-    def __init__(self, backing, path):
-        self.path = path
-        path.touch()
+    `io` is "all", "reads" or "writes", and the first `after` bytes of it still pass.
+    """
+
+    def hang(self, io="all", after=0):
+        self.gate.ask(fault="hang", io=io, after=after)
+
+    def fail(self, io="all", after=0):
+        self.gate.ask(fault="fail", io=io, after=after)
+
+    def recover(self):
+        """The requests that hung are carried out."""
+        self.gate.ask(fault=None)
+
+    @contextlib.contextmanager
+    def hung(self, io="all", after=0):
+        self.hang(io, after)
+        try:
+            yield self
+        finally:
+            self.recover()
+
+    def is_waited_for(self):
+        """Whether a request hangs at this moment."""
+        return self.gate.ask() > 0
+
+
+def _mount_point(backing):
+    path = backing.with_name(f"{backing.name}.gate")
+    path.touch()
+    return path
+
+
+class Gate:
+    """Shows the file `backing` at `path`. Without `offload`, it neither discards nor zeroes."""
+
+    def __init__(self, backing, offload=True):
+        self.path = _mount_point(backing)
         with open("/dev/fuse", "r+b", buffering=0) as fuse, open(backing, "r+b", buffering=0) as file:
-            mounts.mount("gate", path, "fuse",
+            mounts.mount("gate", self.path, "fuse",
                          f"fd={fuse.fileno()},rootmode=100000,user_id=0,group_id=0,allow_other")
             self._socket = keeper.run(_serve, fuse.fileno(), file.fileno())
+        self.ask(offload=offload)
+
+    def follow(self, backing):
+        """Moves to the new name of its file."""
+        old, self.path = self.path, _mount_point(backing)
+        mounts.bind(old, self.path)
+        mounts.detach(old)
 
     def ask(self, **rule):
         """Replaces the members of Server.rule that are given. Returns how many requests are held."""

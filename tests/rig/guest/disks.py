@@ -4,6 +4,8 @@ import contextlib
 import errno
 import os
 
+from ..gate import Flaky, Gate
+
 MIB = 1 << 20
 DISCARD_BEHAVIOURS = ("honoured", "keeps-data", "unsupported")
 
@@ -104,6 +106,12 @@ class Disk:
         self.guest.qmp("qom-set", {"path": f"/machine/peripheral/{self.siblings[0].name}",
                                    "property": "smart_critical_warning", "value": bits})
 
+    def _image(self):
+        return self.file
+
+    def remove(self):
+        self.file.unlink()
+
     def nodes(self):
         """qemu's block graph, bottom first. The top node sits on the file, or on a filter that fails."""
         common = {"read-only": self.read_only, "discard": "unmap"}
@@ -111,8 +119,8 @@ class Disk:
         errors = [{"event": "none", "iotype": kind, "errno": errno.EIO}
                   for kind in ("write", "write-zeroes", "discard")]
         return [
-            {**common, "node-name": file, "driver": "file", "filename": str(self.file), "locking": "off",
-             "cache": {"no-flush": True}},
+            {**common, "node-name": file, "driver": "file", "filename": str(self._image()),
+             "locking": "off", "cache": {"no-flush": True}},
             {**common, "node-name": faulty, "driver": "blkdebug", "image": file, "inject-error": errors},
             {**common, "node-name": self.name, "driver": "raw", "file": faulty if self.failing else file,
              "discard": "unmap" if self.discard == "honoured" else "ignore"},
@@ -149,3 +157,18 @@ class Disk:
         if self.bus == "virtio":
             return f"{card}/virtio*/block/vd*"
         return f"{card}/nvme/nvme*/nvme*n{self.siblings.index(self) + 1}"
+
+
+class FlakyDisk(Disk, Flaky):
+    """Made by Guest.add_flaky_disk. qemu zeroes it by plain writes, so that a hang can come half-way."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.gate = Gate(self.file, offload=False)
+
+    def _image(self):
+        return self.gate.path
+
+    def remove(self):
+        self.gate.close()
+        super().remove()

@@ -45,6 +45,7 @@ def guest_agent(guest, node):
             return made.start() if start else made
 
         yield make
+        guest.recover()  # An agent that waits for a disk cannot exit.
 
 
 @pytest.hookimpl(tryfirst=True)

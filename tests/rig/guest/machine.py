@@ -1,7 +1,7 @@
 """The guest as tests see it: commands, files, disks and reboots."""
 
+import contextlib
 import itertools
-import os
 import shutil
 import subprocess
 import time
@@ -10,7 +10,7 @@ from pathlib import Path
 from ..process import binary
 from . import image as cache, qemu
 from .channels import PATIENCE, CommandError, Process, QemuError, poll
-from .disks import MIB, Disk
+from .disks import MIB, Disk, FlakyDisk
 
 ADDRESS = "10.0.2.15"
 BUILD_MOUNT, EXCHANGE_MOUNT = "/opt/build", "/opt/exchange"
@@ -58,7 +58,7 @@ class Guest:
     def start(self):
         """Brings up a new guest without disks, in place of any that is running."""
         self.stop()
-        self.disks = []
+        self._remove_disks()
         shutil.rmtree(self.directory)
         qemu.copy_state(cache.saved_state(self.image), self.directory)
         self._power_on(resume=True)
@@ -71,6 +71,7 @@ class Guest:
 
     def stop(self):
         if self._qemu:
+            self.recover()  # qemu cannot end while it waits for a disk.
             self._qemu.kill()
             self._qemu = None
 
@@ -157,14 +158,40 @@ class Guest:
 
     # Disks
 
-    def add_disk(self, bus="scsi", size=16 * MIB, *, serial=UNIQUE, plug=True, **options):
+    def add_disk(self, bus="scsi", size=16 * MIB, *, serial=UNIQUE, plug=True, kind=Disk, **options):
         """Makes a blank disk and, by default, hot-plugs it. See Disk for the options."""
         name = f"disk{next(self._numbers)}"
-        disk = Disk(self, name, bus, size, serial=name.upper() if serial is UNIQUE else serial, **options)
+        disk = kind(self, name, bus, size, serial=name.upper() if serial is UNIQUE else serial, **options)
         self.disks.append(disk)
         if plug:
             self.plug(disk)
         return disk
+
+    def add_flaky_disk(self, bus="scsi", size=16 * MIB, **options):
+        """One that hangs or fails on command, until the next reboot at most. No timeout ends a hang."""
+        if {"name": "main", "type": "child<main-loop>"} not in self.qmp("qom-list", {"path": "/objects"}):
+            # Each request that hangs takes up a thread of qemu's, and by default all disks share 64.
+            self.qmp("object-add", {"qom-type": "main-loop", "id": "main", "thread-pool-max": 1024})
+        disk = self.add_disk(bus, size, kind=FlakyDisk, **options)
+        if bus == "nvme":  # The virtio drivers wait for ever as it is.
+            self.run(f"echo 3600000 >{disk.device.replace('/dev/', '/sys/block/')}/queue/io_timeout")
+        return disk
+
+    def recover(self):
+        """Ends the faults of all flaky disks."""
+        for disk in self.disks:
+            if isinstance(disk, FlakyDisk):
+                disk.recover()
+
+    @contextlib.contextmanager
+    def frozen(self, mount_point):
+        """Freezes a filesystem that the test has mounted."""
+        assert Path(mount_point).is_relative_to("/mnt"), f"{mount_point} is not a test's"
+        self.run(["sh", "-ec", 'mountpoint "$1"; fsfreeze --freeze "$1"', "freeze", mount_point])
+        try:
+            yield
+        finally:
+            self.run(["fsfreeze", "--unfreeze", mount_point])
 
     def add_namespaces(self, count=2, size=16 * MIB, **options):
         """Adds one NVMe controller with several namespaces, at the price of a reboot. Returns their disks."""
@@ -193,11 +220,15 @@ class Guest:
 
     def clean_up(self):
         """Removes every disk, whatever held them, and all that is under /mnt."""
+        self.recover()
         self.run(RELEASE_DISKS)
         self._unplug_all([disk for disk in self.disks if disk.address is not None])
         self.run("rm -rf --one-file-system /mnt; mkdir /mnt")
+        self._remove_disks()
+
+    def _remove_disks(self):
         while self.disks:
-            os.unlink(self.disks.pop().file)
+            self.disks.pop().remove()
 
     def _assign_address(self, disk):
         on_scsi = disk.bus == "scsi"
