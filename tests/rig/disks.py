@@ -131,7 +131,7 @@ class Disk(Device):
             assert loop.remove(self.number), f"{self.path} is still open or mounted"
 
     def rename(self, name):
-        """Renames its file, which gives it another identity."""
+        """Renames the file of a detached disk, which gives it another identity."""
         self.backing = self.backing.rename(self.backing.with_name(name))
 
     def grow(self, size):

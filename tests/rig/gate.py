@@ -16,7 +16,8 @@ from . import keeper, mounts
 GETATTR, OPEN, READ, WRITE, STATFS, RELEASE, FSYNC, FLUSH = 3, 14, 15, 16, 17, 18, 20, 25
 INIT, FALLOCATE = 26, 43
 UNANSWERED = 2, 36, 42  # FORGET, INTERRUPT, BATCH_FORGET
-KINDS = {"all": (READ, WRITE, FALLOCATE, FSYNC), "reads": (READ,), "writes": (WRITE, FALLOCATE)}
+KINDS = {"all": (READ, WRITE, FALLOCATE, FSYNC), "reads": (READ,), "writes": (WRITE, FALLOCATE),
+         "attributes": (GETATTR,)}
 BIG_WRITES, MAX_PAGES, DIRECT_IO = 1 << 5, 1 << 22, 1
 LARGEST = 1 << 20
 HEADER = struct.Struct("4xIQ24x")
@@ -27,7 +28,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Flaky:
     """A disk behind a Gate, `gate`, which hangs or fails on command. Its file stays in reach all the while.
 
-    `io` is "all", "reads" or "writes", and the first `after` bytes of it still pass.
+    `io` is "all", "reads" or "writes", and the first `after` bytes of it still pass. With "attributes" the
+    fault strikes stat(2) of the file, and so whoever asks a loop device what it is attached to.
     """
 
     def hang(self, io="all", after=0):
