@@ -2,6 +2,7 @@
 #include "cleaner/attempt.h"
 #include "cleaner/checkpoint.h"
 #include "cleaner/nvme.h"
+#include "cleaner/plan.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
@@ -13,7 +14,7 @@
 #include <sys/random.h>
 
 static const char *const phase_names[PHASE_COUNT] = {
-    "prepare", "shred", "zero", "discard", "signatures", "verify",
+    "prepare", "shred", "zero", "discard", "signatures", "verify", "trim",
 };
 
 typedef struct {
@@ -27,14 +28,15 @@ typedef struct {
 
 static void start_child(void *data);
 
-/* Only "unsupported" leads on to another mechanism. */
+/* Takes the cause. Whatever it is, the next mechanism is tried. */
 static void format_refused(BuiltinRunner *runner, GError *cause)
 {
-    if (cause->code != EOPNOTSUPP) {
-        runner->wipe->error = cause;
-        return;
-    }
-    runner->request.start.unsupported |= 1U << ZERO_BY_FORMAT;
+    ErasePosition *start = &runner->request.start;
+
+    if (cause->code == EOPNOTSUPP)
+        start->unsupported |= 1U << ZERO_BY_FORMAT;
+    else
+        start->errors[ZERO_BY_FORMAT] = cause->code;
     (void)g_strlcpy(runner->no_format, cause->message, sizeof(runner->no_format));
     g_error_free(cause);
 }
@@ -53,10 +55,13 @@ static int measure(int fd, EraseRequest *request, GError **error)
     request->sector = sector;
     request->size -= request->size % request->sector;
 
-    g_autoptr(GArray) partitions = partitions_list(fd, error);
+    g_autoptr(BlockDevice) device = block_device_of_descriptor(fd, error);
+    g_autoptr(GArray) partitions = device ? partitions_list(fd, error) : NULL;
 
     if (!partitions)
         return -1;
+    request->traits = traits_read(device);
+    nvme_refine_traits(fd, &request->traits);
     request->partition_count = MIN(partitions->len, MAX_PARTITIONS);
     for (unsigned i = 0; i < request->partition_count; i++)
         request->partitions[i] = g_array_index(partitions, Partition, i).extent;
@@ -79,7 +84,7 @@ static void prepare(void *data)
         runner->request.unwritten = checkpoint_is_sealed(wipe->checkpoint, wipe->fd);
     if (runner->request.method == WIPE_NVME_FORMAT && nvme_check_format(wipe->fd, &cause) < 0) {
         /* The zeroing that stood in for a format can go on. Anything else would be misreported. */
-        if (!(runner->request.start.unsupported & 1U << ZERO_BY_FORMAT))
+        if (!mechanism_is_ruled_out(&runner->request.start, ZERO_BY_FORMAT))
             runner->request.start = (ErasePosition){ 0 };
         format_refused(runner, cause);
     }
@@ -102,10 +107,17 @@ static void tidy(void *data)
     Wipe *wipe = runner->wipe;
 
     /* A format goes around the page cache, which lives on while anyone has the device open. */
-    if (runner->request.method == WIPE_NVME_FORMAT && ioctl(wipe->fd, BLKFLSBUF, 0) < 0)
+    if (runner->last.mechanism == ZERO_BY_FORMAT && ioctl(wipe->fd, BLKFLSBUF, 0) < 0)
         dw_fail_errno(&wipe->error, errno, "cannot drop cached pages");
     else
         (void)partitions_remove(wipe->fd, &wipe->error);
+}
+
+static char *explain(int errnum)
+{
+    if (errnum == EILSEQ || errnum == EOPNOTSUPP)
+        return g_strdup(errnum == EILSEQ ? "it did not leave zeroes" : "the device does not support it");
+    return g_strdup_printf("it failed: %s", g_strerror(errnum));
 }
 
 static void describe_fallbacks(BuiltinRunner *runner)
@@ -114,16 +126,31 @@ static void describe_fallbacks(BuiltinRunner *runner)
     Wipe *wipe = runner->wipe;
 
     for (int mechanism = ZERO_BY_COUNT - 1; mechanism > ZERO_BY_WRITE; mechanism--) {
-        bool left_data = end->left_data & 1U << mechanism;
-        const char *reason = left_data ? "it did not leave zeroes" : "the device does not support it";
-
-        if (!left_data && !(end->unsupported & 1U << mechanism))
+        if (!mechanism_is_ruled_out(end, mechanism))
             continue;
-        if (mechanism == ZERO_BY_FORMAT && *runner->no_format)
-            reason = runner->no_format;
-        wipe_describe_fallback(wipe, zero_mechanism_name(mechanism), reason);
-        if (left_data || text_equal(zero_mechanism_name(mechanism), wipe_method_name(runner->request.method)))
-            log_warning("%s was zeroed without %s: %s", wipe->path, zero_mechanism_name(mechanism), reason);
+        const char *name = zero_mechanism_name(mechanism);
+        int errnum = end->left_data & 1U << mechanism ? EILSEQ : end->errors[mechanism] ?: EOPNOTSUPP;
+        g_autofree char *reason =
+            mechanism == ZERO_BY_FORMAT && *runner->no_format ? g_strdup(runner->no_format) : explain(errnum);
+
+        wipe_describe_fallback(wipe, name, reason);
+        if (errnum != EOPNOTSUPP || text_equal(name, wipe_method_name(runner->request.method)))
+            log_warning("%s was zeroed without %s: %s", wipe->path, name, reason);
+    }
+}
+
+static void describe_trim(BuiltinRunner *runner)
+{
+    const EraserMessage *last = &runner->last;
+    Wipe *wipe = runner->wipe;
+
+    if (last->trimmed || last->trim_errnum)
+        json_set_flag(wipe->report, "trimmed", last->trimmed);
+    if (last->trim_errnum) {
+        g_autofree char *reason = explain(last->trim_errnum);
+
+        wipe_describe_fallback(wipe, "trim", reason);
+        log_info("%s is wiped but not trimmed: %s", wipe->path, reason);
     }
 }
 
@@ -145,6 +172,7 @@ static void describe(BuiltinRunner *runner)
         json_set_number(wipe->report, "passes", request->passes);
     json_set_flag(wipe->report, "offloaded", last->mechanism != ZERO_BY_WRITE);
     describe_fallbacks(runner);
+    describe_trim(runner);
 }
 
 static void tidied(void *data)

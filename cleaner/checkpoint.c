@@ -3,6 +3,7 @@
 #include "lib/block/content.h"
 
 #define CHECKPOINT_VERSION 1
+#define LAST_STEP (WIPE_MAX_PASSES + 3) /* shred's zero pass, its confirmation, a trim and its read */
 
 /* The rate limit is left out: changing it need not cost the work done. */
 static json_object *describe_wipe(const EraseRequest *request, const char *volume_id)
@@ -32,6 +33,10 @@ json_object *checkpoint_to_json(const EraseRequest *request, const char *volume_
     json_set_number(checkpoint, "offset", position.offset);
     json_set_number(checkpoint, "unsupported", position.unsupported);
     json_set_number(checkpoint, "leftData", position.left_data);
+    for (int mechanism = 0; mechanism < ZERO_BY_COUNT; mechanism++)
+        if (position.errors[mechanism])
+            json_set_number(json_child(checkpoint, "errors"), zero_mechanism_name(mechanism),
+                            position.errors[mechanism]);
     return checkpoint;
 }
 
@@ -51,11 +56,13 @@ bool checkpoint_apply(json_object *checkpoint, const char *volume_id, EraseReque
         return false;
     g_autofree guchar *seed = g_base64_decode(seed_text, &length);
 
-    if (length != SEED_BYTES || (pass == 0 && offset == 0) || pass > WIPE_MAX_PASSES + 1 ||
-        offset > request->size || offset % request->sector != 0 || (unsupported | left_data) >> ZERO_BY_COUNT)
+    if (length != SEED_BYTES || (pass == 0 && offset == 0) || pass > LAST_STEP || offset > request->size ||
+        offset % request->sector != 0 || (unsupported | left_data) >> ZERO_BY_COUNT)
         return false;
     memcpy(request->seed, seed, SEED_BYTES);
     request->start = (ErasePosition){ offset, pass, unsupported, left_data };
+    for (int mechanism = ZERO_BY_WRITE + 1; mechanism < ZERO_BY_COUNT; mechanism++)
+        request->start.errors[mechanism] = json_number(checkpoint, "errors", zero_mechanism_name(mechanism));
     *ret_started = (int64_t)MIN(started, (uint64_t)g_get_real_time());
     return true;
 }

@@ -25,6 +25,8 @@ struct DirectIo {
     Patterns *patterns;
     io_context_t context; /* NULL if the host has none to give: then one request at a time */
     uint8_t *buffer;
+    void (*answered)(void *data);
+    void *data;
     IoSlot slots[MAX_DEPTH];
 };
 
@@ -62,6 +64,12 @@ void direct_io_free(DirectIo *io)
         (void)io_destroy(io->context);
     g_aligned_free(io->buffer);
     g_free(io);
+}
+
+void direct_io_watch(DirectIo *io, void (*answered)(void *data), void *data)
+{
+    io->answered = answered;
+    io->data = data;
 }
 
 static IoSlot *slot_of(const IoQueue *queue, uint64_t number)
@@ -186,6 +194,8 @@ static int run(DirectIo *io, const Transfer *transfer, bool writing, GError **er
         }
         submit(&queue);
         result = examine(&queue, retire(&queue), error);
+        if (io->answered)
+            io->answered(io->data);
     }
     while (queue.retired < queue.submitted)
         (void)retire(&queue);

@@ -23,6 +23,9 @@ DirectIo *direct_io_new(int fd, Patterns *patterns);
 void direct_io_free(DirectIo *io);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DirectIo, direct_io_free)
 
+/* Has `answered` called after each read or write, until it is replaced by NULL. */
+void direct_io_watch(DirectIo *io, void (*answered)(void *data), void *data);
+
 /* No request is in flight when these two return. */
 int direct_io_write(DirectIo *io, const Transfer *transfer, GError **error);
 /* Fails with EILSEQ, and only with that, if the device holds something else than the pattern. */

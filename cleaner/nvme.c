@@ -24,6 +24,10 @@
 #define FNA_ERASES_ALL 0x02
 #define NAMESPACE_FLBAS 26
 #define NAMESPACE_DPS 29
+#define NAMESPACE_DLFEAT 33
+#define DLFEAT_READS_AS 0x07
+#define DLFEAT_READS_AS_ZEROES 0x01
+#define DLFEAT_WRITE_ZEROES_DEALLOCATES 0x08
 
 /* Status code type and status code. */
 #define STATUS_MASK 0x7ff
@@ -72,6 +76,15 @@ uint32_t nvme_format_dword(const uint8_t namespace[NVME_IDENTIFY_BYTES])
     return (flbas & 0x1f) | (dps & 0x0f) << 5 | ERASE_USER_DATA << 9 | (flbas >> 5 & 0x03) << 12;
 }
 
+void nvme_judge_deallocation(const uint8_t namespace[NVME_IDENTIFY_BYTES], DiskTraits *traits)
+{
+    uint8_t features = namespace[NAMESPACE_DLFEAT];
+
+    traits->unmapped_zero = (features & DLFEAT_READS_AS) == DLFEAT_READS_AS_ZEROES;
+    /* The same test as the kernel's, before it asks for deallocation. */
+    traits->offload_unmaps &= traits->unmapped_zero && (features & DLFEAT_WRITE_ZEROES_DEALLOCATES);
+}
+
 static int send_command(int fd, struct nvme_admin_cmd *command, const char *name, GError **error)
 {
     int status = ioctl(fd, NVME_IOCTL_ADMIN_CMD, command);
@@ -97,6 +110,15 @@ static int identify(int fd, uint32_t what, uint32_t id, uint8_t answer[NVME_IDEN
                                       .cdw10 = what };
 
     return send_command(fd, &command, "Identify", error);
+}
+
+void nvme_refine_traits(int fd, DiskTraits *traits)
+{
+    uint8_t namespace[NVME_IDENTIFY_BYTES] = { 0 };
+    int id = traits->nvme && traits->discards ? ioctl(fd, NVME_IOCTL_ID) : 0;
+
+    if (id > 0 && identify(fd, IDENTIFY_NAMESPACE, id, namespace, NULL) == 0)
+        nvme_judge_deallocation(namespace, traits);
 }
 
 /* A partition, or a device-mapper device over a namespace, passes NVMe ioctls

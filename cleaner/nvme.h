@@ -2,7 +2,7 @@
  * it and the sandboxed child never can. */
 #pragma once
 
-#include "lib/base/error.h"
+#include "lib/block/traits.h"
 
 #define NVME_IDENTIFY_BYTES 4096
 
@@ -12,6 +12,10 @@ int nvme_check_format(int fd, GError **error);
 
 /* Checks again, then erases the namespace's user data and keeps its layout. Blocks. */
 int nvme_format(int fd, GError **error);
+
+/* Adds what an NVMe drive says about deallocated blocks, if it can be asked. Blocks. */
+void nvme_refine_traits(int fd, DiskTraits *traits);
+void nvme_judge_deallocation(const uint8_t namespace[NVME_IDENTIFY_BYTES], DiskTraits *traits);
 
 /* The decision, from the answer to Identify Controller. Returns 0 if there can be no other namespace, and
  * otherwise which list of namespaces (a CNS value of Identify) must pass nvme_judge_namespaces(). */

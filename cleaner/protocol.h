@@ -46,6 +46,7 @@ typedef enum {
     PHASE_DISCARD,
     PHASE_SIGNATURES,
     PHASE_VERIFY,
+    PHASE_TRIM,
     PHASE_COUNT,
 } ErasePhase;
 
@@ -68,6 +69,8 @@ typedef struct {
     uint64_t total;
     uint64_t verified; /* bytes that were read back after the last write */
     uint32_t mechanism;
+    uint32_t trimmed;
+    int32_t trim_errnum; /* why a trim was given up, or 0; EILSEQ if it did not leave zeroes */
     int32_t errnum;
     char text[200];
 } EraserMessage;

@@ -97,6 +97,8 @@ TESTS = {
     "proof-is-of-the-wipe": [UNKNOWN + "a_disk_that_grows_during_its_wipe_is_wiped_again"],
     "resume-is-proven": [
         "tests/e2e/test_wipe_resume.py::test_gigabytes_count_as_done_only_if_the_kernel_saw_no_write"],
+    "trim-is-read-back": ["tests/unit/test_wipe_eraser"],
+    "failed-trim-is-undone": ["tests/unit/test_wipe_eraser"],
     "written-on-offer": [UNKNOWN + "a_disk_that_is_written_to_while_on_offer_is_withdrawn",
                          DIRECTORY + "a_directory_that_gains_a_file_is_withdrawn"],
     "bare-mount-point": [DIRECTORY + "files_in_a_bare_mount_point_reach_no_other_tenant"],

@@ -21,4 +21,5 @@ libdiskwarden_a_SOURCES += \
 unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \
 	tests/unit/test_block_sysfs
 tests_unit_test_block_sysfs_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open,--wrap=ioctl
+unit_tests += tests/unit/test_block_traits
 test_drivers += tests/drivers/block

@@ -124,3 +124,21 @@ def test_another_disk_under_the_same_name_is_left_alone(guest):
     done = attempt(guest, name, "--expect-identity", json.dumps(identity))
     assert done.returncode == 1 and f"not {identity['id']}" in done.stderr
     assert second.read() == data
+
+
+@pytest.mark.parametrize("bus, level", [("scsi", "full"), ("nvme", "sample")])
+def test_an_offload_that_keeps_its_blocks_is_followed_by_a_trim(guest, bus, level):
+    """qemu's SCSI disk does not say what an unmapped block reads as, and its NVMe drive promises zeroes."""
+    disk = filled(guest, bus)
+    receipt = wipe(guest, disk.path)
+    assert disk.is_zeroed() and disk.file.stat().st_blocks * 512 < SIZE / 16
+    assert (receipt["offloaded"], receipt["trimmed"], receipt["verification"]["level"]) == (True, True, level)
+
+
+def test_a_format_that_fails_goes_on_to_zeroing(guest):
+    disk = filled(guest, "nvme")
+    done = guest.run(["setpriv", "--bounding-set=-sys_admin", guest.program, "wipe", disk.device,
+                      "--yes", "--json", "--method", "nvme-format"])
+    receipt = json.loads(done.stdout)
+    assert receipt["method"] == "zero" and disk.is_zeroed()
+    assert "Permission denied" in fallbacks(receipt)["nvme-format"]

@@ -46,6 +46,18 @@ static void test_the_stored_form(void **state G_GNUC_UNUSED)
     assert_true(json_object_equal(again, checkpoint));
 }
 
+static void test_a_mechanism_that_failed_stays_ruled_out(void **state G_GNUC_UNUSED)
+{
+    ErasePosition position = { 4096, 3, .errors[ZERO_BY_OFFLOAD] = EREMOTEIO };
+    g_autoptr(json_object) checkpoint = checkpoint_to_json(&shred, "disk", position, 1000);
+    EraseRequest request = shred;
+    int64_t started = 0;
+
+    assert_int_equal(json_number(checkpoint, "errors", "zero-offload"), EREMOTEIO);
+    assert_true(checkpoint_apply(checkpoint, "disk", &request, &started));
+    assert_memory_equal(request.start.errors, position.errors, sizeof(position.errors));
+}
+
 static void test_it_is_for_one_volume_and_one_spec(void **state G_GNUC_UNUSED)
 {
     g_autoptr(json_object) checkpoint = parse(stored);
@@ -117,6 +129,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_stored_form),
+        cmocka_unit_test(test_a_mechanism_that_failed_stays_ruled_out),
         cmocka_unit_test(test_it_is_for_one_volume_and_one_spec),
         cmocka_unit_test(test_impossible_values_are_refused),
         cmocka_unit_test(test_any_damage_gives_a_sound_position_or_none),

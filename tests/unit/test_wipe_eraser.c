@@ -16,6 +16,8 @@ typedef enum {
     GARBLES,
     SPARES_A_SECTOR,
     FAILS,
+    FAILS_HALFWAY,     /* and garbles what it has reached */
+    UNCOVERS_A_SECRET, /* such as one of the image that it was cloned from */
     MANNERS
 } Manner;
 
@@ -23,9 +25,10 @@ static struct {
     int fd;
     uint8_t *bytes;
     Manner manners[ZERO_BY_COUNT];
-    uint64_t spared; /* lies in no sample */
-    bool failed;
-    unsigned heard; /* a bit for each MessageKind */
+    uint64_t spared;   /* lies in no sample */
+    unsigned failed;   /* a bit for each mechanism that has returned an error */
+    unsigned patience; /* so many requests are honest whatever the manner */
+    unsigned heard;    /* a bit for each MessageKind */
 } drive;
 
 static int open_drive(void **state G_GNUC_UNUSED)
@@ -39,18 +42,23 @@ static int open_drive(void **state G_GNUC_UNUSED)
 
 static int erase(int fd G_GNUC_UNUSED, ZeroMechanism mechanism, Extent extent)
 {
-    Manner manner = drive.manners[mechanism];
-
-    assert_true(extent.offset % 512 == 0 && extent.offset + extent.length <= SIZE);
-    drive.failed |= manner == FAILS;
-    if (manner == UNSUPPORTED || manner == FAILS)
-        return manner == FAILS ? EIO : EOPNOTSUPP;
+    Manner manner = drive.patience > 0 ? HONEST : drive.manners[mechanism];
+    bool reaches_spared = drive.spared - extent.offset < extent.length;
     uint8_t kept = drive.bytes[drive.spared];
 
+    assert_true(extent.offset % 512 == 0 && extent.offset + extent.length <= SIZE);
+    drive.patience -= drive.patience > 0;
+    if (manner == UNSUPPORTED)
+        return EOPNOTSUPP;
+    if (manner == FAILS || manner == FAILS_HALFWAY) {
+        memset(drive.bytes + extent.offset, 0xff, manner == FAILS ? 0 : extent.length / 2);
+        drive.failed |= 1U << mechanism;
+        return EREMOTEIO;
+    }
     if (manner != IGNORES)
         memset(drive.bytes + extent.offset, manner == GARBLES ? 0xff : 0, extent.length);
-    if (manner == SPARES_A_SECTOR)
-        drive.bytes[drive.spared] = kept;
+    if (reaches_spared && (manner == SPARES_A_SECTOR || manner == UNCOVERS_A_SECRET))
+        drive.bytes[drive.spared] = manner == SPARES_A_SECTOR ? kept : SECRET;
     return 0;
 }
 
@@ -77,6 +85,7 @@ static EraseRequest new_order(GRand *random, WipeMethod method, WipeVerify verif
     Extent sample = g_array_index(samples, Extent, g_rand_int_range(random, 0, (int)samples->len - 1));
 
     drive.spared = sample.offset + sample.length;
+    drive.patience = 0;
     memset(drive.bytes, 0, SIZE);
     drive.bytes[drive.spared] = SECRET;
     return request;
@@ -88,7 +97,7 @@ static EraserMessage run(const EraseRequest *request)
     g_autoptr(DirectIo) disk = direct_io_new(drive.fd, patterns);
 
     drive.heard = 0;
-    drive.failed = false;
+    drive.failed = 0;
     return eraser_run(&(EraserSetup){ request, drive.fd, disk, erase, hear });
 }
 
@@ -96,33 +105,105 @@ static void check_manners(GRand *random, WipeMethod method, WipeVerify verify, M
 {
     EraseRequest request = new_order(random, method, verify);
 
+    request.traits =
+        (DiskTraits){ .discards = g_rand_boolean(random), .offload_unmaps = g_rand_boolean(random) };
     drive.manners[ZERO_BY_OFFLOAD] = offload;
     drive.manners[ZERO_BY_DISCARD] = drive.manners[ZERO_BY_SECURE_DISCARD] = discard;
+    drive.patience = g_rand_int_range(random, 0, 4) == 0;
     EraserMessage last = run(&request);
     /* What docs/cleaning.md says that samples cannot find. */
-    bool beyond_samples = offload == SPARES_A_SECTOR && verify == WIPE_VERIFY_SAMPLE;
+    bool beyond_samples =
+        (offload == SPARES_A_SECTOR || offload == UNCOVERS_A_SECRET) && last.verified < SIZE;
 
-    if (last.kind != (drive.failed ? MESSAGE_FAILED : MESSAGE_DONE) ||
-        (!drive.failed && !beyond_samples && !is_zero()))
+    if (last.kind != MESSAGE_DONE || (!beyond_samples && !is_zero()))
         fail_msg("%s, %s, offload %d, discard %d: kind %u %s", wipe_method_name(method),
                  wipe_verify_name(verify), offload, discard, last.kind, last.text);
-    if (!drive.failed && verify == WIPE_VERIFY_FULL)
+    if (verify == WIPE_VERIFY_FULL)
         assert_int_equal(last.verified, SIZE);
+    for (int mechanism = 0; mechanism < ZERO_BY_COUNT; mechanism++)
+        assert_int_equal(drive.failed >> mechanism & 1,
+                         last.position.errors[mechanism] == EREMOTEIO ||
+                             (mechanism == ZERO_BY_DISCARD && last.trim_errnum == EREMOTEIO));
+    assert_int_equal(last.position.errors[last.mechanism], 0);
 }
 
-static void test_done_means_zeroes_and_an_io_error_is_never_passed_over(void **state G_GNUC_UNUSED)
+static void test_every_wipe_ends_in_zeroes_and_tells_what_failed(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GRand) random = unit_random();
 
     for (Manner offload = HONEST; offload < MANNERS; offload++) {
         for (Manner discard = HONEST; discard < MANNERS; discard++) {
+            static const WipeMethod others[] = { WIPE_DISCARD, WIPE_SECURE_DISCARD, WIPE_ZERO, WIPE_SHRED };
+
             check_manners(random, WIPE_AUTO, g_rand_boolean(random), offload, discard);
-            check_manners(random, g_rand_boolean(random) ? WIPE_DISCARD : WIPE_SECURE_DISCARD,
-                          WIPE_VERIFY_SAMPLE, offload, discard);
+            check_manners(random, others[g_rand_int_range(random, 0, 2)], WIPE_VERIFY_SAMPLE, offload,
+                          discard);
+            check_manners(random, others[g_rand_int_range(random, 2, 4)], g_rand_boolean(random), offload,
+                          discard);
         }
-        check_manners(random, WIPE_ZERO, WIPE_VERIFY_FULL, offload, FAILS);
-        check_manners(random, WIPE_SHRED, WIPE_VERIFY_SAMPLE, offload, FAILS);
     }
+}
+
+static void test_no_trim_leaves_anything_but_zeroes(void **state G_GNUC_UNUSED)
+{
+    static const int errnums[MANNERS] = {
+        [UNSUPPORTED] = EOPNOTSUPP,  [GARBLES] = EILSEQ,           [FAILS] = EREMOTEIO,
+        [FAILS_HALFWAY] = EREMOTEIO, [UNCOVERS_A_SECRET] = EILSEQ,
+    };
+    g_autoptr(GRand) random = unit_random();
+
+    for (int round = 0; round < 4 * MANNERS; round++) {
+        EraseRequest request = new_order(random, WIPE_ZERO, WIPE_VERIFY_SAMPLE);
+        Manner manner = round / 4;
+
+        request.passes = 1;
+        request.traits.discards = true;
+        drive.manners[ZERO_BY_OFFLOAD] = round & 1 ? HONEST : UNSUPPORTED;
+        drive.manners[ZERO_BY_DISCARD] = manner;
+        /* Through the zero pass and the trial of the trim. */
+        drive.patience = round % 4 == 3 ? 2 : 0;
+        EraserMessage last = run(&request);
+
+        assert_true(last.kind == MESSAGE_DONE && is_zero());
+        assert_int_equal(last.trim_errnum, errnums[manner]);
+        assert_int_equal(last.trimmed, errnums[manner] == 0);
+        assert_true(!last.trimmed || last.verified == SIZE);
+    }
+}
+
+static void
+test_a_promise_of_zeroes_spares_the_read_and_an_offload_that_unmaps_the_trim(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = unit_random();
+    EraseRequest request = new_order(random, WIPE_AUTO, WIPE_VERIFY_SAMPLE);
+
+    request.traits = (DiskTraits){ .discards = true, .unmapped_zero = true };
+    drive.manners[ZERO_BY_OFFLOAD] = drive.manners[ZERO_BY_DISCARD] = HONEST;
+    EraserMessage last = run(&request);
+
+    assert_true(last.trimmed && last.verified < SIZE);
+    drive.manners[ZERO_BY_DISCARD] = GARBLES;
+    last = run(&request);
+    assert_true(last.kind == MESSAGE_DONE && last.trim_errnum == EILSEQ && is_zero());
+    request.traits.offload_unmaps = true;
+    last = run(&request);
+    assert_true(last.kind == MESSAGE_DONE && !last.trimmed && last.trim_errnum == 0);
+}
+
+static void test_a_trim_that_was_cut_short_is_not_trusted_when_the_next_is_refused(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = unit_random();
+    EraseRequest request = new_order(random, WIPE_ZERO, WIPE_VERIFY_SAMPLE);
+
+    while (drive.spared < 4 << 20)
+        request = new_order(random, WIPE_ZERO, WIPE_VERIFY_SAMPLE);
+    request.rate_limit = 64 << 20; /* which ends the trial before the secret */
+    request.traits.discards = true;
+    request.unwritten = true;
+    request.start = (ErasePosition){ 0, request.passes, 1U << ZERO_BY_OFFLOAD };
+    drive.manners[ZERO_BY_DISCARD] = UNSUPPORTED;
+    assert_int_equal(run(&request).kind, MESSAGE_DONE);
+    assert_true((drive.heard & 1U << MESSAGE_RESUMED) && is_zero());
 }
 
 static void test_a_discard_that_spares_one_sector_is_found_at_any_level(void **state G_GNUC_UNUSED)
@@ -189,7 +270,8 @@ static void test_a_resumed_wipe_ends_in_zeroes_whatever_was_written_meanwhile(vo
             ANYWHERE
         } touched = round % 3;
 
-        drive.manners[ZERO_BY_OFFLOAD] = g_rand_boolean(random) ? HONEST : UNSUPPORTED;
+        drive.manners[ZERO_BY_OFFLOAD] =
+            (Manner[]){ HONEST, UNSUPPORTED, FAILS_HALFWAY }[g_rand_int_range(random, 0, 3)];
         wipe_until(&request, MAX(one, other));
         request.start = (ErasePosition){ MIN(one, other) % SIZE, MIN(one, other) / SIZE };
         if (touched != UNTOUCHED)
@@ -204,7 +286,10 @@ static void test_a_resumed_wipe_ends_in_zeroes_whatever_was_written_meanwhile(vo
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_done_means_zeroes_and_an_io_error_is_never_passed_over),
+        cmocka_unit_test(test_every_wipe_ends_in_zeroes_and_tells_what_failed),
+        cmocka_unit_test(test_no_trim_leaves_anything_but_zeroes),
+        cmocka_unit_test(test_a_promise_of_zeroes_spares_the_read_and_an_offload_that_unmaps_the_trim),
+        cmocka_unit_test(test_a_trim_that_was_cut_short_is_not_trusted_when_the_next_is_refused),
         cmocka_unit_test(test_a_discard_that_spares_one_sector_is_found_at_any_level),
         cmocka_unit_test(test_a_format_that_leaves_the_markers_goes_on_to_zeroing),
         cmocka_unit_test(test_a_resumed_wipe_ends_in_zeroes_whatever_was_written_meanwhile),

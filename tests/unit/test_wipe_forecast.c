@@ -12,10 +12,10 @@ static void test_the_disks_of_the_manual(void **state G_GNUC_UNUSED)
 {
     static const struct {
         WipeSpec spec;
-        unsigned terabytes;
+        uint64_t terabytes;
         const DiskTraits *traits;
         const char *method, *mechanism;
-        unsigned minutes;
+        uint64_t minutes;
     } cases[] = {
         { { WIPE_AUTO }, 20, &hard_disk, "zero", "zero", 1666 },
         { { WIPE_AUTO, 1, WIPE_VERIFY_FULL }, 20, &hard_disk, "zero", "zero", 3333 },

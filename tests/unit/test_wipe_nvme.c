@@ -71,9 +71,24 @@ static void test_a_format_keeps_the_layout_and_erases_user_data(void **state G_G
     }
 }
 
+static void test_only_a_drive_that_says_so_is_taken_to_deallocate_to_zeroes(void **state G_GNUC_UNUSED)
+{
+    for (unsigned features = 0; features < 32; features++) {
+        uint8_t namespace[NVME_IDENTIFY_BYTES] = { [33] = features };
+        DiskTraits new_linux = { .offload_unmaps = true }, old_linux = { 0 };
+
+        nvme_judge_deallocation(namespace, &new_linux);
+        nvme_judge_deallocation(namespace, &old_linux);
+        assert_int_equal(old_linux.unmapped_zero, features % 8 == 1);
+        assert_int_equal(new_linux.offload_unmaps, features % 16 == 9);
+        assert_false(old_linux.offload_unmaps);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_only_a_drive_that_says_so_is_taken_to_deallocate_to_zeroes),
         cmocka_unit_test(test_controllers),
         cmocka_unit_test(test_a_list_passes_only_with_our_namespace_alone),
         cmocka_unit_test(test_a_format_keeps_the_layout_and_erases_user_data),
