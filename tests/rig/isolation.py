@@ -129,6 +129,8 @@ def _furnish():
     call("mount", "--make-rprivate", "/")
     call("mount", "--make-rshared", "/")
     call("mount", "-t", "proc", "proc", "/proc")
+    # An agent with no usable state directory listens here, and `list` looks here for one.
+    call("mount", "--mkdir", "-t", "tmpfs", "run", "/run/diskwarden")
     call("ip", "link", "set", "lo", "up")
     call("ip", "address", "add", f"{HOST_ADDRESS}/32", "dev", "lo")
 
