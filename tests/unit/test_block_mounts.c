@@ -47,6 +47,31 @@ static void test_a_bad_line_fails_the_table(void **state G_GNUC_UNUSED)
     assert_non_null(error);
 }
 
+/* Lines are remembered from one table to the next. */
+static void test_a_table_is_its_own_text_whatever_came_before(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(12);
+
+    for (int round = 0; round < 200; round++) {
+        g_autoptr(GString) text = g_string_new(NULL);
+        int kinds[8];
+
+        for (int id = 0; id < 8; id++)
+            if ((kinds[id] = g_rand_int_range(random, 0, 3)))
+                g_string_append_printf(text, "%d 1 8:1 / /m\\040%d %s - ext4 /dev/sda1 rw\n", id + 2, id,
+                                       kinds[id] == 1 ? "ro" : "rw shared:7");
+        g_autoptr(Mounts) mounts = parse(text->str, NULL);
+
+        for (int id = 0; id < 8; id++) {
+            const Mount *mount = mounts_get(mounts, id + 2);
+            g_autofree char *target = g_strdup_printf("/m %d", id);
+
+            assert_int_equal(!mount ? 0 : mount->read_only && !mount->peers ? 1 : 2, kinds[id]);
+            assert_string_equal(mount ? mount->target : target, target);
+        }
+    }
+}
+
 static Identity *identify(char *type, char *source, char *root)
 {
     Mount mount = { .devno = 60, .root = root, .target = "/mnt/disks/a", .type = type, .source = source };
@@ -81,6 +106,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_reach_in_a_pod),
         cmocka_unit_test(test_a_bad_line_fails_the_table),
+        cmocka_unit_test(test_a_table_is_its_own_text_whatever_came_before),
         cmocka_unit_test(test_named_filesystems),
     };
 
