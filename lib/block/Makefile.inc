@@ -1,5 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	lib/block/content.c lib/block/content.h \
+	lib/block/disk_table.c lib/block/disk_table.h \
 	lib/block/health.c lib/block/health.h \
 	lib/block/host.c lib/block/host.h \
 	lib/block/identify.h \
@@ -8,6 +9,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/identity_mount.c \
 	lib/block/identity_verify.c \
 	lib/block/loop.c lib/block/loop.h \
+	lib/block/loop_table.c lib/block/loop_table.h \
 	lib/block/mount_point.c lib/block/mount_point.h \
 	lib/block/mounts.c lib/block/mounts.h \
 	lib/block/overlaps.c lib/block/overlaps.h \

@@ -17,8 +17,13 @@ bool identity_is_placeholder(const char *value);
 /* Whether these two name one NVMe drive, and so say more than its EUI. */
 bool identity_trusts_nvme_serial(const char *model, const char *serial);
 
-/* Whether the device has to be opened for its identity: a loop device or a zvol. */
+/* Whether the device, or the disk with this directory in sysfs, has to be opened for its identity: a loop
+ * device or a zvol. */
 bool identity_needs_opening(const BlockDevice *device);
+bool identity_needs_opening_at(const char *dir);
+
+/* False if one attribute of any other disk is enough to show that it does not have this whole disk's id. */
+bool identity_may_be_at(const Identity *identity, const char *dir);
 
 /* One path of a multipath map; *ret_path is NULL for any other device, and for a map with no path left. */
 int identity_multipath_path(const BlockDevice *disk, BlockDevice **ret_path, GError **error);

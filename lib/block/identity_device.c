@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 /* BLKZNAME, whose header comes only with OpenZFS. */
 #define DATASET_NAME_SIZE 256
@@ -123,6 +124,52 @@ static int name_raid(const BlockDevice *disk, Identity **ret_identity, GError **
     return 0;
 }
 
+static int read_wwid(const char *dir, char **ret_wwid, GError **error)
+{
+    if (sysfs_text(dir, "wwid", ret_wwid, error) < 0)
+        return -1;
+    return *ret_wwid ? 0 : sysfs_text(dir, "device/wwid", ret_wwid, error);
+}
+
+/* A virtio disk is asked for its serial at each read, which waits for as long as the disk hangs. The serial
+ * lasts as long as the attribute's inode, so the search for another disk's twin may `recall` it. */
+static int read_virtio_serial(const char *dir, bool recall, char **ret_serial, GError **error)
+{
+    static GMutex lock;
+    static GHashTable *last_read; /* by the disk's name: "INODE SERIAL" */
+    g_autofree char *path = g_strconcat(dir, "/serial", NULL);
+    g_autofree char *name = g_strconcat(sysfs_root(), strrchr(dir, '/'), NULL);
+    struct stat st;
+
+    if (stat(path, &st) < 0)
+        return sysfs_text(dir, "serial", ret_serial, error);
+    g_autofree char *inode = g_strdup_printf("%ju ", (uintmax_t)st.st_ino);
+
+    g_mutex_lock(&lock);
+    last_read = last_read ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autofree char *last = g_strdup(g_hash_table_lookup(last_read, name));
+
+    g_mutex_unlock(&lock);
+    if (recall && last && g_str_has_prefix(last, inode)) {
+        *ret_serial = last[strlen(inode)] ? g_strdup(last + strlen(inode)) : NULL;
+        return 0;
+    }
+    if (sysfs_text(dir, "serial", ret_serial, error) < 0)
+        return -1;
+    g_mutex_lock(&lock);
+    g_hash_table_replace(last_read, g_steal_pointer(&name), g_strconcat(inode, *ret_serial, NULL));
+    g_mutex_unlock(&lock);
+    return 0;
+}
+
+static int read_serial(const char *dir, bool recall, char **ret_serial, GError **error)
+{
+    if (read_virtio_serial(dir, recall, ret_serial, error) < 0 ||
+        (!*ret_serial && scsi_serial(dir, ret_serial, error) < 0))
+        return -1;
+    return *ret_serial ? 0 : sysfs_text(dir, "device/serial", ret_serial, error);
+}
+
 static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GError **error)
 {
     g_autofree char *serial = NULL;
@@ -130,9 +177,7 @@ static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GErr
     g_autofree char *model = NULL;
     g_autofree char *nsid = NULL;
 
-    if (sysfs_text(disk->dir, "serial", &serial, error) < 0 ||
-        (!serial && scsi_serial(disk->dir, &serial, error) < 0) ||
-        (!serial && sysfs_text(disk->dir, "device/serial", &serial, error) < 0))
+    if (read_serial(disk->dir, false, &serial, error) < 0)
         return -1;
     if (!serial || identity_is_placeholder(serial))
         return 0;
@@ -202,8 +247,7 @@ static int name_drive(const BlockDevice *disk, Identity **ret_identity, GError *
     g_autofree char *wwid = NULL;
     bool lun = false;
 
-    if (sysfs_text(disk->dir, "wwid", &wwid, error) < 0 ||
-        (!wwid && sysfs_text(disk->dir, "device/wwid", &wwid, error) < 0))
+    if (read_wwid(disk->dir, &wwid, error) < 0)
         return -1;
     g_autofree char *name = identity_squeeze(wwid);
 
@@ -265,14 +309,19 @@ static int name_by_place(const BlockDevice *disk, Identity **ret_identity, GErro
     return 0;
 }
 
-static bool is_zvol(const BlockDevice *device)
+static bool is_zvol(const char *dir)
 {
-    return is_numbered(strrchr(device->disk_dir, '/') + 1, "zd");
+    return is_numbered(strrchr(dir, '/') + 1, "zd");
+}
+
+bool identity_needs_opening_at(const char *dir)
+{
+    return loop_is_name(strrchr(dir, '/') + 1) || is_zvol(dir);
 }
 
 bool identity_needs_opening(const BlockDevice *device)
 {
-    return loop_is(device) || is_zvol(device);
+    return identity_needs_opening_at(device->disk_dir);
 }
 
 /* Zvols are numbered in the order in which they appear, and sysfs has nothing else to know them by. */
@@ -280,7 +329,7 @@ static int name_zvol(const BlockDevice *disk, Identity **ret_identity, GError **
 {
     char dataset[DATASET_NAME_SIZE + 1] = "";
 
-    if (!is_zvol(disk))
+    if (!is_zvol(disk->dir))
         return 0;
     dw_autoclose int fd = block_device_open(disk, error);
 
@@ -319,4 +368,39 @@ Identity *identity_of_device(const BlockDevice *device, GError **error)
     if (parent)
         narrow(identity, "@", device->start, device->size);
     return g_steal_pointer(&identity);
+}
+
+/* Each kind of id spells out one attribute of its disk. */
+bool identity_may_be_at(const Identity *identity, const char *dir)
+{
+    const char *id = identity->id;
+    g_autofree char *text = NULL;
+    uint64_t sectors = 0;
+    int result = 0;
+
+    if (g_str_has_prefix(id, "path:") && sysfs_number(dir, "size", &sectors)) {
+        text = g_strdup_printf(",size=%" PRIu64, sectors * SYSFS_SECTOR);
+        return g_str_has_suffix(id, text);
+    }
+    bool label = g_str_has_prefix(id, "wwid:") || g_str_has_prefix(id, "serial:");
+    g_autofree char *wwid = NULL;
+
+    if (label && read_wwid(dir, &wwid, NULL) < 0)
+        return true;
+    if (g_str_has_prefix(id, "wwid:"))
+        text = g_steal_pointer(&wwid);
+    else if (g_str_has_prefix(id, "serial:"))
+        result = read_serial(dir, true, &text, NULL);
+    else if (g_str_has_prefix(id, "dm:"))
+        result = sysfs_text(dir, "dm/uuid", &text, NULL);
+    else if (g_str_has_prefix(id, "md:"))
+        result = sysfs_text(dir, "md/uuid", &text, NULL);
+    else
+        return true;
+    if (result < 0 || !text)
+        return result < 0;
+    g_autofree char *plain = label ? identity_squeeze(text) : g_strdup(text);
+    g_autofree char *escaped = identity_escape(plain);
+
+    return strstr(id, escaped) != NULL;
 }

@@ -5,30 +5,49 @@
 
 #include <sys/stat.h>
 
+static bool may_share_file(const Loop *other, const void *data)
+{
+    const Loop *ours = data;
+
+    return ours->backing ? other->backing == ours->backing : other->inode == ours->inode;
+}
+
 static int refuse_loop_twin(const BlockDevice *disk, GError **error)
 {
     g_autoptr(Loop) ours = loop_new(disk, error);
-    g_autoptr(GPtrArray) loops = ours ? loop_list(error) : NULL;
+    g_autoptr(LoopTable) table = ours ? loop_table_read(error) : NULL;
+    g_autoptr(GPtrArray) loops = table ? loop_table_select(table, may_share_file, ours, error) : NULL;
 
     if (!loops)
         return -1;
     for (unsigned i = 0; i < loops->len; i++) {
         const Loop *other = loops->pdata[i];
+        bool same_path = text_equal(other->path, ours->path);
         /* Files of two mount namespaces can share a path and an inode number, and with them an id. */
-        bool same_id = !ours->backing && other->inode == ours->inode && other->offset == ours->offset &&
-                       text_equal(other->path, ours->path);
+        bool same_id =
+            !ours->backing && other->inode == ours->inode && other->offset == ours->offset && same_path;
 
-        if (other->devno != ours->devno && (same_id || loops_overlap(ours, other)))
+        if (other->devno == ours->devno)
+            continue;
+        if (same_id || loops_overlap(ours, other))
             return dw_fail(error, ESTALE, "%s and %s are both attached to %s", ours->node, other->node,
                            ours->path);
+        if (ours->backing ? other->unknown_device : !other->inode && same_path)
+            return dw_fail(error, ESTALE, "cannot tell %s from %s, which does not answer", ours->node,
+                           other->node);
     }
     return 0;
+}
+
+static bool may_be_twin(const char *dir, const void *ours)
+{
+    return !identity_needs_opening_at(dir) && identity_may_be_at(ours, dir);
 }
 
 static int refuse_twin(const BlockDevice *disk, GError **error)
 {
     g_autoptr(Identity) ours = identity_of_device(disk, error);
-    g_autoptr(GPtrArray) disks = ours ? block_devices_in(sysfs_root(), "block", error) : NULL;
+    g_autoptr(GPtrArray) disks = ours ? block_disks_where(may_be_twin, ours, error) : NULL;
 
     if (!disks)
         return -1;
@@ -36,7 +55,7 @@ static int refuse_twin(const BlockDevice *disk, GError **error)
         const BlockDevice *other = disks->pdata[i];
         g_autoptr(GError) failure = NULL;
 
-        if (other->devno == disk->devno || other->size == 0 || identity_needs_opening(other))
+        if (other->devno == disk->devno || other->size == 0)
             continue;
         g_autoptr(Identity) theirs = identity_of_device(other, &failure);
 
@@ -68,16 +87,21 @@ int identity_confirm_device(int fd, const BlockDevice *device, GError **error)
     return scsi_confirm(whole < 0 ? fd : whole, path ? path->dir : disk->dir, device->node, error);
 }
 
+static bool is_drive(const char *dir, const void *unused G_GNUC_UNUSED)
+{
+    return !identity_needs_opening_at(dir);
+}
+
 GPtrArray *identity_list_drives(GError **error)
 {
     g_autoptr(GPtrArray) drives = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
-    g_autoptr(GPtrArray) disks = block_devices_in(sysfs_root(), "block", error);
+    g_autoptr(GPtrArray) disks = block_disks_where(is_drive, NULL, error);
 
     for (unsigned i = 0; disks && i < disks->len; i++) {
         const BlockDevice *disk = disks->pdata[i];
         g_autoptr(GError) failure = NULL;
 
-        if (disk->size == 0 || identity_needs_opening(disk))
+        if (disk->size == 0)
             continue;
         Identity *drive = identity_of_device(disk, &failure);
 

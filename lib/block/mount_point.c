@@ -27,19 +27,14 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CoveredDir, covered_clear)
 /* 1 for a directory that is bound onto itself or onto one above it: what lies there is the volume. */
 static int is_own_source(Host *host, const char *path, GError **error)
 {
-    dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    const Mounts *mounts = NULL;
+    OpenMount found;
 
-    if (fd < 0)
-        return dw_fail_errno(error, errno, "cannot open %s", path);
-    const Mount *mount = host_mount_of(host, fd, &mounts, error);
-
-    if (!mount)
+    if (host_find_mount(host, path, &found, error) < 0)
         return -1;
     const Mount *below = NULL;
-    g_autofree char *hidden = mounts_covered(mounts, mount, &below);
+    g_autofree char *hidden = mounts_covered(found.mounts, found.mount, &below);
 
-    return hidden && below->devno == mount->devno && path_within(mount->root, hidden);
+    return hidden && below->devno == found.mount->devno && path_within(found.mount->root, hidden);
 }
 
 static int covered_open(Host *host, const char *path, CoveredDir *covered, GError **error)

@@ -15,8 +15,6 @@
 #define BLKGETDISKSEQ _IOR(0x12, 128, uint64_t)
 #endif
 
-/* sysfs counts in these whatever the device's own sector size. */
-#define SECTOR 512
 #define ATTRIBUTE_MAX 4096
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
@@ -111,8 +109,7 @@ char *sysfs_boot_id(GError **error)
     return id;
 }
 
-/* Reads an attribute that every device has: "N", or "N:M" as a device number. */
-static int read_required(const char *dir, const char *name, uint64_t *ret_number, GError **error)
+int sysfs_required(const char *dir, const char *name, uint64_t *ret_number, GError **error)
 {
     g_autofree char *text = NULL;
     char *end = NULL;
@@ -143,16 +140,16 @@ BlockDevice *block_device_at(const char *dir, GError **error)
     }
     device->partition = sysfs_has(device->dir, "partition");
     device->disk_dir = device->partition ? g_path_get_dirname(device->dir) : g_strdup(device->dir);
-    if (read_required(device->dir, "dev", &devno, error) < 0 ||
-        read_required(device->dir, "size", &sectors, error) < 0)
+    if (sysfs_required(device->dir, "dev", &devno, error) < 0 ||
+        sysfs_required(device->dir, "size", &sectors, error) < 0)
         return NULL;
-    if (device->partition && (read_required(device->dir, "start", &start, error) < 0 ||
-                              read_required(device->disk_dir, "dev", &disk_devno, error) < 0))
+    if (device->partition && (sysfs_required(device->dir, "start", &start, error) < 0 ||
+                              sysfs_required(device->disk_dir, "dev", &disk_devno, error) < 0))
         return NULL;
     device->devno = devno;
     device->disk_devno = device->partition ? disk_devno : devno;
-    device->size = sectors * SECTOR;
-    device->start = start * SECTOR;
+    device->size = sectors * SYSFS_SECTOR;
+    device->start = start * SYSFS_SECTOR;
     device->node = g_strdelimit(g_strconcat("/dev", strrchr(device->dir, '/'), NULL), "!", '/');
     return g_steal_pointer(&device);
 }
@@ -214,8 +211,9 @@ void block_device_free(BlockDevice *device)
     g_free(device);
 }
 
-/* The entries of `path` that have the attribute `mark`. */
-static GPtrArray *list_devices(const char *path, const char *mark, GError **error)
+/* The entries of `path` that have the attribute `mark`. `wanted` may be NULL. */
+static GPtrArray *list_devices(const char *path, const char *mark, DiskFilter wanted, const void *data,
+                               GError **error)
 {
     g_autoptr(GPtrArray) devices = g_ptr_array_new_with_free_func((GDestroyNotify)block_device_free);
     g_autoptr(DIR) listing = opendir(path);
@@ -227,7 +225,8 @@ static GPtrArray *list_devices(const char *path, const char *mark, GError **erro
         g_autofree char *dir = g_strconcat(path, "/", entry->d_name, NULL);
         g_autoptr(GError) failure = NULL;
 
-        if (entry->d_name[0] == '.' || entry->d_type == DT_REG || !sysfs_has(dir, mark))
+        if (entry->d_name[0] == '.' || entry->d_type == DT_REG || (wanted && !wanted(dir, data)) ||
+            !sysfs_has(dir, mark))
             continue;
         BlockDevice *device = block_device_at(dir, &failure);
 
@@ -250,12 +249,19 @@ GPtrArray *block_devices_in(const char *dir, const char *name, GError **error)
     g_autofree char *path = g_strconcat(dir, "/", name, NULL);
 
     /* The hidden per-controller paths of an NVMe namespace have no device number. */
-    return list_devices(path, "dev", error);
+    return list_devices(path, "dev", NULL, NULL, error);
+}
+
+GPtrArray *block_disks_where(DiskFilter wanted, const void *data, GError **error)
+{
+    g_autofree char *path = g_strconcat(root, "/block", NULL);
+
+    return list_devices(path, "dev", wanted, data, error);
 }
 
 GPtrArray *block_device_partitions(const BlockDevice *device, GError **error)
 {
-    return list_devices(device->dir, "partition", error);
+    return list_devices(device->dir, "partition", NULL, NULL, error);
 }
 
 /* A container's own /dev lacks the devices that came after its start. The node is made on a tmpfs that is

@@ -5,6 +5,9 @@
 
 #include <sys/types.h>
 
+/* sysfs counts in these whatever the device's own sector size. */
+#define SYSFS_SECTOR 512
+
 typedef struct {
     dev_t devno;
     char *dir;     /* its directory in sysfs, with links resolved */
@@ -32,6 +35,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(BlockDevice, block_device_free)
 
 /* The devices listed in a sysfs directory such as "block" or a disk's "holders"; a missing one is empty. */
 GPtrArray *block_devices_in(const char *dir, const char *name, GError **error);
+/* The whole disks that are `wanted`. That function is given each one's link in sysfs, before anything is
+ * read. */
+typedef bool (*DiskFilter)(const char *dir, const void *data);
+GPtrArray *block_disks_where(DiskFilter wanted, const void *data, GError **error);
 /* The partitions of a whole disk. */
 GPtrArray *block_device_partitions(const BlockDevice *device, GError **error);
 
@@ -46,6 +53,8 @@ int sysfs_text(const char *dir, const char *name, char **ret_text, GError **erro
 char *sysfs_label(const char *dir, const char *name);
 /* Decimal, or hexadecimal after 0x. False on any failure. */
 bool sysfs_number(const char *dir, const char *name, uint64_t *ret_number);
+/* One that every device has: "N", or "N:M" as a device number. Fails with ENXIO if the device has gone. */
+int sysfs_required(const char *dir, const char *name, uint64_t *ret_number, GError **error);
 bool sysfs_has(const char *dir, const char *name);
 
 /* A path that opens the descriptor's file anew, whatever has become of its name. */

@@ -130,29 +130,53 @@ static int refuse_named_claim(Host *host, const GPtrArray *family, GError **erro
     return 0;
 }
 
+/* The index of the member that the loop device is attached to, or -1. */
+static int member_under(const Loop *loop, const GPtrArray *family)
+{
+    for (unsigned i = 0; loop->backing && i < family->len; i++)
+        if (((const BlockDevice *)family->pdata[i])->devno == loop->backing)
+            return (int)i;
+    return -1;
+}
+
+static bool is_on_family(const Loop *loop, const void *family)
+{
+    return member_under(loop, family) >= 0;
+}
+
+static char *describe_loop(const Loop *loop)
+{
+    if (loop->silent)
+        return g_strdup_printf("may be held by the loop device %s (%s), which does not answer", loop->node,
+                               loop->path);
+    if (loop_is_kubelets(loop))
+        return g_strdup_printf("is mapped by the kubelet through %s (%s)", loop->node, loop->path);
+    return g_strdup_printf("is held by the loop device %s", loop->node);
+}
+
 /* A loop device takes no claim, and is all that shows a pod's use of a raw block volume. When the volume is
  * itself a loop device on this family, `ours`, another on a different range of the same device is no user. */
 static int refuse_loops(Host *host, const GPtrArray *family, const Loop *ours, GError **error)
 {
-    const GPtrArray *loops = host_loops(host, error);
+    LoopTable *table = host_loops(host, error);
+    g_autoptr(GPtrArray) loops = table ? loop_table_select(table, is_on_family, family, error) : NULL;
 
     if (!loops)
         return -1;
     for (unsigned i = 0; i < loops->len; i++) {
         const Loop *loop = loops->pdata[i];
+        int member = member_under(loop, family);
 
-        if (ours && (loop == ours || (loop->backing == ours->backing && !loops_overlap(loop, ours))))
+        if (ours &&
+            (loop->devno == ours->devno || (loop->backing == ours->backing && !loops_overlap(loop, ours))))
             continue;
-        for (unsigned j = 0; loop->backing && j < family->len; j++) {
-            if (((const BlockDevice *)family->pdata[j])->devno != loop->backing)
-                continue;
-            g_autofree char *predicate =
-                strstr(loop->path, "/volumeDevices/")
-                    ? g_strdup_printf("is mapped by the kubelet through %s (%s)", loop->node, loop->path)
-                    : g_strdup_printf("is held by the loop device %s", loop->node);
+        g_autofree char *predicate = describe_loop(loop);
 
-            return refuse_member(family, j, predicate, error);
-        }
+        if (member >= 0)
+            return refuse_member(family, member, predicate, error);
+        /* guard: silent-loop */
+        if (loop->unknown_device)
+            return refuse_member(family, 0, predicate, error);
     }
     return 0;
 }
@@ -194,9 +218,10 @@ static int claim_family(Host *host, const GPtrArray *family, const char *path, i
         if (refuse_named_claim(host, family, error) < 0)
             return -1;
         if (tries == NAMELESS_TRIES)
-            return refuse_member(
-                family, 0, "is claimed by a program, a ZFS pool or a mount that is not visible from here",
-                error);
+            return refuse_member(family, 0,
+                                 "is claimed by a program, a ZFS pool or a mount that is not visible from "
+                                 "here, or by an earlier wipe that still waits for the disk",
+                                 error);
         g_usleep(NAMELESS_PAUSE_USEC);
     }
 }
@@ -204,14 +229,16 @@ static int claim_family(Host *host, const GPtrArray *family, const char *path, i
 /* A loop device's own claim says nothing about the device that it is attached to. */
 static int refuse_claim_below(Host *host, const BlockDevice *device, GError **error)
 {
-    const GPtrArray *loops = host_loops(host, error);
-    const Loop *loop = NULL;
+    if (!loop_is(device))
+        return 0;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(BlockDevice) disk = device->partition ? block_device_at(device->disk_dir, &failure) : NULL;
+    g_autoptr(Loop) loop = failure ? NULL : loop_new(disk ?: device, &failure);
 
-    if (!loops)
+    if (!loop && failure->code != ENXIO) {
+        g_propagate_error(error, g_steal_pointer(&failure));
         return -1;
-    for (unsigned i = 0; !loop && i < loops->len; i++)
-        if (((const Loop *)loops->pdata[i])->devno == device->disk_devno)
-            loop = loops->pdata[i];
+    }
     if (!loop || !loop->backing)
         return 0;
     g_autoptr(GPtrArray) family = family_of(loop->backing, error);
@@ -254,34 +281,34 @@ int usage_check_device(Host *host, const char *path, GError **error)
     return claim(host, path, O_RDONLY, NULL, error);
 }
 
-/* A loop device's path is that of another namespace, so for a part of a filesystem this is a best effort. */
-static int refuse_backing_files(Host *host, int fd, const Mount *mount, GError **error)
+static bool is_on_filesystem(const Loop *loop, const void *filesystem)
 {
-    const GPtrArray *loops = host_loops(host, error);
-    struct stat st;
+    return loop->file_devno == *(const dev_t *)filesystem;
+}
+
+/* A loop device's path is that of another namespace, so for a part of a filesystem this is a best effort. */
+static int refuse_backing_files(Host *host, const Mount *mount, dev_t filesystem, GError **error)
+{
+    LoopTable *table = host_loops(host, error);
+    g_autoptr(GPtrArray) loops =
+        table ? loop_table_select(table, is_on_filesystem, &filesystem, error) : NULL;
 
     if (!loops)
         return -1;
-    if (fstat(fd, &st) < 0)
-        return dw_fail_errno(error, errno, "cannot inspect %s", mount->target);
     for (unsigned i = 0; i < loops->len; i++) {
         const Loop *loop = loops->pdata[i];
+        bool here = loop->file_devno == filesystem;
 
-        if (loop->file_devno == st.st_dev &&
-            (path_within(loop->path, mount->root) || path_within(loop->path, mount->target)))
+        if ((here && path_within(loop->path, mount->root)) ||
+            ((here || !loop->file_devno) && path_within(loop->path, mount->target)))
             return dw_fail(error, EBUSY, "%s holds %s, the file behind %s", mount->target, loop->path,
                            loop->node);
     }
     return 0;
 }
 
-int usage_check_directory(Host *host, int fd, GError **error)
+int usage_check_mount(Host *host, const Mounts *mounts, const Mount *ours, dev_t filesystem, GError **error)
 {
-    const Mounts *mounts = NULL;
-    const Mount *ours = host_mount_of(host, fd, &mounts, error);
-
-    if (!ours)
-        return -1;
     const Mount *child = g_hash_table_lookup(mounts->by_parent_id, &ours->id);
 
     if (child)
@@ -299,7 +326,20 @@ int usage_check_directory(Host *host, int fd, GError **error)
         if (has_volume || (covered && other->devno == below->devno && path_within(other->root, covered)))
             return dw_fail(error, EBUSY, "%s is mounted by the kubelet on %s", ours->target, other->target);
     }
-    return refuse_backing_files(host, fd, ours, error);
+    return refuse_backing_files(host, ours, filesystem, error);
+}
+
+int usage_check_directory(Host *host, int fd, GError **error)
+{
+    const Mounts *mounts = NULL;
+    const Mount *ours = host_mount_of(host, fd, &mounts, error);
+    struct stat st;
+
+    if (!ours)
+        return -1;
+    if (fstat(fd, &st) < 0)
+        return dw_fail_errno(error, errno, "cannot inspect %s", ours->target);
+    return usage_check_mount(host, mounts, ours, st.st_dev, error);
 }
 
 bool usage_sees_pods(Host *host, const char *kubelet_dir)

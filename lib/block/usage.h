@@ -14,6 +14,8 @@ int usage_check_device(Host *host, const char *path, GError **error);
 /* Fails with EBUSY, naming the mount, if something is mounted below the open mount point, if the kubelet
  * has it or the directory under it mounted for a pod, or if it holds a loop device's file. */
 int usage_check_directory(Host *host, int fd, GError **error);
+/* The same from the host's tables alone. `filesystem` is the st_dev of the mount's top. */
+int usage_check_mount(Host *host, const Mounts *mounts, const Mount *ours, dev_t filesystem, GError **error);
 
 /* Whether the kubelet's mounts for pods are visible from here, so that the check above can find them: on the
  * host, or in a container that is given the kubelet's directory of pods with mount propagation. */

@@ -150,6 +150,7 @@ static void test_names(void **state)
         assert_string_equal(identity->id, cases[i].id);
         assert_string_equal(identity->disk, cases[i].id);
         assert_int_equal(identity->weak, cases[i].weak);
+        assert_true(identity_may_be_at(identity, device->dir));
         assert_int_equal(teardown(state) | setup(state), 0);
     }
 }
@@ -335,6 +336,56 @@ static void test_twins_and_multipath(void **state G_GNUC_UNUSED)
     assert_true(identity_overlaps(of_map, of_path) && !identity_equal(of_map, of_path));
 }
 
+/* The search for twins skips a disk on the word of one attribute. */
+static void test_no_disk_is_skipped_that_has_the_identity(void **state)
+{
+    static const char *const places[] = { SCSI, NVME, VIRTIO, USB, ISCSI, "virtual/block/dm-1" };
+    static const char *const attributes[] = {
+        "wwid=eui.01",
+        "wwid=eui.00",
+        "device/wwid=naa.5 1\\0",
+        "device/wwid=t10.ATA  M  Z1",
+        "serial=a  b#",
+        "serial=000",
+        "device/serial= S\\0 1",
+        PAGE_80 " Z1",
+        "device/vendor=ATA",
+        "device/model=M  1",
+        "nsid=1",
+        "dm/name=a b",
+        "dm/uuid=LVM- a",
+        "md/uuid=0a-1b",
+        "md/uuid=00",
+    };
+    g_autoptr(GRand) random = g_rand_new_with_seed(12);
+
+    for (int round = 0; round < 60; round++) {
+        g_autoptr(GString) chosen = g_string_new("ro=0");
+
+        for (size_t i = 0; i < G_N_ELEMENTS(attributes); i++)
+            if (g_rand_int_range(random, 0, 4) == 0)
+                g_string_append_printf(chosen, "|%s", attributes[i]);
+        g_autoptr(BlockDevice) disk = add(places[round % G_N_ELEMENTS(places)], chosen->str);
+        g_autoptr(Identity) identity = identity_of_device(disk, NULL);
+
+        assert_true(identity_may_be_at(identity, disk->dir));
+        assert_int_equal(teardown(state) | setup(state), 0);
+    }
+}
+
+static void test_a_sick_disk_is_no_twin_of_one_with_another_name(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(BlockDevice) scsi = add(SCSI, "device/wwid=naa.6001");
+    g_autoptr(BlockDevice) virtio = add(VIRTIO, "serial=one");
+    g_autoptr(BlockDevice) sick = add(PCI "virtio3/block/vdc", "serial=two");
+    g_autofree char *serial = g_strconcat(sick->dir, "/serial", NULL);
+
+    /* Reading it fails, where a real one would hang. */
+    assert_int_equal(unlink(serial) | g_mkdir_with_parents(serial, 0700), 0);
+    assert_int_equal(identity_confirm_device(-1, scsi, NULL), 0);
+    assert_int_equal(identity_confirm_device(-1, virtio, NULL), -1);
+}
+
 static void test_missing_sysfs_is_not_a_missing_device(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GError) unmounted = NULL;
@@ -381,6 +432,8 @@ int main(void)
         sysfs_test(test_scsi_serial_and_partition),
         sysfs_test(test_unreadable_wwid_is_not_a_missing_one),
         sysfs_test(test_twins_and_multipath),
+        sysfs_test(test_no_disk_is_skipped_that_has_the_identity),
+        sysfs_test(test_a_sick_disk_is_no_twin_of_one_with_another_name),
         sysfs_test(test_missing_sysfs_is_not_a_missing_device),
         sysfs_test(test_health),
     };
