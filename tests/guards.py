@@ -111,6 +111,7 @@ TESTS = {
     # 5. A device in use is neither offered nor wiped
     "in-use": [WIPE + "a_mounted_disk_is_not_offered",
                WIPE + "a_released_disk_is_not_wiped_while_it_is_mounted"],
+    "silent-loop": ["tests/e2e/test_block_loops.py::test_a_silent_loop_of_the_kubelets_may_hold_any_disk"],
     "pod-has-directory": [DIRECTORY + "a_directory_is_not_emptied_while_a_pod_has_it"],
     "tenant-has-gone": [DIRECTORY + "an_agent_that_cannot_see_pods_gives_them_their_grace_period"],
     "tenant-is-quiet": [DIRECTORY + "it_waits_longer_for_a_tenant_that_shows_itself[open]"],

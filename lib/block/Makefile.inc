@@ -16,6 +16,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/probe.c lib/block/probe.h \
 	lib/block/root.c lib/block/root.h \
 	lib/block/scsi.c lib/block/scsi.h \
+	lib/block/stamp.c lib/block/stamp.h \
 	lib/block/sysfs.c lib/block/sysfs.h \
 	lib/block/traits.c lib/block/traits.h \
 	lib/block/usage.c lib/block/usage.h

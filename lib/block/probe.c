@@ -78,10 +78,13 @@ static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeF
         dw_fail(error, ENOTSUP, "%s is an extended partition, or too small to use", device->node);
         return PROBE_UNSUPPORTED;
     }
+    if (stamp_add_device(&probe->stamp, device))
+        probe->stamp.kind = STAMP_DEVICE;
     probe->identity = identity_of_device(device, error);
     if (!probe->identity)
         return (*error)->code == ENXIO ? PROBE_DANGLING : PROBE_FAILED;
     describe_disk(probe, device, flags);
+    probe->traits = traits_read(device);
     if (block_device_is_lun(device, &probe->lun, error) < 0)
         return PROBE_FAILED;
     if ((flags & PROBE_USE) && !(probe->counters = content_counters(device, error)))
@@ -93,11 +96,15 @@ static ProbeKind probe_device(Host *host, Probe *probe, const char *path, ProbeF
     return PROBE_FAILED;
 }
 
-static int look_inside_directory(Host *host, Probe *probe, int fd, ProbeFlags flags, GError **error)
+static int look_inside_directory(Host *host, Probe *probe, int fd, const OpenMount *opened, ProbeFlags flags,
+                                 GError **error)
 {
     bool has_files = false;
+    struct stat st;
 
-    if ((flags & PROBE_USE) && usage_check_directory(host, fd, error) < 0)
+    if (fstat(fd, &st) < 0)
+        return dw_fail_errno(error, errno, "cannot inspect %s", opened->mount->target);
+    if ((flags & PROBE_USE) && usage_check_mount(host, opened->mounts, opened->mount, st.st_dev, error) < 0)
         return note_holder(probe, error);
     if (!(flags & PROBE_CONTENT))
         return 0;
@@ -110,24 +117,27 @@ static int look_inside_directory(Host *host, Probe *probe, int fd, ProbeFlags fl
 
 static ProbeKind probe_directory(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
 {
-    dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    OpenMount opened;
+    dw_autoclose int fd = host_open_mount(host, path, &opened, error);
     g_autoptr(BlockDevice) device = NULL;
-    const Mounts *mounts = NULL;
     struct statvfs fs;
 
-    if (fd < 0 || fstatvfs(fd, &fs) < 0) {
-        dw_fail_errno(error, errno, "cannot open %s", path);
-        return (*error)->code == ENOENT ? PROBE_ABSENT : PROBE_FAILED;
-    }
-    const Mount *mount = host_mount_of(host, fd, &mounts, error);
+    if (fd < 0)
+        return (*error)->code == ENOENT    ? PROBE_ABSENT
+               : (*error)->code == EINVAL  ? PROBE_UNMOUNTED
+               : (*error)->code == ENOTSUP ? PROBE_UNSUPPORTED
+                                           : PROBE_FAILED;
+    const Mount *mount = opened.mount;
 
-    if (!mount && (*error)->code == EINVAL)
-        return PROBE_UNMOUNTED;
-    if (!mount)
-        return (*error)->code == ENOTSUP ? PROBE_UNSUPPORTED : PROBE_FAILED;
+    if (stamp_add_mount(&probe->stamp, &opened))
+        probe->stamp.kind = STAMP_DIRECTORY;
+    if (fstatvfs(fd, &fs) < 0) {
+        dw_fail_errno(error, errno, "cannot open %s", path);
+        return PROBE_FAILED;
+    }
     probe->device = text_printable(mount->source);
     probe->size = (uint64_t)fs.f_blocks * fs.f_frsize;
-    if (host_check_tree(host, mounts, mount, error) == 0)
+    if (host_check_tree(host, opened.mounts, mount, error) == 0)
         probe->identity = identity_of_mount(fd, mount, &device, error);
     if (!probe->identity)
         return (*error)->code == ENOTSUP ? PROBE_UNSUPPORTED : PROBE_FAILED;
@@ -140,7 +150,7 @@ static ProbeKind probe_directory(Host *host, Probe *probe, const char *path, Pro
         describe_disk(probe, device, flags);
     if (fs.f_flag & ST_RDONLY)
         probe->health.read_only = true;
-    return look_inside_directory(host, probe, fd, flags, error) < 0 ? PROBE_FAILED : PROBE_DIRECTORY;
+    return look_inside_directory(host, probe, fd, &opened, flags, error) < 0 ? PROBE_FAILED : PROBE_DIRECTORY;
 }
 
 static ProbeKind probe_path(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
@@ -195,11 +205,27 @@ static Identity *identify_tree(Host *host, const char *path)
     return identity_of_mount(fd, &tree, &device, NULL);
 }
 
+/* Whether every finding that is likely to change would change the kernel's tables too. */
+static StampKind stamp_kind(const Probe *probe, ProbeFlags flags)
+{
+    if (probe->kind < PROBE_UNSUPPORTED)
+        return stamp_shows_no_volume(&probe->stamp) && !probe->tree ? STAMP_NO_VOLUME : STAMP_NONE;
+    if (probe->problem || probe->holder || probe->health.read_only || probe->health.failing)
+        return STAMP_NONE;
+    if (probe->kind == PROBE_DIRECTORY)
+        return probe->stamp.kind;
+    /* Other hosts write to a LUN unseen. */
+    bool uncounted = (flags & PROBE_CONTENT) && (probe->lun || !content_is_counted(probe->fingerprint));
+
+    return uncounted ? STAMP_NONE : probe->stamp.kind;
+}
+
 Probe *probe_entry(Host *host, const char *path, ProbeFlags flags)
 {
     Probe *probe = g_new0(Probe, 1);
     g_autoptr(GError) error = NULL;
 
+    stamp_begin(&probe->stamp, path, flags & (PROBE_USE | PROBE_CONTENT));
     probe->kind = probe_path(host, probe, path, flags, &error);
     if (probe->kind == PROBE_UNMOUNTED && (flags & PROBE_TREE))
         probe->tree = identify_tree(host, path);
@@ -210,6 +236,7 @@ Probe *probe_entry(Host *host, const char *path, ProbeFlags flags)
         g_clear_pointer(&probe->found, g_free);
         g_clear_pointer(&probe->fingerprint, g_free);
     }
+    probe->stamp.kind = stamp_kind(probe, flags);
     return probe;
 }
 

@@ -4,6 +4,8 @@
 #include "lib/block/health.h"
 #include "lib/block/host.h"
 #include "lib/block/identity.h"
+#include "lib/block/stamp.h"
+#include "lib/block/traits.h"
 
 typedef enum {
     PROBE_ABSENT,      /* no such entry */
@@ -27,6 +29,7 @@ typedef enum {
 typedef struct {
     ProbeKind kind;
     char *problem; /* a sentence, for the kinds before PROBE_DEVICE */
+    Stamp stamp;
 
     Identity *identity;
     char *device; /* "/dev/sdb", or the source of the mount */
@@ -35,6 +38,7 @@ typedef struct {
     char *model; /* may be NULL */
     Health health;
     bool lun; /* a device on iSCSI, Fibre Channel or another fabric, which other hosts may reach too */
+    DiskTraits traits; /* for a device */
 
     Identity *tree; /* PROBE_TREE, for PROBE_UNMOUNTED; may be NULL */
 

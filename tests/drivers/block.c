@@ -1,6 +1,7 @@
 /* lib/block for the end-to-end tests. Each command prints one JSON value.
  *
  *   probe FLAGS PATH...    on four threads with one Host; FLAGS holds u (use), c (content) or h (health)
+ *   follow FLAGS PATH...   a long-lived process: see follow()
  *   verify PATH IDENTITY   claims a device, as a wipe does, and then checks its identity
  *   overlaps IDENTITY IDENTITY
  *   unchanged FINGERPRINT FINGERPRINT
@@ -38,6 +39,7 @@ static json_object *probe_to_json(const Probe *probe)
     json_set_text(object, "model", probe->model);
     json_set(object, "health", health_to_json(&probe->health));
     json_set_text(object, "holder", probe->holder);
+    json_set_text(object, "counters", probe->counters);
     json_set_text(object, "signature", probe->signature);
     json_set_text(object, "fingerprint", probe->fingerprint);
     return object;
@@ -50,10 +52,14 @@ static void run_job(void *data, void *unused G_GNUC_UNUSED)
     job->probe = probe_entry(job->host, job->path, job->flags);
 }
 
-static json_object *probe_all(Host *host, const char *letters, char **paths, int count)
+static ProbeFlags parse_flags(const char *letters)
 {
-    ProbeFlags flags = (strchr(letters, 'u') ? PROBE_USE : 0) | (strchr(letters, 'c') ? PROBE_CONTENT : 0) |
-                       (strchr(letters, 'h') ? PROBE_HEALTH : 0);
+    return (strchr(letters, 'u') ? PROBE_USE : 0) | (strchr(letters, 'c') ? PROBE_CONTENT : 0) |
+           (strchr(letters, 'h') ? PROBE_HEALTH : 0);
+}
+
+static json_object *probe_all(Host *host, ProbeFlags flags, char **paths, int count)
+{
     GThreadPool *pool = g_thread_pool_new(run_job, NULL, THREADS, TRUE, NULL);
     g_autofree Job *jobs = g_new(Job, count);
     json_object *results = json_object_new_array();
@@ -77,9 +83,8 @@ static Identity *parse_identity(const char *text)
     return identity_from_json(object, NULL);
 }
 
-static json_object *verify(Host *host, const char *path, const char *identity)
+static json_object *verify(Host *host, const char *path, const Identity *expected)
 {
-    g_autoptr(Identity) expected = parse_identity(identity);
     g_autoptr(GError) error = NULL;
     dw_autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     json_object *result = json_object_new_object();
@@ -93,6 +98,34 @@ static json_object *verify(Host *host, const char *path, const char *identity)
     return result;
 }
 
+/* For each line of input, prints a line with a probe of each path, and in "current" whether the stamp of the
+ * probe before it still was. The line "stamps" leaves out the probes, and "verify" adds that result. */
+static json_object *follow(ProbeFlags flags, char **paths, int count)
+{
+    g_autofree Stamp *stamps = g_new0(Stamp, count);
+
+    for (char line[16]; fgets(line, sizeof(line), stdin);) {
+        g_autoptr(Host) host = host_new();
+        g_autoptr(json_object) results = json_object_new_array();
+
+        for (int i = 0; i < count; i++) {
+            bool current = stamp_is_current(host, paths[i], &stamps[i]);
+            g_autoptr(Probe) probe = text_equal(line, "stamps\n") ? NULL : probe_entry(host, paths[i], flags);
+            json_object *result = probe ? probe_to_json(probe) : json_object_new_object();
+
+            if (probe)
+                stamps[i] = probe->stamp;
+            if (probe && text_equal(line, "verify\n"))
+                json_set(result, "verify", verify(host, paths[i], probe->identity));
+            json_set_flag(result, "current", current);
+            json_object_array_add(results, result);
+        }
+        puts(json_object_to_json_string(results));
+        (void)fflush(stdout);
+    }
+    return json_object_new_array();
+}
+
 int main(int argc, char **argv)
 {
     g_autoptr(Host) host = host_new();
@@ -101,9 +134,13 @@ int main(int argc, char **argv)
     if (g_getenv("PROTECT"))
         host_protect(host, g_getenv("PROTECT"));
     if (argc >= 4 && text_equal(argv[1], "probe")) {
-        result = probe_all(host, argv[2], argv + 3, argc - 3);
+        result = probe_all(host, parse_flags(argv[2]), argv + 3, argc - 3);
+    } else if (argc >= 4 && text_equal(argv[1], "follow")) {
+        result = follow(parse_flags(argv[2]), argv + 3, argc - 3);
     } else if (argc == 4 && text_equal(argv[1], "verify")) {
-        result = verify(host, argv[2], argv[3]);
+        g_autoptr(Identity) expected = parse_identity(argv[3]);
+
+        result = verify(host, argv[2], expected);
     } else if (argc == 4 && text_equal(argv[1], "overlaps")) {
         g_autoptr(Identity) a = parse_identity(argv[2]);
         g_autoptr(Identity) b = parse_identity(argv[3]);

@@ -1,10 +1,14 @@
 """Calls lib/block through tests/drivers/block, and makes loop devices of unusual kinds."""
+import contextlib
 import fcntl
 import json
 import os
+import select
 import struct
+import subprocess
 
 import rig
+from rig.waiting import DEADLINE
 
 LOOP_SET_STATUS64, LOOP_GET_STATUS64 = 0x4C04, 0x4C05
 
@@ -56,6 +60,22 @@ class Driver:
 def driver(*wrapper, env=None):
     """The driver on this machine, run through the wrapper command if there is one."""
     return Driver(lambda arguments: rig.run(*wrapper, rig.binary("block"), *arguments, env=env))
+
+
+@contextlib.contextmanager
+def follow(flags, *paths):
+    """One driver for many looks. Yields a function that returns a probe of each path, with "current" for the
+    stamp of the probe before."""
+    with subprocess.Popen([rig.binary("block"), "follow", flags, *map(str, paths)], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, text=True) as process:
+        def look(request="probes"):
+            print(request, file=process.stdin, flush=True)
+            assert select.select([process.stdout], [], [], DEADLINE)[0], "the driver hangs"
+            return json.loads(process.stdout.readline())
+
+        yield look
+        process.communicate()
+        assert process.returncode == 0
 
 
 def after(script):
