@@ -143,6 +143,19 @@ def fixed_cost(tiny):
     print_table(f"The cost of any wipe: memory, {tiny.size // MiB} MiB", costs)
 
 
+def almost_empty(disk):
+    """The wipe alone, from the claim to the close, which is what a release in the agent pays."""
+    wipes, discards, state = [], [], rig.scratch("state")
+    for _ in range(15):
+        disk.write(b"data" * (MiB // 4))
+        _, output = measure(rig.binary(), "wipe", disk, "--yes", "--json", "--state-dir", state)
+        wipes.append(json.loads(output)["seconds"])
+        disk.write(b"data" * (MiB // 4))
+        discards.append(measure("blkdiscard", disk)[0].wall)
+    print(f"\nAn almost empty file of {disk.size // MiB} MiB, medians of {len(wipes)}: the wipe takes "
+          f"{statistics.median(wipes):.3f} s, and blkdiscard {statistics.median(discards):.3f} s")
+
+
 def memory_growth(small, large):
     flags = "--passes", 1, "--verify", "full"
     costs = {f"diskwarden shred, {disk.size // MiB} MiB": [ours(disk, "shred", *flags) for _ in range(3)]
@@ -175,6 +188,7 @@ def main():
             print_table(f"{device}, {disk.size // MiB} MiB", costs)
             results += targets(device, costs)
         fixed_cost(disks.make(4 * MiB, directory=ramfs))
+        almost_empty(disks.make(1024 * MiB))
         results.append(memory_growth(disks.make(in_memory.size // 32, directory=ramfs), in_memory))
 
     print("\n| Comparison | Measured | Target | Holds |\n|---|--:|---|---|")

@@ -8,11 +8,11 @@ from rig import KiB, MiB, run, wait_for
 from wiping import Background, drive, is_gone, plain_disk, wipe, wipe_argv
 
 
-def wipe_with_broken_offload(disk, *flags, error="EREMOTEIO", when="1+"):
-    """`when` counts the requests to write zeroes, as strace does."""
+def wipe_with_broken_offload(disk, *flags, fault="error=EREMOTEIO"):
+    """`fault` is what strace does in place of the requests to write zeroes."""
     # LeakSanitizer cannot run under a tracer.
     done = run("env", "ASAN_OPTIONS=detect_leaks=0", "strace", "--follow-forks", "-o/dev/null",
-               "--trace=fallocate", f"--inject=fallocate:error={error}:when={when}",
+               "--trace=fallocate", f"--inject=fallocate:{fault}",
                *wipe_argv(disk, "--yes", "--json", *flags))
     return json.loads(done.stdout)
 
@@ -46,9 +46,17 @@ def test_a_broken_offload_gives_way_and_the_disk_is_left_trimmed(disks, method, 
 def test_an_offload_may_fail_in_any_way_in_a_later_pass(disks, error):
     disk = disks.make(8 * MiB)
     disk.fill()
-    receipt = wipe_with_broken_offload(disk, "--method", "zero", "--passes", "2", error=error, when="2")
+    receipt = wipe_with_broken_offload(disk, "--method", "zero", "--passes", "2",
+                                       fault=f"error={error}:when=2")
     assert disk.is_zero() and (receipt["passes"], receipt["offloaded"]) == (2, False)
     assert fallbacks(receipt)["zero-offload"].startswith("it failed: ")
+
+
+def test_markers_expose_an_ignored_offload_on_a_disk_that_is_nearly_blank(disks):
+    disk = disks.make(64 * MiB)
+    disk.write(b"secret", 33 * MiB + 12345)
+    receipt = wipe_with_broken_offload(disk, fault="retval=0")
+    assert disk.is_zero() and fallbacks(receipt) == {"zero-offload": "it did not leave zeroes"}
 
 
 def test_plain_writes_still_report_a_disk_that_fails(disks):
