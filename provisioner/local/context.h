@@ -8,6 +8,7 @@
 #include "provisioner/local/census.h"
 #include "provisioner/local/cluster.h"
 #include "provisioner/local/provisioner.h"
+#include "provisioner/local/recheck.h"
 #include "provisioner/local/scope.h"
 #include "provisioner/local/store.h"
 
@@ -24,7 +25,6 @@ struct Provisioner {
     bool stopping;
 
     /* provisioner.c */
-    guint second_look;
     unsigned cluster_changes; /* as cluster_changes() last said */
 
     /* discovery.c */
@@ -39,6 +39,9 @@ struct Provisioner {
     bool probes_wait;   /* for `tables_due` */
     gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace_charge() */
     gint64 tables_cost; /* the CPU time that this last took */
+
+    /* recheck.c */
+    RecheckState recheck;
 
     /* cleaning.c */
     unsigned wipes; /* under way */

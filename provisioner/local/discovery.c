@@ -153,7 +153,7 @@ static void scan_apply(DiscoveryScan *scan)
     }
     if (text_set(&provisioner->scan_problem, problem) && problem)
         log_error("%s", problem);
-    inventory_review(provisioner);
+    recheck_scan(provisioner);
     provisioner->scanned = true;
     pass_run(provisioner);
 }

@@ -96,13 +96,6 @@ void inventory_probe(Volume *volume)
     pass_request_for(volume);
 }
 
-void inventory_review(Provisioner *provisioner)
-{
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
-        if (!volume->probing.running)
-            inventory_probe(volume);
-}
-
 void inventory_mark_changed(Volume *volume)
 {
     inventory_distrust(volume);
@@ -167,18 +160,6 @@ Volume *inventory_entry(Provisioner *provisioner, const VolumeClass *class, cons
     return g_tree_lookup(provisioner->volumes, path);
 }
 
-/* Any event may end a hold, bring a disk back, or be the start of a use. */
-void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts)
-{
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
-        const Probe *probe = volume->probe;
-
-        if (volume->hold.reason != HOLD_NONE || !volume_identity(volume) || probe->devno == devno ||
-            (mounts && (probe->kind == PROBE_DIRECTORY || volume->pass.needs)))
-            inventory_probe(volume);
-    }
-}
-
 bool inventory_is_settled(Provisioner *provisioner)
 {
     gint64 now = g_get_monotonic_time();
@@ -201,7 +182,8 @@ bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since)
     bool all = true;
 
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
-        if (!volume->pv || volume->pv->owned || volume->probing.late || volume->probing.began >= since)
+        if (!volume->pv || (volume->pv->owned && volume->class) || volume->probing.late ||
+            volume->probing.began >= since)
             continue;
         all = false;
         if (!volume->probing.running)

@@ -36,15 +36,11 @@ void inventory_distrust(Volume *volume);
 void inventory_mark_changed(Volume *volume);
 /* Has the entry probed again, and what was found counts meanwhile. */
 void inventory_probe(Volume *volume);
-/* The periodic look for changes of which no event has told. */
-void inventory_review(Provisioner *provisioner);
-/* Has the entries probed to which an event of a device (`devno` may be 0) or of the mounts matters. */
-void inventory_probe_affected(Provisioner *provisioner, dev_t devno, bool mounts);
 
 /* False while an entry that is new or changed has not been looked at. */
 bool inventory_is_settled(Provisioner *provisioner);
-/* Whether the path of each PV that is not ours has been followed at or after `since`, or hangs. No event
- * tells of a change to those. If not, has them looked at. */
+/* Whether the path of each PV that is not ours, or has no class, has been followed at or after `since`, or
+ * hangs. No event tells of a change to those. If not, has them looked at. */
 bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since);
 /* Starts the probes that are due, and frees the volumes of which nothing is left. */
 void inventory_tend(Provisioner *provisioner);

@@ -8,11 +8,14 @@
 #include "provisioner/local/matching.h"
 #include "provisioner/local/state_dirs.h"
 
-/* udev makes its links after the kernel's event, which may be the only one that reaches us. */
-#define SECOND_LOOK_MS 1000
-
 void provisioner_scan(Provisioner *provisioner)
 {
+    const Settings *settings = provisioner->settings;
+
+    /* Free PVs follow the Node's labels, which we have no right to watch. */
+    if (provisioner->cluster && settings->node_labels[0] && !provisioner->stopping)
+        (void)cluster_confirm_node(provisioner->cluster,
+                                   g_get_monotonic_time() - (gint64)settings->resync_usec);
     discovery_scan(provisioner);
 }
 
@@ -33,26 +36,16 @@ void provisioner_entry_changed(Provisioner *provisioner, const char *directory, 
     pass_request(provisioner);
 }
 
-static void on_second_look(void *data)
-{
-    Provisioner *provisioner = data;
-
-    provisioner->second_look = 0;
-    inventory_probe_affected(provisioner, 0, false);
-}
-
 void provisioner_device_changed(Provisioner *provisioner, dev_t devno)
 {
     if (devno == 0)
         provisioner_scan(provisioner);
-    inventory_probe_affected(provisioner, devno, false);
-    if (!provisioner->second_look)
-        provisioner->second_look = g_timeout_add_once(SECOND_LOOK_MS, on_second_look, provisioner);
+    recheck_device(provisioner, devno);
 }
 
 void provisioner_mounts_changed(Provisioner *provisioner)
 {
-    inventory_probe_affected(provisioner, 0, true);
+    recheck_request(provisioner);
 }
 
 static void on_progress(void *data)
@@ -138,6 +131,8 @@ void provisioner_configure(Provisioner *provisioner, Settings *settings)
     /* A new class has records and entries that must be known before anything more is decided. */
     provisioner->scanned = false;
     scope_touch_all(provisioner->scope);
+    if (provisioner->cluster)
+        (void)cluster_confirm_node(provisioner->cluster, g_get_monotonic_time());
     provisioner_scan(provisioner);
 }
 
@@ -215,7 +210,7 @@ void provisioner_free(Provisioner *provisioner)
     store_free(provisioner->store);
     scope_free(provisioner->scope);
     g_hash_table_unref(provisioner->loaded);
-    g_clear_handle_id(&provisioner->second_look, g_source_remove);
+    recheck_clear(&provisioner->recheck);
     g_source_destroy(provisioner->timer);
     g_source_unref(provisioner->timer);
     settings_unref(provisioner->settings);

@@ -1,7 +1,16 @@
 """A change to one volume looks at that volume, and what is saved by that costs no check."""
+import contextlib
+import ctypes
+import os
+import struct
 import time
 
-from volumes import SECRET, let, row, stays_unpublished, wait_hold
+import pytest
+
+from rig import MiB
+from volumes import SECRET, let, row, stays_unpublished, wait_caught_up, wait_hold, wait_state
+
+IN_OPEN = 0x20
 
 
 def pv_lists(warden):
@@ -42,3 +51,58 @@ def test_a_disk_that_goes_missing_casts_doubt_on_one_that_nothing_ties_it_to(age
     warden.unlink("a")
     warden.wait_for(lambda: "is missing" in row(warden, "b")["hold"]["message"], "the doubt")
     stays_unpublished(warden, "b")
+
+
+@contextlib.contextmanager
+def watching_opens(made):
+    """Yields a function that returns the entries whose devices were opened since it was last called."""
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        entries = {libc.inotify_add_watch(events.fileno(), os.fsencode(disk), IN_OPEN): entry
+                   for entry, disk in made.items()}
+        yield lambda: {entries[wd] for wd, *_ in struct.iter_unpack("iIII", events.read(1 << 20) or b"")}
+
+
+def claim_of(disk):
+    with contextlib.suppress(OSError):
+        return os.open(disk, os.O_RDONLY | os.O_EXCL)
+
+
+def start_among(warden, disks, count):
+    """Returns the free disks by entry, once all have their PVs."""
+    made = {f"disk{index:02}": disks.make(MiB) for index in range(count)}
+    for entry, disk in made.items():
+        warden.link(entry, disk)
+    warden.start()
+    for entry in made:
+        wait_state(warden, entry, "available")
+    return made
+
+
+@pytest.mark.slow
+def test_a_cycle_and_a_mount_open_no_other_disk_and_find_a_write(agent, disks):
+    warden = agent(start=False, args=["--discovery-period", "1h"])
+    made = start_among(warden, disks, 20)
+    wait_caught_up(warden, disks)
+    with watching_opens(made) as opened:
+        opened()
+        pv, claim = let(warden, "a", disks.make())
+        claim.delete()
+        warden.wait_pv("a", after=pv)
+        made["disk07"].write(SECRET)
+        disks.filesystem()
+        wait_hold(warden, "disk07", "unknown-data")
+        assert opened() == {"disk07"}
+
+
+@pytest.mark.slow
+def test_a_change_that_leaves_no_trace_is_found_in_turn(agent, disks):
+    warden = agent(start=False, args=["--discovery-period", "1s"])
+    made = start_among(warden, disks, 30)
+    with contextlib.ExitStack() as claims:
+        for disk in made.values():
+            claims.callback(os.close, warden.wait_for(lambda: claim_of(disk), "the agent's probe to end"))
+        for entry in made:
+            wait_hold(warden, entry, "in-use")
+    for entry in made:
+        warden.wait_pv(entry)

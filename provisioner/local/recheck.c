@@ -1,0 +1,164 @@
+#include "provisioner/local/recheck.h"
+
+#include "lib/base/cpu_time.h"
+#include "lib/base/text.h"
+#include "lib/base/work.h"
+#include "provisioner/local/context.h"
+
+#define TURNS_PER_SCAN 12
+#define DEADLINE_MS 1000
+/* udev makes its links after the kernel's event, which may be the only one that reaches us. */
+#define SECOND_LOOK_MS 1000
+
+typedef struct {
+    const char *path, *mount_path;
+    Stamp stamp;
+    bool current;
+} StampedEntry;
+
+typedef struct {
+    Provisioner *provisioner;
+    GArray *entries;
+    GStringChunk *paths;
+    gint64 cost;
+} Recheck;
+
+static void compare_stamps(void *data)
+{
+    Recheck *recheck = data;
+    gint64 began = cpu_time();
+    g_autoptr(Host) host = host_new();
+
+    for (guint i = 0; i < recheck->entries->len; i++) {
+        StampedEntry *entry = &g_array_index(recheck->entries, StampedEntry, i);
+
+        entry->current = stamp_is_current(host, entry->mount_path, &entry->stamp);
+    }
+    recheck->cost = cpu_time() - began;
+}
+
+static void probe_all(const Provisioner *provisioner)
+{
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        inventory_probe(volume);
+}
+
+/* A path hangs. Each probe has a deadline of its own, so those tell which. */
+static void on_late(void *data)
+{
+    Provisioner *provisioner = ((Recheck *)data)->provisioner;
+
+    provisioner->recheck.late = true;
+    probe_all(provisioner);
+}
+
+static void on_compared(void *data)
+{
+    g_autofree Recheck *recheck = data;
+    Provisioner *provisioner = recheck->provisioner;
+    RecheckState *state = &provisioner->recheck;
+
+    for (guint i = 0; i < recheck->entries->len; i++) {
+        const StampedEntry *entry = &g_array_index(recheck->entries, StampedEntry, i);
+        Volume *volume = entry->current ? NULL : g_tree_lookup(provisioner->volumes, entry->path);
+
+        if (volume)
+            inventory_probe(volume);
+    }
+    pace_charge(&state->due, g_get_monotonic_time(), recheck->cost);
+    g_array_unref(recheck->entries);
+    g_string_chunk_free(recheck->paths);
+    state->running = state->late = false;
+    if (state->again)
+        recheck_request(provisioner);
+}
+
+static void start(Provisioner *provisioner)
+{
+    static const WorkType type = { compare_stamps, on_compared, on_late, DEADLINE_MS };
+    Recheck *recheck = g_new(Recheck, 1);
+
+    *recheck = (Recheck){
+        provisioner,
+        g_array_sized_new(FALSE, FALSE, sizeof(StampedEntry), g_tree_nnodes(provisioner->volumes)),
+        g_string_chunk_new(4096),
+    };
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        /* A probe that is under way may have looked before the change. */
+        if (volume->probing.running || !volume->probe) {
+            volume->probing.due = true;
+            continue;
+        }
+        StampedEntry entry = { g_string_chunk_insert(recheck->paths, volume->path),
+                               g_string_chunk_insert(recheck->paths, volume->mount_path),
+                               volume->probe->stamp };
+
+        g_array_append_val(recheck->entries, entry);
+    }
+    provisioner->recheck.running = true;
+    work_start(&type, recheck);
+}
+
+static void on_due(void *data)
+{
+    ((Provisioner *)data)->recheck.timer = 0;
+    recheck_request(data);
+}
+
+void recheck_request(Provisioner *provisioner)
+{
+    RecheckState *state = &provisioner->recheck;
+    gint64 wait = state->due - g_get_monotonic_time();
+
+    state->again = state->running && !state->late;
+    if (provisioner->stopping || state->again || state->timer)
+        return;
+    if (state->late)
+        probe_all(provisioner);
+    else if (wait > 0)
+        state->timer = g_timeout_add_once(wait / G_TIME_SPAN_MILLISECOND + 1, on_due, provisioner);
+    else
+        start(provisioner);
+}
+
+static void on_second_look(void *data)
+{
+    ((Provisioner *)data)->recheck.second_look = 0;
+    recheck_request(data);
+}
+
+/* Besides its own volumes, a device may be what an entry that leads nowhere waits for, or have been a holder.
+ */
+void recheck_device(Provisioner *provisioner, dev_t devno)
+{
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        if (!volume_identity(volume) ? volume_is_listed(volume)
+                                     : volume->probe->devno == devno || volume->probe->holder)
+            inventory_probe(volume);
+    if (!provisioner->recheck.second_look)
+        provisioner->recheck.second_look = g_timeout_add_once(SECOND_LOOK_MS, on_second_look, provisioner);
+}
+
+void recheck_scan(Provisioner *provisioner)
+{
+    char **last = &provisioner->recheck.last_turn;
+    GTreeNode *node = g_tree_upper_bound(provisioner->volumes, *last ?: "");
+
+    recheck_request(provisioner);
+    for (int left = MIN(TURNS_PER_SCAN, g_tree_nnodes(provisioner->volumes)); left > 0; left--) {
+        node = node ?: g_tree_node_first(provisioner->volumes);
+        Volume *volume = g_tree_node_value(node);
+
+        if (!volume->probing.running)
+            inventory_probe(volume);
+        text_set(last, volume->path);
+        node = g_tree_node_next(node);
+    }
+}
+
+void recheck_clear(RecheckState *state)
+{
+    g_clear_handle_id(&state->timer, g_source_remove);
+    g_clear_handle_id(&state->second_look, g_source_remove);
+    g_free(state->last_turn);
+}
