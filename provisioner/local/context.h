@@ -35,10 +35,7 @@ struct Provisioner {
     /* inventory.c */
     int inotify; /* on the directories that are offered; -1 until there is one */
     guint inotify_source;
-    unsigned probes;    /* in flight, and not late */
-    bool probes_wait;   /* for `tables_due` */
-    gint64 tables_due;  /* when the host's mounts and loop devices may be read again; see pace_charge() */
-    gint64 tables_cost; /* the CPU time that this last took */
+    unsigned probes; /* in flight, and not late */
 
     /* recheck.c */
     RecheckState recheck;

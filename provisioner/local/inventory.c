@@ -231,10 +231,8 @@ static void probing_done(void *data)
     /* guard: csi-not-local */
     if ((work->flags & PROBE_USE) && options->reserved && probe->kind == PROBE_DEVICE && !probe->holder)
         probe->holder = options->reserved(probe->devno, !volume->pv && !volume->record, options->data);
-    if (work->flags & PROBE_USE) {
+    if (work->flags & PROBE_USE)
         volume->probing.blind = work->blind;
-        provisioner->tables_cost = host_reading_time(work->host);
-    }
     volume->probing.valid = current ? work->flags : 0;
     volume->probing.ended = g_get_monotonic_time();
     volume->probing.began = work->began;
@@ -347,26 +345,14 @@ static bool is_spent(const Volume *volume)
            !volume->step.requesting && !volume->directory.working && !volume->cleaning;
 }
 
-/* Probes of a disk's use go in batches, because each batch lists the host's mounts and loop devices anew. */
 void inventory_tend(Provisioner *provisioner)
 {
-    gint64 now = g_get_monotonic_time();
-    bool batch = false;
-
     for (Volume *volume = scope_first(provisioner), *next; volume; volume = next) {
         next = scope_next(volume);
-        if (provisioner->current && is_spent(volume)) {
+        if (provisioner->current && is_spent(volume))
             g_tree_remove(provisioner->volumes, volume->path);
-        } else if (!volume->probing.running &&
-                   (volume->probing.due || (volume->pass.needs & ~volume->probing.valid))) {
-            batch |= probing_depth(volume) != 0;
-            if (!probing_depth(volume) || now >= provisioner->tables_due)
-                probing_start(volume);
-        }
+        else if (!volume->probing.running &&
+                 (volume->probing.due || (volume->pass.needs & ~volume->probing.valid)))
+            probing_start(volume);
     }
-    provisioner->probes_wait = batch && now < provisioner->tables_due;
-    if (provisioner->probes_wait)
-        pass_request_at(provisioner, MAX(provisioner->tables_due, provisioner->pass_due));
-    else if (batch)
-        pace_charge(&provisioner->tables_due, now, provisioner->tables_cost);
 }

@@ -253,7 +253,6 @@ void pass_run(Provisioner *provisioner)
     replies_send(provisioner);
     remove_taint(provisioner);
     pace_charge(&provisioner->pass_due, g_get_monotonic_time(), cpu_time() - began);
-    if (provisioner->options.settled && provisioner->current && !provisioner->probes_wait &&
-        provisioner->probes == 0)
+    if (provisioner->options.settled && provisioner->current && provisioner->probes == 0)
         provisioner->options.settled(provisioner->options.data);
 }

@@ -6,7 +6,7 @@
 #include "provisioner/local/context.h"
 
 #define TURNS_PER_SCAN 12
-#define DEADLINE_MS 1000
+#define DEADLINE_MS 3000
 /* udev makes its links after the kernel's event, which may be the only one that reaches us. */
 #define SECOND_LOOK_MS 1000
 

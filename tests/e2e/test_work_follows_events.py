@@ -2,6 +2,7 @@
 import contextlib
 import ctypes
 import os
+import stat
 import struct
 import time
 
@@ -54,12 +55,12 @@ def test_a_disk_that_goes_missing_casts_doubt_on_one_that_nothing_ties_it_to(age
 
 
 @contextlib.contextmanager
-def watching_opens(made):
-    """Yields a function that returns the entries whose devices were opened since it was last called."""
+def watching_opens(warden, made):
+    """Yields a function that returns the entries that were opened since it was last called."""
     libc = ctypes.CDLL(None)
     with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
-        entries = {libc.inotify_add_watch(events.fileno(), os.fsencode(disk), IN_OPEN): entry
-                   for entry, disk in made.items()}
+        entries = {libc.inotify_add_watch(events.fileno(), bytes(warden.directory / entry), IN_OPEN): entry
+                   for entry in made}
         yield lambda: {entries[wd] for wd, *_ in struct.iter_unpack("iIII", events.read(1 << 20) or b"")}
 
 
@@ -69,10 +70,12 @@ def claim_of(disk):
 
 
 def start_among(warden, disks, count):
-    """Returns the free disks by entry, once all have their PVs."""
+    """Returns the free disks by entry, once all have their PVs. Each has a node that nobody else opens."""
+    nodes = disks.mount("nodes", None, "-t", "tmpfs")
     made = {f"disk{index:02}": disks.make(MiB) for index in range(count)}
     for entry, disk in made.items():
-        warden.link(entry, disk)
+        os.mknod(nodes / entry, stat.S_IFBLK | 0o600, os.stat(disk).st_rdev)
+        warden.link(entry, nodes / entry)
     warden.start()
     for entry in made:
         wait_state(warden, entry, "available")
@@ -84,7 +87,7 @@ def test_a_cycle_and_a_mount_open_no_other_disk_and_find_a_write(agent, disks):
     warden = agent(start=False, args=["--discovery-period", "1h"])
     made = start_among(warden, disks, 20)
     wait_caught_up(warden, disks)
-    with watching_opens(made) as opened:
+    with watching_opens(warden, made) as opened:
         opened()
         pv, claim = let(warden, "a", disks.make())
         claim.delete()
