@@ -3,6 +3,7 @@
 #include "agent/csi_metrics.h"
 #include "agent/lun_views.h"
 #include "lib/base/text.h"
+#include "provisioner/local/cleaning.h"
 
 #define OLD "local_volume_provisioner_"
 #define CAPACITY_STEP (UINT64_C(500) << 30)
@@ -50,9 +51,13 @@ static const Metric
         "Time that finished wipes took.", { "method" }, wipe_buckets },
     wipe_progress = { "diskwarden_wipe_progress_ratio", METRIC_GAUGE,
         "Progress of a wipe under way; 0 if it cannot be known.", { "class", "entry" } },
+    wipe_left = { "diskwarden_wipe_remaining_seconds", METRIC_GAUGE,
+        "Estimated time until a wipe under way ends; absent if it cannot be known.", { "class", "entry" } },
+    wipes_waiting = { "diskwarden_wipes_waiting", METRIC_GAUGE, "Volumes that wait for a slot to be wiped in." },
     present = { "diskwarden_disk_present", METRIC_GAUGE, "Whether the entry leads to a volume.", { "class", "entry" } },
     read_only = { "diskwarden_disk_read_only", METRIC_GAUGE, "Whether it is read-only.", { "class", "entry" } },
-    failing = { "diskwarden_disk_failing", METRIC_GAUGE, "Whether it is too sick to offer.", { "class", "entry" } },
+    failing = { "diskwarden_disk_failing", METRIC_GAUGE,
+        "Whether the disk or the kernel reports that it is failing.", { "class", "entry" } },
     io_errors = { "diskwarden_disk_io_errors_total", METRIC_COUNTER,
         "SCSI commands that ended in an error.", { "class", "entry" } },
     media_errors = { "diskwarden_disk_media_errors_total", METRIC_COUNTER,
@@ -143,6 +148,7 @@ static void add_volume(Registry *gauges, const Volume *volume)
     const char *class = volume_class_name(volume);
     const char *state = volume_state_names[volume_state(volume)];
     const WipeProgress *progress = &volume->progress;
+    int64_t left = cleaning_seconds_left(volume);
     double size = volume_identity(volume) ? (double)volume->probe->size : 0;
 
     registry_add(gauges, &volume_count, 1, class, state);
@@ -156,6 +162,10 @@ static void add_volume(Registry *gauges, const Volume *volume)
         registry_add(gauges, &holds, 1, hold_reason_name(volume->hold.reason));
         registry_add(gauges, &held, 1, class, volume->entry, hold_reason_name(volume->hold.reason));
     }
+    if (volume->slot.waiting)
+        registry_add(gauges, &wipes_waiting, 1);
+    if (left >= 0)
+        registry_add(gauges, &wipe_left, (double)left, class, volume->entry);
     if (volume->cleaning) {
         registry_add(gauges, &old_running, 1);
         registry_add(gauges, &wipe_progress,
@@ -173,6 +183,7 @@ static void add_zeroes(Registry *gauges, const Settings *settings)
                                               VOLUME_STATE_HELD };
 
     registry_add(gauges, &old_running, 0);
+    registry_add(gauges, &wipes_waiting, 0);
     for (HoldReason reason = HOLD_NONE + 1; reason < HOLD_COUNT; reason++)
         registry_add(gauges, &holds, 0, hold_reason_name(reason));
     for (guint i = 0; i < settings->classes->len; i++) {

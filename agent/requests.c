@@ -1,8 +1,36 @@
 #include "agent/requests.h"
 
 #include "lib/base/text.h"
+#include "provisioner/local/cleaning.h"
+#include "provisioner/local/wipe_monitor.h"
 
 #define LISTING_VERSION 1
+
+static void add_wipe(json_object *status, const Volume *volume)
+{
+    WipeForecast forecast = volume_forecast(volume);
+    int64_t left = cleaning_seconds_left(volume);
+
+    if (forecast.method) {
+        json_object *outlook = json_child(status, "wipeForecast");
+
+        json_set_text(outlook, "method", forecast.method);
+        json_set_text(outlook, "mechanism", forecast.mechanism);
+        if (forecast.seconds)
+            json_set_number(outlook, "seconds", forecast.seconds);
+    }
+    if (volume->slot.waiting)
+        json_set_flag(status, "waitingForSlot", true);
+    if (!volume->cleaning)
+        return;
+    json_object *wipe = json_child(status, "wipe");
+
+    json_set_text(wipe, "phase", volume->progress.phase);
+    json_set_number(wipe, "done", volume->progress.done);
+    json_set_number(wipe, "total", volume->progress.total);
+    if (left >= 0)
+        json_set_number(wipe, "secondsLeft", left);
+}
 
 static void add_volume(json_object *status, const Volume *volume)
 {
@@ -36,13 +64,7 @@ static void add_volume(json_object *status, const Volume *volume)
         json_set_text(hold, "holder", volume->hold.holder);
         json_set_text(hold, "remedy", volume->hold.remedy);
     }
-    if (volume->cleaning) {
-        json_object *wipe = json_child(status, "wipe");
-
-        json_set_text(wipe, "phase", volume->progress.phase);
-        json_set_number(wipe, "done", volume->progress.done);
-        json_set_number(wipe, "total", volume->progress.total);
-    }
+    add_wipe(status, volume);
 }
 
 json_object *requests_listing(const Provisioner *provisioner, const char *node_name)

@@ -72,8 +72,10 @@ static gboolean on_output(int fd G_GNUC_UNUSED, GIOCondition condition G_GNUC_UN
 {
     CommandRunner *runner = data;
 
-    if (read_output(runner) != 0)
+    if (read_output(runner) != 0) {
+        wipe_tell_progress(runner->wipe, "command", 0, 0);
         return G_SOURCE_CONTINUE;
+    }
     runner->pipe_watch = 0;
     return G_SOURCE_REMOVE;
 }

@@ -208,6 +208,7 @@ static int empty(TreeWalk walk, GError **error)
 typedef struct {
     Wipe *wipe;
     gsize removed; /* atomic */
+    gsize told;
     uint64_t size;
     guint ticker;
 } DirectoryRunner;
@@ -215,8 +216,11 @@ typedef struct {
 static gboolean tell_progress(void *data)
 {
     DirectoryRunner *runner = data;
+    gsize removed = (gsize)g_atomic_pointer_get(&runner->removed);
 
-    wipe_tell_progress(runner->wipe, METHOD, (gsize)g_atomic_pointer_get(&runner->removed), 0);
+    if (removed != runner->told)
+        wipe_tell_progress(runner->wipe, METHOD, removed, 0);
+    runner->told = removed;
     return G_SOURCE_CONTINUE;
 }
 
@@ -257,6 +261,6 @@ void wipe_run_directory(Wipe *wipe)
 
     *runner = (DirectoryRunner){ .wipe = wipe, .ticker = g_timeout_add(PROGRESS_MS, tell_progress, runner) };
     wipe->runner = runner;
-    (void)tell_progress(runner);
+    wipe_tell_progress(wipe, METHOD, 0, 0);
     work_start(&emptying, runner);
 }

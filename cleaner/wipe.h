@@ -22,6 +22,7 @@ typedef struct {
 } WipeProgress;
 
 typedef struct {
+    /* Each call is a sign of life: there is none while the wipe is stuck. */
     void (*progress)(const WipeProgress *progress, void *data);
     /* A borrowed object to keep for the next try. A stored format. */
     void (*checkpoint)(json_object *checkpoint, void *data);

@@ -3,6 +3,7 @@
 #include "agent/commands/commands.h"
 #include "agent/lun_views.h"
 #include "agent/requests.h"
+#include "cleaner/rate.h"
 #include "lib/base/table.h"
 #include "lib/base/text.h"
 #include "provisioner/local/sources/selectors/survey.h"
@@ -32,11 +33,42 @@ static char *note_of(json_object *volume)
 {
     uint64_t total = json_number(volume, "wipe", "total");
     const char *phase = json_text(volume, "wipe", "phase");
+    const char *reason = json_text(volume, "hold", "reason");
 
-    if (phase && total)
-        return g_strdup_printf("%s %.0f%%", phase,
+    if (!phase || (reason && !text_equal(json_text(volume, "state"), "wiping")))
+        return g_strdup(reason ?: json_flag(volume, "waitingForSlot") ? "waiting for a wipe slot" : NULL);
+    GString *note = g_string_new(phase);
+    g_autofree char *left = wipe_duration_text(MAX(json_number(volume, "wipe", "secondsLeft"), 1));
+
+    if (total)
+        g_string_append_printf(note, " %.0f%%",
                                100.0 * (double)json_number(volume, "wipe", "done") / (double)total);
-    return g_strdup(phase ?: json_text(volume, "hold", "reason"));
+    if (json_at(volume, "wipe", "secondsLeft"))
+        g_string_append_printf(note, ", about %s left", left);
+    return g_string_free(note, FALSE);
+}
+
+static void print_forecasts(json_object *volumes)
+{
+    g_autoptr(Table) table = table_new("NEXT-WIPE", "METHOD", "BY", "TAKES");
+    bool any = false;
+
+    json_each (row, volumes) {
+        json_object *forecast = json_at(row, "wipeForecast");
+
+        if (!forecast)
+            continue;
+        g_autofree char *time = wipe_duration_text(json_number(forecast, "seconds"));
+        g_autofree char *takes = json_at(forecast, "seconds") ? g_strconcat("about ", time, NULL) : NULL;
+
+        any = true;
+        table_add(table, json_text(row, "entry"), json_text(forecast, "method"),
+                  json_text(forecast, "mechanism"), takes ?: "unknown");
+    }
+    if (any) {
+        (void)putchar('\n');
+        table_print(table);
+    }
 }
 
 static void print_volumes(json_object *volumes)
@@ -54,6 +86,7 @@ static void print_volumes(json_object *volumes)
                   json_text(row, "claim"), note);
     }
     table_print(table);
+    print_forecasts(volumes);
     json_each (row, volumes) {
         if (!json_at(row, "hold"))
             continue;

@@ -3,13 +3,14 @@
 #include "agent/commands/wipe.h"
 
 #include "agent/commands/commands.h"
+#include "cleaner/forecast.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
 #include "provisioner/csi/node/plugins.h"
-#include "provisioner/local/job.h"
+#include "provisioner/local/clearance.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/receipts.h"
 
@@ -154,6 +155,16 @@ static char *describe_method(const WipeSpec *spec)
     return g_strdup(wipe_method_name(spec->method));
 }
 
+static char *describe_forecast(const WipeSpec *spec, const Probe *probe)
+{
+    WipeForecast forecast = wipe_forecast(spec, probe->size, &probe->traits);
+    g_autofree char *time = wipe_duration_text(forecast.seconds);
+
+    if (forecast.seconds == 0)
+        return NULL;
+    return g_strdup_printf("about %s, by %s", time, forecast.mechanism ?: forecast.method);
+}
+
 /* A device that cannot be read can still be wiped, and a write may even mend it. */
 static char *describe_content(Host *host, const char *path)
 {
@@ -172,6 +183,7 @@ static void show(Host *host, const ManualWipe *run)
     g_autofree char *size = text_size(probe->size);
     g_autofree char *content = describe_content(host, run->options->device);
     g_autofree char *method = describe_method(&run->options->spec);
+    g_autofree char *forecast = describe_forecast(&run->options->spec, probe);
 
     print_fact("Device:", probe->device);
     print_fact("Model:", probe->model);
@@ -187,6 +199,7 @@ static void show(Host *host, const ManualWipe *run)
         print_fact("", line);
     }
     print_fact("Method:", method);
+    print_fact("Takes:", forecast);
     print_fact("Agent:", run->basis);
     print_fact("Claim:", run->claim);
 }
@@ -360,30 +373,15 @@ static int check(ManualWipe *run, GError **error)
     return 0;
 }
 
-#define MEASURE_USEC (250 * G_TIME_SPAN_MILLISECOND)
-#define NEW_RATE_WEIGHT 0.15
 #define WIDEST_BAR 40
 #define WIDEST_TEXT 46
-
-static void measure(ProgressBar *bar, uint64_t done, int64_t now)
-{
-    /* Going back is a fallback to another means, and the first step forward may be a resume. */
-    if (bar->done == 0 || done < bar->done) {
-        *bar = (ProgressBar){ now, done };
-    } else if (now - bar->time >= MEASURE_USEC) {
-        double rate = (double)(done - bar->done) * G_USEC_PER_SEC / (double)(now - bar->time);
-
-        rate = bar->rate > 0 ? bar->rate + (rate - bar->rate) * NEW_RATE_WEIGHT : rate;
-        *bar = (ProgressBar){ now, done, rate };
-    }
-}
 
 char *progress_bar_update(ProgressBar *bar, const WipeProgress *progress, int64_t now, unsigned columns)
 {
     GString *line = g_string_new(NULL);
     uint64_t done = MIN(progress->done, progress->total);
 
-    measure(bar, done, now);
+    wipe_rate_update(bar, progress, now);
     g_string_append_printf(line, "%-10s", progress->phase);
     if (progress->total > 0) {
         double share = (double)done / (double)progress->total;
@@ -398,7 +396,7 @@ char *progress_bar_update(ProgressBar *bar, const WipeProgress *progress, int64_
     }
     if (bar->rate >= 1) {
         g_autofree char *rate = text_size((uint64_t)bar->rate);
-        uint64_t left = (uint64_t)((double)(progress->total - done) / bar->rate + 0.5);
+        uint64_t left = wipe_rate_seconds_left(bar, progress);
 
         g_string_append_printf(line, "  %s/s  %" PRIu64 ":%02u:%02u left", rate, left / 3600,
                                (unsigned)(left / 60 % 60), (unsigned)(left % 60));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/commands/client.h"
-#include "cleaner/wipe.h"
+#include "cleaner/rate.h"
 
 typedef struct {
     const char *device;
@@ -22,11 +22,7 @@ void wipe_options_clear(WipeOptions *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WipeOptions, wipe_options_clear)
 
 /* One line on a terminal that shows how far a wipe is. Start from { 0 }. */
-typedef struct {
-    int64_t time; /* of the last measurement */
-    uint64_t done;
-    double rate; /* bytes a second, smoothed; 0 until known */
-} ProgressBar;
+typedef WipeRate ProgressBar;
 
 /* Takes in a report made at `now` (microseconds) and returns a line narrower than `columns`. */
 char *progress_bar_update(ProgressBar *bar, const WipeProgress *progress, int64_t now, unsigned columns);

@@ -2,6 +2,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/aliases.c provisioner/local/aliases.h \
 	provisioner/local/census.c provisioner/local/census.h \
 	provisioner/local/cleaning.c provisioner/local/cleaning.h \
+	provisioner/local/clearance.c provisioner/local/clearance.h \
 	provisioner/local/cluster.c provisioner/local/cluster.h \
 	provisioner/local/context.c provisioner/local/context.h \
 	provisioner/local/directories.c provisioner/local/directories.h \
@@ -25,10 +26,12 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/record.c provisioner/local/record.h \
 	provisioner/local/scope.c provisioner/local/scope.h \
 	provisioner/local/settings.c provisioner/local/settings.h \
+	provisioner/local/slots.c provisioner/local/slots.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
 	provisioner/local/steps.c provisioner/local/steps.h \
 	provisioner/local/store.c provisioner/local/store.h \
-	provisioner/local/volume.c provisioner/local/volume.h
+	provisioner/local/volume.c provisioner/local/volume.h \
+	provisioner/local/wipe_monitor.c provisioner/local/wipe_monitor.h
 
 unit_tests += tests/unit/test_planner tests/unit/test_pv tests/unit/test_record
 unit_tests += tests/unit/test_aliases tests/unit/test_job tests/unit/test_node tests/unit/test_scale

@@ -1,11 +1,14 @@
 #include "provisioner/local/cleaning.h"
 
+#include "cleaner/rate.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
+#include "provisioner/local/clearance.h"
 #include "provisioner/local/context.h"
 #include "provisioner/local/job.h"
 #include "provisioner/local/receipts.h"
+#include "provisioner/local/wipe_monitor.h"
 
 struct Cleaning {
     Volume *volume;
@@ -13,7 +16,8 @@ struct Cleaning {
     char *token; /* NULL when it only removes a leftover Job */
     Wipe *wipe;
     CleanerJob *job;
-    int clearance; /* for the Job, or -1 */
+    Clearance *clearance; /* for the Job, or NULL */
+    WipeMonitor *monitor;
     bool cancelled;
     gint64 began;
     json_object *receipt; /* all but the wipe's own report */
@@ -72,25 +76,36 @@ static json_object *receipt_new(const Volume *volume, const Record *record, cons
     json_set_text(receipt, "node", volume->owner->options.node_name);
     json_set_text(receipt, "entry", volume->entry);
     json_set_text(receipt, "class", volume_class_name(volume));
-    json_set(receipt, "identity", identity_to_json(record->identity));
+    json_set(receipt, "identity", record->identity ? identity_to_json(record->identity) : NULL);
     json_set_text(receipt, "trigger", trigger);
     json_set_text(receipt, "pv", record->pv_name);
     json_set_text(receipt, "claim", claim);
     return receipt;
 }
 
-void cleaning_note_forgotten(const Volume *volume, const Record *record)
+static void note_unwiped(const Volume *volume, const Record *record, const char *trigger, const char *fate)
 {
-    g_autoptr(json_object) receipt = receipt_new(volume, record, "forget");
+    g_autoptr(json_object) receipt = receipt_new(volume, record, trigger);
     g_autofree char *now = text_time(g_get_real_time());
+    g_autofree char *note =
+        g_strdup_printf("%s, and never wiped by the agent: the data may still be on the disk", fate);
 
     json_set_text(receipt, "method", "none");
     json_set_flag(receipt, "wiped", false);
-    json_set_text(receipt, "note",
-                  "forgotten, and never wiped by the agent: the data may still be on the disk");
+    json_set_text(receipt, "note", note);
     json_set_text(receipt, "finished", now);
-    log_write(LOG_LEVEL_WARNING, receipt, "%s: forgotten, and never wiped by the agent", volume->path);
+    log_write(LOG_LEVEL_WARNING, receipt, "%s: %s, and never wiped by the agent", volume->path, fate);
     keep_receipt(volume->owner, record, receipt);
+}
+
+void cleaning_note_forgotten(const Volume *volume, const Record *record)
+{
+    note_unwiped(volume, record, "forget", "forgotten");
+}
+
+void cleaning_note_lost(const Volume *volume, const Record *record)
+{
+    note_unwiped(volume, record, "lost", "gone from the node");
 }
 
 static Record *record_of(const Cleaning *cleaning)
@@ -111,11 +126,10 @@ static void cleaning_free(Cleaning *cleaning)
     Volume *volume = cleaning->volume;
 
     volume->cleaning = NULL;
-    volume->progress = (WipeProgress){ 0 };
-    volume->owner->wipes--;
+    wipe_monitor_free(cleaning->monitor);
     inventory_distrust(volume);
     job_free(cleaning->job);
-    dw_close(&cleaning->clearance);
+    g_clear_pointer(&cleaning->clearance, clearance_free);
     json_object_put(cleaning->report);
     g_free(cleaning->path);
     probe_free(cleaning->proof);
@@ -215,13 +229,14 @@ static void on_finished(json_object *report, const GError *error, void *data)
     }
     cleaning->wipe = NULL;
     g_clear_pointer(&cleaning->job, job_free);
+    wipe_monitor_follow(cleaning->monitor, NULL);
     cleaning->report = json_object_get(report);
     work_start(&type, cleaning);
 }
 
 static void on_progress(const WipeProgress *progress, void *data)
 {
-    ((Cleaning *)data)->volume->progress = *progress;
+    wipe_monitor_report(((Cleaning *)data)->monitor, progress);
 }
 
 static void on_checkpoint(json_object *checkpoint, void *data)
@@ -262,7 +277,7 @@ static void on_job_finished(const GError *error, void *data)
 
     if (record)
         record_set_text(record, &record->job, NULL);
-    dw_close(&cleaning->clearance);
+    g_clear_pointer(&cleaning->clearance, clearance_free);
     on_finished(report, error, cleaning);
 }
 
@@ -281,13 +296,11 @@ static Cleaning *cleaning_new(Volume *volume, const char *token)
         .volume = volume,
         .identity = identity_ref(volume->record->identity),
         .token = g_strdup(token),
-        .clearance = -1,
+        .monitor = wipe_monitor_new(volume),
         .began = g_get_real_time(),
         .path = g_strdup(volume->mount_path),
     };
     volume->cleaning = cleaning;
-    volume->progress = (WipeProgress){ .phase = volume->record->job ? "job" : "starting" };
-    volume->owner->wipes++;
     return cleaning;
 }
 
@@ -299,6 +312,7 @@ static void follow_job(Cleaning *cleaning, json_object *object)
 
     cleaning->job = job_start(options->client, options->job_namespace, record->job, object,
                               !record->job_is_new, on_job_finished, cleaning);
+    wipe_monitor_follow(cleaning->monitor, cleaning->job);
 }
 
 static void start_job(Cleaning *cleaning)
@@ -318,8 +332,21 @@ static void start_job(Cleaning *cleaning)
                                                      : wipe_verify_name(wipe->verify);
 
     json_set_text(json_child(cleaning->receipt, "verification"), "level", level);
-    cleaning->clearance = clearance_give(cleaning->path, cleaning->token);
+    cleaning->clearance = clearance_new(cleaning->path, cleaning->token);
     follow_job(cleaning, job_build(&spec));
+}
+
+static void tell_start(const Volume *volume)
+{
+    WipeForecast forecast = volume_forecast(volume);
+    g_autofree char *time = wipe_duration_text(forecast.seconds);
+    g_autofree char *outlook =
+        forecast.seconds ? g_strdup_printf("; by the method %s it takes about %s", forecast.method, time)
+                         : g_strdup("");
+
+    log_info("%s: wiping %s (%s)%s", volume->path, volume->probe->device, trigger_of(volume->record),
+             outlook);
+    volume_event(volume, false, "VolumeDelete", "%s: the wipe begins%s", volume->path, outlook);
 }
 
 static void start(Volume *volume)
@@ -342,8 +369,7 @@ static void start(Volume *volume)
         .method = device ? wipe_method_name(volume->class->wipe.method) : "empty",
         .bytes = volume->probe->size,
     };
-    log_info("%s: wiping %s (%s)", volume->path, volume->probe->device, trigger_of(record));
-    volume_event(volume, false, "VolumeDelete", "%s: the wipe begins", volume->path);
+    tell_start(volume);
     if (record->job)
         start_job(cleaning);
     else
@@ -398,38 +424,55 @@ static bool claim_is_gone(Volume *volume, Delay *delay)
     return true;
 }
 
-void cleaning_wipe(Volume *volume, Delay *delay)
+/* The checks of the cluster that come before anything is changed on the disk. */
+static bool is_cleared(Volume *volume, Delay *delay)
 {
-    const Provisioner *provisioner = volume->owner;
     PastFact past = volume->facts.past;
     /* Any node can reach a LUN, by a PV of any kind. */
     bool routine =
         (past == PAST_ABANDONED || (past == PAST_RELEASED && volume->pv)) && !volume_is_lun(volume);
 
-    if (volume->cleaning || !step_is_due(volume, delay))
-        return;
-    if (uses_job(volume) && !provisioner->options.job_image) {
+    if (!step_is_informed(volume, delay) || !claim_is_gone(volume, delay) ||
+        !directory_outwait_tenant(volume, delay) || !step_read_peers(volume))
+        return false;
+    /* guard: fresh-read */
+    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_FOR_ORDER))
+        return false;
+    return true;
+}
+
+static void approach(Volume *volume, Delay *delay)
+{
+    if (uses_job(volume) && !volume->owner->options.job_image) {
         *delay = (Delay){ HOLD_WIPE_FAILED, "useJobForCleaning is set, but JOB_CONTAINER_IMAGE is not" };
         return;
     }
     /* These can last, and what was read of the cluster before them would be out of date after. */
-    if (provisioner->wipes >= provisioner->settings->max_concurrent_wipes ||
-        (volume->record && volume->record->problem && !step_is_saved(volume, delay))) {
+    if ((volume->record && volume->record->problem && !step_is_saved(volume, delay)) || !slot_await(volume)) {
         volume->step.since = 0;
         return;
     }
-    if (!step_is_informed(volume, delay) || !claim_is_gone(volume, delay) ||
-        !directory_outwait_tenant(volume, delay) || !step_read_peers(volume))
-        return;
-    /* guard: fresh-read */
-    if (!step_confirm_pvs(volume, routine ? CENSUS_FOR_RELEASE : CENSUS_FOR_ORDER))
+    if (!is_cleared(volume, delay))
         return;
     announce(volume);
-    /* A probe in flight may have the exclusive claim that the wipe needs. */
+    /* A probe in flight may have the exclusive claim that the wipe needs. If it hangs, the disk is held as
+     * unreadable. */
     if (!step_is_saved(volume, delay) || volume->probing.running)
         return;
     *delay = (Delay){ 0 };
     start(volume);
+}
+
+void cleaning_wipe(Volume *volume, Delay *delay)
+{
+    if (volume->cleaning)
+        return;
+    if (step_is_due(volume, delay))
+        approach(volume, delay);
+    /* One that waits for something else stands in nobody's way. A retry still shows its last failure. */
+    if (g_get_monotonic_time() < volume->step.retry_at ||
+        (delay->reason != HOLD_NONE && delay->cause != volume->step.failure))
+        slot_leave(volume);
 }
 
 static void cancel(Cleaning *cleaning)
@@ -437,6 +480,7 @@ static void cancel(Cleaning *cleaning)
     if (cleaning->cancelled)
         return;
     cleaning->cancelled = true;
+    wipe_monitor_cancel(cleaning->monitor);
     if (cleaning->job)
         job_cancel(cleaning->job);
     else if (cleaning->wipe)
@@ -446,11 +490,9 @@ static void cancel(Cleaning *cleaning)
 /* A Job that has not begun to write waits while the agent cannot follow the PVs. */
 static void review_clearance(Cleaning *cleaning)
 {
-    if (!cleaning->job || !cleaning->token || cleaning->cancelled ||
-        !pv_index_is_current(cleaning->volume->owner->index))
-        dw_close(&cleaning->clearance);
-    else if (cleaning->clearance < 0)
-        cleaning->clearance = clearance_give(cleaning->path, cleaning->token);
+    if (cleaning->clearance)
+        clearance_set(cleaning->clearance,
+                      !cleaning->cancelled && pv_index_is_current(cleaning->volume->owner->index));
 }
 
 void cleaning_review(Volume *volume, bool planned)
@@ -459,6 +501,8 @@ void cleaning_review(Volume *volume, bool planned)
     const Record *record = volume->record;
     bool unwanted = planned && volume->plan.action != ACTION_WIPE && volume->plan.action != ACTION_WAIT;
 
+    if (unwanted)
+        slot_leave(volume);
     /* guard: stop-wipe */
     if (volume->cleaning && (unwanted || !backing_record(volume->cleaning)))
         cancel(volume->cleaning);
@@ -471,9 +515,22 @@ void cleaning_review(Volume *volume, bool planned)
         follow_job(cleaning_new(volume, NULL), NULL);
 }
 
-const char *cleaning_refusal(const Volume *volume)
+bool cleaning_delay(const Volume *volume, Delay *delay)
 {
-    return volume->cleaning && volume->cleaning->job ? job_refusal(volume->cleaning->job) : NULL;
+    const Cleaning *cleaning = volume->cleaning;
+
+    if (cleaning && cleaning->job && job_refusal(cleaning->job))
+        *delay = (Delay){ HOLD_API_REFUSED, job_refusal(cleaning->job) };
+    else if (cleaning && wipe_monitor_stall(cleaning->monitor))
+        *delay = (Delay){ HOLD_WIPE_STALLED, wipe_monitor_stall(cleaning->monitor) };
+    else
+        return volume->hold.reason == HOLD_WIPE_STALLED;
+    return true;
+}
+
+int64_t cleaning_seconds_left(const Volume *volume)
+{
+    return volume->cleaning ? wipe_monitor_seconds_left(volume->cleaning->monitor) : -1;
 }
 
 bool cleaning_is_local(const Volume *volume)
@@ -485,6 +542,8 @@ void cleaning_stop(Volume *volume)
 {
     if (cleaning_is_local(volume))
         cancel(volume->cleaning);
+    else if (volume->cleaning)
+        g_clear_pointer(&volume->cleaning->clearance, clearance_free);
 }
 
 void cleaning_abandon(Volume *volume)

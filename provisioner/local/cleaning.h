@@ -11,8 +11,11 @@ void cleaning_order_by_policy(Volume *volume);
 void cleaning_wipe(Volume *volume, Delay *delay);
 /* Stops a wipe that the record no longer backs or, if `planned`, that the plan no longer wants. */
 void cleaning_review(Volume *volume, bool planned);
-/* Why its Job is out of the agent's reach, or NULL. */
-const char *cleaning_refusal(const Volume *volume);
+/* Sets the delay if its wipe has stalled, or its Job is out of the agent's reach. Returns whether the hold
+ * has to follow the delay even while the plan waits, which is also so when a stall has ended. */
+bool cleaning_delay(const Volume *volume, Delay *delay);
+/* Of a wipe under way; -1 if unknown. */
+int64_t cleaning_seconds_left(const Volume *volume);
 /* For the agent's end. A wipe in our own children is stopped and waited for; a Job goes on without us. */
 bool cleaning_is_local(const Volume *volume);
 void cleaning_stop(Volume *volume);
@@ -20,3 +23,5 @@ void cleaning_abandon(Volume *volume);
 
 /* Writes the receipt of a disk that is forgotten without a wipe. */
 void cleaning_note_forgotten(const Volume *volume, const Record *record);
+/* The same for one that has gone from a class whose disks do not last. */
+void cleaning_note_lost(const Volume *volume, const Record *record);

@@ -40,8 +40,11 @@ struct Provisioner {
     /* recheck.c */
     RecheckState recheck;
 
+    /* slots.c */
+    unsigned wipes;    /* that have a slot */
+    GQueue wipe_queue; /* of Volume, oldest first */
+
     /* cleaning.c */
-    unsigned wipes; /* under way */
     unsigned receipt_writes;
 
     /* pass.c and context.c */

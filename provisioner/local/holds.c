@@ -85,6 +85,10 @@ static const struct {
                            "and mount it again" },
     [HOLD_WIPE_FAILED] = { "wipe-failed", "the wipe failed: {cause}",
                            "remove the cause; the wipe is tried again, or at once by " RELEASE "--wipe`" },
+    [HOLD_WIPE_STALLED] = { "wipe-stalled", "{cause}",
+                            "check the disk and the kernel's log, or whatever the wipe waits for; it goes on "
+                            "by "
+                            "itself, and other wipes do not wait for it" },
 };
 
 const char *hold_reason_name(HoldReason reason)

@@ -38,6 +38,7 @@ typedef enum {
     HOLD_CLAIM_EXISTS,
     HOLD_STRAY_FILES,
     HOLD_WIPE_FAILED,
+    HOLD_WIPE_STALLED,
     HOLD_COUNT,
 } HoldReason;
 

@@ -6,8 +6,8 @@
 #include "lib/block/mounts.h"
 #include "lib/kube/list.h"
 #include "lib/kube/watch.h"
+#include "provisioner/local/clearance.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #define TOKEN_ANNOTATION "diskwarden.io/wipe"
@@ -15,8 +15,6 @@
 #define MAX_NAME 63
 #define MAX_DETAIL 300
 #define START_MINUTES 10
-#define CLEARANCE_SECONDS 20
-#define CLEARANCE_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
 #define JOB_TARGET(job, name) (&(KubeTarget){ "/apis/batch/v1", "jobs", (job)->namespace, (name) })
 
 struct CleanerJob {
@@ -435,6 +433,11 @@ const char *job_refusal(const CleanerJob *job)
     return job->refusal;
 }
 
+JobStage job_stage(const CleanerJob *job)
+{
+    return job->over ? JOB_ENDING : job->started ? JOB_RUNNING : JOB_STARTING;
+}
+
 void job_cancel(CleanerJob *job)
 {
     conclude(job, ECANCELED, "it is no longer wanted");
@@ -455,45 +458,4 @@ void job_free(CleanerJob *job)
     g_free(job->name);
     g_free(job->refusal);
     g_free(job);
-}
-
-static int open_directory(const char *entry)
-{
-    g_autofree char *dir = g_path_get_dirname(entry);
-
-    return open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-}
-
-static struct flock lock_of(const char *token, short type)
-{
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, token, -1);
-
-    hash[15] = '\0';
-    return (struct flock){ .l_type = type, .l_start = g_ascii_strtoll(hash, NULL, 16), .l_len = 1 };
-}
-
-int clearance_give(const char *entry, const char *token)
-{
-    dw_autoclose int fd = open_directory(entry);
-    struct flock lock = lock_of(token, F_RDLCK);
-
-    return fd < 0 || fcntl(fd, F_OFD_SETLK, &lock) < 0 ? -1 : g_steal_fd(&fd);
-}
-
-int clearance_await(const char *entry, const char *token, GError **error)
-{
-    dw_autoclose int fd = open_directory(entry);
-
-    for (gint64 waited = 0; waited < CLEARANCE_SECONDS * G_TIME_SPAN_SECOND; waited += CLEARANCE_PAUSE) {
-        struct flock lock = lock_of(token, F_WRLCK);
-
-        if (fd < 0 || fcntl(fd, F_OFD_GETLK, &lock) < 0)
-            return dw_fail_errno(error, errno, "cannot look for the agent's word in the directory of %s",
-                                 entry);
-        if (lock.l_type != F_UNLCK)
-            return 0;
-        g_usleep(CLEARANCE_PAUSE);
-    }
-    return dw_fail(error, EPERM, "no running agent confirms that %s is still released; nothing was erased",
-                   entry);
 }

@@ -22,6 +22,12 @@ char *job_pod_problem(json_object *pod);
 
 typedef struct CleanerJob CleanerJob;
 
+typedef enum {
+    JOB_STARTING, /* its pod has not been seen running */
+    JOB_RUNNING,
+    JOB_ENDING, /* only its removal is left */
+} JobStage;
+
 /* Called once, when neither the Job nor its pod exists any more; the Job is then to be freed. */
 typedef void (*JobFinished)(const GError *error, void *data);
 
@@ -31,18 +37,7 @@ CleanerJob *job_start(KubeClient *client, const char *namespace, const char *nam
                       bool inherited, JobFinished finished, void *data);
 /* The API server's refusal that keeps the Job from being followed or removed, or NULL. */
 const char *job_refusal(const CleanerJob *job);
+JobStage job_stage(const CleanerJob *job);
 void job_cancel(CleanerJob *job);
 /* Before `finished`, this is only for when the client is freed too. */
 void job_free(CleanerJob *job);
-
-/* The agent's word to a cleaning Job that its wipe is still wanted. A Job's pod can start long after the
- * checks that led to it, and has no credentials to repeat them. So the agent holds a lock on the discovery
- * directory, which both mount, at a place that the wipe's token names. The lock ends with the agent, and this
- * variable carries the token to the Job. */
-#define CLEARANCE_VARIABLE "DISKWARDEN_WIPE_TOKEN"
-
-/* Returns a descriptor that holds the lock, or -1. `entry` is a path in the discovery directory. */
-int clearance_give(const char *entry, const char *token);
-
-/* Blocks for a while, in case the agent is restarting. Fails with EPERM if there is no such lock. */
-int clearance_await(const char *entry, const char *token, GError **error);

@@ -113,12 +113,13 @@ static void act(Volume *volume)
         cleaning_wipe(volume, &delay);
     else if (action == ACTION_WAIT)
         offer_anticipate(volume);
-    if (cleaning_refusal(volume))
-        delay = (Delay){ HOLD_API_REFUSED, cleaning_refusal(volume) };
+    /* A wipe under way speaks for itself, whatever the plan. */
+    bool known = cleaning_delay(volume, &delay) ||
+                 (action != ACTION_WAIT && !(awaits_order(volume) && volume->facts.use == USE_UNKNOWN));
     bool stuck = is_stuck_terminating(volume);
 
     /* guard: hold-is-told */
-    if (stuck || (action != ACTION_WAIT && !(awaits_order(volume) && volume->facts.use == USE_UNKNOWN)))
+    if (stuck || known)
         show_hold(volume, stuck ? HOLD_PV_TERMINATING : delay.reason, delay.cause);
     volume->pass.needs = probe_flags(volume);
 }

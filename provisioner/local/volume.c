@@ -133,7 +133,7 @@ VolumeState volume_state(const Volume *volume)
 
     if (!volume->owner->cluster)
         return state_outside_cluster(volume);
-    if (volume->cleaning)
+    if (volume->cleaning && volume->hold.reason != HOLD_WIPE_STALLED)
         return VOLUME_STATE_WIPING;
     if (pv && pv->state == PV_BOUND)
         return VOLUME_STATE_BOUND;

@@ -6,6 +6,7 @@
 #include "provisioner/local/facts.h"
 #include "provisioner/local/inventory.h"
 #include "provisioner/local/pass.h"
+#include "provisioner/local/slots.h"
 #include "provisioner/local/steps.h"
 
 typedef struct Cleaning Cleaning;
@@ -44,6 +45,7 @@ struct Volume {
     DirectoryState directory;
     Cleaning *cleaning; /* NULL unless a wipe is under way */
     WipeProgress progress;
+    SlotState slot;
 
     /* orders.c */
     gint64 order_due; /* until then, an order that needs the disk's use is expected */

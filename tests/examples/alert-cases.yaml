@@ -33,6 +33,21 @@ tests:
               description: The disk is not offered until a wipe succeeds. The PV's Events give the cause.
       - {eval_time: 30m, alertname: DiskwardenWipeFailing}
 
+  - interval: 1m
+    input_series:
+      - {series: 'diskwarden_volume_held{instance="n",class="c",entry="a",reason="wipe-stalled"}', values: 1x30}
+      - {series: 'diskwarden_volume_held{instance="n",class="c",entry="brief",reason="wipe-stalled"}', values: 1x5 stale}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: DiskwardenWipeStalled}
+      - {eval_time: 16m, alertname: DiskwardenVolumeHeld}
+      - eval_time: 11m
+        alertname: DiskwardenWipeStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", class: c, entry: a, reason: wipe-stalled}
+            exp_annotations:
+              summary: The wipe of a on n shows no progress
+              description: Check the disk and the kernel's log. "diskwarden list" on that node says what the wipe waits for.
+
   - interval: 1h
     input_series:
       - {series: 'diskwarden_wipes_total{instance="n",class="c",result="failure"}', values: 1 1 1 2 2 2 3}

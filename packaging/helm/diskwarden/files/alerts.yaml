@@ -4,7 +4,7 @@ groups:
     rules:
       - alert: DiskwardenVolumeHeld
         # The reasons left out need nothing done, or have an alert of their own.
-        expr: diskwarden_volume_held{reason!~"retained|resized|wipe-failed|missing|not-mounted|failing|read-only"} == 1
+        expr: diskwarden_volume_held{reason!~"retained|resized|wipe-failed|wipe-stalled|missing|not-mounted|failing|read-only"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -19,6 +19,14 @@ groups:
         annotations:
           summary: "The wipe of {{ $labels.entry }} on {{ $labels.instance }} keeps failing"
           description: The disk is not offered until a wipe succeeds. The PV's Events give the cause.
+
+      - alert: DiskwardenWipeStalled
+        expr: diskwarden_volume_held{reason="wipe-stalled"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The wipe of {{ $labels.entry }} on {{ $labels.instance }} shows no progress"
+          description: Check the disk and the kernel's log. "diskwarden list" on that node says what the wipe waits for.
 
       - alert: DiskwardenWipesRepeated
         # A wipe that fails after hours is tried again at once, so no scrape sees its hold.
