@@ -38,6 +38,7 @@ STATE = "tests/e2e/test_state_dirs.py::test_"
 UNKNOWN, CLAIMED = "tests/e2e/test_unknown_data.py::test_", "tests/e2e/test_claimed_bytes.py::test_"
 CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
 DIRECTORY = "tests/e2e/test_directories.py::test_"
+STACK = "tests/unit/test_block_stack"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -112,6 +113,11 @@ TESTS = {
     "in-use": [WIPE + "a_mounted_disk_is_not_offered",
                WIPE + "a_released_disk_is_not_wiped_while_it_is_mounted"],
     "silent-loop": ["tests/e2e/test_block_loops.py::test_a_silent_loop_of_the_kubelets_may_hold_any_disk"],
+    "stack-is-idle": [STACK],
+    "stack-is-unasked": [STACK],
+    "stack-holds-no-volume": [STACK],
+    "stack-on-released-volumes": [STACK],
+    "stack-is-unchanged": [STACK],
     "pod-has-directory": [DIRECTORY + "a_directory_is_not_emptied_while_a_pod_has_it"],
     "tenant-has-gone": [DIRECTORY + "an_agent_that_cannot_see_pods_gives_them_their_grace_period"],
     "tenant-is-quiet": [DIRECTORY + "it_waits_longer_for_a_tenant_that_shows_itself[open]"],

@@ -16,6 +16,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/probe.c lib/block/probe.h \
 	lib/block/root.c lib/block/root.h \
 	lib/block/scsi.c lib/block/scsi.h \
+	lib/block/stack.c lib/block/stack.h \
 	lib/block/stamp.c lib/block/stamp.h \
 	lib/block/sysfs.c lib/block/sysfs.h \
 	lib/block/traits.c lib/block/traits.h \
@@ -25,4 +26,7 @@ unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests
 	tests/unit/test_block_sysfs
 tests_unit_test_block_sysfs_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open,--wrap=ioctl
 unit_tests += tests/unit/test_block_traits
+unit_tests += tests/unit/test_block_stack
+tests_unit_test_block_stack_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open,--wrap=device_open_without_node \
+	-Wl,--wrap=host_loops,--wrap=ioctl,--wrap=loop_table_select,--wrap=usage_check_device
 test_drivers += tests/drivers/block

@@ -264,9 +264,8 @@ GPtrArray *block_device_partitions(const BlockDevice *device, GError **error)
     return list_devices(device->dir, "partition", NULL, NULL, error);
 }
 
-/* A container's own /dev lacks the devices that came after its start. The node is made on a tmpfs that is
- * attached nowhere, so nobody sees it and nothing is left behind. */
-static int open_without_node(dev_t devno)
+/* The node is made on a tmpfs that is attached nowhere, so nobody sees it and nothing is left behind. */
+int device_open_without_node(mode_t type, dev_t devno)
 {
     dw_autoclose int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
 
@@ -274,7 +273,7 @@ static int open_without_node(dev_t devno)
         return -1;
     dw_autoclose int dir = fsmount(context, FSMOUNT_CLOEXEC, 0);
 
-    if (dir < 0 || mknodat(dir, "node", S_IFBLK | 0400, devno) < 0)
+    if (dir < 0 || mknodat(dir, "node", type | 0400, devno) < 0)
         return -1;
     return openat(dir, "node", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
@@ -286,7 +285,7 @@ int block_device_open(const BlockDevice *device, GError **error)
     int fd = has_node ? open(device->node, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
 
     if (!has_node || (fd < 0 && errno == ENOENT))
-        fd = open_without_node(device->devno);
+        fd = device_open_without_node(S_IFBLK, device->devno);
     if (fd < 0)
         return dw_fail_errno(error, errno, "cannot open %s%s", device->node,
                              has_node ? "" : ", which is missing from this /dev");

@@ -44,6 +44,9 @@ GPtrArray *block_device_partitions(const BlockDevice *device, GError **error);
 
 /* Opens the device read-only and without a claim, even where /dev has no node for it. */
 int block_device_open(const BlockDevice *device, GError **error);
+/* For a container, whose own /dev lacks the devices that came after its start. `type` is S_IFBLK or S_IFCHR.
+ * Returns a read-only descriptor, or -1 with errno. */
+int device_open_without_node(mode_t type, dev_t devno);
 
 /* An attribute's bytes, followed by a NUL. *ret_value is NULL if the device has no such attribute. */
 int sysfs_read(const char *dir, const char *name, char **ret_value, size_t *ret_length, GError **error);
