@@ -9,12 +9,17 @@
 
 #define CONFIG_DIR "/etc/multipath/conf.d"
 #define POLLING_INTERVAL_S 5 /* multipathd's default, and the unit of no_path_retry */
+/* Maps of a tenant's partitions would claim the LUN on the host. */
+#define STANZA                                                                                               \
+    "multipaths {\n    multipath {\n        wwid %s\n        no_path_retry %u\n        skip_kpartx yes\n   " \
+    " }\n}\n"
 
 #define ARGUMENTS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 typedef struct {
     const char *naa;
     unsigned recovery_s;
+    bool create; /* its file, if there is none */
 } MultipathEntry;
 
 static int run(void *data, GError **error)
@@ -36,39 +41,54 @@ static char *config_path(const char *naa)
     return g_strdup_printf(CONFIG_DIR "/diskwarden-%s.conf", naa);
 }
 
-static int register_on_host(void *data, GError **error)
+static bool write_config(const char *path, const char *text, GError **error)
+{
+    return g_file_set_contents_full(
+        path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0644, error);
+}
+
+static int configure(void *data, GError **error)
 {
     const MultipathEntry *entry = data;
     g_autofree char *wwid = g_strconcat("3", entry->naa, NULL);
     g_autofree char *path = config_path(entry->naa);
     g_autofree char *before = NULL;
-    g_autofree char *text = g_strdup_printf(
-        "multipaths {\n    multipath {\n        wwid %s\n        no_path_retry %u\n    }\n}\n", wwid,
-        (entry->recovery_s + POLLING_INTERVAL_S - 1) / POLLING_INTERVAL_S);
+    g_autofree char *text =
+        g_strdup_printf(STANZA, wwid, (entry->recovery_s + POLLING_INTERVAL_S - 1) / POLLING_INTERVAL_S);
+
+    if (g_file_get_contents(path, &before, NULL, NULL) ? text_equal(before, text) : !entry->create)
+        return 0;
+    if (g_mkdir_with_parents(CONFIG_DIR, 0755) < 0)
+        return dw_fail_errno(error, errno, "cannot make " CONFIG_DIR);
+    if (!write_config(path, text, error))
+        return -1;
+    if (run((void *)ARGUMENTS("multipathd", "reconfigure"), error) == 0)
+        return 0;
+    /* Or the next try would take the file as read. */
+    if (!before || !write_config(path, before, NULL))
+        (void)unlink(path);
+    return -1;
+}
+
+static int register_on_host(void *data, GError **error)
+{
+    g_autofree char *wwid = g_strconcat("3", ((const MultipathEntry *)data)->naa, NULL);
 
     if (run((void *)ARGUMENTS("multipathd", "show", "daemon"), error) < 0) {
         g_prefix_error(error, "several portals need a running multipathd: ");
         return -1;
     }
-    if (run((void *)ARGUMENTS("multipath", "-a", wwid), error) < 0)
-        return -1;
-    if (g_file_get_contents(path, &before, NULL, NULL) && text_equal(before, text))
-        return 0;
-    if (g_mkdir_with_parents(CONFIG_DIR, 0755) < 0)
-        return dw_fail_errno(error, errno, "cannot make " CONFIG_DIR);
-    if (!g_file_set_contents_full(path, text, -1,
-                                  G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0644, error))
-        return -1;
-    if (run((void *)ARGUMENTS("multipathd", "reconfigure"), error) == 0)
-        return 0;
-    /* Or the next try would take the file as read. */
-    (void)unlink(path);
-    return -1;
+    return run((void *)ARGUMENTS("multipath", "-a", wwid), error) < 0 ? -1 : configure(data, error);
 }
 
 int multipath_register(const char *naa, unsigned recovery_s, GError **error)
 {
-    return on_host(register_on_host, &(MultipathEntry){ naa, recovery_s }, error);
+    return on_host(register_on_host, &(MultipathEntry){ naa, recovery_s, .create = true }, error);
+}
+
+int multipath_update(const char *naa, unsigned recovery_s, GError **error)
+{
+    return on_host(configure, &(MultipathEntry){ naa, recovery_s }, error);
 }
 
 static int unregister_on_host(void *data, GError **error)

@@ -6,6 +6,8 @@
 
 /* Has multipathd take this LUN's paths, and queue I/O for `recovery_s` when none is left. */
 int multipath_register(const char *naa, unsigned recovery_s, GError **error);
+/* The same for a LUN that has its map: rewrites its settings if they differ and if they are ours. */
+int multipath_update(const char *naa, unsigned recovery_s, GError **error);
 /* Undoes that, and removes the map if there is one. Fails if the map is open. */
 int multipath_unregister(const char *naa, const BlockDevice *map, GError **error);
 
