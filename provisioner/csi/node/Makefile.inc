@@ -1,5 +1,6 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/device.c provisioner/csi/node/device.h \
+	provisioner/csi/node/features.c provisioner/csi/node/features.h \
 	provisioner/csi/node/filesystem.c provisioner/csi/node/filesystem.h \
 	provisioner/csi/node/grpc.c provisioner/csi/node/grpc.h \
 	provisioner/csi/node/luks.c provisioner/csi/node/luks.h \
@@ -12,4 +13,4 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/volumes.c provisioner/csi/node/volumes.h
 
 test_drivers += tests/drivers/csi_node
-unit_tests += tests/unit/test_csi_node
+unit_tests += tests/unit/test_csi_features tests/unit/test_csi_node

@@ -2,10 +2,12 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/csi/node/features.h"
 
 #include <fcntl.h>
 #include <linux/btrfs.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 
 /* mke2fs writes its superblock last, so one that was cut short leaves a blank device. mkfs.xfs writes it
  * first: the filesystem bears this label until it is whole. */
@@ -89,6 +91,12 @@ static int make(const VolumeOperation *op, const char *type, const Content *seen
         g_ptr_array_add(argv, g_strdup(xfs ? "-f" : "-m0"));
     if (op->driver->node->tune && op->driver->node->tune(&op->volume, type, argv, unused, error) < 0)
         return -1;
+    g_autofree char *version = program_version(argv->pdata[0]);
+    struct utsname system = { 0 };
+
+    (void)uname(&system);
+    features_restrict(argv, type, features_parse_version(system.release),
+                      features_parse_version(version ?: ""));
     bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", (GEqualFunc)g_str_has_prefix, NULL);
 
     if (marked) {

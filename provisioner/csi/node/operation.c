@@ -13,13 +13,28 @@
 /* What the kubelet adds to a context describes one pod, and may hold its tokens. */
 #define KUBELET_PREFIX "csi.storage.k8s.io/"
 
-int program_run(const char *const *argv, const char *input, GError **error)
+static int run(const char *const *argv, const char *input, char **ret_printed, GError **error)
 {
     g_autofree char *path = g_strconcat("PATH=", g_getenv("PATH") ?: SYSTEM_PATH, ":" SYSTEM_PATH, NULL);
     /* In a container, udev's answer to libdevmapper would never arrive. */
     const char *const environment[] = { path, "LC_ALL=C", "DM_DISABLE_UDEV=1", NULL };
+
+    return child_run(&(ChildOptions){ argv, environment, input, PROGRAM_DEADLINE_MS }, ret_printed, error);
+}
+
+char *program_version(const char *program)
+{
     g_autofree char *printed = NULL;
-    int status = child_run(&(ChildOptions){ argv, environment, input, PROGRAM_DEADLINE_MS }, &printed, error);
+
+    return run((const char *const[]){ program, "-V", NULL }, NULL, &printed, NULL) == 0
+               ? g_steal_pointer(&printed)
+               : NULL;
+}
+
+int program_run(const char *const *argv, const char *input, GError **error)
+{
+    g_autofree char *printed = NULL;
+    int status = run(argv, input, &printed, error);
 
     if (status > 0)
         return grpc_fail(error, GRPC_INTERNAL, "%s failed with status %d: %s", argv[0], status, printed);
@@ -34,8 +49,11 @@ VolumeOperation operation_load(const NodeService *service, NodeVolume volume)
         volume.context = json_at(record, "context");
         volume.publish_context = json_at(record, "publishContext");
     }
-    return (VolumeOperation){ service->driver, service->records, volume,
-                              record ?: node_record_new(volume.handle), .recorded = record != NULL };
+    return (VolumeOperation){ service->driver,
+                              service->records,
+                              volume,
+                              record ?: node_record_new(volume.handle),
+                              .recorded = record != NULL };
 }
 
 void operation_close(VolumeOperation *op)

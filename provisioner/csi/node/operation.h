@@ -10,14 +10,16 @@
 /* Runs mkfs, cryptsetup or their like to its end, even if the call is given up. It dies with us, since it
  * could otherwise finish under the next agent's feet. The error quotes what it printed. */
 int program_run(const char *const *argv, const char *input, GError **error);
+/* What it prints for -V, or NULL. */
+char *program_version(const char *program);
 
 /* What the calls for one driver name share. */
 typedef struct {
     const Driver *driver;
     NodeRecords *records;
     char *kubelet_dir;
-    Locks locks;   /* by volume; they outlast a socket that is made anew */
-    NodeInfo info; /* main loop only */
+    Locks locks;        /* by volume; they outlast a socket that is made anew */
+    NodeInfo info;      /* main loop only */
 } NodeService;
 
 typedef struct {
