@@ -3,6 +3,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/features.c provisioner/csi/node/features.h \
 	provisioner/csi/node/filesystem.c provisioner/csi/node/filesystem.h \
 	provisioner/csi/node/grpc.c provisioner/csi/node/grpc.h \
+	provisioner/csi/node/leftovers.c provisioner/csi/node/leftovers.h \
 	provisioner/csi/node/luks.c provisioner/csi/node/luks.h \
 	provisioner/csi/node/mount.c provisioner/csi/node/mount.h \
 	provisioner/csi/node/plugins.h \

@@ -53,7 +53,8 @@ VolumeOperation operation_load(const NodeService *service, NodeVolume volume)
                               service->records,
                               volume,
                               record ?: node_record_new(volume.handle),
-                              .recorded = record != NULL };
+                              .recorded = record != NULL,
+                              .service = service };
 }
 
 void operation_close(VolumeOperation *op)

@@ -6,6 +6,7 @@
 #include "provisioner/csi/node/mount.h"
 #include "provisioner/csi/node/records.h"
 #include "provisioner/drivers/driver.h"
+#include "provisioner/local/settings.h"
 
 /* Runs mkfs, cryptsetup or their like to its end, even if the call is given up. It dies with us, since it
  * could otherwise finish under the next agent's feet. The error quotes what it printed. */
@@ -20,6 +21,7 @@ typedef struct {
     char *kubelet_dir;
     Locks locks;        /* by volume; they outlast a socket that is made anew */
     NodeInfo info;      /* main loop only */
+    Settings *settings; /* leftovers.c's; may be NULL */
 } NodeService;
 
 typedef struct {
@@ -31,6 +33,7 @@ typedef struct {
     bool connected;      /* by this call or an earlier one, even if the device then failed */
     OpenDevice *disk;    /* verified; NULL until then */
     OpenDevice *mapping; /* the LUKS mapping on it, or NULL */
+    const NodeService *service;
 } VolumeOperation;
 
 /* Reads the record, which has the contexts if the volume comes with neither. It takes no lock. */

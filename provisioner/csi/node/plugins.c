@@ -5,6 +5,7 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/csi/node/grpc.h"
+#include "provisioner/csi/node/leftovers.h"
 #include "provisioner/csi/node/operation.h"
 #include "provisioner/csi/registration.pb-c.h"
 
@@ -320,6 +321,7 @@ static void plugin_free(NodePlugin *plugin)
 {
     query_clear(&plugin->query);
     g_ptr_array_unref(plugin->retired);
+    node_service_set_settings(&plugin->self, NULL);
     node_records_free(plugin->self.records);
     info_clear(&plugin->self.info);
     g_free(plugin->problem);
@@ -405,12 +407,13 @@ static void want_none(CsiNode *node)
         ((NodePlugin *)node->plugins->pdata[i])->wanted = false;
 }
 
-void csi_node_configure(CsiNode *node, const Settings *settings)
+void csi_node_configure(CsiNode *node, Settings *settings)
 {
     want_none(node);
     for (guint i = 0; i < settings->csi_drivers->len; i++) {
         NodePlugin *plugin = find_or_add(node, settings->kubelet_dir, settings->csi_drivers->pdata[i]);
 
+        node_service_set_settings(&plugin->self, settings);
         plugin->wanted = true;
         plugin->retry_at = 0;
     }
@@ -419,7 +422,7 @@ void csi_node_configure(CsiNode *node, const Settings *settings)
         node->ticker = g_timeout_add_seconds(TICK_S, on_tick, node);
 }
 
-CsiNode *csi_node_new(const CsiNodeOptions *options, const Settings *settings)
+CsiNode *csi_node_new(const CsiNodeOptions *options, Settings *settings)
 {
     CsiNode *node = g_new(CsiNode, 1);
 

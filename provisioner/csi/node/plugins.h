@@ -29,8 +29,8 @@ typedef struct {
 } CsiNodeOptions;
 
 /* Without drivers it does nothing. */
-CsiNode *csi_node_new(const CsiNodeOptions *options, const Settings *settings);
-void csi_node_configure(CsiNode *node, const Settings *settings);
+CsiNode *csi_node_new(const CsiNodeOptions *options, Settings *settings);
+void csi_node_configure(CsiNode *node, Settings *settings);
 
 /* NULL when each driver is registered or is not for this node; otherwise a new string that says why not. */
 char *csi_node_unready(const CsiNode *node);

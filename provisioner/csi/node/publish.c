@@ -4,6 +4,7 @@
 #include "lib/base/text.h"
 #include "lib/block/usage.h"
 #include "provisioner/csi/node/filesystem.h"
+#include "provisioner/csi/node/leftovers.h"
 #include "provisioner/csi/node/luks.h"
 
 #include <sys/stat.h>
@@ -56,10 +57,8 @@ static int check_unused(dev_t disk, GError **error)
         (void)usage_check_device(host, device->node, &failure);
     /* guard: csi-disconnect-unused */
     if (failure && g_error_matches(failure, DW_ERROR, EBUSY))
-        return grpc_fail(
-            error, GRPC_FAILED_PRECONDITION,
-            "the volume is still in use: %s; end that on the node, such as with vgchange -an or mdadm --stop",
-            failure->message);
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "the volume is still in use: %s; end that on the node", failure->message);
     return 0;
 }
 
@@ -92,7 +91,8 @@ static int let_go(VolumeOperation *op, bool failed, GError **error)
         return 0;
     const char *mapper = json_text(op->record, "mapper");
 
-    if ((mapper && luks_close(disk, mapper, error) < 0) || check_unused(disk, error) < 0)
+    if (operation_remove_leftovers(op, disk, mapper ? mapping : NULL, error) < 0 ||
+        (mapper && luks_close(disk, mapper, error) < 0) || check_unused(disk, error) < 0)
         return -1;
     if (op->driver->node->disconnect && op->driver->node->disconnect(&op->volume, disk, error) < 0)
         return -1;
