@@ -26,14 +26,18 @@ struct Child {
     size_t max_answer;
 };
 
-static void prepare_process(void *parent)
+typedef struct {
+    pid_t parent; /* 0 if it may outlive that */
+    sigset_t blocked;
+} ProcessSetup;
+
+static void prepare_process(void *data)
 {
-    sigset_t none;
+    const ProcessSetup *setup = data;
 
     (void)setsid();
-    (void)sigemptyset(&none);
-    (void)sigprocmask(SIG_SETMASK, &none, NULL);
-    if (parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != *(pid_t *)parent))
+    (void)sigprocmask(SIG_SETMASK, &setup->blocked, NULL);
+    if (setup->parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != setup->parent))
         _exit(EXIT_FAILURE);
 }
 
@@ -55,8 +59,14 @@ static int spawn(const ChildOptions *options, int printed, Child *child, GError 
 {
     const char *input = options->input ?: "";
     bool answers = printed < 0;
-    pid_t self = getpid();
+    ProcessSetup setup = { options->outlives_us ? 0 : getpid() };
 
+    (void)sigemptyset(&setup.blocked);
+    if (options->may_kill) {
+        (void)sigaddset(&setup.blocked, SIGTERM);
+        (void)sigaddset(&setup.blocked, SIGINT);
+        (void)sigaddset(&setup.blocked, SIGHUP);
+    }
     if (strlen(input) > CHILD_MAX_INPUT)
         return dw_fail(error, E2BIG, "the input of %s is over %d bytes", options->argv[0], CHILD_MAX_INPUT);
     dw_autoclose int in = pipe_of(input);
@@ -67,12 +77,27 @@ static int spawn(const ChildOptions *options, int printed, Child *child, GError 
                         (answers ? G_SPAWN_SEARCH_PATH : G_SPAWN_SEARCH_PATH_FROM_ENVP);
 
     if (!g_spawn_async_with_pipes_and_fds(answers ? NULL : "/", options->argv, options->environment, flags,
-                                          prepare_process, options->outlives_us ? NULL : &self, in, printed,
-                                          printed, NULL, NULL, 0, &child->pid, NULL,
-                                          answers ? &child->output : NULL, NULL, error))
+                                          prepare_process, &setup, in, printed, printed, NULL, NULL, 0,
+                                          &child->pid, NULL, answers ? &child->output : NULL, NULL, error))
         return -1;
     child->deadline = g_get_monotonic_time() + options->deadline_ms * G_TIME_SPAN_MILLISECOND;
     return 0;
+}
+
+/* Returns true with the program stopped, or false with it running on. One that does not stop is in a system
+ * call, and stops before it does anything else. */
+static bool stop_for_kill(const ChildOptions *options, GPid pid)
+{
+    siginfo_t info = { 0 };
+
+    (void)kill(-pid, SIGSTOP);
+    for (unsigned waited = 0; !info.si_pid && waited < POLL_MS; waited++)
+        if (waitid(P_PID, (id_t)pid, &info, WSTOPPED | WEXITED | WNOHANG | WNOWAIT) < 0 || !info.si_pid)
+            g_usleep(G_TIME_SPAN_MILLISECOND);
+    if (options->may_kill())
+        return true;
+    (void)kill(-pid, SIGCONT);
+    return false;
 }
 
 static int await_exit(const ChildOptions *options, Child *child, GError **error)
@@ -88,7 +113,9 @@ static int await_exit(const ChildOptions *options, Child *child, GError **error)
 
         if (cancelled)
             child->deadline = MIN(child->deadline, now + options->grace_ms * G_TIME_SPAN_MILLISECOND);
-        if (now >= child->deadline) {
+        if (now >= child->deadline &&
+            (!options->may_kill || now >= child->deadline + options->grace_ms * G_TIME_SPAN_MILLISECOND ||
+             stop_for_kill(options, child->pid))) {
             (void)kill(-child->pid, SIGKILL);
             (void)TEMP_FAILURE_RETRY(waitpid(child->pid, NULL, 0));
             if (cancelled)

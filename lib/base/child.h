@@ -18,6 +18,10 @@ typedef struct {
     /* May be NULL. Once this fails, the program has `grace_ms` more, and then this is the error. */
     int (*check_cancelled)(GError **error);
     unsigned grace_ms;
+
+    /* May be NULL. For a program that must not die at just any moment: it is deaf to SIGTERM, SIGINT and
+     * SIGHUP, and is killed while it is stopped and this returns true, or else after another `grace_ms`. */
+    bool (*may_kill)(void);
 } ChildOptions;
 
 /* Runs a system program in "/". Returns its exit status, and the beginning of what it printed as one line.

@@ -2,6 +2,7 @@ libdiskwarden_a_SOURCES += \
 	lib/iscsi/cause.c lib/iscsi/cause.h \
 	lib/iscsi/chap.c lib/iscsi/chap.h \
 	lib/iscsi/check.c lib/iscsi/check.h \
+	lib/iscsi/db_lock.c lib/iscsi/db_lock.h \
 	lib/iscsi/initiator.c lib/iscsi/initiator.h \
 	lib/iscsi/multipath.c lib/iscsi/multipath.h \
 	lib/iscsi/names.c lib/iscsi/names.h \

@@ -1,6 +1,7 @@
 #include "lib/iscsi/initiator.h"
 
 #include "lib/base/backoff.h"
+#include "lib/iscsi/db_lock.h"
 #include "lib/iscsi/on_host.h"
 #include "lib/iscsi/sessions.h"
 
@@ -14,6 +15,8 @@
 #define NAME_KEY "InitiatorName"
 #define RECORD_DIRS "{/etc/iscsi,/var/lib/iscsi}/nodes"
 #define DATABASE_TRIES 5
+/* An iscsiadm that only waits for the lock cannot be told from its holder, and gives up after 30 s. */
+#define LOCK_PATIENCE_MS 35000
 
 /* The exit statuses of iscsiadm(8). */
 enum {
@@ -60,8 +63,17 @@ static int run_command(void *data, GError **error)
 
     for (unsigned tries = 1;; tries++) {
         g_autofree char *output = NULL;
+        g_autoptr(GError) locked = NULL;
+
+        /* Whatever that says, since an iscsiadm before 2.1.10 goes on without the lock. */
+        (void)db_lock_await(LOCK_PATIENCE_MS, &locked);
         int status = host_run(command->argv, LUN_ERROR_NO_INITIATOR, &output, error);
 
+        /* It may have been killed. */
+        if (status < 0)
+            (void)db_lock_await(0, NULL);
+        if (status == EXIT_DATABASE && locked)
+            return lun_fail(error, LUN_ERROR_TIMEOUT, "%s", locked->message);
         /* The earlier try opened that session, and someone has to close it. */
         if (tries > 1 && status == EXIT_LOGGED_IN && status == command->tolerated)
             return 0;
@@ -76,6 +88,16 @@ static int run_command(void *data, GError **error)
 static int iscsiadm(const char *const *argv, int tolerated, GError **error)
 {
     return on_host(run_command, &(IscsiadmCommand){ argv, tolerated }, error);
+}
+
+static int clear_lock(void *unused G_GNUC_UNUSED, GError **error)
+{
+    return db_lock_await(0, error);
+}
+
+void initiator_clear_stale_lock(void)
+{
+    (void)on_host(clear_lock, NULL, NULL);
 }
 
 static int read_name(void *data, GError **error)
@@ -154,29 +176,45 @@ static int write_settings(void *data, GError **error)
     return result;
 }
 
-int initiator_prepare(const NodeRecord *record, GError **error)
+static int add_settings(const NodeRecord *record, GError **error)
+{
+    return record->chap->user || record->settings ? on_host(write_settings, (void *)record, error) : 0;
+}
+
+#define UPDATE(record, seconds)                                                                              \
+    NODE((record)->target, (record)->portal), "-o", "update", "-n",                                          \
+        "node.session.timeo.replacement_timeout", "-v", (seconds)
+
+int initiator_borrow_record(const NodeRecord *record, GError **error)
 {
     g_autofree char *seconds = g_strdup_printf("%u", record->recovery_s);
-    const char *target = record->target, *portal = record->portal;
-    int status = EXIT_NO_MATCH;
+    int status = iscsiadm(ARGUMENTS(UPDATE(record, seconds)), EXIT_NO_MATCH, error);
 
-#define UPDATE                                                                                               \
-    NODE(target, portal), "-o", "update", "-n", "node.session.timeo.replacement_timeout", "-v", seconds
-    if (!record->ours && (status = iscsiadm(ARGUMENTS(UPDATE), EXIT_NO_MATCH, error)) < 0)
+    if (status == EXIT_NO_MATCH)
+        return 0;
+    return status < 0 || add_settings(record, error) < 0 ? -1 : 1;
+}
+
+/* The host must not log in by itself: only we check the LUN first. We also do the retrying. A new record has
+ * the values of iscsid.conf, where some storage drivers turn off the scan for disks. */
+int initiator_finish_record(const NodeRecord *record, GError **error)
+{
+    g_autofree char *seconds = g_strdup_printf("%u", record->recovery_s);
+
+    if (iscsiadm(ARGUMENTS(UPDATE(record, seconds), "-n", "node.startup", "-v", "manual", "-n",
+                           "node.conn[0].startup", "-v", "manual", "-n",
+                           "node.session.initial_login_retry_max", "-v", "2", "-n", "node.session.scan", "-v",
+                           "auto"),
+                 0, error) < 0)
         return -1;
-    /* The host must not log in by itself: only we check the LUN first. We also do the retrying. A new
-     * record has the values of iscsid.conf, where some storage drivers turn off the scan for disks. */
-    if (status == EXIT_NO_MATCH &&
-        (iscsiadm(ARGUMENTS(NODE(target, portal), "-o", "new"), 0, error) < 0 ||
-         iscsiadm(ARGUMENTS(UPDATE, "-n", "node.startup", "-v", "manual", "-n", "node.conn[0].startup", "-v",
-                            "manual", "-n", "node.session.initial_login_retry_max", "-v", "2", "-n",
-                            "node.session.scan", "-v", "auto"),
-                  0, error) < 0))
+    return add_settings(record, error);
+}
+
+int initiator_make_record(const NodeRecord *record, GError **error)
+{
+    if (iscsiadm(ARGUMENTS(NODE(record->target, record->portal), "-o", "new"), 0, error) < 0)
         return -1;
-#undef UPDATE
-    if ((record->chap->user || record->settings) && on_host(write_settings, (void *)record, error) < 0)
-        return -1;
-    return status == EXIT_NO_MATCH;
+    return initiator_finish_record(record, error);
 }
 
 int initiator_forget(const char *target, const char *portal, GError **error)

@@ -6,17 +6,24 @@
 /* The host's name as an initiator. */
 char *initiator_name(GError **error);
 
+/* Removes the lock that a killed iscsiadm has left on the host. Each call that runs iscsiadm does so too. */
+void initiator_clear_stale_lock(void);
+
 typedef struct {
     const char *target;
     const char *portal;
     const Chap *chap;
     unsigned recovery_s;  /* how long I/O waits for a target that has gone away */
-    bool ours;            /* we made the record that is there, if any is */
     const char *settings; /* more lines of "key = value", or NULL; they override the rest */
 } NodeRecord;
 
-/* Makes the record for a login, or puts the timeout and CHAP into someone else's. Returns 1 if it is ours. */
-int initiator_prepare(const NodeRecord *record, GError **error);
+/* Puts the timeout and CHAP into someone else's record. Returns 1, or 0 if there is none. */
+int initiator_borrow_record(const NodeRecord *record, GError **error);
+/* Makes the record for a login, in place of any other. That takes two steps, and after the first the record
+ * has the host's defaults, with which the host may log in when it boots. */
+int initiator_make_record(const NodeRecord *record, GError **error);
+/* The second step alone. */
+int initiator_finish_record(const NodeRecord *record, GError **error);
 /* Removing a record that is not there is no error. */
 int initiator_forget(const char *target, const char *portal, GError **error);
 

@@ -1,6 +1,7 @@
 #include "lib/iscsi/on_host.h"
 
 #include "lib/base/child.h"
+#include "lib/iscsi/db_lock.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -89,13 +90,13 @@ int on_host_network(HostCall call, void *data, GError **error)
 int host_run(const char *const *argv, LunError missing, char **ret_output, GError **error)
 {
     static const char *const environment[] = { "PATH=" SEARCH_PATH, "LC_ALL=C", NULL };
-    /* iscsiadm leaves its lock behind when it is killed, so it gets a moment even when we stop. */
     ChildOptions options = { argv,
                              environment,
                              .deadline_ms = RUN_DEADLINE_MS,
                              .outlives_us = true,
                              .check_cancelled = lun_check_cancelled,
-                             .grace_ms = GRACE_MS };
+                             .grace_ms = GRACE_MS,
+                             .may_kill = g_str_equal(argv[0], "iscsiadm") ? db_lock_is_free : NULL };
     g_autoptr(GError) failure = NULL;
 
     if (lun_check_cancelled(error) < 0)

@@ -52,6 +52,38 @@ GPtrArray *sessions_read(GError **error)
     return sessions;
 }
 
+/* A new session has a higher number than any before it. */
+bool sessions_are_all(const GPtrArray *sessions)
+{
+    g_autofree char *class = g_build_filename(sysfs_root(), "class/iscsi_session", NULL);
+    g_autoptr(GDir) dir = g_dir_open(class, 0, NULL);
+    uint64_t count = 0, sum = 0;
+
+    for (const char *name; dir && (name = g_dir_read_name(dir));) {
+        if (!g_str_has_prefix(name, SESSION_PREFIX))
+            continue;
+        count++;
+        sum += strtoul(name + strlen(SESSION_PREFIX), NULL, 10);
+    }
+    for (guint i = 0; i < sessions->len; i++)
+        sum -= ((const Session *)sessions->pdata[i])->id;
+    return count == sessions->len && sum == 0;
+}
+
+bool sessions_have_states(const GPtrArray *sessions, unsigned first, unsigned count)
+{
+    for (unsigned i = 0; i < MIN(count, sessions->len); i++) {
+        const Session *session = sessions->pdata[(first + i) % sessions->len];
+        g_autofree char *dir =
+            g_strdup_printf("%s/class/iscsi_session/" SESSION_PREFIX "%u", sysfs_root(), session->id);
+        g_autofree char *state = sysfs_label(dir, "state");
+
+        if (!state || text_equal(state, "LOGGED_IN") != session->up)
+            return false;
+    }
+    return true;
+}
+
 const Session *sessions_find(const GPtrArray *sessions, const char *target, const char *portal,
                              const char *address)
 {

@@ -14,6 +14,11 @@ typedef struct {
 /* An array of Session, which is empty if the kernel has no iSCSI module loaded. */
 GPtrArray *sessions_read(GError **error);
 
+/* Cheaper than reading them again: whether the kernel has these sessions and no other, and whether `count` of
+ * them, going round from the one at `first`, are up or down as before. */
+bool sessions_are_all(const GPtrArray *sessions);
+bool sessions_have_states(const GPtrArray *sessions, unsigned first, unsigned count);
+
 /* The session with that target at a portal under either of its spellings; `address` may be NULL. */
 const Session *sessions_find(const GPtrArray *sessions, const char *target, const char *portal,
                              const char *address);

@@ -58,6 +58,32 @@ static void test_a_signal_the_deadline_and_a_cancellation_end_it(void **state G_
     assert_run(&(ChildOptions){ SHELL("echo done"), NULL, AMPLE_MS, false, cancelled, AMPLE_MS }, 0, "done");
 }
 
+static bool has_let_go(void)
+{
+    return g_file_test("let-go", G_FILE_TEST_EXISTS);
+}
+
+static bool never(void)
+{
+    return false;
+}
+
+static void test_a_program_is_killed_only_when_it_may_be(void **state)
+{
+    g_autofree char *script =
+        g_strdup_printf("sleep 0.3; touch %s/let-go; exec sleep 600", (const char *)*state);
+
+    assert_run_fails(&(ChildOptions){ SHELL(script), .grace_ms = AMPLE_MS, .may_kill = has_let_go },
+                     ETIMEDOUT, "did not end");
+    assert_true(has_let_go());
+    assert_run_fails(&(ChildOptions){ SHELL("sleep 600"), .grace_ms = 200, .may_kill = never }, ETIMEDOUT,
+                     "did not end");
+    /* SIGHUP, SIGINT and SIGTERM. */
+    assert_run(&(ChildOptions){ WORDS("grep", "-c", "SigBlk:.0*4003$", "/proc/self/status"),
+                                WORDS("PATH=/usr/bin:/bin"), NULL, AMPLE_MS, .may_kill = never },
+               0, "1");
+}
+
 /* The answer, or the error's message. */
 static void assert_outcome(const ChildOptions *options, const char *expected)
 {
@@ -87,6 +113,7 @@ int main(void)
         cmocka_unit_test(test_a_program_gets_its_input_and_nothing_else),
         cmocka_unit_test(test_what_it_prints_is_bounded),
         cmocka_unit_test(test_a_signal_the_deadline_and_a_cancellation_end_it),
+        scratch_test(test_a_program_is_killed_only_when_it_may_be),
         cmocka_unit_test(test_an_answer_is_whole_or_refused),
     };
 

@@ -212,6 +212,13 @@ static void test_sessions(void **state)
     /* Every TrueNAS has the same base name, so a target's name alone says nothing. */
     assert_null(sessions_find(sessions, "iqn.a", "nas:3260", NULL));
     assert_null(sessions_find(sessions, "iqn.b", "[fd00::1]:3260", NULL));
+
+    assert_true(sessions_are_all(sessions) && sessions_have_states(sessions, 7, 16));
+    assert_false(sessions_are_all(none));
+    put("class/iscsi_session/session13/state", "FAILED\n", -1);
+    assert_true(sessions_have_states(sessions, 0, 1) != sessions_have_states(sessions, 1, 1));
+    assert_int_equal(rename("class/iscsi_session/session13", "class/iscsi_session/session14"), 0);
+    assert_false(sessions_are_all(sessions));
 }
 
 static void test_every_cause_has_its_own_name(void **state G_GNUC_UNUSED)

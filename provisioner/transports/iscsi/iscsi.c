@@ -1,108 +1,26 @@
 #include "provisioner/transports/iscsi/iscsi.h"
 
-#include "lib/base/locks.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/iscsi/initiator.h"
 #include "lib/iscsi/multipath.h"
 #include "provisioner/transports/iscsi/paths.h"
+#include "provisioner/transports/iscsi/target_lock.h"
 
-#define LOCK_PATIENCE_MS 120000
 #define UDEV_PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define UDEV_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
 
 /* A LUN whose target is locked. */
 typedef struct {
     IscsiLun *lun;
-    Lock *lock;
+    TargetLock *lock;
     LunPaths paths;
     IscsiLun siblings; /* holds only logins: those of the target's other listed LUNs, if this one is listed */
     bool has_listed;   /* a listed LUN has the target, in any letter case */
 } LockedLun;
 
-static Locks target_locks;
 static GMutex listed_mutex;
 static GHashTable *listed_luns; /* name -> the IscsiLun as it was last saved */
-
-static IscsiLogin *add_login(IscsiLun *lun, const IscsiLogin *login)
-{
-    lun->logins = g_renew(IscsiLogin, lun->logins, lun->login_count + 1);
-    lun->logins[lun->login_count] =
-        (IscsiLogin){ g_strdup(login->portal), login->record, g_strdup(login->boot), login->session };
-    return &lun->logins[lun->login_count++];
-}
-
-IscsiLun iscsi_lun_copy(const IscsiLun *lun)
-{
-    IscsiLun copy = { g_strdup(lun->name), g_strdup(lun->target), g_strdupv(lun->portals), lun->number,
-                      .multipath = lun->multipath };
-
-    (void)g_strlcpy(copy.naa, lun->naa, NAA_SIZE);
-    for (size_t i = 0; i < lun->login_count; i++)
-        (void)add_login(&copy, &lun->logins[i]);
-    return copy;
-}
-
-static void forget_logins(IscsiLun *lun)
-{
-    for (size_t i = 0; i < lun->login_count; i++) {
-        g_free(lun->logins[i].portal);
-        g_free(lun->logins[i].boot);
-    }
-    g_clear_pointer(&lun->logins, g_free);
-    lun->login_count = 0;
-}
-
-void iscsi_lun_clear(IscsiLun *lun)
-{
-    forget_logins(lun);
-    g_free(lun->name);
-    g_free(lun->target);
-    g_strfreev(lun->portals);
-}
-
-IscsiLogin *iscsi_login_find(const IscsiLun *lun, const char *portal)
-{
-    for (size_t i = 0; i < lun->login_count; i++)
-        if (text_equal(lun->logins[i].portal, portal))
-            return &lun->logins[i];
-    return NULL;
-}
-
-IscsiLogin *iscsi_login_at(IscsiLun *lun, const char *portal)
-{
-    return iscsi_login_find(lun, portal) ?: add_login(lun, &(IscsiLogin){ (char *)portal });
-}
-
-const Session *iscsi_login_session(const IscsiLogin *login, const char *target, const GPtrArray *sessions,
-                                   const char *boot)
-{
-    if (!login || !login->boot || !text_equal(login->boot, boot))
-        return NULL;
-    if (login->session == 0)
-        return sessions_find(sessions, target, login->portal, NULL);
-    const Session *session = sessions_by_id(sessions, login->session);
-
-    return session && text_equal(session->target, target) ? session : NULL;
-}
-
-static void portal_free(void *data)
-{
-    IscsiPortal *portal = data;
-
-    g_free(portal->name);
-    g_clear_error(&portal->error);
-    g_free(portal);
-}
-
-GPtrArray *iscsi_portals_new(char *const *names)
-{
-    GPtrArray *portals = g_ptr_array_new_with_free_func(portal_free);
-
-    for (; *names; names++)
-        g_ptr_array_add(portals, g_memdup2(&(IscsiPortal){ g_strdup(*names) }, sizeof(IscsiPortal)));
-    return portals;
-}
 
 static void listed_lun_free(void *lun)
 {
@@ -136,7 +54,7 @@ static void note_listed(void *name, void *value, void *data)
 
     locked->has_listed |= g_ascii_strcasecmp(other->target, lun->target) == 0;
     for (size_t i = 0; sibling && i < other->login_count; i++)
-        (void)add_login(&locked->siblings, &other->logins[i]);
+        (void)iscsi_login_add(&locked->siblings, &other->logins[i]);
 }
 
 static LunPaths paths_of(const IscsiLun *lun)
@@ -144,25 +62,67 @@ static LunPaths paths_of(const IscsiLun *lun)
     return (LunPaths){ lun->target, lun->number, lun->name ? lun->naa : NULL };
 }
 
-/* Also reads the LUN's paths. Clear `locked` whether or not this succeeds. */
-static int lock_target(IscsiLun *lun, LockedLun *locked, GError **error)
+static void read_listed(LockedLun *locked)
 {
-    g_autoptr(Call) call = call_new(0);
-    g_autofree char *key = g_ascii_strdown(lun->target, -1);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = lock_listed();
 
-    *locked =
-        (LockedLun){ lun, lock_acquire(&target_locks, call, key, LOCK_EXCLUSIVE, LOCK_PATIENCE_MS, error),
-                     paths_of(lun) };
-    GMutexLocker *locker = lock_listed();
-
+    iscsi_logins_forget(&locked->siblings);
     g_hash_table_foreach(listed_luns, note_listed, locked);
-    g_mutex_locker_free(locker);
-    return locked->lock ? paths_read(&locked->paths, error) : -1;
+}
+
+/* A listed LUN's portals under each of their spellings; all borrowed. `checked` may be NULL. */
+static GPtrArray *portals_of(const IscsiLun *lun, const GPtrArray *checked)
+{
+    GPtrArray *names = g_ptr_array_new();
+
+    for (char **portal = lun->portals; *portal; portal++)
+        g_ptr_array_add(names, *portal);
+    for (size_t i = 0; i < lun->login_count; i++)
+        g_ptr_array_add(names, lun->logins[i].portal);
+    for (guint i = 0; checked && i < checked->len; i++)
+        if (*((IscsiPortal *)checked->pdata[i])->facts.address)
+            g_ptr_array_add(names, ((IscsiPortal *)checked->pdata[i])->facts.address);
+    return names;
+}
+
+/* Also reads the LUN's paths. `options` is NULL unless it is for an attach. Clear `locked` whether or not
+ * this succeeds. */
+static int lock_target(IscsiLun *lun, const IscsiAttachOptions *options, LockedLun *locked, GError **error)
+{
+    g_autoptr(GPtrArray) portals = lun->name ? portals_of(lun, options ? options->portals : NULL) : NULL;
+
+    *locked = (LockedLun){ lun, .paths = paths_of(lun) };
+    read_listed(locked);
+    /* A CSI volume changes no session of a listed LUN's target, and need not wait to be told so. */
+    if (lun->name || !locked->has_listed) {
+        if (!(locked->lock = target_lock(lun->target, portals, error)))
+            return -1;
+        read_listed(locked);
+    }
+    if (paths_read(&locked->paths, error) < 0)
+        return -1;
+    if (!lun->name || !options || locked->paths.disks->len > 0)
+        return 0;
+    target_lock_await_turn(locked->lock);
+    return paths_read(&locked->paths, error);
+}
+
+/* A listed LUN may have come with another's session, at a portal that is not among its own. */
+static int lock_sessions(const LockedLun *locked, GError **error)
+{
+    for (guint i = 0; i < locked->paths.disks->len; i++) {
+        const ScsiDisk *disk = locked->paths.disks->pdata[i];
+        const Session *session = sessions_by_id(locked->paths.sessions, disk->session);
+
+        if (session && session->portal && target_lock_extend(locked->lock, session->portal, error) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static void locked_lun_clear(LockedLun *locked)
 {
-    lock_release(locked->lock);
+    target_unlock(locked->lock);
     paths_clear(&locked->paths);
     iscsi_lun_clear(&locked->siblings);
 }
@@ -285,12 +245,12 @@ static void claim_target(const LockedLun *locked)
 {
     IscsiLun *lun = locked->lun;
 
-    forget_logins(lun);
+    iscsi_logins_forget(lun);
     for (guint i = 0; i < locked->paths.target_sessions->len; i++) {
         const Session *session = locked->paths.target_sessions->pdata[i];
 
-        (void)add_login(lun, &(IscsiLogin){ session->portal, session->portal && !lun->portals,
-                                            locked->paths.boot, session->id });
+        (void)iscsi_login_add(lun, &(IscsiLogin){ session->portal, session->portal && !lun->portals,
+                                                  locked->paths.boot, session->id });
     }
     for (char **portal = lun->portals; portal && *portal; portal++)
         iscsi_login_at(lun, *portal)->record = true;
@@ -321,7 +281,7 @@ int iscsi_detach(IscsiLun *lun, IscsiDiskCheck check, void *data, GError **error
 {
     g_auto(LockedLun) locked = { 0 };
 
-    if (lock_target(lun, &locked, error) < 0)
+    if (lock_target(lun, NULL, &locked, error) < 0)
         return -1;
     return lun->name ? detach_listed(&locked, check, data, error) : detach_volume(&locked, error);
 }
@@ -355,7 +315,7 @@ int iscsi_rescan(IscsiLun *lun, dev_t device, GError **error)
 {
     g_auto(LockedLun) locked = { 0 };
 
-    if (iscsi_verify(lun, device, error) < 0 || lock_target(lun, &locked, error) < 0 ||
+    if (iscsi_verify(lun, device, error) < 0 || lock_target(lun, NULL, &locked, error) < 0 ||
         rescan_sessions(&locked.paths, error) < 0 || paths_read(&locked.paths, error) < 0)
         return -1;
     return paths_grow_map(&locked.paths, error);
@@ -397,19 +357,24 @@ static int note_logins(const LockedLun *locked, const IscsiAttachOptions *option
     return save_logins(lun, options, error);
 }
 
+/* `in_use`: the record has a session, and so is not made anew. */
 static int prepare_record(const IscsiLun *lun, const IscsiAttachOptions *options, IscsiLogin *login,
-                          GError **error)
+                          bool in_use, GError **error)
 {
     g_auto(Chap) chap = { 0 };
+    const NodeRecord record = { lun->target, login->portal, &chap, options->recovery_s, options->settings };
 
     if (chap_load(&options->chap, &options->mutual, &chap, error) < 0)
         return -1;
-    int ours = initiator_prepare(&(NodeRecord){ lun->target, login->portal, &chap, options->recovery_s,
-                                                login->record || !lun->name, options->settings },
-                                 error);
+    if (in_use)
+        return initiator_finish_record(&record, error);
+    int borrowed = lun->name && !login->record ? initiator_borrow_record(&record, error) : 0;
 
-    login->record |= ours > 0;
-    return ours;
+    if (borrowed != 0)
+        return borrowed;
+    /* Noted first, or one that is left half made would pass for the admin's. */
+    login->record = true;
+    return save_logins(lun, options, error) < 0 ? -1 : initiator_make_record(&record, error);
 }
 
 static void log_in(const LockedLun *locked, const IscsiAttachOptions *options, IscsiPortal *portal)
@@ -417,7 +382,7 @@ static void log_in(const LockedLun *locked, const IscsiAttachOptions *options, I
     IscsiLun *lun = locked->lun;
     IscsiLogin *login = iscsi_login_at(lun, portal->name);
 
-    if (options->recovery_s && prepare_record(lun, options, login, &portal->error) < 0)
+    if (options->recovery_s && prepare_record(lun, options, login, false, &portal->error) < 0)
         return;
     (void)text_set(&login->boot, locked->paths.boot);
     login->session = 0;
@@ -469,9 +434,13 @@ static int connect_listed(LockedLun *locked, const IscsiAttachOptions *options, 
         IscsiPortal *portal = options->portals->pdata[i];
         const Session *session =
             sessions_find(paths->sessions, lun->target, portal->name, portal->facts.address);
+        IscsiLogin *login = iscsi_login_find(lun, portal->name);
 
         if (portal->error)
             continue;
+        /* We never got as far as a login, so the host may have logged in from a record that is half made. */
+        if (session && options->recovery_s && login && login->record && !login->boot)
+            (void)prepare_record(lun, options, login, true, NULL);
         if (register_due && (!map || !session)) {
             if (multipath_register(lun->naa, options->recovery_s, error) < 0)
                 return -1;
@@ -528,7 +497,7 @@ static int attach(LockedLun *locked, const IscsiAttachOptions *options, dev_t *r
     g_autofree char *link = paths_await_link(&locked->paths, lun->naa, lun->multipath, error);
 
     if (!link || paths_read_distinct(&locked->paths, error) < 0 ||
-        (lun->name && options->link(link, options->data, error) < 0) ||
+        (lun->name && (lock_sessions(locked, error) < 0 || options->link(link, options->data, error) < 0)) ||
         paths_grow_map(&locked->paths, error) < 0)
         return -1;
     if (lun->name)
@@ -542,7 +511,7 @@ int iscsi_attach(IscsiLun *lun, const IscsiAttachOptions *options, dev_t *ret_de
     g_auto(LockedLun) locked = { 0 };
     GError *failure = NULL;
 
-    if (lock_target(lun, &locked, error) < 0)
+    if (lock_target(lun, options, &locked, error) < 0)
         return -1;
     /* guard: nas-csi-not-a-listed-lun */
     if (!lun->name && locked.has_listed)

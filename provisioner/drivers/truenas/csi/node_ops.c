@@ -40,6 +40,8 @@ static int describe(const char *node_name, json_object *node G_GNUC_UNUSED, Node
 
         return grpc_fail(error, missing ? GRPC_FAILED_PRECONDITION : GRPC_UNAVAILABLE, "%s", cause->message);
     }
+    /* The end of an earlier pod may have killed its iscsiadm. */
+    initiator_clear_stale_lock();
     char *id = g_strconcat(node_name, "/", initiator, NULL);
 
     if (strlen(id) > MAX_NODE_ID)
