@@ -19,7 +19,6 @@ typedef struct {
     KubeClient *client;   /* NULL when standalone */
     Provisioner *provisioner;
     DiskLinker *linker;
-    bool linking_due;
     Luns *luns;
     CsiNode *csi;
     Triggers *triggers;

@@ -27,8 +27,8 @@ static void on_device(dev_t devno, void *data)
 {
     Agent *agent = data;
 
-    agent->linking_due = true;
     provisioner_device_changed(agent->provisioner, devno);
+    disk_linker_device_changed(agent->linker, devno);
 }
 
 static void on_mounts(void *data)
@@ -40,9 +40,9 @@ static gboolean on_scan(void *data)
 {
     Agent *agent = data;
 
-    agent->linking_due = true;
     watch_directories(agent);
     provisioner_scan(agent->provisioner);
+    disk_linker_scan(agent->linker);
     (void)malloc_trim(0);
     return G_SOURCE_CONTINUE;
 }
@@ -65,34 +65,19 @@ static void on_reloaded(ConfigSource *source, const GError *unread, void *data)
         return;
     settings_unref(agent->settings);
     agent->settings = settings_ref(settings);
-    agent->linking_due = true;
     watch_directories(agent);
     provisioner_configure(agent->provisioner, settings);
+    disk_linker_configure(agent->linker, settings);
     luns_configure(agent->luns, settings);
     csi_node_configure(agent->csi, settings);
 }
 
-/* Disks are linked only once it is known which of them are volumes already. */
 static void on_settled(void *data)
 {
     Agent *agent = data;
 
-    if (agent->linking_due && !agent->daemon.stopping) {
-        g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
-
-        disk_linker_run(agent->linker, agent->settings, volumes);
-    }
-    agent->linking_due = false;
+    disk_linker_review(agent->linker);
     luns_review(agent->luns);
-}
-
-static GPtrArray *known_identities(void *data)
-{
-    Agent *agent = data;
-    GPtrArray *identities = agent->daemon.stopping ? NULL : provisioner_identities(agent->provisioner);
-
-    agent->linking_due |= !identities;
-    return identities;
 }
 
 /* A server in a directory that was replaced is kept: an order may still wait for its answer. */
@@ -154,7 +139,6 @@ static int start(void *data, GError **error)
     agent->control_servers = g_ptr_array_new_with_free_func((GDestroyNotify)control_server_free);
     agent->triggers = triggers_new(&triggers, agent);
     watch_directories(agent);
-    agent->linker = disk_linker_new(known_identities, agent);
     if (!options->state_dir)
         state_home_take();
     agent->provisioner = provisioner_new(
@@ -174,6 +158,7 @@ static int start(void *data, GError **error)
         agent->settings, error);
     if (!agent->provisioner)
         return -1;
+    agent->linker = disk_linker_new(agent->provisioner, agent->settings);
     agent->luns =
         luns_new(&(LunsOptions){ agent->provisioner, agent->client, options->node_name, options->state_dir },
                  agent->settings);
@@ -192,6 +177,7 @@ static void stop(void *data)
 
     g_source_remove(agent->scan_timer);
     g_clear_pointer(&agent->triggers, triggers_free);
+    g_clear_pointer(&agent->linker, disk_linker_free);
     luns_stop(agent->luns);
     csi_node_stop(agent->csi);
     provisioner_stop(agent->provisioner);
@@ -234,7 +220,7 @@ int command_run(int argc, char **argv)
         .status = metrics_summarize,
         .reload = reload,
     };
-    Agent agent = { .linking_due = true };
+    Agent agent = { 0 };
     g_autoptr(GError) error = NULL;
 
     if (run_options_parse(argc, argv, &agent.options, &error) < 0)

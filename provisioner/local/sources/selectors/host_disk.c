@@ -83,10 +83,12 @@ void host_disks_find_twins(GPtrArray *disks)
         g_autofree char *serial = words_of(disk->serial);
         HostDisk *twin = disk->wwid ? claim_key(wwids, words_of(disk->wwid), disk) : NULL;
 
+        disk->same_wwid = disk->same_label = NULL;
+        disk->wwid_shared = disk->has_siblings = false;
         if (twin) {
             disk->wwid_shared = twin->wwid_shared = true;
-            disk->same_wwid = goes_by_serial(disk) ? NULL : twin->node;
-            twin->same_wwid = goes_by_serial(twin) ? NULL : disk->node;
+            disk->same_wwid = goes_by_serial(disk) ? NULL : g_intern_string(twin->node);
+            twin->same_wwid = goes_by_serial(twin) ? NULL : g_intern_string(disk->node);
         }
         twin = disk->nsid ? claim_key(drives, g_strdup_printf("%s/%s", model, serial), disk) : NULL;
         if (twin)
@@ -94,8 +96,8 @@ void host_disks_find_twins(GPtrArray *disks)
         twin =
             *serial ? claim_key(labels, g_strdup_printf("%s/%s/%u", model, serial, disk->nsid), disk) : NULL;
         if (twin) {
-            disk->same_label = twin->node;
-            twin->same_label = disk->node;
+            disk->same_label = g_intern_string(twin->node);
+            twin->same_label = g_intern_string(disk->node);
         }
     }
 }
@@ -205,11 +207,11 @@ const char *host_disk_stable_link(const HostDisk *disk)
 
 bool host_disk_link_can_pass(const HostDisk *disk, const char *link)
 {
-    const char *stable = host_disk_stable_link(disk);
     LinkRank rank = rank_link(disk, link);
+    const char *stable =
+        rank != LINK_UNFIT && rank <= LINK_NVME_FALLBACK ? host_disk_stable_link(disk) : NULL;
 
-    return stable && rank != LINK_UNFIT && rank <= LINK_NVME_FALLBACK &&
-           rank_link(disk, stable) > LINK_NVME_FALLBACK;
+    return stable && rank_link(disk, stable) > LINK_NVME_FALLBACK;
 }
 
 char *host_disk_stamp(const HostDisk *disk)
@@ -459,29 +461,55 @@ static HostDisk *read_disk(UdevDevice *device)
     return g_steal_pointer(&disk);
 }
 
+HostDisk *host_disk_read(const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename("/sys/block", name, NULL);
+    g_autoptr(Udev) udev = udev_new();
+    g_autoptr(UdevDevice) device = udev_device_new_from_syspath(udev, path);
+
+    /* A disk that is left out could be another's twin, so only one that has just gone may be. */
+    if (!device && errno != ENODEV && errno != ENOENT)
+        dw_fail_errno(error, errno, "cannot inspect %s", path);
+    return device ? read_disk(device) : NULL;
+}
+
 /* The links themselves are read, not udev's record of them: that may be missing, and it lists a link for
  * every device that wants it, whichever has it. */
-static int add_links(GPtrArray *disks, GError **error)
+GHashTable *host_disk_links_read(GError **error)
 {
-    g_autoptr(GHashTable) by_devno = g_hash_table_new(g_int64_hash, g_int64_equal);
-    g_auto(glob_t) links = { 0 };
-    int result = glob("/dev/disk/by-*/*", GLOB_ERR, NULL, &links);
+    g_auto(glob_t) found = { 0 };
+    int result = glob("/dev/disk/by-*/*", GLOB_ERR, NULL, &found);
 
-    if (result != 0 && result != GLOB_NOMATCH && access("/dev/disk", F_OK) == 0)
-        return dw_fail(error, EIO, "cannot list the links in /dev/disk");
-    for (guint i = 0; i < disks->len; i++)
-        g_hash_table_insert(by_devno, &((HostDisk *)disks->pdata[i])->devno, disks->pdata[i]);
-    for (size_t i = 0; i < links.gl_pathc; i++) {
+    if (result != 0 && result != GLOB_NOMATCH && access("/dev/disk", F_OK) == 0) {
+        dw_fail(error, EIO, "cannot list the links in /dev/disk");
+        return NULL;
+    }
+    GHashTable *links =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
+
+    for (size_t i = 0; i < found.gl_pathc; i++) {
         struct stat st;
 
-        if (stat(links.gl_pathv[i], &st) < 0 || !S_ISBLK(st.st_mode))
+        if (stat(found.gl_pathv[i], &st) < 0 || !S_ISBLK(st.st_mode))
             continue;
-        HostDisk *disk = g_hash_table_lookup(by_devno, &st.st_rdev);
-
-        if (disk)
-            g_ptr_array_add(disk->links, g_strdup(links.gl_pathv[i]));
+        if (!g_hash_table_contains(links, &st.st_rdev))
+            g_hash_table_insert(links, g_memdup2(&st.st_rdev, sizeof(dev_t)),
+                                g_ptr_array_new_with_free_func(g_free));
+        g_ptr_array_add(g_hash_table_lookup(links, &st.st_rdev), g_strdup(found.gl_pathv[i]));
     }
-    return 0;
+    return links;
+}
+
+bool host_disk_take_links(HostDisk *disk, GHashTable *links)
+{
+    g_autoptr(GPtrArray) old = disk->links;
+    GPtrArray *own = links ? g_hash_table_lookup(links, &disk->devno) : NULL;
+
+    disk->links = own ? g_ptr_array_ref(own) : g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; old->len == disk->links->len && i < old->len; i++)
+        if (!text_equal(old->pdata[i], disk->links->pdata[i]))
+            return true;
+    return old->len != disk->links->len;
 }
 
 static int compare_nodes(const void *a, const void *b)
@@ -492,26 +520,25 @@ static int compare_nodes(const void *a, const void *b)
 GPtrArray *host_disks_read(GError **error)
 {
     g_autoptr(GPtrArray) disks = g_ptr_array_new_with_free_func((GDestroyNotify)host_disk_free);
-    g_autoptr(Udev) udev = udev_new();
     g_autoptr(GDir) names = g_dir_open("/sys/block", 0, error);
+    g_autoptr(GHashTable) links = names ? host_disk_links_read(error) : NULL;
 
-    if (!names)
+    if (!links)
         return NULL;
     for (const char *name; (name = g_dir_read_name(names));) {
-        g_autofree char *path = g_build_filename("/sys/block", name, NULL);
-        g_autoptr(UdevDevice) device = udev_device_new_from_syspath(udev, path);
+        GError *failure = NULL;
+        HostDisk *disk = host_disk_read(name, &failure);
 
-        /* A disk that is left out could be another's twin, so only one that has just gone may be. */
-        if (!device && errno != ENODEV && errno != ENOENT) {
-            dw_fail_errno(error, errno, "cannot inspect %s", path);
+        if (failure) {
+            g_propagate_error(error, failure);
             return NULL;
         }
-        HostDisk *disk = device ? read_disk(device) : NULL;
-
-        if (disk)
-            g_ptr_array_add(disks, disk);
+        if (!disk)
+            continue;
+        (void)host_disk_take_links(disk, links);
+        g_ptr_array_add(disks, disk);
     }
     g_ptr_array_sort(disks, compare_nodes);
     host_disks_find_twins(disks);
-    return add_links(disks, error) < 0 ? NULL : g_steal_pointer(&disks);
+    return g_steal_pointer(&disks);
 }

@@ -54,7 +54,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HostDisk, host_disk_free)
 /* An array of HostDisk in the order of their names. Opens no device, but may block. */
 GPtrArray *host_disks_read(GError **error);
 
-/* Sets same_wwid and same_label, which borrow from the other members of the array, and the two flags. */
+/* The same in parts. One disk, by its name in /sys/block, without its links and twins. NULL with no error for
+ * one that has gone or is no disk to anyone, such as an unused loop device. */
+HostDisk *host_disk_read(const char *name, GError **error);
+/* The links of all disks: dev_t * -> a sorted array of paths. */
+GHashTable *host_disk_links_read(GError **error);
+/* Takes its own from those, or none from NULL. Returns whether they have changed. */
+bool host_disk_take_links(HostDisk *disk, GHashTable *links);
+/* Sets same_wwid and same_label, which are interned, and the two flags. */
 void host_disks_find_twins(GPtrArray *disks);
 
 /* Whether the disk is known by a WWID that is its own and not derived from its serial. */

@@ -1,16 +1,16 @@
-/* A scan gathers facts on a worker and judges them on the main loop. A disk is linked in three steps, each
- * begun by a scan of its own: its facts hold still for a while; it is read; and a scan that began after
- * the check finds the same facts. Reading and linking are a job for each disk, so a sick one stalls only
- * itself. */
+/* A round brings the disks and then the entries up to date, and judges what has changed. A disk is linked in
+ * three steps, each begun by a round of its own: its facts hold still for a while; it is read; and a round
+ * that began after the check finds the same facts. Such a round trusts nothing that is cached about that disk
+ * or the entries. Reading and linking are a job for each disk, so a sick one stalls only itself. */
 #include "provisioner/local/sources/selectors/linker.h"
 
 #include "lib/base/backoff.h"
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
+#include "provisioner/local/sources/selectors/repairs.h"
 #include "provisioner/local/sources/selectors/survey.h"
-#include "provisioner/local/state_dirs.h"
-#include "provisioner/local/volume.h"
 
 /* Long enough for udev to go from a disk's first link to its last. */
 #define SETTLE_MS 500
@@ -18,7 +18,7 @@
 #define ARRIVAL_MS 20000
 #define RETRY_FIRST_MS 2000
 #define RETRY_MOST_MS 300000
-#define DEADLINE_MS 30000
+#define DEADLINE_MS 10000
 
 /* What is remembered of a disk that a selector asks for. Times are in monotonic milliseconds. */
 typedef struct {
@@ -27,59 +27,61 @@ typedef struct {
     char *stamp;
     int64_t stamp_since;
     BlankCheck *check; /* taken under `stamp`; may be NULL */
-    unsigned read_in;  /* the last scan that began before the check ended */
+    unsigned read_in;  /* the last round that began before the check ended */
     unsigned failures;
     int64_t retry_at; /* for BLANK_CHECK_SKIPPED */
-    unsigned seen_in;
-    bool busy;    /* a job is under way */
-    char *logged; /* the last reason given */
+    bool active;      /* the next round looks at it anew */
+    bool settling;    /* it is to be read once it holds still */
+    bool known;       /* as a volume, when it was last judged */
+    bool busy;        /* a job is under way */
+    char *logged;     /* the last reason given */
 } DiskCandidate;
 
 typedef struct {
-    const VolumeClass *class;
-    char *path;
-    Identity *identity;
-    bool made;
-} LostLink;
+    unsigned number;
+    Settings *settings; /* NULL between rounds */
+    int64_t began;
+    bool thorough;
+    GPtrArray *known; /* at its start, if the last round had to wait for that */
+    Host *host;       /* made when first needed */
+} LinkerRound;
 
 /* Counted by reference, because work cannot be cancelled. */
 struct DiskLinker {
-    GPtrArray *(*known)(void *data);
-    void *data;
-    Settings *settings;     /* NULL while there is nothing to do */
-    GHashTable *candidates; /* node -> DiskCandidate */
-    GHashTable *seen;       /* the paths of the entries that have led to a disk */
-    GPtrArray *lost;        /* LostLink, of these settings, for the next scan; may be NULL */
-    unsigned scans;
-    bool scanning;
-    bool again;
+    const Provisioner *provisioner;
+    Settings *settings; /* NULL while there is nothing to do */
+    DiskCache *disks;
+    EntryCache *entries;
+    LinkRepairs *repairs;
+    GHashTable *candidates; /* name in /sys/block -> DiskCandidate */
+
+    LinkerRound round;
+    bool reviewed, again, periodic;
+    unsigned waits; /* 0, or 1 more than the scans for which the provisioner has not known its volumes */
     guint timer;
-    char *logged;           /* the last failure of a whole scan */
-    char *retarget_failure; /* only the worker of a scan touches it */
+    char *logged; /* the last failure of a whole round */
+
+    /* What the last judgement went by. */
+    bool configured;
+    unsigned layout, listed_layout, entries_version;
+    GPtrArray *known;
+    GHashTable *known_ids; /* NULL until it is needed */
 };
 
-/* Counted by reference: the jobs that it starts borrow from it. */
 typedef struct {
     DiskLinker *linker;
-    Settings *settings;
-    GPtrArray *known; /* NULL if it can only make lost links */
-    GPtrArray *lost;
-    int64_t began;
-    GPtrArray *disks;
-    Entries *entries;
-    Host *host;
-    GError *error;
-} DiskScan;
-
-typedef struct {
-    DiskScan *scan;
     DiskCandidate *candidate;
-    const HostDisk *disk;
-    Verdict *verdict;  /* VERDICT_READ or VERDICT_LINK */
+    Settings *settings; /* owns the verdict's class */
+    Verdict *verdict;   /* VERDICT_READ or VERDICT_LINK */
+    Host *host;
+    char *node, *target;
+    dev_t devno;
+    Identity *identity;
     BlankCheck *check; /* what it read, or why it made no link */
+    bool linked;
 } DiskJob;
 
-static void start_scan(DiskLinker *linker);
+static void start_round(DiskLinker *linker);
 
 static int64_t now_ms(void)
 {
@@ -96,54 +98,53 @@ static void candidate_free(void *data)
     g_free(candidate);
 }
 
+static void round_clear(LinkerRound *round)
+{
+    g_clear_pointer(&round->settings, settings_unref);
+    g_clear_pointer(&round->known, g_ptr_array_unref);
+    g_clear_pointer(&round->host, host_unref);
+}
+
 static void disk_linker_clear(void *data)
 {
     DiskLinker *linker = data;
 
     g_hash_table_unref(linker->candidates);
-    g_hash_table_unref(linker->seen);
-    g_clear_pointer(&linker->lost, g_ptr_array_unref);
+    round_clear(&linker->round);
     g_free(linker->logged);
-    g_free(linker->retarget_failure);
+    g_clear_pointer(&linker->known, g_ptr_array_unref);
+    g_clear_pointer(&linker->known_ids, g_hash_table_unref);
 }
 
-static void scan_clear(void *data)
+static void timer_expired(void *data)
 {
-    DiskScan *scan = data;
-
-    settings_unref(scan->settings);
-    g_clear_pointer(&scan->known, g_ptr_array_unref);
-    g_clear_pointer(&scan->lost, g_ptr_array_unref);
-    g_clear_pointer(&scan->disks, g_ptr_array_unref);
-    entries_free(scan->entries);
-    host_unref(scan->host);
-    g_clear_error(&scan->error);
-    g_rc_box_release_full(scan->linker, disk_linker_clear);
+    ((DiskLinker *)data)->timer = 0;
+    start_round(data);
 }
 
-static gboolean timer_expired(void *data)
+static void look_again_soon(DiskLinker *linker, DiskCandidate *candidate)
 {
-    DiskLinker *linker = data;
-
-    linker->timer = 0;
-    start_scan(linker);
-    return G_SOURCE_REMOVE;
-}
-
-static void look_again_soon(DiskLinker *linker)
-{
+    candidate->active = true;
     if (!linker->timer)
-        linker->timer = g_timeout_add(SETTLE_MS, timer_expired, linker);
+        linker->timer = g_timeout_add_once(SETTLE_MS, timer_expired, linker);
 }
 
 static void job_run(void *data)
 {
     DiskJob *job = data;
     g_autoptr(GError) error = NULL;
+    int64_t began = now_ms();
 
-    if (job->verdict->kind == VERDICT_READ)
-        job->check = blank_check_run(job->scan->host, job->disk->node, job->disk->identity);
-    else if (entries_link(job->verdict->link, job->verdict->target, job->disk->devno, &error) < 0)
+    if (job->verdict->kind == VERDICT_READ) {
+        job->check = blank_check_run(job->host, job->node, job->identity);
+        return;
+    }
+    (void)knock(job->verdict->class->mount_dir, KNOCK_WRITE, KNOCK_FOREVER);
+    /* After such a wait, the disk is checked again. */
+    if (now_ms() - began >= DEADLINE_MS)
+        return;
+    job->linked = entries_link(job->verdict->link, job->target, job->devno, &error) == 0;
+    if (error)
         job->check =
             g_memdup2(&(BlankCheck){ BLANK_CHECK_SKIPPED, g_strdup(error->message) }, sizeof(BlankCheck));
 }
@@ -152,8 +153,9 @@ static void job_late(void *data)
 {
     const DiskJob *job = data;
 
-    log_warning("not enrolling %s yet: %s has not answered for %d s", job->disk->node,
-                job->verdict->kind == VERDICT_LINK ? "the discovery directory" : "it", DEADLINE_MS / 1000);
+    log_warning("not enrolling %s yet: %s has not answered for %d s", job->node,
+                job->verdict->kind == VERDICT_LINK ? job->verdict->class->mount_dir : "it",
+                DEADLINE_MS / 1000);
 }
 
 static void job_done(void *data)
@@ -162,43 +164,69 @@ static void job_done(void *data)
     DiskCandidate *candidate = job->candidate;
     const Verdict *verdict = job->verdict;
 
+    candidate->read_in = job->linker->round.number;
     if (job->check) {
         blank_check_free(candidate->check);
         candidate->check = job->check;
-        candidate->read_in = job->scan->linker->scans;
         if (job->check->kind == BLANK_CHECK_SKIPPED)
             candidate->retry_at = now_ms() + backoff_ms(++candidate->failures, RETRY_FIRST_MS, RETRY_MOST_MS);
     }
     if (verdict->kind == VERDICT_LINK && job->check) {
         text_set(&candidate->logged, job->check->reason);
-        log_warning("enrolling %s failed: %s", job->disk->node, job->check->reason);
-    } else if (verdict->kind == VERDICT_LINK) {
+        log_warning("enrolling %s failed: %s", job->node, job->check->reason);
+    } else if (job->linked) {
         g_autoptr(json_object) fields = json_object_new_object();
 
         json_set_text(fields, "class", verdict->class->name);
-        json_set_text(fields, "identity", job->disk->identity->id);
-        log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->disk->node, verdict->link,
-                  verdict->target);
-        /* A scan under way may not have seen the link. */
+        json_set_text(fields, "identity", job->identity->id);
+        log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->node, verdict->link, job->target);
         candidate->stamp_since = now_ms();
     }
     candidate->busy = false;
-    start_scan(job->scan->linker);
+    candidate->active = true;
+    start_round(job->linker);
     verdict_free(job->verdict);
-    g_rc_box_release_full(job->scan, scan_clear);
+    settings_unref(job->settings);
+    host_unref(job->host);
+    g_free(job->node);
+    g_free(job->target);
+    identity_unref(job->identity);
+    g_rc_box_release_full(job->linker, disk_linker_clear);
 }
 
-static DiskCandidate *candidate_for(DiskLinker *linker, const HostDisk *disk)
+/* Takes over the verdict. */
+static void start_job(DiskLinker *linker, DiskCandidate *candidate, const HostDisk *disk, Verdict *verdict)
 {
-    DiskCandidate *candidate = g_hash_table_lookup(linker->candidates, disk->node);
+    static const WorkType type = { job_run, job_done, job_late, DEADLINE_MS, .expendable = true };
+    LinkerRound *round = &linker->round;
 
-    if (!candidate || (!candidate->busy && candidate->sequence != disk->sequence)) {
+    round->host = round->host ?: host_new();
+    DiskJob job = { g_rc_box_acquire(linker),      candidate,
+                    settings_ref(round->settings), verdict,
+                    host_ref(round->host),         g_strdup(disk->node),
+                    g_strdup(verdict->target),     disk->devno,
+                    identity_ref(disk->identity) };
+
+    candidate->busy = true;
+    work_start(&type, g_memdup2(&job, sizeof(job)));
+}
+
+static DiskCandidate *candidate_for(DiskLinker *linker, const CachedDisk *cached)
+{
+    DiskCandidate *candidate = g_hash_table_lookup(linker->candidates, cached->name);
+
+    if (!candidate || (!candidate->busy && candidate->sequence != cached->disk->sequence)) {
         candidate = g_new(DiskCandidate, 1);
-        *candidate = (DiskCandidate){ .sequence = disk->sequence, .arrived = now_ms() };
-        g_hash_table_insert(linker->candidates, g_strdup(disk->node), candidate);
+        *candidate = (DiskCandidate){ .sequence = cached->disk->sequence, .arrived = now_ms() };
+        g_hash_table_insert(linker->candidates, g_strdup(cached->name), candidate);
     }
-    candidate->seen_in = linker->scans;
     return candidate;
+}
+
+static bool is_retry_due(const DiskCandidate *candidate)
+{
+    return candidate->check && candidate->check->kind == BLANK_CHECK_SKIPPED &&
+           now_ms() >= candidate->retry_at;
 }
 
 /* Drops a check that no longer counts. */
@@ -211,33 +239,39 @@ static void refresh(DiskCandidate *candidate, const HostDisk *disk)
         candidate->failures = 0;
         g_clear_pointer(&candidate->check, blank_check_free);
     }
-    if (candidate->check && candidate->check->kind == BLANK_CHECK_SKIPPED && now_ms() >= candidate->retry_at)
+    if (is_retry_due(candidate))
         g_clear_pointer(&candidate->check, blank_check_free);
 }
 
-static void advance(DiskScan *scan, const VerdictContext *context, DiskCandidate *candidate,
-                    const HostDisk *disk)
+static void advance(DiskLinker *linker, const VerdictContext *context, const CachedDisk *cached)
 {
-    static const WorkType type = { job_run, job_done, job_late, DEADLINE_MS };
+    const LinkerRound *round = &linker->round;
+    const HostDisk *disk = cached->disk;
+    DiskCandidate *candidate = candidate_for(linker, cached);
 
+    if (candidate->busy || candidate->read_in == round->number)
+        return;
     refresh(candidate, disk);
     g_autoptr(Verdict) verdict = verdict_decide(context, disk, candidate->check);
-    bool settled = scan->began - candidate->stamp_since >= SETTLE_MS;
-    bool arriving = scan->began - candidate->arrived < ARRIVAL_MS;
+    bool current = cached->fresh && round->thorough;
+    bool settled = round->began - candidate->stamp_since >= SETTLE_MS;
+    bool arriving = !cached->foreign && round->began - candidate->arrived < ARRIVAL_MS;
+    bool due = verdict->kind == VERDICT_LINK || (verdict->kind == VERDICT_READ && settled);
 
+    candidate->active = false;
+    candidate->settling = verdict->kind == VERDICT_READ;
+    candidate->known = verdict->kind == VERDICT_KNOWN;
     /* "Blank" goes stale, so it is used now or not at all. */
     if (candidate->check && candidate->check->kind == BLANK_CHECK_PASSED)
         g_clear_pointer(&candidate->check, blank_check_free);
-
-    if (verdict->kind == VERDICT_LINK || (verdict->kind == VERDICT_READ && settled)) {
-        DiskJob job = { g_rc_box_acquire(scan), candidate, disk, g_steal_pointer(&verdict) };
-
-        candidate->busy = true;
-        work_start(&type, g_memdup2(&job, sizeof(job)));
+    if (candidate->known)
+        return;
+    if (due && current) {
+        start_job(linker, candidate, disk, g_steal_pointer(&verdict));
         return;
     }
-    if (arriving && (verdict->kind == VERDICT_READ || !host_disk_links_ready(disk) || !settled))
-        look_again_soon(scan->linker);
+    if (due || (arriving && (verdict->kind == VERDICT_READ || !host_disk_links_ready(disk) || !settled)))
+        look_again_soon(linker, candidate);
 
     /* A new disk lacks its links for a moment, which is not worth a line. */
     if (verdict->kind == VERDICT_SKIP && (!arriving || host_disk_links_ready(disk)) &&
@@ -245,145 +279,208 @@ static void advance(DiskScan *scan, const VerdictContext *context, DiskCandidate
         log_info("not enrolling %s: %s", disk->node, verdict->reason);
 }
 
-static gboolean is_gone(void *node G_GNUC_UNUSED, void *value, void *data)
+static bool is_open(const CachedDisk *cached)
 {
-    const DiskCandidate *candidate = value;
-    const DiskLinker *linker = data;
-
-    return !candidate->busy && candidate->seen_in != linker->scans;
+    return cached && cached->disk && cached->wanted && !cached->has_entry;
 }
 
-static void take_disks(DiskScan *scan)
+static gboolean is_gone(void *name, void *value, void *table)
 {
-    DiskLinker *linker = scan->linker;
-    g_autoptr(GHashTable) known = known_ids(scan->known, scan->disks);
-    const VerdictContext context = { scan->settings, scan->entries, known };
+    return !((const DiskCandidate *)value)->busy && !is_open(g_hash_table_lookup(table, name));
+}
 
-    for (guint i = 0; i < scan->disks->len; i++) {
-        const HostDisk *disk = scan->disks->pdata[i];
-        g_autoptr(Verdict) verdict = verdict_decide(&context, disk, NULL);
+static bool is_same_list(const GPtrArray *a, const GPtrArray *b)
+{
+    if (!a || a->len != b->len)
+        return false;
+    for (guint i = 0; i < a->len; i++) {
+        const Identity *one = a->pdata[i], *other = b->pdata[i];
 
-        if (!verdict->wanted)
-            continue;
-        DiskCandidate *candidate = candidate_for(linker, disk);
-
-        if (!candidate->busy && candidate->read_in != linker->scans)
-            advance(scan, &context, candidate, disk);
+        if (one != other && !(text_equal(one->id, other->id) && text_equal(one->disk, other->disk) &&
+                              text_equal(one->alias, other->alias)))
+            return false;
     }
-    g_hash_table_foreach_remove(linker->candidates, is_gone, linker);
+    return true;
 }
 
-static void relink(LostLink *lost, const GPtrArray *disks, Entries *entries)
+/* NULL while the provisioner cannot tell. */
+static GHashTable *find_known_ids(DiskLinker *linker)
 {
-    g_autoptr(GError) error = NULL;
-    const HostDisk *disk = relink_choose(disks, lost->class, lost->identity);
-
-    if (!disk || entries->problem || g_hash_table_contains(entries->paths, lost->path) ||
-        g_hash_table_contains(entries->by_devno, &disk->devno) ||
-        g_hash_table_contains(entries->unwritable, lost->class->mount_dir) ||
-        !state_dir_flaw(lost->class->mount_dir))
-        return;
-    if (entries_link(lost->path, host_disk_stable_link(disk), disk->devno, &error) < 0) {
-        log_warning("cannot link %s again: %s", disk->node, error->message);
-        return;
-    }
-    lost->made = true;
-    entries_add(entries, lost->path, disk->devno);
-    log_info("linked %s again: %s -> %s", disk->node, lost->path, host_disk_stable_link(disk));
-}
-
-static void scan_run(void *data)
-{
-    DiskScan *scan = data;
-
-    scan->disks = host_disks_read(&scan->error);
-    if (scan->disks && scan->known)
-        entries_retarget(scan->settings, scan->disks, &scan->linker->retarget_failure);
-    scan->entries = entries_read(scan->settings);
-    for (guint i = 0; scan->disks && scan->lost && i < scan->lost->len; i++)
-        relink(scan->lost->pdata[i], scan->disks, scan->entries);
-}
-
-static void scan_late(void *data G_GNUC_UNUSED)
-{
-    log_warning("not enrolling any disk yet: sysfs or a discovery directory has not answered for %d s",
-                DEADLINE_MS / 1000);
-}
-
-static void scan_done(void *data)
-{
-    DiskScan *scan = data;
-    DiskLinker *linker = scan->linker;
-
-    if (text_set(&linker->logged, scan->error ? scan->error->message : NULL) && scan->error)
-        log_warning("not enrolling any disk: %s", scan->error->message);
-    for (guint i = 0; scan->lost && i < scan->lost->len; i++) {
-        const LostLink *lost = scan->lost->pdata[i];
-
-        if (lost->made)
-            g_hash_table_add(linker->seen, g_strdup(lost->path));
-    }
-    /* After a reload, what the old selectors asked for no longer counts. */
-    if (scan->disks && scan->known && scan->settings == linker->settings)
-        take_disks(scan);
-    linker->scanning = false;
-    if (linker->again)
-        start_scan(linker);
-    g_rc_box_release_full(scan, scan_clear);
-}
-
-static void start_scan(DiskLinker *linker)
-{
-    static const WorkType type = { scan_run, scan_done, scan_late, DEADLINE_MS };
-
-    linker->again = linker->scanning;
-    if (linker->scanning || !linker->settings)
-        return;
-    GPtrArray *known = linker->known(linker->data);
+    g_autoptr(GPtrArray) known =
+        provisioner_identities(linker->provisioner) ?: g_steal_pointer(&linker->round.known);
 
     if (!known)
-        look_again_soon(linker);
-    if (!known && !linker->lost)
-        return;
-    DiskScan *scan = g_rc_box_new(DiskScan);
+        return NULL;
+    if (linker->known_ids && is_same_list(linker->known, known))
+        return linker->known_ids;
+    g_autoptr(GPtrArray) disks = disk_cache_disks(linker->disks);
 
-    *scan = (DiskScan){ g_rc_box_acquire(linker),
-                        settings_ref(linker->settings),
-                        known,
-                        g_steal_pointer(&linker->lost),
-                        now_ms(),
-                        .host = host_new() };
-    linker->scans++;
-    linker->scanning = true;
-    work_start(&type, scan);
+    g_clear_pointer(&linker->known, g_ptr_array_unref);
+    g_clear_pointer(&linker->known_ids, g_hash_table_unref);
+    linker->known = g_steal_pointer(&known);
+    return linker->known_ids = known_ids(linker->known, disks);
 }
 
-static void lost_link_free(void *data)
+static bool is_wanted(const Settings *settings, const HostDisk *disk)
 {
-    LostLink *lost = data;
+    for (guint i = 0; i < settings->classes->len; i++) {
+        g_autofree char *why = NULL;
 
-    g_free(lost->path);
-    identity_unref(lost->identity);
-    g_free(lost);
+        if (match_selectors(((const VolumeClass *)settings->classes->pdata[i])->device_selectors, disk,
+                            &why) != MATCH_NO)
+            return true;
+    }
+    return false;
 }
 
-static void note_volume(DiskLinker *linker, const Volume *volume)
+/* The disks that a selector asks for and that may have another verdict than before; borrowed. */
+static GPtrArray *find_due(DiskLinker *linker, bool all)
 {
-    Identity *recorded = volume->record ? volume->record->identity : NULL;
+    const Entries *entries = entry_cache_entries(linker->entries);
+    GHashTable *table = disk_cache_table(linker->disks);
+    GPtrArray *due = g_ptr_array_new();
+    GHashTableIter iter;
+    void *name, *value;
 
-    if (!volume->class || volume->class->device_selectors->len == 0)
-        return;
-    if (volume_identity(volume)) {
-        g_hash_table_add(linker->seen, g_strdup(volume->mount_path));
-    } else if (recorded && !g_hash_table_contains(linker->seen, volume->mount_path)) {
-        LostLink lost = { volume->class, g_strdup(volume->mount_path), identity_ref(recorded) };
+    g_hash_table_iter_init(&iter, linker->candidates);
+    while (g_hash_table_iter_next(&iter, &name, &value)) {
+        const DiskCandidate *candidate = value;
+        CachedDisk *cached = candidate->known ? g_hash_table_lookup(table, name) : NULL;
 
-        linker->lost = linker->lost ?: g_ptr_array_new_with_free_func(lost_link_free);
-        g_ptr_array_add(linker->lost, g_memdup2(&lost, sizeof(lost)));
+        /* No event says that a record or a PV has gone. */
+        if (cached && !cached->foreign)
+            cached->changed = true;
+    }
+    g_hash_table_iter_init(&iter, table);
+    while (g_hash_table_iter_next(&iter, NULL, &value)) {
+        CachedDisk *cached = value;
+
+        if (!cached->disk || !(cached->changed || all))
+            continue;
+        if (cached->changed || linker->configured)
+            cached->wanted = is_wanted(linker->settings, cached->disk);
+        cached->has_entry = g_hash_table_contains(entries->by_devno, &cached->disk->devno);
+        cached->changed = is_open(cached);
+        if (cached->changed && !cached->busy)
+            g_ptr_array_add(due, cached);
+    }
+    return due;
+}
+
+static void judge(DiskLinker *linker)
+{
+    unsigned layout = disk_cache_layout(linker->disks), version = entry_cache_version(linker->entries);
+    bool all = linker->configured || layout != linker->layout || version != linker->entries_version;
+    g_autoptr(GPtrArray) due = find_due(linker, all);
+
+    if (layout != linker->layout)
+        g_clear_pointer(&linker->known_ids, g_hash_table_unref);
+    linker->configured = false;
+    linker->layout = layout;
+    linker->entries_version = version;
+    link_repairs_run(linker->repairs, linker->settings, linker->disks, linker->entries, all);
+    if (all || due->len > 0)
+        g_hash_table_foreach_remove(linker->candidates, is_gone, disk_cache_table(linker->disks));
+    const VerdictContext context = { linker->settings, entry_cache_entries(linker->entries),
+                                     due->len > 0 ? find_known_ids(linker) : NULL };
+
+    linker->waits = due->len > 0 && !context.known ? MAX(linker->waits, 1) : 0;
+    for (guint i = 0; context.known && i < due->len; i++) {
+        ((CachedDisk *)due->pdata[i])->changed = false;
+        advance(linker, &context, due->pdata[i]);
     }
 }
 
-void disk_linker_run(DiskLinker *linker, Settings *settings, const GPtrArray *volumes)
+static void on_entries(void *data)
+{
+    DiskLinker *linker = data;
+    const char *problem = disk_cache_problem(linker->disks);
+
+    if (text_set(&linker->logged, problem) && problem)
+        log_warning("not enrolling any disk: %s", problem);
+    /* After a reload, what the old selectors asked for no longer counts. */
+    if (!problem && linker->round.settings == linker->settings)
+        judge(linker);
+    round_clear(&linker->round);
+    if (linker->again)
+        start_round(linker);
+}
+
+static void on_disks(void *data)
+{
+    DiskLinker *linker = data;
+    bool moved = linker->listed_layout != disk_cache_layout(linker->disks);
+
+    linker->listed_layout = disk_cache_layout(linker->disks);
+    entry_cache_refresh(linker->entries, linker->round.settings, linker->round.thorough || moved);
+}
+
+/* Has the disks read anew that are on their way to a link. Returns whether one may take a step. */
+static bool touch_candidates(const DiskLinker *linker)
+{
+    GHashTableIter iter;
+    void *name, *value;
+    bool any = false;
+
+    g_hash_table_iter_init(&iter, linker->candidates);
+    while (g_hash_table_iter_next(&iter, &name, &value)) {
+        const DiskCandidate *candidate = value;
+        bool active = candidate->active || is_retry_due(candidate);
+
+        if (candidate->busy || !(active || (candidate->settling && linker->periodic)))
+            continue;
+        CachedDisk *cached = g_hash_table_lookup(disk_cache_table(linker->disks), name);
+
+        if (!cached || cached->busy)
+            continue;
+        cached->due = true;
+        any |= active;
+    }
+    return any;
+}
+
+static void start_round(DiskLinker *linker)
+{
+    LinkerRound *round = &linker->round;
+
+    linker->again = round->settings != NULL;
+    if (linker->again || !linker->settings || !linker->reviewed)
+        return;
+    *round =
+        (LinkerRound){ round->number + 1, settings_ref(linker->settings), now_ms(), touch_candidates(linker),
+                       linker->waits ? provisioner_identities(linker->provisioner) : NULL };
+    disk_cache_refresh(linker->disks, linker->periodic  ? DISK_REFRESH_PERIODIC
+                                      : round->thorough ? DISK_REFRESH_THOROUGH
+                                                        : DISK_REFRESH_EVENTS);
+    linker->periodic = false;
+}
+
+void disk_linker_review(DiskLinker *linker)
+{
+    if (!linker || (linker->reviewed && !linker->waits))
+        return;
+    linker->reviewed = true;
+    start_round(linker);
+}
+
+void disk_linker_device_changed(DiskLinker *linker, dev_t devno)
+{
+    if (!linker->settings)
+        return;
+    disk_cache_touch(linker->disks, devno);
+    start_round(linker);
+}
+
+void disk_linker_scan(DiskLinker *linker)
+{
+    if (linker->waits && ++linker->waits == 3)
+        log_warning("not enrolling any disk yet: it is not known which disks are volumes already, since some "
+                    "entries, records or PVs have not been read; `diskwarden list` says why");
+    linker->periodic = true;
+    start_round(linker);
+}
+
+void disk_linker_configure(DiskLinker *linker, Settings *settings)
 {
     g_autoptr(Settings) previous = linker->settings;
 
@@ -391,20 +488,23 @@ void disk_linker_run(DiskLinker *linker, Settings *settings, const GPtrArray *vo
     for (guint i = 0; !linker->settings && i < settings->classes->len; i++)
         if (((const VolumeClass *)settings->classes->pdata[i])->device_selectors->len > 0)
             linker->settings = settings_ref(settings);
-    g_clear_pointer(&linker->lost, g_ptr_array_unref);
-    for (guint i = 0; i < volumes->len; i++)
-        note_volume(linker, volumes->pdata[i]);
-    start_scan(linker);
+    linker->configured = true;
+    linker->waits = 0;
+    /* The provisioner may have new directories to read. */
+    linker->reviewed = false;
+    disk_linker_device_changed(linker, 0);
 }
 
-DiskLinker *disk_linker_new(GPtrArray *(*known)(void *data), void *data)
+DiskLinker *disk_linker_new(const Provisioner *provisioner, Settings *settings)
 {
     DiskLinker *linker = g_rc_box_new0(DiskLinker);
 
-    linker->known = known;
-    linker->data = data;
+    linker->provisioner = provisioner;
+    linker->disks = disk_cache_new(on_disks, linker);
+    linker->entries = entry_cache_new(on_entries, linker);
+    linker->repairs = link_repairs_new(provisioner);
     linker->candidates = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, candidate_free);
-    linker->seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    disk_linker_configure(linker, settings);
     return linker;
 }
 
@@ -414,5 +514,8 @@ void disk_linker_free(DiskLinker *linker)
         return;
     g_clear_handle_id(&linker->timer, g_source_remove);
     g_clear_pointer(&linker->settings, settings_unref);
+    disk_cache_free(linker->disks);
+    entry_cache_free(linker->entries);
+    link_repairs_free(linker->repairs);
     g_rc_box_release_full(linker, disk_linker_clear);
 }

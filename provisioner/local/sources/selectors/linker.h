@@ -1,20 +1,23 @@
 /* Takes disks by selector: a blank, unused disk that a class's deviceSelectors match is linked into
- * that class's discovery directory, and from there is a volume like any other. */
+ * that class's discovery directory, and from there is a volume like any other.
+ *
+ * It looks at the disks beside the main loop, and links and logs what it should. Every call is cheap: they
+ * are merged, nothing happens without selectors, and a refused disk is not read again until it changes. */
 #pragma once
 
-#include "provisioner/local/settings.h"
+#include "provisioner/local/provisioner.h"
 
 typedef struct DiskLinker DiskLinker;
 
-/* `known` is called on the main loop before each scan, and returns NULL for "not yet" or a new array with the
- * Identity of every volume that has an entry, a record or a PV. Such a disk is never taken, nor opened: it
- * may be a tenant's and still blank. */
-DiskLinker *disk_linker_new(GPtrArray *(*known)(void *data), void *data);
+/* A disk that the provisioner knows by an entry, a record or a PV is never taken, nor opened: it may be a
+ * tenant's and still blank. So nothing happens before the first disk_linker_review(). */
+DiskLinker *disk_linker_new(const Provisioner *provisioner, Settings *settings);
+void disk_linker_configure(DiskLinker *linker, Settings *settings);
+/* Starts nothing more, and no longer asks the provisioner. Accepts NULL. */
 void disk_linker_free(DiskLinker *linker);
 
-/* Looks at the disks beside the main loop, and links and logs what it should. Cheap to call often: calls
- * are merged, nothing happens without selectors, and a refused disk is not read again until it changes.
- *
- * A discovery directory in memory loses its links at a reboot. They are made again from the records of those
- * `volumes` whose entries this process has never seen: a link that goes later was removed on purpose. */
-void disk_linker_run(DiskLinker *linker, Settings *settings, const GPtrArray *volumes);
+/* The provisioner has looked at all that had changed. Accepts NULL. */
+void disk_linker_review(DiskLinker *linker);
+/* Reasons to look again: at a device (with 0, at all), and for whatever sent no event. */
+void disk_linker_device_changed(DiskLinker *linker, dev_t devno);
+void disk_linker_scan(DiskLinker *linker);

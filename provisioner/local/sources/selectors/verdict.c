@@ -210,21 +210,21 @@ Match match_selectors(const GPtrArray *selectors, const HostDisk *disk, char **r
 GHashTable *known_ids(const GPtrArray *identities, const GPtrArray *disks)
 {
     g_autoptr(Overlaps) overlaps = overlaps_new();
-    GHashTable *ids = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTable *ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (guint i = 0; i < identities->len; i++) {
         Identity *identity = identities->pdata[i];
 
         overlaps_add(overlaps, identity);
-        g_hash_table_add(ids, identity->id);
+        g_hash_table_add(ids, g_strdup(identity->id));
         if (identity->disk)
-            g_hash_table_add(ids, identity->disk);
+            g_hash_table_add(ids, g_strdup(identity->disk));
     }
     for (guint i = 0; i < disks->len; i++) {
         const Identity *identity = ((const HostDisk *)disks->pdata[i])->identity;
 
         if (identity && identity->alias && overlaps_find(overlaps, identity)->len > 0)
-            g_hash_table_add(ids, identity->id);
+            g_hash_table_add(ids, g_strdup(identity->id));
     }
     return ids;
 }

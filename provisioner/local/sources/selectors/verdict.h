@@ -2,6 +2,7 @@
 #pragma once
 
 #include "provisioner/local/sources/selectors/entries.h"
+#include "provisioner/local/sources/selectors/host_disk.h"
 
 /* What the device is, such as "a Linode volume", or NULL for a disk of the node's own.
  * Such a device is not this node's to take, however blank it is. */
@@ -38,7 +39,7 @@ typedef struct {
 } VerdictContext;
 
 /* The set of the ids of these Identities, of the disks under them, and of each of the HostDisks that one of
- * them means, if only under an alias. It borrows from both arrays. */
+ * them means, if only under an alias. */
 GHashTable *known_ids(const GPtrArray *identities, const GPtrArray *disks);
 
 typedef enum {
