@@ -58,6 +58,8 @@ TESTS = {
     "home-lasts": [STATE + "no_records_move_to_a_state_home_that_does_not_last"],
     "selector-unlisted-directory": [
         "tests/e2e/test_selectors_stall.py::test_no_disk_is_taken_while_a_directory_was_never_listed"],
+    "iscsi-lock-has-holder": [
+        "tests/e2e/test_luns_stall.py::test_the_lock_stays_while_a_process_may_hold_it[iscsiadm]"],
     "relink-same-disk": ["tests/e2e/test_relink_guest.py::test_a_selectors_link_comes_back_under_a_bound_pv"],
     "fresh-read": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by path]"],
     "census": [CLAIMED + "a_copy_with_another_nodes_label_keeps_the_wipe_off[by path]",

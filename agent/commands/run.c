@@ -29,6 +29,7 @@ static void on_device(dev_t devno, void *data)
 
     provisioner_device_changed(agent->provisioner, devno);
     disk_linker_device_changed(agent->linker, devno);
+    luns_device_changed(agent->luns, devno);
 }
 
 static void on_mounts(void *data)

@@ -14,6 +14,9 @@
 #define RELOAD_PERIOD (30 * G_TIME_SPAN_SECOND)
 #define RETRY_FIRST_MS 4000
 #define RETRY_MOST_MS 60000
+#define CONFIG_DEADLINE_S 10
+/* Each call has the config's timeout, but a request is a dozen of them. */
+#define REQUEST_DEADLINE_MS 60000
 
 typedef struct {
     LunServer server;
@@ -21,7 +24,7 @@ typedef struct {
     void *data;
 
     Reloader *reloader;
-    bool reloading;        /* by order, so the config in hand is not to be used */
+    gint64 reloading;      /* since when, if the config in hand is not to be used; else 0 */
     ConfigSource *changed; /* waits for the request under way */
     bool config_good;
     TruenasConfig *config;
@@ -105,7 +108,7 @@ static void on_config(ConfigSource *source, const GError *error G_GNUC_UNUSED, v
 
     config_source_unref(nas->changed);
     nas->changed = config_source_ref(source);
-    nas->reloading = false;
+    nas->reloading = 0;
     go_on(nas);
 }
 
@@ -113,7 +116,7 @@ static LunServer *open_server(const char *path, void (*progress)(void *data), vo
 {
     TruenasLunServer *nas = g_new(TruenasLunServer, 1);
 
-    *nas = (TruenasLunServer){ { g_strdup(path) }, progress, data };
+    *nas = (TruenasLunServer){ { g_strdup(path) }, progress, data, .reloading = g_get_monotonic_time() };
     nas->reloader = reloader_new(&(ReloaderOptions){ read_files, path, on_config, nas, RELOAD_PERIOD }, NULL);
     return &nas->server;
 }
@@ -142,7 +145,7 @@ static void refresh(LunServer *server)
     TruenasLunServer *nas = (TruenasLunServer *)server;
 
     nas->status_at = nas->retry_at = 0;
-    nas->reloading = true;
+    nas->reloading = g_get_monotonic_time();
     reloader_force(nas->reloader);
 }
 
@@ -205,6 +208,17 @@ static void request_done(void *data)
     go_on(request->nas);
 }
 
+static void request_late(void *data)
+{
+    TruenasLunServer *nas = ((TruenasLunRequest *)data)->nas;
+
+    g_clear_error(&nas->server.problem);
+    g_set_error(&nas->server.problem, TRUENAS_ERROR, TRUENAS_ERROR_TIMEOUT,
+                "TrueNAS at %s has not finished a request in %d s", nas->server.address,
+                REQUEST_DEADLINE_MS / 1000);
+    nas->progress(nas->data);
+}
+
 static bool is_ready(const TruenasLunServer *nas)
 {
     return !nas->server.busy && !nas->reloading && nas->config_good &&
@@ -213,7 +227,7 @@ static bool is_ready(const TruenasLunServer *nas)
 
 static void start(const TruenasLunRequest *request)
 {
-    static const WorkType type = { request_run, request_done };
+    static const WorkType type = { request_run, request_done, request_late, REQUEST_DEADLINE_MS };
 
     request->nas->server.busy = true;
     work_start(&type, g_memdup2(request, sizeof(*request)));
@@ -235,6 +249,10 @@ static void poll_status(LunServer *server, uint64_t period_usec)
     TruenasLunServer *nas = (TruenasLunServer *)server;
     gint64 now = g_get_monotonic_time();
 
+    if (nas->reloading && now - nas->reloading > CONFIG_DEADLINE_S * G_TIME_SPAN_SECOND && !server->problem)
+        g_set_error(&server->problem, TRUENAS_ERROR, TRUENAS_ERROR_TIMEOUT,
+                    "reading %s, or a file that it names, has not ended in %d s", server->path,
+                    CONFIG_DEADLINE_S);
     if (!is_ready(nas) || now < nas->status_at)
         return;
     nas->status_at = now + (gint64)period_usec;

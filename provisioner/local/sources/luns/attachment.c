@@ -1,10 +1,12 @@
 #include "provisioner/local/sources/luns/attachment.h"
 
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "lib/base/record_dir.h"
 #include "lib/base/text.h"
 #include "provisioner/transports/iscsi/paths.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #define SUBDIR "luns"
@@ -131,6 +133,16 @@ GPtrArray *attachments_load(const char *dir, GError **error)
     return attachments;
 }
 
+/* Waits for a frozen filesystem where that does not keep the process from ending. */
+static void await_directory_of(const char *path)
+{
+    g_autofree char *dir = g_path_get_dirname(path);
+
+    while (access(dir, F_OK) < 0 && errno == ENOENT && strrchr(dir, '/') > dir)
+        *strrchr(dir, '/') = '\0';
+    (void)knock(dir, KNOCK_WRITE, KNOCK_FOREVER);
+}
+
 int attachment_save(const LunAttachment *attachment, GError **error)
 {
     g_autoptr(json_object) object = to_json(attachment);
@@ -138,14 +150,17 @@ int attachment_save(const LunAttachment *attachment, GError **error)
     g_autoptr(GString) before = record_dir_read_text(file, MAX_FILE_BYTES, NULL);
     const char *text = json_format_pretty(object);
 
-    return before && text_equal(before->str, text) ? 0
-                                                   : record_dir_write(file, text, RECORD_DIR_DURABLE, error);
+    if (before && text_equal(before->str, text))
+        return 0;
+    await_directory_of(file);
+    return record_dir_write(file, text, RECORD_DIR_DURABLE, error);
 }
 
 int attachment_remove(const LunAttachment *attachment, GError **error)
 {
     g_autofree char *file = file_of(attachment->dir, attachment->iscsi.name);
 
+    await_directory_of(file);
     return record_dir_remove(file, 0, error);
 }
 
@@ -167,6 +182,7 @@ BlockDevice *attachment_device(const char *path, const char *naa)
 
 int attachment_unlink(const LunAttachment *attachment, GError **error)
 {
+    await_directory_of(attachment->path);
     g_autofree char *target = read_own_link(attachment->path, attachment->iscsi.naa);
 
     if (target && unlink(attachment->path) < 0)

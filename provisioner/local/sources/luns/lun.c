@@ -3,39 +3,73 @@
 #include "lib/base/backoff.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
-#include "lib/iscsi/initiator.h"
-#include "lib/iscsi/multipath.h"
-#include "provisioner/local/sources/selectors/entries.h"
 #include "provisioner/local/state_dirs.h"
 
-#define CHECK_TIMEOUT_MS 10000
+#include <string.h>
+
 #define JOBS_PER_PORTAL 3
+#define SLOW_JOB_USEC (3 * G_TIME_SPAN_SECOND / 2)
 #define LATE_MS 150000 /* longer than any wait inside a step */
 #define RETRY_FIRST_MS 2000
 #define JOB_RETRY_MOST_MS 30000
 #define ENSURE_RETRY_MOST_MS 60000
 
-/* A failure goes into the job's `error`. */
-typedef void (*LunStep)(LunJob *job);
+void lun_place_clear(LunPlace *place)
+{
+    g_free(place->path);
+    g_free(place->stamp);
+    g_clear_error(&place->problem);
+}
 
-/* The blocking steps in a LUN's life run on a worker thread, and touch only this. */
-struct LunJob {
-    Lun *lun; /* for the main loop alone */
-    LunStep step;
-    Settings *settings;  /* which owns the next two */
-    const LunList *list; /* NULL, like the class, for a LUN that is only kept, or leaving */
-    const VolumeClass *class;
-    IscsiLun route;     /* where the LUN is sought; without an NAA, any will do */
-    GPtrArray *portals; /* an IscsiPortal for each of the route's */
-    LunAttachment *attachment;
-    bool may_log_out; /* no PV is left */
-    bool may_relink;  /* if not, removing the link is how an admin lets the LUN go */
+/* Where the LUN of that name is, or belongs. */
+static guint position_of(const Luns *luns, const char *name)
+{
+    guint low = 0;
 
-    Entries *entries;    /* read when first needed */
-    BlockDevice *device; /* that the link leads to */
-    bool finished;       /* nothing of the attachment is left */
-    GError *error;
-};
+    for (guint high = luns->all->len; low < high;) {
+        guint middle = (low + high) / 2;
+
+        if (strcmp(((const Lun *)luns->all->pdata[middle])->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+Lun *lun_find(const Luns *luns, const char *name)
+{
+    guint at = position_of(luns, name);
+    Lun *lun = at < luns->all->len ? luns->all->pdata[at] : NULL;
+
+    return lun && text_equal(lun->name, name) ? lun : NULL;
+}
+
+Lun *lun_named(Luns *luns, const char *name)
+{
+    Lun *lun = lun_find(luns, name);
+
+    if (!lun) {
+        lun = g_memdup2(&(Lun){ luns, g_strdup(name) }, sizeof(Lun));
+        g_ptr_array_insert(luns->all, (int)position_of(luns, name), lun);
+    }
+    return lun;
+}
+
+const LunPlace *lun_state_dir(const Lun *lun)
+{
+    g_autofree char *dir =
+        lun->desired ? state_dir_of(lun->desired->class, lun->set->options.state_dir) : NULL;
+
+    return dir ? g_hash_table_lookup(lun->set->state_dirs, dir) : NULL;
+}
+
+const LunPlace *lun_link_dir(const Lun *lun)
+{
+    g_autofree char *dir = lun->attachment ? g_path_get_dirname(lun->attachment->path) : NULL;
+
+    return dir ? g_hash_table_lookup(lun->set->link_dirs, dir) : NULL;
+}
 
 void lun_free(Lun *lun)
 {
@@ -136,116 +170,6 @@ void lun_ensure(Lun *lun)
     lun->ensure_at = G_MAXINT64;
 }
 
-static void job_run(void *data)
-{
-    LunJob *job = data;
-
-    job->step(job);
-    g_clear_pointer(&job->device, block_device_free);
-    if (job->attachment && !job->finished)
-        job->device = attachment_device(job->attachment->path, job->attachment->iscsi.naa);
-}
-
-static void job_free(LunJob *job)
-{
-    settings_unref(job->settings);
-    iscsi_lun_clear(&job->route);
-    g_ptr_array_unref(job->portals);
-    attachment_free(job->attachment);
-    entries_free(job->entries);
-    g_clear_error(&job->error);
-    g_free(job);
-}
-
-static void step_unlink(LunJob *job)
-{
-    (void)attachment_unlink(job->attachment, NULL);
-}
-
-/* Asks the target at each portal. A portal's failure stays with that portal. */
-static void step_check(LunJob *job)
-{
-    g_autofree char *initiator = initiator_name(&job->error);
-    g_auto(Chap) chap = { 0 };
-    const IscsiCredentials credentials = { initiator, job->route.target, &chap, CHECK_TIMEOUT_MS };
-
-    if (!initiator || libiscsi_load(&job->error) < 0 ||
-        chap_load(&job->list->chap, &job->list->mutual, &chap, &job->error) < 0)
-        return;
-    for (guint i = 0; i < job->portals->len; i++) {
-        IscsiPortal *portal = job->portals->pdata[i];
-
-        (void)lun_check(portal->name, &credentials, job->route.number, &portal->facts, &portal->error);
-        portal->answered = !g_error_matches(portal->error, LUN_ERROR, LUN_ERROR_UNREACHABLE);
-    }
-}
-
-static int save_logins(void *job, GError **error)
-{
-    return attachment_save(((const LunJob *)job)->attachment, error);
-}
-
-static bool may_link(const LunJob *job)
-{
-    return job->may_relink || g_file_test(job->attachment->path, G_FILE_TEST_IS_SYMLINK);
-}
-
-static int make_link(const char *target, void *job, GError **error)
-{
-    return may_link(job) ? attachment_link(((const LunJob *)job)->attachment, target, error) : 0;
-}
-
-/* Attaches the LUN through the portals that passed, and links it. */
-static void step_attach(LunJob *job)
-{
-    IscsiAttachOptions options = { job->portals, .login_only = !may_link(job), .save = save_logins,
-                                   .link = make_link, .data = job };
-
-    if (job->list) {
-        options.recovery_s = job->list->recovery_s;
-        options.chap = job->list->chap;
-        options.mutual = job->list->mutual;
-    }
-    (void)iscsi_attach(&job->attachment->iscsi, &options, NULL, &job->error);
-    if (g_error_matches(job->error, LUN_ERROR, LUN_ERROR_DUPLICATE) ||
-        g_error_matches(job->error, LUN_ERROR, LUN_ERROR_REPLACED))
-        step_unlink(job);
-}
-
-static int check_no_entry(const ScsiDisk *disk, void *data, GError **error)
-{
-    LunJob *job = data;
-    g_autoptr(BlockDevice) map = multipath_map_of(disk->device);
-    GHashTableIter iter;
-    void *devno, *entry;
-
-    job->entries = job->entries ?: entries_read(job->settings);
-    if (job->entries->problem)
-        return lun_fail(error, LUN_ERROR_IN_USE, "%s", job->entries->problem);
-    g_hash_table_iter_init(&iter, job->entries->by_devno);
-    while (g_hash_table_iter_next(&iter, &devno, &entry)) {
-        g_autoptr(BlockDevice) device = block_device_new(*(dev_t *)devno, NULL);
-
-        if (device && (device->disk_devno == disk->device->devno || (map && device->devno == map->devno)))
-            return lun_fail(error, LUN_ERROR_IN_USE, "the entry %s leads to %s, a disk of its session",
-                            (const char *)entry, disk->device->node);
-    }
-    return 0;
-}
-
-/* Removes the link; or, if that is gone and the job may, detaches and forgets the LUN. */
-static void step_leave(LunJob *job)
-{
-    IscsiLun *lun = &job->attachment->iscsi;
-
-    /* If the link was there, the provisioner must first see it go: it may just be making a PV of it. */
-    if (iscsi_check_unused(lun, &job->error) < 0 || attachment_unlink(job->attachment, &job->error) != 0 ||
-        !job->may_log_out)
-        return;
-    job->finished = iscsi_detach(lun, check_no_entry, job, &job->error) == 0 &&
-                    attachment_remove(job->attachment, &job->error) == 0;
-}
-
 /* Fails the portals that lead to another LUN than `naa`, and returns the facts of one that is left. */
 static const LunFacts *keep_portals_to(const LunJob *job, const char *naa)
 {
@@ -327,7 +251,7 @@ static LunStep judge(Lun *lun, LunJob *job)
             job->route.target, successor, attached,
             lun->set->options.client ? "that one is linked once no PV or tenant's data is tied to the entry"
                                      : "to take that one, remove the LUN from the config and put it back");
-        return step_unlink;
+        return lun_step_unlink;
     }
     const LunFacts *facts = keep_portals_to(job, *job->route.naa || !attached ? job->route.naa : attached);
 
@@ -343,7 +267,7 @@ static LunStep judge(Lun *lun, LunJob *job)
     update_attachment(job, facts);
     attachment_free(lun->attachment);
     lun->attachment = attachment_copy(job->attachment);
-    return step_attach;
+    return lun_step_attach;
 }
 
 static GError *problem_of(const Lun *lun, const LunJob *job)
@@ -364,12 +288,12 @@ static GError *problem_of(const Lun *lun, const LunJob *job)
 
 static void take_results(Lun *lun, LunJob *job)
 {
-    bool left = job->step == step_leave, superseded = lun->due_at == 0;
+    bool left = job->step == lun_step_leave, superseded = lun->due_at == 0;
 
     g_clear_error(&lun->problem);
     lun->problem = problem_of(lun, job);
     lun->failures = lun->problem ? lun->failures + 1 : 0;
-    lun->unlinked = (left && !job->error) || job->step == step_unlink;
+    lun->unlinked = (left && !job->error) || job->step == lun_step_unlink;
     if (!superseded)
         lun->due_at = left && !lun->problem ? 0 : next_time(lun, lun->failures, JOB_RETRY_MOST_MS);
     /* The server may know why, such as that its iSCSI service is off. */
@@ -390,25 +314,53 @@ static void take_results(Lun *lun, LunJob *job)
     }
 }
 
-static void job_late(void *data)
+/* The job goes on, and its outcome takes the place of this. */
+G_GNUC_PRINTF(2, 3) static void report_wait(Lun *lun, const char *format, ...)
 {
-    Lun *lun = ((LunJob *)data)->lun;
+    va_list arguments;
 
     g_clear_error(&lun->problem);
-    lun_fail(&lun->problem, LUN_ERROR_TIMEOUT,
-             "its device, its portal or the discovery directory has not answered for %d s", LATE_MS / 1000);
+    va_start(arguments, format);
+    lun->problem = g_error_new_valist(LUN_ERROR, LUN_ERROR_TIMEOUT, format, arguments);
+    va_end(arguments);
+    if (lun->job)
+        lun->job->late = true;
+}
+
+static void job_late(void *data)
+{
+    LunJob *job = data;
+    Lun *lun = job->lun;
+
+    if (!g_atomic_pointer_get(&job->in_use))
+        report_wait(lun, "its device or its portal has not answered for %d s", LATE_MS / 1000);
     lun->set->progress(lun->set);
 }
 
+/* A directory has far less time than a server. */
+static void watch_job(Lun *lun)
+{
+    LunJob *job = lun->job;
+    const char *path = g_atomic_pointer_get(&job->in_use);
+    gint64 now = g_get_monotonic_time();
+
+    if (path != job->seen_in_use) {
+        job->seen_in_use = path;
+        job->seen_since = now;
+    }
+    if (path && now - job->seen_since >= LUN_PLACE_DEADLINE_MS * G_TIME_SPAN_MILLISECOND)
+        report_wait(lun, "%s has not answered for %d s", path, LUN_PLACE_DEADLINE_MS / 1000);
+}
+
 static void job_done(void *data);
-static const WorkType job_type = { job_run, job_done, job_late, LATE_MS };
+static const WorkType job_type = { lun_job_run, job_done, job_late, LATE_MS };
 
 static void job_done(void *data)
 {
     LunJob *job = data;
     Lun *lun = job->lun;
     /* A LUN that left the config during its check is not logged in to. */
-    LunStep next = job->step == step_check && !job->error && !lun->set->stopping && lun->desired
+    LunStep next = job->step == lun_step_check && !job->error && !lun->set->stopping && lun->desired
                        ? judge(lun, job)
                        : NULL;
 
@@ -418,40 +370,49 @@ static void job_done(void *data)
         return;
     }
     take_results(lun, job);
-    g_clear_pointer(&lun->job, job_free);
-    lun->jobs++;
-    lun->set->scan_due = true;
+    g_clear_pointer(&lun->job, lun_job_free);
+    lun->job_ended_at = g_get_monotonic_time();
+    lun->changed = lun->link_due = lun->set->sessions_due = true;
     lun->set->progress(lun->set);
 }
 
-/* A dead portal should tie up only a few threads, and a second job for a target there would only wait for its
- * lock. At another portal, a target of that name may be another server's, which a check here must not delay.
- */
-static bool has_room(const Luns *set, const IscsiLun *route)
+/* A second job for a target at a portal would only wait for its lock. At another portal, a target of that
+ * name may be another server's. Jobs at a portal also start a few at a time, but neither a slow one nor the
+ * retry of a LUN that fails keeps a sound LUN waiting. */
+static bool has_room(Lun *lun, const IscsiLun *route)
 {
+    gint64 now = g_get_monotonic_time();
     unsigned there = 0;
 
-    for (guint i = 0; i < set->all->len; i++) {
-        const LunJob *job = ((const Lun *)set->all->pdata[i])->job;
+    for (guint i = 0; i < lun->set->all->len; i++) {
+        const Lun *other = lun->set->all->pdata[i];
+        const LunJob *job = other->job;
 
-        if (job && text_equal(*job->route.portals, *route->portals) &&
-            (text_equal(job->route.target, route->target) || ++there == JOBS_PER_PORTAL))
+        if (!job || !text_equal(*job->route.portals, *route->portals))
+            continue;
+        if (text_equal(job->route.target, route->target)) {
+            if (job->late)
+                report_wait(lun, "it waits for the LUN %s of the same target: %s", other->name,
+                            other->problem->message);
             return false;
+        }
+        there += now - job->began < SLOW_JOB_USEC && (other->failures == 0 || lun->failures > 0);
     }
-    return true;
+    return there < JOBS_PER_PORTAL;
 }
 
 static void start_job(Lun *lun, const IscsiLun *route, LunStep step)
 {
-    if (!has_room(lun->set, route))
+    if (!has_room(lun, route))
         return;
     lun->job = g_new(LunJob, 1);
     *lun->job = (LunJob){
         .lun = lun,
+        .began = g_get_monotonic_time(),
         .step = step,
         .settings = settings_ref(lun->set->settings),
-        .list = step == step_check ? lun->desired->list : NULL,
-        .class = step == step_check ? lun->desired->class : NULL,
+        .list = step == lun_step_check ? lun->desired->list : NULL,
+        .class = step == lun_step_check ? lun->desired->class : NULL,
         .route = iscsi_lun_copy(route),
         .portals = iscsi_portals_new(route->portals),
         .attachment = attachment_copy(lun->attachment),
@@ -524,8 +485,10 @@ void lun_advance(Lun *lun)
     const IscsiLun *attached = lun->attachment ? &lun->attachment->iscsi : NULL;
     IscsiLun route;
 
-    if (lun->job)
+    if (lun->job) {
+        watch_job(lun);
         return;
+    }
     bool routed = find_route(lun, &route);
     bool retiring = attached && (!lun->desired || (routed && !attachment_fits(lun, &route)));
     EntryUse use = attached && (retiring || *lun->successor) ? find_use(lun) : ENTRY_USE_UNKNOWN;
@@ -543,14 +506,14 @@ void lun_advance(Lun *lun)
         return;
     if (routed && !retiring) {
         route.number = attached ? attached->number : route.number;
-        start_job(lun, &route, step_check);
+        start_job(lun, &route, lun_step_check);
         return;
     }
     if (!attached || (retiring && use == ENTRY_USE_UNKNOWN))
         return;
     if (retiring && (use == ENTRY_USE_NONE || (use == ENTRY_USE_OFFERED && !lun->unlinked)))
-        start_job(lun, attached, step_leave);
+        start_job(lun, attached, lun_step_leave);
     /* With no usable settings, open-iscsi's own record still brings a tenant's LUN back after a reboot. */
     else if ((!retiring || lun_is_kept(lun)) && !*lun->successor)
-        start_job(lun, attached, step_attach);
+        start_job(lun, attached, lun_step_attach);
 }

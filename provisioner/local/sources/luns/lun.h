@@ -4,11 +4,19 @@
 #pragma once
 
 #include "lib/kube/events.h"
-#include "provisioner/local/sources/luns/attachment.h"
-#include "provisioner/local/sources/luns/lists.h"
 #include "provisioner/local/sources/luns/luns.h"
+#include "provisioner/local/sources/luns/steps.h"
 
-typedef struct LunJob LunJob;
+#define LUN_PLACE_DEADLINE_MS 10000
+
+/* A directory that the LUNs depend on. */
+typedef struct {
+    char *path;
+    bool busy;   /* work on it is under way */
+    bool loaded; /* the records of a state directory have been read */
+    char *stamp; /* differs once it has changed */
+    GError *problem;
+} LunPlace;
 
 /* What depends on a LUN's entry. */
 typedef enum {
@@ -26,16 +34,19 @@ struct Luns {
     GPtrArray *desired;  /* DesiredLun, of those settings */
     GPtrArray *all;      /* Lun, by name */
     GPtrArray *servers;  /* LunServer, by path */
-    GHashTable *loaded;  /* the state directories that have been read */
     json_object *labels; /* the Node's; NULL while not known */
     gint64 labels_at;    /* when to read them next */
     char *labels_problem;
     GPtrArray *sessions; /* as last seen; may be NULL */
     char *boot;
-    char *scan_problem;
+    GHashTable *state_dirs, *link_dirs; /* path -> LunPlace */
+    LunPlace sysfs;
+    unsigned turn; /* counts the scans */
+    bool sessions_due;
     KubeEvents *events; /* made when first needed */
     guint ticker;
-    bool scanning, scan_due, stopping;
+    bool stopping;
+    bool all_changed; /* as `changed` in each Lun */
     /* To be called with this struct after any work: starts what is due, and reports what has changed. */
     void (*progress)(void *luns);
 };
@@ -52,8 +63,10 @@ struct Lun {
     unsigned refusals;
     gint64 ensured_at, ensure_at;
 
-    LunJob *job;   /* lun_advance() */
-    unsigned jobs; /* that have ended */
+    bool changed; /* its status may be another, though nothing is due */
+
+    LunJob *job; /* lun_advance() */
+    gint64 job_ended_at;
     unsigned failures;
     gint64 due_at;
     GPtrArray *portals; /* IscsiPortal, from the last job; may be NULL */
@@ -65,12 +78,23 @@ struct Lun {
     bool unlinked;
 
     BlockDevice *device; /* behind the link, or NULL */
+    bool link_due;       /* the next scan reads the link */
     char *sessions;      /* their states, as last seen */
     char *reported;      /* what was last logged */
     gint64 reported_at;
 };
 
+void lun_place_clear(LunPlace *place);
+
+/* NULL if there is none of that name. */
+Lun *lun_find(const Luns *luns, const char *name);
+/* The same, but it adds one that is missing. */
+Lun *lun_named(Luns *luns, const char *name);
 void lun_free(Lun *lun);
+/* The state directory of its class, and the directory of its link; NULL if it has none or no scan knows it.
+ */
+const LunPlace *lun_state_dir(const Lun *lun);
+const LunPlace *lun_link_dir(const Lun *lun);
 /* `desired` is borrowed, and may be NULL. */
 void lun_set_desired(Lun *lun, const DesiredLun *desired);
 /* Whether it stays only for a tenant's sake. */

@@ -17,6 +17,8 @@ typedef struct {
 Luns *luns_new(const LunsOptions *options, Settings *settings);
 /* Also has every LUN checked again. */
 void luns_configure(Luns *luns, Settings *settings);
+/* The kernel or udev has reported on a device or, with 0, on any. */
+void luns_device_changed(Luns *luns, dev_t devno);
 /* The provisioner's volumes may have changed. */
 void luns_review(Luns *luns);
 

@@ -53,6 +53,17 @@ static void set_problem(LunStatus *status, const char *reason, const char *messa
     status->message = text_printable(message);
 }
 
+static const GError *find_place_problem(const Lun *lun)
+{
+    const LunPlace *places[] = { lun_link_dir(lun), lun_state_dir(lun),
+                                 lun->device ? NULL : &lun->set->sysfs };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++)
+        if (places[i] && places[i]->problem)
+            return places[i]->problem;
+    return NULL;
+}
+
 /* The cause that is nearest to the root. */
 static void find_problem(LunStatus *status, const Lun *lun)
 {
@@ -76,8 +87,8 @@ static void find_problem(LunStatus *status, const Lun *lun)
         set_problem(status, lun_error_name(LUN_ERROR_UNREACHABLE), down);
     else if (server && server->problem && !lun->attachment)
         set_problem(status, lun_server_reason(server), server->problem->message);
-    else if (lun->set->scan_problem && !lun->device)
-        set_problem(status, lun_error_name(LUN_ERROR_FAILED), lun->set->scan_problem);
+    else if ((error = find_place_problem(lun)))
+        set_problem(status, reason_of(error, LUN_ERROR_FAILED), error->message);
 }
 
 static LunState state_of(const Lun *lun, bool troubled)
