@@ -19,6 +19,8 @@ int command_release(int argc, char **argv)
         { "publish", NULL, flag_switch, &given[ORDER_PUBLISH], "Offer it to anyone, with its data" },
         { "accept-identity", NULL, flag_switch, &given[ORDER_ACCEPT_IDENTITY],
           "It is the same disk under a new identity" },
+        { "accept-health", NULL, flag_switch, &given[ORDER_ACCEPT_HEALTH],
+          "Keep it in service with its present warnings" },
         { "forget", NULL, flag_switch, &given[ORDER_FORGET], "Drop the record of a dead disk" },
         AGENT_CLIENT_FLAGS(agent),
         { 0 },
@@ -38,8 +40,9 @@ int command_release(int argc, char **argv)
         order = given[i] ? i : order;
     }
     if (count != 1)
-        return command_fail(EXIT_USAGE,
-                            "give one of --wipe, --keep-data, --publish, --accept-identity and --forget");
+        return command_fail(
+            EXIT_USAGE,
+            "give one of --wipe, --keep-data, --publish, --accept-identity, --accept-health and --forget");
     if (agent_client_locate(&agent, &error) < 0)
         return command_usage(error);
     g_autoptr(json_object) request = json_object_new_object();

@@ -11,6 +11,7 @@
 #define NVME_ALL_NAMESPACES 0xffffffff
 /* Without this, reading the log acknowledges an event that another monitor is waiting for. */
 #define NVME_RETAIN_EVENT (1U << 15)
+#define NVME_WARNING_READ_ONLY 0x08
 
 /* Offsets in the health log. */
 enum {
@@ -35,7 +36,7 @@ static const struct {
     unsigned bits;
     const char *phrase;
 } nvme_warnings[] = {
-    { 0x08, "the drive has made itself read-only" },
+    { NVME_WARNING_READ_ONLY, "the drive has made itself read-only" },
     { 0x04, "the drive reports that it is no longer reliable" },
     { 0x01, "the drive is running out of spare blocks" },
     { 0x10, "the drive's power-loss protection has failed" },
@@ -54,6 +55,7 @@ void health_read(const BlockDevice *device, Health *ret_health)
     for (size_t i = 0; i < G_N_ELEMENTS(failed_states); i++)
         if (text_equal(state, failed_states[i].state))
             health.failing = failed_states[i].phrase;
+    health.broken = health.failing != NULL;
     *ret_health = health;
 }
 
@@ -67,9 +69,27 @@ void health_add_nvme_log(Health *health, const uint8_t log[NVME_HEALTH_LOG_SIZE]
     health->spare_percent = log[LOG_SPARE];
     health->wear_percent = log[LOG_WEAR];
     health->media_errors = media_errors[1] ? UINT64_MAX : GUINT64_FROM_LE(media_errors[0]);
-    for (size_t i = 0; !health->failing && i < G_N_ELEMENTS(nvme_warnings); i++)
-        if (health->critical_warning & nvme_warnings[i].bits)
+    for (size_t i = 0; i < G_N_ELEMENTS(nvme_warnings); i++) {
+        health->warnings |= health->critical_warning & nvme_warnings[i].bits;
+        if (health->warnings && !health->failing)
             health->failing = nvme_warnings[i].phrase;
+    }
+    health->broken |= (health->warnings & NVME_WARNING_READ_ONLY) != 0;
+}
+
+bool health_is_accepted(const Health *health)
+{
+    return health->failing && !health->broken && (health->warnings & ~health->accepted) == 0;
+}
+
+char *health_describe(const Health *health)
+{
+    GString *text = g_string_new(health->failing);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(nvme_warnings); i++)
+        if ((health->warnings & nvme_warnings[i].bits) && nvme_warnings[i].phrase != health->failing)
+            g_string_append_printf(text, ", and %s", nvme_warnings[i].phrase);
+    return g_string_free(text, FALSE);
 }
 
 void health_ask_drive(const BlockDevice *device, Health *health)
@@ -112,5 +132,7 @@ json_object *health_to_json(const Health *health)
         json_set_number(object, "mediaErrors", health->media_errors);
     }
     json_set_text(object, "failing", health->failing);
+    if (health_is_accepted(health))
+        json_set_flag(object, "accepted", true);
     return object;
 }

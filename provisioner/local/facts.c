@@ -190,8 +190,10 @@ static DiskFact disk_fact(const Volume *volume)
         return DISK_UNSUITABLE;
     if (volume->overlap.twin)
         return DISK_TWIN;
-    if (volume_health(volume).failing)
-        return DISK_FAILING;
+    Health health = volume_health(volume);
+
+    if (health.failing && !health_is_accepted(&health))
+        return health.broken ? DISK_BROKEN : DISK_FAILING;
     return volume->probe->health.read_only ? DISK_READ_ONLY : DISK_PRESENT;
 }
 

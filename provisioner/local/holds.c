@@ -37,7 +37,9 @@ static const struct {
                                 "--wipe" },
     [HOLD_AMBIGUOUS] = { "ambiguous-identity", "{holder} is another device with the same identity, {present}",
                          "detach one of them, or link the multipath device instead of its paths" },
-    [HOLD_FAILING] = { "failing", "the disk is failing: {cause}", "replace the disk" },
+    [HOLD_FAILING] = { "failing", "the disk is failing: {health}",
+                       "replace the disk; or, to keep it in service with these warnings, run " RELEASE
+                       "--accept-health`" },
     [HOLD_READ_ONLY] = { "read-only", "the volume is read-only", "make it writable" },
     [HOLD_RESIZED] = { "resized", "the disk's size is no longer that of PV {pv}",
                        "nothing; it is published with its new size when it is next offered" },
@@ -100,8 +102,6 @@ static const char *cause_of(const Volume *volume, HoldReason reason)
 {
     if (reason == HOLD_RECORD_DAMAGED && volume->record)
         return volume->record->problem;
-    if (reason == HOLD_FAILING)
-        return volume_health(volume).failing;
     if (reason == HOLD_STRAY_FILES)
         return "files were written there while the mount was missing";
     if (volume->probing.late)
@@ -174,6 +174,41 @@ static char *describe_data(const Volume *volume)
     return g_string_free(text, FALSE);
 }
 
+/* Whether the disk can be handed back to its vendor matters as much as what is wrong with it. */
+static char *describe_health(const Volume *volume)
+{
+    Health health = volume_health(volume);
+    g_autofree char *flaws = health_describe(&health);
+    const Record *record = volume->record;
+    const char *data = "";
+
+    if (record && record_is_dirty(record))
+        data = "; it may hold a tenant's data";
+    else if (record && record->state == RECORD_CLEAN && record->fingerprint && record->blank &&
+             !record->written)
+        data = "; it has been wiped";
+    return g_strconcat(flaws, data, NULL);
+}
+
+static const char *message_of(const Volume *volume, HoldReason reason)
+{
+    const Record *record = volume->record;
+
+    if (reason == HOLD_CONTESTED && record && record->pv_uid && json_at(record->rivals, record->pv_uid))
+        return CHANGED_ON_OFFER;
+    return holds[reason].message;
+}
+
+static const char *remedy_of(const Volume *volume, HoldReason reason)
+{
+    /* A PV for another node can hand nothing on. */
+    if (reason == HOLD_RETAINED && volume->facts.origin == ORIGIN_MOVED)
+        return "{ways}";
+    if (reason == HOLD_FAILING && volume->facts.disk == DISK_BROKEN)
+        return "replace the disk";
+    return holds[reason].remedy;
+}
+
 Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
 {
     const Identity *present = volume_identity(volume);
@@ -183,12 +218,14 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
     g_autofree char *claim_name = claim_format(volume_claim(volume));
     g_autofree char *claim = claim_name ? g_strconcat("claim ", claim_name, NULL) : g_strdup("a tenant");
     g_autofree char *found = reason == HOLD_UNKNOWN_DATA ? describe_data(volume) : NULL;
+    g_autofree char *health = reason == HOLD_FAILING ? describe_health(volume) : NULL;
     g_autofree char *ways =
         fill(claim_name ? KEEP_FIRST : COPY_FIRST, (Placeholder[]){ { "{entry}", entry }, { 0 } });
     char *holder = holder_of(volume, reason, cause);
     const Placeholder values[] = {
         { "{ways}", ways },
         { "{found}", found },
+        { "{health}", health },
         { "{entry}", entry },
         { "{path}", volume->path },
         { "{pv}", volume_pv_name(volume) },
@@ -200,14 +237,9 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
           recorded ? recorded->id : "a disk that was absent, or of another size, when its PV was adopted" },
         { 0 },
     };
-    bool is_own_rival = record && record->pv_uid && json_at(record->rivals, record->pv_uid);
-    const char *message = reason == HOLD_CONTESTED && is_own_rival ? CHANGED_ON_OFFER : holds[reason].message;
 
-    /* A PV for another node can hand nothing on. */
-    const char *remedy =
-        reason == HOLD_RETAINED && volume->facts.origin == ORIGIN_MOVED ? "{ways}" : holds[reason].remedy;
-
-    return (Hold){ reason, fill(message, values), holder, fill(remedy, values) };
+    return (Hold){ reason, fill(message_of(volume, reason), values), holder,
+                   fill(remedy_of(volume, reason), values) };
 }
 
 char *hold_explain_move(const Volume *volume, const char *pv_name)

@@ -274,7 +274,7 @@ static void choose_pv(Volume *volume, GHashTable *owners)
  * more than a look at the disk would. */
 static void settle_lone_record(Provisioner *provisioner, Record *record)
 {
-    bool telling = record->written || (record->fingerprint && !record->blank);
+    bool telling = record->written || (record->fingerprint && !record->blank) || record->accepted_warnings;
 
     if (record_is_dirty(record) && record->path)
         inventory_volume(provisioner, record->path)->former = record;

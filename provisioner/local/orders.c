@@ -8,7 +8,8 @@
 /* How long a disk's use is looked at for an order that was told to come again. */
 #define REPEAT_WAIT (5 * G_TIME_SPAN_SECOND)
 
-const char *const order_names[ORDER_COUNT] = { "wipe", "keep-data", "publish", "accept-identity", "forget" };
+const char *const order_names[ORDER_COUNT] = { "wipe",   "keep-data",    "publish", "accept-identity",
+                                               "forget", "accept-health" };
 
 static const char *const outcomes[ORDER_COUNT] = {
     [ORDER_WIPE] = "will be wiped and offered again",
@@ -16,6 +17,7 @@ static const char *const outcomes[ORDER_COUNT] = {
     [ORDER_PUBLISH] = "will be offered as it is",
     [ORDER_ACCEPT_IDENTITY] = "is taken to be the recorded disk",
     [ORDER_FORGET] = "is forgotten",
+    [ORDER_ACCEPT_HEALTH] = "stays in service with its present warnings",
 };
 
 typedef struct {
@@ -65,6 +67,7 @@ static int check_disposable(Volume *volume, ReleaseOrder order, GError **error)
 {
     const Facts *facts = &volume->facts;
     bool replaced = facts->disk == DISK_OTHER && !volume->pv && order != ORDER_KEEP_DATA;
+    bool wipeable = facts->disk == DISK_FAILING && order == ORDER_WIPE;
 
     if (facts->origin == ORIGIN_FOREIGN)
         return refuse_for(volume, HOLD_FOREIGN_PV, error);
@@ -74,7 +77,7 @@ static int check_disposable(Volume *volume, ReleaseOrder order, GError **error)
         return dw_fail(error, EBUSY, "PV %s is bound; delete its claim first", volume->pv->name);
     if (volume->pv && volume->pv->state == PV_RESERVED && order != ORDER_KEEP_DATA)
         return dw_fail(error, EBUSY, "PV %s is reserved for a claim; delete the PV first", volume->pv->name);
-    if (facts->disk != DISK_PRESENT && !replaced)
+    if (facts->disk != DISK_PRESENT && !replaced && !wipeable)
         return refuse_for(volume, planner_disk_reason(facts->disk), error);
     if (facts->share == SHARE_PV || facts->share == SHARE_ENTRY)
         return refuse_for(volume, volume->pv ? HOLD_SHARED : HOLD_DUPLICATE, error);
@@ -131,7 +134,28 @@ static int accept_identity(Volume *volume, GError **error)
     if (taken && record_is_dirty(taken) && (taken->path || taken->state == RECORD_DAMAGED))
         return dw_fail(error, EBUSY, "the disk that is there now holds the data of another volume");
     record_set_object(volume->record, &volume->record->checkpoint, NULL);
+    record_accept_warnings(volume->record, 0);
     store_move(store, volume->record, volume_identity(volume));
+    return 0;
+}
+
+static int accept_health(Volume *volume, GError **error)
+{
+    DiskFact disk = volume->facts.disk;
+
+    if (disk == DISK_PRESENT && !volume_health(volume).failing)
+        return dw_fail(error, EINVAL, "it is not failing");
+    if (disk != DISK_PRESENT && disk != DISK_FAILING)
+        return refuse_for(volume, planner_disk_reason(disk), error);
+    if (volume->facts.past == PAST_DAMAGED)
+        return refuse_for(volume, HOLD_RECORD_DAMAGED, error);
+    bool is_new = !volume->record;
+    Record *record = volume_ensure_record(volume);
+
+    /* A new record must say no more of the content than having none did. */
+    if (is_new)
+        record_set_flag(record, &record->pv_gone, true);
+    record_accept_warnings(record, record->accepted_warnings | volume_health(volume).warnings);
     return 0;
 }
 
@@ -181,7 +205,7 @@ static int forget(Volume *volume, GError **error)
 
 static bool disposes(ReleaseOrder order)
 {
-    return order != ORDER_FORGET && order != ORDER_ACCEPT_IDENTITY;
+    return order == ORDER_WIPE || order == ORDER_KEEP_DATA || order == ORDER_PUBLISH;
 }
 
 static int check(Volume *volume, ReleaseOrder order, GError **error)
@@ -199,6 +223,8 @@ static int carry_out(Volume *volume, ReleaseOrder order, GError **error)
         return forget(volume, error);
     if (order == ORDER_ACCEPT_IDENTITY)
         return accept_identity(volume, error);
+    if (order == ORDER_ACCEPT_HEALTH)
+        return accept_health(volume, error);
     if (order == ORDER_KEEP_DATA)
         return keep_data(volume, error);
     return restate(volume, order == ORDER_WIPE ? RECORD_ORDERED : RECORD_CLEAN);
@@ -271,7 +297,10 @@ static int execute(const OrderRequest *request, Volume *volume, GError **error)
         g_prefix_error(error, "%s: ", volume->path);
         return -1;
     }
-    char *message = g_strdup_printf("%s %s", volume->path, outcomes[request->order]);
+    bool retires = request->order == ORDER_WIPE && volume->facts.disk == DISK_FAILING;
+    char *message =
+        g_strdup_printf("%s %s", volume->path,
+                        retires ? "will be wiped, and then held as failing" : outcomes[request->order]);
 
     log_info("by order of an admin, %s", message);
     volume_event(volume, false, "VolumeReleaseOrdered", "By order of an admin, %s", message);

@@ -10,6 +10,7 @@ typedef enum {
     ORDER_PUBLISH,
     ORDER_ACCEPT_IDENTITY,
     ORDER_FORGET,
+    ORDER_ACCEPT_HEALTH,
     ORDER_COUNT,
 } ReleaseOrder;
 

@@ -6,7 +6,7 @@ static const HoldReason disk_reasons[DISK_COUNT] = {
     [DISK_UNMOUNTED] = HOLD_NOT_MOUNTED, [DISK_UNSUITABLE] = HOLD_UNSUITABLE,
     [DISK_UNREADABLE] = HOLD_UNREADABLE, [DISK_OTHER] = HOLD_IDENTITY_CHANGED,
     [DISK_TWIN] = HOLD_AMBIGUOUS,        [DISK_FAILING] = HOLD_FAILING,
-    [DISK_READ_ONLY] = HOLD_READ_ONLY,
+    [DISK_BROKEN] = HOLD_FAILING,        [DISK_READ_ONLY] = HOLD_READ_ONLY,
 };
 
 HoldReason planner_disk_reason(DiskFact disk)
@@ -24,11 +24,23 @@ static Plan withdraw(const Facts *f, HoldReason reason)
     return (Plan){ f->deleting ? ACTION_WAIT : ACTION_WITHDRAW, reason, DEPTH_IDENTITY };
 }
 
+static bool is_due_for_wipe(const Facts *f)
+{
+    if (f->origin == ORIGIN_NO_PV)
+        return f->past == PAST_ABANDONED || f->past == PAST_ORDERED ||
+               (f->policy == ORPHAN_WIPE && (f->past == PAST_CLAIMED || f->past == PAST_RELEASED));
+    return (f->pv == PV_RELEASED && f->past == PAST_RELEASED) ||
+           ((f->pv == PV_RELEASED || f->pv == PV_RETAINED) && f->past == PAST_ORDERED);
+}
+
 /* Why the disk and its PV cannot be trusted to belong together, and to nothing else. */
 static HoldReason obstacle(const Facts *f)
 {
+    /* A failing disk is about to leave the building, and should not take a tenant's data along. */
+    bool fit = f->disk == DISK_PRESENT || (f->disk == DISK_FAILING && is_due_for_wipe(f));
+
     /* guard: right-disk */
-    if (f->disk != DISK_PRESENT)
+    if (!fit)
         return disk_reasons[f->disk];
     /* guard: damaged-record */
     if (f->past == PAST_DAMAGED)

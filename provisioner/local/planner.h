@@ -14,7 +14,8 @@ typedef enum {
     DISK_UNREADABLE, /* looking failed, or hangs */
     DISK_OTHER,      /* not the disk that the entry had */
     DISK_TWIN,       /* another device has the same identity */
-    DISK_FAILING,
+    DISK_FAILING,    /* by its own report, which no admin has accepted; it may well take writes */
+    DISK_BROKEN,     /* failing, and takes none */
     DISK_READ_ONLY,
     DISK_COUNT,
 } DiskFact;

@@ -83,6 +83,8 @@ json_object *record_to_json(const Record *record)
     json_set(object, "checkpoint", json_copy(record->checkpoint));
     json_set_text(object, "job", record->job);
     json_set_text(object, "wipeToken", record->wipe_token);
+    if (record->accepted_warnings)
+        json_set_number(object, "acceptedWarnings", record->accepted_warnings);
     return object;
 }
 
@@ -155,6 +157,7 @@ Record *record_from_json(json_object *object, GError **error)
     record->checkpoint = json_copy(json_at(object, "checkpoint"));
     record->job = g_strdup(json_text(object, "job"));
     record->wipe_token = g_strdup(json_text(object, "wipeToken"));
+    record->accepted_warnings = json_number(object, "acceptedWarnings") & UINT8_MAX;
     return record;
 }
 
@@ -529,6 +532,12 @@ void record_order_by_policy(Record *record)
     record_bind(record, NULL);
     record->by_policy = true;
     record->unknown = unknown;
+}
+
+void record_accept_warnings(Record *record, unsigned warnings)
+{
+    record->sequence += record->accepted_warnings != warnings;
+    record->accepted_warnings = warnings;
 }
 
 void record_forget(Record *record)

@@ -55,6 +55,8 @@ typedef struct {
     char *wipe_token;        /* names the wipe under way; cleared by whatever makes that wipe void */
     char *job;               /* a cleaning Job that may exist */
 
+    unsigned accepted_warnings; /* as in a Health: an admin keeps the disk in service with these */
+
     /* These are not stored. */
     bool sought; /* the index was asked for its PV by name */
     WatchGap gap;
@@ -150,5 +152,7 @@ void record_finish_wipe(Record *record, const Probe *proof);
  */
 void record_order(Record *record, RecordState state, const Pv *pv);
 void record_order_by_policy(Record *record);
+/* In place of those that were accepted before. */
+void record_accept_warnings(Record *record, unsigned warnings);
 /* Leaves only the knowledge that the disk is not clean, whatever it may look like. */
 void record_forget(Record *record);

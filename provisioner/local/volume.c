@@ -60,6 +60,9 @@ Health volume_health(const Volume *volume)
     health.has_io_errors = now.has_io_errors;
     health.io_errors = now.io_errors;
     health.failing = now.failing ?: health.failing;
+    health.broken |= now.broken || (health.failing && now.read_only);
+    if (volume->record && identity_equal(volume->record->identity, volume_identity(volume)))
+        health.accepted = volume->record->accepted_warnings;
     return health;
 }
 

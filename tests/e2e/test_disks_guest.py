@@ -279,7 +279,7 @@ def test_health_of_nvme_disks(guest, guest_agent):
             assert metrics.value(f"diskwarden_disk_{metric}", entry=entry) == int(log[field]) / scale
         assert metrics.value("diskwarden_disk_failing", entry=entry) == (entry == "worn")
 
-    data = disks["bound"].fill()
+    disks["bound"].fill()
     for entry in "free", "bound":
         disks[entry].set_critical_warning(4)
         wait_held(agent, entry, "failing")
@@ -289,7 +289,7 @@ def test_health_of_nvme_disks(guest, guest_agent):
 
     claim.delete()
     wait_metric(agent, "volumes", 3, state="held")
-    assert disks["bound"].read() == data
+    assert disks["bound"].is_zeroed() and not agent.pv("bound")
 
     for entry in "free", "bound":
         disks[entry].set_critical_warning(0)

@@ -95,6 +95,9 @@ static void test_nvme_log(void **state G_GNUC_UNUSED)
         log[0] = (uint8_t)warning;
         health_add_nvme_log(&health, log);
         assert_int_equal(health.failing != NULL, warning != 0 && warning != 0x02);
+        for (health.accepted = 0; health.accepted < 256; health.accepted++)
+            assert_int_equal(health_is_accepted(&health),
+                             health.failing && !(warning & 0x08) && !(warning & ~0x02U & ~health.accepted));
     }
 }
 

@@ -68,7 +68,7 @@ static void check_wipe(const Facts *f, Plan plan)
     REQUIRE(released || f->past == PAST_ORDERED ||
             (f->origin == ORIGIN_NO_PV && (f->past == PAST_ABANDONED || orphan || unknown)));
     REQUIRE(f->origin == ORIGIN_NO_PV || (is_recorded(f) && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
-    REQUIRE(f->disk == DISK_PRESENT);
+    REQUIRE(f->disk == DISK_PRESENT || (f->disk == DISK_FAILING && !unknown));
     REQUIRE(f->share == SHARE_NONE || f->share == SHARE_DOOMED);
     REQUIRE(f->use == USE_FREE);
     REQUIRE((plan.action == ACTION_LOCK) == (f->lun && f->origin == ORIGIN_NO_PV));
@@ -120,6 +120,18 @@ static void check_hold(const Facts *f, Plan plan)
     REQUIRE(plan.reason != HOLD_IN_USE || plan.depth >= DEPTH_USE);
 }
 
+/* Wear changes nothing about the wipe of a tenant's data. */
+static void check_worn(const Facts *f, Plan plan)
+{
+    Facts sound = *f;
+
+    sound.disk = DISK_PRESENT;
+    PlanAction otherwise = decide(&sound).action;
+
+    if ((otherwise == ACTION_WIPE || otherwise == ACTION_LOCK) && !has_no_tenant(f))
+        REQUIRE(plan.action == otherwise);
+}
+
 static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
 {
     static void (*const checks[])(const Facts *, Plan) = {
@@ -136,6 +148,8 @@ static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
 
         checks[plan.action](f, plan);
         seen[plan.action]++;
+        if (f->disk == DISK_FAILING)
+            check_worn(f, plan);
         /* Even the moment's claim of a look could make a pod's own open fail. */
         if (f->origin != ORIGIN_NO_PV && (f->pv == PV_BOUND || f->pv == PV_RESERVED))
             REQUIRE(plan.depth == DEPTH_IDENTITY);

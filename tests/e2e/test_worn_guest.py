@@ -1,0 +1,50 @@
+"""A drive that reports wear is not offered, but is still wiped, and an admin can keep it in service."""
+import pytest
+
+from volumes import row, uid, wait_hold, wait_state
+
+pytestmark = pytest.mark.guest
+
+SPARE, UNRELIABLE, READ_ONLY = 1, 4, 8
+
+
+def test_a_worn_disk_is_wiped_and_then_held_until_its_warnings_are_accepted(guest, guest_agent):
+    disk, new = guest.add_disk("nvme"), guest.add_disk("nvme")
+    new.set_critical_warning(SPARE)
+    agent = guest_agent(config={"minResyncPeriod": "1s"}, args=["--discovery-period", "2s"])
+    agent.link("a", disk)
+    agent.link("new", new)
+    pv = agent.wait_pv("a")
+    claim = agent.node.claim(pv)
+    wait_state(agent, "a", "bound")
+    disk.fill()
+    assert "not failing" in agent.cli("release", "a", "--accept-health", status=1).stderr
+
+    disk.set_critical_warning(UNRELIABLE)
+    assert "may hold a tenant's data" in wait_hold(agent, "a", "failing")["message"]
+    claim.delete()
+    agent.wait_for(lambda: not agent.pv("a"), "the spent PV to go")
+    hold = wait_hold(agent, "a", "failing")
+    assert disk.is_zeroed() and "has been wiped" in hold["message"]
+    assert hold["remedy"].startswith("replace the disk")
+    assert f"`diskwarden release {agent.host_dir}/a --accept-health`" in hold["remedy"]
+
+    for entry in "a", "new":
+        agent.cli("release", entry, "--accept-health")
+    agent.wait_pv("new")
+    pv = agent.wait_pv("a", after=pv)
+    agent.restart()
+    wait_state(agent, "a", "available")
+    health = row(agent, "a")["health"]
+    assert health["accepted"] and "reliable" in health["failing"] and uid(agent.pv("a")) == uid(pv)
+    assert agent.metrics().value("diskwarden_disk_failing", entry="a") == 1
+    agent.node.claim(pv).delete()
+    agent.wait_pv("a", after=pv)
+
+    disk.set_critical_warning(UNRELIABLE | SPARE)
+    new.set_critical_warning(SPARE | READ_ONLY)
+    assert "spare" in wait_hold(agent, "a", "failing")["message"] and not agent.pv("a")
+    assert "will be wiped, and then held" in agent.cli("release", "a", "--wipe").stdout
+    assert wait_hold(agent, "new", "failing")["remedy"] == "replace the disk"
+    assert "read-only" in agent.cli("release", "new", "--accept-health", status=1).stderr
+    agent.wait_for(lambda: [each["trigger"] for each in agent.json("receipts")][2:] == ["order"], "the wipe")
