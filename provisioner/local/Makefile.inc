@@ -7,6 +7,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/context.c provisioner/local/context.h \
 	provisioner/local/directories.c provisioner/local/directories.h \
 	provisioner/local/discovery.c provisioner/local/discovery.h \
+	provisioner/local/drift.c provisioner/local/drift.h \
 	provisioner/local/facts.c provisioner/local/facts.h \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c provisioner/local/inventory.h \
@@ -30,6 +31,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
 	provisioner/local/steps.c provisioner/local/steps.h \
 	provisioner/local/store.c provisioner/local/store.h \
+	provisioner/local/template.c provisioner/local/template.h \
 	provisioner/local/volume.c provisioner/local/volume.h \
 	provisioner/local/wipe_monitor.c provisioner/local/wipe_monitor.h
 

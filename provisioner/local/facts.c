@@ -3,6 +3,7 @@
 #include "lib/base/text.h"
 #include "lib/block/overlaps.h"
 #include "provisioner/local/context.h"
+#include "provisioner/local/drift.h"
 #include "provisioner/local/proof.h"
 
 /* Something that lays claim to a disk: an entry, a PV at an entry, or a record. */
@@ -312,6 +313,7 @@ static void gather(DiskRefs *all, Volume *volume)
     facts->past = past_fact(volume);
     facts->use = use_fact(volume);
     facts->content = proof_content(volume);
+    facts->drift = drift_fact(volume);
     facts->wanted = volume->wanted;
     facts->lun = volume_is_lun(volume);
     facts->policy = volume->class ? volume->class->orphan_policy : ORPHAN_HOLD;

@@ -1,7 +1,7 @@
 #include "provisioner/local/holds.h"
 
 #include "lib/base/text.h"
-#include "provisioner/local/volume.h"
+#include "provisioner/local/drift.h"
 
 #include <string.h>
 
@@ -68,6 +68,8 @@ static const struct {
                             "give the node its old name again, or " MOVE_HERE },
     [HOLD_RETAINED] = { "retained", "PV {pv} keeps the data of {claim}",
                         "clear the PV's claimRef to hand the data on, or: {ways}" },
+    [HOLD_CLASS_CHANGED] = { "class-changed",
+                             "PV {pv} differs from what its class would publish, in: {cause}", "nothing" },
     [HOLD_API_UNREACHABLE] = { "api-unreachable", "the API server cannot be asked: {cause}",
                                "nothing; the agent keeps trying" },
     [HOLD_API_REFUSED] = { "api-refused", "{cause}", "remove the cause; the agent keeps trying" },
@@ -219,6 +221,8 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
     g_autofree char *claim = claim_name ? g_strconcat("claim ", claim_name, NULL) : g_strdup("a tenant");
     g_autofree char *found = reason == HOLD_UNKNOWN_DATA ? describe_data(volume) : NULL;
     g_autofree char *health = reason == HOLD_FAILING ? describe_health(volume) : NULL;
+    bool drifted = reason == HOLD_CLASS_CHANGED || (reason == HOLD_NO_STORAGE_CLASS && !cause);
+    g_autofree char *drift = drifted ? drift_explain(volume) : NULL;
     g_autofree char *ways =
         fill(claim_name ? KEEP_FIRST : COPY_FIRST, (Placeholder[]){ { "{entry}", entry }, { 0 } });
     char *holder = holder_of(volume, reason, cause);
@@ -231,7 +235,7 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
         { "{pv}", volume_pv_name(volume) },
         { "{claim}", claim },
         { "{holder}", holder },
-        { "{cause}", cause ?: cause_of(volume, reason) },
+        { "{cause}", cause ?: drift ?: cause_of(volume, reason) },
         { "{present}", present ? present->id : NULL },
         { "{recorded}",
           recorded ? recorded->id : "a disk that was absent, or of another size, when its PV was adopted" },

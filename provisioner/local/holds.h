@@ -27,6 +27,7 @@ typedef enum {
     HOLD_UNKNOWN_DATA,
     HOLD_NODE_RENAMED,
     HOLD_RETAINED,
+    HOLD_CLASS_CHANGED, /* only ever the reason of a withdrawal */
     /* a step that cannot be carried out */
     HOLD_API_UNREACHABLE,
     HOLD_API_REFUSED,

@@ -131,6 +131,16 @@ static Plan decide_without_pv(const Facts *f)
     return f->past == PAST_KEPT ? publish(f) : publish_if_clean(f);
 }
 
+/* A PV stays on offer as it is for as long as no other could take its place. */
+static Plan follow_class(const Facts *f)
+{
+    if (f->drift == DRIFT_FOUND)
+        return withdraw(f, HOLD_CLASS_CHANGED);
+    if (f->drift == DRIFT_STUCK)
+        return (Plan){ ACTION_HOLD, HOLD_NO_STORAGE_CLASS, DEPTH_USE };
+    return (Plan){ f->drift == DRIFT_UNSURE ? ACTION_WAIT : ACTION_KEEP, HOLD_NONE, DEPTH_USE };
+}
+
 static Plan decide_available(const Facts *f)
 {
     if (f->disk == DISK_UNMANAGED)
@@ -152,7 +162,7 @@ static Plan decide_available(const Facts *f)
         return (Plan){ withdraw(f, HOLD_IN_USE).action, HOLD_IN_USE, DEPTH_USE };
     if (f->content == CONTENT_WRITTEN || f->content == CONTENT_STRAYS)
         return withdraw(f, f->content == CONTENT_WRITTEN ? HOLD_UNKNOWN_DATA : HOLD_STRAY_FILES);
-    return (Plan){ ACTION_KEEP, HOLD_NONE, DEPTH_USE };
+    return follow_class(f);
 }
 
 /* A PV that is a claim's, or promised to one, is never touched: all we can do is to tell. */

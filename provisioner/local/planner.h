@@ -74,6 +74,15 @@ typedef enum {
     CONTENT_COUNT,
 } ContentFact;
 
+/* Whether a free PV differs from what its class would publish. */
+typedef enum {
+    DRIFT_NONE,
+    DRIFT_FOUND,
+    DRIFT_STUCK,  /* and the class cannot publish */
+    DRIFT_UNSURE, /* and it is not known yet whether it can */
+    DRIFT_COUNT,
+} DriftFact;
+
 typedef struct {
     DiskFact disk;
     OriginFact origin;
@@ -84,6 +93,7 @@ typedef struct {
     ShareFact share;
     UseFact use;
     ContentFact content;
+    DriftFact drift;
     bool wanted; /* a class's namePattern takes the entry */
     bool lun;    /* other nodes may reach the disk */
     OrphanPolicy policy;

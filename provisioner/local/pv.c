@@ -93,6 +93,7 @@ static void read_annotation(Pv *pv, const char *text)
         pv->managed = false;
     pv->nonce = g_strdup(json_text(note, "nonce"));
     pv->blank = json_flag(note, "blank");
+    pv->template = template_from_json(json_at(note, "template"));
     pv->root = root_is_valid(json_at(note, "root")) ? json_object_get(json_at(note, "root")) : NULL;
 }
 
@@ -147,6 +148,10 @@ Pv *pv_parse(json_object *object, const Node *node)
     if (annotation)
         read_annotation(pv, annotation);
     pv_set_owned(pv, node && place(pv, object, node), object);
+    if (pv->managed && pv->state == PV_AVAILABLE && !pv->template.digests[TEMPLATE_CLASS]) {
+        pv->fs_type = g_strdup(json_text(spec, "local", "fsType"));
+        pv->labels = json_object_get(json_at(metadata, "labels"));
+    }
     return pv;
 }
 
@@ -167,6 +172,8 @@ static void pv_clear(void *data)
     g_clear_pointer(&pv->identity, identity_unref);
     g_free(pv->nonce);
     json_object_put(pv->root);
+    g_free(pv->fs_type);
+    json_object_put(pv->labels);
 }
 
 void pv_unref(Pv *pv)
@@ -215,11 +222,13 @@ static void add_annotations(json_object *annotations, const PvOffer *offer)
 {
     g_autofree char *provisioner = pv_provisioner_name(offer->node, offer->settings);
     g_autoptr(json_object) note = json_object_new_object();
+    Template template = template_make(offer->settings, offer->class, offer->node, offer->storage_class);
 
     json_set_number(note, "version", PV_ANNOTATION_VERSION);
     json_set(note, "identity", identity_to_json(offer->identity));
     json_set_number(note, "size", offer->size);
     json_set_text(note, "nonce", offer->nonce);
+    json_set(note, "template", template_to_json(&template));
     if (offer->blank)
         json_set_flag(note, "blank", true);
     if (offer->root && strlen(json_format(offer->root)) <= MAX_ROOT_BYTES)
@@ -233,13 +242,8 @@ static void add_metadata(json_object *metadata, const PvOffer *offer)
     g_autofree char *node = pv_label_value(offer->node->name);
 
     json_set_text(metadata, "name", offer->name);
-    json_object *labels = json_child(metadata, "labels");
-
-    for (char **key = offer->settings->node_labels; *key; key++)
-        json_set_text(labels, *key, json_text(offer->node->labels, *key));
-    json_object_object_foreach (offer->settings->labels, name, value)
-        json_set_text(labels, name, json_as_text(value));
-    json_set_text(labels, PV_NODE_LABEL, node);
+    json_set(metadata, "labels", template_labels(offer->settings, offer->node));
+    json_set_text(json_at(metadata, "labels"), PV_NODE_LABEL, node);
     add_annotations(json_child(metadata, "annotations"), offer);
     if (offer->settings->set_owner_ref) {
         json_object *owner = json_append(json_list(metadata, "ownerReferences"));

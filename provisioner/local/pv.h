@@ -2,8 +2,7 @@
 #pragma once
 
 #include "lib/block/identity.h"
-#include "provisioner/local/node.h"
-#include "provisioner/local/settings.h"
+#include "provisioner/local/template.h"
 
 #define PV_NODE_LABEL "diskwarden.io/node"
 #define PV_VOLUME_ANNOTATION "diskwarden.io/volume"
@@ -57,7 +56,10 @@ typedef struct {
     Identity *identity; /* these four are from our annotation, and may be NULL */
     char *nonce;
     json_object *root;
-    bool blank;  /* when it was offered */
+    bool blank; /* when it was offered */
+    Template template;
+    char *fs_type; /* these two are NULL unless it is Available and has no template */
+    json_object *labels;
     bool unsure; /* the index is finding out whether it still exists */
 } Pv;
 
@@ -77,11 +79,6 @@ static inline bool pv_claimed(const Pv *pv)
 
 /* The node's name, or a hash of one that is too long for a label value. */
 char *pv_label_value(const char *node);
-
-typedef struct {
-    char *policy;
-    json_object *mount_options; /* may be NULL */
-} StorageClass;
 
 typedef struct {
     const char *name;

@@ -70,6 +70,7 @@ json_object *record_to_json(const Record *record)
     json_set_number(object, "pvVersion", record->pv_version);
     json_set_flag(object, "pvGone", record->pv_gone);
     json_set(object, "claim", claim_to_json(&record->claim));
+    json_set(object, "template", template_to_json(&record->template));
     json_set_flag(object, "retain", record->retain);
     json_set_flag(object, "handedOn", record->handed_on);
     json_set_flag(object, "byPolicy", record->by_policy);
@@ -144,6 +145,7 @@ Record *record_from_json(json_object *object, GError **error)
     record->pv_version = json_number(object, "pvVersion");
     record->pv_gone = json_flag(object, "pvGone");
     claim_read(&record->claim, json_at(object, "claim"));
+    record->template = template_from_json(json_at(object, "template"));
     record->retain = json_flag(object, "retain");
     record->handed_on = json_flag(object, "handedOn");
     record->by_policy = json_flag(object, "byPolicy");
@@ -291,6 +293,7 @@ void record_bind(Record *record, const Pv *pv)
     text_set(&record->pv_uid, pv ? pv->uid : NULL);
     text_set(&record->nonce, NULL);
     record->pv_version = 0;
+    record->template = (Template){ 0 };
     record->pv_gone = false;
     record->handed_on = record->moving = false;
     if (pv) {
@@ -309,6 +312,16 @@ void record_adopt(Record *record, const Pv *pv)
     record_bind(record, pv);
     record_set_object(record, &record->root, pv->root);
     record->blank = pv->blank;
+}
+
+void record_complete_template(Record *record, const Template *template)
+{
+    for (TemplatePart part = 0; part < TEMPLATE_PARTS; part++) {
+        uint32_t *known = &record->template.digests[part];
+
+        record->sequence += !*known && template->digests[part];
+        *known = *known ?: template->digests[part];
+    }
 }
 
 static void observe_claimed(Record *record, const Pv *pv)

@@ -39,11 +39,12 @@ typedef struct {
     uint64_t pv_version;
     bool pv_gone; /* we saw the state in which the PV was deleted, so nothing happened to it unseen */
     Claim claim;
-    bool retain;    /* no policy may wipe it */
-    bool handed_on; /* an admin offered the data to another claim */
-    bool by_policy; /* RECORD_ORDERED: by orphanPolicy, */
-    bool unknown;   /* or by unknownData */
-    bool moving;    /* its claimed PV is for this node under an earlier name, so its deletion is a move */
+    Template template; /* that the PV is taken to have been made from, if it carries none */
+    bool retain;       /* no policy may wipe it */
+    bool handed_on;    /* an admin offered the data to another claim */
+    bool by_policy;    /* RECORD_ORDERED: by orphanPolicy, */
+    bool unknown;      /* or by unknownData */
+    bool moving;       /* its claimed PV is for this node under an earlier name, so its deletion is a move */
 
     /* UID -> name of each other claimed PV that reached this disk, until it is properly released. */
     json_object *rivals;
@@ -124,6 +125,8 @@ void record_note_unseen_tenant(Record *record);
 void record_adopt(Record *record, const Pv *pv);
 /* Makes `pv`, which may be NULL, the recorded PV. Its state counts from the next record_observe(). */
 void record_bind(Record *record, const Pv *pv);
+/* Takes over the parts that the record does not know yet. */
+void record_complete_template(Record *record, const Template *template);
 /* Follows the recorded PV. */
 void record_observe(Record *record, const Pv *pv);
 /* The recorded PV was deleted in the state `last`. */

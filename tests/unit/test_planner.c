@@ -8,37 +8,28 @@
 static void report(const char *condition, const Facts *f, Plan plan)
 {
     fail_msg("not so: %s\ndisk %d origin %d pv %d deleting %d resized %d past %d share %d use %d content %d "
-             "wanted %d lun %d policy %d unknownData %d: action %d, reason %s",
+             "drift %d wanted %d lun %d policy %d unknownData %d: action %d, reason %s",
              condition, f->disk, f->origin, f->pv, f->deleting, f->resized, f->past, f->share, f->use,
-             f->content, f->wanted, f->lun, f->policy, f->unknown_data, plan.action,
+             f->content, f->drift, f->wanted, f->lun, f->policy, f->unknown_data, plan.action,
              hold_reason_name(plan.reason));
 }
 
-static unsigned take(unsigned *number, unsigned base)
-{
-    unsigned digit = *number % base;
+/* Moves a fact on to its next value. False if it begins again at its first. */
+#define NEXT(fact, count) ((int)(fact) + 1 < (count) ? ((fact) += 1, true) : ((fact) = 0, false))
 
-    *number /= base;
-    return digit;
+/* Each is false past the last combination. */
+static bool next_state(Facts *f)
+{
+    return NEXT(f->disk, DISK_COUNT) || NEXT(f->past, PAST_COUNT) || NEXT(f->share, SHARE_COUNT) ||
+           NEXT(f->use, USE_COUNT) || NEXT(f->content, CONTENT_COUNT) || NEXT(f->wanted, 2) ||
+           (f->origin != ORIGIN_NO_PV && (NEXT(f->pv, PV_RETAINED + 1) || NEXT(f->deleting, 2))) ||
+           NEXT(f->origin, ORIGIN_COUNT);
 }
 
-/* False past the last combination. */
-static bool combination(unsigned number, Facts *f)
+static bool next_circumstances(Facts *f)
 {
-    f->disk = take(&number, DISK_COUNT);
-    f->origin = take(&number, ORIGIN_COUNT);
-    f->pv = take(&number, PV_RETAINED + 1);
-    f->deleting = take(&number, 2);
-    f->resized = take(&number, 2);
-    f->past = take(&number, PAST_COUNT);
-    f->share = take(&number, SHARE_COUNT);
-    f->use = take(&number, USE_COUNT);
-    f->content = take(&number, CONTENT_COUNT);
-    f->wanted = take(&number, 2);
-    f->lun = take(&number, 2);
-    f->policy = take(&number, ORPHAN_PUBLISH + 1);
-    f->unknown_data = take(&number, ORPHAN_PUBLISH + 1);
-    return number == 0;
+    return NEXT(f->resized, 2) || NEXT(f->lun, 2) || NEXT(f->policy, ORPHAN_PUBLISH + 1) ||
+           NEXT(f->unknown_data, ORPHAN_PUBLISH + 1);
 }
 
 static bool is_recorded(const Facts *f)
@@ -110,7 +101,7 @@ static void check_keep(const Facts *f, Plan plan)
 static void check_wait(const Facts *f, Plan plan)
 {
     REQUIRE(f->disk == DISK_UNKNOWN || f->origin == ORIGIN_UNSURE || f->deleting ||
-            (f->use == USE_UNKNOWN && plan.depth >= DEPTH_USE) ||
+            f->drift == DRIFT_UNSURE || (f->use == USE_UNKNOWN && plan.depth >= DEPTH_USE) ||
             (f->content == CONTENT_UNKNOWN && plan.depth == DEPTH_CONTENT));
 }
 
@@ -132,30 +123,61 @@ static void check_worn(const Facts *f, Plan plan)
         REQUIRE(plan.action == otherwise);
 }
 
-static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
+static Plan checked_plan(const Facts *f)
 {
     static void (*const checks[])(const Facts *, Plan) = {
         [ACTION_KEEP] = check_keep,       [ACTION_WAIT] = check_wait,         [ACTION_HOLD] = check_hold,
         [ACTION_PUBLISH] = check_publish, [ACTION_WITHDRAW] = check_withdraw, [ACTION_WIPE] = check_wipe,
         [ACTION_LOCK] = check_wipe,
     };
-    unsigned seen[G_N_ELEMENTS(checks)] = { 0 };
-    Facts facts;
+    Plan plan = decide(f);
 
-    for (unsigned number = 0; combination(number, &facts); number++) {
-        const Facts *f = &facts;
-        Plan plan = decide(f);
+    checks[plan.action](f, plan);
+    if (f->disk == DISK_FAILING)
+        check_worn(f, plan);
+    /* Even the moment's claim of a look could make a pod's own open fail. */
+    if (f->origin != ORIGIN_NO_PV && (f->pv == PV_BOUND || f->pv == PV_RESERVED))
+        REQUIRE(plan.depth == DEPTH_IDENTITY);
+    return plan;
+}
 
-        checks[plan.action](f, plan);
-        seen[plan.action]++;
-        if (f->disk == DISK_FAILING)
-            check_worn(f, plan);
-        /* Even the moment's claim of a look could make a pod's own open fail. */
-        if (f->origin != ORIGIN_NO_PV && (f->pv == PV_BOUND || f->pv == PV_RESERVED))
-            REQUIRE(plan.depth == DEPTH_IDENTITY);
-    }
+static void test_every_plan_keeps_the_invariants(void **state G_GNUC_UNUSED)
+{
+    unsigned seen[ACTION_LOCK + 1] = { 0 };
+    Facts facts = { 0 };
+
+    do
+        seen[checked_plan(&facts).action]++;
+    while (next_state(&facts) || next_circumstances(&facts));
     for (size_t i = 0; i < G_N_ELEMENTS(seen); i++)
         assert_true(seen[i] > 0);
+}
+
+static bool is_same(Plan a, Plan b)
+{
+    return a.action == b.action && a.reason == b.reason && a.depth == b.depth;
+}
+
+static void test_only_a_free_pv_follows_its_class(void **state G_GNUC_UNUSED)
+{
+    static const PlanAction outcomes[DRIFT_COUNT] = { ACTION_KEEP, ACTION_WITHDRAW, ACTION_HOLD,
+                                                      ACTION_WAIT };
+    Facts facts = { 0 };
+    const Facts *f = &facts;
+
+    do {
+        Plan otherwise = decide(f);
+        bool is_free = f->origin == ORIGIN_RECORDED && f->pv == PV_AVAILABLE && f->past == PAST_CLEAN &&
+                       otherwise.action == ACTION_KEEP;
+
+        while (NEXT(facts.drift, DRIFT_COUNT)) {
+            Plan plan = checked_plan(f);
+
+            REQUIRE(is_free ? f->deleting || plan.action == outcomes[f->drift] : is_same(plan, otherwise));
+            /* One that stays on offer is still watched for writes. */
+            REQUIRE(!is_free || f->drift == DRIFT_FOUND || plan.depth == DEPTH_USE);
+        }
+    } while (next_state(&facts));
 }
 
 static void test_the_plain_cycle_moves_on(void **state G_GNUC_UNUSED)
@@ -191,6 +213,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_plan_keeps_the_invariants),
+        cmocka_unit_test(test_only_a_free_pv_follows_its_class),
         cmocka_unit_test(test_the_plain_cycle_moves_on),
     };
 

@@ -123,6 +123,58 @@ static void test_the_annotation(void **state G_GNUC_UNUSED)
     assert_true(!later->owned && later->retain);
 }
 
+static Template template_of(const char *labels, const char *selector, const char *mount_options)
+{
+    g_autoptr(Settings) settings = settings_new();
+    g_autoptr(json_object) options = json_parse(mount_options, strlen(mount_options), NULL);
+    VolumeClass *class = settings_add_class(settings, "local-disk");
+
+    json_object_put(settings->labels);
+    settings->labels = json_parse(labels, strlen(labels), NULL);
+    class->selector_terms = json_parse(selector, strlen(selector), NULL);
+    return template_make(settings, class, &(Node){ "node", .hostname = "host" },
+                         &(StorageClass){ "Delete", options });
+}
+
+/* Every later release must make these digests, or it replaces all free PVs. */
+static void test_a_template_keeps_its_digests(void **state G_GNUC_UNUSED)
+{
+    Template template = template_of("{\"b\":\"1\",\"a\":\"2\"}", "[{\"k\":[\"v\"]}]", "[\"ro\"]");
+    g_autoptr(json_object) stored = template_to_json(&template);
+    Template read = template_from_json(stored);
+
+    assert_string_equal(
+        json_format(stored),
+        "{\"storageClassName\":1692622922,\"volumeMode\":2955239262,\"fsType\":84696351,"
+        "\"accessModes\":84696351,\"labels\":4221751719,\"nodeAffinity\":993816080,"
+        "\"ownerReferences\":84696351,\"reclaimPolicy\":1311114462,\"mountOptions\":3123658430}");
+    assert_memory_equal(&read, &template, sizeof(read));
+    assert_null(template_differences(&template, &(Template){ 0 }));
+}
+
+static void test_templates_differ_exactly_if_their_labels_do(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = unit_random();
+
+    for (unsigned round = 0; round < 2000; round++) {
+        g_autoptr(json_object) both = json_object_new_array();
+        Template templates[2];
+
+        for (size_t i = 0; i < G_N_ELEMENTS(templates); i++) {
+            json_object *labels = json_append(both);
+
+            for (int left = g_rand_int_range(random, 0, 4); left > 0; left--)
+                json_set_text(labels, &"aa"[g_rand_int_range(random, 0, 2)],
+                              &"aa"[g_rand_int_range(random, 0, 3)]);
+            templates[i] = template_of(json_format(labels), "[]", "[]");
+        }
+        g_autofree char *differences = template_differences(&templates[0], &templates[1]);
+        bool same = json_object_equal(json_object_array_get_idx(both, 0), json_object_array_get_idx(both, 1));
+
+        assert_string_equal(differences ?: "none", same ? "none" : "labels");
+    }
+}
+
 static char *random_node_name(GRand *random)
 {
     GString *name = g_string_new("n");
@@ -156,6 +208,8 @@ int main(void)
         cmocka_unit_test(test_a_lun_has_one_name_by_any_path),
         cmocka_unit_test(test_states),
         cmocka_unit_test(test_the_annotation),
+        cmocka_unit_test(test_a_template_keeps_its_digests),
+        cmocka_unit_test(test_templates_differ_exactly_if_their_labels_do),
         cmocka_unit_test(test_a_pv_belongs_to_its_own_node_alone),
     };
 
