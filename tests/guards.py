@@ -49,6 +49,7 @@ TESTS = {
     "retain-is-never-wiped": [WIPE + "no_policy_wipes_a_retain_volume_whose_pv_is_deleted"],
     "deleted-when-released": [WIPE + "a_pv_deleted_before_its_claim_still_ends_in_a_wipe"],
     "recorded-pv": [WIPE + "a_released_copy_of_the_pv_is_not_the_recorded_one"],
+    "served-pv": ["tests/e2e/test_others_pvs.py::test_the_pvs_of_others_are_not_mentioned"],
     "rollback": [WIPE + "an_etcd_restore_wipes_no_later_tenant"],
     "claim-is-gone": [WIPE + "a_pv_that_looks_released_while_its_claim_exists_is_not_wiped"],
     "stop-wipe": [WIPE + "a_wipe_stops_when_the_pv_leaves_its_state"],

@@ -42,7 +42,8 @@ static void add_volume_refs(DiskRefs *all, const Volume *volume, GHashTable *own
 
         add_ref(all, (DiskRef){ recorded, volume, pv, record });
         if (!identity_equal(recorded, present))
-            add_ref(all, (DiskRef){ pv->owned ? present : volume_reach(volume), volume, pv, record });
+            add_ref(all, (DiskRef){ record || volume_serves(volume, pv) ? present : volume_reach(volume),
+                                    volume, pv, record });
     }
 }
 
@@ -75,13 +76,18 @@ static ShareFact share_with_entry(Volume *volume, const Volume *other)
     return lead > 0 || (lead == 0 && g_strcmp0(other->path, volume->path) < 0) ? SHARE_ENTRY : SHARE_NONE;
 }
 
+static bool is_ours(const DiskRef *ref)
+{
+    return ref->pv->owned && (ref->record || volume_serves(ref->volume, ref->pv));
+}
+
 static ShareFact share_with_pv(const Volume *volume, const DiskRef *ref)
 {
     const Pv *own = volume->pv;
 
     if (ref->pv == own)
         return SHARE_NONE;
-    if (!ref->pv->owned || ref->pv->state != PV_AVAILABLE || !ref->volume->class)
+    if (!is_ours(ref) || ref->pv->state != PV_AVAILABLE || !ref->volume->class)
         return SHARE_PV;
     /* Of two Available PVs, the one that stays is recorded for this disk, and then first by path. */
     if (own && own->state == PV_AVAILABLE && ref->record &&
@@ -120,7 +126,7 @@ static void note_rival(Volume *volume, const DiskRef *ref)
 {
     Identity *identity = volume_identity(volume);
 
-    if (!pv_claimed(ref->pv) || !identity || !volume->class || !(volume->wanted || ref->pv->owned))
+    if (!pv_claimed(ref->pv) || !identity || !volume->class || !(volume->wanted || is_ours(ref)))
         return;
     if (ref->record && ref->record->identity == ref->identity)
         return;

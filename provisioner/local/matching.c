@@ -159,7 +159,8 @@ static Identity *identify(const Volume *volume, const Pv *pv)
 
 static Record *adopt(const Volume *volume, const Pv *pv)
 {
-    if (!pv->owned || !volume->class)
+    /* guard: served-pv */
+    if (!volume_serves(volume, pv))
         return NULL;
     Identity *identity = aliases_resolve(volume, pv) ?: identify(volume, pv);
 

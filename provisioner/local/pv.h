@@ -58,7 +58,8 @@ typedef struct {
     json_object *root;
     bool blank; /* when it was offered */
     Template template;
-    char *fs_type; /* these two are NULL unless it is Available and has no template */
+    char *siblings; /* see pv_is_made_with() */
+    char *fs_type;  /* these two are NULL unless it is Available and has no template */
     json_object *labels;
     bool unsure; /* the index is finding out whether it still exists */
 } Pv;
@@ -76,6 +77,10 @@ static inline bool pv_claimed(const Pv *pv)
 {
     return pv->state != PV_AVAILABLE && pv->state != PV_RESERVED;
 }
+
+/* Whether diskwarden made it while it had a class that is in these settings. Nothing else tells the PVs of
+ * two agents on one node apart. */
+bool pv_is_made_with(const Pv *pv, const Settings *settings);
 
 /* The node's name, or a hash of one that is too long for a label value. */
 char *pv_label_value(const char *node);

@@ -94,10 +94,32 @@ const Claim *volume_claim(const Volume *volume)
     return volume->record && record_is_dirty(volume->record) ? &volume->record->claim : &none;
 }
 
+bool volume_serves(const Volume *volume, const Pv *pv)
+{
+    return pv->owned && volume->class &&
+           (volume->wanted || settings_class(volume->owner->settings, pv->class));
+}
+
+/* Also where its class has gone, or has a directory that cannot be used. */
+static bool has_own_pv(const Volume *volume)
+{
+    const Settings *settings = volume->owner->settings;
+    const Pv *pv = volume->pv;
+
+    if (!pv || !pv->owned)
+        return false;
+    if (volume_serves(volume, pv) || (volume->record && record_owns(volume->record, pv)))
+        return true;
+    const VolumeClass *class = settings_class(settings, pv->class);
+    g_autofree char *entry = class ? volume_class_entry_of(class, pv->path) : NULL;
+
+    return text_equal(entry, pv->path) || pv_is_made_with(pv, settings);
+}
+
 bool volume_is_listed(const Volume *volume)
 {
     return (volume->wanted && volume->probe && volume->probe->kind != PROBE_ABSENT) ||
-           (volume->wanted && volume->probing.late) || (volume->pv && volume->pv->owned) || volume->former ||
+           (volume->wanted && volume->probing.late) || has_own_pv(volume) || volume->former ||
            (volume->record && record_is_dirty(volume->record) &&
             text_equal(volume->record->path, volume->path));
 }

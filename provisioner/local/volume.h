@@ -71,7 +71,10 @@ const char *volume_pv_name(const Volume *volume);
 const Claim *volume_claim(const Volume *volume);
 /* Outside a cluster, as far as the record says. */
 bool volume_pv_exists(const Volume *volume);
-/* Whether it is any of our business, and not only a hand-made PV's path or an entry that has gone. */
+/* Whether the config gives a PV at this path to the agent: it takes the entry, or has the PV's class. Another
+ * provisioner on this node may serve the rest of a directory. */
+bool volume_serves(const Volume *volume, const Pv *pv);
+/* Whether it is any of our business, and not only the path of another's PV or an entry that has gone. */
 bool volume_is_listed(const Volume *volume);
 /* Whether taking its disk away could take a tenant's data, or a wipe, with it. */
 bool volume_may_hold_data(const Volume *volume);
