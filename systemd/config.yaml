@@ -20,7 +20,9 @@ storageClassMap: {}
 #    # auto, discard, secure-discard, zero, shred, quick or nvme-format.
 #    wipeMethod: auto
 #    # For a disk that is not blank and that no record proves clean: hold, wipe or publish.
-#    unknownData: hold
+#    #unknownData: hold
+#    # For a cloud's instance disks: a replaced disk is wiped and offered. See instance-disks.md.
+#    ephemeral: false
 #    # Also take blank disks that match. "diskwarden list --all" shows which those are.
 #    #deviceSelectors:
 #    #  - transport: nvme

@@ -39,6 +39,7 @@ UNKNOWN, CLAIMED = "tests/e2e/test_unknown_data.py::test_", "tests/e2e/test_clai
 CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
 DIRECTORY = "tests/e2e/test_directories.py::test_"
 STACK = "tests/unit/test_block_stack"
+INSTANCE = "tests/e2e/test_instance_disks.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -50,6 +51,11 @@ TESTS = {
     "deleted-when-released": [WIPE + "a_pv_deleted_before_its_claim_still_ends_in_a_wipe"],
     "recorded-pv": [WIPE + "a_released_copy_of_the_pv_is_not_the_recorded_one"],
     "served-pv": ["tests/e2e/test_others_pvs.py::test_the_pvs_of_others_are_not_mentioned"],
+    "disks-last": [INSTANCE + "without_the_key_a_replaced_disk_waits_for_an_admin"],
+    "heir-has-no-tenant": [INSTANCE + "an_orphan_is_not_wiped_for_the_release_of_another"],
+    "loss-claim-is-gone": [INSTANCE + "what_a_living_claim_wrote_to_the_new_disk_stays"],
+    "loss-spares-claims": [PLANNER],
+    "loss-spares-kept-data": [INSTANCE + "retain_keeps_what_the_tenant_wrote_to_the_new_disk", PLANNER],
     "rollback": [WIPE + "an_etcd_restore_wipes_no_later_tenant"],
     "claim-is-gone": [WIPE + "a_pv_that_looks_released_while_its_claim_exists_is_not_wiped"],
     "stop-wipe": [WIPE + "a_wipe_stops_when_the_pv_leaves_its_state"],

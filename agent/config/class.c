@@ -335,6 +335,7 @@ const KeyTable class_keys = {
         { "wipeRateLimit", read_wipe_rate, IN_CLASS(wipe.rate_limit) },
         { "orphanPolicy", read_orphan_policy, IN_CLASS(orphan_policy), .kind = KEY_GUARDED },
         { "unknownData", read_orphan_policy, IN_CLASS(unknown_data), "hold", KEY_GUARDED },
+        { "ephemeral", read_flag, IN_CLASS(ephemeral) },
         { "podGracePeriod", read_grace, IN_CLASS(pod_grace_usec), "1m", KEY_GUARDED },
         { "deviceSelectors", read_selector, IN_CLASS(device_selectors), .is_list = true },
         { NULL },
@@ -351,6 +352,8 @@ void read_class(Field field, VolumeClass *class)
     if (!field_read_keys(field, &class_keys, class))
         return;
     check_cleaning(field, class);
+    class->wipes_new_devices =
+        class->ephemeral && (class->unknown_data == ORPHAN_WIPE || !yaml_find(field.value, "unknownData"));
     if (!class->cleaner_label)
         class->cleaner_label = g_strdup(wipe_method_name(class->wipe.method));
 }

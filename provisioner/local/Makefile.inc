@@ -12,6 +12,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c provisioner/local/inventory.h \
 	provisioner/local/job.c provisioner/local/job.h \
+	provisioner/local/losses.c provisioner/local/losses.h \
 	provisioner/local/matching.c provisioner/local/matching.h \
 	provisioner/local/node.c provisioner/local/node.h \
 	provisioner/local/offer.c provisioner/local/offer.h \

@@ -4,6 +4,7 @@
 #include "lib/block/overlaps.h"
 #include "provisioner/local/context.h"
 #include "provisioner/local/drift.h"
+#include "provisioner/local/losses.h"
 #include "provisioner/local/proof.h"
 
 /* Something that lays claim to a disk: an entry, a PV at an entry, or a record. */
@@ -18,6 +19,8 @@ typedef struct {
     GArray *refs;
     Overlaps *overlaps;  /* of their identities */
     GPtrArray *unplaced; /* Record, of the whole node; listed when first needed */
+    GPtrArray *drives;   /* Identity, of the host; likewise */
+    GHashTable *present; /* the ids of the disks that are at a path */
 } DiskRefs;
 
 static void add_ref(DiskRefs *all, DiskRef ref)
@@ -64,8 +67,9 @@ static ShareFact share_with_entry(Volume *volume, const Volume *other)
 {
     if (other == volume || !volume_identity(volume))
         return SHARE_NONE;
-    volume->overlap.undecided |=
-        volume->class && other->class && volume->class->unknown_data != other->class->unknown_data;
+    volume->overlap.undecided |= volume->class && other->class &&
+                                 (volume->class->unknown_data != other->class->unknown_data ||
+                                  volume->class->ephemeral != other->class->ephemeral);
     if (identity_equal(volume_identity(volume), volume_identity(other)) &&
         volume->probe->devno != other->probe->devno)
         text_set(&volume->overlap.twin, other->path);
@@ -120,6 +124,12 @@ static char *describe(const DiskRef *ref)
     return g_strdup(ref->volume ? ref->volume->path : ref->record->path ?: ref->identity->id);
 }
 
+/* What becomes of a disk that replaced another depends on every tenant that has had it. */
+static bool counts_rivals(const Record *record, const Pv *pv)
+{
+    return record_is_of_rivals(record) || (record->unknown && pv->state == PV_BOUND);
+}
+
 /* A claimed PV can reach a disk that is not recorded as its own: it was made by hand, is a second one, or its
  * link was pointed elsewhere. The disk's record must remember that after the PV has gone. */
 static void note_rival(Volume *volume, const DiskRef *ref)
@@ -133,7 +143,10 @@ static void note_rival(Volume *volume, const DiskRef *ref)
     Record *record = store_find(volume->owner->store, identity, NULL);
 
     /* Where a link strayed onto another tenant's disk, that disk's own wipe is still to come. */
-    if (ref->record && record && record_is_dirty(record))
+    if (ref->record && record && record_is_dirty(record) &&
+        !(volume->class->ephemeral && counts_rivals(record, ref->pv)))
+        return;
+    if (ref->record && ref->record->vacated && volume->class->ephemeral)
         return;
     volume_add_rival(volume, &(RivalPv){ ref->pv->name, ref->pv->uid, ref->pv->claim, .sure = true },
                      !ref->record);
@@ -241,7 +254,7 @@ static bool is_suspect(DiskRefs *all, Volume *volume)
     for (guint i = 0; i < all->unplaced->len; i++) {
         const Record *record = all->unplaced->pdata[i];
 
-        if (record->capacity == pv_capacity(volume->probe->size)) {
+        if (record->capacity == pv_capacity(volume->probe->size) && !loss_explains(record, volume)) {
             g_free(volume->overlap.neighbour);
             volume->overlap.neighbour = g_strdup_printf("PV %s at %s", record->pv_name, record->path);
             return true;
@@ -324,6 +337,11 @@ static void gather(DiskRefs *all, Volume *volume)
     facts->lun = volume_is_lun(volume);
     facts->policy = volume->class ? volume->class->orphan_policy : ORPHAN_HOLD;
     facts->unknown_data = volume->class ? volume->class->unknown_data : ORPHAN_HOLD;
+    if (volume->class && volume->class->wipes_new_devices && !volume_is_directory(volume) && !facts->lun)
+        facts->unknown_data = ORPHAN_WIPE;
+    const Identity *recorded = volume->record ? volume->record->identity : NULL;
+
+    loss_gather(volume, recorded && g_hash_table_contains(all->present, recorded->id), &all->drives);
     /* guard: no-policy-for-a-move */
     if (volume->record && volume->record->moving)
         facts->policy = ORPHAN_HOLD;
@@ -336,7 +354,9 @@ static void gather(DiskRefs *all, Volume *volume)
  */
 static void note_place(Provisioner *provisioner, Record *record, bool present)
 {
-    bool unplaced = record_is_dirty(record) && record->path && !present;
+    if (present)
+        record_set_lost(record, 0);
+    bool unplaced = record_is_dirty(record) && record->path && !present && !record->lost;
 
     if (record->unplaced == unplaced)
         return;
@@ -352,7 +372,7 @@ void facts_gather(Provisioner *provisioner, GHashTable *owners)
     g_autoptr(Overlaps) overlaps = overlaps_new();
     g_autoptr(GPtrArray) records = scope_records(provisioner);
     g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
-    DiskRefs all = { refs, overlaps };
+    DiskRefs all = { refs, overlaps, .present = present };
 
     for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
         const Identity *identity = volume_identity(volume);
@@ -372,4 +392,5 @@ void facts_gather(Provisioner *provisioner, GHashTable *owners)
     for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
         gather(&all, volume);
     g_clear_pointer(&all.unplaced, g_ptr_array_unref);
+    g_clear_pointer(&all.drives, g_ptr_array_unref);
 }

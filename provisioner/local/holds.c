@@ -15,6 +15,11 @@
 #define CHANGED_ON_OFFER                                                                                     \
     "it was written to while PV {pv} looked unclaimed, by hand or by a claim that an etcd restore erased"
 
+#define POINT_BACK                                                                                           \
+    "point the entry at its disk again; if this is that disk, run " RELEASE "--accept-identity`; if it "     \
+    "replaces a dead disk, delete the PV and use --wipe"
+#define DELETE_CLAIM "delete the claim and its pods: `kubectl delete pvc -n {namespace} {name}`"
+
 /* {cause} is the probe's, the record's or the step's own sentence. {ways} is one of the two above. */
 static const struct {
     const char *name;
@@ -31,10 +36,7 @@ static const struct {
     [HOLD_UNSUITABLE] = { "unsuitable", "{cause}", "remove the entry, or leave it out with namePattern" },
     [HOLD_UNREADABLE] = { "unreadable", "{cause}", "check the disk and the kernel's log" },
     [HOLD_IDENTITY_CHANGED] = { "identity-changed",
-                                "the entry is now {present}, but the data is on {recorded}",
-                                "point the entry at its disk again; if this is that disk, run " RELEASE
-                                "--accept-identity`; if it replaces a dead disk, delete the PV and use "
-                                "--wipe" },
+                                "the entry is now {present}, but the data is on {recorded}", POINT_BACK },
     [HOLD_AMBIGUOUS] = { "ambiguous-identity", "{holder} is another device with the same identity, {present}",
                          "detach one of them, or link the multipath device instead of its paths" },
     [HOLD_FAILING] = { "failing", "the disk is failing: {health}",
@@ -192,23 +194,47 @@ static char *describe_health(const Volume *volume)
     return g_strconcat(flaws, data, NULL);
 }
 
-static const char *message_of(const Volume *volume, HoldReason reason)
-{
-    const Record *record = volume->record;
+typedef struct {
+    const char *message, *remedy;
+} Wording;
 
-    if (reason == HOLD_CONTESTED && record && record->pv_uid && json_at(record->rivals, record->pv_uid))
-        return CHANGED_ON_OFFER;
-    return holds[reason].message;
+/* For a volume whose disk does not last, and has gone. */
+static Wording word_loss(const Volume *volume, Wording usual)
+{
+    const Pv *pv = volume->pv;
+
+    if (pv && pv->state == PV_BOUND && pv->claim.name && volume_identity(volume))
+        return (Wording){ "its disk was replaced by {present}, and the data of {claim} went with {recorded}",
+                          "if the claim is to go on with the new disk, run " RELEASE
+                          "--accept-identity`; otherwise " DELETE_CLAIM };
+    if (pv && pv->state == PV_BOUND && pv->claim.name)
+        return (Wording){ "its disk, {recorded}, has gone with the data of {claim}", DELETE_CLAIM };
+    if (volume->facts.remains != REMAINS_POSSIBLE || (pv && (!pv_claimed(pv) || !pv->retain)))
+        return usual;
+    return (Wording){ "its disk was replaced by {present}, which may hold data that {claim} wrote since and "
+                      "that is to be retained",
+                      pv ? "copy what is wanted, and then run `kubectl patch pv {pv} -p "
+                           "'{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Delete\"}}'`"
+                         : COPY_FIRST };
 }
 
-static const char *remedy_of(const Volume *volume, HoldReason reason)
+static Wording word(const Volume *volume, HoldReason reason)
 {
+    const Record *record = volume->record;
+    Wording wording = { holds[reason].message, holds[reason].remedy };
+
+    if (reason == HOLD_CONTESTED && record && record->pv_uid && json_at(record->rivals, record->pv_uid))
+        wording.message = CHANGED_ON_OFFER;
     /* A PV for another node can hand nothing on. */
     if (reason == HOLD_RETAINED && volume->facts.origin == ORIGIN_MOVED)
-        return "{ways}";
+        wording.remedy = "{ways}";
     if (reason == HOLD_FAILING && volume->facts.disk == DISK_BROKEN)
-        return "replace the disk";
-    return holds[reason].remedy;
+        wording.remedy = "replace the disk";
+    if (reason == HOLD_IDENTITY_CHANGED && volume->class && !volume->class->ephemeral)
+        wording.remedy = POINT_BACK "; for disks that a cloud replaces, see the class key ephemeral";
+    if (reason == planner_disk_reason(volume->facts.disk) && volume->facts.loss == LOSS_GONE)
+        return word_loss(volume, wording);
+    return wording;
 }
 
 Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
@@ -234,6 +260,8 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
         { "{path}", volume->path },
         { "{pv}", volume_pv_name(volume) },
         { "{claim}", claim },
+        { "{namespace}", volume_claim(volume)->namespace },
+        { "{name}", volume_claim(volume)->name },
         { "{holder}", holder },
         { "{cause}", cause ?: drift ?: cause_of(volume, reason) },
         { "{present}", present ? present->id : NULL },
@@ -242,8 +270,9 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
         { 0 },
     };
 
-    return (Hold){ reason, fill(message_of(volume, reason), values), holder,
-                   fill(remedy_of(volume, reason), values) };
+    Wording wording = word(volume, reason);
+
+    return (Hold){ reason, fill(wording.message, values), holder, fill(wording.remedy, values) };
 }
 
 char *hold_explain_move(const Volume *volume, const char *pv_name)

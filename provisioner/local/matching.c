@@ -4,6 +4,7 @@
 #include "lib/base/text.h"
 #include "provisioner/local/aliases.h"
 #include "provisioner/local/context.h"
+#include "provisioner/local/losses.h"
 #include "provisioner/local/offer.h"
 #include "provisioner/local/proof.h"
 
@@ -271,17 +272,18 @@ static void choose_pv(Volume *volume, GHashTable *owners)
     }
 }
 
-/* A record with no PV is a reminder at its old path while it is dirty. A clean one is dropped when it says no
- * more than a look at the disk would. */
+/* A record with no PV is a reminder at its old path while it is dirty and not lost. A clean one is dropped
+ * when it says no more than a look at the disk would. */
 static void settle_lone_record(Provisioner *provisioner, Record *record)
 {
     bool telling = record->written || (record->fingerprint && !record->blank) || record->accepted_warnings;
+    bool idle = !record_is_dirty(record) && !record->job && pv_index_ready(provisioner->index) &&
+                ((record->pv_gone && !telling) || !record->identity);
 
-    if (record_is_dirty(record) && record->path)
-        inventory_volume(provisioner, record->path)->former = record;
-    else if (!record_is_dirty(record) && !record->job &&
-             ((record->pv_gone && !telling) || !record->identity) && pv_index_ready(provisioner->index))
+    if (idle || loss_settle_record(provisioner, record))
         store_remove(provisioner->store, record);
+    else if (record_is_dirty(record) && record->path && !record->lost)
+        inventory_volume(provisioner, record->path)->former = record;
 }
 
 static void choose_record(Volume *volume, GHashTable *owners)

@@ -6,6 +6,7 @@
 #include "provisioner/local/aliases.h"
 #include "provisioner/local/cleaning.h"
 #include "provisioner/local/context.h"
+#include "provisioner/local/losses.h"
 #include "provisioner/local/matching.h"
 #include "provisioner/local/offer.h"
 #include "provisioner/local/proof.h"
@@ -111,6 +112,8 @@ static void act(Volume *volume)
         offer_withdraw(volume, &delay);
     else if (action == ACTION_WIPE)
         cleaning_wipe(volume, &delay);
+    else if (action == ACTION_WRITE_OFF)
+        loss_write_off(volume, &delay);
     else if (action == ACTION_WAIT)
         offer_anticipate(volume);
     /* A wipe under way speaks for itself, whatever the plan. */

@@ -194,7 +194,7 @@ static Plan decide_spent(const Facts *f)
     return withdraw(f, HOLD_NONE);
 }
 
-Plan decide(const Facts *f)
+static Plan decide_lasting(const Facts *f)
 {
     if (f->disk == DISK_UNKNOWN || f->origin == ORIGIN_UNSURE)
         return (Plan){ ACTION_WAIT, HOLD_NONE, DEPTH_IDENTITY };
@@ -207,4 +207,58 @@ Plan decide(const Facts *f)
     if (f->pv == PV_RESERVED || f->pv == PV_BOUND)
         return decide_in_service(f);
     return decide_spent(f);
+}
+
+/* Whether a hold is only for the sake of a disk that is lost, and that no claim has. */
+static bool is_held_for_loss(const Facts *f, HoldReason reason)
+{
+    bool spent = (f->origin == ORIGIN_RECORDED || f->origin == ORIGIN_MOVED) &&
+                 (f->pv == PV_RELEASED || f->pv == PV_RETAINED);
+
+    /* guard: loss-spares-claims */
+    if ((!spent && f->origin != ORIGIN_NO_PV) || f->past == PAST_DAMAGED)
+        return false;
+    if (f->loss == LOSS_IN_PLACE)
+        return reason == HOLD_ORPHAN || reason == HOLD_RETAINED || reason == HOLD_CONTESTED;
+    if (reason != HOLD_IDENTITY_CHANGED && reason != HOLD_MISSING && reason != HOLD_NOT_MOUNTED)
+        return false;
+    /* A released disk that has moved is wiped where it is, once its PV has gone. */
+    if (f->loss == LOSS_MOVED)
+        return spent && f->pv == PV_RELEASED && f->past == PAST_RELEASED;
+    return f->loss == LOSS_GONE || (f->loss == LOSS_WRITTEN_OFF && spent);
+}
+
+/* Whether what the tenant wrote at the entry may be wiped. */
+static bool is_given_up(const Facts *f)
+{
+    if (f->loss == LOSS_IN_PLACE)
+        return false;
+    if (f->origin != ORIGIN_NO_PV)
+        return f->pv == PV_RELEASED || f->past == PAST_ORDERED;
+    return f->past == PAST_CLAIMED || f->past == PAST_RELEASED || f->past == PAST_ABANDONED ||
+           f->past == PAST_ORDERED;
+}
+
+static Plan decide_loss(const Facts *f, HoldReason held)
+{
+    if (f->loss == LOSS_WRITTEN_OFF)
+        return withdraw(f, HOLD_NONE);
+    if (f->remains == REMAINS_NONE && f->loss != LOSS_IN_PLACE)
+        return (Plan){ ACTION_WRITE_OFF, HOLD_NONE, DEPTH_CONTENT };
+    /* guard: loss-spares-kept-data */
+    if (f->remains == REMAINS_POSSIBLE && !is_given_up(f))
+        return (Plan){ ACTION_HOLD, held, DEPTH_CONTENT };
+    Plan plan = if_unused(
+        f, (Plan){ f->remains == REMAINS_UNREAD ? ACTION_WAIT : ACTION_WRITE_OFF, HOLD_NONE, DEPTH_CONTENT });
+
+    return plan.action == ACTION_HOLD && f->loss == LOSS_IN_PLACE ? (Plan){ ACTION_HOLD, held, DEPTH_USE }
+                                                                  : plan;
+}
+
+Plan decide(const Facts *f)
+{
+    Plan plan = decide_lasting(f);
+
+    return plan.action == ACTION_HOLD && is_held_for_loss(f, plan.reason) ? decide_loss(f, plan.reason)
+                                                                          : plan;
 }

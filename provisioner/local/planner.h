@@ -83,6 +83,25 @@ typedef enum {
     DRIFT_COUNT,
 } DriftFact;
 
+/* What has become of the recorded disk, in a class whose disks do not last. */
+typedef enum {
+    LOSS_NONE,
+    LOSS_IN_PLACE,    /* the entry has its identity, but perhaps not its content */
+    LOSS_MOVED,       /* it is at another entry */
+    LOSS_GONE,        /* it has left the node, or was replaced */
+    LOSS_WRITTEN_OFF, /* one of the last two, and all that is left of it is its PV */
+    LOSS_COUNT,
+} LossFact;
+
+/* What its tenant may have left on the disk that is at the entry now. */
+typedef enum {
+    REMAINS_NONE, /* nothing, or that disk's own record decides */
+    REMAINS_UNREAD,
+    REMAINS_VACANT, /* the tenant could reach it, and it holds nothing */
+    REMAINS_POSSIBLE,
+    REMAINS_COUNT,
+} RemainsFact;
+
 typedef struct {
     DiskFact disk;
     OriginFact origin;
@@ -94,6 +113,8 @@ typedef struct {
     UseFact use;
     ContentFact content;
     DriftFact drift;
+    LossFact loss;
+    RemainsFact remains;
     bool wanted; /* a class's namePattern takes the entry */
     bool lun;    /* other nodes may reach the disk */
     OrphanPolicy policy;
@@ -108,6 +129,7 @@ typedef enum {
     ACTION_WITHDRAW, /* delete the PV */
     ACTION_WIPE,
     ACTION_LOCK, /* create a PV that is released from birth, so that no node offers the LUN during its wipe */
+    ACTION_WRITE_OFF, /* give the recorded disk up, and order a wipe of any remains at the entry */
 } PlanAction;
 
 /* How closely the disk has to be looked at for a plan to be made, and to stay right. */

@@ -84,6 +84,10 @@ json_object *record_to_json(const Record *record)
     json_set(object, "checkpoint", json_copy(record->checkpoint));
     json_set_text(object, "job", record->job);
     json_set_text(object, "wipeToken", record->wipe_token);
+    if (record->vacated)
+        json_set_flag(object, "vacated", true);
+    if (record->lost)
+        json_set_number(object, "lostUsec", record->lost);
     if (record->accepted_warnings)
         json_set_number(object, "acceptedWarnings", record->accepted_warnings);
     return object;
@@ -159,6 +163,8 @@ Record *record_from_json(json_object *object, GError **error)
     record->checkpoint = json_copy(json_at(object, "checkpoint"));
     record->job = g_strdup(json_text(object, "job"));
     record->wipe_token = g_strdup(json_text(object, "wipeToken"));
+    record->vacated = json_flag(object, "vacated");
+    record->lost = json_number(object, "lostUsec");
     record->accepted_warnings = json_number(object, "acceptedWarnings") & UINT8_MAX;
     return record;
 }
@@ -166,6 +172,11 @@ Record *record_from_json(json_object *object, GError **error)
 bool record_has_rivals(const Record *record)
 {
     return record->rivals && json_object_object_length(record->rivals) > 0;
+}
+
+bool record_is_of_rivals(const Record *record)
+{
+    return record->state == RECORD_CLAIMED && !record->pv_name && !record->pv_uid;
 }
 
 static bool is_clean_state(RecordState state)
@@ -282,6 +293,13 @@ void record_take_proof(Record *record, const Probe *probe)
     record->gap = GAP_NONE;
 }
 
+void record_set_lost(Record *record, uint64_t time)
+{
+    record->sequence += record->lost != time;
+    record->lost = time;
+    record->expired = false;
+}
+
 void record_note_unseen_tenant(Record *record)
 {
     set_claim(record, &no_claim);
@@ -295,7 +313,7 @@ void record_bind(Record *record, const Pv *pv)
     record->pv_version = 0;
     record->template = (Template){ 0 };
     record->pv_gone = false;
-    record->handed_on = record->moving = false;
+    record->handed_on = record->moving = record->vacated = record->written_off = false;
     if (pv) {
         text_set(&record->pv_name, pv->name);
         record->capacity = pv->capacity;
@@ -382,6 +400,8 @@ void record_observe(Record *record, const Pv *pv)
     /* This is the PV that carries out the order to keep the data. */
     if (!record->pv_uid && record->state == RECORD_KEPT)
         record_set_state(record, RECORD_CLAIMED);
+    if (!pv_claimed(pv) || pv->state == PV_BOUND || !text_equal(record->claim.uid, pv->claim.uid))
+        record->vacated = record->written_off = false;
     if (pv_claimed(pv))
         observe_claimed(record, pv);
     else
@@ -545,6 +565,12 @@ void record_order_by_policy(Record *record)
     record_bind(record, NULL);
     record->by_policy = true;
     record->unknown = unknown;
+}
+
+void record_order_for_loss(Record *record, const Pv *pv)
+{
+    record_order(record, RECORD_ORDERED, pv);
+    record->by_policy = record->unknown = true;
 }
 
 void record_accept_warnings(Record *record, unsigned warnings)

@@ -58,8 +58,14 @@ typedef struct {
 
     unsigned accepted_warnings; /* as in a Health: an admin keeps the disk in service with these */
 
+    /* Only in an ephemeral class. */
+    bool vacated;  /* it was at its entry after its claim let go, so that never had another disk there */
+    uint64_t lost; /* 0, or the real time at which its disk was given up for lost */
+
     /* These are not stored. */
-    bool sought; /* the index was asked for its PV by name */
+    bool written_off; /* its spent PV may be deleted though the disk is not wiped */
+    bool expired;     /* it is lost, and too many have been lost since */
+    bool sought;      /* the index was asked for its PV by name */
     WatchGap gap;
     bool unplaced;   /* it is dirty, had an entry, and its disk is at none */
     bool job_is_new; /* this process named the Job */
@@ -97,6 +103,8 @@ char *record_tenant(const Record *record);
 bool record_is_dirty(const Record *record);
 bool record_is_forgotten(const Record *record);
 bool record_has_rivals(const Record *record);
+/* Whether all that it knows is that the PVs of other disks have reached this one. */
+bool record_is_of_rivals(const Record *record);
 bool record_wants_wipe(const Record *record);
 bool record_owns(const Record *record, const Pv *pv);
 /* Whether it says clean, and that has not been checked against the disk since a gap in the watch. */
@@ -117,6 +125,8 @@ void record_set_object(Record *record, json_object **member, json_object *object
 void record_set_identity(Record *record, Identity *identity);
 /* Makes what the probe found the proof that the disk is clean. */
 void record_take_proof(Record *record, const Probe *probe);
+/* With 0, it is back. */
+void record_set_lost(Record *record, uint64_t time);
 /* Its last known claim was wiped, so whoever wrote to it since is unknown. */
 void record_note_unseen_tenant(Record *record);
 
@@ -155,6 +165,8 @@ void record_finish_wipe(Record *record, const Probe *proof);
  */
 void record_order(Record *record, RecordState state, const Pv *pv);
 void record_order_by_policy(Record *record);
+/* The wipe of what has taken a lost disk's place. `pv` may be NULL. */
+void record_order_for_loss(Record *record, const Pv *pv);
 /* In place of those that were accepted before. */
 void record_accept_warnings(Record *record, unsigned warnings);
 /* Leaves only the knowledge that the disk is not clean, whatever it may look like. */

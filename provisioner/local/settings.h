@@ -45,6 +45,8 @@ typedef struct {
     bool erases_blocks;  /* the config asks in so many words for more than a directory can get */
     OrphanPolicy orphan_policy;
     OrphanPolicy unknown_data;
+    bool ephemeral;         /* its disks do not last */
+    bool wipes_new_devices; /* and so unknown data on a device is wiped, since unknownData does not object */
     uint64_t pod_grace_usec;
     GPtrArray *device_selectors; /* DeviceSelector; never NULL */
 } VolumeClass;

@@ -248,3 +248,13 @@ def test_the_examples_of_the_manual_work():
     assert len(examples) == 3
     for example in examples:
         check_config(render(**yaml.safe_load(example))["ConfigMap", "diskwarden"])
+
+
+def test_the_manuals_values_for_instance_disks_make_valid_configs():
+    examples = re.findall(r"```yaml\n(.*?)```", (DOCS / "instance-disks.md").read_text(), re.DOTALL)
+    assert len(examples) == 3
+    for values in map(yaml.safe_load, examples):
+        objects = render(**values)
+        (name, settings), = check_config(objects["ConfigMap", "diskwarden"])["storageClassMap"].items()
+        assert settings["ephemeral"] and "unknownData" not in settings
+        assert objects["StorageClass", name]["reclaimPolicy"] == "Delete"

@@ -2,6 +2,7 @@
 import pytest
 
 import rig
+from rig.isolation import unique
 from rig.node import ZONE
 from volumes import (SECRET, has_secret, let, name, set_policy, uid, wait_at_rest, wait_caught_up, wait_event,
                      wait_hold, wait_state, wipes_begun)
@@ -90,7 +91,7 @@ def test_what_others_change_on_a_pv_is_no_reason(agent, node, disks, cluster):
 
 
 def test_a_renamed_class_takes_over_once_its_storage_class_exists(agent, node, disks, cluster):
-    warden, renamed = agent(), rig.unique("class")
+    warden, renamed = agent(), unique("class")
     old = offer(warden, "a", disks.make())
     warden.directories[renamed] = warden.directory
     warden.configure(classes={renamed: {}})
@@ -124,7 +125,8 @@ def test_a_directory_is_not_left_on_offer_by_a_block_class(agent, disks):
 def test_an_adopted_pv_follows_its_class_with_what_it_holds(agent, disks):
     warden, disk = agent(start=False), disks.make()
     disk.fill(SECRET)
-    pvs = {"mode": warden.old_pv("mode", disk, mode="Filesystem"), "later": warden.old_pv("later", disks.make())}
+    pvs = {"mode": warden.old_pv("mode", disk, mode="Filesystem"),
+           "later": warden.old_pv("later", disks.make())}
     assert warden.start().wait_pv("mode", after=pvs["mode"])["spec"]["volumeMode"] == "Block"
     assert has_secret(disk) and uid(warden.pv("later")) == uid(pvs["later"])
 

@@ -1,5 +1,6 @@
 """An agent says nothing about PVs that are none of its business, which still guard the disks they reach."""
 import rig
+from rig.isolation import unique
 from volumes import (SECRET, by_hand, let, name, records, stays_untouched, wait_caught_up, wait_hold,
                      wait_state)
 
@@ -27,7 +28,7 @@ def test_the_pvs_of_others_are_not_mentioned(agent, node, disks, cluster):
     node.old_pv("absent", rig.MiB, elsewhere, other)
     by_hand(warden, elsewhere / "by-hand")
     anywhere = cluster.create({
-        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": rig.unique("host-path")},
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": unique("host-path")},
         "spec": {"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": other,
                  "hostPath": {"path": str(elsewhere)}}})
     try:

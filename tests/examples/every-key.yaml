@@ -44,6 +44,7 @@ storageClassMap:
     wipeRateLimit: 1.5G
     orphanPolicy: publish
     unknownData: wipe
+    ephemeral: true
     deviceSelectors:
       - path: /dev/nvme*
         model: ["Samsung SSD 9*", "INTEL*"]

@@ -8,10 +8,10 @@
 static void report(const char *condition, const Facts *f, Plan plan)
 {
     fail_msg("not so: %s\ndisk %d origin %d pv %d deleting %d resized %d past %d share %d use %d content %d "
-             "drift %d wanted %d lun %d policy %d unknownData %d: action %d, reason %s",
+             "drift %d loss %d remains %d wanted %d lun %d policy %d unknownData %d: action %d, reason %s",
              condition, f->disk, f->origin, f->pv, f->deleting, f->resized, f->past, f->share, f->use,
-             f->content, f->drift, f->wanted, f->lun, f->policy, f->unknown_data, plan.action,
-             hold_reason_name(plan.reason));
+             f->content, f->drift, f->loss, f->remains, f->wanted, f->lun, f->policy, f->unknown_data,
+             plan.action, hold_reason_name(plan.reason));
 }
 
 /* Moves a fact on to its next value. False if it begins again at its first. */
@@ -132,6 +132,7 @@ static Plan checked_plan(const Facts *f)
     };
     Plan plan = decide(f);
 
+    REQUIRE(plan.action < G_N_ELEMENTS(checks));
     checks[plan.action](f, plan);
     if (f->disk == DISK_FAILING)
         check_worn(f, plan);
@@ -180,6 +181,58 @@ static void test_only_a_free_pv_follows_its_class(void **state G_GNUC_UNUSED)
     } while (next_state(&facts));
 }
 
+/* All that disks which do not last change is to end some holds. */
+static void check_loss(const Facts *f, Plan plan, Plan otherwise)
+{
+    bool has_pv = f->origin != ORIGIN_NO_PV;
+    bool kept = has_pv ? f->pv == PV_RETAINED && f->past != PAST_ORDERED
+                       : f->past == PAST_RETAINED || f->past == PAST_HANDED_ON || f->past == PAST_KEPT ||
+                             f->past == PAST_CONTESTED;
+    bool absent = f->disk == DISK_OTHER || f->disk == DISK_MISSING || f->disk == DISK_UNMOUNTED;
+
+    REQUIRE(otherwise.action == ACTION_HOLD && f->past != PAST_DAMAGED);
+    REQUIRE(!has_pv || (is_recorded(f) && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
+    REQUIRE(f->loss == LOSS_IN_PLACE ? f->disk == DISK_PRESENT || f->disk == DISK_FAILING : absent);
+    REQUIRE(f->loss != LOSS_MOVED || (has_pv && f->pv == PV_RELEASED && f->past == PAST_RELEASED));
+    if (plan.action == ACTION_WRITE_OFF) {
+        bool orders_wipe = f->loss == LOSS_IN_PLACE || f->remains != REMAINS_NONE;
+
+        REQUIRE(f->loss != LOSS_WRITTEN_OFF && f->remains != REMAINS_UNREAD);
+        REQUIRE(f->remains != REMAINS_POSSIBLE || (!kept && f->loss != LOSS_IN_PLACE));
+        REQUIRE(!orders_wipe || f->use == USE_FREE);
+    } else if (plan.action == ACTION_WITHDRAW) {
+        REQUIRE(has_pv && f->loss == LOSS_WRITTEN_OFF);
+    } else if (plan.action == ACTION_WAIT) {
+        REQUIRE(f->deleting || plan.depth == DEPTH_CONTENT);
+    } else {
+        REQUIRE(plan.action == ACTION_HOLD);
+        check_hold(f, plan);
+    }
+}
+
+static void test_a_loss_touches_no_claim_and_no_kept_data(void **state G_GNUC_UNUSED)
+{
+    Facts facts = { 0 };
+    const Facts *f = &facts;
+
+    do {
+        Plan otherwise = decide(f);
+        bool spent = is_recorded(f) && f->pv == PV_RELEASED && f->past == PAST_RELEASED;
+
+        while (NEXT(facts.remains, REMAINS_COUNT) || NEXT(facts.loss, LOSS_COUNT)) {
+            Plan plan = decide(f);
+
+            if (!is_same(plan, otherwise)) {
+                REQUIRE(f->loss != LOSS_NONE);
+                check_loss(f, plan, otherwise);
+            }
+            /* A released volume whose disk was replaced comes back. */
+            if (spent && f->disk == DISK_OTHER && f->loss == LOSS_GONE && f->use != USE_BUSY)
+                REQUIRE(plan.action != ACTION_HOLD);
+        }
+    } while (next_state(&facts));
+}
+
 static void test_the_plain_cycle_moves_on(void **state G_GNUC_UNUSED)
 {
     static const struct {
@@ -214,6 +267,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_plan_keeps_the_invariants),
         cmocka_unit_test(test_only_a_free_pv_follows_its_class),
+        cmocka_unit_test(test_a_loss_touches_no_claim_and_no_kept_data),
         cmocka_unit_test(test_the_plain_cycle_moves_on),
     };
 

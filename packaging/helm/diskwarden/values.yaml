@@ -15,6 +15,7 @@ storageClasses: {}
 #    hostDir: /mnt/disks      # the discovery directory; required
 #    config:                  # the agent's other class keys
 #      volumeMode: Block
+#      ephemeral: false       # true for a cloud's instance disks, which it replaces at each stop
 #    create: true             # false if the StorageClass exists; then leave out the keys below
 #    reclaimPolicy: Delete    # wipe a released disk and offer it again; or Retain
 #    default: false
