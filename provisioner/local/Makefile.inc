@@ -25,7 +25,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/pv_index.c provisioner/local/pv_index.h \
 	provisioner/local/receipts.c provisioner/local/receipts.h \
 	provisioner/local/recheck.c provisioner/local/recheck.h \
-	provisioner/local/record.c provisioner/local/record.h \
+	provisioner/local/record.c provisioner/local/record.h provisioner/local/record_json.c \
 	provisioner/local/scope.c provisioner/local/scope.h \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/slots.c provisioner/local/slots.h \
