@@ -1,6 +1,7 @@
 #include "agent/triggers.h"
 
 #include "lib/base/log.h"
+#include "lib/base/work.h"
 
 #include <glib-unix.h>
 #include <libmount/libmount.h>
@@ -11,19 +12,22 @@
 #define ENTRY_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE_SELF | IN_MOVE_SELF)
 #define DEVICE_EVENTS_PER_TURN 64 /* so that a storm leaves room for the rest of the loop */
 #define DEVICE_BUFFER_BYTES (1 << 20)
+#define WATCH_DEADLINE_MS 1000
 
 typedef struct {
     Triggers *triggers;
     struct udev_monitor *monitor;
 } DeviceMonitor;
 
+/* Each WatchWork has a reference. */
 struct Triggers {
     TriggerHandlers handlers;
     void *data;
     int inotify_fd;
-    /* For each directory, the id of its watch or else a negative errno. Two paths to one directory share an
-     * id. */
+    /* For each directory, the id of its watch, a negative errno, or 0 before the first try has ended. Two
+     * paths to one directory share an id. */
     GHashTable *watches;
+    GHashTable *adding; /* the directories for which a WatchWork is out; NULL once freed */
     struct udev *udev;
     /* The kernel's events need no udev daemon, but come before its links exist; udev's own come after. */
     DeviceMonitor from_kernel, from_udev;
@@ -123,11 +127,12 @@ static void follow(Triggers *triggers, const char *what, int fd, GUnixFDSourceFu
 
 Triggers *triggers_new(const TriggerHandlers *handlers, void *data)
 {
-    Triggers *triggers = g_new0(Triggers, 1);
+    Triggers *triggers = g_rc_box_new0(Triggers);
 
     triggers->handlers = *handlers;
     triggers->data = data;
     triggers->watches = g_hash_table_new(NULL, NULL);
+    triggers->adding = g_hash_table_new(g_str_hash, g_str_equal);
     triggers->udev = udev_new();
     triggers->mounts = mnt_new_monitor();
     triggers->inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
@@ -144,6 +149,11 @@ Triggers *triggers_new(const TriggerHandlers *handlers, void *data)
     return triggers;
 }
 
+static void close_inotify(void *triggers)
+{
+    dw_close(&((Triggers *)triggers)->inotify_fd);
+}
+
 void triggers_free(Triggers *triggers)
 {
     if (!triggers)
@@ -151,13 +161,13 @@ void triggers_free(Triggers *triggers)
     for (GSList *link = triggers->sources; link; link = link->next)
         g_source_remove(GPOINTER_TO_UINT(link->data));
     g_slist_free(triggers->sources);
-    dw_close(&triggers->inotify_fd);
+    g_clear_pointer(&triggers->adding, g_hash_table_unref);
     g_hash_table_unref(triggers->watches);
     (void)udev_monitor_unref(triggers->from_kernel.monitor);
     (void)udev_monitor_unref(triggers->from_udev.monitor);
     (void)udev_unref(triggers->udev);
     mnt_unref_monitor(triggers->mounts);
-    g_free(triggers);
+    g_rc_box_release_full(triggers, close_inotify);
 }
 
 static gboolean has_id(void *directory G_GNUC_UNUSED, void *id, void *wanted)
@@ -165,8 +175,63 @@ static gboolean has_id(void *directory G_GNUC_UNUSED, void *id, void *wanted)
     return id == wanted;
 }
 
+static void drop_if_unused(Triggers *triggers, void *id)
+{
+    if (GPOINTER_TO_INT(id) > 0 && !g_hash_table_find(triggers->watches, has_id, id))
+        (void)inotify_rm_watch(triggers->inotify_fd, GPOINTER_TO_INT(id));
+}
+
+/* Adding a watch looks the path up, which may hang. */
+typedef struct {
+    Triggers *triggers;
+    char *directory;
+    int id;
+} WatchWork;
+
+static void add_watch(void *data)
+{
+    WatchWork *work = data;
+
+    /* A directory that is watched already keeps its id. Without IN_MASK_ADD the kernel clears its mask for a
+     * moment, and an event in that moment is lost. */
+    work->id = inotify_add_watch(work->triggers->inotify_fd, work->directory,
+                                 ENTRY_EVENTS | IN_ONLYDIR | IN_MASK_ADD);
+    work->id = work->id < 0 ? -errno : work->id;
+}
+
+static void take_watch(Triggers *triggers, const char *directory, int id)
+{
+    void *before = GINT_TO_POINTER(id);
+    bool wanted = g_hash_table_lookup_extended(triggers->watches, directory, NULL, &before);
+
+    g_hash_table_remove(triggers->adding, directory);
+    if (wanted)
+        g_hash_table_insert(triggers->watches, g_strdup(directory), GINT_TO_POINTER(id));
+    drop_if_unused(triggers, wanted ? before : GINT_TO_POINTER(id));
+    if (!wanted || GPOINTER_TO_INT(before) == id)
+        return;
+    /* Nothing has told of what came before the watch. The scan reports a missing directory. */
+    if (id > 0)
+        triggers->handlers.entry(directory, NULL, triggers->data);
+    else if (id != -ENOENT)
+        log_missing(directory, -id);
+}
+
+static void on_watch_added(void *data)
+{
+    g_autofree WatchWork *work = data;
+
+    if (work->triggers->adding)
+        take_watch(work->triggers, work->directory, work->id);
+    g_rc_box_release_full(work->triggers, close_inotify);
+    g_free(work->directory);
+}
+
 void triggers_watch(Triggers *triggers, const char *const *directories)
 {
+    static const WorkType type = { add_watch, on_watch_added, .deadline_ms = WATCH_DEADLINE_MS,
+                                   .expendable = true };
+
     if (triggers->inotify_fd < 0)
         return;
     g_autoptr(GHashTable) previous = triggers->watches;
@@ -175,21 +240,16 @@ void triggers_watch(Triggers *triggers, const char *const *directories)
 
     triggers->watches = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (; *directories; directories++) {
-        /* A directory that is watched already keeps its id. Without IN_MASK_ADD the kernel clears its mask
-         * for a moment, and an event in that moment is lost. */
-        int result =
-            inotify_add_watch(triggers->inotify_fd, *directories, ENTRY_EVENTS | IN_ONLYDIR | IN_MASK_ADD);
-        int failure = result < 0 ? errno : 0;
+        g_hash_table_insert(triggers->watches, g_strdup(*directories),
+                            g_hash_table_lookup(previous, *directories));
+        if (g_hash_table_contains(triggers->adding, *directories))
+            continue;
+        WatchWork *work = g_new(WatchWork, 1);
 
-        id = GINT_TO_POINTER(failure ? -failure : result);
-        bool first = g_hash_table_insert(triggers->watches, g_strdup(*directories), id);
-
-        /* The scan reports a missing directory. */
-        if (failure && failure != ENOENT && first && id != g_hash_table_lookup(previous, *directories))
-            log_missing(*directories, failure);
+        *work = (WatchWork){ g_rc_box_acquire(triggers), g_strdup(*directories) };
+        g_hash_table_add(triggers->adding, work->directory);
+        work_start(&type, work);
     }
-    g_hash_table_iter_init(&iter, previous);
-    while (g_hash_table_iter_next(&iter, NULL, &id))
-        if (GPOINTER_TO_INT(id) > 0 && !g_hash_table_find(triggers->watches, has_id, id))
-            (void)inotify_rm_watch(triggers->inotify_fd, GPOINTER_TO_INT(id));
+    for (g_hash_table_iter_init(&iter, previous); g_hash_table_iter_next(&iter, NULL, &id);)
+        drop_if_unused(triggers, id);
 }

@@ -18,5 +18,6 @@ typedef struct {
 Triggers *triggers_new(const TriggerHandlers *handlers, void *data);
 void triggers_free(Triggers *triggers);
 
-/* Sets the directories to watch. Call it again to pick up one that was missing, replaced or mounted over. */
+/* Sets the directories to watch. Call it again to pick up one that was missing, replaced or mounted over.
+ * Each watch is added beside the main loop, and a new one begins with a report that has no name. */
 void triggers_watch(Triggers *triggers, const char *const *directories);

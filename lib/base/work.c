@@ -93,15 +93,16 @@ static bool bulk_work_wants_cpu(void)
 static gint64 review(Work *work, gint64 now)
 {
     gint64 deadline = work->began + work->type->deadline_ms * G_TIME_SPAN_MILLISECOND;
+    bool timed = work->type->late || work->type->expendable;
 
     work->stuck = now >= work->began + STUCK;
-    if (work->type->late && !work->reported && now >= deadline) {
+    if (timed && !work->reported && now >= deadline) {
         work->reported = true;
         written_off += work->type->expendable;
-        work->type->late(work->data);
+        if (work->type->late)
+            work->type->late(work->data);
     }
-    return MIN(work->stuck ? NEVER : work->began + STUCK,
-               work->type->late && !work->reported ? deadline : NEVER);
+    return MIN(work->stuck ? NEVER : work->began + STUCK, timed && !work->reported ? deadline : NEVER);
 }
 
 static gboolean tick(GSource *source, GSourceFunc callback G_GNUC_UNUSED, void *data G_GNUC_UNUSED)

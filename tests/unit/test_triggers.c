@@ -2,6 +2,7 @@
 #include "tests/unit/harness.h"
 
 #include "agent/triggers.h"
+#include "lib/base/work.h"
 
 #include <linux/loop.h>
 #include <linux/netlink.h>
@@ -13,12 +14,20 @@ static Triggers *triggers;
 static GHashTable *seen; /* "directory/name", "directory/ALL", "major:minor" and "mounts" */
 static bool watch_in_handler;
 
-#define watch(...) triggers_watch(triggers, (const char *const[]){ __VA_ARGS__, NULL })
+#define watch(...) watch_all((const char *const[]){ __VA_ARGS__, NULL })
+
+/* Returns once the watches are in place, and forgets the reports with which they begin. */
+static void watch_all(const char *const *directories)
+{
+    triggers_watch(triggers, directories);
+    run_until(work_pending() == 0 && loop_timeout_ms() == -1);
+    g_hash_table_remove_all(seen);
+}
 
 static void on_entry(const char *directory, const char *name, void *data G_GNUC_UNUSED)
 {
     if (watch_in_handler)
-        watch("b");
+        triggers_watch(triggers, (const char *const[]){ "b", NULL });
     (void)g_hash_table_add(seen, g_strdup_printf("%s/%s", directory, name ? name : "ALL"));
 }
 
@@ -125,6 +134,9 @@ static void test_a_handler_may_change_the_watches(void **state G_GNUC_UNUSED)
     watch_in_handler = true;
     make_link("a/1");
     expect("./a/1");
+    expect("b/ALL");
+    watch_in_handler = false;
+    run_until(work_pending() == 0);
     make_link("b/2");
     expect("b/2");
 }
