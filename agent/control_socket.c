@@ -1,5 +1,6 @@
 #include "agent/control_socket.h"
 
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "provisioner/local/state_dirs.h"
 
@@ -11,9 +12,11 @@
 
 #define TRANSFER_MS 30000 /* for a client to send its request, and again to take the answer */
 #define ACCEPT_PAUSE_MS 500
+#define UNLINK_MS 1000
 #define PATIENCE_SECONDS 120 /* of a client */
 
 struct ControlServer {
+    char *dir;
     int dir_fd;
     int fd;
     guint source;
@@ -198,6 +201,15 @@ static void start_accepting(void *data)
     server->source = g_unix_fd_add(server->fd, G_IO_IN, on_connection, server);
 }
 
+/* Sets errno on failure, to ETIMEDOUT if the directory hangs. */
+static int open_dir(const char *dir, KnockKind kind)
+{
+    if (knock(dir, kind, KNOCK_BRIEF_MS))
+        return open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    errno = ETIMEDOUT;
+    return -1;
+}
+
 /* Sets errno on failure. */
 static int listen_in(int dir_fd)
 {
@@ -215,7 +227,7 @@ static int listen_in(int dir_fd)
 
 ControlServer *control_server_new(const char *dir, ControlHandler handler, void *data, GError **error)
 {
-    dw_autoclose int dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    dw_autoclose int dir_fd = open_dir(dir, KNOCK_WRITE);
     int fd = dir_fd < 0 ? -1 : listen_in(dir_fd);
 
     if (fd < 0) {
@@ -224,7 +236,7 @@ ControlServer *control_server_new(const char *dir, ControlHandler handler, void 
     }
     ControlServer *server = g_new(ControlServer, 1);
 
-    *server = (ControlServer){ .dir_fd = g_steal_fd(&dir_fd), .fd = fd, .handler = handler, .data = data };
+    *server = (ControlServer){ g_strdup(dir), g_steal_fd(&dir_fd), fd, .handler = handler, .data = data };
     start_accepting(server);
     return server;
 }
@@ -240,7 +252,10 @@ void control_server_free(ControlServer *server)
             control_call_refuse(call, ECANCELED, "the agent stopped before it could answer");
     }
     g_source_remove(server->source);
-    (void)unlinkat(server->dir_fd, CONTROL_SOCKET_NAME, 0);
+    /* A socket that stays refuses callers, and the next agent replaces it. */
+    if (knock(server->dir, KNOCK_WRITE, UNLINK_MS))
+        (void)unlinkat(server->dir_fd, CONTROL_SOCKET_NAME, 0);
+    g_free(server->dir);
     dw_close(&server->fd);
     dw_close(&server->dir_fd);
     g_free(server);
@@ -250,7 +265,7 @@ void control_server_free(ControlServer *server)
 static int connect_in(const char *dir)
 {
     static const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
-    dw_autoclose int dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    dw_autoclose int dir_fd = open_dir(dir, KNOCK_READ);
 
     if (dir_fd < 0)
         return -1;

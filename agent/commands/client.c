@@ -2,6 +2,7 @@
 
 #include "agent/config/config.h"
 #include "agent/control_socket.h"
+#include "lib/base/knock.h"
 #include "provisioner/local/state_dirs.h"
 
 #include <unistd.h>
@@ -18,7 +19,8 @@ int agent_client_load_settings(AgentClient *client, GError **error)
 int agent_client_locate(AgentClient *client, GError **error)
 {
     /* A mistyped path must not pass for a node with no history. */
-    if (client->state_dir && access(client->state_dir, F_OK) < 0 && errno == ENOENT)
+    if (client->state_dir && knock(client->state_dir, KNOCK_READ, KNOCK_BRIEF_MS) &&
+        access(client->state_dir, F_OK) < 0 && errno == ENOENT)
         return dw_fail(error, ENOENT, "--state-dir: \"%s\" does not exist", client->state_dir);
     if (!client->state_dir && agent_client_load_settings(client, error) < 0)
         return -1;

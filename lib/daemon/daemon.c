@@ -7,6 +7,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -158,8 +159,11 @@ static void serve(Daemon *daemon)
     g_source_remove(deadline);
     log_info("stopped%s%s", overdue ? ", leaving behind " : "", overdue ? type->stuck : "");
     /* A thread that is stuck still uses what would be freed. What is stored is safe against any end. */
-    if (overdue)
+    if (overdue) {
+        /* It also keeps the process's descriptors, and with them the port and the locks of the next one. */
+        (void)syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
         _exit(EXIT_SUCCESS);
+    }
 }
 
 int daemon_run(Daemon *daemon, const DaemonType *type, const DaemonOptions *options, void *data)
