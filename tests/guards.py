@@ -35,6 +35,7 @@ DRIVES = "tests/e2e/test_drive_identity.py::test_"
 SETTINGS = "tests/e2e/test_csi_settings.py::test_"
 NAS_KEY = "tests/e2e/test_truenas_connection.py::test_"
 STATE = "tests/e2e/test_state_dirs.py::test_"
+SICK = "tests/e2e/test_sick_directories.py::test_"
 UNKNOWN, CLAIMED = "tests/e2e/test_unknown_data.py::test_", "tests/e2e/test_claimed_bytes.py::test_"
 CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
 DIRECTORY = "tests/e2e/test_directories.py::test_"
@@ -62,6 +63,8 @@ TESTS = {
     "pvs-unknown": [WIPE + "nothing_happens_while_the_api_server_is_down_at_the_start"],
     "moved-once": [STATE + "a_stale_copy_never_comes_back[restored]"],
     "moved-if-newer": [STATE + "a_stale_copy_never_comes_back[older]"],
+    "no-policy-while-unread": [SICK + "no_policy_takes_a_disk_whose_record_may_be_in_a_hung_directory"],
+    "writes-in-order": [SICK + "a_late_write_does_not_undo_a_newer_one"],
     "home-lasts": [STATE + "no_records_move_to_a_state_home_that_does_not_last"],
     "selector-unlisted-directory": [
         "tests/e2e/test_selectors_stall.py::test_no_disk_is_taken_while_a_directory_was_never_listed"],

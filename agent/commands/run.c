@@ -82,16 +82,14 @@ static void on_settled(void *data)
 }
 
 /* A server in a directory that was replaced is kept: an order may still wait for its answer. */
-static void on_locked(const char *dir, void *data)
+static int on_locked(const char *dir, void *data, GError **error)
 {
     Agent *agent = data;
-    g_autoptr(GError) error = NULL;
-    ControlServer *server = control_server_new(dir, requests_handle, agent, &error);
+    ControlServer *server = control_server_new(dir, requests_handle, agent, error);
 
     if (server)
         g_ptr_array_add(agent->control_servers, server);
-    else
-        log_warning("`diskwarden list` and `release` cannot reach the agent: %s", error->message);
+    return server ? 0 : -1;
 }
 
 static char *why_reserved(dev_t devno, bool is_new, void *data)

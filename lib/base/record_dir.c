@@ -58,7 +58,7 @@ static int sync_parent(const char *path, RecordDirFlags flags, GError **error)
     return flags & RECORD_DIR_DURABLE ? record_dir_sync(parent, error) : 0;
 }
 
-static int make_dir(const char *dir, RecordDirFlags flags, GError **error)
+int record_dir_make(const char *dir, RecordDirFlags flags, GError **error)
 {
     g_autofree char *parent = g_path_get_dirname(dir);
 
@@ -75,30 +75,19 @@ static char *draft_of(const char *path)
     return g_strdup_printf("%.*s.new", (int)(suffix ? (size_t)(suffix - path) : strlen(path)), path);
 }
 
-int record_dir_draft(const char *path, const char *text, RecordDirFlags flags, GError **error)
+int record_dir_write(const char *path, const char *text, RecordDirFlags flags, GError **error)
 {
     g_autofree char *dir = g_path_get_dirname(path);
     g_autofree char *draft = draft_of(path);
 
-    if (make_dir(dir, flags, error) < 0)
+    if (record_dir_make(dir, flags, error) < 0)
         return -1;
     (void)unlink(draft);
-    return g_file_set_contents_full(draft, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, error) ? 0 : -1;
-}
-
-int record_dir_commit(const char *path, RecordDirFlags flags, GError **error)
-{
-    g_autofree char *draft = draft_of(path);
-
-    if ((flags & RECORD_DIR_DURABLE) && record_dir_sync(draft, error) < 0)
+    if (!g_file_set_contents_full(draft, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, error) ||
+        ((flags & RECORD_DIR_DURABLE) && record_dir_sync(draft, error) < 0))
         return -1;
-    return rename(draft, path) < 0 ? dw_fail_errno(error, errno, "cannot replace %s", path) : 0;
-}
-
-int record_dir_write(const char *path, const char *text, RecordDirFlags flags, GError **error)
-{
-    if (record_dir_draft(path, text, flags, error) < 0 || record_dir_commit(path, flags, error) < 0)
-        return -1;
+    if (rename(draft, path) < 0)
+        return dw_fail_errno(error, errno, "cannot replace %s", path);
     return sync_parent(path, flags, error);
 }
 

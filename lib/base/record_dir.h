@@ -25,9 +25,7 @@ int record_dir_write(const char *path, const char *text, RecordDirFlags flags, G
 /* Removes a draft too. A file that is missing is no error. */
 int record_dir_remove(const char *path, RecordDirFlags flags, GError **error);
 
-/* The stages of a write, for a caller that runs each over many files so that the filesystem can commit them
- * together. A durable write ends with record_dir_sync() on the directory. */
-int record_dir_draft(const char *path, const char *text, RecordDirFlags flags, GError **error);
-int record_dir_commit(const char *path, RecordDirFlags flags, GError **error);
+/* For a caller that writes its files in another way. A directory that exists is no error. */
+int record_dir_make(const char *dir, RecordDirFlags flags, GError **error);
 /* Makes a file, or the names in a directory, durable. */
 int record_dir_sync(const char *path, GError **error);

@@ -30,6 +30,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/settings.c provisioner/local/settings.h \
 	provisioner/local/slots.c provisioner/local/slots.h \
 	provisioner/local/state_dirs.c provisioner/local/state_dirs.h \
+	provisioner/local/state_files.c provisioner/local/state_files.h \
 	provisioner/local/steps.c provisioner/local/steps.h \
 	provisioner/local/store.c provisioner/local/store.h \
 	provisioner/local/template.c provisioner/local/template.h \

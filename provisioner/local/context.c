@@ -4,8 +4,12 @@
 #define PACE_PARTS 10
 /* This much of a quiet time is credited, so that the few runs for one volume follow each other at once. */
 #define PACE_CREDIT G_TIME_SPAN_SECOND
+/* The receipt that is being written may be another directory's, which hangs. */
+#define RECEIPT_WAIT G_TIME_SPAN_SECOND
 
 typedef struct {
+    char **keys;
+    gint64 due;
     char *message;
     OrderDone done;
     void *data;
@@ -49,23 +53,32 @@ void replies_add(Provisioner *provisioner, char *message, OrderDone done, void *
 {
     OrderReply *reply = g_new(OrderReply, 1);
 
-    *reply = (OrderReply){ message, done, data };
+    *reply = (OrderReply){ store_changes(provisioner->store), g_get_monotonic_time() + RECEIPT_WAIT, message,
+                           done, data };
     g_queue_push_tail(&provisioner->replies, reply);
 }
 
 void replies_send(Provisioner *provisioner)
 {
-    const char *problem;
-
-    if (!store_is_idle(provisioner->store, &problem) || provisioner->receipt_writes > 0)
-        return;
-    for (OrderReply *reply; (reply = g_queue_pop_head(&provisioner->replies)); g_free(reply)) {
-        g_autofree char *message = reply->message;
+    for (GList *link = provisioner->replies.head, *next; link; link = next) {
+        OrderReply *reply = link->data;
         g_autoptr(GError) error = NULL;
+        const char *problem;
 
+        next = link->next;
+        if (!store_is_settled(provisioner->store, reply->keys, &problem))
+            continue;
+        if (provisioner->receipt_writes > 0 && g_get_monotonic_time() < reply->due) {
+            pass_request_at(provisioner, reply->due);
+            continue;
+        }
+        g_queue_delete_link(&provisioner->replies, link);
         if (problem)
-            dw_fail(&error, EIO, "%s once the order can be saved: %s", message, problem);
-        reply->done(error ? NULL : message, error, reply->data);
+            dw_fail(&error, EIO, "%s once the order can be saved: %s", reply->message, problem);
+        reply->done(error ? NULL : reply->message, error, reply->data);
+        g_strfreev(reply->keys);
+        g_free(reply->message);
+        g_free(reply);
     }
 }
 

@@ -7,6 +7,7 @@
 #include "lib/kube/events.h"
 #include "provisioner/local/census.h"
 #include "provisioner/local/cluster.h"
+#include "provisioner/local/discovery.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/recheck.h"
 #include "provisioner/local/scope.h"
@@ -28,9 +29,11 @@ struct Provisioner {
     unsigned cluster_changes; /* as cluster_changes() last said */
 
     /* discovery.c */
+    Discovery *discovery;
     GHashTable *loaded; /* the state directories whose records we have */
     char *scan_problem;
-    bool scanning, scan_again, scanned;
+    bool scanned;        /* each directory of these settings has answered, or is late */
+    bool records_unread; /* some directory may have records or entries that we have never seen */
 
     /* inventory.c */
     int inotify; /* on the directories that are offered; -1 until there is one */
@@ -69,9 +72,10 @@ Host *pass_host(Provisioner *provisioner);
 /* Why the PVs are unknown or may be out of date, or NULL. */
 const char *provisioner_outage(const Provisioner *provisioner);
 
-/* The answer to an order waits until the records and receipts are on disk. Takes over the message. */
+/* The answer to an order waits until the records that have changed since the last pass are on disk, and a
+ * moment for receipts. Takes over the message. */
 void replies_add(Provisioner *provisioner, char *message, OrderDone done, void *data);
-/* Sends them, unless a write is under way. */
+/* Sends those that need wait no longer. */
 void replies_send(Provisioner *provisioner);
 
 /* Limits a job whose cost grows with the node to a share of the time. Were it done for each event, and each

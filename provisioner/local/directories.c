@@ -1,5 +1,6 @@
 #include "provisioner/local/directories.h"
 
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "lib/base/work.h"
 #include "lib/block/mount_point.h"
@@ -8,6 +9,9 @@
 #include "provisioner/local/context.h"
 
 #include <fcntl.h>
+
+/* A look through a large tree takes a while. */
+#define DEADLINE_S 10
 
 typedef struct {
     Volume *volume;
@@ -50,8 +54,18 @@ static void begin_work(Volume *volume, const WorkType *type)
     work_start(type, work);
 }
 
+static void on_late(void *data)
+{
+    Volume *volume = ((DirectoryWork *)data)->volume;
+
+    volume->directory.hang =
+        "work in its directory, or under its mount, has not ended in " G_STRINGIFY(DEADLINE_S) " seconds";
+    pass_request_for(volume);
+}
+
 static void end_work(DirectoryWork *work)
 {
+    work->volume->directory.hang = NULL;
     work->volume->directory.working = false;
     pass_request_for(work->volume);
     g_free(work->path);
@@ -94,7 +108,8 @@ static void on_mount_point_checked(void *data)
 
 void directory_review(Volume *volume)
 {
-    static const WorkType type = { check_mount_point, on_mount_point_checked, .bulk = true };
+    static const WorkType type = { check_mount_point, on_mount_point_checked, on_late, DEADLINE_S * 1000,
+                                   .bulk = true };
 
     if (!volume_is_directory(volume))
         volume->directory.mount_point = MOUNT_POINT_UNKNOWN;
@@ -110,6 +125,7 @@ static void clear_mount_point(void *data)
     work->result = mount_point_clear(work->host, work->path, &work->place, &work->error);
     if (work->result < 0 || !work->root)
         return;
+    (void)knock(work->path, KNOCK_WRITE, KNOCK_FOREVER);
     dw_autoclose int fd = open(work->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
     if (identity_verify(fd, work->identity, &work->error) == 0)
@@ -139,7 +155,7 @@ static void on_mount_point_cleared(void *data)
 
 bool directory_prepare(Volume *volume)
 {
-    static const WorkType type = { clear_mount_point, on_mount_point_cleared };
+    static const WorkType type = { clear_mount_point, on_mount_point_cleared, on_late, DEADLINE_S * 1000 };
 
     /* guard: bare-mount-point */
     if (volume_is_directory(volume) && volume->step.mount_point_cleared < step_since(volume)) {
@@ -186,7 +202,7 @@ static bool kubelet_has_had_time(Volume *volume, Delay *delay)
 
 bool directory_outwait_tenant(Volume *volume, Delay *delay)
 {
-    static const WorkType type = { check_activity, on_activity_checked };
+    static const WorkType type = { check_activity, on_activity_checked, on_late, DEADLINE_S * 1000 };
     VolumeStep *step = &volume->step;
     gint64 now = g_get_monotonic_time();
 

@@ -12,7 +12,8 @@ typedef enum {
 } MountPointState;
 
 typedef struct {
-    bool working; /* work that refers to this volume is on a worker */
+    bool working;     /* work that refers to this volume is on a worker */
+    const char *hang; /* NULL, or what to say of that work, which is late */
     MountPointState mount_point;
     unsigned epoch; /* the probes' epoch for which that holds */
     bool strays_told;

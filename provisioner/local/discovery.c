@@ -1,193 +1,578 @@
 #include "provisioner/local/discovery.h"
 
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/context.h"
+#include "provisioner/local/receipts.h"
 #include "provisioner/local/state_dirs.h"
 
-static void announce_lock(const Provisioner *provisioner, const char *dir)
+#include <unistd.h>
+
+/* The agent then serves the other directories. A command has nothing else to do. */
+#define START_WAIT (2 * G_TIME_SPAN_SECOND)
+#define COMMAND_WAIT (30 * G_TIME_SPAN_SECOND)
+
+typedef enum {
+    LANE_LIST, /* the entries of a discovery directory */
+    LANE_LOAD, /* a state directory's lock and records, anew if it was replaced */
+    LANE_TEND, /* whether a locked directory takes writes; then its spare files and its socket */
+    LANE_KINDS,
+} LaneKind;
+
+/* One kind of call for one directory, of which one runs at a time. A lane outlasts its class, with its locks.
+ */
+typedef struct Lane {
+    Provisioner *provisioner; /* NULL once that was freed */
+    LaneKind kind;
+    char *dir;      /* a mountDir if there is a `host_dir`, otherwise a state directory */
+    char *host_dir; /* may be NULL */
+    bool read_only;
+    bool chosen; /* by --state-dir */
+    bool wanted; /* by the present settings */
+    bool running, again, late;
+    bool heard;     /* its call has ended or is late, since its result was last outdated */
+    bool succeeded; /* ever */
+    bool empty;     /* its last call failed for want of anything to read */
+    char *problem;
+    const struct Lane *source; /* LANE_TEND, like the next four: the lane that took the lock, or NULL */
+    DirLock *tended;
+    bool has_records, reserved, listening;
+
+    /* These are the worker's while it runs. */
+    const char *place; /* atomic: where it is at work, if not in `dir` */
+    GError *error;
+    GPtrArray *paths; /* LANE_LIST: as the host sees them */
+    char *state_dir, *inside, *either;
+    DirLock *lock, *inside_lock;
+    bool loaded, inside_tried, has_records_dir;
+    int moved;
+    StateFiles *files;
+    bool reserving; /* LANE_TEND; stays set if that failed */
+} Lane;
+
+struct Discovery {
+    GPtrArray *lanes;
+    Settings *settings; /* of the last scan; NULL before the first */
+    bool fell_back;
+};
+
+static void lane_free(Lane *lane)
 {
-    if (provisioner->options.locked && store_has_lock(provisioner->store, dir))
-        provisioner->options.locked(dir, provisioner->options.data);
+    g_free(lane->dir);
+    g_free(lane->host_dir);
+    g_free(lane->problem);
+    dir_lock_unref(lane->tended);
+    g_clear_error(&lane->error);
+    g_clear_pointer(&lane->paths, g_ptr_array_unref);
+    g_free(lane->state_dir);
+    g_free(lane->inside);
+    g_free(lane->either);
+    dir_lock_unref(lane->lock);
+    dir_lock_unref(lane->inside_lock);
+    state_files_free(lane->files);
+    g_free(lane);
 }
 
-static int attach(Provisioner *provisioner, const char *dir, const struct stat *st, GError **error)
+static Lane *lane_for(Provisioner *provisioner, LaneKind kind, const char *dir, const char *host_dir)
 {
-    int attached = store_attach(provisioner->store, dir, st, error);
+    GPtrArray *lanes = provisioner->discovery->lanes;
 
-    if (attached <= 0)
-        return attached;
-    g_hash_table_add(provisioner->loaded, g_strdup(dir));
-    volumes_unlink_records(provisioner);
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
-        inventory_classify(volume);
-    announce_lock(provisioner, dir);
-    return 0;
-}
+    for (guint i = 0; i < lanes->len; i++) {
+        Lane *lane = lanes->pdata[i];
 
-/* `st` and `inside_st` show the class's state directory and the one inside its discovery directory, or are
- * NULL. Where the two differ, the latter is still locked, against an agent that does not see the former. */
-static int attach_class(Provisioner *provisioner, const VolumeClass *class, const struct stat *st,
-                        const struct stat *inside_st, GError **error)
-{
-    g_autofree char *dir = state_dir_of(class, provisioner->options.state_dir);
-    g_autofree char *inside = state_dir_inside(class);
-
-    if (provisioner->options.state_dir || provisioner->options.read_only || text_equal(dir, inside))
-        return attach(provisioner, dir, st, error);
-    int locked = store_lock_only(provisioner->store, inside, inside_st, error);
-
-    if (locked < 0)
-        return -1;
-    if (locked)
-        announce_lock(provisioner, inside);
-    int moved = locked || !st || !g_hash_table_contains(provisioner->loaded, dir)
-                    ? state_move(inside, dir, error)
-                    : 0;
-
-    if (moved > 0)
-        log_info("moved the records and receipts of %s to %s", inside, dir);
-    return moved < 0 ? -1 : attach(provisioner, dir, moved ? NULL : st, error);
-}
-
-static const VolumeClass *class_with_state_in(const Provisioner *provisioner, const char *dir)
-{
-    for (guint i = 0; i < provisioner->settings->classes->len; i++) {
-        const VolumeClass *class = provisioner->settings->classes->pdata[i];
-        g_autofree char *own = state_dir_of(class, provisioner->options.state_dir);
-
-        if (text_equal(own, dir))
-            return class;
+        if (lane->kind == kind && text_equal(lane->dir, dir) && text_equal(lane->host_dir, host_dir))
+            return lane;
     }
-    return NULL;
+    Lane *lane = g_new(Lane, 1);
+
+    *lane = (Lane){ provisioner, kind, g_strdup(dir), g_strdup(host_dir), provisioner->options.read_only };
+    lane->chosen = !host_dir && text_equal(dir, provisioner->options.state_dir);
+    g_ptr_array_add(lanes, lane);
+    return lane;
+}
+
+static void list_entries(void *data)
+{
+    Lane *lane = data;
+    g_autoptr(GDir) dir = g_dir_open(lane->dir, 0, &lane->error);
+    const char *prefix = text_equal(lane->host_dir, "/") ? "" : lane->host_dir;
+
+    lane->paths = g_ptr_array_new_with_free_func(g_free);
+    for (const char *name; dir && (name = g_dir_read_name(dir));)
+        g_ptr_array_add(lane->paths, g_strconcat(prefix, "/", name, NULL));
+}
+
+/* Where the state is kept elsewhere, the directory inside the discovery directory is still locked, against an
+ * agent that does not see the other. One that is read-only or full does without. Returns 1 if it is new. */
+static int lock_inside(Lane *lane)
+{
+    g_autoptr(GError) failure = NULL;
+
+    if (lane->inside_tried && (!lane->inside_lock || dir_lock_covers(lane->inside_lock, lane->inside)))
+        return 0;
+    g_clear_pointer(&lane->inside_lock, dir_lock_unref);
+    lane->inside_lock = dir_lock_take(lane->inside, &failure);
+    lane->inside_tried =
+        !failure || failure->code == EROFS || failure->code == ENOSPC || failure->code == EDQUOT;
+    if (lane->inside_tried)
+        return 1;
+    g_propagate_error(&lane->error, g_steal_pointer(&failure));
+    return -1;
+}
+
+static void move_state(Lane *lane)
+{
+    g_atomic_pointer_set(&lane->place, lane->inside);
+    int locked = lock_inside(lane);
+
+    lane->either = lane->either ?: g_strdup_printf("%s or %s", lane->inside, lane->state_dir);
+    g_atomic_pointer_set(&lane->place, lane->either);
+    if (locked > 0 || (locked == 0 && !lane->loaded))
+        lane->moved = state_move(lane->inside, lane->state_dir, &lane->error);
+    lane->loaded &= lane->moved == 0;
+    g_atomic_pointer_set(&lane->place, lane->state_dir);
+}
+
+static void load_state(void *data)
+{
+    Lane *lane = data;
+    const VolumeClass class = { .host_dir = lane->host_dir, .mount_dir = lane->dir };
+
+    if (!lane->state_dir) {
+        g_atomic_pointer_set(&lane->place, lane->host_dir ? state_home() : NULL);
+        lane->state_dir = lane->host_dir ? state_dir_await(&class) : g_strdup(lane->dir);
+        lane->inside = lane->host_dir ? state_dir_inside(&class) : NULL;
+    }
+    g_autofree char *parent = g_path_get_dirname(lane->state_dir);
+    g_autofree char *records_dir = g_build_filename(lane->state_dir, RECORDS_DIR, NULL);
+
+    g_atomic_pointer_set(&lane->place, lane->state_dir);
+    if (lane->chosen && !lane->read_only && access(parent, F_OK) < 0)
+        (void)g_mkdir_with_parents(parent, 0700);
+    lane->loaded = lane->loaded && (!lane->lock || dir_lock_covers(lane->lock, lane->state_dir));
+    if (lane->inside && !lane->read_only && !text_equal(lane->inside, lane->state_dir))
+        move_state(lane);
+    if (!lane->loaded && !lane->error)
+        lane->files = state_files_load(lane->state_dir, lane->read_only, &lane->error);
+    lane->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
+}
+
+static void tend(void *data)
+{
+    Lane *lane = data;
+
+    (void)knock(lane->dir, KNOCK_WRITE, KNOCK_FOREVER);
+    if (!lane->reserving)
+        return;
+    lane->reserving = !state_files_reserve(lane->dir);
+    receipts_reserve(lane->dir);
+}
+
+static void on_done(void *data);
+static void on_late(void *data);
+
+static const WorkType lane_types[LANE_KINDS] = {
+    [LANE_LIST] = { list_entries, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
+    [LANE_LOAD] = { load_state, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
+    [LANE_TEND] = { tend, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
+};
+
+static void lane_run(Lane *lane)
+{
+    lane->again = lane->running;
+    if (lane->running || lane->provisioner->stopping)
+        return;
+    g_clear_error(&lane->error);
+    lane->reserving = lane->has_records && !lane->reserved;
+    lane->running = true;
+    work_start(&lane_types[lane->kind], lane);
+}
+
+static void set_problem(Lane *lane, const char *problem)
+{
+    if (text_set(&lane->problem, problem) && problem && lane->wanted)
+        log_error("%s", problem);
+}
+
+static void take_entries(Lane *lane)
+{
+    Provisioner *provisioner = lane->provisioner;
+    const GPtrArray *classes = provisioner->settings->classes;
+    g_autoptr(GPtrArray) paths = g_steal_pointer(&lane->paths);
+
+    for (guint i = 0; i < paths->len; i++) {
+        if (g_tree_lookup(provisioner->volumes, paths->pdata[i]))
+            continue;
+        for (guint j = 0; j < classes->len; j++) {
+            const VolumeClass *class = classes->pdata[j];
+
+            if (text_equal(class->host_dir, lane->host_dir) && text_equal(class->mount_dir, lane->dir))
+                (void)inventory_entry(provisioner, class, strrchr(paths->pdata[i], '/') + 1);
+        }
+    }
+}
+
+static void start_tending(Provisioner *provisioner, const Lane *source, const char *dir, DirLock *lock)
+{
+    Lane *lane = lock ? lane_for(provisioner, LANE_TEND, dir, NULL) : NULL;
+
+    if (!lane)
+        return;
+    lane->source = source;
+    lane->wanted = !source || source->wanted;
+    if (lane->tended == lock)
+        return;
+    dir_lock_unref(lane->tended);
+    lane->tended = dir_lock_ref(lock);
+    lane->has_records = source && lock == source->lock;
+    lane->reserved = lane->listening = lane->heard = false;
+    lane_run(lane);
+}
+
+/* Entries that were listed before their class had its records were passed over. */
+static void list_again(Provisioner *provisioner)
+{
+    const GPtrArray *lanes = provisioner->discovery->lanes;
+
+    for (guint i = 0; i < lanes->len; i++) {
+        Lane *lane = lanes->pdata[i];
+
+        if (lane->kind == LANE_LIST && lane->wanted) {
+            lane->heard = lane->late;
+            lane_run(lane);
+        }
+    }
+}
+
+static void take_state(Lane *lane)
+{
+    Provisioner *provisioner = lane->provisioner;
+    g_autoptr(StateFiles) files = g_steal_pointer(&lane->files);
+
+    if (lane->moved > 0)
+        log_info("moved the records and receipts of %s to %s", lane->inside, lane->state_dir);
+    lane->moved = 0;
+    if (files) {
+        dir_lock_unref(lane->lock);
+        lane->lock = dir_lock_ref(files->lock);
+        lane->loaded = true;
+        store_attach(provisioner->store, lane->state_dir, files);
+        g_hash_table_add(provisioner->loaded, g_strdup(lane->state_dir));
+        volumes_unlink_records(provisioner);
+        for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+            inventory_classify(volume);
+        list_again(provisioner);
+    }
+    start_tending(provisioner, lane, lane->state_dir, lane->lock);
+    start_tending(provisioner, lane, lane->inside, lane->inside_lock);
+    if (!lane->has_records_dir)
+        store_write_again(provisioner->store, lane->state_dir);
+}
+
+static void take_tending(Lane *lane)
+{
+    const ProvisionerOptions *options = &lane->provisioner->options;
+    const GPtrArray *lanes = lane->provisioner->discovery->lanes;
+    g_autoptr(GError) error = NULL;
+
+    lane->reserved |= !lane->reserving && !lane->again;
+    for (guint i = 0; i < lanes->len; i++) {
+        const Lane *other = lanes->pdata[i];
+
+        lane->listening |= other->listening && other->tended == lane->tended;
+    }
+    if (!lane->listening)
+        lane->listening = !options->locked || options->locked(lane->dir, options->data, &error) == 0;
+    if (error && !lane->heard)
+        log_warning("commands cannot reach the agent there: %s", error->message);
+}
+
+/* For when commands can reach the agent in no state directory. */
+static int fall_back(Provisioner *provisioner, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+
+    provisioner->discovery->fell_back = true;
+    g_autoptr(DirLock) lock =
+        knock("/run", KNOCK_WRITE, KNOCK_BRIEF_MS) ? dir_lock_take(RUNTIME_DIR, &failure) : NULL;
+
+    start_tending(provisioner, NULL, RUNTIME_DIR, lock);
+    if (lock)
+        return 0;
+    if (!failure || failure->code == EROFS || failure->code == ENOSPC)
+        return dw_fail(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return -1;
+}
+
+/* `impatient`: a call that is still running counts as late. */
+static bool is_out_of_reach(const Discovery *discovery, bool impatient)
+{
+    bool listening = false, pending = false, failed = false, answers = false;
+
+    for (guint i = 0; i < discovery->lanes->len; i++) {
+        const Lane *lane = discovery->lanes->pdata[i];
+        bool late = lane->late || (impatient && lane->running);
+
+        if (!lane->wanted || lane->kind == LANE_LIST)
+            continue;
+        listening |= lane->listening;
+        pending |= lane->running && !late;
+        failed |= late || (lane->kind == LANE_TEND && !lane->listening);
+        answers |= lane->kind == LANE_LOAD && !late;
+    }
+    return failed && !discovery->fell_back && (!answers || (!listening && !pending));
+}
+
+/* Works out what the lanes mean for the whole agent, and asks for a pass. */
+static void review(Provisioner *provisioner)
+{
+    const Discovery *discovery = provisioner->discovery;
+    const Lane *worst = NULL;
+    bool heard = true, unread = false;
+
+    for (guint i = 0; i < discovery->lanes->len; i++) {
+        const Lane *lane = discovery->lanes->pdata[i];
+
+        if (!lane->wanted)
+            continue;
+        heard &= lane->heard || lane->kind == LANE_TEND;
+        unread |= !lane->succeeded && !lane->empty && lane->kind != LANE_TEND;
+        if (lane->problem && (!worst || lane->kind < worst->kind))
+            worst = lane;
+    }
+    text_set(&provisioner->scan_problem, worst ? worst->problem : NULL);
+    if (provisioner->records_unread != unread)
+        scope_touch_all(provisioner->scope);
+    provisioner->records_unread = unread;
+    provisioner->scanned = heard && discovery->settings == provisioner->settings;
+    if (discovery->settings && !provisioner->options.read_only && is_out_of_reach(discovery, false))
+        (void)fall_back(provisioner, NULL);
+    pass_request(provisioner);
+}
+
+static bool is_about(const Lane *lane, const Volume *volume)
+{
+    if (!lane->host_dir)
+        return lane->kind == LANE_LOAD && lane->chosen;
+    size_t length = MAX((size_t)(volume->entry - volume->path) - 1, 1);
+
+    return strlen(lane->host_dir) == length && strncmp(lane->host_dir, volume->path, length) == 0;
+}
+
+static void set_late(Lane *lane, bool late)
+{
+    if (lane->late == late)
+        return;
+    lane->late = late;
+    for (Volume *volume = volume_first(lane->provisioner); volume; volume = volume_next(volume))
+        if (is_about(lane, volume))
+            inventory_probe(volume);
+}
+
+static void on_late(void *data)
+{
+    Lane *lane = data;
+
+    if (!lane->provisioner)
+        return;
+    g_autofree char *problem = g_strdup_printf(
+        "%s has %s for %d seconds", (const char *)g_atomic_pointer_get(&lane->place) ?: lane->dir,
+        lane->kind == LANE_TEND ? "taken no write" : "not answered", DIRECTORY_DEADLINE_MS / 1000);
+
+    /* A directory with only a lock and a socket keeps nothing waiting. */
+    if (lane->kind != LANE_TEND || lane->has_records)
+        set_problem(lane, problem);
+    lane->heard |= lane->kind != LANE_TEND;
+    lane->empty = false;
+    set_late(lane, true);
+    review(lane->provisioner);
+}
+
+static bool means_empty(const GError *error)
+{
+    return g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOENT) ||
+           g_error_matches(error, DW_ERROR, ENOENT) || g_error_matches(error, DW_ERROR, ENOSPC);
+}
+
+static void on_done(void *data)
+{
+    static void (*const take[LANE_KINDS])(Lane *) = { take_entries, take_state, take_tending };
+    Lane *lane = data;
+
+    if (!lane->provisioner) {
+        lane_free(lane);
+        return;
+    }
+    lane->running = false;
+    if (lane->provisioner->stopping)
+        return;
+    take[lane->kind](lane);
+    lane->heard = true;
+    lane->succeeded |= !lane->error;
+    lane->empty = means_empty(lane->error);
+    /* At start a failure is told by the caller, or by the first scan. */
+    set_problem(lane, lane->error && lane->provisioner->discovery->settings ? lane->error->message : NULL);
+    set_late(lane, false);
+    if (lane->again)
+        lane_run(lane);
+    review(lane->provisioner);
+}
+
+static void want_lanes(Provisioner *provisioner, bool listing)
+{
+    const GPtrArray *lanes = provisioner->discovery->lanes, *classes = provisioner->settings->classes;
+    const char *chosen = provisioner->options.state_dir;
+
+    for (guint i = 0; i < lanes->len; i++)
+        ((Lane *)lanes->pdata[i])->wanted = false;
+    if (chosen)
+        lane_for(provisioner, LANE_LOAD, chosen, NULL)->wanted = true;
+    for (guint i = 0; i < classes->len; i++) {
+        const VolumeClass *class = classes->pdata[i];
+
+        lane_for(provisioner, LANE_LIST, class->mount_dir, class->host_dir)->wanted = listing;
+        if (!chosen)
+            lane_for(provisioner, LANE_LOAD, class->mount_dir, class->host_dir)->wanted = true;
+    }
+}
+
+/* A lane that no class needs, as that of a node with only CSI drivers, runs at start and not again. */
+static void want_other_lanes(Provisioner *provisioner)
+{
+    const ProvisionerOptions *options = &provisioner->options;
+    g_auto(GStrv) dirs = options->state_dirs ? g_strdupv((char **)options->state_dirs)
+                         : provisioner->settings->classes->len == 0
+                             ? state_dirs(provisioner->settings, options->state_dir)
+                             : NULL;
+
+    for (char **dir = dirs; dir && *dir; dir++)
+        lane_for(provisioner, LANE_LOAD, *dir, NULL)->wanted = true;
+}
+
+static int check_start(const Lane *lane, GError **error)
+{
+    if (lane->running && lane->read_only)
+        return dw_fail(error, ETIMEDOUT, "%s", lane->problem ?: "a state directory does not answer");
+    if (lane->running || !lane->error ||
+        !(lane->chosen || lane->read_only || g_error_matches(lane->error, DW_ERROR, EBUSY)))
+        return 0;
+    g_propagate_error(error, g_error_copy(lane->error));
+    return -1;
 }
 
 int discovery_start(Provisioner *provisioner, GError **error)
 {
-    const ProvisionerOptions *options = &provisioner->options;
-    g_auto(GStrv) dirs = options->state_dirs ? g_strdupv((char **)options->state_dirs)
-                                             : state_dirs(provisioner->settings, options->state_dir);
-    bool locked = false;
+    bool read_only = provisioner->options.read_only, locked = false;
+    gint64 until = g_get_monotonic_time() + (read_only ? COMMAND_WAIT : START_WAIT);
+    Discovery *discovery = provisioner->discovery = g_new0(Discovery, 1);
+    GPtrArray *lanes = discovery->lanes = g_ptr_array_new();
 
-    if (options->state_dir && !options->read_only)
-        (void)g_mkdir_with_parents(options->state_dir, 0700);
-    for (char **dir = dirs; *dir; dir++) {
-        const VolumeClass *class = class_with_state_in(provisioner, *dir);
-        g_autoptr(GError) failure = NULL;
-        int result = class ? attach_class(provisioner, class, NULL, NULL, &failure)
-                           : attach(provisioner, *dir, NULL, &failure);
+    want_lanes(provisioner, false);
+    want_other_lanes(provisioner);
+    for (guint i = 0; i < lanes->len; i++)
+        if (((Lane *)lanes->pdata[i])->wanted)
+            lane_run(lanes->pdata[i]);
+    bool all = work_finish(&lane_types[LANE_LOAD], until);
 
-        if (result < 0 &&
-            (options->state_dir || options->read_only || g_error_matches(failure, DW_ERROR, EBUSY))) {
-            g_propagate_error(error, g_steal_pointer(&failure));
+    for (guint i = 0; i < lanes->len; i++) {
+        const Lane *lane = lanes->pdata[i];
+
+        if (check_start(lane, error) < 0)
             return -1;
-        }
-        locked |= store_has_lock(provisioner->store, *dir);
+        locked |= lane->has_records;
     }
-    if (locked || options->read_only || g_hash_table_size(provisioner->loaded) == 0)
+    /* A command that comes right after the start must find the socket. */
+    until = MAX(until, g_get_monotonic_time() + START_WAIT / 4);
+    (void)work_finish(&lane_types[LANE_TEND], until);
+    if (read_only)
         return 0;
-    if (store_lock_only(provisioner->store, RUNTIME_DIR, NULL, error) < 0)
-        return -1;
-    if (!store_has_lock(provisioner->store, RUNTIME_DIR))
-        return dw_fail(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
-    announce_lock(provisioner, RUNTIME_DIR);
+    bool needed = all && !locked && g_hash_table_size(provisioner->loaded) > 0;
+
+    if ((needed || is_out_of_reach(discovery, true)) && fall_back(provisioner, needed ? error : NULL) < 0)
+        return needed ? -1 : 0;
+    if (discovery->fell_back)
+        (void)work_finish(&lane_types[LANE_TEND], g_get_monotonic_time() + START_WAIT / 4);
     return 0;
-}
-
-typedef struct {
-    GPtrArray *names;
-    GError *error;
-    char *state_dir;
-    bool has_state_dir, has_inside, has_records_dir;
-    struct stat st, inside_st;
-} ClassScan;
-
-typedef struct {
-    Provisioner *provisioner;
-    Settings *settings;
-    ClassScan classes[]; /* one for each class */
-} DiscoveryScan;
-
-static void scan_run(void *data)
-{
-    DiscoveryScan *scan = data;
-
-    for (guint i = 0; i < scan->settings->classes->len; i++) {
-        const VolumeClass *class = scan->settings->classes->pdata[i];
-        ClassScan *found = &scan->classes[i];
-        g_autoptr(GDir) dir = g_dir_open(class->mount_dir, 0, &found->error);
-
-        found->names = g_ptr_array_new_with_free_func(g_free);
-        for (const char *name; dir && (name = g_dir_read_name(dir));)
-            g_ptr_array_add(found->names, g_strdup(name));
-        found->state_dir = state_dir_of(class, scan->provisioner->options.state_dir);
-        found->has_state_dir = stat(found->state_dir, &found->st) == 0;
-        g_autofree char *records_dir = g_build_filename(found->state_dir, RECORDS_DIR, NULL);
-        g_autofree char *inside = state_dir_inside(class);
-
-        found->has_inside = stat(inside, &found->inside_st) == 0;
-        found->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
-    }
-}
-
-static void scan_apply(DiscoveryScan *scan)
-{
-    Provisioner *provisioner = scan->provisioner;
-    g_autoptr(GHashTable) tried = g_hash_table_new(g_str_hash, g_str_equal);
-    const char *problem = NULL;
-
-    for (guint i = 0; i < scan->settings->classes->len; i++) {
-        ClassScan *found = &scan->classes[i];
-
-        if (!found->error && g_hash_table_add(tried, found->state_dir))
-            (void)attach_class(provisioner, scan->settings->classes->pdata[i],
-                               found->has_state_dir ? &found->st : NULL,
-                               found->has_inside ? &found->inside_st : NULL, &found->error);
-        if (!found->has_records_dir)
-            store_write_again(provisioner->store, found->state_dir);
-        if (found->error)
-            problem = found->error->message;
-        for (guint j = 0; j < found->names->len; j++)
-            (void)inventory_entry(provisioner, scan->settings->classes->pdata[i], found->names->pdata[j]);
-    }
-    if (text_set(&provisioner->scan_problem, problem) && problem)
-        log_error("%s", problem);
-    recheck_scan(provisioner);
-    provisioner->scanned = true;
-    pass_run(provisioner);
-}
-
-static void scan_done(void *data)
-{
-    g_autofree DiscoveryScan *scan = data;
-    Provisioner *provisioner = scan->provisioner;
-
-    provisioner->scanning = false;
-    if (scan->settings == provisioner->settings && !provisioner->stopping)
-        scan_apply(scan);
-    for (guint i = 0; i < scan->settings->classes->len; i++) {
-        g_ptr_array_unref(scan->classes[i].names);
-        g_clear_error(&scan->classes[i].error);
-        g_free(scan->classes[i].state_dir);
-    }
-    settings_unref(scan->settings);
-    if (provisioner->scan_again)
-        discovery_scan(provisioner);
 }
 
 void discovery_scan(Provisioner *provisioner)
 {
-    static const WorkType type = { .run = scan_run, .done = scan_done };
+    Discovery *discovery = provisioner->discovery;
+    bool configured = discovery->settings != provisioner->settings;
 
-    provisioner->scan_again = provisioner->scanning;
-    if (provisioner->scanning || provisioner->stopping)
+    if (provisioner->stopping)
         return;
-    DiscoveryScan *scan =
-        g_malloc0(sizeof(DiscoveryScan) + provisioner->settings->classes->len * sizeof(ClassScan));
+    if (configured) {
+        g_clear_pointer(&discovery->settings, settings_unref);
+        discovery->settings = settings_ref(provisioner->settings);
+        want_lanes(provisioner, true);
+    }
+    for (guint i = 0; i < discovery->lanes->len; i++) {
+        Lane *lane = discovery->lanes->pdata[i];
 
-    scan->provisioner = provisioner;
-    scan->settings = settings_ref(provisioner->settings);
-    provisioner->scanning = true;
-    work_start(&type, scan);
+        if (lane->kind == LANE_TEND)
+            lane->wanted = !lane->source || lane->source->wanted;
+        else if (configured)
+            lane->heard = lane->late;
+        if (lane->wanted && (lane->kind != LANE_TEND || lane->has_records || !lane->listening))
+            lane_run(lane);
+    }
+    recheck_scan(provisioner);
+    if (configured || !provisioner->scanned || provisioner->settings->classes->len == 0)
+        review(provisioner);
+}
+
+void discovery_free(Discovery *discovery)
+{
+    if (!discovery)
+        return;
+    for (guint i = 0; i < discovery->lanes->len; i++) {
+        Lane *lane = discovery->lanes->pdata[i];
+
+        lane->provisioner = NULL;
+        if (!lane->running)
+            lane_free(lane);
+    }
+    dir_locks_release();
+    g_ptr_array_unref(discovery->lanes);
+    g_clear_pointer(&discovery->settings, settings_unref);
+    g_free(discovery);
+}
+
+const char *discovery_problem(const Provisioner *provisioner)
+{
+    return provisioner->scan_problem ?: store_problem(provisioner->store);
+}
+
+static const char *hang_of(const Volume *volume)
+{
+    const GPtrArray *lanes = volume->owner->discovery->lanes;
+
+    for (guint i = 0; volume->owner->scan_problem && i < lanes->len; i++) {
+        const Lane *lane = lanes->pdata[i];
+
+        if (lane->late && lane->wanted && is_about(lane, volume))
+            return lane->problem;
+    }
+    return volume->directory.hang;
+}
+
+bool discovery_delay(const Volume *volume, Delay *delay)
+{
+    const Record *record = volume->record;
+    /* The other two are what a directory that hangs looks like from its entries. */
+    bool explicable =
+        delay->reason == HOLD_NONE || delay->reason == HOLD_UNREADABLE || delay->reason == HOLD_NO_CLASS;
+    const char *hang = explicable ? hang_of(volume) : NULL;
+
+    if (hang)
+        *delay = (Delay){ HOLD_DIRECTORY_HUNG, hang };
+    else if (delay->reason == HOLD_NONE && record && record->problem && !store_is_saved(record))
+        *delay = (Delay){ HOLD_RECORD_UNSAVED, record->problem };
+    else
+        return false;
+    return true;
 }

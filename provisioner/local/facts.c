@@ -348,6 +348,9 @@ static void gather(DiskRefs *all, Volume *volume)
     /* guard: no-policy-for-a-suspect */
     if (is_suspect(all, volume) || volume->overlap.undecided)
         facts->unknown_data = ORPHAN_HOLD;
+    /* guard: no-policy-while-unread */
+    if (volume->owner->records_unread && !volume->record)
+        facts->unknown_data = ORPHAN_HOLD;
 }
 
 /* A disk that goes missing or turns up matters to every volume that it could be, and nothing ties it to them.

@@ -82,7 +82,11 @@ static const struct {
     [HOLD_NODE_UNUSABLE] = { "node-unusable", "{cause}",
                              "register the Node, with the label " HOSTNAME_LABEL },
     [HOLD_RECORD_UNSAVED] = { "record-unsaved", "its record cannot be saved: {cause}",
-                              "make the state directory writable, with some free space" },
+                              "make the state directory take writes: thaw it, repair it, or free some "
+                              "space" },
+    [HOLD_DIRECTORY_HUNG] = { "directory-hung", "{cause}",
+                              "thaw the filesystem, or bring back its disk or server; the agent keeps "
+                              "waiting" },
     [HOLD_OTHER_NODE] = { "other-node", "the LUN is already {cause}", "give the LUN to one node only" },
     [HOLD_CLAIM_EXISTS] = { "claim-exists", "{claim} still exists, so a pod may be using the volume",
                             "delete the claim" },

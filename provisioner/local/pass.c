@@ -121,6 +121,7 @@ static void act(Volume *volume)
                  (action != ACTION_WAIT && !(awaits_order(volume) && volume->facts.use == USE_UNKNOWN));
     bool stuck = is_stuck_terminating(volume);
 
+    known |= discovery_delay(volume, &delay);
     /* guard: hold-is-told */
     if (stuck || known)
         show_hold(volume, stuck ? HOLD_PV_TERMINATING : delay.reason, delay.cause);
@@ -172,7 +173,7 @@ static void plan_all(Provisioner *provisioner)
 
 char *provisioner_unready(const Provisioner *provisioner)
 {
-    const char *problem = provisioner_outage(provisioner) ?: provisioner->scan_problem;
+    const char *problem = provisioner_outage(provisioner) ?: discovery_problem(provisioner);
     const Cluster *cluster = provisioner->cluster;
 
     if (problem)

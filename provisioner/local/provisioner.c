@@ -154,7 +154,7 @@ static void add_identity(GPtrArray *identities, Identity *identity)
 
 GPtrArray *provisioner_identities(const Provisioner *provisioner)
 {
-    if (!provisioner->current || (provisioner->scan_problem && !provisioner->options.read_only))
+    if (!provisioner->current || (provisioner->records_unread && !provisioner->options.read_only))
         return NULL;
     g_autoptr(GPtrArray) records = store_list(provisioner->store);
     GPtrArray *identities = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
@@ -208,6 +208,7 @@ void provisioner_free(Provisioner *provisioner)
     leave_cluster(provisioner);
     inventory_clear(provisioner);
     store_free(provisioner->store);
+    discovery_free(provisioner->discovery);
     scope_free(provisioner->scope);
     g_hash_table_unref(provisioner->loaded);
     recheck_clear(&provisioner->recheck);

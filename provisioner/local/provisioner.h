@@ -25,7 +25,8 @@ typedef struct {
     const char *job_namespace;
     const char *job_image;
 
-    void (*locked)(const char *dir, void *data); /* this state directory is ours, or ours again */
+    /* This state directory is ours, or ours again. After a failure each scan calls it anew. */
+    int (*locked)(const char *dir, void *data, GError **error);
     void (*published)(const Volume *volume, double seconds, void *data);
     void (*wiped)(const WipeOutcome *outcome, void *data);
     /* A sentence if the device belongs to another part of the agent, else NULL. `is_new`: no PV or record. */

@@ -2,6 +2,7 @@
  * append costs the same however long the history is, and never rewrites a receipt. */
 #include "provisioner/local/receipts.h"
 
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 
 #include <fcntl.h>
@@ -14,6 +15,7 @@
 #define DIR_NAME "receipts"
 #define CURRENT "current.jsonl"
 #define PREVIOUS "previous.jsonl"
+#define ROOM_AHEAD (16 << 10)                   /* for about twenty receipts */
 #define LARGEST_FILE (16 * RECEIPTS_KEPT_BYTES) /* far more than we ever write */
 
 /* The static functions that return an int fail with -1 and errno. */
@@ -28,6 +30,7 @@ static int lock_history(int state_fd, int operation)
     return g_steal_fd(&fd);
 }
 
+/* With no line, it only makes the file and its room. */
 static int append_line(const char *state_dir, const char *line)
 {
     dw_autoclose int state_fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -47,10 +50,18 @@ static int append_line(const char *state_dir, const char *line)
 
     if (fd < 0 || fstat(fd, &st) < 0)
         return -1;
+    (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, st.st_size, ROOM_AHEAD);
+    if (!line)
+        return 0;
     /* A new file's name must be on disk before anything counts on its content. */
     if (st.st_size == 0 && (fsync(dir_fd) < 0 || fsync(state_fd) < 0))
         return -1;
     return dprintf(fd, "%s", line) < 0 ? -1 : fdatasync(fd);
+}
+
+void receipts_reserve(const char *state_dir)
+{
+    (void)append_line(state_dir, NULL);
 }
 
 int receipts_append(const char *state_dir, json_object *receipt, GError **error)
@@ -66,6 +77,7 @@ int receipts_append(const char *state_dir, json_object *receipt, GError **error)
         return dw_fail(error, EMSGSIZE,
                        "cannot keep a receipt of %zu bytes in %s/" DIR_NAME ": the limit is %d", strlen(line),
                        state_dir, RECEIPT_MAX_BYTES);
+    (void)knock(state_dir, KNOCK_WRITE, KNOCK_FOREVER);
     if (append_line(state_dir, line) < 0)
         return dw_fail_errno(error, errno, "cannot keep a receipt in %s/" DIR_NAME, state_dir);
     return 0;

@@ -1,4 +1,4 @@
-/* The bounded history of wipes, in a state directory. Both calls block, and are safe from any thread.
+/* The bounded history of wipes, in a state directory. All calls block, and are safe from any thread.
  *
  * A receipt is a wipe's report (cleaner/wipe.h) with: version, node, entry, class, device, identity, trigger
  * ("released", "orphan" or "order") and, where there was one, pv and claim. */
@@ -13,6 +13,9 @@
 
 /* The receipt is borrowed, gets a version if it has none, and is on disk when this returns 0. */
 int receipts_append(const char *state_dir, json_object *receipt, GError **error);
+
+/* Sets space aside for the next receipts, if there is any. Each append does so again. */
+void receipts_reserve(const char *state_dir);
 
 /* An array of the receipts in all these directories, oldest first. A damaged one is logged and left
  * out; a history that cannot be read is an error. */

@@ -1,5 +1,6 @@
 #include "provisioner/local/state_dirs.h"
 
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "lib/base/record_dir.h"
 #include "lib/base/text.h"
@@ -23,7 +24,7 @@ typedef enum {
     LIFE_LASTING,
 } Lifetime;
 
-static bool may_make_home;
+static bool may_make_home, home_is_flawed;
 
 static Lifetime lifetime_of(const char *dir)
 {
@@ -65,13 +66,19 @@ const char *state_dir_flaw(const char *dir)
 void state_home_take(void)
 {
     const char *home = text_from_env(STATE_HOME_VARIABLE);
-    const char *flaw = home ? state_dir_flaw(home) : NULL;
+    const char *flaw = home && knock(home, KNOCK_READ, KNOCK_BRIEF_MS) ? state_dir_flaw(home) : NULL;
 
     if (flaw)
         log_warning("%s (" STATE_HOME_VARIABLE
                     ") %s, so records that last longer elsewhere are not moved there",
                     home, flaw);
     may_make_home = home != NULL;
+    home_is_flawed = flaw != NULL;
+}
+
+const char *state_home(void)
+{
+    return text_from_env(STATE_HOME_VARIABLE) ?: STATE_HOME;
 }
 
 /* As in "mnt-disks-5d6e2a1f": legible, short enough, and different for /mnt/a-b and /mnt/a/b. */
@@ -98,20 +105,50 @@ static bool is_to_be_used(const char *dir, const VolumeClass *class)
     return life > LIFE_NONE;
 }
 
-/* Asked in every pass, and an answer that changed would split a class's state in two. */
-static bool is_used(const char *dir, const VolumeClass *class)
-{
-    static GMutex mutex;
-    static GHashTable *answers;
-    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&mutex);
-    void *answer;
+typedef struct {
+    char *dir;  /* in the state home */
+    bool used;  /* it is the class's */
+    bool final; /* an answer that changed would split a class's state in two */
+} HomeChoice;
 
-    answers = answers ?: g_hash_table_new(g_str_hash, g_str_equal);
-    if (!g_hash_table_lookup_extended(answers, dir, NULL, &answer)) {
-        answer = is_to_be_used(dir, class) ? answers : NULL;
-        g_hash_table_insert(answers, g_strdup(dir), answer);
+static GMutex choices_mutex; /* never held over a look at a disk */
+static GHashTable *choices;  /* hostDir -> HomeChoice */
+
+/* Stores `news` unless there is a final choice, and returns what counts. `dir` is NULL if nothing does yet.
+ */
+static HomeChoice choice_for(const VolumeClass *class, const HomeChoice *news)
+{
+    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&choices_mutex);
+
+    choices = choices ?: g_hash_table_new(g_str_hash, g_str_equal);
+    HomeChoice *choice = g_hash_table_lookup(choices, class->host_dir);
+
+    if (!choice && news) {
+        choice = g_new(HomeChoice, 1);
+        *choice = (HomeChoice){ g_strdup(news->dir) };
+        g_hash_table_insert(choices, g_strdup(class->host_dir), choice);
     }
-    return answer != NULL;
+    if (news && !choice->final)
+        *choice = (HomeChoice){ choice->dir, news->used, news->final };
+    return choice ? *choice : (HomeChoice){ 0 };
+}
+
+static char *choose_dir(const VolumeClass *class, bool patient)
+{
+    /* A process that has the discovery directory at another path than the host does not see the host's. */
+    if (!text_from_env(STATE_HOME_VARIABLE) && !text_equal(class->host_dir, class->mount_dir))
+        return state_dir_inside(class);
+    HomeChoice choice = choice_for(class, NULL);
+
+    if (!choice.dir || (patient && !choice.final)) {
+        g_autofree char *home = g_canonicalize_filename(state_home(), NULL);
+        g_autofree char *dir = dir_in_home(home, class->host_dir);
+        bool answers = patient || (knock(dir, KNOCK_READ, KNOCK_BRIEF_MS) &&
+                                   (!home_is_flawed || knock(class->mount_dir, KNOCK_READ, KNOCK_BRIEF_MS)));
+
+        choice = choice_for(class, &(HomeChoice){ dir, !answers || is_to_be_used(dir, class), answers });
+    }
+    return choice.used ? g_strdup(choice.dir) : state_dir_inside(class);
 }
 
 char *state_dir_inside(const VolumeClass *class)
@@ -121,15 +158,12 @@ char *state_dir_inside(const VolumeClass *class)
 
 char *state_dir_of(const VolumeClass *class, const char *chosen)
 {
-    if (chosen)
-        return g_strdup(chosen);
-    /* A process that has the discovery directory at another path than the host does not see the host's. */
-    const char *usual = text_equal(class->host_dir, class->mount_dir) ? STATE_HOME : NULL;
-    const char *given = text_from_env(STATE_HOME_VARIABLE);
-    g_autofree char *home = given ? g_canonicalize_filename(given, NULL) : g_strdup(usual);
-    g_autofree char *dir = home ? dir_in_home(home, class->host_dir) : NULL;
+    return chosen ? g_strdup(chosen) : choose_dir(class, false);
+}
 
-    return dir && is_used(dir, class) ? g_steal_pointer(&dir) : state_dir_inside(class);
+char *state_dir_await(const VolumeClass *class)
+{
+    return choose_dir(class, true);
 }
 
 /* Takes over `dir`. */
@@ -178,7 +212,7 @@ static void add_existing(GPtrArray *dirs, const char *parent, const char *name)
 char **state_dirs_likely(const char *entry)
 {
     GPtrArray *dirs = g_ptr_array_new();
-    const char *home = text_from_env(STATE_HOME_VARIABLE) ?: STATE_HOME;
+    const char *home = state_home();
     g_autoptr(GDir) listing = g_dir_open(home, 0, NULL);
     g_autofree char *beside = g_path_get_dirname(entry);
 
@@ -290,6 +324,7 @@ static int take_file(StateMove *move, const StateFileKind *kind, const char *nam
     /* guard: moved-if-newer */
     if (!kind->is_history && is_older(original, copy))
         return 0;
+    (void)knock(move->to, KNOCK_WRITE, KNOCK_FOREVER);
     if (g_mkdir_with_parents(dir, 0700) < 0)
         return dw_fail_errno(error, errno, "cannot make %s", dir);
     move->taken++;
@@ -318,7 +353,8 @@ static int take_all(StateMove *move, const char *list, GError **error)
     g_autofree char *home = g_path_get_dirname(move->to);
     gsize listed = move->hashes->len;
 
-    if (g_mkdir_with_parents(move->to, 0700) < 0)
+    if (!g_file_test(move->to, G_FILE_TEST_IS_DIR) && knock(home, KNOCK_WRITE, KNOCK_FOREVER) &&
+        g_mkdir_with_parents(move->to, 0700) < 0)
         return dw_fail_errno(error, errno, "cannot make %s", move->to);
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         if (take_kind(move, &kinds[i], error) < 0)
@@ -341,7 +377,21 @@ int state_move(const char *from, const char *to, GError **error)
         g_prefix_error(error, "cannot move the records of %s to %s: ", from, to);
         return -1;
     }
-    for (guint i = 0; i < originals->len; i++)
+    g_autofree char *spares = g_build_filename(from, SPARES_DIR, NULL);
+    g_auto(GStrv) names = record_dir_list(spares, "", NULL);
+    bool thawed = false;
+
+    for (char **name = names; name && *name; name++)
+        g_ptr_array_add(originals, g_build_filename(spares, *name, NULL));
+    g_ptr_array_add(originals, g_steal_pointer(&spares));
+    /* With nothing left to move, a discovery directory that is frozen keeps nothing waiting. */
+    for (guint i = 0; i < originals->len; i++) {
+        struct stat st;
+
+        if (lstat(originals->pdata[i], &st) < 0)
+            continue;
+        thawed = thawed || knock(from, KNOCK_WRITE, KNOCK_FOREVER);
         (void)remove(originals->pdata[i]);
+    }
     return move.taken;
 }

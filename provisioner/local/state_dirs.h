@@ -13,6 +13,8 @@
 #define RECORD_SUFFIX ".json"
 /* In its place, for a disk that an admin had forgotten: it is no volume any more, but is not clean. */
 #define FORGOTTEN_SUFFIX ".forgotten"
+/* Beside them; see state_files.h. */
+#define SPARES_DIR "spare"
 
 /* The chart and the unit give the agent a state home with this variable. */
 #define STATE_HOME_VARIABLE "DISKWARDEN_STATE_HOME"
@@ -39,8 +41,15 @@ const char *state_dir_flaw(const char *dir);
  * there even before that has been made, unless the one in its discovery directory lasts longer. */
 void state_home_take(void);
 
-/* `chosen` (from --state-dir) if it is not NULL, otherwise the class's. A process always gets the same. */
+/* The one that was given, or else STATE_HOME. */
+const char *state_home(void);
+
+/* `chosen` (from --state-dir) if it is not NULL, otherwise the class's. A process always gets the same, but
+ * for this: while the disk that decides does not answer, it is taken to be in the state home. Only the first
+ * call for a class waits, and not for long. */
 char *state_dir_of(const VolumeClass *class, const char *chosen);
+/* The class's, however long that takes. */
+char *state_dir_await(const VolumeClass *class);
 /* The one inside the class's discovery directory. Once the state has moved, it has only a lock and a socket.
  */
 char *state_dir_inside(const VolumeClass *class);

@@ -2,34 +2,44 @@
 
 #include "lib/base/backoff.h"
 #include "lib/base/log.h"
-#include "lib/base/record_dir.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/state_dirs.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
+/* A batch is small enough for a slow disk to meet the deadline, and a new change need not wait for one. */
+#define BATCH_RECORDS 32
+#define DIR_BATCHES 4
 
-#define MAX_RECORD_BYTES (1 << 20)
+/* What a directory has of one key, or is to have. */
+typedef struct {
+    uint64_t sequence; /* the highest that may be in its file */
+    uint64_t flushed;  /* the record's at the last store_flush() */
+    bool busy;         /* a batch has it; so its writes land in their order, however late */
+} RecordCopy;
 
 typedef struct {
+    Store *store;
     char *path;
-    int lock;     /* -1 if the directory is read-only, or is another name of an attached one */
-    bool written; /* records can be written here */
-    bool lasting; /* and outlast a reboot */
-    struct stat st;
+    DirLock *lock;
+    bool written;       /* records can be written here; not so for another name of an attached directory */
+    bool lasting;       /* and outlast a reboot */
+    GHashTable *copies; /* key -> RecordCopy */
+    GHashTable *stale;  /* key whose files must go -> NULL, or the key under which its record goes on */
+    GPtrArray *batches; /* Batch, under way */
+    GPtrArray *next;    /* RecordWrite, during store_flush() */
+    unsigned late;      /* batches */
+    char *hang;         /* what to say then */
+    char *problem;
+    unsigned failures;
+    guint retry;
 } StateDir;
 
 typedef struct {
-    char *dir; /* RECORDS_DIR of a state directory */
-    char *key;
+    StateDir *dir; /* NULL once the store was freed */
     char *path;
-    char *other; /* the same with the other suffix */
-    char *text;  /* NULL removes both */
-    uint64_t sequence;
-    GError *error;
-} RecordWrite;
+    GPtrArray *writes;
+    bool late;
+} Batch;
 
 struct Store {
     bool read_only;
@@ -37,19 +47,23 @@ struct Store {
     void *data;
     GPtrArray *dirs;     /* StateDir; kept when a class goes, since its disks may come back under another */
     GHashTable *records; /* key -> Record */
-    GHashTable *removed; /* keys whose files must go */
+    GHashTable *removed; /* keys, since the last store_flush() */
     uint64_t floor;      /* above every sequence of a record that was replaced */
-    GPtrArray *writing;  /* RecordWrite, while a batch is out */
-    char *problem;
-    unsigned failures;
-    guint retry;
 };
 
 static void state_dir_free(void *data)
 {
     StateDir *dir = data;
 
-    dw_close(&dir->lock);
+    for (guint i = 0; i < dir->batches->len; i++)
+        ((Batch *)dir->batches->pdata[i])->dir = NULL;
+    g_ptr_array_unref(dir->batches);
+    g_clear_handle_id(&dir->retry, g_source_remove);
+    g_hash_table_unref(dir->copies);
+    g_hash_table_unref(dir->stale);
+    dir_lock_unref(dir->lock);
+    g_free(dir->hang);
+    g_free(dir->problem);
     g_free(dir->path);
     g_free(dir);
 }
@@ -73,11 +87,9 @@ void store_free(Store *store)
 {
     if (!store)
         return;
-    g_clear_handle_id(&store->retry, g_source_remove);
     g_ptr_array_unref(store->dirs);
     g_hash_table_unref(store->records);
     g_hash_table_unref(store->removed);
-    g_free(store->problem);
     g_free(store);
 }
 
@@ -95,141 +107,56 @@ static StateDir *find_dir(const Store *store, const char *path)
     return NULL;
 }
 
-static bool same_file(const struct stat *a, const struct stat *b)
+static RecordCopy *copy_in(StateDir *dir, const char *key)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+    RecordCopy *copy = g_hash_table_lookup(dir->copies, key);
+
+    if (!copy)
+        g_hash_table_insert(dir->copies, g_strdup(key), copy = g_new0(RecordCopy, 1));
+    return copy;
 }
 
-static int take_lock(const Store *store, StateDir *dir, GError **error)
+/* Has the key's files removed from every directory but `except`. */
+static void retire(const Store *store, const char *key, const StateDir *except, const char *heir)
 {
-    if (mkdir(dir->path, 0700) < 0 && errno != EEXIST)
-        return dw_fail_errno(error, errno, "cannot make the state directory %s", dir->path);
-    /* The directory itself is locked: there is no file to lose, and its inode cannot be used again. */
-    dw_autoclose int fd = open(dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    if (fd < 0 || fstat(fd, &dir->st) < 0 || access(dir->path, W_OK) < 0)
-        return dw_fail_errno(error, errno, "cannot use the state directory %s", dir->path);
     for (guint i = 0; i < store->dirs->len; i++) {
-        const StateDir *other = store->dirs->pdata[i];
+        StateDir *dir = store->dirs->pdata[i];
 
-        if (other->lock >= 0 && same_file(&other->st, &dir->st))
-            return 0;
+        if (dir != except && dir->written && g_hash_table_contains(dir->copies, key))
+            g_hash_table_insert(dir->stale, g_strdup(key), g_strdup(heir));
     }
-    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
-        return errno == EWOULDBLOCK
-                   ? dw_fail(error, EBUSY, "another agent is running: it has locked %s", dir->path)
-                   : dw_fail_errno(error, errno, "cannot lock %s", dir->path);
-    dir->lock = g_steal_fd(&fd);
-    return 0;
-}
-
-static int open_dir(const Store *store, StateDir *dir, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-
-    if (take_lock(store, dir, &failure) < 0 && failure->code != EROFS) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        return -1;
-    }
-    const char *flaw = state_dir_flaw(dir->path);
-
-    dir->written = dir->lock >= 0;
-    dir->lasting = dir->written && !flaw;
-    if (flaw)
-        log_warning("the state directory %s %s, so %s. " STATE_LOSS ". To prevent that, " STATE_REMEDY ".",
-                    dir->path, flaw,
-                    failure ? "no records are kept there" : "its records will not outlast a reboot");
-    return 0;
 }
 
 /* Of two records for one disk the later one counts, and a damaged one might be the later. */
-static void merge(Store *store, const char *dir, Record *loaded)
+static void merge(StateDir *dir, Record *loaded)
 {
+    Store *store = dir->store;
     Record *known = g_hash_table_lookup(store->records, loaded->key);
+    RecordCopy *copy = copy_in(dir, loaded->key);
 
+    copy->sequence = MAX(copy->sequence, loaded->sequence);
+    if (known)
+        store->floor = MAX(store->floor, MAX(known->sequence, loaded->sequence));
     if (loaded->state == RECORD_DAMAGED)
         log_warning("a volume record is damaged, so its disk is held: %s", loaded->problem);
-    if (known && loaded->state != RECORD_DAMAGED &&
-        (known->state == RECORD_DAMAGED || known->sequence > loaded->sequence)) {
+    if (known ? loaded->state != RECORD_DAMAGED &&
+                    (known->state == RECORD_DAMAGED || known->sequence > loaded->sequence)
+              : g_hash_table_contains(dir->stale, loaded->key)) {
         record_free(loaded);
         return;
     }
-    loaded->dir = g_strdup(dir);
+    loaded->dir = g_strdup(dir->path);
     g_hash_table_replace(store->records, loaded->key, loaded);
     tell(store, loaded->key);
 }
 
-/* A file that cannot be used gives a record in the state RECORD_DAMAGED. */
-static Record *read_record(const char *dir, const char *key, const char *suffix)
-{
-    g_autofree char *path = g_strconcat(dir, "/", key, suffix, NULL);
-    g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) object = record_dir_read(path, MAX_RECORD_BYTES, &error);
-    g_autoptr(Record) record = object ? record_from_json(object, &error) : NULL;
-
-    if (record && text_equal(record->key, key))
-        return g_steal_pointer(&record);
-    Record *damaged = g_new(Record, 1);
-
-    *damaged = (Record){ .key = g_strdup(key), .state = RECORD_DAMAGED };
-    damaged->problem = g_strdup_printf(
-        "%s: %s", path, error ? error->message : "it describes another disk than its name says");
-    return damaged;
-}
-
-/* A failure leaves the records in memory as they were. */
-static int load_records(Store *store, const char *state_dir, GError **error)
-{
-    g_autofree char *dir = g_build_filename(state_dir, RECORDS_DIR, NULL);
-    g_auto(GStrv) keys = record_dir_list(dir, RECORD_SUFFIX, error);
-    g_auto(GStrv) forgotten = keys ? record_dir_list(dir, FORGOTTEN_SUFFIX, error) : NULL;
-
-    if (!forgotten)
-        return -1;
-    for (char **key = keys; *key; key++)
-        merge(store, state_dir, read_record(dir, *key, RECORD_SUFFIX));
-    for (char **key = forgotten; *key; key++)
-        merge(store, state_dir, read_record(dir, *key, FORGOTTEN_SUFFIX));
-    return 0;
-}
-
-static bool is_current(const StateDir *dir, const struct stat *current)
-{
-    return dir && (dir->lock < 0 || (current && same_file(&dir->st, current)));
-}
-
-int store_attach(Store *store, const char *path, const struct stat *current, GError **error)
-{
-    StateDir *old = find_dir(store, path);
-
-    if (is_current(old, current))
-        return 0;
-    if (old) {
-        g_autoptr(GPtrArray) records = store_list(store);
-
-        log_warning("the state directory %s was removed or replaced; writing the records again", path);
-        g_ptr_array_remove(store->dirs, old);
-        for (guint i = 0; i < records->len; i++)
-            record_mark_unsaved(records->pdata[i]);
-    }
-    StateDir *dir = g_new(StateDir, 1);
-
-    *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
-    if ((!store->read_only && open_dir(store, dir, error) < 0) || load_records(store, path, error) < 0) {
-        state_dir_free(dir);
-        return -1;
-    }
-    g_ptr_array_add(store->dirs, dir);
-    return 1;
-}
-
 /* The first directory that lasts, otherwise the first that at least outlasts this process; or NULL. */
-static const StateDir *best_dir(const Store *store)
+static StateDir *best_dir(const Store *store)
 {
-    const StateDir *best = NULL;
+    StateDir *best = NULL;
 
     for (guint i = 0; i < store->dirs->len; i++) {
-        const StateDir *dir = store->dirs->pdata[i];
+        StateDir *dir = store->dirs->pdata[i];
 
         if (dir->lasting)
             return dir;
@@ -239,14 +166,72 @@ static const StateDir *best_dir(const Store *store)
     return best;
 }
 
-/* The record's own directory unless another is better. NULL if none was ever meant to take it. */
-static const char *home_of(const Store *store, const Record *record)
+/* The record's own directory unless another is better. NULL if none can be written. */
+static StateDir *home_of(const Store *store, const Record *record)
 {
-    const StateDir *own = find_dir(store, record->dir), *best = best_dir(store);
+    StateDir *own = find_dir(store, record->dir), *best = best_dir(store);
 
-    if (!best)
-        return own ? NULL : record->dir;
-    return own && own->written && own->lasting == best->lasting ? own->path : best->path;
+    return own && own->written && own->lasting == best->lasting ? own : best;
+}
+
+static StateDir *add_dir(Store *store, const char *path)
+{
+    StateDir *dir = g_new(StateDir, 1);
+
+    *dir = (StateDir){
+        .store = store,
+        .path = g_strdup(path),
+        .copies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .stale = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .batches = g_ptr_array_new(),
+        .hang = g_strdup_printf("%s has taken no write for %d seconds", path, DIRECTORY_DEADLINE_MS / 1000),
+    };
+    g_ptr_array_add(store->dirs, dir);
+    return dir;
+}
+
+static void take_lock(StateDir *dir, const StateFiles *files)
+{
+    const Store *store = dir->store;
+
+    dir_lock_unref(dir->lock);
+    dir->lock = dir_lock_ref(files->lock);
+    dir->written = dir->lock != NULL;
+    for (guint i = 0; i < store->dirs->len; i++) {
+        const StateDir *other = store->dirs->pdata[i];
+
+        dir->written &= other == dir || other->lock != dir->lock || !other->written;
+    }
+    dir->lasting = dir->written && !files->flaw;
+    if (files->flaw)
+        log_warning("the state directory %s %s, so %s. " STATE_LOSS ". To prevent that, " STATE_REMEDY ".",
+                    dir->path, files->flaw,
+                    dir->lock ? "its records will not outlast a reboot" : "no records are kept there");
+}
+
+/* A directory that was replaced keeps its StateDir, so that a write which is under way is still waited for.
+ */
+void store_attach(Store *store, const char *path, StateFiles *files)
+{
+    StateDir *old = find_dir(store, path), *dir = old ?: add_dir(store, path);
+
+    if (!old || old->lock != files->lock) {
+        g_autoptr(GPtrArray) records = store_list(store);
+
+        if (old)
+            log_warning("the state directory %s was removed or replaced; writing the records again", path);
+        for (guint i = 0; old && i < records->len; i++)
+            if (g_hash_table_contains(old->copies, ((Record *)records->pdata[i])->key))
+                record_mark_unsaved(records->pdata[i]);
+        take_lock(dir, files);
+        g_clear_handle_id(&dir->retry, g_source_remove);
+        text_set(&dir->problem, NULL);
+    }
+    gsize count;
+    g_autofree Record **loaded = (Record **)g_ptr_array_steal(files->records, &count);
+
+    for (gsize i = 0; i < count; i++)
+        merge(dir, loaded[i]);
 }
 
 void store_write_again(Store *store, const char *path)
@@ -259,37 +244,9 @@ void store_write_again(Store *store, const char *path)
         Record *record = records->pdata[i];
 
         if (store_is_saved(record) && (takes_others || text_equal(record->dir, path)) &&
-            text_equal(home_of(store, record), path))
+            home_of(store, record) == dir)
             record_mark_unsaved(record);
     }
-}
-
-bool store_has_lock(const Store *store, const char *path)
-{
-    const StateDir *dir = find_dir(store, path);
-
-    return dir && dir->lock >= 0;
-}
-
-int store_lock_only(Store *store, const char *path, const struct stat *current, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    StateDir *old = find_dir(store, path);
-
-    if (is_current(old, current))
-        return 0;
-    g_ptr_array_remove(store->dirs, old);
-    StateDir *dir = g_new(StateDir, 1);
-
-    *dir = (StateDir){ .path = g_strdup(path), .lock = -1 };
-    if (take_lock(store, dir, &failure) < 0 && failure->code != EROFS && failure->code != ENOSPC &&
-        failure->code != EDQUOT) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        state_dir_free(dir);
-        return -1;
-    }
-    g_ptr_array_add(store->dirs, dir);
-    return 1;
 }
 
 GPtrArray *store_list(const Store *store)
@@ -337,14 +294,14 @@ Record *store_add(Store *store, Record *record)
 
     /* A write of an earlier record with this key may be in flight, and must not count for this one. */
     record_supersede(record, MAX(store->floor, old ? old->sequence : 0));
-    g_hash_table_remove(store->removed, record->key);
     g_hash_table_replace(store->records, record->key, record);
     tell(store, record->key);
     return record;
 }
 
-static void take_out(Store *store, Record *record)
+static void take_out(Store *store, Record *record, const char *heir)
 {
+    retire(store, record->key, NULL, heir);
     store->floor = MAX(store->floor, record->sequence);
     g_hash_table_add(store->removed, g_strdup(record->key));
     g_hash_table_steal(store->records, record->key);
@@ -353,16 +310,18 @@ static void take_out(Store *store, Record *record)
 
 void store_remove(Store *store, Record *record)
 {
-    take_out(store, record);
+    take_out(store, record, NULL);
     record_free(record);
 }
 
 void store_move(Store *store, Record *record, Identity *identity)
 {
-    take_out(store, record);
+    char *key = record_key(identity, NULL);
+
+    take_out(store, record, key);
     record_set_identity(record, identity);
     g_free(record->key);
-    record->key = record_key(identity, NULL);
+    record->key = key;
     store_add(store, record);
 }
 
@@ -370,146 +329,260 @@ static void record_write_free(void *data)
 {
     RecordWrite *write = data;
 
-    g_free(write->dir);
     g_free(write->key);
-    g_free(write->path);
-    g_free(write->other);
     g_free(write->text);
     g_clear_error(&write->error);
     g_free(write);
 }
 
-static void add_write(GPtrArray *writes, const char *dir, const char *key, const Record *record)
+/* With no record it is a removal. Does nothing if the key has to wait for its turn. */
+static void add_write(StateDir *dir, const char *key, const Record *record)
 {
+    RecordCopy *copy = copy_in(dir, key);
+
+    /* guard: writes-in-order */
+    if (copy->busy)
+        return;
+    if (dir->batches->len >= DIR_BATCHES || (dir->next && dir->next->len >= BATCH_RECORDS))
+        return;
     g_autoptr(json_object) object = record ? record_to_json(record) : NULL;
-    bool forgotten = record && record_is_forgotten(record);
     RecordWrite *write = g_new(RecordWrite, 1);
 
     *write = (RecordWrite){
-        .dir = g_build_filename(dir, RECORDS_DIR, NULL),
         .key = g_strdup(key),
-        .text = record ? g_strconcat(json_format_pretty(object), "\n", NULL) : NULL,
+        .text = record ? g_strdup(json_format_pretty(object)) : NULL,
+        .forgotten = record && record_is_forgotten(record),
         .sequence = record ? record->sequence : 0,
     };
-    write->path = g_strconcat(write->dir, "/", key, forgotten ? FORGOTTEN_SUFFIX : RECORD_SUFFIX, NULL);
-    write->other = g_strconcat(write->dir, "/", key, forgotten ? RECORD_SUFFIX : FORGOTTEN_SUFFIX, NULL);
-    g_ptr_array_add(writes, write);
+    copy->busy = true;
+    copy->sequence = MAX(copy->sequence, write->sequence);
+    dir->next = dir->next ?: g_ptr_array_new_with_free_func(record_write_free);
+    g_ptr_array_add(dir->next, write);
 }
 
-static void add_removals(const Store *store, GPtrArray *writes, const char *key, const char *except)
+static const char *problem_of(const StateDir *dir)
 {
-    for (guint i = 0; i < store->dirs->len; i++) {
-        const StateDir *dir = store->dirs->pdata[i];
+    return dir->late ? dir->hang : dir->problem;
+}
 
-        if (dir->written && !text_equal(dir->path, except))
-            add_write(writes, dir->path, key, NULL);
+static void flush_record(Store *store, Record *record)
+{
+    StateDir *home = home_of(store, record);
+
+    if (!home) {
+        record->saved = record->sequence;
+        text_set(&record->problem, NULL);
+        tell(store, record->key);
+        return;
+    }
+    copy_in(home, record->key)->flushed = record->sequence;
+    g_hash_table_remove(home->stale, record->key);
+    if (home->late && text_set(&record->problem, home->hang))
+        tell(store, record->key);
+    /* A record that cannot be written keeps no other waiting. */
+    if (!home->late && !(home->retry && record->problem))
+        add_write(home, record->key, record);
+}
+
+/* A record that moves is always in one place at least, and the last copy of one that ends is its newest. */
+static bool may_remove(StateDir *dir, const char *key, const char *heir)
+{
+    const Store *store = dir->store;
+    const Record *record = store_get(store, key), *successor = heir ? store_get(store, heir) : NULL;
+
+    if ((record && !store_is_saved(record)) || (successor && !store_is_saved(successor)))
+        return false;
+    for (guint i = 0; !record && i < store->dirs->len; i++) {
+        StateDir *other = store->dirs->pdata[i];
+
+        if (g_hash_table_contains(other->stale, key) &&
+            copy_in(other, key)->sequence < copy_in(dir, key)->sequence)
+            return false;
+    }
+    return true;
+}
+
+static void flush_removals(StateDir *dir)
+{
+    GHashTableIter iter;
+    void *key, *heir;
+
+    for (g_hash_table_iter_init(&iter, dir->stale); g_hash_table_iter_next(&iter, &key, &heir);) {
+        const Record *record = store_get(dir->store, key);
+
+        /* One that was loaded meanwhile may be this very file. */
+        if (record && store_is_saved(record) &&
+            (record->state == RECORD_DAMAGED || copy_in(dir, key)->sequence >= record->sequence))
+            g_hash_table_iter_remove(&iter);
+        else if (may_remove(dir, key, heir))
+            add_write(dir, key, NULL);
     }
 }
 
 static void on_retry(void *data)
 {
-    Store *store = data;
+    StateDir *dir = data;
 
-    store->retry = 0;
-    store_flush(store);
+    dir->retry = 0;
+    store_flush(dir->store);
+    if (dir->batches->len == 0)
+        text_set(&dir->problem, NULL);
 }
 
-/* Each stage runs over the whole batch, so that the filesystem can commit the files together. Nothing is
- * removed unless every write succeeded, so a record that moves is always in one place at least. */
 static void write_batch(void *data)
 {
-    const GPtrArray *writes = ((Store *)data)->writing;
-    RecordWrite **all = (RecordWrite **)writes->pdata;
-    g_autoptr(GHashTable) synced = g_hash_table_new(g_str_hash, g_str_equal);
-    bool failed = false;
+    const Batch *batch = data;
 
-    for (guint i = 0; i < writes->len; i++)
-        if (all[i]->text)
-            (void)record_dir_draft(all[i]->path, all[i]->text, RECORD_DIR_DURABLE, &all[i]->error);
-    /* Should both files survive a crash, the higher sequence counts. */
-    for (guint i = 0; i < writes->len; i++)
-        if (all[i]->text && !all[i]->error &&
-            record_dir_commit(all[i]->path, RECORD_DIR_DURABLE, &all[i]->error) == 0)
-            (void)unlink(all[i]->other);
-    for (guint i = 0; i < writes->len; i++) {
-        if (all[i]->text && !all[i]->error && !g_hash_table_contains(synced, all[i]->dir) &&
-            record_dir_sync(all[i]->dir, &all[i]->error) == 0)
-            g_hash_table_add(synced, all[i]->dir);
-        failed |= all[i]->error != NULL;
-    }
-    for (guint i = 0; i < writes->len; i++) {
-        if (!all[i]->text && failed) {
-            dw_fail(&all[i]->error, EAGAIN, "a record in %s waits for another to be written", all[i]->dir);
-        } else if (!all[i]->text) {
-            (void)unlink(all[i]->other);
-            (void)record_dir_remove(all[i]->path, RECORD_DIR_DURABLE, &all[i]->error);
+    state_files_write(batch->path, batch->writes);
+}
+
+static void on_late(void *data)
+{
+    Batch *batch = data;
+    StateDir *dir = batch->dir;
+
+    if (!dir)
+        return;
+    batch->late = true;
+    if (dir->late++ == 0)
+        log_error("cannot save a volume record: %s", dir->hang);
+    /* The next flush tells the records that wait. */
+    for (guint i = 0; i < batch->writes->len; i++)
+        tell(dir->store, ((RecordWrite *)batch->writes->pdata[i])->key);
+}
+
+static void take_result(StateDir *dir, const RecordWrite *write)
+{
+    Store *store = dir->store;
+    Record *record = store_get(store, write->key);
+
+    copy_in(dir, write->key)->busy = false;
+    if (!write->text && !write->error) {
+        g_hash_table_remove(dir->copies, write->key);
+        g_hash_table_remove(dir->stale, write->key);
+    } else if (write->text && record && record->state != RECORD_DAMAGED && home_of(store, record) == dir) {
+        text_set(&record->problem, write->error ? write->error->message : NULL);
+        if (!write->error) {
+            record->saved = MAX(record->saved, write->sequence);
+            retire(store, write->key, dir, NULL);
         }
     }
+    tell(store, write->key);
+}
+
+static void take_results(StateDir *dir, const Batch *batch)
+{
+    const char *problem = NULL;
+
+    g_ptr_array_remove(dir->batches, (void *)batch);
+    dir->late -= batch->late;
+    for (guint i = 0; i < batch->writes->len; i++) {
+        const RecordWrite *write = batch->writes->pdata[i];
+
+        if (write->error && (write->text || !problem))
+            problem = write->error->message;
+        take_result(dir, write);
+    }
+    if (!problem && dir->retry)
+        return;
+    if (text_set(&dir->problem, problem) && problem)
+        log_error("cannot save a volume record: %s", problem);
+    if (!problem)
+        dir->failures = 0;
+    else if (!dir->retry)
+        dir->retry = g_timeout_add_once(backoff_ms(++dir->failures, 250, 10000), on_retry, dir);
 }
 
 static void on_written(void *data)
 {
-    Store *store = data;
-    g_autoptr(GPtrArray) writes = g_steal_pointer(&store->writing);
-    const char *problem = NULL;
+    g_autofree Batch *batch = data;
 
-    for (guint i = 0; i < writes->len; i++) {
-        const RecordWrite *write = writes->pdata[i];
-        Record *record = g_hash_table_lookup(store->records, write->key);
-
-        if (write->error && (write->text || !problem))
-            problem = write->error->message;
-        if (write->text && record && record->state != RECORD_DAMAGED) {
-            text_set(&record->problem, write->error ? write->error->message : NULL);
-            record->saved = write->error ? record->saved : write->sequence;
-        } else if (write->error && !record) {
-            g_hash_table_add(store->removed, g_strdup(write->key));
-        }
-        tell(store, write->key);
-    }
-    if (text_set(&store->problem, problem) && problem)
-        log_error("cannot save a volume record: %s", problem);
-    store->failures = problem ? store->failures + 1 : 0;
-    if (problem)
-        store->retry = g_timeout_add_once(backoff_ms(store->failures, 250, 10000), on_retry, store);
+    if (batch->dir)
+        take_results(batch->dir, batch);
+    g_ptr_array_unref(batch->writes);
+    g_free(batch->path);
 }
 
 void store_flush(Store *store)
 {
-    static const WorkType type = { .run = write_batch, .done = on_written };
+    static const WorkType type = { write_batch, on_written, on_late, DIRECTORY_DEADLINE_MS,
+                                   .expendable = true };
+    GHashTableIter iter;
+    Record *record;
 
-    if (store->read_only || store->writing || store->retry)
+    g_hash_table_remove_all(store->removed);
+    if (store->read_only)
         return;
-    g_autoptr(GPtrArray) writes = g_ptr_array_new_with_free_func(record_write_free);
+    for (g_hash_table_iter_init(&iter, store->records);
+         g_hash_table_iter_next(&iter, NULL, (void **)&record);)
+        if (!store_is_saved(record) && record->state != RECORD_DAMAGED)
+            flush_record(store, record);
+    for (guint i = 0; i < store->dirs->len; i++) {
+        StateDir *dir = store->dirs->pdata[i];
+
+        if (dir->batches->len == 0 && !dir->retry)
+            flush_removals(dir);
+        if (!dir->next)
+            continue;
+        Batch *batch = g_new(Batch, 1);
+
+        *batch = (Batch){ dir, g_strdup(dir->path), g_steal_pointer(&dir->next) };
+        g_ptr_array_add(dir->batches, batch);
+        work_start(&type, batch);
+    }
+}
+
+const char *store_problem(const Store *store)
+{
+    const char *problem = NULL;
+
+    for (guint i = 0; !problem && i < store->dirs->len; i++)
+        problem = problem_of(store->dirs->pdata[i]);
+    return problem;
+}
+
+char **store_changes(const Store *store)
+{
+    GPtrArray *keys = g_ptr_array_new();
     GHashTableIter iter;
     Record *record;
     void *key;
 
+    for (g_hash_table_iter_init(&iter, store->removed); g_hash_table_iter_next(&iter, &key, NULL);)
+        g_ptr_array_add(keys, g_strdup(key));
     for (g_hash_table_iter_init(&iter, store->records);
          g_hash_table_iter_next(&iter, &key, (void **)&record);) {
-        if (store_is_saved(record) || record->state == RECORD_DAMAGED)
-            continue;
-        const char *home = home_of(store, record);
+        const StateDir *home = store_is_saved(record) ? NULL : home_of(store, record);
+        const RecordCopy *copy = home ? g_hash_table_lookup(home->copies, key) : NULL;
 
-        if (home) {
-            add_write(writes, home, key, record);
-            add_removals(store, writes, key, home);
-        } else {
-            record->saved = record->sequence;
-            tell(store, key);
-        }
+        if (home && (!copy || copy->flushed != record->sequence))
+            g_ptr_array_add(keys, g_strdup(key));
     }
-    for (g_hash_table_iter_init(&iter, store->removed); g_hash_table_iter_next(&iter, &key, NULL);)
-        add_removals(store, writes, key, NULL);
-    g_hash_table_remove_all(store->removed);
-    if (writes->len > 0) {
-        store->writing = g_steal_pointer(&writes);
-        work_start(&type, store);
-    }
+    g_ptr_array_add(keys, NULL);
+    return (char **)g_ptr_array_free(keys, FALSE);
 }
 
-bool store_is_idle(const Store *store, const char **ret_problem)
+bool store_is_settled(const Store *store, char *const *keys, const char **ret_problem)
 {
-    *ret_problem = store->retry ? store->problem : NULL;
-    return !store->writing;
+    const char *problem = NULL;
+    bool waiting = false;
+
+    for (; *keys; keys++) {
+        const Record *record = store_get(store, *keys);
+
+        if (record && !store_is_saved(record)) {
+            waiting = true;
+            problem = problem ?: record->problem;
+        }
+        for (guint i = 0; !record && i < store->dirs->len; i++) {
+            const StateDir *dir = store->dirs->pdata[i];
+
+            if (g_hash_table_contains(dir->stale, *keys)) {
+                waiting = true;
+                problem = problem ?: problem_of(dir);
+            }
+        }
+    }
+    *ret_problem = problem;
+    return problem || !waiting;
 }

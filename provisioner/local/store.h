@@ -1,10 +1,12 @@
 /* The records, in memory and in the state directories. Changes are made in memory and written beside the
- * main loop; a step that depends on one waits for store_is_saved(). */
+ * main loop, each directory's apart from the others'; a step that depends on one waits for store_is_saved().
+ */
 #pragma once
 
-#include "provisioner/local/record.h"
+#include "provisioner/local/state_files.h"
 
-#include <sys/stat.h>
+/* A directory that takes longer over one call is said to hang. */
+#define DIRECTORY_DEADLINE_MS 5000
 
 typedef struct Store Store;
 
@@ -16,17 +18,11 @@ typedef void (*StoreChanged)(const char *key, void *data);
 Store *store_new(bool read_only, StoreChanged changed, void *data);
 void store_free(Store *store);
 
-/* Makes and locks a state directory and loads its records, unless that was done and `current` (its stat,
- * or NULL if it is missing) shows the same directory. Returns 1 if it did, and then every Record pointer is
- * void. One that does not last is logged, and a read-only one does without files. EBUSY means another agent.
- */
-int store_attach(Store *store, const char *path, const struct stat *current, GError **error);
+/* Takes in the records that were loaded from a state directory, after which every Record pointer is void. One
+ * that does not last is logged, and a read-only one does without files. */
+void store_attach(Store *store, const char *path, StateFiles *files);
 /* For when the files of an attached directory were removed, but not the directory. */
 void store_write_again(Store *store, const char *path);
-/* Whether the directory is attached, and holds our lock. */
-bool store_has_lock(const Store *store, const char *path);
-/* The same for a directory that holds no records. One that is read-only or full does without a lock. */
-int store_lock_only(Store *store, const char *path, const struct stat *current, GError **error);
 
 /* A new array of borrowed Record. */
 GPtrArray *store_list(const Store *store);
@@ -42,8 +38,13 @@ void store_move(Store *store, Record *record, Identity *identity);
 
 /* Starts writing what has changed. */
 void store_flush(Store *store);
-/* Whether everything is written, or else has failed for the reason in *ret_problem. */
-bool store_is_idle(const Store *store, const char **ret_problem);
+/* Why some directory's records cannot be saved, or NULL. */
+const char *store_problem(const Store *store);
+
+/* The keys of the records that were changed or removed since the last store_flush(). */
+char **store_changes(const Store *store);
+/* Whether those changes are on disk, or else one has failed or is late for the reason in *ret_problem. */
+bool store_is_settled(const Store *store, char *const *keys, const char **ret_problem);
 
 static inline bool store_is_saved(const Record *record)
 {

@@ -45,6 +45,8 @@ def test_a_wipe_that_waited_for_a_full_state_directory_reads_its_pv_again(agent,
     warden, disk = agent(proxy=True, start=False), disks.make()
     state = disks.mount("tmpfs", warden.directory / ".diskwarden", "-t", "tmpfs", "-o", "size=256k")
     pv, claim = let(warden.start(), "a", disk)
+    wait_saved(warden, "claimed")
+    shutil.rmtree(state / "spare")  # or the record would need no space
     with contextlib.suppress(OSError):
         (state / "filler").write_bytes(bytes(MiB))
     claim.delete()

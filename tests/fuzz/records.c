@@ -60,7 +60,10 @@ static bool fuzz_misfiled(const char *text, size_t length)
     Store *store = store_new(true, NULL, NULL);
 
     fuzz_write("state/" RECORDS_DIR "/key.json", text, length);
-    require(store_attach(store, "state", NULL, NULL) == 1);
+    g_autoptr(StateFiles) files = state_files_load("state", true, NULL);
+
+    require(files);
+    store_attach(store, "state", files);
     g_autoptr(GPtrArray) records = store_list(store);
 
     require(records->len == 1);

@@ -42,7 +42,7 @@ static void test_a_record_is_written_listed_read_and_removed(void **state G_GNUC
     assert_int_equal(mode_of(PATH), 0600);
 
     /* A write that got no further than its draft changes nothing. */
-    assert_int_equal(record_dir_draft(PATH, "{\"n\":2}", 0, NULL), 0);
+    assert_true(g_file_set_contents("state/records/a.b.new", "{\"n\":2}", -1, NULL));
     g_auto(GStrv) names = record_dir_list("state/records", ".json", NULL);
     g_autoptr(json_object) record = record_dir_read(PATH, 7, NULL);
 
