@@ -14,6 +14,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/mounts.c lib/block/mounts.h \
 	lib/block/overlaps.c lib/block/overlaps.h \
 	lib/block/probe.c lib/block/probe.h \
+	lib/block/read_batch.c lib/block/read_batch.h \
 	lib/block/root.c lib/block/root.h \
 	lib/block/scsi.c lib/block/scsi.h \
 	lib/block/stack.c lib/block/stack.h \

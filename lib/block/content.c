@@ -3,19 +3,22 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/block/loop.h"
+#include "lib/block/read_batch.h"
 
 #include <blkid.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/fs.h>
+#include <openssl/evp.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define END_BYTES (UINT64_C(1) << 20)
-#define BUFFER_BYTES (UINT64_C(256) << 10)
+/* Holds the samples of a test, where a sector is no larger than one. */
+#define BUFFER_BYTES (UINT64_C(320) << 10)
 /* No device has larger sectors, so offsets that are multiples of this suit direct I/O. Stored fingerprints
  * depend on it, and on the size of a sample. */
 #define ALIGNMENT (UINT64_C(64) << 10)
@@ -129,6 +132,23 @@ static ssize_t read_piece(const SampleReader *reader, uint64_t offset, uint64_t 
     return got;
 }
 
+static uint64_t sample_bytes(const SampleReader *reader)
+{
+    return MAX(SAMPLE_BYTES, reader->sector);
+}
+
+/* Whether the buffer has been filled with those samples, in one go. */
+static bool read_samples(const SampleReader *reader, const uint64_t *offsets, size_t count)
+{
+    return count * sample_bytes(reader) <= reader->buffer_bytes &&
+           read_batch(reader->fd, offsets, count, sample_bytes(reader), reader->buffer);
+}
+
+static bool is_filled(const uint8_t *bytes, size_t length, int fill)
+{
+    return bytes[0] == fill && memcmp(bytes, bytes + 1, length - 1) == 0;
+}
+
 /* 1 if the range is erased, 0 if not, or -1. The device's first byte sets *fill. */
 static int is_erased(const SampleReader *reader, int *fill, uint64_t offset, uint64_t length, GError **error)
 {
@@ -137,10 +157,27 @@ static int is_erased(const SampleReader *reader, int *fill, uint64_t offset, uin
     for (uint64_t end = offset + length; (got = read_piece(reader, offset, end, error)) > 0; offset += got) {
         if (*fill < 0)
             *fill = reader->buffer[0] == 0xff ? 0xff : 0;
-        if (reader->buffer[0] != *fill || memcmp(reader->buffer, reader->buffer + 1, got - 1) != 0)
+        if (!is_filled(reader->buffer, got, *fill))
             return 0;
     }
     return got < 0 ? -1 : 1;
+}
+
+static int samples_are_erased(const SampleReader *reader, int fill, GError **error)
+{
+    uint64_t offsets[STRETCHES - 1];
+    int erased = 1;
+
+    for (unsigned i = 1; i < STRETCHES; i++) {
+        uint64_t offset = reader->size / STRETCHES * i + reader->size % STRETCHES * i / STRETCHES;
+
+        offsets[i - 1] = offset - offset % ALIGNMENT;
+    }
+    if (read_samples(reader, offsets, G_N_ELEMENTS(offsets)))
+        return is_filled(reader->buffer, G_N_ELEMENTS(offsets) * sample_bytes(reader), fill);
+    for (size_t i = 0; erased > 0 && i < G_N_ELEMENTS(offsets); i++)
+        erased = is_erased(reader, &fill, offsets[i], sample_bytes(reader), error);
+    return erased;
 }
 
 /* Plain dm-crypt, a database on the raw device and a table that wipefs erased have no signature. */
@@ -162,12 +199,9 @@ static int find_data(int fd, char **ret_found, GError **error)
         place = "its last MiB";
         erased = is_erased(&reader, &fill, reader.size - MIN(reader.size, END_BYTES), END_BYTES, error);
     }
-    for (unsigned i = 1; erased > 0 && i < STRETCHES; i++) {
-        uint64_t offset = reader.size / STRETCHES * i + reader.size % STRETCHES * i / STRETCHES;
-
+    if (erased > 0) {
         place = "a sample between its ends";
-        erased =
-            is_erased(&reader, &fill, offset - offset % ALIGNMENT, MAX(SAMPLE_BYTES, reader.sector), error);
+        erased = samples_are_erased(&reader, fill, error);
     }
     if (erased < 0)
         return -1;
@@ -220,34 +254,65 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
-static int hash_range(const SampleReader *reader, GChecksum *sum, uint64_t offset, uint64_t length,
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
+
+static int hash_failure(GError **error)
+{
+    return dw_fail(error, EIO, "cannot compute a SHA-256 hash");
+}
+
+static int hash_range(const SampleReader *reader, EVP_MD_CTX *sum, uint64_t offset, uint64_t length,
                       GError **error)
 {
     ssize_t got;
 
     for (uint64_t end = offset + length; (got = read_piece(reader, offset, end, error)) > 0; offset += got)
-        g_checksum_update(sum, reader->buffer, got);
+        if (!EVP_DigestUpdate(sum, reader->buffer, got))
+            return hash_failure(error);
     return got < 0 ? -1 : 0;
 }
 
-/* "HEAD:REST". */
+static int hash_head(const SampleReader *reader, EVP_MD_CTX *sum, GError **error)
+{
+    return hash_range(reader, sum, 0, HEAD_BYTES, error);
+}
+
+static int hash_rest(const SampleReader *reader, EVP_MD_CTX *sum, GError **error)
+{
+    uint64_t offsets[SPREAD_SAMPLES];
+
+    for (unsigned i = 1; i <= SPREAD_SAMPLES; i++)
+        offsets[i - 1] = reader->size / (SPREAD_SAMPLES + 1) * i / ALIGNMENT * ALIGNMENT;
+    bool batched = read_samples(reader, offsets, SPREAD_SAMPLES);
+
+    if (batched && !EVP_DigestUpdate(sum, reader->buffer, SPREAD_SAMPLES * sample_bytes(reader)))
+        return hash_failure(error);
+    for (unsigned i = 0; !batched && i < SPREAD_SAMPLES; i++)
+        if (hash_range(reader, sum, offsets[i], sample_bytes(reader), error) < 0)
+            return -1;
+    return hash_range(reader, sum, reader->size - MIN(reader->size, ALIGNMENT), ALIGNMENT, error);
+}
+
+/* "HEAD:REST". OpenSSL's SHA-256 uses the processor's instructions, which GLib's does not. */
 static char *hash_samples(const SampleReader *reader, GError **error)
 {
-    g_autoptr(GChecksum) head = g_checksum_new(G_CHECKSUM_SHA256);
-    g_autoptr(GChecksum) rest = g_checksum_new(G_CHECKSUM_SHA256);
+    g_autoptr(EVP_MD_CTX) sum = EVP_MD_CTX_new();
+    g_autoptr(GString) text = g_string_new(NULL);
+    uint8_t digest[EVP_MAX_MD_SIZE];
 
-    if (hash_range(reader, head, 0, HEAD_BYTES, error) < 0)
-        return NULL;
-    for (unsigned i = 1; i <= SPREAD_SAMPLES; i++) {
-        uint64_t offset = reader->size / (SPREAD_SAMPLES + 1) * i / ALIGNMENT * ALIGNMENT;
+    for (int field = FIELD_HEAD; field <= FIELD_REST; field++) {
+        int result = sum && EVP_DigestInit_ex(sum, EVP_sha256(), NULL) ? 0 : hash_failure(error);
 
-        if (hash_range(reader, rest, offset, MAX(SAMPLE_BYTES, reader->sector), error) < 0)
+        if (result == 0)
+            result = (field == FIELD_HEAD ? hash_head : hash_rest)(reader, sum, error);
+        if (result == 0 && !EVP_DigestFinal_ex(sum, digest, NULL))
+            result = hash_failure(error);
+        if (result != 0)
             return NULL;
+        for (int i = 0; i < HASH_DIGITS / 2; i++)
+            g_string_append_printf(text, "%s%02x", i == 0 && text->len ? ":" : "", digest[i]);
     }
-    if (hash_range(reader, rest, reader->size - MIN(reader->size, ALIGNMENT), ALIGNMENT, error) < 0)
-        return NULL;
-    return g_strdup_printf("%.*s:%.*s", HASH_DIGITS, g_checksum_get_string(head), HASH_DIGITS,
-                           g_checksum_get_string(rest));
+    return g_string_free(g_steal_pointer(&text), FALSE);
 }
 
 /* "EPOCH:WRITES". */
@@ -297,9 +362,9 @@ char *content_fingerprint(int fd, GError **error)
         dw_fail_errno(error, errno, "cannot read %s", device->node);
         return NULL;
     }
-    g_autofree uint8_t *buffer = g_aligned_alloc(1, ALIGNMENT, SAMPLE_BYTES);
+    g_autofree uint8_t *buffer = g_aligned_alloc(1, HEAD_BYTES, SAMPLE_BYTES);
     SampleReader reader = { direct, device->node, device->size - device->size % sector,
-                            sector, buffer,       ALIGNMENT };
+                            sector, buffer,       HEAD_BYTES };
     g_autofree char *samples = hash_samples(&reader, error);
     g_autofree char *counters = samples ? content_counters(device, error) : NULL;
 

@@ -128,16 +128,13 @@ int sysfs_required(const char *dir, const char *name, uint64_t *ret_number, GErr
     return 0;
 }
 
-BlockDevice *block_device_at(const char *dir, GError **error)
+/* Takes over `dir`, which has no links in it. */
+static BlockDevice *read_device(char *dir, GError **error)
 {
     g_autoptr(BlockDevice) device = g_new0(BlockDevice, 1);
     uint64_t devno = 0, disk_devno = 0, sectors = 0, start = 0;
 
-    device->dir = realpath(dir, NULL);
-    if (!device->dir) {
-        dw_fail_errno(error, errno == ENOENT ? ENXIO : errno, "cannot find %s", dir);
-        return NULL;
-    }
+    device->dir = dir;
     device->partition = sysfs_has(device->dir, "partition");
     device->disk_dir = device->partition ? g_path_get_dirname(device->dir) : g_strdup(device->dir);
     if (sysfs_required(device->dir, "dev", &devno, error) < 0 ||
@@ -154,11 +151,26 @@ BlockDevice *block_device_at(const char *dir, GError **error)
     return g_steal_pointer(&device);
 }
 
+BlockDevice *block_device_at(const char *dir, GError **error)
+{
+    char *resolved = realpath(dir, NULL);
+
+    if (resolved)
+        return read_device(resolved, error);
+    dw_fail_errno(error, errno == ENOENT ? ENXIO : errno, "cannot find %s", dir);
+    return NULL;
+}
+
 BlockDevice *block_device_new(dev_t devno, GError **error)
 {
     g_autofree char *dir = g_strdup_printf("%s/dev/block/%u:%u", root, major(devno), minor(devno));
     g_autoptr(GError) failure = NULL;
-    BlockDevice *device = block_device_at(dir, &failure);
+    /* The kernel's link leads straight there, and realpath() would try every step. */
+    g_autofree char *target = g_file_read_link(dir, NULL);
+    g_autofree char *joined =
+        target && target[0] == '.' ? g_strconcat(root, "/dev/block/", target, NULL) : NULL;
+    BlockDevice *device = joined ? read_device(g_canonicalize_filename(joined, NULL), &failure)
+                                 : block_device_at(dir, &failure);
 
     if (device)
         return device;

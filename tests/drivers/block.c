@@ -41,6 +41,7 @@ static json_object *probe_to_json(const Probe *probe)
     json_set_text(object, "holder", probe->holder);
     json_set_text(object, "counters", probe->counters);
     json_set_text(object, "signature", probe->signature);
+    json_set_text(object, "found", probe->found);
     json_set_text(object, "fingerprint", probe->fingerprint);
     return object;
 }

@@ -1,4 +1,5 @@
 """Signatures, fingerprints and the read-only state."""
+import hashlib
 import os
 
 import pytest
@@ -55,6 +56,26 @@ def test_a_fingerprint_is_stable(disks, size, sector_size):
     assert block.fingerprint(disk) == before
     reattach(disk)
     assert block.unchanged(before, disk)
+
+
+@pytest.mark.parametrize("size", [2048, 96 << 10, 5 * MiB + 512])
+def test_a_fingerprint_hashes_the_bytes_that_stored_ones_do(disks, size):
+    disk, data, step = disks.make(size), os.urandom(size), 64 << 10
+    disk.backing.write_bytes(data)
+    samples = [data[size // 17 * i // step * step:][:4096] for i in range(1, 17)]
+    parts = data[:2 * step], b"".join(samples) + data[-step:]
+
+    assert block.fingerprint(disk).split(":")[2:4] == [hashlib.sha256(p).hexdigest()[:32] for p in parts]
+
+
+@pytest.mark.parametrize("sample", [1, 34, 66])
+def test_one_byte_in_a_sample_is_data(disks, sample):
+    disk = disks.make(68 * MiB)
+    assert "found" not in block.probe(disk, "c")
+
+    disk.write(b"x", sample * MiB + 4095)
+
+    assert block.probe(disk, "c")["found"] == "a sample between its ends holds data of an unknown kind"
 
 
 def test_a_fingerprint_is_stable_right_after_buffered_writes(disks):

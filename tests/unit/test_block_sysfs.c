@@ -348,7 +348,7 @@ static void test_no_disk_is_skipped_that_has_the_identity(void **state)
         "serial=a  b#",
         "serial=000",
         "device/serial= S\\0 1",
-        PAGE_80 " Z1",
+        (PAGE_80 " Z1"),
         "device/vendor=ATA",
         "device/model=M  1",
         "nsid=1",
