@@ -86,10 +86,11 @@ bool loop_is_kubelets(const Loop *loop)
     return strstr(loop->path, "/volumeDevices/") != NULL;
 }
 
-/* A node whose mount has been detached shows as "/", or as its name there. */
+/* What lies at the top of a mount that has been detached shows as "/" or "/NAME". That may be a node, but not
+ * if it is the file that fails to answer: that is a dead server's, which somebody has unmounted. */
 static bool is_named_like_device(const Loop *loop)
 {
-    return !strchr(loop->path + 1, '/') ||
+    return (!loop->opens && !strchr(loop->path + 1, '/')) ||
            (g_str_has_prefix(loop->path, "/dev/") && !g_str_has_prefix(loop->path, "/dev/shm/"));
 }
 

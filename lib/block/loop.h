@@ -17,6 +17,7 @@ typedef struct {
     /* In a LoopTable only: */
     uint64_t attachment; /* as loop_attachment() */
     bool silent;         /* it does not say what its file is, so the numbers are what `path` leads to, or 0 */
+    bool opens;          /* it is silent, but can be opened: the fault lies with its file */
     bool unknown_device; /* it is silent, and its path is that of a device that cannot be found from here */
 } Loop;
 

@@ -4,6 +4,7 @@
 #include "lib/block/loop_table.h"
 
 #include <dirent.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #define PATIENCE (2 * G_TIME_SPAN_SECOND)
@@ -37,7 +38,8 @@ typedef struct {
     Listed listed;
     gint64 seen_at;
     bool pending;
-    gint64 asked_at; /* 0 while it is in the queue */
+    gint64 asked_at;    /* 0 while it is in the queue */
+    atomic_bool opened; /* when it was last asked; needs no lock */
     Answer answer;
 } Attachment;
 
@@ -98,7 +100,7 @@ static uint64_t diskseq_of(const Listed *listed)
     return sysfs_number(dir, "diskseq", &diskseq) ? diskseq : 0;
 }
 
-static Answer ask(const Listed *listed)
+static Answer ask(const Listed *listed, atomic_bool *opened)
 {
     g_autofree char *dir = directory_of(listed);
     g_autoptr(GError) error = NULL;
@@ -106,6 +108,7 @@ static Answer ask(const Listed *listed)
     Answer answer = { ANSWER_GIVEN, .diskseq = diskseq_of(listed) };
     dw_autoclose int fd = disk ? block_device_open(disk, &error) : -1;
 
+    *opened = fd >= 0;
     if (fd >= 0 && loop_ask(disk, fd, &answer.loop, &error) == 0)
         return answer;
     if (error->code == ENXIO)
@@ -129,7 +132,7 @@ static void *serve_queue(void *unused G_GNUC_UNUSED)
     for (Attachment *attachment; (attachment = g_queue_pop_head(&known.queue));) {
         attachment->asked_at = known.served_at = g_get_monotonic_time();
         g_mutex_unlock(&known.lock);
-        Answer answer = ask(&attachment->listed);
+        Answer answer = ask(&attachment->listed, &attachment->opened);
 
         g_mutex_lock(&known.lock);
         attachment_clear(attachment);
@@ -235,8 +238,9 @@ static int add_answers(LoopTable *table, const GArray *listed, gint64 began, GEr
             return -1;
         if (attachment->answer.kind == ANSWER_DETACHED)
             continue;
-        Loop loop =
-            attachment->answer.kind == ANSWER_GIVEN ? attachment->answer.loop : (Loop){ .silent = true };
+        Loop loop = attachment->answer.kind == ANSWER_GIVEN
+                        ? attachment->answer.loop
+                        : (Loop){ .silent = true, .opens = attachment->opened };
 
         loop.attachment = attachment->listed.attachment;
         loop.offset = loop.length = 0;

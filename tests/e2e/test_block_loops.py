@@ -129,4 +129,6 @@ def test_a_silent_loop_holds_what_its_path_leads_to(disks):
     with server_fails(sick):
         assert held(renamed(sick, disk).probe_all(volumes, "u")) == [True, False, False]
         assert held(renamed(sick, directory / "file").probe_all(volumes, "u")) == [False, False, True]
+        after_lazy_unmount = renamed(sick, "/unseen.img")
+        assert held(after_lazy_unmount.probe_all(volumes, "u")) == [False, False, False]
         assert renamed(sick, disk.backing).verify(disk, block.identity(disk))[0] == errno.ESTALE
