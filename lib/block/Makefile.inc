@@ -25,6 +25,8 @@ libdiskwarden_a_SOURCES += \
 
 unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \
 	tests/unit/test_block_sysfs
+unit_tests += tests/unit/test_block_disk_table
+tests_unit_test_block_disk_table_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=g_file_get_contents
 tests_unit_test_block_sysfs_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open,--wrap=ioctl
 unit_tests += tests/unit/test_block_traits
 unit_tests += tests/unit/test_block_stack

@@ -23,6 +23,7 @@ struct DiskRow {
     DiskRow *disk; /* the row itself unless it is a partition */
     DiskState state;
     bool used, partition_used;
+    bool has_condition;
 };
 
 struct DiskTable {
@@ -65,6 +66,17 @@ static void parse_counters(char *text, DiskState *state)
     }
 }
 
+/* No list has this, and no event tells of it. */
+static uint64_t condition_of(const char *disk_name)
+{
+    if (loop_is_name(disk_name))
+        return 0;
+    g_autofree char *dir = g_strconcat(sysfs_root(), "/block/", disk_name, NULL);
+    g_autofree char *state = sysfs_label(dir, "device/state");
+
+    return state ? g_str_hash(state) : 0;
+}
+
 bool disk_state_read(const BlockDevice *device, DiskState *ret_state)
 {
     g_autofree char *link =
@@ -80,6 +92,7 @@ bool disk_state_read(const BlockDevice *device, DiskState *ret_state)
     if (!counters)
         return false;
     state.instance = st.st_ino;
+    state.condition = condition_of(strrchr(device->disk_dir, '/') + 1);
     parse_counters(counters, &state);
     *ret_state = state;
     return true;
@@ -259,13 +272,17 @@ void disk_table_free(DiskTable *table)
     g_free(table);
 }
 
-bool disk_table_get(const DiskTable *table, dev_t devno, DiskState *ret_state, bool *ret_used)
+bool disk_table_get(DiskTable *table, dev_t devno, DiskState *ret_state, bool *ret_used)
 {
     const DiskRow *row = row_of(table, devno);
 
     if (!row)
         return false;
+    if (!row->disk->has_condition)
+        row->disk->state.condition = condition_of(row->disk->name);
+    row->disk->has_condition = true;
     *ret_state = row->state;
+    ret_state->condition = row->disk->state.condition;
     ret_state->attachment = row->disk->state.attachment;
     *ret_used = row->used || row->disk->used || row->partition_used;
     return true;

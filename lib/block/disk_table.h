@@ -8,6 +8,7 @@
 typedef struct {
     uint64_t instance;   /* new whenever a device is added under this number */
     uint64_t attachment; /* of the loop device that it is or is a partition of, or 0 */
+    uint64_t condition;  /* a hash of what the driver calls its drive, such as "running" or "offline" */
     uint64_t kibibytes;
     uint64_t written, discarded; /* sectors */
 } DiskState;
@@ -25,4 +26,4 @@ void disk_table_free(DiskTable *table);
 
 /* False if there is no such device, or it has size 0. *ret_used is whether a mount, a loop device or a
  * stacked device is on it, on one of its partitions or on its disk. */
-bool disk_table_get(const DiskTable *table, dev_t devno, DiskState *ret_state, bool *ret_used);
+bool disk_table_get(DiskTable *table, dev_t devno, DiskState *ret_state, bool *ret_used);

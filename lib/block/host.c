@@ -1,9 +1,6 @@
 #include "lib/block/host.h"
 
-#include "lib/base/cpu_time.h"
-
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -28,7 +25,6 @@ struct Host {
     DiskTable *disks;
     GMutex protected_lock;
     GArray *protected;
-    _Atomic gint64 reading_time;
 };
 
 static void protected_clear(void *data)
@@ -86,11 +82,6 @@ void host_protect(Host *host, const char *path)
     g_array_append_val(host->protected, item);
 }
 
-gint64 host_reading_time(const Host *host)
-{
-    return atomic_load(&host->reading_time);
-}
-
 /* The newest table, read again if that is the one that the caller found `outdated`. */
 static const Mounts *newest_mounts(Host *host, const Mounts *outdated, GError **error)
 {
@@ -99,10 +90,7 @@ static const Mounts *newest_mounts(Host *host, const Mounts *outdated, GError **
 
     if (mounts != outdated)
         return mounts;
-    gint64 began = cpu_time();
-
     mounts = mounts_read(OWN_MOUNTINFO, error);
-    host->reading_time += cpu_time() - began;
     if (mounts)
         g_ptr_array_add(host->mounts, mounts);
     return mounts;
@@ -117,12 +105,8 @@ LoopTable *host_loops(Host *host, GError **error)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&host->loops_lock);
 
-    if (!host->loops && !host->loops_error) {
-        gint64 began = cpu_time();
-
+    if (!host->loops && !host->loops_error)
         host->loops = loop_table_read(&host->loops_error);
-        host->reading_time += cpu_time() - began;
-    }
     if (host->loops_error)
         g_propagate_error(error, g_error_copy(host->loops_error));
     return host->loops;

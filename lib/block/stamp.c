@@ -87,7 +87,8 @@ static bool disk_is_current(Host *host, const Stamp *stamp, bool use)
     bool used;
 
     if (!host_disk(host, stamp->devno, use, &now, &used) || now.instance != then->instance ||
-        now.attachment != then->attachment || now.kibibytes != then->kibibytes)
+        now.attachment != then->attachment || now.condition != then->condition ||
+        now.kibibytes != then->kibibytes)
         return false;
     return !use || (!used && now.written == then->written && now.discarded == then->discarded);
 }

@@ -3,7 +3,7 @@
  *
  * Some changes leave no trace in those tables, so every entry still needs a probe now and then:
  *
- * - A device that turns read-only, goes offline or counts errors, and a drive's own health.
+ * - A device that turns read-only or counts errors, and a drive's own health.
  * - A claim that has written nothing, by a program, as swap, or by a mount of another namespace.
  * - Writes that wait in the page cache.
  * - A device that keeps its number and size while its name or WWID changes, or its loop file is renamed.
