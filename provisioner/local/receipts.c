@@ -167,7 +167,9 @@ json_object *receipts_read(const char *const *state_dirs, GError **error)
     int result = 0;
 
     for (guint i = 0; i < count && result == 0; i++)
-        if (read_history(state_dirs[i], seen, &histories[i]) < 0)
+        if (!knock(state_dirs[i], KNOCK_READ, KNOCK_BRIEF_MS))
+            result = dw_fail(error, ETIMEDOUT, "cannot read the receipts: %s does not answer", state_dirs[i]);
+        else if (read_history(state_dirs[i], seen, &histories[i]) < 0)
             result = dw_fail_errno(error, errno, "cannot read the receipts in %s/" DIR_NAME, state_dirs[i]);
     for (json_object *receipt; (receipt = take_oldest(histories, count));)
         (void)json_object_array_add(receipts, receipt);

@@ -142,6 +142,7 @@ def test_no_policy_takes_a_disk_whose_record_may_be_in_a_hung_directory(agent, n
     with hung(warden.directory):
         warden.start().wait_for(lambda: wipes_begun(warden) or row(warden, "b").get("hold"), "a decision")
         assert not wipes_begun(warden)
+        assert "does not answer" in warden.cli("receipts", status=1).stderr
     wait_hold(warden, "b", "orphan")
     assert has_secret(disk)
 
