@@ -54,3 +54,24 @@ def test_other_users_of_open_iscsi_fail_no_step(guest, crowded, guest_agent, nod
     assert {word: [call[0] for call in calls if word in call] for word in
             ["new", "--login", "--rescan", "--logout", "delete"]} == {
         "new": ["6", "0"], "--login": ["6", "15"], "--rescan": [], "--logout": ["22"], "delete": ["6", "21"]}
+
+
+@pytest.mark.release
+def test_a_stale_lock_is_removed_beside_the_real_iscsid(guest, guest_agent, node):
+    guest.run("""
+        systemctl start iscsid
+        mkdir -p /run/lock/iscsi
+        touch /run/lock/iscsi/lock
+        ln /run/lock/iscsi/lock /run/lock/iscsi/lock.write
+    """)
+    try:
+        with Tgt() as tgt:
+            lun = tgt.add_target().add_lun(16 * MiB)
+            warden = guest_agent(config=lists(plain(node, [tgt.portal], ("a", lun))), settings=AUTO_WIPE)
+            wait_pv(warden, lun)
+            assert "removed the stale lock" in warden.logs()
+            assert "node.startup = manual" in guest.run(["iscsiadm", "-m", "node", "-o", "show"]).stdout
+            warden.configure(lists())
+            wait_metric(warden, None, "diskwarden_luns")
+    finally:
+        guest.run("rm -f /run/lock/iscsi/lock.write\n" + NOTHING_LEFT)
