@@ -144,3 +144,23 @@ def test_an_entry_that_led_nowhere_keeps_its_disk_from_a_selector(machine, disks
     machine.plug(disks.make(), "b3x")
     machine.wait_link("b3x")
     rig.holds_for(lambda: not machine.has_link("b2x"), "the disk has one entry")
+
+
+def test_a_class_of_instance_disks_takes_noise_and_drops_dead_links(machine, disks):
+    for serial in "a1x", "a2x", "b1x":
+        machine.plug(disks.make(), serial)
+        with open(machine.root / f"dev/vd{serial}", "wb") as device:
+            device.write(b"noise")
+    rig.run("mkfs.ext4", "-qF", machine.root / "dev/vda2x")
+    dead = {name: machine.link("virtio-gone", "/dev/disk/by-id/virtio-gone", name) for name in "ab"}
+    mine = machine.link("mine", "/dev/disk/by-id/virtio-gone")
+    machine.start().wait_log("not enrolling /dev/vda1x: .*holds data")
+    assert dead["a"].is_symlink()
+
+    machine.configure(settings={"ephemeral": True})
+    machine.wait_link("a1x")
+    machine.wait_log(f"removed the link {dead['a']}")
+    machine.wait_log("not enrolling /dev/vda2x: .*ext4")
+    machine.wait_log("not enrolling /dev/vdb1x: .*holds data")
+    assert not dead["a"].is_symlink() and dead["b"].is_symlink() and mine.is_symlink()
+    assert not machine.has_link("a2x") and not machine.has_link("b1x")

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -166,4 +167,15 @@ int entries_replace_link(const char *path, const char *target, dev_t devno, GErr
     if (fd < 0 || symlink(target, draft) < 0 || rename(draft, path) < 0 || fsync(fd) < 0)
         return dw_fail_errno(error, errno, "cannot point %s at %s", path, target);
     return 0;
+}
+
+int entries_remove_dead_link(const char *path, GError **error)
+{
+    g_autofree char *target = g_file_read_link(path, NULL);
+    struct stat st;
+
+    if (!target || !g_str_has_prefix(target, "/dev/disk/by-id/") ||
+        !strstr(strrchr(path, '/'), strrchr(target, '/') + 1) || stat(path, &st) == 0 || errno != ENOENT)
+        return 0;
+    return unlink(path) < 0 ? dw_fail_errno(error, errno, "cannot remove %s", path) : 1;
 }

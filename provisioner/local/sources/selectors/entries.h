@@ -35,3 +35,6 @@ bool entries_restamp(const char *directory, char **stamp);
 int entries_link(const char *path, const char *target, dev_t devno, GError **error);
 /* Points a link at `target` in one step, if both still lead to `devno`. One at a time in each directory. */
 int entries_replace_link(const char *path, const char *target, dev_t devno, GError **error);
+/* Removes a link that leads nowhere and is named after its target in /dev/disk/by-id, as a selector's is.
+ * Returns 1 if it was one. */
+int entries_remove_dead_link(const char *path, GError **error);

@@ -262,7 +262,7 @@ static void advance(DiskLinker *linker, const VerdictContext *context, const Cac
     candidate->settling = verdict->kind == VERDICT_READ;
     candidate->known = verdict->kind == VERDICT_KNOWN;
     /* "Blank" goes stale, so it is used now or not at all. */
-    if (candidate->check && candidate->check->kind == BLANK_CHECK_PASSED)
+    if (candidate->check && (candidate->check->kind == BLANK_CHECK_PASSED || verdict->kind == VERDICT_LINK))
         g_clear_pointer(&candidate->check, blank_check_free);
     if (candidate->known)
         return;
@@ -480,6 +480,15 @@ void disk_linker_scan(DiskLinker *linker)
     start_round(linker);
 }
 
+/* A class may come to take such a disk, and must not go by an old check. */
+static void forget_noise(void *name G_GNUC_UNUSED, void *value, void *unused G_GNUC_UNUSED)
+{
+    DiskCandidate *candidate = value;
+
+    if (candidate->check && candidate->check->noise)
+        g_clear_pointer(&candidate->check, blank_check_free);
+}
+
 void disk_linker_configure(DiskLinker *linker, Settings *settings)
 {
     g_autoptr(Settings) previous = linker->settings;
@@ -488,6 +497,7 @@ void disk_linker_configure(DiskLinker *linker, Settings *settings)
     for (guint i = 0; !linker->settings && i < settings->classes->len; i++)
         if (((const VolumeClass *)settings->classes->pdata[i])->device_selectors->len > 0)
             linker->settings = settings_ref(settings);
+    g_hash_table_foreach(linker->candidates, forget_noise, NULL);
     linker->configured = true;
     linker->waits = 0;
     /* The provisioner may have new directories to read. */

@@ -14,12 +14,14 @@
 typedef enum {
     REPAIR_RELINK,
     REPAIR_RETARGET,
+    REPAIR_REMOVE, /* has only a path */
 } RepairKind;
 
 typedef struct {
     RepairKind kind;
     char *path, *target, *node;
     dev_t devno;
+    bool removed;
     GError *error;
 } LinkRepair;
 
@@ -63,8 +65,12 @@ static void job_run(void *data)
     for (guint i = 0; i < job->repairs->len; i++) {
         LinkRepair *repair = &g_array_index(job->repairs, LinkRepair, i);
 
-        (void)(repair->kind == REPAIR_RELINK ? entries_link : entries_replace_link)(
-            repair->path, repair->target, repair->devno, &repair->error);
+        if (repair->kind == REPAIR_RELINK)
+            (void)entries_link(repair->path, repair->target, repair->devno, &repair->error);
+        else if (repair->kind == REPAIR_RETARGET)
+            (void)entries_replace_link(repair->path, repair->target, repair->devno, &repair->error);
+        else
+            repair->removed = entries_remove_dead_link(repair->path, &repair->error) > 0;
     }
 }
 
@@ -81,8 +87,10 @@ static void report(LinkRepairs *owner, const LinkRepair *repair)
         g_hash_table_remove(owner->failures, repair->path);
         if (repair->kind == REPAIR_RELINK)
             log_info("linked %s again: %s -> %s", repair->node, repair->path, repair->target);
-        else
+        else if (repair->kind == REPAIR_RETARGET)
             log_info("%s now leads to its disk by the serial: %s", repair->path, repair->target);
+        else if (repair->removed)
+            log_info("removed the link %s: its disk has gone, and it has no PV", repair->path);
         return;
     }
     const char *message = repair->error->message;
@@ -93,6 +101,8 @@ static void report(LinkRepairs *owner, const LinkRepair *repair)
     g_hash_table_insert(owner->failures, g_strdup(repair->path), g_strdup(message));
     if (repair->kind == REPAIR_RELINK)
         log_warning("cannot link %s again: %s", repair->node, message);
+    else if (repair->kind == REPAIR_REMOVE)
+        log_warning("the link of a disk that has gone stays: %s", message);
     else
         log_warning("an entry still leads to its disk by a WWID, which another disk may share: %s", message);
 }
@@ -116,7 +126,7 @@ static void job_done(void *data)
     g_rc_box_release_full(job->owner, repairs_clear);
 }
 
-/* Unless the directory is busy, or the disk has a repair already. */
+/* Unless the directory is busy, or the disk, which may be NULL, has a repair already. */
 static void plan(LinkRepairs *owner, RepairKind kind, const char *path, const HostDisk *disk)
 {
     g_autofree char *directory = g_path_get_dirname(path);
@@ -127,7 +137,7 @@ static void plan(LinkRepairs *owner, RepairKind kind, const char *path, const Ho
         RepairJob *other = owner->jobs->pdata[i];
 
         job = text_equal(other->directory, directory) ? other : job;
-        for (guint k = 0; k < other->repairs->len; k++)
+        for (guint k = 0; disk && k < other->repairs->len; k++)
             waits |= g_array_index(other->repairs, LinkRepair, k).devno == disk->devno;
     }
     if (waits || (job && job->started)) {
@@ -140,9 +150,13 @@ static void plan(LinkRepairs *owner, RepairKind kind, const char *path, const Ho
                             g_array_new(FALSE, FALSE, sizeof(LinkRepair)) };
         g_ptr_array_add(owner->jobs, job);
     }
-    LinkRepair repair = { kind, g_strdup(path), g_strdup(host_disk_stable_link(disk)), g_strdup(disk->node),
-                          disk->devno };
+    LinkRepair repair = { kind, g_strdup(path) };
 
+    if (disk) {
+        repair.target = g_strdup(host_disk_stable_link(disk));
+        repair.node = g_strdup(disk->node);
+        repair.devno = disk->devno;
+    }
     g_array_append_val(job->repairs, repair);
 }
 
@@ -165,13 +179,30 @@ static void relink(const RepairRun *run, const Volume *volume)
         plan(run->owner, REPAIR_RELINK, volume->mount_path, disk);
 }
 
-static void relink_class(const RepairRun *run, const VolumeClass *class)
+static void remove_if_dead(LinkRepairs *owner, const Volume *volume)
 {
-    g_autoptr(GPtrArray) volumes = provisioner_volumes(run->owner->provisioner);
+    if (!volume->probe || volume->probe->kind != PROBE_DANGLING || volume->pv || volume->record)
+        return;
+    /* Until then, it may have a PV or a record that has not been read. */
+    g_autoptr(GPtrArray) known = provisioner_identities(owner->provisioner);
 
-    for (guint i = 0; i < volumes->len; i++)
-        if (((const Volume *)volumes->pdata[i])->class == class)
-            relink(run, volumes->pdata[i]);
+    if (known)
+        plan(owner, REPAIR_REMOVE, volume->mount_path, NULL);
+}
+
+static void tend_class(const RepairRun *run, const VolumeClass *class, bool is_volatile)
+{
+    g_autoptr(GPtrArray) volumes =
+        is_volatile || class->ephemeral ? provisioner_volumes(run->owner->provisioner) : NULL;
+
+    for (guint i = 0; volumes && i < volumes->len; i++) {
+        const Volume *volume = volumes->pdata[i];
+
+        if (volume->class == class && is_volatile)
+            relink(run, volume);
+        if (volume->class == class && class->ephemeral)
+            remove_if_dead(run->owner, volume);
+    }
 }
 
 /* Whether a class takes the entry; and in *ret_selected, whether one with selectors does. */
@@ -242,8 +273,8 @@ void link_repairs_run(LinkRepairs *repairs, const Settings *settings, const Disk
     for (guint i = 0; i < settings->classes->len; i++) {
         const VolumeClass *class = settings->classes->pdata[i];
 
-        if (class->device_selectors->len > 0 && entry_cache_is_volatile(entries, class->mount_dir))
-            relink_class(&run, class);
+        if (class->device_selectors->len > 0)
+            tend_class(&run, class, entry_cache_is_volatile(entries, class->mount_dir));
     }
     for (guint i = 0; i < repairs->jobs->len; i++) {
         RepairJob *job = repairs->jobs->pdata[i];

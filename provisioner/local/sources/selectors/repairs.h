@@ -6,7 +6,10 @@
  *
  * An entry that reaches its disk by a WWID leads elsewhere once another disk with that WWID is found first,
  * and the kubelet follows it before the agent runs. It is pointed at the name made from its disk's serial. It
- * keeps its own name, and is never missing. */
+ * keeps its own name, and is never missing.
+ *
+ * In a class whose disks do not last, the link of one that has gone is removed once it has no PV or record.
+ */
 #pragma once
 
 #include "provisioner/local/provisioner.h"

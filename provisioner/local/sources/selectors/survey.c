@@ -15,7 +15,7 @@ BlankCheck *blank_check_run(Host *host, const char *node, const Identity *identi
 {
     g_autoptr(Probe) probe = probe_entry(host, node, PROBE_HEALTH);
     g_autoptr(GError) error = NULL;
-    g_autofree char *found = NULL;
+    g_autofree char *found = NULL, *signature = NULL;
 
     if (probe->kind != PROBE_DEVICE)
         return outcome(BLANK_CHECK_SKIPPED, g_strdup(probe->problem ?: "it is not a block device"));
@@ -25,8 +25,11 @@ BlankCheck *blank_check_run(Host *host, const char *node, const Identity *identi
 
     if (fd < 0 || identity_verify(fd, identity, &error) < 0)
         return outcome(BLANK_CHECK_SKIPPED, g_strdup(error->message));
-    if (content_test_blank(fd, &found, NULL, &error) < 0 || found)
-        return outcome(BLANK_CHECK_FAILED, g_strdup(error ? error->message : found));
+    if (content_test_blank(fd, &found, &signature, &error) < 0)
+        return outcome(BLANK_CHECK_FAILED, g_strdup(error->message));
+    if (found)
+        return g_memdup2(&(BlankCheck){ BLANK_CHECK_FAILED, g_strdup(found), !signature },
+                         sizeof(BlankCheck));
     return outcome(BLANK_CHECK_PASSED, NULL);
 }
 

@@ -377,7 +377,8 @@ Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, con
     verdict->reason = why_unfit(disk) ?: why_unnamed(disk);
     if (!verdict->reason && context->entries->problem)
         verdict->reason = g_strdup_printf("it may already have an entry: %s", context->entries->problem);
-    if (!verdict->reason && check && check->kind != BLANK_CHECK_PASSED)
+    if (!verdict->reason && check && check->kind != BLANK_CHECK_PASSED &&
+        !(check->noise && verdict->class && verdict->class->wipes_new_devices))
         verdict->reason = g_strdup(check->reason);
     if (verdict->reason)
         return verdict;
@@ -393,8 +394,9 @@ Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, con
         return verdict;
 
     verdict->kind = check ? VERDICT_LINK : VERDICT_READ;
-    verdict->reason =
-        g_strdup_printf("%sclass %s selects it", check ? "it is blank and " : "", verdict->class->name);
+    const char *content = !check ? "" : check->noise ? "it has no signature and " : "it is blank and ";
+
+    verdict->reason = g_strdup_printf("%sclass %s selects it", content, verdict->class->name);
     return verdict;
 }
 

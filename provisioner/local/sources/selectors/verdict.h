@@ -29,6 +29,7 @@ typedef enum {
 typedef struct {
     BlankCheckResult kind;
     char *reason; /* unless blank */
+    bool noise;   /* it failed, but the disk was read and has no signature */
 } BlankCheck;
 
 /* The facts that are the same for every disk. */
