@@ -6,6 +6,7 @@ libdiskwarden_a_SOURCES += \
 	cleaner/command.c \
 	cleaner/direct_io.c cleaner/direct_io.h \
 	cleaner/directory.c \
+	cleaner/emptier.c cleaner/emptier.h \
 	cleaner/eraser.c cleaner/eraser.h \
 	cleaner/forecast.c cleaner/forecast.h \
 	cleaner/nvme.c cleaner/nvme.h \
@@ -16,6 +17,8 @@ libdiskwarden_a_SOURCES += \
 	cleaner/sandbox.c cleaner/sandbox.h \
 	cleaner/signatures.c cleaner/signatures.h \
 	cleaner/spec.c cleaner/spec.h \
+	cleaner/supervisor.c cleaner/supervisor.h \
+	cleaner/survivors.c cleaner/survivors.h \
 	cleaner/watchdog.c cleaner/watchdog.h \
 	cleaner/wipe.c cleaner/wipe.h
 

@@ -2,14 +2,13 @@
 
 #include "cleaner/checkpoint.h"
 #include "cleaner/child.h"
+#include "cleaner/survivors.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "lib/block/sysfs.h"
 
 #include <linux/blkpg.h>
-#include <linux/ioprio.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -90,22 +89,25 @@ void wipe_conclude(Wipe *wipe)
     work_start(&closing, wipe);
 }
 
-int cleaner_spawn(char **command, char **environment, const int *from, const int *to, size_t count,
+int cleaner_spawn(const Wipe *wipe, char **environment, const int *from, const int *to, size_t count,
                   GPid *ret_pid, GError **error)
 {
+    bool supervises = !wipe->is_directory && wipe->spec.method == WIPE_COMMAND;
+    const char *role = supervises ? "supervise" : wipe->is_directory ? "empty" : "erase";
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_autofree char *parent = g_strdup_printf("%d", getpid());
+    g_autofree char *tag = g_strdup_printf("%" G_GUINT64_FORMAT, survivors_tag_of(wipe->identity));
     g_autoptr(GError) cause = NULL;
 
     /* This stays the running version even after an upgrade has replaced the file. */
-    g_strv_builder_add_many(builder, "/proc/self/exe", "diskwarden", CHILD_COMMAND,
-                            command ? "supervise" : "erase", NULL);
-    if (command) {
-        g_strv_builder_add(builder, parent);
-        g_strv_builder_addv(builder, (const char **)command);
-    }
+    g_strv_builder_add_many(builder, "/proc/self/exe", "diskwarden", CHILD_COMMAND, role, parent, tag, NULL);
+    if (supervises)
+        g_strv_builder_addv(builder, (const char **)wipe->spec.command);
     g_auto(GStrv) argv = g_strv_builder_end(builder);
-    GSpawnFlags flags = G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL;
+    /* The child closes the other descriptors itself, so GLib uses posix_spawn(). After a fork() it would wait
+     * for the child to close its copies, of which one may be the last of a disk that hangs. */
+    GSpawnFlags flags = G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL |
+                        G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
 
     if (!g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)argv, (const char *const *)environment,
                                           flags, NULL, NULL, -1, -1, -1, from, to, count, ret_pid, NULL, NULL,
@@ -114,17 +116,21 @@ int cleaner_spawn(char **command, char **environment, const int *from, const int
     return 0;
 }
 
+void cleaner_signal(GPid pid, int number)
+{
+    siginfo_t info = { 0 };
+
+    /* GLib may have reaped it without having told us yet. */
+    if (pid && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
+        (void)kill(pid, number);
+}
+
 char *describe_wait_status(int wait_status)
 {
     if (WIFEXITED(wait_status))
         return g_strdup_printf("exited with status %d", WEXITSTATUS(wait_status));
     return g_strdup_printf("was ended by signal %d (%s)", WTERMSIG(wait_status),
                            g_strsignal(WTERMSIG(wait_status)));
-}
-
-void set_idle_io(bool idle)
-{
-    (void)syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, idle ? IOPRIO_CLASS_IDLE << IOPRIO_CLASS_SHIFT : 0);
 }
 
 GArray *partitions_list(int fd, GError **error)

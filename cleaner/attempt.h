@@ -44,17 +44,17 @@ void wipe_describe_fallback(Wipe *wipe, const char *from, const char *reason);
  * wipe_describe(), or with `error` or `cancelled` set. */
 void wipe_conclude(Wipe *wipe);
 
-/* Starts the eraser or, given a command, its supervisor, with the descriptors `from` at the numbers `to` and
- * no others but standard error. Main loop only: the signal at a parent's death follows the thread that
- * spawned. */
-int cleaner_spawn(char **command, char **environment, const int *from, const int *to, size_t count,
+/* Starts the wipe's child, which is the eraser, the emptier or a command's supervisor, with the descriptors
+ * `from` at the numbers `to` and no others but standard error. Main loop only: the signal at a parent's death
+ * follows the thread that spawned. */
+int cleaner_spawn(const Wipe *wipe, char **environment, const int *from, const int *to, size_t count,
                   GPid *ret_pid, GError **error);
+
+/* For a child whose exit is being watched. `pid` may be 0. */
+void cleaner_signal(GPid pid, int number);
 
 /* "exited with status 3" or "was ended by signal 9 (Killed)". */
 char *describe_wait_status(int wait_status);
-
-/* Puts the calling thread's I/O behind everyone else's, or back to the default. */
-void set_idle_io(bool idle);
 
 typedef struct {
     int number;

@@ -308,7 +308,7 @@ static int spawn(BuiltinRunner *runner, GError **error)
     const int from[] = { request_out, runner->wipe->fd, message_in };
     const int to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };
 
-    if (cleaner_spawn(NULL, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
+    if (cleaner_spawn(runner->wipe, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
         return -1;
     runner->last = (EraserMessage){ 0 };
     (void)g_unix_fd_add(g_steal_fd(&message_out), G_IO_IN | G_IO_HUP, on_message, runner);

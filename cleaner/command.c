@@ -1,5 +1,6 @@
 /* The agent's side of an external command: its environment, output and exit status. */
 #include "cleaner/attempt.h"
+#include "cleaner/supervisor.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
@@ -116,7 +117,7 @@ static void on_exit_of_supervisor(GPid pid, int status, void *data)
     ssize_t drained = 0, length;
 
     runner->pid = 0;
-    /* Someone killed the supervisor itself; its process group is all that we can still find. */
+    /* Someone killed the supervisor itself. If it could not trace, its processes live on. */
     if (WIFSIGNALED(status))
         (void)kill(-pid, SIGKILL);
     while (drained < MAX_PIPE_BYTES && (length = read_output(runner)) > 0)
@@ -140,18 +141,13 @@ static void on_exit_of_supervisor(GPid pid, int status, void *data)
 
 static void stop(void *data)
 {
-    CommandRunner *runner = data;
-    siginfo_t info = { 0 };
-
-    /* GLib may have reaped it without having told us yet. */
-    if (runner->pid && waitid(P_PID, runner->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
-        (void)kill(runner->pid, SIGTERM);
+    cleaner_signal(((CommandRunner *)data)->pid, SIGTERM);
 }
 
 static int spawn(CommandRunner *runner, GError **error)
 {
     Wipe *wipe = runner->wipe;
-    g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), "LOCAL_PV_BLKDEVICE", wipe->node, TRUE);
+    g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), DEVICE_VARIABLE, wipe->node, TRUE);
     int ends[2];
 
     if (!wipe->spec.command || !wipe->spec.command[0])
@@ -162,7 +158,7 @@ static int spawn(CommandRunner *runner, GError **error)
     const int from[] = { in, in }, to[] = { STDOUT_FILENO, STDERR_FILENO };
 
     (void)g_unix_set_fd_nonblocking(out, TRUE, NULL);
-    if (cleaner_spawn(wipe->spec.command, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
+    if (cleaner_spawn(wipe, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
         return -1;
     runner->pipe = g_steal_fd(&out);
     runner->pipe_watch = g_unix_fd_add(runner->pipe, G_IO_IN | G_IO_HUP, on_output, runner);

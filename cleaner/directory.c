@@ -1,266 +1,92 @@
-/* Empties a Filesystem volume on a worker thread: unlike a device, it needs paths and root's privileges. */
+/* The agent's side of the emptying of a Filesystem volume. */
 #include "cleaner/attempt.h"
-#include "lib/base/text.h"
-#include "lib/base/work.h"
-#include "lib/block/mounts.h"
-#include "lib/block/root.h"
-#include "lib/block/sysfs.h"
+#include "cleaner/emptier.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <linux/fs.h>
-#include <stdio.h>
-#include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
+#include <glib-unix.h>
+#include <sys/mman.h>
 
-/* Each level holds a descriptor and a buffer. What lies deeper is moved up to the root and taken from
- * there, so that neither grows with the tree. */
-#define MAX_DEPTH 16
-#define MAX_ROUNDS 16
-#define MAX_NESTED_WALKS 8
-#define LOCK_FLAGS (FS_IMMUTABLE_FL | FS_APPEND_FL)
-#define PROGRESS_MS 250
 #define METHOD "delete"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
-
-typedef struct {
-    int root;
-    const gint *cancelled; /* atomic */
-    gsize *removed;        /* atomic; counts entries as they go */
-    unsigned nesting;
-    char *prefix;    /* of the names of moved directories, */
-    uint64_t moved;  /* which are numbered */
-    uint64_t taken;  /* and taken in order */
-    int move_errnum; /* why the last move was put off, or 0 */
-} TreeWalk;
-
-static int fail_at(const char *action, const char *name, GError **error)
-{
-    int errnum = errno;
-    g_autofree char *printable = text_printable(name);
-
-    if (errnum == EBUSY || errnum == EXDEV)
-        return dw_fail(error, EBUSY, "something is mounted on \"%s\" inside it", printable);
-    return dw_fail_errno(error, errnum, "cannot %s \"%s\"", action, printable);
-}
-
-/* Clears the flags that stop even root, and returns the flags as they were if it did. A failure shows when
- * the entry cannot be removed. */
-static int unlock(int fd)
-{
-    int flags = 0;
-
-    if (ioctl(fd, FS_IOC_GETFLAGS, &flags) < 0 || !(flags & LOCK_FLAGS))
-        return 0;
-    int cleared = flags & ~LOCK_FLAGS;
-
-    return ioctl(fd, FS_IOC_SETFLAGS, &cleared) < 0 ? 0 : flags;
-}
-
-static int remove_locked_file(int dir, const char *name, GError **error)
-{
-    dw_autoclose int handle = open_beneath(dir, name, O_PATH);
-    struct stat st;
-
-    if (handle < 0 || fstat(handle, &st) < 0)
-        return fail_at("inspect", name, error);
-    /* Through the handle, so that what is opened is the regular file that was inspected. */
-    g_autofree char *path = descriptor_link(handle);
-    dw_autoclose int fd = S_ISREG(st.st_mode) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-    int flags = fd >= 0 ? unlock(fd) : 0;
-    int result = unlinkat(dir, name, 0) < 0 ? fail_at("remove", name, error) : 0;
-
-    /* The file may have another name outside the volume, and must stay as it was there. */
-    if (flags && st.st_nlink > 1 && ioctl(fd, FS_IOC_SETFLAGS, &flags) < 0 && result == 0)
-        return fail_at("restore the flags of", name, error);
-    return result;
-}
-
-static char *moved_name(const TreeWalk *walk, uint64_t number)
-{
-    return g_strdup_printf("%s-%" PRIu64, walk->prefix, number);
-}
-
-static int empty(TreeWalk walk, GError **error);
-
-/* Returns 0 if the open directory `fd` is left for later, and 1 if it had to be emptied where it is. */
-static int move_up(TreeWalk *walk, int dir, const char *name, int fd, GError **error)
-{
-    g_autofree char *new_name = moved_name(walk, walk->moved);
-
-    if (renameat(dir, name, walk->root, new_name) == 0) {
-        walk->moved++;
-        return 0;
-    }
-    if (errno == ENOSPC || errno == EDQUOT || errno == EMLINK) {
-        walk->move_errnum = errno; /* the rest of this round may make room */
-        return 0;
-    }
-    if (errno != EXDEV)
-        return fail_at("move", name, error);
-    /* Nothing can be moved out of a btrfs subvolume or a project quota, so it gets a root of its own. */
-    if (walk->nesting == MAX_NESTED_WALKS)
-        return dw_fail(error, EXDEV, "subvolumes or project quotas are nested too deeply in it");
-    return empty((TreeWalk){ fd, walk->cancelled, walk->removed, walk->nesting + 1 }, error) < 0 ? -1 : 1;
-}
-
-static int remove_entries(TreeWalk *walk, int fd, unsigned depth, bool *ret_any, GError **error);
-
-/* Returns 1 if the directory is gone, and 0 if it is left for later. */
-static int remove_directory(TreeWalk *walk, int dir, const char *name, unsigned depth, GError **error)
-{
-    dw_autoclose int fd = open_beneath(dir, name, O_RDONLY | O_DIRECTORY);
-    bool any;
-
-    if (fd < 0)
-        return errno == ENOENT ? 0 : fail_at("open", name, error);
-    (void)unlock(fd);
-    if (depth == MAX_DEPTH) {
-        int emptied = move_up(walk, dir, name, fd, error);
-
-        if (emptied <= 0)
-            return emptied;
-    } else if (remove_entries(walk, g_steal_fd(&fd), depth + 1, &any, error) < 0) {
-        return -1;
-    }
-    if (unlinkat(dir, name, AT_REMOVEDIR) == 0)
-        return 1;
-    return errno == ENOTEMPTY || errno == ENOENT ? 0 : fail_at("remove", name, error);
-}
-
-static int remove_entry(TreeWalk *walk, int dir, const char *name, unsigned depth, GError **error)
-{
-    struct stat st;
-    int gone;
-
-    if (g_atomic_int_get(walk->cancelled))
-        return dw_fail(error, ECANCELED, "cancelled");
-    if (unlinkat(dir, name, 0) == 0)
-        gone = 1;
-    else if (errno == ENOENT)
-        gone = 0;
-    else if (errno != EISDIR && errno != EPERM)
-        gone = fail_at("remove", name, error);
-    else if (errno == EISDIR || (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode)))
-        gone = remove_directory(walk, dir, name, depth, error);
-    else
-        gone = remove_locked_file(dir, name, error) < 0 ? -1 : 1;
-    if (gone > 0)
-        (void)g_atomic_pointer_add(walk->removed, 1);
-    return gone < 0 ? -1 : 0;
-}
-
-/* Reads the directory once, and closes `fd`. */
-static int remove_entries(TreeWalk *walk, int fd, unsigned depth, bool *ret_any, GError **error)
-{
-    g_autoptr(DIR) stream = fd >= 0 ? fdopendir(fd) : NULL;
-    const struct dirent *entry;
-
-    *ret_any = false;
-    if (!stream) {
-        dw_close(&fd);
-        return dw_fail_errno(error, errno, "cannot read a directory");
-    }
-    while (errno = 0, (entry = readdir(stream))) {
-        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-            continue;
-        *ret_any = true;
-        if (remove_entry(walk, fd, entry->d_name, depth, error) < 0)
-            return -1;
-    }
-    return errno == 0 ? 0 : dw_fail_errno(error, errno, "cannot read a directory");
-}
-
-/* Blocks until the root is empty. Fails with EBUSY at a mount below it, and with ECANCELED soon after a
- * cancellation. */
-static int empty(TreeWalk walk, GError **error)
-{
-    g_autofree char *prefix = g_uuid_string_random();
-    bool any = true;
-
-    walk.prefix = prefix;
-    /* Only a reading that finds nothing proves the directory empty. */
-    for (int round = 0; any; round++) {
-        if (round == MAX_ROUNDS && walk.move_errnum)
-            return dw_fail_errno(error, walk.move_errnum, "cannot move a deep directory up");
-        if (round == MAX_ROUNDS)
-            return dw_fail(error, EBUSY, "something is still creating files in it");
-        walk.move_errnum = 0;
-        int fd = openat(walk.root, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-        if (remove_entries(&walk, fd, 0, &any, error) < 0)
-            return -1;
-        /* By name, because reading a root that once held a million entries stays slow. */
-        while (walk.taken < walk.moved) {
-            g_autofree char *name = moved_name(&walk, walk.taken++);
-
-            if (remove_entry(&walk, walk.root, name, 0, error) < 0)
-                return -1;
-        }
-    }
-    return 0;
-}
 
 typedef struct {
     Wipe *wipe;
-    gsize removed; /* atomic */
-    gsize told;
-    uint64_t size;
-    guint ticker;
+    GPid pid;
+    EmptierMessage message; /* its latest */
 } DirectoryRunner;
 
-static gboolean tell_progress(void *data)
+static void describe(const DirectoryRunner *runner)
 {
-    DirectoryRunner *runner = data;
-    gsize removed = (gsize)g_atomic_pointer_get(&runner->removed);
-
-    if (removed != runner->told)
-        wipe_tell_progress(runner->wipe, METHOD, removed, 0);
-    runner->told = removed;
-    return G_SOURCE_CONTINUE;
-}
-
-static void empty_volume(void *data)
-{
-    DirectoryRunner *runner = data;
     Wipe *wipe = runner->wipe;
-    struct statvfs filesystem;
 
-    if (fstatvfs(wipe->fd, &filesystem) == 0)
-        runner->size = (uint64_t)filesystem.f_blocks * filesystem.f_frsize;
-    set_idle_io(true);
-    (void)unlock(wipe->fd);
-    if (empty((TreeWalk){ wipe->fd, &wipe->cancelled, &runner->removed }, &wipe->error) == 0 &&
-        root_restore(wipe->fd, wipe->root, &wipe->error) == 0 && syncfs(wipe->fd) < 0)
-        dw_fail_errno(&wipe->error, errno, "cannot flush its filesystem");
-    set_idle_io(false);
+    wipe_describe(wipe, METHOD, runner->message.size, "empty", 0);
+    json_set_number(wipe->report, "files", runner->message.removed);
+    if (wipe_needs_device(&wipe->spec))
+        wipe_describe_fallback(wipe, wipe_method_name(wipe->spec.method),
+                               "a directory can only be emptied: no block was erased or read back");
 }
 
-static void emptied(void *data)
+static void on_exit_of_child(GPid pid G_GNUC_UNUSED, int status, void *data)
+{
+    DirectoryRunner *runner = data;
+    const EmptierMessage *message = &runner->message;
+    g_autofree char *how = describe_wait_status(status);
+
+    if (message->last && message->errnum)
+        dw_fail(&runner->wipe->error, message->errnum, "%s", message->text);
+    else if (!message->last || status != 0)
+        dw_fail(&runner->wipe->error, ECHILD, "the cleaner %s", how);
+    else
+        describe(runner);
+    wipe_conclude(runner->wipe);
+}
+
+static gboolean on_message(int fd, GIOCondition condition G_GNUC_UNUSED, void *data)
 {
     DirectoryRunner *runner = data;
 
-    (void)g_source_remove(runner->ticker);
-    (void)tell_progress(runner);
-    wipe_describe(runner->wipe, METHOD, runner->size, "empty", 0);
-    json_set_number(runner->wipe->report, "files", runner->removed);
-    if (wipe_needs_device(&runner->wipe->spec))
-        wipe_describe_fallback(runner->wipe, wipe_method_name(runner->wipe->spec.method),
-                               "a directory can only be emptied: no block was erased or read back");
-    wipe_conclude(runner->wipe);
+    if (TEMP_FAILURE_RETRY(read(fd, &runner->message, sizeof(runner->message))) == sizeof(runner->message)) {
+        wipe_tell_progress(runner->wipe, METHOD, runner->message.removed, 0);
+        return G_SOURCE_CONTINUE;
+    }
+    dw_close(&fd);
+    (void)g_child_watch_add(runner->pid, on_exit_of_child, runner);
+    return G_SOURCE_REMOVE;
+}
+
+static void stop(void *data)
+{
+    cleaner_signal(((DirectoryRunner *)data)->pid, EMPTIER_STOP);
+}
+
+static int spawn(DirectoryRunner *runner, GError **error)
+{
+    Wipe *wipe = runner->wipe;
+    const char *root = wipe->root ? json_format(wipe->root) : "";
+    /* Its attributes may be more than a pipe holds. */
+    dw_autoclose int input = memfd_create("root", MFD_CLOEXEC);
+    int messages[2];
+
+    if (input < 0 || write(input, root, strlen(root)) != (ssize_t)strlen(root) ||
+        pipe2(messages, O_CLOEXEC) < 0)
+        return dw_fail_errno(error, errno, "cannot pass the order to the cleaner");
+    dw_autoclose int out = messages[0], in = messages[1];
+    const int from[] = { input, wipe->fd, in }, to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };
+
+    if (cleaner_spawn(wipe, NULL, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
+        return -1;
+    (void)g_unix_fd_add(g_steal_fd(&out), G_IO_IN | G_IO_HUP, on_message, runner);
+    return 0;
 }
 
 void wipe_run_directory(Wipe *wipe)
 {
-    static const WorkType emptying = { empty_volume, emptied };
-    DirectoryRunner *runner = g_new(DirectoryRunner, 1);
+    DirectoryRunner *runner = g_new0(DirectoryRunner, 1);
 
-    *runner = (DirectoryRunner){ .wipe = wipe, .ticker = g_timeout_add(PROGRESS_MS, tell_progress, runner) };
+    runner->wipe = wipe;
     wipe->runner = runner;
-    wipe_tell_progress(wipe, METHOD, 0, 0);
-    work_start(&emptying, runner);
+    wipe->stop = stop;
+    if (spawn(runner, &wipe->error) < 0)
+        wipe_conclude(wipe);
+    else
+        wipe_tell_progress(wipe, METHOD, 0, 0);
 }

@@ -1,6 +1,7 @@
 #include "cleaner/wipe.h"
 
 #include "cleaner/attempt.h"
+#include "cleaner/survivors.h"
 #include "lib/base/work.h"
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
@@ -57,6 +58,9 @@ static void check(void *data)
     Wipe *wipe = data;
     GError **error = &wipe->error;
 
+    /* guard: earlier-wipe-has-ended */
+    if (survivors_refuse(wipe->identity, error) < 0)
+        return;
     if (open_volume(wipe, error) < 0)
         return;
     /* guard: wipe-in-use */

@@ -28,7 +28,8 @@ typedef struct {
     void (*checkpoint)(json_object *checkpoint, void *data);
     /* Called once, when nothing of the wipe can write any more and the device is closed; the Wipe is freed
      * afterwards. Either `report` or `error` is NULL. The error is EBUSY for a volume in use, ESTALE for
-     * another volume than expected and ECANCELED after wipe_cancel().
+     * another volume than expected, EALREADY while a process of an earlier wipe lives, and ECANCELED after
+     * wipe_cancel().
      *
      * The report has: method (what did the work), requested, bytes, started, finished, seconds,
      * verification {level, bytes} and, after a resume, resumedAt. */

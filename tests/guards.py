@@ -138,6 +138,8 @@ TESTS = {
     "tenant-has-gone": [DIRECTORY + "an_agent_that_cannot_see_pods_gives_them_their_grace_period"],
     "tenant-is-quiet": [DIRECTORY + "it_waits_longer_for_a_tenant_that_shows_itself[open]"],
     "kubelet-is-up": [DIRECTORY + "it_waits_for_a_kubelet_that_is_down"],
+    "earlier-wipe-has-ended": [
+        "tests/e2e/test_wipe_survivors.py::test_a_cleaner_that_cannot_be_traced_holds_its_disk"],
     "wipe-in-use": ["tests/e2e/test_wipe_external.py::test_a_device_in_use_never_reaches_the_command"],
     # 6. A hold is never silent
     "hold-is-told": [OFFER + "a_force_deleted_bound_pv_is_held"],

@@ -178,7 +178,7 @@ static void conclude(Cleaning *cleaning, const GError *error)
         log_error("%s: the wipe failed: %s", volume->path, error->message);
         volume_event(volume, true, "VolumeFailedDelete", "%s: the wipe failed: %s", volume->path,
                      error->message);
-        step_fail(volume, HOLD_WIPE_FAILED, error->message);
+        step_fail(volume, error->code == EALREADY ? HOLD_IN_USE : HOLD_WIPE_FAILED, error->message);
         count(cleaning, NULL);
     } else if (!record || (error && cleaning->cancelled) || !cleaning->proof) {
         if (cleaning->token)

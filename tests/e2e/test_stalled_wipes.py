@@ -1,10 +1,15 @@
 """Wipes that hang are held, keep nobody waiting and come back; wipes that are only slow are left alone."""
+import contextlib
+import os
+
 import pytest
 
 import rig
 from rig import MiB, scratch
+from job_support import Scene
 from volumes import (SLOW_WIPE, has_secret, let, name, row, set_policy, uid, wait_event, wait_hold,
                      wait_state, wait_wiping)
+from wiping import OWN_RUN, status_of
 
 STALLED = "wipe-stalled"
 
@@ -17,6 +22,11 @@ def classes_of(node, **settings):
     """The `classes` of an agent, and the name of each by its keyword."""
     names = {key: node.add_storage_class() for key in settings}
     return {names[key]: keys for key, keys in settings.items()}, names
+
+
+def waits_in(pid, directory):
+    with contextlib.suppress(OSError):
+        return status_of(pid).get("State", "")[:1] == "D" and os.path.samefile(f"/proc/{pid}/fd/3", directory)
 
 
 def bind(warden, entry, storage_class=None):
@@ -70,8 +80,10 @@ def test_each_kind_of_wipe_stalls_and_none_that_is_only_slow(agent, node, disks)
         "limited": {**SLOW_WIPE, "wipeRateLimit": "256Ki"},
         "printing": script(until_go("echo busy"), go),
         "writing": script(until_go(f"{write} count=1 oflag=direct"), go),
+        # Each round dirties another page, and nothing flushes it.
+        "caching": script(until_go(f"n=$((n + 1)); {write} count=1 seek=$n"), go),
     }
-    slow = ["limited", "printing", "writing"]
+    slow = ["limited", "printing", "writing", "caching"]
     hangs = {"midway": ("writes", 6 * MiB), "verifying": ("reads", 8 * MiB), "flushing": ("writes", 0),
              "chatty": ("writes", 0)}
     classes, names = classes_of(node, **settings)
@@ -117,17 +129,33 @@ def test_a_wipe_that_cannot_stop_says_so(agent, disks):
 
 
 @pytest.mark.slow
-def test_a_wipe_that_outlives_its_agent_keeps_the_disk_until_it_answers(agent, disks):
-    warden, disk = agent(args=["--discovery-period", "500ms"]), disks.make_flaky(4 * MiB)
-    pv, claim = let(warden, "a", disk)
-    with disk.hung("writes"):
-        claim.delete()
-        warden.wait_for(disk.is_waited_for, "the wipe to hang")
-        warden.kill()
-        wait_hold(warden.start(), "a", "in-use")
-        assert uid(warden.pv("a")) == uid(pv)
-    warden.wait_pv("a", after=pv)
-    assert disk.is_zero()
+@pytest.mark.parametrize("end", ["kill", pytest.param("stop", marks=pytest.mark.release)])
+def test_the_agent_can_end_and_start_again_while_wipes_hang(agent, node, disks, end):
+    classes, names = classes_of(node, builtin={}, frozen={"volumeMode": "Filesystem"}, flushing=script(
+        'dd if=/dev/zero of="$LOCAL_PV_BLKDEVICE" bs=1M count=4 status=none'))
+    warden = agent(classes=classes, args=["--discovery-period", "500ms"])
+    devices = {entry: disks.make_flaky(4 * MiB) for entry in ("builtin", "flushing")}
+    for entry, disk in devices.items():
+        warden.link(entry, disk, names[entry])
+    directory = disks.filesystem(warden.directories[names["frozen"]] / "frozen")
+    lets = {entry: bind(warden, entry, names[entry]) for entry in names}
+    (directory / "secret").write_text("secret")
+    for disk in devices.values():
+        disk.fill()
+
+    with rig.frozen(directory), devices["builtin"].hung("writes"), devices["flushing"].hung("writes"):
+        for _, claim in lets.values():
+            claim.delete()
+        warden.wait_for(lambda: all(disk.is_waited_for() for disk in devices.values()), "the wipes to hang")
+        warden.wait_for(lambda: any(waits_in(pid, directory) for pid in warden.children()), "the emptying")
+        getattr(warden, end)()
+        warden.start()
+        for entry in names:
+            wait_hold(warden, entry, "in-use")
+            assert uid(warden.pv(entry, names[entry])) == uid(lets[entry][0])
+    for entry in names:
+        warden.wait_pv(entry, after=lets[entry][0], storage_class=names[entry])
+    assert all(disk.is_zero() for disk in devices.values()) and not (directory / "secret").exists()
 
 
 @pytest.mark.slow
@@ -155,6 +183,30 @@ def test_volumes_wait_for_a_slot_in_turn_and_say_so(agent, disks, cluster):
     assert sorted(order, key=lambda entry: warden.logs().index(f"/{entry}: wiping ")) == order
     assert warden.logs().count("waits for a slot") == 3
     assert warden.metrics().value("diskwarden_wipes_waiting") == 0
+
+
+@pytest.mark.slow
+def test_a_job_stalls_with_its_disk_and_not_while_its_pod_starts(agent, disks, cluster):
+    disk = disks.make_flaky(4 * MiB)
+    scene = Scene(cluster, agent, disk)
+    scene.allow()
+    scene.release()
+    pod = scene.wait_pod()
+    warden = scene.warden
+    warden.link("b", disks.make())
+    warden.node.claim(warden.wait_pv("b")).delete()
+    wait_state(warden, "b", "wiping")
+    container, = scene.job()["spec"]["template"]["spec"]["containers"]
+    cleaner = rig.Daemon("job")
+    with disk.hung("writes"):
+        cleaner.spawn([*OWN_RUN, warden.binary, *container["command"][1:]],
+                      {variable["name"]: variable["value"] for variable in container["env"]})
+        assert "phase job" in wait_hold(warden, "a", STALLED)["message"]
+        rig.holds_for(lambda: row(warden, "b")["state"] == "wiping", "b waits for its pod", seconds=2)
+    assert cleaner.wait_exit() == 0
+    wait_state(warden, "a", "wiping")
+    scene.end(pod, "Succeeded")
+    warden.wait_pv("a", after=scene.pv)
 
 
 @pytest.mark.slow
