@@ -222,6 +222,7 @@ static void on_finished(json_object *report, const GError *error, void *data)
 {
     static const WorkType type = { take_proof, on_proof };
     Cleaning *cleaning = data;
+    WipeProgress progress = cleaning->volume->progress;
 
     if (error) {
         conclude(cleaning, error);
@@ -230,6 +231,8 @@ static void on_finished(json_object *report, const GError *error, void *data)
     cleaning->wipe = NULL;
     g_clear_pointer(&cleaning->job, job_free);
     wipe_monitor_follow(cleaning->monitor, NULL);
+    progress.phase = "proof";
+    wipe_monitor_report(cleaning->monitor, &progress);
     cleaning->report = json_object_get(report);
     work_start(&type, cleaning);
 }

@@ -75,6 +75,7 @@ def test_each_kind_of_wipe_stalls_and_none_that_is_only_slow(agent, node, disks)
         "verifying": {"blockCleanerCommand": None, "wipeVerify": "full"},
         "flushing": script(f"{write} count=1024"),
         "chatty": script(f"{write} count=1024 oflag=direct & " + until_go("echo busy") + "; wait", go),
+        "proving": script("true"),
         "silent": script(until_go(":"), go),
         "frozen": {"volumeMode": "Filesystem"},
         "limited": {**SLOW_WIPE, "wipeRateLimit": "256Ki"},
@@ -85,7 +86,7 @@ def test_each_kind_of_wipe_stalls_and_none_that_is_only_slow(agent, node, disks)
     }
     slow = ["limited", "printing", "writing", "caching"]
     hangs = {"midway": ("writes", 6 * MiB), "verifying": ("reads", 8 * MiB), "flushing": ("writes", 0),
-             "chatty": ("writes", 0)}
+             "chatty": ("writes", 0), "proving": ("reads", 0)}
     classes, names = classes_of(node, **settings)
     warden = agent(classes=classes, config={"maxConcurrentWipes": len(settings)})
     devices = {entry: disks.make_flaky(8 * MiB) if entry in hangs else disks.make(4 * MiB)
@@ -103,6 +104,7 @@ def test_each_kind_of_wipe_stalls_and_none_that_is_only_slow(agent, node, disks)
             lets[entry][1].delete()
         holds = {entry: wait_hold(warden, entry, STALLED)["message"] for entry in settings.keys() - slow}
     assert "phase shred at" in holds["midway"] and "phase verify" in holds["verifying"]
+    assert "phase proof" in holds["proving"]
     assert "prints nothing" in holds["silent"] and "frozen" in holds["frozen"]
     disks.recover()
     go.touch()
