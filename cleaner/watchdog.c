@@ -4,12 +4,12 @@
 
 #include <sys/sysmacros.h>
 
-/* Columns of `stat`. Older kernels end before the last two. */
+/* The columns of `stat` that count sectors; older kernels lack the last. Requests would include the empty
+ * flushes of a neighbour's sync, which even a frozen filesystem sends. */
 enum {
-    STAT_READS = 0,
-    STAT_WRITES = 4,
-    STAT_DISCARDS = 11,
-    STAT_FLUSHES = 15,
+    STAT_READ = 2,
+    STAT_WRITTEN = 6,
+    STAT_DISCARDED = 13,
     STAT_COLUMNS
 };
 
@@ -25,8 +25,7 @@ IoCounts io_counts_parse(const char *stat, const char *inflight)
 
     parse_columns(stat, done, G_N_ELEMENTS(done));
     parse_columns(inflight, pending, G_N_ELEMENTS(pending));
-    return (IoCounts){ done[STAT_READS], done[STAT_WRITES] + done[STAT_DISCARDS] + done[STAT_FLUSHES],
-                       pending[0], pending[1] };
+    return (IoCounts){ done[STAT_READ], done[STAT_WRITTEN] + done[STAT_DISCARDED], pending[0], pending[1] };
 }
 
 /* Unlike the attributes under queue/, these two take no lock that a hung request can hold. */

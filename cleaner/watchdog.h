@@ -1,5 +1,5 @@
 /* Tells a wipe that is slow from one that has stopped. A wipe is alive while it reports, or while the kernel
- * finishes requests of its disk, which also covers a flush, an external command and a Job. */
+ * moves data of its disk, which also covers the writing of cached pages, an external command and a Job. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -9,8 +9,8 @@
 #define WATCHDOG_SECONDS 10
 
 typedef struct {
-    uint64_t reads, writes;    /* finished; discards and flushes count as writes */
-    uint64_t reading, writing; /* in flight */
+    uint64_t reads, writes;    /* sectors that are done; a discard counts as a write */
+    uint64_t reading, writing; /* requests in flight */
 } IoCounts;
 
 /* All zero for what is no block device. Never waits for the disk. */

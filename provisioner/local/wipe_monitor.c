@@ -59,8 +59,8 @@ static const char *evidence(const WipeMonitor *monitor)
     if (is_in_phase(monitor, "format"))
         return "an NVMe format tells nothing until it is done, which can take an hour";
     if (is_in_phase(monitor, "command"))
-        return "the command prints nothing, and the kernel counts no I/O of the disk";
-    return "the kernel counts no I/O of the disk";
+        return "the command prints nothing, and the kernel counts no data moved to or from the disk";
+    return "the kernel counts no data moved to or from the disk";
 }
 
 static void describe_stall(WipeMonitor *monitor)

@@ -116,6 +116,23 @@ def test_each_kind_of_wipe_stalls_and_none_that_is_only_slow(agent, node, disks)
 
 
 @pytest.mark.slow
+def test_a_neighbour_that_flushes_does_not_hide_a_frozen_directory(agent, disks):
+    warden = agent(settings={"volumeMode": "Filesystem"})
+    directory = disks.filesystem(warden.directory / "a")
+    pv, claim = bind(warden, "a")
+    (directory / "secret").write_text("secret")
+
+    def is_held_despite_a_flush():
+        rig.run("sync", "--file-system", directory)
+        return row(warden, "a").get("hold", {}).get("reason") == STALLED
+
+    with rig.frozen(directory):
+        claim.delete()
+        warden.wait_for(is_held_despite_a_flush, "a hold", interval=0.5)
+    warden.wait_pv("a", after=pv)
+
+
+@pytest.mark.slow
 def test_a_wipe_that_cannot_stop_says_so(agent, disks):
     warden, disk = agent(), disks.make_flaky(4 * MiB)
     pv, claim = let(warden, "a", disk)

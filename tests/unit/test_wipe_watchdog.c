@@ -19,19 +19,19 @@ static unsigned seconds_to_stall(Watchdog *watchdog, LifeSign sign, IoCounts ste
 static void test_what_counts_as_life(void **state G_GNUC_UNUSED)
 {
     static const struct {
-        LifeSign sign;
         IoCounts step;
+        LifeSign sign;
         bool ignores_reads, stalls;
     } cases[] = {
-        { LIFE_NONE, { 0 }, .stalls = true },
-        { LIFE_PROGRESS, { .writing = 4 } },
-        { LIFE_HINT },
-        { LIFE_HINT, { .writing = 1 }, .stalls = true },
-        { LIFE_NONE, { .writes = 1, .writing = 4 } },
-        { LIFE_NONE, { .reads = 1, .reading = 4 } },
-        { LIFE_NONE, { .reads = 1, .writing = 4 }, .stalls = true },
-        { LIFE_NONE, { .reads = 1 }, .ignores_reads = true, .stalls = true },
-        { LIFE_NONE, { .writes = 1 }, .ignores_reads = true },
+        { { 0 }, LIFE_NONE, .stalls = true },
+        { { .writing = 4 }, LIFE_PROGRESS },
+        { { 0 }, LIFE_HINT },
+        { { .writing = 1 }, LIFE_HINT, .stalls = true },
+        { { .writes = 1, .writing = 4 }, LIFE_NONE },
+        { { .reads = 1, .reading = 4 }, LIFE_NONE },
+        { { .reads = 1, .writing = 4 }, LIFE_NONE, .stalls = true },
+        { { .reads = 1 }, LIFE_NONE, .ignores_reads = true, .stalls = true },
+        { { .writes = 1 }, LIFE_NONE, .ignores_reads = true },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
@@ -67,10 +67,10 @@ static void test_it_stalls_after_a_silence_and_recovers_at_once(void **state G_G
 
 static void test_the_counts_of_old_and_new_kernels(void **state G_GNUC_UNUSED)
 {
-    IoCounts counts = io_counts_parse("  1 9 9 9  20 9 9 9 9 9 9  300 9 9 9  4000 9", "  5   6");
+    IoCounts counts = io_counts_parse("  9 9 1 9  9 9 20 9  9 9 9  9 9 300 9  9 9", "  5   6");
 
-    assert_memory_equal(&counts, (&(IoCounts){ 1, 4320, 5, 6 }), sizeof(counts));
-    counts = io_counts_parse("1 9 9 9 20 9 9 9 9 9 9", NULL);
+    assert_memory_equal(&counts, (&(IoCounts){ 1, 320, 5, 6 }), sizeof(counts));
+    counts = io_counts_parse("9 9 1 9 9 9 20 9 9 9 9", NULL);
     assert_memory_equal(&counts, (&(IoCounts){ 1, 20 }), sizeof(counts));
     counts = io_counts_parse("no numbers", "");
     assert_memory_equal(&counts, (&(IoCounts){ 0 }), sizeof(counts));
