@@ -237,3 +237,9 @@ def test_a_config_that_cannot_be_read_may_hide_an_agent(disk):
     config.write_text("storageClassMap: [")
     done = run(*OWN_RUN, binary(), "wipe", disk, "--yes", "--config", config, status=2)
     assert "cannot look for a running agent" in done.stderr and is_intact(disk)
+
+
+def test_the_forecast_comes_before_the_question(disks):
+    flags = "--method", "shred", "--passes", "1", "--rate-limit", "1Ki"
+    said = run(*wipe_argv(disks.make(32 * MiB), *flags), input="", status=2).stderr
+    assert said.index("Takes:    about 18 hours, by zero") < said.index("no terminal to ask on")
