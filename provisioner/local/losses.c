@@ -45,12 +45,12 @@ static bool is_sole_rival(const Record *record, const char *uid)
     return uid && json_at(record->rivals, uid) && json_object_object_length(record->rivals) == 1;
 }
 
-/* Another filesystem has been made in its place. The two are tied by their disk, and so are in one scope. */
+/* Another filesystem has been made in its place. The two do not overlap, so that one may be out of scope. */
 static bool is_overwritten(const Provisioner *provisioner, const Identity *recorded)
 {
     if (!recorded->filesystem || !recorded->disk)
         return false;
-    for (const Volume *other = scope_first(provisioner); other; other = scope_next(other)) {
+    for (const Volume *other = volume_first(provisioner); other; other = volume_next(other)) {
         const Identity *present = volume_identity(other);
 
         if (present && present->filesystem && text_equal(present->disk, recorded->disk) &&

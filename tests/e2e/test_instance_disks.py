@@ -101,6 +101,20 @@ def test_a_reformatted_directory_comes_back(agent, disks, policy):
     assert len(lost(warden)) == 1
 
 
+def test_a_new_filesystem_may_be_mounted_under_a_new_name(agent, node, disks):
+    warden, disk = agent(settings={**EPHEMERAL, "volumeMode": "Filesystem"}), disks.make()
+    path = disks.mount(disk.mkfs(), warden.directory / "old-uuid")
+    claim = node.claim(warden.wait_pv("old-uuid"))
+    wait_state(warden, "old-uuid", "bound")
+    warden.stop()
+    disks.unmount(path)
+    disks.mount(disk.mkfs("ext4", "-F"), warden.directory / "new-uuid")
+    warden.start().wait_pv("new-uuid")
+    assert "delete the claim" in wait_hold(warden, "old-uuid", "not-mounted")["remedy"]
+    claim.delete()
+    warden.wait_for(lambda: not warden.pv("old-uuid") and lost(warden), "the old PV to go")
+
+
 def test_a_directory_with_files_or_without_its_mount_is_not_taken_for_new(agent, disks):
     warden, disk = agent(settings={**EPHEMERAL, "volumeMode": "Filesystem"}), disks.make()
     path = disks.mount(disk.mkfs(), warden.directory / "a")

@@ -174,6 +174,7 @@ static void test_slips_that_would_weaken_a_wipe_are_errors(void **state G_GNUC_U
           "*wipeAlgorithm: unknown key, and to ignore it could put data at risk" },
         { CLASS("unknownDta: wipe"), "*did you mean \"unknownData\"?" },
         { CLASS("unknownData: keep"), "*not one of: hold, wipe, publish" },
+        { CLASS("ephemeral: maybe"), "*neither true nor false" },
         { CLASS("podGracePeriod: 0s"), "*not between 1s and 24h" },
         { CLASS("orphanPolciy: hold"), "*at risk; did you mean \"orphanPolicy\"?" },
         { CLASS("wipeMethod: "), "*wipeMethod: has no value*" },
