@@ -173,6 +173,9 @@ void loss_gather(Volume *volume, bool at_entry, GPtrArray **drives)
     if (!record || record->state == RECORD_DAMAGED || facts->lun || volume->cleaning || record->job ||
         !pv_index_ready(volume->owner->index) || !(has_own_pv || facts->origin == ORIGIN_NO_PV))
         return;
+    /* A directory that does not answer may hold the record of the disk that is there now. */
+    if (facts->disk == DISK_OTHER && volume->owner->records_unread)
+        return;
     /* The record is then that of a PV at another entry, and is judged there. */
     if (!volume->pv && facts->disk == DISK_PRESENT && facts->share >= SHARE_ENTRY)
         return;
