@@ -52,7 +52,8 @@ typedef enum {
 /* What claim one of identity_list_drives() has to the alias of a volume that is present. */
 AliasConflict identity_alias_conflict(const Identity *drive, const Identity *present);
 
-/* The Identity of each of the host's whole disks but loop devices and zvols. Reads only sysfs. */
+/* The Identity of each of the host's whole disks that may have a WWID, and so a claim to an alias. Reads only
+ * sysfs. */
 GPtrArray *identity_list_drives(GError **error);
 
 /* A stored format: records and PV annotations hold it. */

@@ -87,15 +87,17 @@ int identity_confirm_device(int fd, const BlockDevice *device, GError **error)
     return scsi_confirm(whole < 0 ? fd : whole, path ? path->dir : disk->dir, device->node, error);
 }
 
-static bool is_drive(const char *dir, const void *unused G_GNUC_UNUSED)
+/* This leaves out virtio disks, whose serial cannot be read while they hang. */
+static bool may_have_wwid(const char *dir, const void *unused G_GNUC_UNUSED)
 {
-    return !identity_needs_opening_at(dir);
+    return !identity_needs_opening_at(dir) &&
+           (sysfs_has(dir, "wwid") || sysfs_has(dir, "device/wwid") || sysfs_has(dir, "dm"));
 }
 
 GPtrArray *identity_list_drives(GError **error)
 {
     g_autoptr(GPtrArray) drives = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
-    g_autoptr(GPtrArray) disks = block_disks_where(is_drive, NULL, error);
+    g_autoptr(GPtrArray) disks = block_disks_where(may_have_wwid, NULL, error);
 
     for (unsigned i = 0; disks && i < disks->len; i++) {
         const BlockDevice *disk = disks->pdata[i];

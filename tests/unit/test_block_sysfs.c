@@ -384,6 +384,9 @@ static void test_a_sick_disk_is_no_twin_of_one_with_another_name(void **state G_
     assert_int_equal(unlink(serial) | g_mkdir_with_parents(serial, 0700), 0);
     assert_int_equal(identity_confirm_device(-1, scsi, NULL), 0);
     assert_int_equal(identity_confirm_device(-1, virtio, NULL), -1);
+    g_autoptr(GPtrArray) drives = identity_list_drives(NULL);
+
+    assert_true(drives && drives->len == 1);
 }
 
 static void test_missing_sysfs_is_not_a_missing_device(void **state G_GNUC_UNUSED)
