@@ -8,6 +8,7 @@
 
 /* The records of lost disks that a node keeps. A cloud never gives one back, and takes some at each stop. */
 #define LOST_RECORDS_KEPT 128
+#define SERIAL "serial:"
 
 static bool is_ephemeral(const Provisioner *provisioner, const Record *record)
 {
@@ -60,6 +61,16 @@ static bool is_overwritten(const Provisioner *provisioner, const Identity *recor
     return false;
 }
 
+/* A virtio disk is not among the drives, since asking it for its serial could hang. udev has asked already. */
+static bool has_virtio_link(const char *disk)
+{
+    if (!disk || !g_str_has_prefix(disk, SERIAL))
+        return false;
+    g_autofree char *link = g_strconcat("/dev/disk/by-id/virtio-", disk + strlen(SERIAL), NULL);
+
+    return g_file_test(link, G_FILE_TEST_IS_SYMLINK);
+}
+
 static bool may_be_attached(const Identity *recorded, GPtrArray **drives)
 {
     *drives = *drives ?: identity_list_drives(NULL);
@@ -69,7 +80,7 @@ static bool may_be_attached(const Identity *recorded, GPtrArray **drives)
         if (text_equal(drive->disk, recorded->disk) || text_equal(drive->alias, recorded->disk))
             return true;
     }
-    return *drives == NULL;
+    return !*drives || has_virtio_link(recorded->disk);
 }
 
 /* For a disk at no entry. At a boot, its link or mount may only be late. */
@@ -85,7 +96,7 @@ static bool is_gone(const Volume *volume, GPtrArray **drives)
     if ((disk == DISK_OTHER && !record->retain) || is_overwritten(volume->owner, recorded))
         return true;
     bool is_drive =
-        g_str_has_prefix(recorded->disk ?: "", "wwid:") || g_str_has_prefix(recorded->disk ?: "", "serial:");
+        g_str_has_prefix(recorded->disk ?: "", "wwid:") || g_str_has_prefix(recorded->disk ?: "", SERIAL);
 
     return (is_drive || disk != DISK_UNMOUNTED) && !may_be_attached(recorded, drives);
 }
