@@ -61,7 +61,8 @@ static bool is_overwritten(const Provisioner *provisioner, const Identity *recor
     return false;
 }
 
-/* A virtio disk is not among the drives, since asking it for its serial could hang. udev has asked already. */
+/* A virtio disk is not among the drives, since asking it for its serial could hang. udev has asked already.
+ */
 static bool has_virtio_link(const char *disk)
 {
     if (!disk || !g_str_has_prefix(disk, SERIAL))
