@@ -117,10 +117,14 @@ static bool is_heir(const Volume *volume)
     /* A rival that is seen deleted after its release is struck off. */
     if (record_is_of_rivals(record))
         return reached || (!record_has_rivals(record) && lost->pv_gone && record_wants_wipe(lost));
+    bool had_tenant =
+        (record->state != RECORD_OFFERED && record->state != RECORD_CLEAN && !record->unknown) ||
+        (record->written && !record->fingerprint);
+
     /* guard: heir-has-no-tenant */
-    if (record->state != RECORD_OFFERED && record->state != RECORD_CLEAN && !record->unknown)
+    if (had_tenant || !reached)
         return false;
-    return reached && !(record->written && !record->fingerprint);
+    return true;
 }
 
 static RemainsFact read_remains(const Volume *volume)
