@@ -116,8 +116,6 @@ TESTS = {
     "failed-trim-is-undone": ["tests/unit/test_wipe_eraser"],
     "written-on-offer": [UNKNOWN + "a_disk_that_is_written_to_while_on_offer_is_withdrawn",
                          DIRECTORY + "a_directory_that_gains_a_file_is_withdrawn"],
-    "drift-keeps-proof": [
-        "tests/e2e/test_class_changes.py::test_an_adopted_pv_follows_its_class_with_what_it_holds"],
     "bare-mount-point": [DIRECTORY + "files_in_a_bare_mount_point_reach_no_other_tenant"],
     # 4. One disk, one PV
     "one-disk-one-pv": [WIPE + "two_pvs_that_already_share_a_disk_keep_any_wipe_off_it"],

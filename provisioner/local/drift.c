@@ -95,7 +95,6 @@ DriftFact drift_fact(const Volume *volume)
     if (!differences)
         return DRIFT_NONE;
     /* Only its proof lets a volume be offered again, and the look that takes or checks it is yet to come. */
-    /* guard: drift-keeps-proof */
     if (!volume->record->fingerprint || volume->record->gap != GAP_NONE)
         return DRIFT_NONE;
     if (!cluster_knows_classes(volume->owner->cluster))

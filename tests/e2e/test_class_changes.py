@@ -58,6 +58,13 @@ def test_it_follows_what_changed_while_the_agent_was_stopped(agent, node, disks,
     assert not wipes_begun(warden)
 
 
+def test_it_follows_a_label_of_the_node(agent, node, disks, cluster):
+    warden = agent(config={"minResyncPeriod": "1s"}, args=["--discovery-period", "1s"])
+    pv = offer(warden, "a", disks.make())
+    cluster.patch("node", node.name, {"metadata": {"labels": {ZONE: None}}})
+    assert ZONE not in warden.wait_pv("a", after=pv)["metadata"]["labels"]
+
+
 def test_a_pv_that_a_claim_has_or_was_promised_stays(agent, node, disks, cluster):
     warden, disk, handed_on = agent(), disks.make(), disks.make()
     bound, _ = let(warden, "bound", disk)
