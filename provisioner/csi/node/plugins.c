@@ -18,6 +18,7 @@
 #define LAST_RETRY_MS 60000
 /* Each try reads the Node, and a node seldom changes its kind. */
 #define LAST_RETRY_UNSUITED_MS 300000
+#define DESCRIBE_DEADLINE_MS 30000
 #define TICK_S 1
 
 /* Finding out who this node is: the main loop reads the Node, and a thread asks the driver. */
@@ -257,9 +258,14 @@ static void on_described(void *data)
     query_clear(&plugin->query);
 }
 
+static void on_describe_late(void *data)
+{
+    wait_because(data, PLUGIN_WAITING, "finding out which node this is takes more than 30 seconds");
+}
+
 static void on_node(json_object *node, const GError *error G_GNUC_UNUSED, void *data)
 {
-    static const WorkType work = { describe, on_described };
+    static const WorkType work = { describe, on_described, on_describe_late, DESCRIBE_DEADLINE_MS };
     NodePlugin *plugin = data;
 
     plugin->query.node = json_copy(node);
