@@ -251,6 +251,31 @@ static int check_idle(Host *host, const Layer *layer, char **ret_remedy, GError 
     return dw_fail(error, EBUSY, "%s is open", node);
 }
 
+/* The commands that free the volume, and touch nothing that does not lie on it. */
+static char *describe_removal(const Stack *stack, const char *preface)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    const char *last = NULL;
+
+    for (guint i = 0; stack->layers->pdata[i] != stack->volume; i++) {
+        const Layer *layer = stack->layers->pdata[i];
+        const char *command = layer->name ? "dmsetup remove --retry" : "mdadm --stop";
+        g_autofree char *word = layer->name ? g_shell_quote(layer->name) : g_strdup(layer->device->node);
+
+        if (layer->kind == KIND_FOREIGN)
+            return NULL;
+        if (layer->kind == KIND_PLAIN)
+            continue;
+        if (command != last)
+            g_string_append_printf(text, "%s%s", last ? " && " : "", command);
+        g_string_append_printf(text, " %s", word);
+        last = command;
+    }
+    g_autofree char *commands = text_printable(text->str);
+
+    return g_strdup_printf("%srun `%s` on the host", preface, commands);
+}
+
 static void find_use(Host *host, Stack *stack)
 {
     for (guint i = 0; i < stack->layers->len; i++)
@@ -259,8 +284,11 @@ static void find_use(Host *host, Stack *stack)
     for (guint i = 0; !stack->use && i < stack->layers->len; i++) {
         g_autoptr(GError) error = NULL;
 
-        if (check_idle(host, stack->layers->pdata[i], &stack->use_remedy, &error) < 0)
-            stack->use = g_strdup(error->message);
+        if (check_idle(host, stack->layers->pdata[i], &stack->use_remedy, &error) == 0)
+            continue;
+        stack->use = g_strdup(error->message);
+        if (error->code != EBUSY && !stack->use_remedy)
+            stack->use_remedy = describe_removal(stack, "if nothing needs it, ");
     }
 }
 
@@ -322,29 +350,6 @@ bool stack_is_empty(const Stack *stack)
     return true;
 }
 
-/* The commands that free the volume, and touch nothing that does not lie on it. */
-static char *describe_removal(const Stack *stack, const char *preface)
-{
-    g_autoptr(GString) text = g_string_new(NULL);
-    const char *last = NULL;
-
-    for (guint i = 0; stack->layers->pdata[i] != stack->volume; i++) {
-        const Layer *layer = stack->layers->pdata[i];
-        const char *command = layer->name ? "dmsetup remove --retry" : "mdadm --stop";
-        g_autofree char *word = layer->name ? g_shell_quote(layer->name) : g_strdup(layer->device->node);
-
-        if (layer->kind == KIND_FOREIGN)
-            return NULL;
-        if (layer->kind == KIND_PLAIN)
-            continue;
-        if (command != last)
-            g_string_append_printf(text, "%s%s", last ? " && " : "", command);
-        g_string_append_printf(text, " %s", word);
-        last = command;
-    }
-    return g_strdup_printf("%srun `%s` on the host", preface, text->str);
-}
-
 /* The worst of what a device below the stack is made of. */
 static StackRole role_below(const Layer *layer, StackJudge judge, void *data)
 {
@@ -401,10 +406,8 @@ char *stack_objection(const Stack *stack, StackJudge judge, void *data, char **r
             *ret_remedy = g_strdup(stack->use_remedy);
         return text_printable(stack->use);
     }
-    g_autofree char *remedy = ret_remedy ? describe_removal(stack, objection ? preface : "") : NULL;
-
     if (ret_remedy)
-        *ret_remedy = remedy ? text_printable(remedy) : NULL;
+        *ret_remedy = describe_removal(stack, objection ? preface : "");
     return objection ? text_printable(objection) : NULL;
 }
 
