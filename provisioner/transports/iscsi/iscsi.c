@@ -286,6 +286,17 @@ int iscsi_detach(IscsiLun *lun, IscsiDiskCheck check, void *data, GError **error
     return lun->name ? detach_listed(&locked, check, data, error) : detach_volume(&locked, error);
 }
 
+dev_t iscsi_find_device(const IscsiLun *lun)
+{
+    g_auto(LunPaths) paths = paths_of(lun);
+
+    if (paths_read_distinct(&paths, NULL) < 0 || paths.disks->len == 0)
+        return 0;
+    g_autoptr(BlockDevice) map = paths_map(&paths);
+
+    return map ? map->devno : ((const ScsiDisk *)paths.disks->pdata[0])->device->devno;
+}
+
 int iscsi_check_unused(const IscsiLun *lun, GError **error)
 {
     g_auto(LunPaths) paths = paths_of(lun);
@@ -420,6 +431,15 @@ static bool needs_rescan(const LunPaths *paths, const Session *session, uint64_t
     return true;
 }
 
+/* A map that works is not given up over its settings. */
+static void update_map(const IscsiLun *lun, unsigned recovery_s)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (multipath_update(lun->naa, recovery_s, &error) < 0)
+        log_warning("the map of %s keeps its settings: %s", lun->target, error->message);
+}
+
 /* Its NAA and size are known beforehand, so multipathd is told first and a rescan is rarely needed. */
 static int connect_listed(LockedLun *locked, const IscsiAttachOptions *options, GError **error)
 {
@@ -430,6 +450,8 @@ static int connect_listed(LockedLun *locked, const IscsiAttachOptions *options, 
 
     if (note_logins(locked, options, error) < 0)
         return -1;
+    if (register_due && map)
+        update_map(lun, options->recovery_s);
     for (guint i = 0; i < options->portals->len; i++) {
         IscsiPortal *portal = options->portals->pdata[i];
         const Session *session =
@@ -483,6 +505,8 @@ static int connect_volume(LockedLun *locked, const IscsiAttachOptions *options, 
     g_autoptr(BlockDevice) map = paths_map(paths);
 
     (void)g_strlcpy(lun->naa, disk->naa, sizeof(lun->naa));
+    if (lun->multipath && map)
+        update_map(lun, options->recovery_s);
     return lun->multipath && !map ? multipath_register(lun->naa, options->recovery_s, error) : 0;
 }
 

@@ -1,5 +1,7 @@
 #include "provisioner/local/sources/luns/steps.h"
 
+#include "lib/base/log.h"
+#include "lib/block/stack.h"
 #include "lib/iscsi/initiator.h"
 #include "lib/iscsi/multipath.h"
 
@@ -148,12 +150,37 @@ static int check_no_entry(const ScsiDisk *disk, void *data, GError **error)
     return 0;
 }
 
+static StackRole judge_by_entries(dev_t devno, void *data)
+{
+    LunJob *job = data;
+
+    job->entries = job->entries ?: read_entries(job);
+    return job->entries->problem || g_hash_table_contains(job->entries->by_devno, &devno) ? STACK_VOLUME_KEPT
+                                                                                          : STACK_NO_VOLUME;
+}
+
+/* The host activates what it finds on a LUN as soon as we log in. */
+static int remove_leftovers(LunJob *job, GError **error)
+{
+    const IscsiLun *lun = &job->attachment->iscsi;
+    dev_t device = iscsi_find_device(lun);
+    g_autoptr(GString) removed = g_string_new(NULL);
+    g_autoptr(GError) failure = NULL;
+
+    if (device)
+        (void)stack_clear(device, judge_by_entries, job, removed, &failure);
+    if (removed->len > 0)
+        log_info("LUN %s: removed what was active on it: %s", lun->name, removed->str);
+    return failure ? lun_fail(error, LUN_ERROR_IN_USE, "%s", failure->message) : 0;
+}
+
 void lun_step_leave(LunJob *job)
 {
     IscsiLun *lun = &job->attachment->iscsi;
 
     /* If the link was there, the provisioner must first see it go: it may just be making a PV of it. */
-    if (iscsi_check_unused(lun, &job->error) < 0 || remove_link(job, &job->error) != 0 || !job->may_log_out ||
+    if (remove_leftovers(job, &job->error) < 0 || iscsi_check_unused(lun, &job->error) < 0 ||
+        remove_link(job, &job->error) != 0 || !job->may_log_out ||
         iscsi_detach(lun, check_no_entry, job, &job->error) < 0)
         return;
     AT_PATH(job, job->attachment->dir);
