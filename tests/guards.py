@@ -39,7 +39,7 @@ SICK = "tests/e2e/test_sick_directories.py::test_"
 UNKNOWN, CLAIMED = "tests/e2e/test_unknown_data.py::test_", "tests/e2e/test_claimed_bytes.py::test_"
 CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
 DIRECTORY = "tests/e2e/test_directories.py::test_"
-STACK = "tests/unit/test_block_stack"
+STACK, LEFTOVERS = "tests/unit/test_block_stack", "tests/e2e/test_leftovers_guest.py::test_"
 INSTANCE = "tests/e2e/test_instance_disks.py::test_"
 PLANNER = "tests/unit/test_planner"
 
@@ -132,6 +132,8 @@ TESTS = {
     "stack-holds-no-volume": [STACK],
     "stack-on-released-volumes": [STACK],
     "stack-is-unchanged": [STACK],
+    "leftovers-of-a-tenant": [LEFTOVERS + "what_is_idle_goes_and_what_is_mounted_or_the_hosts_stays"],
+    "leftovers-all-checked": [LEFTOVERS + "a_group_on_several_disks_goes_with_the_last_of_them"],
     "pod-has-directory": [DIRECTORY + "a_directory_is_not_emptied_while_a_pod_has_it"],
     "tenant-has-gone": [DIRECTORY + "an_agent_that_cannot_see_pods_gives_them_their_grace_period"],
     "tenant-is-quiet": [DIRECTORY + "it_waits_longer_for_a_tenant_that_shows_itself[open]"],

@@ -37,8 +37,10 @@ static int note_holder(Probe *probe, GError **error)
 
 static int look_inside_device(Host *host, Probe *probe, const char *path, ProbeFlags flags, GError **error)
 {
-    if ((flags & PROBE_USE) && usage_check_device(host, path, error) < 0)
+    if ((flags & PROBE_USE) && usage_check_device(host, path, error) < 0) {
+        probe->stack = (*error)->code == EBUSY ? stack_read(host, probe->devno, NULL) : NULL;
         return note_holder(probe, error);
+    }
     if (!(flags & PROBE_CONTENT))
         return 0;
     dw_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -249,6 +251,7 @@ void probe_free(Probe *probe)
     g_free(probe->device);
     g_free(probe->model);
     g_free(probe->holder);
+    stack_unref(probe->stack);
     g_free(probe->counters);
     g_free(probe->signature);
     g_free(probe->found);

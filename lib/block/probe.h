@@ -4,6 +4,7 @@
 #include "lib/block/health.h"
 #include "lib/block/host.h"
 #include "lib/block/identity.h"
+#include "lib/block/stack.h"
 #include "lib/block/stamp.h"
 #include "lib/block/traits.h"
 
@@ -43,6 +44,7 @@ typedef struct {
     Identity *tree; /* PROBE_TREE, for PROBE_UNMOUNTED; may be NULL */
 
     char *holder;   /* PROBE_USE: a sentence that says who uses it, or NULL */
+    Stack *stack;   /* with a holder: what lies on the device; NULL if that cannot be read */
     char *counters; /* PROBE_USE, for a device: for content_was_written() */
 
     char *signature;   /* PROBE_CONTENT: as in a Content; for a directory with files, "files" */

@@ -7,11 +7,13 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/context.c provisioner/local/context.h \
 	provisioner/local/directories.c provisioner/local/directories.h \
 	provisioner/local/discovery.c provisioner/local/discovery.h \
+	provisioner/local/dismantling.c provisioner/local/dismantling.h \
 	provisioner/local/drift.c provisioner/local/drift.h \
 	provisioner/local/facts.c provisioner/local/facts.h \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c provisioner/local/inventory.h \
 	provisioner/local/job.c provisioner/local/job.h \
+	provisioner/local/leftovers.c provisioner/local/leftovers.h \
 	provisioner/local/losses.c provisioner/local/losses.h \
 	provisioner/local/matching.c provisioner/local/matching.h \
 	provisioner/local/node.c provisioner/local/node.h \

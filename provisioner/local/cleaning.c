@@ -6,6 +6,7 @@
 #include "lib/base/work.h"
 #include "provisioner/local/clearance.h"
 #include "provisioner/local/context.h"
+#include "provisioner/local/dismantling.h"
 #include "provisioner/local/job.h"
 #include "provisioner/local/receipts.h"
 #include "provisioner/local/wipe_monitor.h"
@@ -448,6 +449,12 @@ static void approach(Volume *volume, Delay *delay)
 {
     if (uses_job(volume) && !volume->owner->options.job_image) {
         *delay = (Delay){ HOLD_WIPE_FAILED, "useJobForCleaning is set, but JOB_CONTAINER_IMAGE is not" };
+        return;
+    }
+    if (volume->facts.use == USE_LEFTOVER) {
+        slot_leave(volume);
+        if (dismantling_is_wanted(volume, delay) && is_cleared(volume, delay))
+            dismantling_begin(volume, delay);
         return;
     }
     /* These can last, and what was read of the cluster before them would be out of date after. */

@@ -4,6 +4,7 @@
 #include "lib/block/overlaps.h"
 #include "provisioner/local/context.h"
 #include "provisioner/local/drift.h"
+#include "provisioner/local/leftovers.h"
 #include "provisioner/local/losses.h"
 #include "provisioner/local/proof.h"
 
@@ -302,7 +303,7 @@ static UseFact use_fact(const Volume *volume)
         return USE_FREE;
     if (!(volume->probing.valid & PROBE_USE))
         return USE_UNKNOWN;
-    return volume->probe->holder ? USE_BUSY : USE_FREE;
+    return !volume->probe->holder ? USE_FREE : leftovers_found(volume) ? USE_LEFTOVER : USE_BUSY;
 }
 
 /* The total that ZFS and btrfs report drifts as their pools fill. */

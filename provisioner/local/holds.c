@@ -2,6 +2,7 @@
 
 #include "lib/base/text.h"
 #include "provisioner/local/drift.h"
+#include "provisioner/local/leftovers.h"
 
 #include <string.h>
 
@@ -275,8 +276,11 @@ Hold hold_explain(const Volume *volume, HoldReason reason, const char *cause)
     };
 
     Wording wording = word(volume, reason);
+    Hold hold = { reason, fill(wording.message, values), holder, fill(wording.remedy, values) };
 
-    return (Hold){ reason, fill(wording.message, values), holder, fill(wording.remedy, values) };
+    if (reason == HOLD_IN_USE && !cause)
+        leftovers_explain(volume, &hold);
+    return hold;
 }
 
 char *hold_explain_move(const Volume *volume, const char *pv_name)

@@ -83,7 +83,8 @@ static int check_disposable(Volume *volume, ReleaseOrder order, GError **error)
         return refuse_for(volume, volume->pv ? HOLD_SHARED : HOLD_DUPLICATE, error);
     /* An order that waited for a use to end could strike much later, at data that is wanted by then, or
      * that the admin never saw. */
-    if (order != ORDER_KEEP_DATA && facts->use == USE_BUSY)
+    if (order != ORDER_KEEP_DATA &&
+        (facts->use == USE_BUSY || (facts->use == USE_LEFTOVER && order != ORDER_WIPE)))
         return refuse_for(volume, HOLD_IN_USE, error);
     if (order != ORDER_KEEP_DATA)
         volume->order_due = g_get_monotonic_time() + REPEAT_WAIT;

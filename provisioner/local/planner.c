@@ -63,8 +63,10 @@ static Plan if_unused(const Facts *f, Plan plan)
 {
     if (f->use == USE_UNKNOWN)
         return (Plan){ ACTION_WAIT, HOLD_NONE, plan.depth };
+    bool wipes = plan.action == ACTION_WIPE || plan.action == ACTION_LOCK;
+
     /* guard: in-use */
-    if (f->use == USE_BUSY)
+    if (f->use == USE_BUSY || (f->use == USE_LEFTOVER && !wipes))
         return (Plan){ ACTION_HOLD, HOLD_IN_USE, DEPTH_USE };
     return plan;
 }
@@ -158,7 +160,7 @@ static Plan decide_available(const Facts *f)
         return withdraw(f, f->past == PAST_ORDERED ? HOLD_NONE : HOLD_ORPHAN);
     if (f->resized)
         return withdraw(f, HOLD_RESIZED);
-    if (f->use == USE_BUSY)
+    if (f->use == USE_BUSY || f->use == USE_LEFTOVER)
         return (Plan){ withdraw(f, HOLD_IN_USE).action, HOLD_IN_USE, DEPTH_USE };
     if (f->content == CONTENT_WRITTEN || f->content == CONTENT_STRAYS)
         return withdraw(f, f->content == CONTENT_WRITTEN ? HOLD_UNKNOWN_DATA : HOLD_STRAY_FILES);

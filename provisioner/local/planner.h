@@ -61,6 +61,8 @@ typedef enum {
     USE_UNKNOWN,
     USE_FREE,
     USE_BUSY,
+    USE_LEFTOVER, /* busy only with what a tenant left active, which is removed for a wipe and for nothing
+                     else */
     USE_COUNT,
 } UseFact;
 

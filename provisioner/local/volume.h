@@ -43,7 +43,9 @@ struct Volume {
     /* The steps */
     VolumeStep step;
     DirectoryState directory;
-    Cleaning *cleaning; /* NULL unless a wipe is under way */
+    gint64 leftovers_checked; /* when it last passed the checks of a wipe with leftovers on it */
+    bool dismantling;         /* they are being removed */
+    Cleaning *cleaning;       /* NULL unless a wipe is under way */
     WipeProgress progress;
     SlotState slot;
 

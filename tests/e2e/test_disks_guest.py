@@ -168,6 +168,8 @@ def test_a_disk_in_use_is_neither_offered_nor_wiped(guest, guest_agent):
 
     for user in users:
         user.activate()
+    # A tenant's group or array that is idle would be removed.
+    guest.run(f"losetup -f /dev/{disks['lvm'].name}/data; losetup -f /dev/md/{disks['md'].name}")
     marker, offset = b"the tenant's data", 12 * MiB
     for disk in disks.values():
         disk.write(marker, offset)
@@ -184,8 +186,10 @@ def test_a_disk_in_use_is_neither_offered_nor_wiped(guest, guest_agent):
         assert disk.read(offset, len(marker)) == marker
         assert agent.wait_pv(entry, "Released")["metadata"]["uid"] == pvs[entry]["metadata"]["uid"]
 
-    for user in users:
-        user.deactivate()
+    guest.run("losetup --detach-all")
+    for entry, user in zip(HOLDERS, users):
+        if entry not in ("lvm", "md"):
+            user.deactivate()
     wait_back_and_zeroed(agent, disks, pvs)
     guest.run(["test", "!", "-e", f"{disks['partition'].device}1"])
 

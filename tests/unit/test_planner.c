@@ -61,7 +61,7 @@ static void check_wipe(const Facts *f, Plan plan)
     REQUIRE(f->origin == ORIGIN_NO_PV || (is_recorded(f) && (f->pv == PV_RELEASED || f->pv == PV_RETAINED)));
     REQUIRE(f->disk == DISK_PRESENT || (f->disk == DISK_FAILING && !unknown));
     REQUIRE(f->share == SHARE_NONE || f->share == SHARE_DOOMED);
-    REQUIRE(f->use == USE_FREE);
+    REQUIRE(f->use == USE_FREE || (f->use == USE_LEFTOVER && !has_no_tenant(f)));
     REQUIRE((plan.action == ACTION_LOCK) == (f->lun && f->origin == ORIGIN_NO_PV));
 }
 
@@ -93,7 +93,7 @@ static void check_keep(const Facts *f, Plan plan)
     }
     REQUIRE(f->origin == ORIGIN_RECORDED && f->pv != PV_RELEASED && f->pv != PV_RETAINED);
     if (f->pv == PV_AVAILABLE)
-        REQUIRE(f->past == PAST_HANDED_ON || (f->past == PAST_CLEAN && f->use != USE_BUSY && !f->resized &&
+        REQUIRE(f->past == PAST_HANDED_ON || (f->past == PAST_CLEAN && f->use < USE_BUSY && !f->resized &&
                                               f->content != CONTENT_WRITTEN && f->content != CONTENT_STRAYS));
 }
 
@@ -227,7 +227,7 @@ static void test_a_loss_touches_no_claim_and_no_kept_data(void **state G_GNUC_UN
                 check_loss(f, plan, otherwise);
             }
             /* A released volume whose disk was replaced comes back. */
-            if (spent && f->disk == DISK_OTHER && f->loss == LOSS_GONE && f->use != USE_BUSY)
+            if (spent && f->disk == DISK_OTHER && f->loss == LOSS_GONE && f->use < USE_BUSY)
                 REQUIRE(plan.action != ACTION_HOLD);
         }
     } while (next_state(&facts));
