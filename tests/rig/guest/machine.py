@@ -170,8 +170,10 @@ class Guest:
     def add_flaky_disk(self, bus="scsi", size=16 * MIB, **options):
         """One that hangs or fails on command, until the next reboot at most. No timeout ends a hang."""
         if {"name": "main", "type": "child<main-loop>"} not in self.qmp("qom-list", {"path": "/objects"}):
-            # Each request that hangs takes up a thread of qemu's, and by default all disks share 64.
-            self.qmp("object-add", {"qom-type": "main-loop", "id": "main", "thread-pool-max": 1024})
+            # Each request that hangs takes up a thread of qemu's. It starts more only as new requests come,
+            # so without idle ones a request to any other disk can be left in the queue.
+            self.qmp("object-add", {"qom-type": "main-loop", "id": "main", "thread-pool-min": 128,
+                                    "thread-pool-max": 1024})
         disk = self.add_disk(bus, size, kind=FlakyDisk, **options)
         if bus == "nvme":  # The virtio drivers wait for ever as it is.
             self.run(f"echo 3600000 >{disk.device.replace('/dev/', '/sys/block/')}/queue/io_timeout")
