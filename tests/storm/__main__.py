@@ -18,6 +18,8 @@ def parse():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cycles", type=int, default=5000, help="claims to fill and give up")
     parser.add_argument("--faults", type=int, help="by default one for ten cycles")
+    parser.add_argument("--only", metavar="FAULT", nargs="+", choices=[fault.__name__ for fault in SHARES],
+                        help="deal only these kinds of fault: %(choices)s")
     parser.add_argument("--without", metavar="GUARD", choices=guards.find_guards(),
                         help="remove this guard from the agent, and succeed only if the oracle objects")
     parser.add_argument("--logs", type=Path, default=Path("build-tests/storm"), metavar="DIR",
@@ -49,6 +51,8 @@ def tally(counter):
 def report(storm, left):
     print(f"faults: {tally(storm.dealt)}")
     print(f"kills that met a wipe: {storm.kills_in_wipe}")
+    print(f"cycles completed beside a hang on the same node: {storm.progress.cycles}, "
+          f"the slowest in {storm.progress.slowest:.1f} s")
     print(f"volumes read by the oracle: {storm.oracle.looks}")
     print(f"tenants: {tally(storm.tenants.tally)}")
     print(f"lasting holds: {tally(storm.admin.holds)}")
@@ -75,13 +79,13 @@ def main():
                 print(status(), flush=True)
 
         try:
-            left = storm.run(options.cycles, options.faults or options.cycles // 10, progress)
+            left = storm.run(options.cycles, options.faults or options.cycles // 10, progress, options.only)
         except Violation as violation:
             print(f"{status()}: {violation}\nThe journal and logs are in {options.logs}.")
             return 0 if options.without else 1
         finally:
             keep_logs(storm, options.logs)
-        print(f"{status()}: no leak, no loss, no false hold")
+        print(f"{status()}: no leak, no loss, no false hold, no stall")
         report(storm, left)
         if storm.gauges.grown():
             print(f"not flat: {', '.join(storm.gauges.grown())}")

@@ -6,7 +6,7 @@ import shlex
 import time
 from pathlib import Path
 
-from .oracle import EXPLANATIONS
+from .oracle import AILMENTS, EXPLANATIONS
 
 ROUND = 1.0  # Seconds between visits to a node. A hold is ended at the second visit that finds it.
 RESERVATION = 2  # Seconds for which data is kept for a claim that has gone.
@@ -63,11 +63,13 @@ class Admin:
     def _attend(self, host, row):
         reason, drive = row["hold"]["reason"], host.reached_by(Path(row["path"]))
         named = host.named_in(row.get("identity", {}).get("id", ""))
+        if reason in AILMENTS and drive:
+            self.oracle.check_hold(drive, row["hold"])
         if reason in EXPLANATIONS and drive and drive is named:
             self.oracle.check_hold(drive, row["hold"])
-            if not drive.busy and self._end_hold(host, row, drive):
+            if not drive.busy and not drive.sick and self._end_hold(host, row, drive):
                 return
-        if reason in STRANDED:
+        if reason in STRANDED and "frozen" not in host.active:
             self._clear_away(host, row, named)
 
     def _end_hold(self, host, row, drive):

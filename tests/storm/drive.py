@@ -13,6 +13,7 @@ class Drive:
         self.entry = None  # Its own link or mount point.
         self.attached = True
         self.busy = False  # A fault has it.
+        self.sick = False  # Whoever writes to it, or to its record, waits.
         self.reserved = 0  # How many faults keep tenants from claiming it.
         self.tenant = None  # The last one to write to it.
         self._identities = 0
@@ -22,6 +23,11 @@ class Drive:
     def label(self):
         """The name of its file or tree, which is part of its identity."""
         return f"{self.name}.{self._identities}.id"
+
+    @property
+    def is_spare(self):
+        """Whether a fault may take it."""
+        return not self.busy and "frozen" not in self.host.active
 
     def next_label(self):
         self._identities += 1
@@ -82,4 +88,4 @@ class BlockDrive(Drive):
         self.host.link(self.entry, self)
 
     def change_identity(self):
-        self.disk.backing = self.disk.backing.rename(self.disk.backing.with_name(self.next_label()))
+        self.disk.rename(self.next_label())

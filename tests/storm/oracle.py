@@ -21,6 +21,13 @@ EXPLANATIONS = {
     "node-renamed": [{"claimed"}, {"renamed"}],
     "foreign-pv": [{"hand-made pv"}],
 }
+# The same for the holds that end by themselves, which no volume may have after the faults.
+AILMENTS = {
+    "wipe-stalled": [{"hung"}],
+    "unreadable": [{"hung"}],
+    "directory-hung": [{"records blocked"}],
+    "record-unsaved": [{"records blocked"}],
+}
 # After these, nothing may be left that says how a directory's root was first offered.
 FORGETTING = {"records lost", "damaged", "new identity"}
 
@@ -81,7 +88,7 @@ class Oracle:
                             + ("" if tenant.owed else f", whose pod still runs ({tenant.pod.manner})"))
 
     def check_hold(self, drive, hold):
-        if not all(drive.past & events for events in EXPLANATIONS[hold["reason"]]):
+        if not all(drive.past & events for events in (EXPLANATIONS | AILMENTS)[hold["reason"]]):
             raise Violation(f"false hold: {drive.name} at {drive.entry} is held as {hold['reason']} "
                             f"({hold['message']}), after no more than {sorted(drive.past)}")
 

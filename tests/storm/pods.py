@@ -72,7 +72,8 @@ class Pod:
         if self.ends_at == math.inf or now < self._due:
             return
         self._due = now + 0.1
-        if self.alive and (now >= self.ends_at or self.manner in ("open", "busy")):
+        writes = now >= self.ends_at or self.manner in ("open", "busy")
+        if writes and self.alive and not self.directory.sick:
             self._write()
         if now >= self.ends_at or not self.alive:
             self.end()

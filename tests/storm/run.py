@@ -15,6 +15,7 @@ from .crowd import Crowd
 from .gauges import Gauges
 from .host import Host
 from .oracle import EXPLANATIONS, Oracle, Violation
+from .progress import Progress
 from .tenants import Tenants
 from .view import View
 
@@ -38,18 +39,20 @@ class Storm(contextlib.ExitStack):
         self.tenants = Tenants(cluster, self.view, self.oracle, seed)
         self.callback(self.tenants.end_pods)
         self.admin = Admin(cluster, self.view, self.oracle, self.tenants, self.note, seed)
+        self.progress = Progress(self.admin)
         self.gauges = Gauges(survivor.agent)
         self.dealt = collections.Counter()
         self.kills_in_wipe = 0
         self.journal = []  # (time, cycles, what)
         self._running = {}  # Fault -> when it goes on
         self._swept = 0
+        self.callback(self._drop_faults)
         for host in self.hosts:
             host.agent.start().wait_ready()
 
-    def run(self, cycles, count, progress=lambda: None):
+    def run(self, cycles, count, progress=lambda: None, only=None):
         """Fault N begins after N / `count` of the cycles. Returns the holds that were left at the end."""
-        deck = faults.deal(random.Random(f"faults {self.seed}"))
+        deck = faults.deal(random.Random(f"faults {self.seed}"), only)
         for number, fault in enumerate(itertools.islice(deck, count)):
             self._until(lambda: self.tenants.cycles * count >= number * cycles and not self.oracle.exposed
                         and len(self._running) < MAX_FAULTS_AT_ONCE, f"the turn of fault {number}")
@@ -71,6 +74,11 @@ class Storm(contextlib.ExitStack):
     def note(self, what):
         self.journal.append((time.time(), self.tenants.cycles, what))
 
+    def _drop_faults(self):
+        """After a verdict, this ends their hangs."""
+        for fault in self._running:
+            fault.close()
+
     def _until(self, condition, what):
         deadline = time.monotonic() + 2 * DEADLINE
         self._turn()
@@ -90,6 +98,7 @@ class Storm(contextlib.ExitStack):
             if "deletionTimestamp" in volume.item["metadata"] and not self._has_its_node(volume):
                 volume.made_for.note("node deleted")
             self.tenants.notice(change, volume)
+            self.progress.notice(change, volume)
             if change != "DELETED":
                 self.oracle.check_offer(volume)
         self.tenants.act()
@@ -101,6 +110,7 @@ class Storm(contextlib.ExitStack):
             self.admin.visit(host)
         if time.monotonic() > self._swept + SWEEP:
             self.oracle.check_all(self.hosts)
+            self.progress.check(self.hosts)
             self._swept = time.monotonic()
         self.gauges.sample()
 
@@ -140,5 +150,5 @@ class Storm(contextlib.ExitStack):
     def _describe(self):
         lines = [f"running: {[fault.__name__ for fault in self._running]}"]
         for host in self.hosts:
-            lines += [f"{host.name}:", host.cli("list").stdout]
+            lines += [f"{host.name}:", "it cannot exit" if host.dying else host.cli("list").stdout]
         return "\n".join(lines)

@@ -94,6 +94,9 @@ class Tenants:
 
     def _move_in(self, tenant, volume):
         self.oracle.check_first_use(volume)
+        if volume.drive.sick:  # Its pod does not start, and it gives the volume up.
+            tenant.leaves_at = 0
+            return
         tenant.move_in(volume)
         if isinstance(tenant.drive, Directory):
             tenant.pod = Pod(tenant, self._dice)

@@ -1,6 +1,7 @@
 """Faults of an agent's process, network, state directory and config."""
 import contextlib
 import errno
+import shutil
 
 from ..drive import PIECE
 from .turns import BRIEF, MOMENT, alone, down, until
@@ -34,6 +35,8 @@ def fill_state_directory(storm, dice):
     yield from alone(host, "full")
     while not filler.parent.exists():
         yield MOMENT
+    if dice.random() < 0.5:  # With these files it can save its records all the same.
+        shutil.rmtree(filler.parent / "spare", ignore_errors=True)
     for _ in range(dice.choice([1, 5, 20])):  # The agent frees space as it replaces files.
         try:
             with open(filler, "ab", buffering=0) as file:
@@ -41,6 +44,7 @@ def fill_state_directory(storm, dice):
                     file.write(bytes(PIECE))
         except OSError as error:
             assert error.errno == errno.ENOSPC, error
+        host.note("records blocked")
         yield 0.1
     filler.unlink()
     host.active.remove("full")
@@ -50,7 +54,7 @@ def damage_record(storm, dice):
     """Only a start reads the records, so the agent is killed too."""
     host, which, where = dice.choice(storm.mortals), dice.random(), dice.random()
     manner = dice.choice(["cut", "zeroed", "bit"])
-    records = yield from until(host.records)
+    records = yield from until(lambda: not host.hangs and host.records())
     with down(host), contextlib.suppress(FileNotFoundError):
         with open(records[int(which * len(records))], "r+b") as file:
             content = file.read()
@@ -66,11 +70,12 @@ def damage_record(storm, dice):
 
 
 def change_config(storm, dice):
-    """The way of wiping changes for good, and something else for a while."""
+    """The way of wiping, the labels and volumeMode change for good, and something else for a while."""
     host = dice.choice(storm.hosts)
     yield from alone(host, "config")
     keys = {"blockCleanerCommand": None, "wipeMethod": dice.choice(["auto", "discard", "zero", "shred"]),
-            "wipeRateLimit": dice.choice([None, None, "8Mi"]), "wipeVerify": dice.choice(["sample", "full"])}
+            "wipeRateLimit": dice.choice([None, None, "8Mi"]), "wipeVerify": dice.choice(["sample", "full"]),
+            "volumeMode": dice.choice(["Block", "Filesystem"])}
     classes = host.settings(keys)
     top = {"maxConcurrentWipes": dice.choice([2, 4, 8]), "labelsForPV": {"round": str(dice.randrange(100))}}
     passing, name = dice.choice(["broken", "no entries", "no class"]), dice.choice(host.classes)

@@ -1,7 +1,7 @@
 """Faults of the control plane."""
 import rig
 
-from .turns import MOMENT, alone, down
+from .turns import MOMENT, alone, down, until
 
 
 def restart_apiserver(storm, dice):
@@ -22,6 +22,7 @@ def restore_etcd(storm, dice):
     host = dice.choice(storm.mortals)
     for each in storm.hosts:
         yield from alone(each, "node", "by hand")
+    yield from until(lambda: not host.hangs)
     with down(host):
         backup = storm.cluster.snapshot()
         yield dice.choice([0.3, 1, 3])

@@ -22,7 +22,7 @@ def retarget_link(storm, dice):
     while other.busy:
         drive.busy = False
         yield MOMENT
-        while drive.busy:
+        while not drive.is_spare:
             yield MOMENT
         drive.busy = True
     other.busy = True

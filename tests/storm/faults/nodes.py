@@ -4,7 +4,7 @@ import shutil
 from .turns import BRIEF, alone, down, until
 
 # The kinds of fault that stay away until the agent has made new records.
-WHILE_ADOPTING = {"node", "config", "full"}
+WHILE_ADOPTING = {"node", "config", "full", "hang"}
 
 
 def register_node_anew(storm, dice):

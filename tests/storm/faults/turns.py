@@ -7,9 +7,10 @@ MOMENT = 0.05
 
 @contextlib.contextmanager
 def down(host):
+    """If the host has a hang, its agent may still be there."""
     outage = object()
     host.outages.add(outage)
-    host.agent.kill()
+    host.kill()
     yield
     host.outages.remove(outage)
 
@@ -24,14 +25,14 @@ def until(condition):
 def take(storm, dice, kind="disks"):
     """Waits for a drive that no other fault has, and takes it."""
     drive = dice.choice(getattr(dice.choice(storm.hosts), kind))
-    yield from until(lambda: not drive.busy)
+    yield from until(lambda: drive.is_spare)
     drive.busy = True
     return drive
 
 
 def take_any(drives, dice, is_fit):
     """Waits until one of the drives is fit and no other fault has it, and takes it."""
-    fit = yield from until(lambda: [each for each in drives if not each.busy and is_fit(each)])
+    fit = yield from until(lambda: [each for each in drives if each.is_spare and is_fit(each)])
     drive = dice.choice(fit)
     drive.busy = True
     return drive
