@@ -118,6 +118,13 @@ void scope_touch_all(Scope *scope)
     scope->everything = true;
 }
 
+void volumes_unlink_records(const Provisioner *provisioner)
+{
+    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
+        volume->record = volume->former = NULL;
+    scope_touch_all(provisioner->scope);
+}
+
 /* A damaged record has nothing but the name of its file to be found by. */
 static void add_record_name(GArray *keys, const Identity *identity, const char *path)
 {

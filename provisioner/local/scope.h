@@ -18,6 +18,8 @@ void scope_touch_volume(const Volume *volume);
 void scope_touch_pv(Scope *scope, const char *name);
 void scope_touch_record(Scope *scope, const char *key);
 void scope_touch_all(Scope *scope);
+/* The same, for when records have been freed outside a pass: the volumes let go of theirs. */
+void volumes_unlink_records(const Provisioner *provisioner);
 
 /* Around a pass. Unless that got as far as the plans, its scope is part of the next one. */
 void scope_open(Scope *scope);

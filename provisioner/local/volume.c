@@ -206,13 +206,6 @@ void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk)
     record_add_rival(record, rival->uid, rival->name);
 }
 
-void volumes_unlink_records(const Provisioner *provisioner)
-{
-    for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
-        volume->record = volume->former = NULL;
-    scope_touch_all(provisioner->scope);
-}
-
 void volume_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
 {
     va_list args;

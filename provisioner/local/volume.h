@@ -109,8 +109,6 @@ void volume_place_record(Record *record, const Volume *volume);
 /* Notes that the tenant of another PV could write to the disk at the entry. `is_its_disk`: no other disk is
  * known to be that PV's, so the data may be its claim's. */
 void volume_add_rival(Volume *volume, const RivalPv *rival, bool is_its_disk);
-/* For when records have been freed outside a pass. The next one looks at everything. */
-void volumes_unlink_records(const Provisioner *provisioner);
 
 /* An Event on the volume's PV, or on the Node if it has none. */
 void volume_event(const Volume *volume, bool warning, const char *reason, const char *format, ...)
