@@ -41,6 +41,7 @@ CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
 DIRECTORY = "tests/e2e/test_directories.py::test_"
 STACK, LEFTOVERS = "tests/unit/test_block_stack", "tests/e2e/test_leftovers_guest.py::test_"
 INSTANCE = "tests/e2e/test_instance_disks.py::test_"
+EVENTS = "tests/e2e/test_work_follows_events.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -81,8 +82,7 @@ TESTS = {
     "recorded-elsewhere": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-move": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-suspect": [UNKNOWN + "no_policy_wipes_what_may_be_the_disk_of_a_claimed_pv"],
-    "census-is-recent": [
-        "tests/e2e/test_work_follows_events.py::test_a_wipe_that_had_to_wait_takes_a_current_list"],
+    "census-is-recent": [EVENTS + "a_wipe_that_had_to_wait_takes_a_current_list"],
     "census-fits-the-offer": [CROWD + "without_records_the_pv_of_the_old_name_still_counts[publish]"],
     "relabelled-node": [CROWD + "nor_if_that_pv_is_for_a_label_that_came_later"],
     "foreign-paths-are-fresh": [CLAIMED + "a_pv_whose_link_was_made_after_it_keeps_the_wipe_off"],
@@ -126,6 +126,8 @@ TESTS = {
     # 5. A device in use is neither offered nor wiped
     "in-use": [WIPE + "a_mounted_disk_is_not_offered",
                WIPE + "a_released_disk_is_not_wiped_while_it_is_mounted"],
+    "loops-are-current": [
+        EVENTS + "a_loop_device_that_is_newer_than_the_remembered_table_keeps_the_wipe_off"],
     "silent-loop": ["tests/e2e/test_block_loops.py::test_a_silent_loop_of_the_kubelets_may_hold_any_disk"],
     "stack-is-idle": [STACK],
     "stack-is-unasked": [STACK],

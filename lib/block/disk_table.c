@@ -182,22 +182,37 @@ static DiskRow *row_named(DiskTable *table, const char *name)
     return g_hash_table_lookup(table->by_name, name);
 }
 
-static bool add_counters(DiskTable *table)
+GHashTable *disk_counters_read(void)
 {
     g_autofree char *text = NULL;
+    GHashTable *counters = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 
-    if (!g_file_get_contents("/proc/diskstats", &text, NULL, NULL))
-        return false;
-    /* A device that has left the list must not pass for one that was never written to. */
-    for (DiskRow *row = table->rows; row->name; row++)
-        row->state.written = G_MAXUINT64;
+    (void)g_file_get_contents("/proc/diskstats", &text, NULL, NULL);
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
-        DiskRow *row = row_of(table, next_devno(&line));
+        DiskCounters row = { .devno = next_devno(&line) };
+        DiskState state = { 0 };
 
-        if (row && *line)
-            parse_counters(strchrnul(line + 1, ' '), &row->state);
+        if (!*line)
+            continue;
+        parse_counters(strchrnul(line + 1, ' '), &state);
+        row.written = state.written;
+        row.discarded = state.discarded;
+        g_hash_table_add(counters, g_memdup2(&row, sizeof(row)));
     }
-    return true;
+    return counters;
+}
+
+static void add_counters(DiskTable *table)
+{
+    g_autoptr(GHashTable) all = disk_counters_read();
+
+    for (DiskRow *row = table->rows; row->name; row++) {
+        const DiskCounters *counters = g_hash_table_lookup(all, &row->devno);
+
+        /* A device that has left the list must not pass for one that was never written to. */
+        row->state.written = counters ? counters->written : G_MAXUINT64;
+        row->state.discarded = counters ? counters->discarded : 0;
+    }
 }
 
 /* Stacked devices are few where disks are many, so the search starts from them. */
@@ -248,7 +263,8 @@ void disk_table_add_use(DiskTable *table, LoopTable *loops, const Mounts *mounts
     if (table->has_use || !table->rows)
         return;
     table->has_use = true;
-    bool known = mounts && add_counters(table) && add_stacked(table) && add_loops(table, loops);
+    add_counters(table);
+    bool known = mounts && add_stacked(table) && add_loops(table, loops);
 
     for (DiskRow *row = table->rows; !known && row->name; row++)
         mark_used(row);

@@ -16,6 +16,15 @@ typedef struct {
 /* The same for one device, without any list. False if it cannot be read. */
 bool disk_state_read(const BlockDevice *device, DiskState *ret_state);
 
+typedef struct {
+    uint64_t devno;
+    uint64_t written, discarded;
+} DiskCounters;
+
+/* A set of DiskCounters, in which a uint64_t device number finds its own. Empty if the list cannot be read.
+ */
+GHashTable *disk_counters_read(void);
+
 typedef struct DiskTable DiskTable;
 
 /* These never fail. If a list cannot be read or is NULL, every device is missing, or is in use. */

@@ -1,11 +1,11 @@
 /* Only an ioctl tells which file a loop device has, and it waits for the device's locks and for that file's
- * server. The answer holds for as long as the attachment, so the process remembers it. Uevents cannot tell
- * when to ask: some kernels send none for an attachment. */
+ * server. The answer holds for as long as the attachment, so the process remembers it. */
 #include "lib/block/loop_table.h"
 
 #include <dirent.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #define PATIENCE (2 * G_TIME_SPAN_SECOND)
 /* After this long at one device, another thread takes over the queue. */
@@ -90,6 +90,37 @@ static GArray *list_attached(GError **error)
         return NULL;
     }
     return g_steal_pointer(&all);
+}
+
+/* The number of the kernel's last uevent, or 0 if an attachment may have sent none, as from Linux 5.19
+ * to 6.14.
+ */
+static uint64_t last_uevent(void)
+{
+    struct utsname system;
+    uint64_t number = 0;
+
+    return uname(&system) == 0 && strverscmp(system.release, "6.15") >= 0 &&
+                   sysfs_number(sysfs_root(), "kernel/uevent_seqnum", &number)
+               ? number
+               : 0;
+}
+
+/* A listing holds until the next uevent. The array is shared, and never changes. */
+static GArray *list_unless_known(GError **error)
+{
+    static GMutex lock;
+    static GArray *last;
+    static uint64_t listed_after;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    uint64_t uevent = last_uevent();
+
+    /* guard: loops-are-current */
+    if (!uevent || uevent != listed_after)
+        g_clear_pointer(&last, g_array_unref);
+    listed_after = uevent;
+    last = last ?: list_attached(error);
+    return last ? g_array_ref(last) : NULL;
 }
 
 static uint64_t diskseq_of(const Listed *listed)
@@ -253,7 +284,7 @@ static int add_answers(LoopTable *table, const GArray *listed, gint64 began, GEr
 LoopTable *loop_table_read(GError **error)
 {
     gint64 began = g_get_monotonic_time();
-    g_autoptr(GArray) listed = list_attached(error);
+    g_autoptr(GArray) listed = list_unless_known(error);
 
     if (!listed)
         return NULL;

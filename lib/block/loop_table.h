@@ -1,5 +1,5 @@
-/* The attached loop devices of the host, at one moment. Reading it costs one stat() for each loop node: a
- * device is opened only once for each attachment, and never on the caller's thread. Thread-safe. */
+/* The attached loop devices of the host, at one moment. Reading it costs at most one stat() for each loop
+ * node: a device is opened only once for each attachment, and never on the caller's thread. Thread-safe. */
 #pragma once
 
 #include "lib/block/loop.h"

@@ -129,3 +129,12 @@ bool stamp_is_current(Host *host, const char *path, const Stamp *stamp)
         return device_is_current(host, path, stamp);
     return stamp->kind == STAMP_DIRECTORY && directory_is_current(host, stamp);
 }
+
+bool stamp_is_unwritten(GHashTable *counters, const Stamp *stamp)
+{
+    if (stamp->kind != STAMP_DEVICE || !stamp->use)
+        return stamp->kind != STAMP_NONE;
+    const DiskCounters *now = g_hash_table_lookup(counters, &(uint64_t){ stamp->devno });
+
+    return now && now->written == stamp->disk.written && now->discarded == stamp->disk.discarded;
+}

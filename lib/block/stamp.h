@@ -46,6 +46,9 @@ typedef struct {
  * waits for no volume's disk or filesystem. It may block on the directory that holds the entry, and as
  * loop_table_read() does. */
 bool stamp_is_current(Host *host, const char *path, const Stamp *stamp);
+/* A far cheaper part of that, for the one change in the tables that sends no event: a write to a free device.
+ * `counters` are from disk_counters_read(). */
+bool stamp_is_unwritten(GHashTable *counters, const Stamp *stamp);
 
 /* For probe.c, in the order of a probe. The first starts a stamp; the next two return whether they could add
  * their part; the stamp counts once it has been given a kind. */

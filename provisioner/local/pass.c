@@ -11,8 +11,6 @@
 #include "provisioner/local/offer.h"
 #include "provisioner/local/proof.h"
 
-/* The API server forgets an Event after an hour. */
-#define HOLD_REMINDER (30 * G_TIME_SPAN_MINUTE)
 /* A deleted PV normally goes within milliseconds. */
 #define TERMINATION_WAIT (5 * G_TIME_SPAN_SECOND)
 

@@ -4,6 +4,9 @@
 
 #include "provisioner/local/inventory.h"
 
+/* The API server forgets an Event after an hour. */
+#define HOLD_REMINDER (30 * G_TIME_SPAN_MINUTE)
+
 typedef struct {
     ProbeFlags needs; /* how closely the plan needs the disk looked at */
     gint64 lingering; /* 0, or since when only a deleted PV has been in the way */

@@ -11,10 +11,12 @@ typedef struct Provisioner Provisioner;
 
 typedef struct {
     bool running, late, again;
-    gint64 due;        /* see pace_charge() */
-    guint timer;       /* for that */
-    guint second_look; /* after a device's event */
-    char *last_turn;   /* the path of the volume that was last probed in turn */
+    gint64 due;               /* see pace_charge() */
+    guint timer;              /* for that */
+    guint burst, second_look; /* after a device's event */
+    bool reading_loops;
+    int scans;       /* since one compared all stamps */
+    char *last_turn; /* the path of the volume that was last probed in turn */
 } RecheckState;
 
 /* After an event of the mount table, and of a device. */

@@ -8,8 +8,10 @@ import time
 
 import pytest
 
+from block_driver import ExtraLoop
 from rig import MiB
-from volumes import SECRET, let, row, stays_unpublished, wait_caught_up, wait_hold, wait_state
+from volumes import (SECRET, let, row, stays_unpublished, stays_untouched, wait_caught_up, wait_decision,
+                     wait_hold, wait_state)
 
 IN_OPEN = 0x20
 
@@ -41,6 +43,16 @@ def test_a_wipe_that_had_to_wait_takes_a_current_list(agent, disks):
     warden.wait_pv("a", after=pv)
     census = pv_lists(warden)[before]
     assert "labelSelector" not in census and "resourceVersion" not in census
+
+
+def test_a_loop_device_that_is_newer_than_the_remembered_table_keeps_the_wipe_off(agent, disks):
+    warden, disk = agent(), disks.make()
+    _, claim = let(warden, "a", disk)
+    with ExtraLoop(disk) as loop:
+        claim.delete()
+        wait_decision(warden, "a")
+        stays_untouched(warden, disk)
+        assert str(loop) in wait_hold(warden, "a", "in-use")["holder"]
 
 
 def test_a_disk_that_goes_missing_casts_doubt_on_one_that_nothing_ties_it_to(agent, disks):
@@ -96,6 +108,18 @@ def test_a_cycle_and_a_mount_open_no_other_disk_and_find_a_write(agent, disks):
         disks.filesystem()
         wait_hold(warden, "disk07", "unknown-data")
         assert opened() == {"disk07"}
+
+
+@pytest.mark.slow
+def test_on_a_large_node_the_scans_between_comparisons_find_a_write(agent, disks):
+    """Entries that lead nowhere make the node large."""
+    warden = agent(start=False, args=["--discovery-period", "1s"])
+    for index in range(400):
+        warden.link(f"absent{index}", "/nonexistent")
+    made = start_among(warden, disks, 3)
+    for entry, disk in made.items():
+        disk.write(SECRET)
+        wait_hold(warden, entry, "unknown-data")
 
 
 @pytest.mark.slow
