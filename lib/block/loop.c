@@ -94,18 +94,49 @@ static bool is_named_like_device(const Loop *loop)
            (g_str_has_prefix(loop->path, "/dev/") && !g_str_has_prefix(loop->path, "/dev/shm/"));
 }
 
-/* From the kernel's caches alone, which ask no server. */
+/* From the kernel's caches alone, which ask no server. The mode is 0 if they do not have it. */
+static struct statx look_up(const char *path, int flags)
+{
+    struct open_how how = { .flags = O_PATH | O_CLOEXEC | flags, .resolve = RESOLVE_CACHED };
+    dw_autoclose int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+    struct statx st;
+
+    if (fd < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &st) < 0)
+        return (struct statx){ 0 };
+    return st;
+}
+
+static dev_t device_of(struct statx st)
+{
+    return S_ISBLK(st.stx_mode) ? makedev(st.stx_rdev_major, st.stx_rdev_minor) : 0;
+}
+
+/* Beside ROOT/plugins/PLUGIN/volumeDevices/PV/POD the kubelet makes a link to the same node, at
+ * ROOT/pods/POD/volumeDevices/PLUGIN/PV. Only that directory is mounted in the agent's pod. */
+static dev_t device_of_pod(const char *path)
+{
+    const char *plugins = g_strrstr(path, "/plugins/");
+    g_auto(GStrv) parts = plugins ? g_strsplit(plugins + strlen("/plugins/"), "/", -1) : NULL;
+
+    if (!parts || g_strv_length(parts) != 4)
+        return 0;
+    g_autofree char *link = g_strdup_printf("%.*s/pods/%s/volumeDevices/%s/%s", (int)(plugins - path), path,
+                                            parts[3], parts[0], parts[2]);
+    g_autofree char *node = g_file_read_link(link, NULL);
+
+    /* A further link may have been pointed elsewhere since. */
+    return node && node[0] == '/' ? device_of(look_up(node, O_NOFOLLOW)) : 0;
+}
+
 static void follow_path(Loop *loop)
 {
-    struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_CACHED };
-    dw_autoclose int fd = (int)syscall(SYS_openat2, AT_FDCWD, loop->path, &how, sizeof(how));
-    struct statx st = { 0 };
+    struct statx st = look_up(loop->path, 0);
 
-    if (fd >= 0 && statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &st) == 0) {
-        loop->file_devno = makedev(st.stx_dev_major, st.stx_dev_minor);
-        loop->inode = st.stx_ino;
-        loop->backing = S_ISBLK(st.stx_mode) ? makedev(st.stx_rdev_major, st.stx_rdev_minor) : 0;
-    }
+    loop->file_devno = makedev(st.stx_dev_major, st.stx_dev_minor);
+    loop->inode = st.stx_ino;
+    loop->backing = device_of(st);
+    if (!loop->backing && loop_is_kubelets(loop))
+        loop->backing = device_of_pod(loop->path);
     /* The kubelet mounts the node on an empty file, and that mount may not be visible from here. */
     loop->unknown_device =
         !loop->backing && (loop_is_kubelets(loop) || (!S_ISREG(st.stx_mode) && is_named_like_device(loop)));

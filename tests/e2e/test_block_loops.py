@@ -122,6 +122,38 @@ def test_a_silent_loop_of_the_kubelets_may_hold_any_disk(disks):
     assert misled.verify(disk, identity) is None
 
 
+def test_a_hung_disk_that_a_pod_has_mapped_holds_no_other(disks):
+    free, sick = disks.make(), disks.make_flaky()
+
+    with ExtraLoop(sick) as mapped, open(mapped, "r+b", buffering=0) as file:
+        flush = threading.Thread(target=os.fsync, args=(file,))
+        with sick.hung("writes"):
+            file.write(bytes(4096))
+            flush.start()
+            rig.wait_for(sick.is_waited_for, "the flush to hang")
+            found = renamed(mapped, "/unseen/kubelet/volumeDevices/pv/pod").probe(free, "u")
+        flush.join()
+
+    assert held([found]) == [False]
+
+
+def test_a_silent_loop_of_the_kubelets_holds_the_disk_that_its_pod_was_given(disks):
+    """The agent's pod has the kubelet's directory of pods, and not that of plugins."""
+    sick, kubelet = disks.make_flaky(), rig.scratch("kubelet")
+    volumes = given, _ = disks.make(), disks.make()
+    misled = renamed(sick, kubelet / "plugins/kubernetes.io~local-volume/volumeDevices/pv/pod")
+    link = kubelet / "pods/pod/volumeDevices/kubernetes.io~local-volume/pv"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(given)
+
+    with server_fails(sick):
+        assert held(misled.probe_all(volumes, "u")) == [True, False]
+        # A link to an entry may have been pointed elsewhere since.
+        link.rename(kubelet / "entry")
+        link.symlink_to(kubelet / "entry")
+        assert held(misled.probe_all(volumes, "u")) == [True, True]
+
+
 def test_a_silent_loop_holds_what_its_path_leads_to(disks):
     sick = disks.make_flaky()
     volumes = disk, _, directory = disks.make(), disks.make(), disks.filesystem()
