@@ -21,7 +21,8 @@ libdiskwarden_a_SOURCES += \
 	lib/block/stamp.c lib/block/stamp.h \
 	lib/block/sysfs.c lib/block/sysfs.h \
 	lib/block/traits.c lib/block/traits.h \
-	lib/block/usage.c lib/block/usage.h
+	lib/block/usage.c lib/block/usage.h \
+	lib/block/virtio.c lib/block/virtio.h
 
 unit_tests += tests/unit/test_block_content tests/unit/test_block_identity tests/unit/test_block_mounts \
 	tests/unit/test_block_sysfs

@@ -2,11 +2,11 @@
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
 #include "lib/block/scsi.h"
+#include "lib/block/virtio.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 
 /* BLKZNAME, whose header comes only with OpenZFS. */
 #define DATASET_NAME_SIZE 256
@@ -131,41 +131,13 @@ static int read_wwid(const char *dir, char **ret_wwid, GError **error)
     return *ret_wwid ? 0 : sysfs_text(dir, "device/wwid", ret_wwid, error);
 }
 
-/* A virtio disk is asked for its serial at each read, which waits for as long as the disk hangs. The serial
- * lasts as long as the attribute's inode, so the search for another disk's twin may `recall` it. */
-static int read_virtio_serial(const char *dir, bool recall, char **ret_serial, GError **error)
+/* `sought` is NULL, or as for virtio_recall_serial(). */
+static int read_serial(const char *dir, const char *sought, char **ret_serial, GError **error)
 {
-    static GMutex lock;
-    static GHashTable *last_read; /* by the disk's name: "INODE SERIAL" */
-    g_autofree char *path = g_strconcat(dir, "/serial", NULL);
-    g_autofree char *name = g_strconcat(sysfs_root(), strrchr(dir, '/'), NULL);
-    struct stat st;
+    int result = sought ? virtio_recall_serial(dir, sought, ret_serial, error)
+                        : virtio_read_serial(dir, ret_serial, error);
 
-    if (stat(path, &st) < 0)
-        return sysfs_text(dir, "serial", ret_serial, error);
-    g_autofree char *inode = g_strdup_printf("%ju ", (uintmax_t)st.st_ino);
-
-    g_mutex_lock(&lock);
-    last_read = last_read ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autofree char *last = g_strdup(g_hash_table_lookup(last_read, name));
-
-    g_mutex_unlock(&lock);
-    if (recall && last && g_str_has_prefix(last, inode)) {
-        *ret_serial = last[strlen(inode)] ? g_strdup(last + strlen(inode)) : NULL;
-        return 0;
-    }
-    if (sysfs_text(dir, "serial", ret_serial, error) < 0)
-        return -1;
-    g_mutex_lock(&lock);
-    g_hash_table_replace(last_read, g_steal_pointer(&name), g_strconcat(inode, *ret_serial, NULL));
-    g_mutex_unlock(&lock);
-    return 0;
-}
-
-static int read_serial(const char *dir, bool recall, char **ret_serial, GError **error)
-{
-    if (read_virtio_serial(dir, recall, ret_serial, error) < 0 ||
-        (!*ret_serial && scsi_serial(dir, ret_serial, error) < 0))
+    if (result < 0 || (!*ret_serial && scsi_serial(dir, ret_serial, error) < 0))
         return -1;
     return *ret_serial ? 0 : sysfs_text(dir, "device/serial", ret_serial, error);
 }
@@ -177,7 +149,7 @@ static int name_by_serial(const BlockDevice *disk, Identity **ret_identity, GErr
     g_autofree char *model = NULL;
     g_autofree char *nsid = NULL;
 
-    if (read_serial(disk->dir, false, &serial, error) < 0)
+    if (read_serial(disk->dir, NULL, &serial, error) < 0)
         return -1;
     if (!serial || identity_is_placeholder(serial))
         return 0;
@@ -370,18 +342,23 @@ Identity *identity_of_device(const BlockDevice *device, GError **error)
     return g_steal_pointer(&identity);
 }
 
+static bool may_have_place(const char *dir, const Identity *identity)
+{
+    g_autoptr(BlockDevice) disk = block_device_at(dir, NULL);
+    g_autoptr(Identity) placed = NULL;
+
+    return !disk || name_by_place(disk, &placed, NULL) < 0 || identity_equal(placed, identity);
+}
+
 /* Each kind of id spells out one attribute of its disk. */
 bool identity_may_be_at(const Identity *identity, const char *dir)
 {
     const char *id = identity->id;
     g_autofree char *text = NULL;
-    uint64_t sectors = 0;
     int result = 0;
 
-    if (g_str_has_prefix(id, "path:") && sysfs_number(dir, "size", &sectors)) {
-        text = g_strdup_printf(",size=%" PRIu64, sectors * SYSFS_SECTOR);
-        return g_str_has_suffix(id, text);
-    }
+    if (g_str_has_prefix(id, "path:"))
+        return may_have_place(dir, identity);
     bool label = g_str_has_prefix(id, "wwid:") || g_str_has_prefix(id, "serial:");
     g_autofree char *wwid = NULL;
 
@@ -390,7 +367,7 @@ bool identity_may_be_at(const Identity *identity, const char *dir)
     if (g_str_has_prefix(id, "wwid:"))
         text = g_steal_pointer(&wwid);
     else if (g_str_has_prefix(id, "serial:"))
-        result = read_serial(dir, true, &text, NULL);
+        result = read_serial(dir, id + strlen("serial:"), &text, NULL);
     else if (g_str_has_prefix(id, "dm:"))
         result = sysfs_text(dir, "dm/uuid", &text, NULL);
     else if (g_str_has_prefix(id, "md:"))
@@ -402,5 +379,8 @@ bool identity_may_be_at(const Identity *identity, const char *dir)
     g_autofree char *plain = label ? identity_squeeze(text) : g_strdup(text);
     g_autofree char *escaped = identity_escape(plain);
 
+    /* A serial that is the whole id, as virtio's is, may well be a part of another. */
+    if (g_str_has_prefix(id, "serial:") && !sysfs_has(dir, "device/model") && !sysfs_has(dir, "nsid"))
+        return text_equal(id + strlen("serial:"), escaped);
     return strstr(id, escaped) != NULL;
 }

@@ -2,6 +2,7 @@
 #include "lib/base/text.h"
 #include "lib/block/identify.h"
 #include "lib/block/scsi.h"
+#include "lib/block/virtio.h"
 
 #include <sys/stat.h>
 
@@ -57,6 +58,9 @@ static int refuse_twin(const BlockDevice *disk, GError **error)
 
         if (other->devno == disk->devno || other->size == 0)
             continue;
+        if (virtio_is_silent(other->dir))
+            return dw_fail(error, ESTALE, "cannot tell %s from %s, which does not answer", disk->node,
+                           other->node);
         g_autoptr(Identity) theirs = identity_of_device(other, &failure);
 
         if (!theirs && failure->code != ENXIO)

@@ -9,6 +9,8 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define PCI "pci0000:00/0000:00:1f.2/"
@@ -389,6 +391,86 @@ static void test_a_sick_disk_is_no_twin_of_one_with_another_name(void **state G_
     assert_true(drives && drives->len == 1);
 }
 
+/* Reading its serial waits from here on. No test may be left waiting with it. */
+static void hang(const BlockDevice *disk)
+{
+    g_autofree char *serial = g_strconcat(disk->dir, "/serial", NULL);
+
+    assert_int_equal(unlink(serial) | mkfifo(serial, 0600), 0);
+    alarm(60);
+}
+
+/* Whether a read was waiting. */
+static bool answer(const BlockDevice *disk, const char *text)
+{
+    g_autofree char *serial = g_strconcat(disk->dir, "/serial", NULL);
+    dw_autoclose int fd = open(serial, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+
+    return fd >= 0 && write(fd, text, strlen(text)) == (ssize_t)strlen(text);
+}
+
+static void test_a_hung_disk_of_the_same_size_is_no_twin(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(BlockDevice) healthy = add(VIRTIO, "serial=");
+    g_autoptr(BlockDevice) hung = add("pci0000:00/0000:00:05.0/virtio3/block/vdc", "serial=");
+
+    hang(hung);
+    assert_int_equal(identity_confirm_device(-1, healthy, NULL), 0);
+    assert_false(answer(hung, ""));
+    alarm(0);
+}
+
+static void test_a_hung_disk_is_waited_for_once_and_then_known(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(BlockDevice) healthy = add(VIRTIO, "serial=vol10");
+    g_autoptr(BlockDevice) hung = add(PCI "virtio3/block/vdc", "serial=");
+    g_autoptr(GError) error = NULL;
+
+    hang(hung);
+    assert_int_equal(identity_confirm_device(-1, healthy, &error), -1);
+    assert_int_equal(error->code, ESTALE);
+    assert_string_equal(error->message, "cannot tell /dev/vdb from /dev/vdc, which does not answer");
+    /* From then on it is not asked, although its serial is part of the other's. */
+    while (!answer(hung, "vol1"))
+        g_usleep(1000);
+    while (identity_confirm_device(-1, healthy, NULL) < 0)
+        g_usleep(1000);
+    assert_false(answer(hung, ""));
+    alarm(0);
+}
+
+static void test_udev_speaks_for_a_hung_disk(void **state)
+{
+    g_autofree char *sys = g_strconcat(*state, "/sys", NULL);
+
+    sysfs_set_root(sys);
+    g_autoptr(BlockDevice) healthy = add(VIRTIO, "serial=one");
+    g_autoptr(BlockDevice) linked = add(PCI "virtio3/block/vdc", "serial=");
+    g_autoptr(BlockDevice) nameless = add(PCI "virtio4/block/vdd", "serial=");
+    g_autofree char *other = prepare(*state, "dev/disk/by-id/virtio-two");
+    g_autofree char *ours = prepare(*state, "dev/disk/by-id/virtio-one");
+    g_autofree char *record = g_strdup_printf("run/udev/data/b240:%u", minor(nameless->devno));
+
+    hang(linked);
+    hang(nameless);
+    assert_int_equal(symlink("../../vdc", other), 0);
+    put(*state, record, "I:1\nE:ID_PATH=pci-0000:00:1f.2\n", -1);
+    assert_int_equal(identity_confirm_device(-1, healthy, NULL), 0);
+    assert_false(answer(linked, ""));
+    put(*state, record, "I:1\nE:ID_SERIAL=one\nE:ID_PATH=pci-0000:00:1f.2\n", -1);
+    assert_int_equal(identity_confirm_device(-1, healthy, NULL), -1);
+    /* Of two twins, either may have the link. */
+    put(*state, record, "I:1\nE:ID_PATH=pci-0000:00:1f.2\n", -1);
+    assert_int_equal(rename(other, ours), 0);
+    assert_int_equal(identity_confirm_device(-1, healthy, NULL), -1);
+    while (!answer(linked, "one"))
+        g_usleep(1000);
+    while (!answer(nameless, ""))
+        g_usleep(1000);
+    sysfs_set_root(*state);
+    alarm(0);
+}
+
 static void test_missing_sysfs_is_not_a_missing_device(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GError) unmounted = NULL;
@@ -437,6 +519,9 @@ int main(void)
         sysfs_test(test_twins_and_multipath),
         sysfs_test(test_no_disk_is_skipped_that_has_the_identity),
         sysfs_test(test_a_sick_disk_is_no_twin_of_one_with_another_name),
+        sysfs_test(test_a_hung_disk_of_the_same_size_is_no_twin),
+        sysfs_test(test_a_hung_disk_is_waited_for_once_and_then_known),
+        sysfs_test(test_udev_speaks_for_a_hung_disk),
         sysfs_test(test_missing_sysfs_is_not_a_missing_device),
         sysfs_test(test_health),
     };
