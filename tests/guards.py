@@ -135,6 +135,8 @@ TESTS = {
     "stack-on-released-volumes": [STACK],
     "stack-is-unchanged": [STACK],
     "leftovers-of-a-tenant": [LEFTOVERS + "what_is_idle_goes_and_what_is_mounted_or_the_hosts_stays"],
+    "lun-leftovers-of-our-login": [
+        LEFTOVERS + "a_lun_that_the_host_logged_in_to_keeps_its_group_when_it_leaves"],
     "leftovers-all-checked": [LEFTOVERS + "a_group_on_several_disks_goes_with_the_last_of_them"],
     "pod-has-directory": [DIRECTORY + "a_directory_is_not_emptied_while_a_pod_has_it"],
     "tenant-has-gone": [DIRECTORY + "an_agent_that_cannot_see_pods_gives_them_their_grace_period"],

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from csi_node_support import refusal
-from lun_support import NOTHING_LEFT, Relay, lists, plain, session_targets, start, wait_pv
+from lun_support import NOTHING_LEFT, Relay, lists, plain, session_targets, start, wait_problem, wait_pv
 from rig import MiB
 from test_csi_node_guest import SECRETS, machine  # noqa: F401
 from test_disks_guest import (DEFAULT_METHOD, OFTEN, claim_all, link_all, volumes, wait_back_and_zeroed,
@@ -177,3 +177,28 @@ def test_partitions_on_a_multipath_lun(guest, guest_agent, node, tgt, request):
     warden.configure(lists())
     warden.wait_for(lambda: not session_targets(guest), "the logout")
     assert not stacked(guest) and "LUN a: removed what was active on it" in warden.logs()
+
+
+@pytest.mark.release
+def test_a_lun_that_the_host_logged_in_to_keeps_its_group_when_it_leaves(guest, guest_agent, node, tgt,
+                                                                         request):
+    request.addfinalizer(lambda: guest.run(NOTHING_LEFT))
+    theirs, ours = (tgt.add_target().add_lun(16 * MiB) for _ in range(2))
+    guest.run(f"""systemctl start iscsid
+                  iscsiadm -m node -T {theirs.target.iqn} -p {tgt.portal} -o new
+                  iscsiadm -m node -T {theirs.target.iqn} -p {tgt.portal} --login""")
+    warden = start(guest_agent, plain(node, [tgt.portal], ("theirs", theirs), ("ours", ours)), args=OFTEN)
+    for name, lun in ("theirs", theirs), ("ours", ours):
+        wait_pv(warden, lun)
+        # The agent's look at a free disk claims it for a moment.
+        guest.wait_for(f"dmsetup create {name}-data --uuid LVM-{name[0] * 64}"
+                       f" --table '0 2048 linear /dev/disk/by-id/wwn-0x{lun.naa} 0'")
+    guest.settle()
+    warden.configure(lists())
+    warden.wait_for(lambda: session_targets(guest) == [theirs.target.iqn], "the logout")
+    assert stacked(guest) == {"theirs-data"}
+    wait_problem(warden, "theirs", "in_use")
+
+    guest.run("dmsetup remove --retry theirs-data")
+    warden.wait_for(lambda: not warden.json("list").get("luns"), "the LUN to leave")
+    assert session_targets(guest) == [theirs.target.iqn]

@@ -139,25 +139,33 @@ static bool is_shared(const LockedLun *locked, const IscsiLogin *login)
     return iscsi_login_find(&locked->siblings, login->portal) != NULL;
 }
 
-/* The map stays if someone else's session is among its paths. */
-static int release_map(const LockedLun *locked, GError **error)
+/* Whether no path is of someone else's session. */
+static bool owns_paths(const IscsiLun *lun, const LunPaths *paths)
 {
-    const IscsiLun *lun = locked->lun;
-    const char *naa = lun->naa;
-
-    for (guint i = locked->paths.disks->len; i-- > 0;) {
-        const ScsiDisk *disk = locked->paths.disks->pdata[i];
+    for (guint i = 0; i < paths->disks->len; i++) {
+        const ScsiDisk *disk = paths->disks->pdata[i];
         bool ours = false;
 
         for (size_t k = 0; k < lun->login_count; k++) {
-            const Session *session = own_session(locked, &lun->logins[k]);
+            const Session *session =
+                iscsi_login_session(&lun->logins[k], lun->target, paths->sessions, paths->boot);
 
             ours |= session && session->id == disk->session;
         }
         if (!ours)
-            return 0;
-        naa = disk->naa;
+            return false;
     }
+    return true;
+}
+
+static int release_map(const LockedLun *locked, GError **error)
+{
+    const IscsiLun *lun = locked->lun;
+    const GPtrArray *disks = locked->paths.disks;
+    const char *naa = disks->len > 0 ? ((const ScsiDisk *)disks->pdata[0])->naa : lun->naa;
+
+    if (!owns_paths(lun, &locked->paths))
+        return 0;
     g_autoptr(BlockDevice) map = paths_map(&locked->paths);
 
     return map || (*naa && lun->multipath) ? multipath_unregister(naa, map, error) : 0;
@@ -286,11 +294,14 @@ int iscsi_detach(IscsiLun *lun, IscsiDiskCheck check, void *data, GError **error
     return lun->name ? detach_listed(&locked, check, data, error) : detach_volume(&locked, error);
 }
 
-dev_t iscsi_find_device(const IscsiLun *lun)
+dev_t iscsi_find_own_device(const IscsiLun *lun)
 {
     g_auto(LunPaths) paths = paths_of(lun);
 
     if (paths_read_distinct(&paths, NULL) < 0 || paths.disks->len == 0)
+        return 0;
+    /* guard: lun-leftovers-of-our-login */
+    if (!owns_paths(lun, &paths))
         return 0;
     g_autoptr(BlockDevice) map = paths_map(&paths);
 

@@ -47,8 +47,8 @@ int iscsi_verify(const IscsiLun *lun, dev_t device, GError **error);
 /* Verifies the device, and has the kernel read its size again. */
 int iscsi_rescan(IscsiLun *lun, dev_t device, GError **error);
 
-/* The LUN's map, or else its disk; 0 if it has none. */
-dev_t iscsi_find_device(const IscsiLun *lun);
+/* The LUN's map, or else its disk; 0 if it has none, or came with someone else's session. */
+dev_t iscsi_find_own_device(const IscsiLun *lun);
 
 /* Fails with IN_USE if the LUN's device is held or open. */
 int iscsi_check_unused(const IscsiLun *lun, GError **error);

@@ -159,16 +159,18 @@ static StackRole judge_by_entries(dev_t devno, void *data)
                                                                                           : STACK_NO_VOLUME;
 }
 
-/* The host activates what it finds on a LUN as soon as we log in. */
+/* The host activates what it finds on a LUN as soon as we log in. After its own login, that is its own. */
 static int remove_leftovers(LunJob *job, GError **error)
 {
     const IscsiLun *lun = &job->attachment->iscsi;
-    dev_t device = iscsi_find_device(lun);
+    dev_t device = iscsi_find_own_device(lun);
     g_autoptr(GString) removed = g_string_new(NULL);
     g_autoptr(GError) failure = NULL;
 
     if (device)
         (void)stack_clear(device, judge_by_entries, job, removed, &failure);
+    /* A logout goes by the entries as they are under the target's lock. */
+    g_clear_pointer(&job->entries, entries_free);
     if (removed->len > 0)
         log_info("LUN %s: removed what was active on it: %s", lun->name, removed->str);
     return failure ? lun_fail(error, LUN_ERROR_IN_USE, "%s", failure->message) : 0;
