@@ -87,16 +87,20 @@ static void removal_done(void *data)
     for (guint i = 0; i < removal->bases->len; i++) {
         Base *base = &g_array_index(removal->bases, Base, i);
         Volume *volume = base->volume;
+        unsigned failures = volume->step.failures;
 
         if (removal->removed->len > 0) {
             log_info("%s: removed what its tenant left active: %s", volume->path, removal->removed->str);
             volume_event(volume, false, "VolumeLeftoversRemoved",
                          "%s: removed what its tenant left active: %s", volume->path, removal->removed->str);
         }
-        if (removal->error && volume->step.action == ACTION_WIPE)
+        if (removal->error && volume->step.action == ACTION_WIPE) {
             step_fail(volume, HOLD_IN_USE, removal->error->message);
-        else
+        } else {
             step_reset(volume, volume->step.action);
+            /* udev activates them again after each wipe that fails, which must still back off. */
+            volume->step.failures = failures;
+        }
         volume->dismantling = false;
         inventory_distrust(volume);
         step_end_request(volume);
