@@ -2,6 +2,7 @@
  * inside a callback and never closes a connection under its caller. */
 #include "lib/net/grpc.h"
 
+#include "lib/base/knock.h"
 #include "lib/net/grpc_wire.h"
 
 #include <glib-unix.h>
@@ -458,7 +459,10 @@ bool grpc_server_is_reachable(const GrpcServer *server)
 
 void grpc_server_unlisten(GrpcServer *server)
 {
-    if (grpc_server_is_reachable(server))
+    g_autofree char *dir = g_path_get_dirname(server->address.sun_path);
+
+    /* A socket that stays refuses callers, and the next server replaces it. */
+    if (grpc_server_is_reachable(server) && knock(dir, KNOCK_WRITE, KNOCK_BRIEF_MS))
         (void)unlink(server->address.sun_path);
     g_clear_handle_id(&server->source, g_source_remove);
     dw_close(&server->fd);

@@ -191,3 +191,20 @@ def test_a_real_kubelet_registers_two_drivers(kubelet):
         rig.run("kill", *rig.run("pgrep", "--parent", agent.pid).stdout.split())
     assert agent.wait_exit() == 0
     rig.wait_for(lambda: not drivers(), "the kubelet to forget the drivers")
+
+
+@pytest.mark.slow
+def test_a_frozen_kubelet_directory_stalls_only_the_driver(registry, disks):
+    disks.filesystem(registry.directory)
+    with rig.frozen(registry.directory):
+        agent = registry.agent.start()
+        registry.wait_unready(f"{registry.directory} (kubeletDir) does not answer")
+        assert registry.states() == {PROXMOX: "waiting"}
+    registry.answer()
+    agent.wait_ready()
+    with rig.frozen(registry.directory):
+        agent.stop()
+    agent.start()
+    registry.answer()
+    agent.wait_ready().stop()
+    assert not registry.socket().exists()

@@ -1,6 +1,7 @@
 #include "provisioner/csi/node/plugins.h"
 
 #include "lib/base/backoff.h"
+#include "lib/base/knock.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
@@ -223,6 +224,11 @@ static void describe(void *data)
 
     (void)plugin->self.driver->node->describe(plugin->options->node_name ?: g_get_host_name(), query->node,
                                               &query->info, &query->error);
+    /* The main loop makes the sockets next. */
+    if (!query->error && !knock(plugin->self.kubelet_dir, KNOCK_WRITE, KNOCK_BRIEF_MS))
+        dw_fail(&query->error, ETIMEDOUT,
+                "the kubelet's directory %s (kubeletDir) does not answer, or is frozen",
+                plugin->self.kubelet_dir);
 }
 
 static void conclude(NodePlugin *plugin, NodeInfoQuery *query)
