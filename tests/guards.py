@@ -82,6 +82,8 @@ TESTS = {
     "recorded-elsewhere": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-move": [CROWD + "a_renamed_node_keeps_its_bound_volume_until_that_is_moved"],
     "no-policy-for-a-suspect": [UNKNOWN + "no_policy_wipes_what_may_be_the_disk_of_a_claimed_pv"],
+    "cache-is-complete": [
+        EVENTS + "a_cached_list_that_may_be_behind_is_followed_by_a_current_one[unaccounted]"],
     "census-is-recent": [EVENTS + "a_wipe_that_had_to_wait_takes_a_current_list"],
     "census-fits-the-offer": [CROWD + "without_records_the_pv_of_the_old_name_still_counts[publish]"],
     "relabelled-node": [CROWD + "nor_if_that_pv_is_for_a_label_that_came_later"],

@@ -226,12 +226,13 @@ static Attachment *attachment_of(const Listed *listed, gint64 now)
 
 static int await_answer(Attachment *attachment, GError **error)
 {
-    while (attachment->answer.kind == ANSWER_NONE) {
+    for (unsigned turns = 0; attachment->answer.kind == ANSWER_NONE; turns += attachment->asked_at != 0) {
         gint64 now = g_get_monotonic_time();
 
         if (keep_queue_moving(error) < 0)
             return -1;
-        if (attachment->asked_at && now - attachment->asked_at > PATIENCE)
+        /* The clock alone would blame the device for a time in which the whole process stood still. */
+        if (attachment->asked_at && now - attachment->asked_at > PATIENCE && turns >= 10)
             attachment->answer.kind = ANSWER_SILENT;
         else
             (void)g_cond_wait_until(&known.answered, &known.lock, now + TURN);

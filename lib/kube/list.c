@@ -19,6 +19,7 @@ struct KubeList {
     KubeSplit *split;
     char *token; /* that asked for the present page */
     unsigned pages;
+    uint64_t items;
     KubeListBound bound; /* `most` is 0 for none */
 };
 
@@ -68,6 +69,7 @@ static void on_received(const char *bytes, size_t length, void *data)
             reject(list, error);
         else if (item && list->handlers.item)
             list->handlers.item(item, list->data);
+        list->items += item != NULL;
     }
     g_rc_box_release_full(list, clear_list);
 }
@@ -106,6 +108,8 @@ static void on_page_done(json_object *unused G_GNUC_UNUSED, const GError *error,
     bool too_many = list->bound.most && list->pages == 1 &&
                     (!remaining || remaining + first_page(list) > list->bound.most);
 
+    if (list->bound.ret_total)
+        *list->bound.ret_total = more && !remaining ? G_MAXUINT64 : list->items + remaining;
     if (invalid)
         reject(list, invalid);
     else if (more && !too_many)

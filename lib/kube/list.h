@@ -19,6 +19,8 @@ typedef struct KubeList KubeList;
 typedef struct {
     unsigned most;
     bool likely;
+    uint64_t
+        *ret_total; /* NULL, or gets the size of the set before `done`; G_MAXUINT64 if that is not told */
 } KubeListBound;
 
 /* The same, for a caller that may go away: the handle is valid until `done` is called. `bound` may be NULL.

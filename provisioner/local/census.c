@@ -32,7 +32,8 @@ struct Census {
     KubeList *list;
     gint64 began;        /* 0 for a list that may come from the cache */
     unsigned relabelled; /* the Node's, by which the list was judged */
-    unsigned items;
+    uint64_t items, total;
+    bool doubtful;    /* the cache shows a PV that a claim may have taken since */
     bool small;       /* the last whole list was short */
     bool awaits_node; /* the list is over, and the Node is still being read */
     GHashTable *naas; /* "TARGET NUMBER" -> the NAA of each LUN that this host has; read when first needed */
@@ -155,12 +156,26 @@ static void on_item(json_object *object, void *data)
     Census *census = data;
 
     census->items++;
-    if (pv_index_learn(census->owner->index, object, census->began) || !keeps_data(object))
+    if (pv_index_learn(census->owner->index, object, census->began) || (census->began && !keeps_data(object)))
         return;
     g_autoptr(Pv) annotated = pv_parse(object, NULL);
 
-    for (GList *link = census->asked.head; link; link = link->next)
-        compare(census, link->data, object, annotated);
+    for (GList *link = census->asked.head; link; link = link->next) {
+        OpenQuery *query = link->data;
+
+        if (keeps_data(object))
+            compare(census, query, object, annotated);
+        else
+            census->doubtful |= annotated && identity_overlaps(annotated->identity, query->identity);
+    }
+}
+
+static void ask_again(Census *census)
+{
+    for (OpenQuery *query; (query = g_queue_pop_tail(&census->asked));) {
+        query->version = 0;
+        g_queue_push_head(&census->waiting, query);
+    }
 }
 
 static void conclude(Census *census);
@@ -200,8 +215,7 @@ static bool settle_node(Census *census)
     if (!read && failure && failure->code != 404)
         answer_all(&census->asked, failure);
     if (census->relabelled != cluster_node(cluster)->relabelled)
-        while (!g_queue_is_empty(&census->asked))
-            g_queue_push_head(&census->waiting, g_queue_pop_tail(&census->asked));
+        ask_again(census);
     return read || failure || g_queue_is_empty(&census->asked);
 }
 
@@ -222,16 +236,37 @@ static void conclude(Census *census)
     census_resume(census);
 }
 
-static void on_listed(const char *version G_GNUC_UNUSED, const GError *error, void *data)
+static void on_counted(const char *version G_GNUC_UNUSED, const GError *error, void *data)
 {
     Census *census = data;
 
     census->list = NULL;
+    /* guard: cache-is-complete */
+    if (error || census->doubtful ||
+        census->total != census->items + pv_index_count_labelled(census->owner->index))
+        ask_again(census);
+    conclude(census);
+}
+
+static void on_listed(const char *version G_GNUC_UNUSED, const GError *error, void *data)
+{
+    static const KubeListHandlers counting = { .done = on_counted };
+    Census *census = data;
+
+    census->list = NULL;
+    g_clear_pointer(&census->naas, g_hash_table_unref);
+    /* A cache can lag. The present number of PVs, which costs the server little, shows one that it lacks. */
+    if (!census->began && !error) {
+        census->list = kube_list_start(census->owner->options.client, PV_TARGET(),
+                                       &(KubeListBound){ 1, .ret_total = &census->total }, &counting, census);
+        return;
+    }
     if (census->began)
         census->small = census->items > 1 && census->items < MOST_FOR_OFFER;
-    g_clear_pointer(&census->naas, g_hash_table_unref);
-    if (error)
+    if (error && census->began)
         answer_all(&census->asked, error);
+    else if (error)
+        ask_again(census);
     conclude(census);
 }
 
@@ -275,6 +310,7 @@ static void begin_list(Census *census)
     census->began = cached ? 0 : g_get_monotonic_time();
     census->relabelled = cluster_node(census->owner->cluster)->relabelled;
     census->items = 0;
+    census->doubtful = false;
     const KubeListBound bound = { MOST_FOR_OFFER, census->small };
 
     census->list = kube_list_start(census->owner->options.client, target,

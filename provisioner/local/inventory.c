@@ -241,6 +241,12 @@ static void probing_done(void *data)
         volume->probing.changed_at = 0;
     else
         volume->probing.due = true;
+    /* No table shows the end of a use by CSI, or a file in a directory that cannot be watched. */
+    if (probe->holder || (work->inotify >= 0 && work->watch_id < 0))
+        probe->stamp.kind = STAMP_NONE;
+    /* What was read of the cluster was read for the other disk. */
+    if (before && before->identity && !identity_equal(before->identity, probe->identity))
+        volume->step.since = 0;
     if (work->flags & PROBE_HEALTH) {
         volume->probing.drive = volume->probe->health;
         volume->probing.drive_at = work->began;

@@ -404,6 +404,17 @@ uint64_t pv_index_recent_version(const PvIndex *index, const Pv *pv, gint64 sinc
     return feed->version;
 }
 
+unsigned pv_index_count_labelled(const PvIndex *index)
+{
+    GHashTableIter iter;
+    const IndexedPv *entry;
+    unsigned count = 0;
+
+    for (g_hash_table_iter_init(&iter, index->entries); g_hash_table_iter_next(&iter, NULL, (void **)&entry);)
+        count += entry->pv && entry->pv->label == LABEL_OURS && !entry->pv->unsure;
+    return count;
+}
+
 PvIndex *pv_index_new(KubeClient *client, const Node *node, const PvIndexHandlers *handlers, void *data)
 {
     PvIndex *index = g_new(PvIndex, 1);

@@ -47,6 +47,8 @@ bool pv_index_confirm(PvIndex *index, const char *name, gint64 since);
 /* A resource version up to which the index has every change to the PVs with this node's label. 0 unless that
  * includes the present state of `pv`, and came at most a moment before `since`. */
 uint64_t pv_index_recent_version(const PvIndex *index, const Pv *pv, gint64 since);
+/* How many of those it knows to exist. */
+unsigned pv_index_count_labelled(const PvIndex *index);
 
 /* Takes in a PV from the answer to a request that began at the given time, which is 0 for an answer that may
  * be older than its request. False if it is of no concern. */

@@ -93,6 +93,10 @@ static void start(Provisioner *provisioner, bool writes_only)
         writes_only,
     };
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
+        /* Such a hold can rest on a drive that is no volume, or on a volume that nothing ties to this one. */
+        if (!writes_only && volume->plan.action == ACTION_HOLD &&
+            (volume->facts.disk != DISK_PRESENT || volume->overlap.neighbour))
+            pass_request_for(volume);
         /* A probe that is under way may have looked before the change. */
         if (volume->probing.running || !volume->probe) {
             volume->probing.due = true;

@@ -99,7 +99,7 @@ bool step_confirm_pvs(Volume *volume, CensusPurpose purpose)
 
     /* guard: census */
     if (volume->step.counted < since) {
-        bool follows_release = purpose == CENSUS_FOR_RELEASE && volume->pv && !volume->step.failures;
+        bool follows_release = purpose == CENSUS_FOR_RELEASE && volume->pv;
         const CensusQuery query = {
             .purpose = purpose,
             .identity = volume_identity(volume),

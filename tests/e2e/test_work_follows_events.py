@@ -10,8 +10,10 @@ import pytest
 
 from block_driver import ExtraLoop
 from rig import MiB
-from volumes import (SECRET, let, row, stays_unpublished, stays_untouched, wait_caught_up, wait_decision,
-                     wait_hold, wait_state)
+from rig.isolation import unique
+from rig.node import HOSTNAME
+from volumes import (SECRET, let, name, row, stays_unpublished, stays_untouched, wait_caught_up,
+                     wait_decision, wait_hold, wait_state)
 
 IN_OPEN = 0x20
 
@@ -27,8 +29,32 @@ def test_a_release_lists_none_of_the_nodes_own_pvs(agent, disks):
     before = len(pv_lists(warden))
     claim.delete()
     warden.wait_pv("a", after=pv)
-    census = pv_lists(warden)[before]
+    census, count = pv_lists(warden)[before:before + 2]
+    assert "limit=1&" in count and not any("?limit=500&timeout" in uri for uri in pv_lists(warden)[before:])
     assert f"%21%3D{warden.node.name}&" in census and "resourceVersionMatch=NotOlderThan" in census
+
+
+@pytest.mark.parametrize("other", ["unaccounted", "unclaimed"])
+def test_a_cached_list_that_may_be_behind_is_followed_by_a_current_one(agent, node, cluster, disks, other):
+    """A PV that has the node's label and is not local is in neither the agent's index nor that list."""
+    warden = agent()
+    pv, claim = let(warden, "a", disks.make())
+    spec = {key: pv["spec"][key] for key in ("capacity", "accessModes")}
+    elsewhere = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": ["other"]}]}
+    if other == "unaccounted":
+        spec.update(nfs={"server": "nas.example.com", "path": "/a"})
+    else:
+        spec.update(local={"path": "/a"}, nodeAffinity={"required": {"nodeSelectorTerms": [elsewhere]}})
+    made = cluster.create({"apiVersion": "v1", "kind": "PersistentVolume", "spec": spec, "metadata": {
+        "name": unique("pv"), "annotations": pv["metadata"]["annotations"],
+        "labels": {"diskwarden.io/node": node.name if other == "unaccounted" else "other"}}})
+    try:
+        before = len(pv_lists(warden))
+        claim.delete()
+        warden.wait_pv("a", after=pv)
+        assert any("?limit=500&timeout" in uri for uri in pv_lists(warden)[before:])
+    finally:
+        cluster.delete("pv", name(made), force=True)
 
 
 def test_a_wipe_that_had_to_wait_takes_a_current_list(agent, disks):
