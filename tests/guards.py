@@ -54,6 +54,8 @@ TESTS = {
     "recorded-pv": [WIPE + "a_released_copy_of_the_pv_is_not_the_recorded_one"],
     "served-pv": ["tests/e2e/test_others_pvs.py::test_the_pvs_of_others_are_not_mentioned"],
     "disks-last": [INSTANCE + "without_the_key_a_replaced_disk_waits_for_an_admin"],
+    "stranger-is-not-new": [INSTANCE + "a_retain_class_wipes_noise_only_after_a_loss"],
+    "stranger-is-no-heir": [INSTANCE + "a_formatted_device_is_wiped_only_in_the_place_of_one_like_it"],
     "heir-has-no-tenant": [INSTANCE + "an_orphan_is_not_wiped_for_the_release_of_another"],
     "loss-claim-is-gone": [INSTANCE + "what_a_living_claim_wrote_to_the_new_disk_stays"],
     "loss-spares-claims": [PLANNER],

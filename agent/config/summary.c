@@ -135,7 +135,7 @@ static void put_class(GString *out, const VolumeClass *class)
     put_json(out, IN_CLASS "selector", class->selector_terms);
     put_wipe(out, class);
     put_text(out, IN_CLASS "orphanPolicy", orphan_policy_name(class->orphan_policy));
-    /* The default of an ephemeral class has no word of its own: it holds directories and wipes devices. */
+    /* The default of an ephemeral class has no word of its own: it wipes only the cloud's new devices. */
     if (!class->wipes_new_devices || class->unknown_data == ORPHAN_WIPE)
         put_text(out, IN_CLASS "unknownData", orphan_policy_name(class->unknown_data));
     if (class->ephemeral)

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     GArray *refs;
     Overlaps *overlaps;  /* of their identities */
-    GPtrArray *unplaced; /* Record, of the whole node; listed when first needed */
+    GPtrArray *absent;   /* Record, of the whole node; listed when first needed */
     GPtrArray *drives;   /* Identity, of the host; likewise */
     GHashTable *present; /* the ids of the disks that are at a path */
 } DiskRefs;
@@ -236,14 +236,15 @@ static OriginFact origin_fact(const Volume *volume)
     return volume->pv->here ? ORIGIN_RECORDED : ORIGIN_MOVED;
 }
 
-static GPtrArray *list_unplaced(const Store *store)
+static const GPtrArray *list_absent(DiskRefs *all, const Store *store)
 {
-    GPtrArray *records = store_list(store);
-
-    for (guint i = records->len; i-- > 0;)
-        if (!((const Record *)records->pdata[i])->unplaced)
-            g_ptr_array_remove_index_fast(records, i);
-    return records;
+    if (all->absent)
+        return all->absent;
+    all->absent = store_list(store);
+    for (guint i = all->absent->len; i-- > 0;)
+        if (((const Record *)all->absent->pdata[i])->absence == ABSENCE_NONE)
+            g_ptr_array_remove_index_fast(all->absent, i);
+    return all->absent;
 }
 
 /* A claimed disk that is missing may be this one, under another link and another identity or none. */
@@ -251,11 +252,13 @@ static bool is_suspect(DiskRefs *all, Volume *volume)
 {
     if (volume->pv || volume->facts.content != CONTENT_DATA || volume->facts.share != SHARE_NONE)
         return false;
-    all->unplaced = all->unplaced ?: list_unplaced(volume->owner->store);
-    for (guint i = 0; i < all->unplaced->len; i++) {
-        const Record *record = all->unplaced->pdata[i];
+    const GPtrArray *absent = list_absent(all, volume->owner->store);
 
-        if (record->capacity == pv_capacity(volume->probe->size) && !loss_explains(record, volume)) {
+    for (guint i = 0; i < absent->len; i++) {
+        const Record *record = absent->pdata[i];
+
+        if (record->absence != ABSENCE_LOST && record->capacity == pv_capacity(volume->probe->size) &&
+            !loss_explains(record, volume)) {
             g_free(volume->overlap.neighbour);
             volume->overlap.neighbour = g_strdup_printf("PV %s at %s", record->pv_name, record->path);
             return true;
@@ -338,8 +341,8 @@ static void gather(DiskRefs *all, Volume *volume)
     facts->lun = volume_is_lun(volume);
     facts->policy = volume->class ? volume->class->orphan_policy : ORPHAN_HOLD;
     facts->unknown_data = volume->class ? volume->class->unknown_data : ORPHAN_HOLD;
-    if (volume->class && volume->class->wipes_new_devices && !volume_is_directory(volume) && !facts->lun)
-        facts->unknown_data = ORPHAN_WIPE;
+    if (volume->class && volume->class->ephemeral && !volume->pv && volume_identity(volume))
+        loss_gather_newcomer(volume, list_absent(all, volume->owner->store));
     const Identity *recorded = volume->record ? volume->record->identity : NULL;
 
     loss_gather(volume, recorded && g_hash_table_contains(all->present, recorded->id), &all->drives);
@@ -354,17 +357,28 @@ static void gather(DiskRefs *all, Volume *volume)
         facts->unknown_data = ORPHAN_HOLD;
 }
 
+static Absence absence_of(const Provisioner *provisioner, const Record *record)
+{
+    if (record->lost)
+        return ABSENCE_LOST;
+    if (!record_is_dirty(record) || !record->path)
+        return ABSENCE_NONE;
+    const Volume *home = g_tree_lookup(provisioner->volumes, record->path);
+
+    return home && volume_identity(home) ? ABSENCE_REPLACED : ABSENCE_MISSING;
+}
+
 /* A disk that goes missing or turns up matters to every volume that it could be, and nothing ties it to them.
  */
 static void note_place(Provisioner *provisioner, Record *record, bool present)
 {
     if (present)
         record_set_lost(record, 0);
-    bool unplaced = record_is_dirty(record) && record->path && !present && !record->lost;
+    Absence absence = present ? ABSENCE_NONE : absence_of(provisioner, record);
 
-    if (record->unplaced == unplaced)
+    if (record->absence == absence)
         return;
-    record->unplaced = unplaced;
+    record->absence = absence;
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
         if (volume->facts.content == CONTENT_DATA)
             pass_request_for(volume);
@@ -395,6 +409,6 @@ void facts_gather(Provisioner *provisioner, GHashTable *owners)
     }
     for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume))
         gather(&all, volume);
-    g_clear_pointer(&all.unplaced, g_ptr_array_unref);
+    g_clear_pointer(&all.absent, g_ptr_array_unref);
     g_clear_pointer(&all.drives, g_ptr_array_unref);
 }

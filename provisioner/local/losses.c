@@ -31,9 +31,7 @@ bool loss_explains(const Record *missing, const Volume *volume)
     if (!volume->class || !volume->class->ephemeral || !missing->identity || missing->identity->weak ||
         !is_ephemeral(volume->owner, missing))
         return false;
-    const Volume *home = g_tree_lookup(volume->owner->volumes, missing->path);
-
-    return !volume->probe->signature || (home && volume_identity(home));
+    return !volume->probe->signature || missing->absence == ABSENCE_REPLACED;
 }
 
 static bool is_spent(const Pv *pv)
@@ -46,19 +44,62 @@ static bool is_sole_rival(const Record *record, const char *uid)
     return uid && json_at(record->rivals, uid) && json_object_object_length(record->rivals) == 1;
 }
 
+static bool overwrites(const Identity *present, const Identity *recorded)
+{
+    return present && recorded && present->filesystem && recorded->filesystem && recorded->disk &&
+           text_equal(present->disk, recorded->disk) && present->start == recorded->start &&
+           !text_equal(present->filesystem, recorded->filesystem);
+}
+
 /* Another filesystem has been made in its place. The two do not overlap, so that one may be out of scope. */
 static bool is_overwritten(const Provisioner *provisioner, const Identity *recorded)
 {
-    if (!recorded->filesystem || !recorded->disk)
-        return false;
-    for (const Volume *other = volume_first(provisioner); other; other = volume_next(other)) {
-        const Identity *present = volume_identity(other);
+    for (const Volume *other = volume_first(provisioner); other && recorded->filesystem;
+         other = volume_next(other))
+        if (overwrites(volume_identity(other), recorded))
+            return true;
+    return false;
+}
 
-        if (present && present->filesystem && text_equal(present->disk, recorded->disk) &&
-            present->start == recorded->start && !text_equal(present->filesystem, recorded->filesystem))
+static bool has_size_of(const Volume *volume, const Record *record)
+{
+    return record->capacity == pv_capacity(volume->probe->size);
+}
+
+/* Whether the data on a device is what a cloud leaves there, and not that of a disk that was linked by
+ * mistake, or of a Retain volume that has lost its record and its PV. */
+static bool looks_new(const Volume *volume, const GPtrArray *absent)
+{
+    const Cluster *cluster = volume->owner->cluster;
+    const StorageClass *class = cluster ? cluster_storage_class(cluster, volume->class->name, NULL) : NULL;
+    bool noise = !volume->probe->signature;
+
+    if (volume->facts.content == CONTENT_WRITTEN || (noise && class && text_equal(class->policy, "Delete")))
+        return true;
+    for (guint i = 0; i < absent->len; i++) {
+        const Record *record = absent->pdata[i];
+
+        if (record->absence == ABSENCE_LOST && has_size_of(volume, record) &&
+            (noise ? is_ephemeral(volume->owner, record) : text_equal(record->path, volume->path)))
             return true;
     }
     return false;
+}
+
+void loss_gather_newcomer(Volume *volume, const GPtrArray *absent)
+{
+    for (guint i = 0; i < absent->len; i++) {
+        const Record *record = absent->pdata[i];
+
+        if (record->absence != ABSENCE_LOST && overwrites(volume_identity(volume), record->identity))
+            scope_touch_record(volume->owner->scope, record->key);
+    }
+    if (!volume->class->wipes_new_devices || volume_is_directory(volume) || volume->facts.lun)
+        return;
+    /* guard: stranger-is-not-new */
+    if (!looks_new(volume, absent))
+        return;
+    volume->facts.unknown_data = ORPHAN_WIPE;
 }
 
 /* A virtio disk is not among the drives, since asking it for its serial could hang. udev has asked already.
@@ -152,8 +193,19 @@ static RemainsFact remains_on_successor(const Volume *volume)
         return guards ? REMAINS_POSSIBLE : REMAINS_NONE;
     RemainsFact remains = read_remains(volume);
 
+    if (remains != REMAINS_POSSIBLE)
+        return remains;
     /* If the PV's own disk was never seen, this may be any tenant's. */
-    return remains == REMAINS_POSSIBLE && !volume->record->identity ? REMAINS_NONE : remains;
+    if (!volume->record->identity)
+        return REMAINS_NONE;
+    /* A link that goes by the kernel's name can come to lead to a disk that lasts. */
+    bool stranger =
+        !volume_is_directory(volume) && volume->probe->signature && !has_size_of(volume, volume->record);
+
+    /* guard: stranger-is-no-heir */
+    if (stranger && !guards)
+        return REMAINS_NONE;
+    return REMAINS_POSSIBLE;
 }
 
 /* Some clouds give a new disk the identity of the old one, and then only its content tells. */

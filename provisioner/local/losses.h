@@ -8,6 +8,10 @@
  * *drives is identity_list_drives(), read when first needed. */
 void loss_gather(Volume *volume, bool at_entry, GPtrArray **drives);
 
+/* For a disk without a PV in an ephemeral class: sets the fact `unknown_data` if the disk is one of the
+ * cloud's new ones. `absent` has the node's Records that have an absence. */
+void loss_gather_newcomer(Volume *volume, const GPtrArray *absent);
+
 /* The step of ACTION_WRITE_OFF. */
 void loss_write_off(Volume *volume, Delay *delay);
 

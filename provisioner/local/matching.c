@@ -273,14 +273,14 @@ static void choose_pv(Volume *volume, GHashTable *owners)
 }
 
 /* A record with no PV is a reminder at its old path while it is dirty and not lost. A clean one is dropped
- * when it says no more than a look at the disk would. */
+ * when it says no more than a look at the disk would, unless it tells that a lost disk had that entry. */
 static void settle_lone_record(Provisioner *provisioner, Record *record)
 {
     bool telling = record->written || (record->fingerprint && !record->blank) || record->accepted_warnings;
     bool idle = !record_is_dirty(record) && !record->job && pv_index_ready(provisioner->index) &&
                 ((record->pv_gone && !telling) || !record->identity);
 
-    if (idle || loss_settle_record(provisioner, record))
+    if (loss_settle_record(provisioner, record) || (idle && !record->lost))
         store_remove(provisioner->store, record);
     else if (record_is_dirty(record) && record->path && !record->lost)
         inventory_volume(provisioner, record->path)->former = record;

@@ -26,6 +26,14 @@ typedef enum {
     GAP_NONE,
 } WatchGap;
 
+/* What is known of a disk that is at no entry. */
+typedef enum {
+    ABSENCE_NONE,     /* it is at one, never had one, or is clean and not lost */
+    ABSENCE_MISSING,  /* it is dirty, */
+    ABSENCE_REPLACED, /* and its entry leads to another disk */
+    ABSENCE_LOST,
+} Absence;
+
 typedef struct {
     char *key;          /* the file's name, without ".json" */
     Identity *identity; /* NULL if damaged, or adopted while its disk could not be seen */
@@ -67,7 +75,7 @@ typedef struct {
     bool expired;     /* it is lost, and too many have been lost since */
     bool sought;      /* the index was asked for its PV by name */
     WatchGap gap;
-    bool unplaced;   /* it is dirty, had an entry, and its disk is at none */
+    Absence absence;
     bool job_is_new; /* this process named the Job */
     bool in_sight;   /* this process has followed the PV, or took the order, with no gap since */
 

@@ -46,7 +46,8 @@ typedef struct {
     OrphanPolicy orphan_policy;
     OrphanPolicy unknown_data;
     bool ephemeral;         /* its disks do not last */
-    bool wipes_new_devices; /* and so unknown data on a device is wiped, since unknownData does not object */
+    bool wipes_new_devices; /* and so what a cloud leaves on a device is wiped, since unknownData does not
+                               object */
     uint64_t pod_grace_usec;
     GPtrArray *device_selectors; /* DeviceSelector; never NULL */
 } VolumeClass;

@@ -52,9 +52,12 @@ def test_replaced_disks_come_back_whatever_their_pvs_were(agent, disks, cluster,
         tenants[entry][1].delete()
 
     warden.start()
-    for entry in "free", "released", "gone":
+    known = [entry for entry in old if keep_records or entry != "gone"]
+    for entry in {"free", *known} - {"bound"}:
         warden.wait_pv(entry, after=pvs[entry])
         assert new[entry].is_zero()
+    if not keep_records:
+        assert "ext4" in wait_hold(warden, "gone", "unknown-data")["message"]
     claim, hold = tenants["bound"][1], wait_hold(warden, "bound", "identity-changed")
     assert "was replaced" in hold["message"]
     assert f"kubectl delete pvc -n default {claim.name}" in hold["remedy"]
@@ -64,9 +67,53 @@ def test_replaced_disks_come_back_whatever_their_pvs_were(agent, disks, cluster,
     claim.delete()
     warden.wait_pv("bound", after=pvs["bound"])
     assert new["bound"].is_zero() and all(has_secret(disk) for disk in old.values())
-    known = [entry for entry in old if keep_records or entry != "gone"]
     assert {(each["entry"], each["claim"], each["wiped"]) for each in lost(warden)} == {
         (entry, f"default/{tenants[entry][1].name}", False) for entry in known}
+
+
+@pytest.mark.parametrize("content", ["blank", "filesystem"])
+def test_a_replaced_device_of_a_filesystem_class_comes_back(agent, disks, content):
+    warden, new = agent(settings={**EPHEMERAL, "volumeMode": "Filesystem"}), new_disk(disks, content)
+    pv, claim = let(warden, "a", disks.make())
+    reboot(warden, {"a": new}).start()
+    claim.delete()
+    assert warden.wait_pv("a", after=pv)["spec"]["volumeMode"] == "Filesystem" and new.is_zero()
+
+
+def test_a_formatted_device_is_wiped_only_in_the_place_of_one_like_it(agent, disks):
+    warden = agent(settings=EPHEMERAL)
+    pv, claim = let(warden, "claimed", disks.make())
+    for entry in "free", "replaced":
+        warden.link(entry, disks.make())
+        wait_state(warden, entry, "available")
+    offer = warden.pv("replaced")
+    strangers = {"new": disks.make(), "free": disks.make(48 * rig.MiB), "claimed": disks.make(48 * rig.MiB)}
+    before = {entry: disk.mkfs().read(rig.MiB) for entry, disk in strangers.items()}
+    for entry, disk in {**strangers, "replaced": new_disk(disks, "filesystem")}.items():
+        warden.link(entry, disk)
+    wait_hold(warden, "claimed", "identity-changed")
+    claim.delete()
+    warden.wait_pv("replaced", after=offer)
+    for entry in strangers:
+        warden.wait_for(lambda: not warden.pv(entry) and "--wipe` erases" in
+                        row(warden, entry).get("hold", {}).get("remedy", ""), f"the hold of {entry}")
+    assert wipes_begun(warden) == 1
+    assert before == {entry: disk.read(rig.MiB) for entry, disk in strangers.items()}
+
+
+def test_a_retain_class_wipes_noise_only_after_a_loss(agent, node, disks, cluster):
+    warden = agent(classes={node.add_storage_class(reclaimPolicy="Retain"): EPHEMERAL})
+    disk = disks.make(48 * rig.MiB)
+    pv, claim = let(warden, "retained", disk)
+    warden.link("old", disks.make())
+    warden.wait_pv("old")
+    new = new_disk(disks, "noise")
+    reboot(warden, {"retained": disk, "new": new}, keep_records=False)
+    claim.delete()
+    cluster.delete("pv", name(pv), force=True)
+    warden.start().wait_pv("new")
+    stays_unpublished(warden, "retained")
+    assert new.is_zero() and has_secret(disk)
 
 
 def test_without_the_key_a_replaced_disk_waits_for_an_admin(agent, disks):
@@ -99,6 +146,33 @@ def test_a_reformatted_directory_comes_back(agent, disks, policy):
     claim.delete()
     warden.wait_pv("a", after=pv)
     assert len(lost(warden)) == 1
+
+
+def test_a_late_mount_under_a_new_name_needs_no_scan(agent, node, disks):
+    warden = agent(settings={**EPHEMERAL, "volumeMode": "Filesystem"}, args=["--discovery-period", "1h"])
+    disk = disks.make()
+    path = disks.mount(disk.mkfs(), warden.directory / "old-uuid")
+    claim = node.claim(warden.wait_pv("old-uuid"))
+    wait_state(warden, "old-uuid", "bound")
+    warden.stop()
+    disks.unmount(path)
+    disk.mkfs("ext4", "-F")
+    claim.delete()
+    warden.wait_pv("old-uuid", "Released")
+    wait_hold(warden.start(), "old-uuid", "not-mounted")
+    disks.mount(disk, warden.directory / "new-uuid")
+    warden.wait_for(lambda: not warden.pv("old-uuid"), "the old PV to go")
+
+
+def test_a_late_link_ends_the_doubt_about_other_disks_without_a_scan(agent, disks):
+    warden = agent(settings=EPHEMERAL, args=["--discovery-period", "1h"])
+    let(warden, "bound", disks.make())
+    warden.link("free", disks.make())
+    offer, late = warden.wait_pv("free"), new_disk(disks, "filesystem")
+    reboot(warden, {"free": new_disk(disks, "filesystem")}).start()
+    assert "was claimed and is missing" in wait_hold(warden, "free", "unknown-data")["message"]
+    warden.link("bound", late)
+    warden.wait_pv("free", after=offer)
 
 
 def test_a_new_filesystem_may_be_mounted_under_a_new_name(agent, node, disks):
