@@ -4,6 +4,7 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/csi/node/plugins.h"
+#include "provisioner/local/template.h"
 
 #include <string.h>
 #include <sys/un.h>
@@ -13,6 +14,7 @@
 #define DEFAULT_RESYNC "5m"
 #define DEFAULT_RESYNC_USEC (5 * G_TIME_SPAN_MINUTE)
 #define MAX_DRIVERS 16
+#define POD_SUFFIX_LENGTH 5
 #define MAX_CONCURRENT_WIPES 1024
 #define MAX_CLASSES 1000 /* each may have a state directory to lock and a socket to serve */
 
@@ -278,6 +280,17 @@ void config_report_clear(ConfigReport *report)
     g_clear_pointer(&report->warnings, g_ptr_array_unref);
 }
 
+/* On a host, agents differ in where their config is. In pods they differ in namespace or DaemonSet, whose
+ * name is the hostname without its random end. */
+static uint32_t identify_agent(const ConfigSource *source)
+{
+    const char *host = g_get_host_name();
+    g_autofree char *text = g_strdup_printf("%s %s %.*s", source->path, g_getenv("MY_NAMESPACE") ?: "",
+                                            MAX((int)strlen(host) - POD_SUFFIX_LENGTH, 0), host);
+
+    return template_digest(text);
+}
+
 Settings *config_parse(const ConfigSource *source, ConfigReport *report, GError **error)
 {
     g_autoptr(Settings) settings = settings_new();
@@ -287,6 +300,7 @@ Settings *config_parse(const ConfigSource *source, ConfigReport *report, GError 
     field_reader_init(&reader);
     (source->is_directory ? read_directory : read_single_file)(&reader, source, &top);
     *settings = top.settings;
+    settings->agent = identify_agent(source);
     *report = (ConfigReport){ g_steal_pointer(&reader.errors), g_steal_pointer(&reader.warnings),
                               reader.unknown_keys, top.has_class_map };
     if (report->errors->len == 0) {

@@ -11,7 +11,6 @@
 #define GIB (UINT64_C(1) << 30)
 /* A longer description of a directory's root is kept in the record alone. */
 #define MAX_ROOT_BYTES 4096
-#define MAX_SIBLINGS 8
 
 void claim_clear(Claim *claim)
 {
@@ -94,7 +93,7 @@ static void read_annotation(Pv *pv, const char *text)
         pv->managed = false;
     pv->nonce = g_strdup(json_text(note, "nonce"));
     pv->blank = json_flag(note, "blank");
-    pv->siblings = g_strdup(json_text(note, "siblings"));
+    pv->agent = (uint32_t)json_number(note, "agent");
     pv->template = template_from_json(json_at(note, "template"));
     pv->root = root_is_valid(json_at(note, "root")) ? json_object_get(json_at(note, "root")) : NULL;
 }
@@ -174,7 +173,6 @@ static void pv_clear(void *data)
     g_clear_pointer(&pv->identity, identity_unref);
     g_free(pv->nonce);
     json_object_put(pv->root);
-    g_free(pv->siblings);
     g_free(pv->fs_type);
     json_object_put(pv->labels);
 }
@@ -221,35 +219,16 @@ char *pv_provisioner_name(const Node *node, const Settings *settings)
     return g_strconcat(PV_PROVISIONER_PREFIX, node->name, "-", node->uid, NULL);
 }
 
-/* The names of the agent's other classes, or NULL. */
-static char *list_siblings(const PvOffer *offer)
-{
-    const GPtrArray *classes = offer->settings->classes;
-    char *names[MAX_SIBLINGS + 1] = { 0 };
-    size_t count = 0;
-
-    for (guint i = 0; i < classes->len && count < MAX_SIBLINGS; i++)
-        if (classes->pdata[i] != offer->class)
-            names[count++] = ((const VolumeClass *)classes->pdata[i])->name;
-    return count > 0 ? g_strjoinv(" ", names) : NULL;
-}
-
 bool pv_is_made_with(const Pv *pv, const Settings *settings)
 {
-    if (!pv->identity)
+    if (!pv->identity || settings->classes->len == 0)
         return false;
-    g_auto(GStrv) siblings = g_strsplit(pv->siblings ?: "", " ", -1);
-
-    for (char **name = siblings; *name; name++)
-        if (settings_class(settings, *name))
-            return true;
-    return settings_class(settings, pv->class) != NULL;
+    return (pv->agent && pv->agent == settings->agent) || settings_class(settings, pv->class);
 }
 
 static void add_annotations(json_object *annotations, const PvOffer *offer)
 {
     g_autofree char *provisioner = pv_provisioner_name(offer->node, offer->settings);
-    g_autofree char *siblings = list_siblings(offer);
     g_autoptr(json_object) note = json_object_new_object();
     Template template = template_make(offer->settings, offer->class, offer->node, offer->storage_class);
 
@@ -258,7 +237,7 @@ static void add_annotations(json_object *annotations, const PvOffer *offer)
     json_set_number(note, "size", offer->size);
     json_set_text(note, "nonce", offer->nonce);
     json_set(note, "template", template_to_json(&template));
-    json_set_text(note, "siblings", siblings);
+    json_set_number(note, "agent", offer->settings->agent);
     if (offer->blank)
         json_set_flag(note, "blank", true);
     if (offer->root && strlen(json_format(offer->root)) <= MAX_ROOT_BYTES)

@@ -58,7 +58,7 @@ typedef struct {
     json_object *root;
     bool blank; /* when it was offered */
     Template template;
-    char *siblings; /* see pv_is_made_with() */
+    uint32_t agent; /* as in the Settings that it was made with, or 0 */
     char *fs_type;  /* these two are NULL unless it is Available and has no template */
     json_object *labels;
     bool unsure; /* the index is finding out whether it still exists */
@@ -78,8 +78,7 @@ static inline bool pv_claimed(const Pv *pv)
     return pv->state != PV_AVAILABLE && pv->state != PV_RESERVED;
 }
 
-/* Whether diskwarden made it while it had a class that is in these settings. Nothing else tells the PVs of
- * two agents on one node apart. */
+/* Whether the agent with these settings made it, and not a second one on the node. */
 bool pv_is_made_with(const Pv *pv, const Settings *settings);
 
 /* The node's name, or a hash of one that is too long for a label value. */

@@ -68,6 +68,7 @@ typedef struct {
     GPtrArray *lun_lists;          /* for the agent, which defines them; never NULL */
     GPtrArray *csi_drivers;        /* CsiDriver; never NULL */
     char *kubelet_dir;
+    uint32_t agent; /* tells the agents of one node apart, whatever their classes; 0 if it is not known */
 } Settings;
 
 /* Empty, for whoever reads the configuration to fill in. */

@@ -96,8 +96,10 @@ const Claim *volume_claim(const Volume *volume)
 
 bool volume_serves(const Volume *volume, const Pv *pv)
 {
+    const Settings *settings = volume->owner->settings;
+
     return pv->owned && volume->class &&
-           (volume->wanted || settings_class(volume->owner->settings, pv->class));
+           (volume->wanted || settings_class(settings, pv->class) || pv_is_made_with(pv, settings));
 }
 
 /* Also where its class has gone, or has a directory that cannot be used. */

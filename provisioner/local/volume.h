@@ -73,7 +73,7 @@ const char *volume_pv_name(const Volume *volume);
 const Claim *volume_claim(const Volume *volume);
 /* Outside a cluster, as far as the record says. */
 bool volume_pv_exists(const Volume *volume);
-/* Whether the config gives a PV at this path to the agent: it takes the entry, or has the PV's class. Another
+/* Whether a PV at this path is the agent's: it takes the entry, has the PV's class, or made the PV. Another
  * provisioner on this node may serve the rest of a directory. */
 bool volume_serves(const Volume *volume, const Pv *pv);
 /* Whether it is any of our business, and not only the path of another's PV or an entry that has gone. */

@@ -1,4 +1,6 @@
 """A free PV is published anew when its class would publish it differently, and for no other reason."""
+import shutil
+
 import pytest
 
 import rig
@@ -107,6 +109,26 @@ def test_a_renamed_class_takes_over_once_its_storage_class_exists(agent, node, d
     node.add_storage_class(renamed)
     assert warden.wait_pv("a", storage_class=renamed)["spec"]["storageClassName"] == renamed
     assert len(node.pvs()) == 1 and not wipes_begun(warden)
+
+
+@pytest.mark.parametrize("keep_records", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_a_class_is_renamed_while_the_agent_is_stopped(agent, node, disks, keep_records):
+    warden, renamed, used, left_out = agent(), node.add_storage_class(), disks.make(), disks.make()
+    offer(warden, "free", disks.make())
+    claims = [let(warden, entry, disk)[1] for entry, disk in (("used", used), ("left-out", left_out))]
+    warden.stop()
+    if not keep_records:
+        shutil.rmtree(warden.directory / ".diskwarden")
+    warden.directories[renamed] = warden.directory
+    warden.configure(classes={renamed: {"namePattern": "[fu]*"}})
+    warden.start().wait_pv("free", storage_class=renamed)
+    wait_state(warden, "left-out", "bound")
+    assert not wipes_begun(warden)
+    for claim in claims:
+        claim.delete()
+    warden.wait_pv("used", storage_class=renamed)
+    warden.wait_for(lambda: len(node.pvs()) == 2, "the PV that no class takes to go")
+    assert used.is_zero() and left_out.is_zero()
 
 
 def test_an_entry_follows_the_name_patterns_to_another_class(agent, node, disks):

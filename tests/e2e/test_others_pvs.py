@@ -53,10 +53,21 @@ def test_two_agents_share_a_node_and_keep_off_each_others_disks(agent, node, dis
 
 
 def test_its_own_pv_is_told_after_a_start_without_its_class(agent, node, disks):
-    other = node.add_storage_class()
-    warden = agent(classes={node.storage_class: {}, other: {}})
+    warden = agent()
     warden.link("a", disks.make())
     wait_state(warden, "a", "available")
     warden.stop()
-    warden.configure(classes={other: {}})
+    warden.configure(classes={node.add_storage_class(): {}})
     wait_hold(warden.start(), "a", "no-class")
+
+
+def test_a_pv_that_is_not_adopted_keeps_an_offer_and_a_wipe_off_its_disk(agent, node, disks):
+    warden, disk = agent(start=False, settings={"namePattern": "ours", "unknownData": "wipe"}), disks.make()
+    disk.fill(SECRET)
+    warden.link("theirs", disk)
+    pv = node.old_pv("theirs", disk.size, warden.directory, node.add_storage_class())
+    warden.link("ours", disk)
+    assert name(pv) in wait_hold(warden.start(), "ours", "duplicate")["message"]
+    assert name(pv) in warden.cli("release", "ours", "--wipe", status=1).stderr
+    stays_untouched(warden, disk)
+    assert len(node.pvs()) == 1
