@@ -63,6 +63,7 @@ def test_a_selector_takes_the_disks_that_replace_instance_disks(guest, guest_age
     assert [each["entry"] for each in warden.json("receipts") if each["trigger"] == "lost"] == [entry]
 
 
+@pytest.mark.release
 def test_an_instance_disk_whose_link_is_late_is_not_written_off(guest, guest_agent, node):
     warden = guest_agent(settings={"ephemeral": True})
     disks = {bus: guest.add_disk(bus) for bus in ("virtio", "nvme")}

@@ -6,14 +6,12 @@ from volumes import row, uid, wait_hold, wait_state
 pytestmark = pytest.mark.guest
 
 SPARE, UNRELIABLE, READ_ONLY = 1, 4, 8
+OFTEN = {"config": {"minResyncPeriod": "1s"}, "args": ["--discovery-period", "2s"]}
 
 
 def test_a_worn_disk_is_wiped_and_then_held_until_its_warnings_are_accepted(guest, guest_agent):
-    disk, new = guest.add_disk("nvme"), guest.add_disk("nvme")
-    new.set_critical_warning(SPARE)
-    agent = guest_agent(config={"minResyncPeriod": "1s"}, args=["--discovery-period", "2s"])
+    disk, agent = guest.add_disk("nvme"), guest_agent(**OFTEN)
     agent.link("a", disk)
-    agent.link("new", new)
     pv = agent.wait_pv("a")
     claim = agent.node.claim(pv)
     wait_state(agent, "a", "bound")
@@ -28,11 +26,20 @@ def test_a_worn_disk_is_wiped_and_then_held_until_its_warnings_are_accepted(gues
     assert disk.is_zeroed() and "has been wiped" in hold["message"]
     assert hold["remedy"].startswith("replace the disk")
     assert f"`diskwarden release {agent.host_dir}/a --accept-health`" in hold["remedy"]
+    agent.cli("release", "a", "--accept-health")
+    agent.wait_pv("a", after=pv)
 
-    for entry in "a", "new":
+
+@pytest.mark.release
+def test_accepted_warnings_last_until_another_comes(guest, guest_agent):
+    disk, new, agent = guest.add_disk("nvme"), guest.add_disk("nvme"), guest_agent(**OFTEN)
+    for entry, each, warning in ("a", disk, UNRELIABLE), ("new", new, SPARE):
+        each.set_critical_warning(warning)
+        agent.link(entry, each)
+        wait_hold(agent, entry, "failing")
         agent.cli("release", entry, "--accept-health")
     agent.wait_pv("new")
-    pv = agent.wait_pv("a", after=pv)
+    pv = agent.wait_pv("a")
     agent.restart()
     wait_state(agent, "a", "available")
     health = row(agent, "a")["health"]
@@ -47,4 +54,5 @@ def test_a_worn_disk_is_wiped_and_then_held_until_its_warnings_are_accepted(gues
     assert "will be wiped, and then held" in agent.cli("release", "a", "--wipe").stdout
     assert wait_hold(agent, "new", "failing")["remedy"] == "replace the disk"
     assert "read-only" in agent.cli("release", "new", "--accept-health", status=1).stderr
-    agent.wait_for(lambda: [each["trigger"] for each in agent.json("receipts")][2:] == ["order"], "the wipe")
+    agent.wait_for(lambda: [each["trigger"] for each in agent.json("receipts")] == ["released", "order"],
+                   "the wipe")
