@@ -238,11 +238,8 @@ static int place_markers(Eraser *eraser, GError **error)
 
     if (enter(eraser, PHASE_PREPARE, error) < 0 || direct_io_write(eraser->setup->io, &transfer, error) < 0)
         return -1;
-    /* A drive might erase its cache and not its medium, so the markers must be on that. A loop device's cache
-     * is the kernel's own, and a flush would only have its filesystem allocate blocks to free them again. */
-    if (!eraser->request->traits.loop && direct_io_flush(eraser->setup->io, error) < 0)
-        return -1;
-    return direct_io_compare(eraser->setup->io, &transfer, error);
+    /* Flushed, or a device that erases its cache and not its medium would pass. */
+    return check_samples(eraser, transfer.pattern, error);
 }
 
 /* Checks that a pass has covered the first `length` bytes. The last child may have gone on after it. */

@@ -1,7 +1,5 @@
 #include "lib/block/traits.h"
 
-#include "lib/block/loop.h"
-
 #include <string.h>
 #include <sys/utsname.h>
 
@@ -49,7 +47,6 @@ DiskTraits traits_read(const BlockDevice *device)
         .rotational = queue_has(device, "queue/rotational"),
         .nvme = sysfs_has(device->disk_dir, "nsid"),
         .partition = device->partition,
-        .loop = loop_is(device),
         .offloads = queue_has(device, "queue/write_zeroes_max_bytes"),
         .discards = queue_has(device, "queue/discard_max_bytes"),
     };

@@ -11,7 +11,6 @@ typedef struct {
     bool discards;       /* it is thin or flash */
     bool offload_unmaps; /* that command gives the blocks back, as a discard does */
     bool unmapped_zero;  /* it promises that such blocks read as zeroes. Only the drive can say so */
-    bool loop;
 } DiskTraits;
 
 /* Reads sysfs alone, so it neither wakes the disk nor waits for it. What cannot be read is false. */

@@ -107,7 +107,6 @@ static void check_manners(GRand *random, WipeMethod method, WipeVerify verify, M
 
     request.traits =
         (DiskTraits){ .discards = g_rand_boolean(random), .offload_unmaps = g_rand_boolean(random) };
-    request.traits.loop = g_rand_boolean(random);
     drive.manners[ZERO_BY_OFFLOAD] = offload;
     drive.manners[ZERO_BY_DISCARD] = drive.manners[ZERO_BY_SECURE_DISCARD] = discard;
     drive.patience = g_rand_int_range(random, 0, 4) == 0;
