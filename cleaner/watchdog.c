@@ -50,13 +50,14 @@ bool watchdog_tick(Watchdog *watchdog, LifeSign sign, IoCounts counts)
 {
     bool alive = sign == LIFE_PROGRESS || (sign == LIFE_HINT && counts.reading + counts.writing == 0) ||
                  (watchdog->counted && has_moved(watchdog, counts));
-    /* mq-deadline serves an idle request after 10 seconds, which must not begin and end a hold each time. */
-    unsigned patience = watchdog->has_stalled ? 2 * WATCHDOG_SECONDS : WATCHDOG_SECONDS;
+    /* A busy disk may serve an idle request only now and then, which must not begin and end a hold each time.
+     */
+    unsigned patience = WATCHDOG_SECONDS << MIN(watchdog->recoveries, WATCHDOG_DOUBLINGS);
 
     watchdog->counts = counts;
     watchdog->counted = true;
     watchdog->quiet = alive ? 0 : watchdog->quiet + 1;
-    watchdog->stalled = !alive && (watchdog->stalled || watchdog->quiet >= patience);
-    watchdog->has_stalled |= watchdog->stalled;
+    watchdog->recoveries += alive && watchdog->stalled;
+    watchdog->stalled = watchdog->quiet >= patience;
     return watchdog->stalled;
 }

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #define WATCHDOG_SECONDS 10
+#define WATCHDOG_DOUBLINGS 5 /* of that time: one after each stall */
 
 typedef struct {
     uint64_t reads, writes;    /* sectors that are done; a discard counts as a write */
@@ -30,7 +31,8 @@ typedef struct {
     IoCounts counts;
     bool counted;
     unsigned quiet; /* seconds without a sign of life */
-    bool stalled, has_stalled;
+    unsigned recoveries;
+    bool stalled;
 } Watchdog;
 
 /* Once a second, with the best sign that the wipe gave in it. Returns whether it is stalled. It counts calls

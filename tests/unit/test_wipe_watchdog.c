@@ -53,12 +53,12 @@ static void test_it_stalls_after_a_silence_and_recovers_at_once(void **state G_G
 
         assert_false(watchdog_tick(&watchdog, LIFE_PROGRESS, counts));
         for (int gap = 0; gap < 10; gap++) {
-            int silence = g_rand_int_range(random, 0, 3 * WATCHDOG_SECONDS);
+            int silence = g_rand_int_range(random, 0, 3 * patience);
             bool reports = g_rand_boolean(random);
 
             for (int second = 1; second <= silence; second++)
                 assert_int_equal(watchdog_tick(&watchdog, LIFE_NONE, counts), second >= patience);
-            patience = silence >= patience ? 2 * WATCHDOG_SECONDS : patience;
+            patience = silence >= patience ? MIN(2 * patience, 320) : patience;
             counts.writes += !reports;
             assert_false(watchdog_tick(&watchdog, reports ? LIFE_PROGRESS : LIFE_NONE, counts));
         }
