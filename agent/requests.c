@@ -1,5 +1,6 @@
 #include "agent/requests.h"
 
+#include "cleaner/survivors.h"
 #include "lib/base/text.h"
 #include "provisioner/local/cleaning.h"
 #include "provisioner/local/wipe_monitor.h"
@@ -137,9 +138,12 @@ void requests_handle(ControlCall *call, json_object *request, void *agent)
     } else if (text_equal(command, "erasure")) {
         g_autoptr(Identity) identity = identity_from_json(json_at(request, "identity"), &error);
 
-        if (identity)
+        if (identity) {
+            /* We shall not see how a wipe by hand ends. */
+            survivors_suspect(identity);
             provisioner_check_erasure(provisioner, identity, json_flag(request, "lun"), on_erasure_checked,
                                       call);
+        }
     } else if (text_equal(command, "release")) {
         int order = text_lookup(order_names, ORDER_COUNT, json_text(request, "order") ?: "", &error);
 

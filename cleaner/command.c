@@ -1,6 +1,7 @@
 /* The agent's side of an external command: its environment, output and exit status. */
 #include "cleaner/attempt.h"
 #include "cleaner/supervisor.h"
+#include "cleaner/survivors.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
@@ -118,8 +119,10 @@ static void on_exit_of_supervisor(GPid pid, int status, void *data)
 
     runner->pid = 0;
     /* Someone killed the supervisor itself. If it could not trace, its processes live on. */
-    if (WIFSIGNALED(status))
+    if (WIFSIGNALED(status)) {
         (void)kill(-pid, SIGKILL);
+        survivors_suspect(wipe->identity);
+    }
     while (drained < MAX_PIPE_BYTES && (length = read_output(runner)) > 0)
         drained += length;
     end_line(runner);

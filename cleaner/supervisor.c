@@ -102,7 +102,7 @@ static void tell_of_writes(uint64_t tag, uint64_t *written)
     g_autoptr(GArray) pids = survivors_list(tag);
     uint64_t sum = 0;
 
-    for (guint i = 0; i < pids->len; i++) {
+    for (guint i = 0; pids && i < pids->len; i++) {
         g_autofree char *bytes = process_field(g_array_index(pids, pid_t, i), "io", "write_bytes:");
 
         sum += g_ascii_strtoull(bytes ?: "", NULL, 10);

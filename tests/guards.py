@@ -147,7 +147,9 @@ TESTS = {
     "tenant-is-quiet": [DIRECTORY + "it_waits_longer_for_a_tenant_that_shows_itself[open]"],
     "kubelet-is-up": [DIRECTORY + "it_waits_for_a_kubelet_that_is_down"],
     "earlier-wipe-has-ended": [
-        "tests/e2e/test_wipe_survivors.py::test_a_cleaner_that_cannot_be_traced_holds_its_disk"],
+        "tests/e2e/test_wipe_survivors.py::test_a_cleaner_left_by_a_wipe_by_hand_holds_a_blank_disk"],
+    "survivor-is-a-user": [
+        "tests/e2e/test_wipe_survivors.py::test_no_order_or_policy_offers_a_disk_while_its_cleaner_lives"],
     "wipe-in-use": ["tests/e2e/test_wipe_external.py::test_a_device_in_use_never_reaches_the_command"],
     # 6. A hold is never silent
     "hold-is-told": [OFFER + "a_force_deleted_bound_pv_is_held"],

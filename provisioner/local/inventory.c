@@ -1,5 +1,6 @@
 #include "provisioner/local/inventory.h"
 
+#include "cleaner/survivors.h"
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "lib/block/usage.h"
@@ -199,6 +200,8 @@ static void probing_run(void *data)
     /* The watch comes first, so that no file falls between the two. */
     work->watch_id = work->inotify >= 0 ? inotify_add_watch(work->inotify, work->path, WATCH_FLAGS) : -1;
     work->result = probe_entry(work->host, work->path, work->flags);
+    if (work->flags & PROBE_USE)
+        survivors_note(work->result);
     work->blind = work->result->kind == PROBE_DIRECTORY && (work->flags & PROBE_USE) &&
                   !usage_sees_pods(work->host, work->kubelet_dir);
 }
