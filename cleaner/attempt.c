@@ -7,8 +7,10 @@
 #include "lib/base/work.h"
 #include "lib/block/sysfs.h"
 
+#include <fcntl.h>
 #include <linux/blkpg.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -79,6 +81,22 @@ static void closed(void *data)
     g_free(wipe);
 }
 
+static void on_reaped(GPid pid, int status G_GNUC_UNUSED, void *unused G_GNUC_UNUSED)
+{
+    g_spawn_close_pid(pid);
+}
+
+static void dismiss(IdleEraser *idle)
+{
+    if (!idle->pid)
+        return;
+    (void)kill(idle->pid, SIGKILL);
+    (void)g_child_watch_add(idle->pid, on_reaped, NULL);
+    dw_close(&idle->orders);
+    dw_close(&idle->messages);
+    idle->pid = 0;
+}
+
 void wipe_conclude(Wipe *wipe)
 {
     static const WorkType closing = { close_volume, closed };
@@ -86,14 +104,13 @@ void wipe_conclude(Wipe *wipe)
     if (wipe->error && wipe->runner)
         g_prefix_error(&wipe->error, "cannot wipe %s: ", wipe->path);
     wipe->stop = NULL;
+    dismiss(&wipe->idle);
     work_start(&closing, wipe);
 }
 
-int cleaner_spawn(const Wipe *wipe, char **environment, const int *from, const int *to, size_t count,
-                  GPid *ret_pid, GError **error)
+int cleaner_spawn(const Wipe *wipe, const char *role, char **environment, const int *from, const int *to,
+                  size_t count, GPid *ret_pid, GError **error)
 {
-    bool supervises = !wipe->is_directory && wipe->spec.method == WIPE_COMMAND;
-    const char *role = supervises ? "supervise" : wipe->is_directory ? "empty" : "erase";
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_autofree char *parent = g_strdup_printf("%d", getpid());
     g_autofree char *tag = g_strdup_printf("%" G_GUINT64_FORMAT, survivors_tag_of(wipe->identity));
@@ -101,7 +118,7 @@ int cleaner_spawn(const Wipe *wipe, char **environment, const int *from, const i
 
     /* This stays the running version even after an upgrade has replaced the file. */
     g_strv_builder_add_many(builder, "/proc/self/exe", "diskwarden", CHILD_COMMAND, role, parent, tag, NULL);
-    if (supervises)
+    if (text_equal(role, "supervise"))
         g_strv_builder_addv(builder, (const char **)wipe->spec.command);
     g_auto(GStrv) argv = g_strv_builder_end(builder);
     /* The child closes the other descriptors itself, so GLib uses posix_spawn(). After a fork() it would wait
@@ -113,6 +130,41 @@ int cleaner_spawn(const Wipe *wipe, char **environment, const int *from, const i
                                           flags, NULL, NULL, -1, -1, -1, from, to, count, ret_pid, NULL, NULL,
                                           NULL, &cause))
         return dw_fail(error, ECHILD, "cannot start the cleaner: %s", cause->message);
+    return 0;
+}
+
+/* The agent's environment may hold secrets. */
+static char **eraser_environment(void)
+{
+    static const char *const kept[] = { "LD_LIBRARY_PATH", "OPENSSL_CONF", "ASAN_OPTIONS", "UBSAN_OPTIONS" };
+    char **environment = g_new0(char *, 1);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(kept); i++)
+        if (g_getenv(kept[i]))
+            environment = g_environ_setenv(environment, kept[i], g_getenv(kept[i]), TRUE);
+    return environment;
+}
+
+int cleaner_start_eraser(Wipe *wipe, GError **error)
+{
+    g_auto(GStrv) environment = eraser_environment();
+    int orders[2], messages[2];
+
+    if (wipe->idle.pid)
+        return 0;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders) < 0)
+        return dw_fail_errno(error, errno, "cannot make a socket");
+    dw_autoclose int order_out = orders[0], order_in = orders[1];
+
+    if (pipe2(messages, O_CLOEXEC) < 0)
+        return dw_fail_errno(error, errno, "cannot make a pipe");
+    dw_autoclose int message_out = messages[0], message_in = messages[1];
+    const int from[] = { order_out, message_in }, to[] = { STDIN_FILENO, CHILD_PIPE_FD };
+    GPid pid = 0;
+
+    if (cleaner_spawn(wipe, "erase", environment, from, to, G_N_ELEMENTS(from), &pid, error) < 0)
+        return -1;
+    wipe->idle = (IdleEraser){ pid, g_steal_fd(&order_in), g_steal_fd(&message_out) };
     return 0;
 }
 

@@ -5,6 +5,12 @@
 #include "cleaner/protocol.h"
 #include "cleaner/wipe.h"
 
+/* An eraser that has been started, and has neither its order nor the device yet. */
+typedef struct {
+    GPid pid; /* 0 if there is none */
+    int orders, messages;
+} IdleEraser;
+
 struct Wipe {
     char *path;
     Identity *identity;
@@ -18,6 +24,7 @@ struct Wipe {
     int fd; /* checked; for a built-in method also claimed, writable and direct */
     bool is_directory;
     char *node; /* the path with its links resolved */
+    IdleEraser idle;
 
     gint cancelled;             /* atomic */
     void (*stop)(void *runner); /* hurries a cancelled runner; may be NULL */
@@ -44,11 +51,14 @@ void wipe_describe_fallback(Wipe *wipe, const char *from, const char *reason);
  * wipe_describe(), or with `error` or `cancelled` set. */
 void wipe_conclude(Wipe *wipe);
 
-/* Starts the wipe's child, which is the eraser, the emptier or a command's supervisor, with the descriptors
- * `from` at the numbers `to` and no others but standard error. Main loop only: the signal at a parent's death
- * follows the thread that spawned. */
-int cleaner_spawn(const Wipe *wipe, char **environment, const int *from, const int *to, size_t count,
-                  GPid *ret_pid, GError **error);
+/* Starts a child in one of the roles of child.c, with the descriptors `from` at the numbers `to` and no
+ * others but standard error. Main loop only: the signal at a parent's death follows the thread that spawned.
+ */
+int cleaner_spawn(const Wipe *wipe, const char *role, char **environment, const int *from, const int *to,
+                  size_t count, GPid *ret_pid, GError **error);
+
+/* Fills in `idle`, unless there is such an eraser. One that is still there when the wipe ends is killed. */
+int cleaner_start_eraser(Wipe *wipe, GError **error);
 
 /* For a child whose exit is being watched. `pid` may be 0. */
 void cleaner_signal(GPid pid, int number);

@@ -7,11 +7,11 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 
-#include <fcntl.h>
 #include <glib-unix.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 
 static const char *const phase_names[PHASE_COUNT] = {
     "prepare", "shred", "zero", "discard", "signatures", "verify", "trim",
@@ -280,38 +280,36 @@ static gboolean on_message(int fd, GIOCondition condition G_GNUC_UNUSED, void *d
     return G_SOURCE_REMOVE;
 }
 
-/* The agent's environment may hold secrets. */
-static char **child_environment(void)
+static int send_order(int socket, EraseRequest *request, int device, GError **error)
 {
-    static const char *const kept[] = { "LD_LIBRARY_PATH", "OPENSSL_CONF", "ASAN_OPTIONS", "UBSAN_OPTIONS" };
-    char **environment = g_new0(char *, 1);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(device))] = { 0 };
+    struct iovec body = { request, sizeof(*request) };
+    struct msghdr order = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)
+    };
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&order);
 
-    for (size_t i = 0; i < G_N_ELEMENTS(kept); i++)
-        if (g_getenv(kept[i]))
-            environment = g_environ_setenv(environment, kept[i], g_getenv(kept[i]), TRUE);
-    return environment;
+    *rights = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(device)),
+                                .cmsg_level = SOL_SOCKET,
+                                .cmsg_type = SCM_RIGHTS };
+    memcpy(CMSG_DATA(rights), &device, sizeof(device));
+    if (sendmsg(socket, &order, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        return dw_fail_errno(error, errno, "cannot pass the order to the cleaner");
+    return 0;
 }
 
-static int spawn(BuiltinRunner *runner, GError **error)
+static int engage_eraser(BuiltinRunner *runner, GError **error)
 {
-    g_auto(GStrv) environment = child_environment();
-    int requests[2], messages[2];
+    Wipe *wipe = runner->wipe;
 
-    if (pipe2(requests, O_CLOEXEC | O_NONBLOCK) < 0)
-        return dw_fail_errno(error, errno, "cannot make a pipe");
-    dw_autoclose int request_out = requests[0], request_in = requests[1];
-
-    if (write(request_in, &runner->request, sizeof(runner->request)) != sizeof(runner->request) ||
-        pipe2(messages, O_CLOEXEC) < 0)
-        return dw_fail_errno(error, errno, "cannot pass the order to the cleaner");
-    dw_autoclose int message_out = messages[0], message_in = messages[1];
-    const int from[] = { request_out, runner->wipe->fd, message_in };
-    const int to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };
-
-    if (cleaner_spawn(runner->wipe, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
+    if (cleaner_start_eraser(wipe, error) < 0 ||
+        send_order(wipe->idle.orders, &runner->request, wipe->fd, error) < 0)
         return -1;
+    runner->pid = wipe->idle.pid;
     runner->last = (EraserMessage){ 0 };
-    (void)g_unix_fd_add(g_steal_fd(&message_out), G_IO_IN | G_IO_HUP, on_message, runner);
+    (void)g_unix_fd_add(wipe->idle.messages, G_IO_IN | G_IO_HUP, on_message, runner);
+    dw_close(&wipe->idle.orders);
+    wipe->idle = (IdleEraser){ 0 };
     return 0;
 }
 
@@ -319,7 +317,7 @@ static void start_child(void *data)
 {
     BuiltinRunner *runner = data;
 
-    if (runner->wipe->error || runner->wipe->cancelled || spawn(runner, &runner->wipe->error) < 0)
+    if (runner->wipe->error || runner->wipe->cancelled || engage_eraser(runner, &runner->wipe->error) < 0)
         wipe_conclude(runner->wipe);
 }
 

@@ -11,12 +11,33 @@
 #include <linux/ioprio.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 static bool send_message(const EraserMessage *message, void *data G_GNUC_UNUSED)
 {
     return TEMP_FAILURE_RETRY(write(CHILD_PIPE_FD, message, sizeof(*message))) == sizeof(*message);
+}
+
+/* Waits until the device has passed its checks, and puts it at CHILD_DEVICE_FD. */
+static bool receive_order(EraseRequest *request)
+{
+    int device;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(device))];
+    struct iovec body = { request, sizeof(*request) };
+    struct msghdr order = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)
+    };
+
+    if (TEMP_FAILURE_RETRY(recvmsg(STDIN_FILENO, &order, 0)) != sizeof(*request))
+        return false;
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&order);
+
+    if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(device)))
+        return false;
+    memcpy(&device, CMSG_DATA(rights), sizeof(device));
+    return device == CHILD_DEVICE_FD || (dup2(device, CHILD_DEVICE_FD) >= 0 && close(device) == 0);
 }
 
 static G_NORETURN void erase(const EraseRequest *request)
@@ -71,8 +92,9 @@ int cleaner_child_main(int argc, char **argv)
     (void)signal(SIGHUP, SIG_IGN);
     if (text_equal(argv[1], "empty"))
         return emptier_main(parent);
-    if (text_equal(argv[1], "erase") && !isatty(STDIN_FILENO) &&
-        read(STDIN_FILENO, &request, sizeof(request)) == sizeof(request) && request.parent == parent)
+    if (!text_equal(argv[1], "erase"))
+        return -1;
+    if (receive_order(&request) && request.parent == parent)
         erase(&request);
-    return -1;
+    return EXIT_FAILURE;
 }

@@ -161,7 +161,7 @@ static int spawn(CommandRunner *runner, GError **error)
     const int from[] = { in, in }, to[] = { STDOUT_FILENO, STDERR_FILENO };
 
     (void)g_unix_set_fd_nonblocking(out, TRUE, NULL);
-    if (cleaner_spawn(wipe, environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
+    if (cleaner_spawn(wipe, "supervise", environment, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
         return -1;
     runner->pipe = g_steal_fd(&out);
     runner->pipe_watch = g_unix_fd_add(runner->pipe, G_IO_IN | G_IO_HUP, on_output, runner);

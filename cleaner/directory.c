@@ -72,7 +72,7 @@ static int spawn(DirectoryRunner *runner, GError **error)
     dw_autoclose int out = messages[0], in = messages[1];
     const int from[] = { input, wipe->fd, in }, to[] = { STDIN_FILENO, CHILD_DEVICE_FD, CHILD_PIPE_FD };
 
-    if (cleaner_spawn(wipe, NULL, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
+    if (cleaner_spawn(wipe, "empty", NULL, from, to, G_N_ELEMENTS(from), &runner->pid, error) < 0)
         return -1;
     (void)g_unix_fd_add(g_steal_fd(&out), G_IO_IN | G_IO_HUP, on_message, runner);
     return 0;

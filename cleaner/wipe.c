@@ -106,6 +106,10 @@ Wipe *wipe_start(const WipeRequest *request, const WipeHandlers *handlers, void 
         .report = json_object_new_object(),
     };
     wipe->spec.command = g_strdupv(request->spec->command);
+    /* It loads its libraries during the checks. It comes first so that it never has a copy of their
+     * descriptors, and if it fails, it is tried again after them. */
+    if (!wipe->identity->filesystem && wipe->spec.method != WIPE_COMMAND)
+        (void)cleaner_start_eraser(wipe, NULL);
     work_start(&checking, wipe);
     return wipe;
 }

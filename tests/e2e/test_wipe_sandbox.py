@@ -1,12 +1,13 @@
 """The child that wipes: what it holds, what it may do, and when it ends."""
 import errno
+import json
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
-from rig import MiB, run, run_binary, wait_for
+from rig import MiB, binary, run, run_binary, scratch, wait_for
 from wiping import Background, drive, is_gone, status_of
 
 SLOW = {"method": "shred", "passes": 100, "rateLimit": 4 * MiB}
@@ -83,6 +84,20 @@ def test_a_killed_child_fails_the_wipe(disks):
         os.kill(wipe.child(), signal.SIGKILL)
         wipe.wait_exit()
     assert "the cleaner was ended by signal 9" in wipe.events().error["message"]
+
+
+def test_the_child_starts_beside_the_checks_and_gets_the_device_only_if_they_pass(disks):
+    def calls(disk, **fields):
+        trace, request = scratch("trace") / "calls", {"method": "auto", "verify": "sample", **fields}
+        # LeakSanitizer cannot run under a tracer.
+        run("env", "ASAN_OPTIONS=detect_leaks=0", "strace", "--follow-forks", "--trace=execve,sendmsg",
+            "-o", trace, binary("wipe_driver"), json.dumps({"path": disk.path, **request}))
+        return trace.read_text()
+
+    disk = disks.make(MiB)
+    refused = calls(disk, identityOf=disks.make(MiB).path)
+    assert "cleaner-child" in refused and "SCM_RIGHTS" not in refused
+    assert calls(disk).count("SCM_RIGHTS") == 1
 
 
 def test_the_hidden_subcommand_does_nothing_by_hand():
