@@ -13,6 +13,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/holds.c provisioner/local/holds.h \
 	provisioner/local/inventory.c provisioner/local/inventory.h \
 	provisioner/local/job.c provisioner/local/job.h \
+	provisioner/local/lane.c provisioner/local/lane.h \
 	provisioner/local/leftovers.c provisioner/local/leftovers.h \
 	provisioner/local/losses.c provisioner/local/losses.h \
 	provisioner/local/matching.c provisioner/local/matching.h \

@@ -5,75 +5,20 @@
 #include "lib/base/text.h"
 #include "lib/base/work.h"
 #include "provisioner/local/context.h"
-#include "provisioner/local/receipts.h"
+#include "provisioner/local/lane.h"
 #include "provisioner/local/state_dirs.h"
 
-#include <unistd.h>
+#include <string.h>
 
 /* The agent then serves the other directories. A command has nothing else to do. */
 #define START_WAIT (2 * G_TIME_SPAN_SECOND)
 #define COMMAND_WAIT (30 * G_TIME_SPAN_SECOND)
-
-typedef enum {
-    LANE_LIST, /* the entries of a discovery directory */
-    LANE_LOAD, /* a state directory's lock and records, anew if it was replaced */
-    LANE_TEND, /* whether a locked directory takes writes; then its spare files and its socket */
-    LANE_KINDS,
-} LaneKind;
-
-/* One kind of call for one directory, of which one runs at a time. A lane outlasts its class, with its locks.
- */
-typedef struct Lane {
-    Provisioner *provisioner; /* NULL once that was freed */
-    LaneKind kind;
-    char *dir;      /* a mountDir if there is a `host_dir`, otherwise a state directory */
-    char *host_dir; /* may be NULL */
-    bool read_only;
-    bool chosen; /* by --state-dir */
-    bool wanted; /* by the present settings */
-    bool running, again, late;
-    bool heard;     /* its call has ended or is late, since its result was last outdated */
-    bool succeeded; /* ever */
-    bool empty;     /* its last call failed for want of anything to read */
-    char *problem;
-    const struct Lane *source; /* LANE_TEND, like the next four: the lane that took the lock, or NULL */
-    DirLock *tended;
-    bool has_records, reserved, listening;
-
-    /* These are the worker's while it runs. */
-    const char *place; /* atomic: where it is at work, if not in `dir` */
-    GError *error;
-    GPtrArray *paths; /* LANE_LIST: as the host sees them */
-    char *state_dir, *inside, *either;
-    DirLock *lock, *inside_lock;
-    bool loaded, inside_tried, has_records_dir;
-    int moved;
-    StateFiles *files;
-    bool reserving; /* LANE_TEND; stays set if that failed */
-} Lane;
 
 struct Discovery {
     GPtrArray *lanes;
     Settings *settings; /* of the last scan; NULL before the first */
     bool fell_back;
 };
-
-static void lane_free(Lane *lane)
-{
-    g_free(lane->dir);
-    g_free(lane->host_dir);
-    g_free(lane->problem);
-    dir_lock_unref(lane->tended);
-    g_clear_error(&lane->error);
-    g_clear_pointer(&lane->paths, g_ptr_array_unref);
-    g_free(lane->state_dir);
-    g_free(lane->inside);
-    g_free(lane->either);
-    dir_lock_unref(lane->lock);
-    dir_lock_unref(lane->inside_lock);
-    state_files_free(lane->files);
-    g_free(lane);
-}
 
 static Lane *lane_for(Provisioner *provisioner, LaneKind kind, const char *dir, const char *host_dir)
 {
@@ -93,90 +38,13 @@ static Lane *lane_for(Provisioner *provisioner, LaneKind kind, const char *dir, 
     return lane;
 }
 
-static void list_entries(void *data)
-{
-    Lane *lane = data;
-    g_autoptr(GDir) dir = g_dir_open(lane->dir, 0, &lane->error);
-    const char *prefix = text_equal(lane->host_dir, "/") ? "" : lane->host_dir;
-
-    lane->paths = g_ptr_array_new_with_free_func(g_free);
-    for (const char *name; dir && (name = g_dir_read_name(dir));)
-        g_ptr_array_add(lane->paths, g_strconcat(prefix, "/", name, NULL));
-}
-
-/* Where the state is kept elsewhere, the directory inside the discovery directory is still locked, against an
- * agent that does not see the other. One that is read-only or full does without. Returns 1 if it is new. */
-static int lock_inside(Lane *lane)
-{
-    g_autoptr(GError) failure = NULL;
-
-    if (lane->inside_tried && (!lane->inside_lock || dir_lock_covers(lane->inside_lock, lane->inside)))
-        return 0;
-    g_clear_pointer(&lane->inside_lock, dir_lock_unref);
-    lane->inside_lock = dir_lock_take(lane->inside, &failure);
-    lane->inside_tried =
-        !failure || failure->code == EROFS || failure->code == ENOSPC || failure->code == EDQUOT;
-    if (lane->inside_tried)
-        return 1;
-    g_propagate_error(&lane->error, g_steal_pointer(&failure));
-    return -1;
-}
-
-static void move_state(Lane *lane)
-{
-    g_atomic_pointer_set(&lane->place, lane->inside);
-    int locked = lock_inside(lane);
-
-    lane->either = lane->either ?: g_strdup_printf("%s or %s", lane->inside, lane->state_dir);
-    g_atomic_pointer_set(&lane->place, lane->either);
-    if (locked > 0 || (locked == 0 && !lane->loaded))
-        lane->moved = state_move(lane->inside, lane->state_dir, &lane->error);
-    lane->loaded &= lane->moved == 0;
-    g_atomic_pointer_set(&lane->place, lane->state_dir);
-}
-
-static void load_state(void *data)
-{
-    Lane *lane = data;
-    const VolumeClass class = { .host_dir = lane->host_dir, .mount_dir = lane->dir };
-
-    if (!lane->state_dir) {
-        g_atomic_pointer_set(&lane->place, lane->host_dir ? state_home() : NULL);
-        lane->state_dir = lane->host_dir ? state_dir_await(&class) : g_strdup(lane->dir);
-        lane->inside = lane->host_dir ? state_dir_inside(&class) : NULL;
-    }
-    g_autofree char *parent = g_path_get_dirname(lane->state_dir);
-    g_autofree char *records_dir = g_build_filename(lane->state_dir, RECORDS_DIR, NULL);
-
-    g_atomic_pointer_set(&lane->place, lane->state_dir);
-    if (lane->chosen && !lane->read_only && access(parent, F_OK) < 0)
-        (void)g_mkdir_with_parents(parent, 0700);
-    lane->loaded = lane->loaded && (!lane->lock || dir_lock_covers(lane->lock, lane->state_dir));
-    if (lane->inside && !lane->read_only && !text_equal(lane->inside, lane->state_dir))
-        move_state(lane);
-    if (!lane->loaded && !lane->error)
-        lane->files = state_files_load(lane->state_dir, lane->read_only, &lane->error);
-    lane->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
-}
-
-static void tend(void *data)
-{
-    Lane *lane = data;
-
-    (void)knock(lane->dir, KNOCK_WRITE, KNOCK_FOREVER);
-    if (!lane->reserving)
-        return;
-    lane->reserving = !state_files_reserve(lane->dir);
-    receipts_reserve(lane->dir);
-}
-
 static void on_done(void *data);
 static void on_late(void *data);
 
 static const WorkType lane_types[LANE_KINDS] = {
-    [LANE_LIST] = { list_entries, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
-    [LANE_LOAD] = { load_state, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
-    [LANE_TEND] = { tend, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
+    [LANE_LIST] = { lane_list, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
+    [LANE_LOAD] = { lane_load, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
+    [LANE_TEND] = { lane_tend, on_done, on_late, DIRECTORY_DEADLINE_MS, .expendable = true },
 };
 
 static void lane_run(Lane *lane)
