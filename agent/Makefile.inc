@@ -12,6 +12,7 @@ EXTRA_DIST += tests/unit/harness.h
 unit_tests += \
 	tests/unit/test_base_child \
 	tests/unit/test_base_json \
+	tests/unit/test_base_knock \
 	tests/unit/test_base_text \
 	tests/unit/test_base_units \
 	tests/unit/test_base_work \

@@ -7,7 +7,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -161,7 +160,7 @@ static void serve(Daemon *daemon)
     /* A thread that is stuck still uses what would be freed. What is stored is safe against any end. */
     if (overdue) {
         /* It also keeps the process's descriptors, and with them the port and the locks of the next one. */
-        (void)syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
+        closefrom(STDERR_FILENO + 1);
         _exit(EXIT_SUCCESS);
     }
 }
