@@ -19,4 +19,5 @@ unit_tests += \
 	tests/unit/test_control \
 	tests/unit/test_options \
 	tests/unit/test_receipts \
+	tests/unit/test_state_files \
 	tests/unit/test_triggers

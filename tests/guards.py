@@ -35,6 +35,7 @@ DRIVES = "tests/e2e/test_drive_identity.py::test_"
 SETTINGS = "tests/e2e/test_csi_settings.py::test_"
 NAS_KEY = "tests/e2e/test_truenas_connection.py::test_"
 STATE = "tests/e2e/test_state_dirs.py::test_"
+FULL = "tests/e2e/test_full_filesystems.py::test_"
 SICK = "tests/e2e/test_sick_directories.py::test_"
 UNKNOWN, CLAIMED = "tests/e2e/test_unknown_data.py::test_", "tests/e2e/test_claimed_bytes.py::test_"
 CROWD = "tests/e2e/test_claimed_bytes.py::TestAmong600PVs::test_"
@@ -67,6 +68,9 @@ TESTS = {
     "moved-once": [STATE + "a_stale_copy_never_comes_back[restored]"],
     "moved-if-newer": [STATE + "a_stale_copy_never_comes_back[older]"],
     "no-policy-while-unread": [SICK + "no_policy_takes_a_disk_whose_record_may_be_in_a_hung_directory"],
+    "writes-need-the-lock": ["tests/unit/test_state_files"],
+    "unrecorded-wipe-of-a-release": [FULL + "a_device_is_not_wiped_without_its_record"],
+    "unrecorded-wipe-when-full": [FULL + "only_a_want_of_space_lets_a_wipe_go_without_its_record"],
     "writes-in-order": [SICK + "a_late_write_does_not_undo_a_newer_one"],
     "home-lasts": [STATE + "no_records_move_to_a_state_home_that_does_not_last"],
     "selector-unlisted-directory": [

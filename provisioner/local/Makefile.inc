@@ -36,6 +36,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/local/state_files.c provisioner/local/state_files.h \
 	provisioner/local/steps.c provisioner/local/steps.h \
 	provisioner/local/store.c provisioner/local/store.h \
+	provisioner/local/store_flush.c provisioner/local/store_private.h \
 	provisioner/local/template.c provisioner/local/template.h \
 	provisioner/local/volume.c provisioner/local/volume.h \
 	provisioner/local/wipe_monitor.c provisioner/local/wipe_monitor.h

@@ -458,7 +458,8 @@ static void approach(Volume *volume, Delay *delay)
         return;
     }
     /* These can last, and what was read of the cluster before them would be out of date after. */
-    if ((volume->record && volume->record->problem && !step_is_saved(volume, delay)) || !slot_await(volume)) {
+    if ((volume->record && volume->record->problem && !directory_may_be_wiped(volume, delay)) ||
+        !slot_await(volume)) {
         volume->step.since = 0;
         return;
     }
@@ -467,7 +468,7 @@ static void approach(Volume *volume, Delay *delay)
     announce(volume);
     /* A probe in flight may have the exclusive claim that the wipe needs. If it hangs, the disk is held as
      * unreadable. */
-    if (!step_is_saved(volume, delay) || volume->probing.running)
+    if (!directory_may_be_wiped(volume, delay) || volume->probing.running)
         return;
     *delay = (Delay){ 0 };
     start(volume);

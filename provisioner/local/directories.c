@@ -229,3 +229,21 @@ bool directory_outwait_tenant(Volume *volume, Delay *delay)
         begin_work(volume, &type);
     return step->quiet >= step->since;
 }
+
+bool directory_needs_no_record(const Volume *volume)
+{
+    const Record *record = volume->record;
+
+    /* guard: unrecorded-wipe-of-a-release */
+    if (!volume_is_directory(volume) || record->state != RECORD_RELEASED)
+        return false;
+    /* guard: unrecorded-wipe-when-full */
+    if (!store_lacks_space(volume->owner->store, record))
+        return false;
+    return true;
+}
+
+bool directory_may_be_wiped(const Volume *volume, Delay *delay)
+{
+    return directory_needs_no_record(volume) || step_is_saved(volume, delay);
+}

@@ -26,3 +26,9 @@ void directory_review(Volume *volume);
 bool directory_prepare(Volume *volume);
 /* True if the pods' mounts can be seen, and otherwise once a pod that lost its claim must have ended. */
 bool directory_outwait_tenant(Volume *volume, Delay *delay);
+/* Whether the volume, which has a record, is a released directory whose record found no space. Its wipe may
+ * be what makes some. After a crash its PV orders that wipe again, which has no checkpoint or Job to
+ * remember. */
+bool directory_needs_no_record(const Volume *volume);
+/* True for such a volume, and otherwise once the record is saved. */
+bool directory_may_be_wiped(const Volume *volume, Delay *delay);

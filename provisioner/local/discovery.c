@@ -122,11 +122,18 @@ static void take_state(Lane *lane)
     if (lane->moved > 0)
         log_info("moved the records and receipts of %s to %s", lane->inside, lane->state_dir);
     lane->moved = 0;
+    bool known = g_hash_table_contains(provisioner->loaded, lane->state_dir);
+
     if (files) {
         dir_lock_unref(lane->lock);
         lane->lock = dir_lock_ref(files->lock);
         lane->loaded = true;
         store_attach(provisioner->store, lane->state_dir, files);
+    } else if (lane->unmade || (known && lane->error && !lane->loaded)) {
+        store_refuse(provisioner->store, lane->state_dir, lane->error);
+    }
+    /* A class whose state directory finds no space is served, since a wipe may make some. */
+    if (files || (lane->unmade && !known)) {
         g_hash_table_add(provisioner->loaded, g_strdup(lane->state_dir));
         volumes_unlink_records(provisioner);
         for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume))
@@ -169,7 +176,7 @@ static int fall_back(Provisioner *provisioner, GError **error)
     start_tending(provisioner, NULL, RUNTIME_DIR, lock);
     if (lock)
         return 0;
-    if (!failure || failure->code == EROFS || failure->code == ENOSPC)
+    if (!failure || failure->code == EROFS || means_full(failure))
         return dw_fail(error, EROFS, "neither a state directory nor " RUNTIME_DIR " can be written");
     g_propagate_error(error, g_steal_pointer(&failure));
     return -1;
@@ -259,10 +266,10 @@ static void on_late(void *data)
     review(lane->provisioner);
 }
 
-static bool means_empty(const GError *error)
+static bool means_missing(const GError *error)
 {
     return g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOENT) ||
-           g_error_matches(error, DW_ERROR, ENOENT) || g_error_matches(error, DW_ERROR, ENOSPC);
+           g_error_matches(error, DW_ERROR, ENOENT);
 }
 
 static void on_done(void *data)
@@ -280,7 +287,8 @@ static void on_done(void *data)
     take[lane->kind](lane);
     lane->heard = true;
     lane->succeeded |= !lane->error;
-    lane->empty = means_empty(lane->error);
+    lane->empty = lane->unmade || means_missing(lane->error);
+    lane->full = means_full(lane->error);
     /* At start a failure is told by the caller, or by the first scan. */
     set_problem(lane, lane->error && lane->provisioner->discovery->settings ? lane->error->message : NULL);
     set_late(lane, false);
@@ -324,7 +332,7 @@ static int check_start(const Lane *lane, GError **error)
 {
     if (lane->running && lane->read_only)
         return dw_fail(error, ETIMEDOUT, "%s", lane->problem ?: "a state directory does not answer");
-    if (lane->running || !lane->error ||
+    if (lane->running || !lane->error || lane->unmade ||
         !(lane->chosen || lane->read_only || g_error_matches(lane->error, DW_ERROR, EBUSY)))
         return 0;
     g_propagate_error(error, g_error_copy(lane->error));
@@ -333,12 +341,12 @@ static int check_start(const Lane *lane, GError **error)
 
 int discovery_start(Provisioner *provisioner, GError **error)
 {
-    bool read_only = provisioner->options.read_only, locked = false;
+    bool read_only = provisioner->options.read_only, locked = false, full = false;
     gint64 until = g_get_monotonic_time() + (read_only ? COMMAND_WAIT : START_WAIT);
     Discovery *discovery = provisioner->discovery = g_new0(Discovery, 1);
     GPtrArray *lanes = discovery->lanes = g_ptr_array_new();
 
-    want_lanes(provisioner, false);
+    want_lanes(provisioner, !read_only);
     want_other_lanes(provisioner);
     for (guint i = 0; i < lanes->len; i++)
         if (((Lane *)lanes->pdata[i])->wanted)
@@ -351,6 +359,7 @@ int discovery_start(Provisioner *provisioner, GError **error)
         if (check_start(lane, error) < 0)
             return -1;
         locked |= lane->has_records;
+        full |= lane->full;
     }
     /* A command that comes right after the start must find the socket. */
     until = MAX(until, g_get_monotonic_time() + START_WAIT / 4);
@@ -358,9 +367,14 @@ int discovery_start(Provisioner *provisioner, GError **error)
     if (read_only)
         return 0;
     bool needed = all && !locked && g_hash_table_size(provisioner->loaded) > 0;
+    g_autoptr(GError) failure = NULL;
 
-    if ((needed || is_out_of_reach(discovery, true)) && fall_back(provisioner, needed ? error : NULL) < 0)
-        return needed ? -1 : 0;
+    /* /run may be on the same full filesystem. */
+    if ((needed || is_out_of_reach(discovery, true)) && fall_back(provisioner, &failure) < 0 && needed &&
+        !(full && failure->code == EROFS)) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return -1;
+    }
     if (discovery->fell_back)
         (void)work_finish(&lane_types[LANE_TEND], g_get_monotonic_time() + START_WAIT / 4);
     return 0;
@@ -415,17 +429,35 @@ const char *discovery_problem(const Provisioner *provisioner)
     return provisioner->scan_problem ?: store_problem(provisioner->store);
 }
 
-static const char *hang_of(const Volume *volume)
+/* The first lane about the volume that is late, or else that has found no space. */
+static const Lane *sick_lane(const Volume *volume)
+{
+    const GPtrArray *lanes = volume->owner->discovery->lanes;
+    const Lane *full = NULL;
+
+    for (guint i = 0; volume->owner->scan_problem && i < lanes->len; i++) {
+        const Lane *lane = lanes->pdata[i];
+
+        if (!(lane->late || lane->full) || !lane->wanted || !is_about(lane, volume))
+            continue;
+        if (lane->late)
+            return lane;
+        full = lane;
+    }
+    return full;
+}
+
+bool discovery_hangs_at(const Volume *volume)
 {
     const GPtrArray *lanes = volume->owner->discovery->lanes;
 
     for (guint i = 0; volume->owner->scan_problem && i < lanes->len; i++) {
         const Lane *lane = lanes->pdata[i];
 
-        if (lane->late && lane->wanted && is_about(lane, volume))
-            return lane->problem;
+        if (lane->kind == LANE_LIST && lane->late && is_about(lane, volume))
+            return true;
     }
-    return volume->directory.hang;
+    return false;
 }
 
 bool discovery_delay(const Volume *volume, Delay *delay)
@@ -434,11 +466,16 @@ bool discovery_delay(const Volume *volume, Delay *delay)
     /* The other two are what a directory that hangs looks like from its entries. */
     bool explicable =
         delay->reason == HOLD_NONE || delay->reason == HOLD_UNREADABLE || delay->reason == HOLD_NO_CLASS;
-    const char *hang = explicable ? hang_of(volume) : NULL;
+    const Lane *lane = explicable ? sick_lane(volume) : NULL;
 
-    if (hang)
-        *delay = (Delay){ HOLD_DIRECTORY_HUNG, hang };
-    else if (delay->reason == HOLD_NONE && record && record->problem && !store_is_saved(record))
+    if (lane && lane->late)
+        *delay = (Delay){ HOLD_DIRECTORY_HUNG, lane->problem };
+    else if (explicable && volume->directory.hang)
+        *delay = (Delay){ HOLD_DIRECTORY_HUNG, volume->directory.hang };
+    else if (lane && delay->reason == HOLD_NO_CLASS)
+        *delay = (Delay){ HOLD_RECORD_UNSAVED, lane->problem };
+    else if (delay->reason == HOLD_NONE && record && record->problem && !store_is_saved(record) &&
+             !(volume->plan.action == ACTION_WIPE && directory_needs_no_record(volume)))
         *delay = (Delay){ HOLD_RECORD_UNSAVED, record->problem };
     else
         return false;

@@ -35,6 +35,13 @@ void lane_list(void *data)
         g_ptr_array_add(lane->paths, g_strconcat(prefix, "/", name, NULL));
 }
 
+static bool has_records_dir(const char *state_dir)
+{
+    g_autofree char *dir = g_build_filename(state_dir, RECORDS_DIR, NULL);
+
+    return g_file_test(dir, G_FILE_TEST_IS_DIR);
+}
+
 /* Where the state is kept elsewhere, the directory inside the discovery directory is still locked, against an
  * agent that does not see the other. One that is read-only or full does without. Returns 1 if it is new. */
 static int lock_inside(Lane *lane)
@@ -45,8 +52,7 @@ static int lock_inside(Lane *lane)
         return 0;
     g_clear_pointer(&lane->inside_lock, dir_lock_unref);
     lane->inside_lock = dir_lock_take(lane->inside, &failure);
-    lane->inside_tried =
-        !failure || failure->code == EROFS || failure->code == ENOSPC || failure->code == EDQUOT;
+    lane->inside_tried = !failure || failure->code == EROFS || means_full(failure);
     if (lane->inside_tried)
         return 1;
     g_propagate_error(&lane->error, g_steal_pointer(&failure));
@@ -77,7 +83,6 @@ void lane_load(void *data)
         lane->inside = lane->host_dir ? state_dir_inside(&class) : NULL;
     }
     g_autofree char *parent = g_path_get_dirname(lane->state_dir);
-    g_autofree char *records_dir = g_build_filename(lane->state_dir, RECORDS_DIR, NULL);
 
     g_atomic_pointer_set(&lane->place, lane->state_dir);
     if (lane->chosen && !lane->read_only && access(parent, F_OK) < 0)
@@ -87,7 +92,9 @@ void lane_load(void *data)
         move_state(lane);
     if (!lane->loaded && !lane->error)
         lane->files = state_files_load(lane->state_dir, lane->read_only, &lane->error);
-    lane->has_records_dir = g_file_test(records_dir, G_FILE_TEST_IS_DIR);
+    lane->has_records_dir = has_records_dir(lane->state_dir);
+    lane->unmade = means_full(lane->error) && !lane->loaded && !lane->has_records_dir &&
+                   !(lane->inside && has_records_dir(lane->inside));
 }
 
 void lane_tend(void *data)

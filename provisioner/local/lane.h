@@ -26,6 +26,7 @@ typedef struct Lane {
     bool heard;     /* its call has ended or is late, since its result was last outdated */
     bool succeeded; /* ever */
     bool empty;     /* its last call failed for want of anything to read */
+    bool full;      /* or for want of space */
     char *problem;
     const struct Lane *source; /* LANE_TEND, like the next four: the lane that took the lock, or NULL */
     DirLock *tended;
@@ -38,6 +39,7 @@ typedef struct Lane {
     char *state_dir, *inside, *either;
     DirLock *lock, *inside_lock;
     bool loaded, inside_tried, has_records_dir;
+    bool unmade; /* there are no records, and no space for the state directory */
     int moved;
     StateFiles *files;
     bool reserving; /* LANE_TEND; stays set if that failed */

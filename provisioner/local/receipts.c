@@ -33,6 +33,9 @@ static int lock_history(int state_fd, int operation)
 /* With no line, it only makes the file and its room. */
 static int append_line(const char *state_dir, const char *line)
 {
+    /* There may have been no space for it before this wipe. */
+    if (line && mkdir(state_dir, 0700) < 0 && errno == ENOSPC)
+        return -1;
     dw_autoclose int state_fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct stat st;
 

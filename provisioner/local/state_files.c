@@ -115,6 +115,13 @@ bool dir_lock_covers(const DirLock *lock, const char *path)
     return stat(path, &st) == 0 && st.st_dev == lock->dev && st.st_ino == lock->ino;
 }
 
+static bool is_held(const DirLock *lock)
+{
+    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&locks_mutex);
+
+    return lock->fd >= 0;
+}
+
 void dir_locks_release(void)
 {
     g_autoptr(GMutexLocker) held = g_mutex_locker_new(&locks_mutex);
@@ -136,11 +143,26 @@ static char *spare_path(const char *state_dir, const char *key)
     return g_strconcat(state_dir, "/" SPARES_DIR "/", key, NULL);
 }
 
+/* A file that we have open can become the spare and be overwritten, so its text counts once it is read twice.
+ */
+static json_object *read_steady(const char *path, GError **error)
+{
+    for (;;) {
+        g_autoptr(GString) first = record_dir_read_text(path, MAX_RECORD_BYTES, error);
+        g_autoptr(GString) second = first ? record_dir_read_text(path, MAX_RECORD_BYTES, error) : NULL;
+
+        if (!second)
+            return NULL;
+        if (g_string_equal(first, second))
+            return json_parse(first->str, first->len, error);
+    }
+}
+
 static Record *read_record(const char *state_dir, const char *key, bool forgotten)
 {
     g_autofree char *path = record_path(state_dir, key, forgotten);
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_object) object = record_dir_read(path, MAX_RECORD_BYTES, &error);
+    g_autoptr(json_object) object = read_steady(path, &error);
     g_autoptr(Record) record = object ? record_from_json(object, &error) : NULL;
 
     if (record && text_equal(record->key, key))
@@ -175,6 +197,12 @@ StateFiles *state_files_load(const char *path, bool read_only, GError **error)
             g_ptr_array_add(files->records, read_record(path, *key, kind));
     }
     return g_steal_pointer(&files);
+}
+
+bool means_full(const GError *error)
+{
+    return g_error_matches(error, DW_ERROR, ENOSPC) || g_error_matches(error, DW_ERROR, EDQUOT) ||
+           g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOSPC);
 }
 
 void state_files_free(StateFiles *files)
@@ -329,7 +357,7 @@ static void remove_record(const char *state_dir, RecordWrite *write)
 }
 
 /* Each stage runs over the whole batch, so that the filesystem can commit the files together. */
-void state_files_write(const char *path, GPtrArray *writes)
+void state_files_write(const char *path, const DirLock *lock, GPtrArray *writes)
 {
     RecordWrite **all = (RecordWrite **)writes->pdata;
     g_autofree char *dir = g_build_filename(path, RECORDS_DIR, NULL);
@@ -338,6 +366,12 @@ void state_files_write(const char *path, GPtrArray *writes)
     bool committed = false, failed = false;
 
     (void)knock(path, KNOCK_WRITE, KNOCK_FOREVER);
+    /* guard: writes-need-the-lock */
+    if (!dir_lock_covers(lock, path) || !is_held(lock)) {
+        for (guint i = 0; i < writes->len; i++)
+            dw_fail(&all[i]->error, ESTALE, "cannot write to %s: it was removed or replaced", path);
+        return;
+    }
     for (guint i = 0; i < writes->len; i++) {
         g_autofree char *spare = spare_path(path, all[i]->key);
 

@@ -44,5 +44,8 @@ typedef struct {
 } RecordWrite;
 
 /* Carries out each RecordWrite durably, or sets its error. Nothing is removed unless every write succeeded.
- * Only one call at a time may have a key. */
-void state_files_write(const char *path, GPtrArray *writes);
+ * Only one call at a time may have a key. All fail if the lock was released, or the path leads elsewhere. */
+void state_files_write(const char *path, const DirLock *lock, GPtrArray *writes);
+
+/* Whether the error, which may be NULL, is for want of space or quota. */
+bool means_full(const GError *error);

@@ -21,6 +21,9 @@ void store_free(Store *store);
 /* Takes in the records that were loaded from a state directory, after which every Record pointer is void. One
  * that does not last is logged, and a read-only one does without files. */
 void store_attach(Store *store, const char *path, StateFiles *files);
+/* For a directory that could not be locked and loaded: until it is attached, each write fails for this
+ * reason. */
+void store_refuse(Store *store, const char *path, const GError *why);
 /* For when the files of an attached directory were removed, but not the directory. */
 void store_write_again(Store *store, const char *path);
 
@@ -40,6 +43,8 @@ void store_move(Store *store, Record *record, Identity *identity);
 void store_flush(Store *store);
 /* Why some directory's records cannot be saved, or NULL. */
 const char *store_problem(const Store *store);
+/* Whether the record's last write failed for want of space. */
+bool store_lacks_space(const Store *store, const Record *record);
 
 /* The keys of the records that were changed or removed since the last store_flush(). */
 char **store_changes(const Store *store);

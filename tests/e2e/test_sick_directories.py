@@ -210,7 +210,7 @@ def test_a_late_write_does_not_undo_a_newer_one(agent, disks):
             warden.cluster.patch("pv", name(pv), {"spec": {"persistentVolumeReclaimPolicy": policy}})
         claim.delete()
         wait_hold(warden, "a", "retained")
-        waiting = len(warden.children())
+        waiting = len(rig.run("pgrep", "--parent", warden.pid).stdout.split())
     warden.stop()
     record, = records(warden)
     assert waiting == 1 and json.loads(record.read_text())["retain"]

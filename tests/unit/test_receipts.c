@@ -160,8 +160,8 @@ static void test_failures_are_reported_and_lose_nothing(void **state G_GNUC_UNUS
     dw_autoclose int hog = open("hog", O_WRONLY | O_CREAT, 0600);
     GError *error = NULL;
 
-    assert_int_equal(append("absent", 1, 0, &error), -1);
-    assert_error(&error, ENOENT, "absent/receipts");
+    assert_int_equal(append("absent/state", 1, 0, &error), -1);
+    assert_error(&error, ENOENT, "absent/state/receipts");
     assert_int_equal(append(".", 1, RECEIPT_MAX_BYTES, &error), -1);
     assert_error(&error, EMSGSIZE, "the limit is");
     assert_int_equal(append(".", 1, 0, NULL), 0);
