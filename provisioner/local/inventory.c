@@ -161,12 +161,33 @@ Volume *inventory_entry(Provisioner *provisioner, const VolumeClass *class, cons
     return g_tree_lookup(provisioner->volumes, path);
 }
 
+static void mark_late(Volume *volume)
+{
+    volume->owner->probes -= !volume->probing.late;
+    volume->probing.late = true;
+    pass_request_for(volume);
+}
+
+/* In a directory that is known to hang, a probe is not given its whole deadline. */
+static bool is_late(Volume *volume)
+{
+    gint64 due = volume->probing.started + NEWCOMER_WAIT;
+
+    if (volume->probing.late || !volume->probing.running || !discovery_hangs_at(volume))
+        return volume->probing.late;
+    if (g_get_monotonic_time() < due)
+        pass_request_at(volume->owner, due);
+    else
+        mark_late(volume);
+    return volume->probing.late;
+}
+
 bool inventory_is_settled(Provisioner *provisioner)
 {
     gint64 now = g_get_monotonic_time();
 
     for (Volume *volume = scope_first(provisioner); volume; volume = scope_next(volume)) {
-        if (!volume->probing.changed_at || volume->probing.late)
+        if (!volume->probing.changed_at || is_late(volume))
             continue;
         if (volume->anchored)
             return false;
@@ -183,8 +204,8 @@ bool inventory_confirm_foreign(Provisioner *provisioner, gint64 since)
     bool all = true;
 
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
-        if (!volume->pv || (volume->pv->owned && volume->class) || volume->probing.late ||
-            volume->probing.began >= since)
+        if (!volume->pv || (volume->pv->owned && volume->class) || volume->probing.began >= since ||
+            is_late(volume))
             continue;
         all = false;
         if (!volume->probing.running)
@@ -208,11 +229,7 @@ static void probing_run(void *data)
 
 static void probing_late(void *data)
 {
-    Volume *volume = ((ProbeWork *)data)->volume;
-
-    volume->probing.late = true;
-    volume->owner->probes--;
-    pass_request_for(volume);
+    mark_late(((ProbeWork *)data)->volume);
 }
 
 static void probing_done(void *data)
@@ -342,6 +359,7 @@ static void probing_start(Volume *volume)
         .began = now,
     };
     volume->probing.running = true;
+    volume->probing.started = now;
     volume->probing.due = false;
     volume->owner->probes++;
     work_start(&type, work);

@@ -12,6 +12,7 @@ typedef struct {
     bool due, running, late;
     ProbeFlags valid; /* which of the last probe's deeper findings still count */
     gint64 began, ended;
+    gint64 started;    /* the one that is running */
     gint64 changed_at; /* 0, or when the entry was new or changed, until a probe shows how */
     unsigned epoch;    /* rises whenever what was found, or is being found, loses its worth */
     Health drive;      /* from the last probe that asked the drive */
