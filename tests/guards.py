@@ -68,6 +68,8 @@ TESTS = {
     "moved-once": [STATE + "a_stale_copy_never_comes_back[restored]"],
     "moved-if-newer": [STATE + "a_stale_copy_never_comes_back[older]"],
     "no-policy-while-unread": [SICK + "no_policy_takes_a_disk_whose_record_may_be_in_a_hung_directory"],
+    "records-outlast-their-directory": [
+        SICK + "records_in_the_state_home_count_while_their_discovery_directory_is_missing"],
     "writes-need-the-lock": ["tests/unit/test_state_files"],
     "unrecorded-wipe-of-a-release": [FULL + "a_device_is_not_wiped_without_its_record"],
     "unrecorded-wipe-when-full": [FULL + "only_a_want_of_space_lets_a_wipe_go_without_its_record"],

@@ -55,6 +55,9 @@ static int lock_inside(Lane *lane)
     lane->inside_tried = !failure || failure->code == EROFS || means_full(failure);
     if (lane->inside_tried)
         return 1;
+    /* guard: records-outlast-their-directory */
+    if (failure->code == ENOENT && has_records_dir(lane->state_dir))
+        return 0;
     g_propagate_error(&lane->error, g_steal_pointer(&failure));
     return -1;
 }

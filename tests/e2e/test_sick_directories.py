@@ -147,6 +147,22 @@ def test_no_policy_takes_a_disk_whose_record_may_be_in_a_hung_directory(agent, n
     assert has_secret(disk)
 
 
+def test_records_in_the_state_home_count_while_their_discovery_directory_is_missing(agent, node, disks):
+    missing, other = sorted([node.storage_class, node.add_storage_class()])
+    warden = agent(classes={missing: {}, other: {"unknownData": "wipe"}}, env={HOME: rig.scratch("home")})
+    disk = disks.make()
+    pv, claim = let(warden, "a", disk)
+    warden.cluster.delete("pv", name(pv), force=True)
+    claim.delete(force=True)
+    wait_hold(warden, "a", "orphan")
+    warden.stop()
+    shutil.rmtree(warden.directory)
+    warden.link("b", disk, other)
+    warden.start().wait_for(lambda: wipes_begun(warden) or row(warden, "b").get("hold"), "a decision")
+    assert not wipes_begun(warden) and has_secret(disk)
+    wait_hold(warden, "b", "orphan")
+
+
 @pytest.mark.slow
 def test_with_a_state_home_a_frozen_discovery_directory_keeps_nothing_waiting(agent, disks):
     warden, disk = agent(directory=disks.filesystem(), env={HOME: rig.scratch("home")}), disks.make()
