@@ -31,6 +31,7 @@ struct Provisioner {
     /* discovery.c */
     Discovery *discovery;
     GHashTable *loaded; /* the state directories whose records we have */
+    GSList *hung;       /* the hostDirs whose listing is late, borrowed */
     char *scan_problem;
     bool scanned;        /* each directory of these settings has answered, or is late */
     bool records_unread; /* some directory may have records or entries that we have never seen */

@@ -242,6 +242,10 @@ static void set_late(Lane *lane, bool late)
     if (lane->late == late)
         return;
     lane->late = late;
+    GSList **hung = &lane->provisioner->hung;
+
+    if (lane->kind == LANE_LIST)
+        *hung = late ? g_slist_prepend(*hung, lane->host_dir) : g_slist_remove(*hung, lane->host_dir);
     for (Volume *volume = volume_first(lane->provisioner); volume; volume = volume_next(volume))
         if (is_about(lane, volume))
             inventory_probe(volume);
@@ -414,6 +418,7 @@ void discovery_free(Discovery *discovery)
     for (guint i = 0; i < discovery->lanes->len; i++) {
         Lane *lane = discovery->lanes->pdata[i];
 
+        g_clear_slist(&lane->provisioner->hung, NULL);
         lane->provisioner = NULL;
         if (!lane->running)
             lane_free(lane);
@@ -445,19 +450,6 @@ static const Lane *sick_lane(const Volume *volume)
         full = lane;
     }
     return full;
-}
-
-bool discovery_hangs_at(const Volume *volume)
-{
-    const GPtrArray *lanes = volume->owner->discovery->lanes;
-
-    for (guint i = 0; volume->owner->scan_problem && i < lanes->len; i++) {
-        const Lane *lane = lanes->pdata[i];
-
-        if (lane->kind == LANE_LIST && lane->late && is_about(lane, volume))
-            return true;
-    }
-    return false;
 }
 
 bool discovery_delay(const Volume *volume, Delay *delay)

@@ -15,7 +15,5 @@ void discovery_free(Discovery *discovery);
 
 /* What is wrong with any directory, or NULL. */
 const char *discovery_problem(const Provisioner *provisioner);
-/* Whether the listing of the volume's discovery directory is late. */
-bool discovery_hangs_at(const Volume *volume);
 /* Sets the delay if a directory is what is wrong with the volume, and says whether it did. */
 bool discovery_delay(const Volume *volume, Delay *delay);

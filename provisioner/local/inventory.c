@@ -168,12 +168,20 @@ static void mark_late(Volume *volume)
     pass_request_for(volume);
 }
 
+static bool is_in_hung_directory(const Volume *volume)
+{
+    GSList *hung = volume->owner->hung;
+    g_autofree char *dir = hung ? g_path_get_dirname(volume->path) : NULL;
+
+    return g_slist_find_custom(hung, dir, (GCompareFunc)g_strcmp0) != NULL;
+}
+
 /* In a directory that is known to hang, a probe is not given its whole deadline. */
 static bool is_late(Volume *volume)
 {
     gint64 due = volume->probing.started + NEWCOMER_WAIT;
 
-    if (volume->probing.late || !volume->probing.running || !discovery_hangs_at(volume))
+    if (volume->probing.late || !volume->probing.running || !is_in_hung_directory(volume))
         return volume->probing.late;
     if (g_get_monotonic_time() < due)
         pass_request_at(volume->owner, due);
