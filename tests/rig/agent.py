@@ -1,4 +1,5 @@
 """The program under test, with a discovery directory, a config and credentials of its own."""
+import contextlib
 import http.client
 import json
 import os
@@ -160,8 +161,13 @@ class Agent(Served):
         return self.start()
 
     def children(self):
-        """The process IDs of its children."""
-        return [int(pid) for pid in run("pgrep", "--parent", self.pid, status=None).stdout.split()]
+        """The process IDs of its children, but for the brief ones that try a directory for it."""
+        def has_exit_signal(pid):
+            with contextlib.suppress(OSError):
+                return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[35] != "0"
+
+        listed = run("pgrep", "--parent", self.pid, status=None).stdout.split()
+        return [int(pid) for pid in listed if has_exit_signal(pid)]
 
     def cli(self, command, *arguments, **options):
         """Runs another command with the agent's config, as rig.run() does: cli("release", "a", status=1)."""
