@@ -18,7 +18,9 @@ bool loop_is(const BlockDevice *device)
 
 bool loop_is_name(const char *name)
 {
-    return strncmp(name, "loop", strlen("loop")) == 0 && g_ascii_isdigit(name[strlen("loop")]);
+    const char *number = g_str_has_prefix(name, "loop") ? name + strlen("loop") : "";
+
+    return *number && !number[strspn(number, G_CSET_DIGITS)];
 }
 
 /* The kernel makes this subdirectory at each attachment, and sysfs does not reuse inode numbers. */
