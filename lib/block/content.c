@@ -296,6 +296,8 @@ static int hash_rest(const SampleReader *reader, EVP_MD_CTX *sum, GError **error
 /* "HEAD:REST". OpenSSL's SHA-256 uses the processor's instructions, which GLib's does not. */
 static char *hash_samples(const SampleReader *reader, GError **error)
 {
+    /* Or the end of the process would free what a worker is still using. */
+    (void)OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     g_autoptr(EVP_MD_CTX) sum = EVP_MD_CTX_new();
     g_autoptr(GString) text = g_string_new(NULL);
     uint8_t digest[EVP_MAX_MD_SIZE];
