@@ -92,6 +92,7 @@ class Run:
         for index in range(ROUNDS):
             disk = self.disks.make(GiB)
             self.bare_cycle(self.cycle(f"extra{index}", disk), disk)
+        self.times["the wipe alone"] = [receipt["seconds"] for receipt in self.agent.json("receipts")]
         settle(self.agent)
         used = cpu(self.agent)
         time.sleep(IDLE_SECONDS)
