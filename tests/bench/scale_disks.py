@@ -13,7 +13,7 @@ from _measure import Cost, cpu, finish, memory, report, settle, until
 from rig import GiB, MiB
 
 FEW, MANY, ROUNDS = 100, 1000, 5
-SCAN_PERIOD, SCANS = 4, 3
+SCAN_PERIOD, SCANS = 1, 8  # One scan in eight compares all of 1,000 entries.
 
 
 def median(costs):
