@@ -126,7 +126,7 @@ int run_options_parse(int argc, char **argv, RunOptions *options, GError **error
           ":8080" },
         { "metrics-path", "PATH", parse_route, &options->daemon.metrics_path, "The route of the metrics",
           NULL, "/metrics" },
-        { "discovery-period", "TIME", parse_period, &options->discovery_usec, "Time between full scans", NULL,
+        { "discovery-period", "TIME", parse_period, &options->discovery_usec, "Time between scans", NULL,
           "10s" },
         { "config-sync-period", "TIME", parse_period, &options->config_sync_usec,
           "Longest time between looks at the configuration", NULL, "5s" },
