@@ -189,6 +189,9 @@ static void on_written(void *data)
 
     if (batch->dir)
         take_results(batch->dir, batch);
+    /* What did not fit must not wait for a pass, which is slow to come while many volumes have work. */
+    if (batch->dir && batch->writes->len == BATCH_RECORDS)
+        store_flush(batch->dir->store);
     g_ptr_array_unref(batch->writes);
     dir_lock_unref(batch->lock);
     g_clear_error(&batch->refusal);

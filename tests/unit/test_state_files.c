@@ -1,7 +1,8 @@
 #include "tests/unit/harness.h"
 
+#include "lib/base/work.h"
 #include "provisioner/local/state_dirs.h"
-#include "provisioner/local/state_files.h"
+#include "provisioner/local/store.h"
 
 #include <signal.h>
 #include <sys/stat.h>
@@ -76,10 +77,32 @@ static void test_nothing_is_written_without_the_lock(void **state G_GNUC_UNUSED)
     assert_only_record(load(NULL), RECORD_CLAIMED);
 }
 
+static void test_one_flush_saves_more_records_than_a_batch_holds(void **state G_GNUC_UNUSED)
+{
+    Store *store = store_new(false, NULL, NULL);
+    g_autoptr(StateFiles) files = state_files_load("state", false, NULL);
+
+    store_attach(store, "state", files);
+    for (int i = 0; i < 200; i++) {
+        g_autofree char *path = g_strdup_printf("/mnt/disks/%d", i);
+        Record *record = store_add(store, record_new(NULL, path));
+
+        record_set_state(record, RECORD_CLAIMED);
+        record_set_text(record, &record->dir, "state");
+    }
+    store_flush(store);
+    run_until(work_pending() == 0);
+    g_autoptr(StateFiles) saved = load(NULL);
+
+    assert_int_equal(saved->records->len, 200);
+    store_free(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(test_a_slow_reader_sees_no_half_written_record),
+        scratch_test(test_one_flush_saves_more_records_than_a_batch_holds),
         scratch_test(test_nothing_is_written_without_the_lock),
     };
 
