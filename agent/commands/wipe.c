@@ -4,6 +4,7 @@
 
 #include "agent/commands/commands.h"
 #include "cleaner/forecast.h"
+#include "lib/base/backoff.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -259,6 +260,7 @@ typedef struct {
     ManualWipe *run;
     Provisioner *provisioner;
     GError **error;
+    unsigned tries;
     bool done;
 } PendingCheck;
 
@@ -270,7 +272,7 @@ static void on_checked(const char *claim, const GError *error, void *data)
     PendingCheck *pending = data;
 
     if (g_error_matches(error, DW_ERROR, EAGAIN)) {
-        g_timeout_add_once(PAUSE_MS, ask_provisioner, pending);
+        g_timeout_add_once(backoff_ms(++pending->tries, 2, PAUSE_MS), ask_provisioner, pending);
         return;
     }
     pending->done = true;
