@@ -292,6 +292,7 @@ def test_health_of_nvme_disks(guest, guest_agent):
     assert "failing" in agent.cli("list").stdout
 
     claim.delete()
+    agent.wait_for(lambda: not agent.pv("bound"), "the released PV to go")
     wait_metric(agent, "volumes", 3, state="held")
     assert disks["bound"].is_zeroed() and not agent.pv("bound")
 
