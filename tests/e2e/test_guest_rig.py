@@ -6,7 +6,9 @@ import threading
 
 import pytest
 
+from rig.guest.channels import poll
 from rig.guest.disks import MIB
+from rig.guest.machine import CARD_QUEUE, EXCHANGE_MOUNT, SCSI_QUEUE
 from rig.isolation import HOST_ADDRESS
 
 
@@ -34,6 +36,21 @@ def test_discard_and_write_errors(guest, bus):
 
     liar.resize(2 * MIB)
     assert guest.get(liar.path) == bytes(2 * MIB)
+
+
+def test_every_request_that_fits_a_queue_can_hang_while_the_rest_of_the_guest_works(guest):
+    sick = [guest.add_flaky_disk(bus, 4 * MIB) for bus in ("nvme", "scsi", "scsi", "nvme")]
+    healthy = guest.add_disk("virtio", MIB)
+    data = healthy.fill()
+    for disk in sick:  # One read is then 1,024 requests, which come all at once.
+        guest.run(f"echo 4 >{disk.queue}/max_sectors_kb")
+        disk.hang("reads")
+    readers = [guest.spawn(f"dd if={disk.device} of=/dev/null bs=4M iflag=direct") for disk in sick]
+    poll(lambda: sum(disk.hanging() for disk in sick) == SCSI_QUEUE + 2 * CARD_QUEUE, "the queues to fill")
+    guest.run(f"dd if={healthy.device} of={EXCHANGE_MOUNT}/{healthy.name} bs=1M iflag=direct")
+    assert (guest.exchange / healthy.name).read_bytes() == data
+    guest.recover()
+    poll(lambda: all(reader.poll() == 0 for reader in readers), "the reads to succeed")
 
 
 @pytest.mark.release

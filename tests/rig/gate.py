@@ -50,9 +50,12 @@ class Flaky:
         finally:
             self.recover()
 
+    def hanging(self):
+        """How many requests hang at this moment. Of several writes, the kernel lets only one get this far."""
+        return self.gate.ask()
+
     def is_waited_for(self):
-        """Whether a request hangs at this moment."""
-        return self.gate.ask() > 0
+        return self.hanging() > 0
 
 
 def _mount_point(backing):

@@ -44,6 +44,11 @@ class Disk:
     def size(self):
         return self.file.stat().st_size
 
+    @property
+    def queue(self):
+        """The directory of its request queue in the guest's sysfs."""
+        return f"/sys/block/{os.path.basename(self.device)}/queue"
+
     def read(self, offset=0, length=-1):
         """What is on the medium, whatever the guest has cached or believes."""
         with open(self.file, "rb") as file:

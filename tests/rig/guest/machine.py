@@ -16,6 +16,9 @@ ADDRESS = "10.0.2.15"
 BUILD_MOUNT, EXCHANGE_MOUNT = "/opt/build", "/opt/exchange"
 SCSI_TARGETS = range(256)
 UNIQUE = object()
+# The requests in flight: of all SCSI disks together, and of one flaky NVMe or virtio disk.
+SCSI_QUEUE, CARD_QUEUE = 256, 64
+SPARE_THREADS, MOST_THREADS = 64, 2048
 
 AFTER_BOOT = f"""
     ip link set eth0 up
@@ -169,15 +172,24 @@ class Guest:
 
     def add_flaky_disk(self, bus="scsi", size=16 * MIB, **options):
         """One that hangs or fails on command, until the next reboot at most. No timeout ends a hang."""
-        if {"name": "main", "type": "child<main-loop>"} not in self.qmp("qom-list", {"path": "/objects"}):
-            # Each request that hangs takes up a thread of qemu's. It starts more only as new requests come,
-            # so without idle ones a request to any other disk can be left in the queue.
-            self.qmp("object-add", {"qom-type": "main-loop", "id": "main", "thread-pool-min": 128,
-                                    "thread-pool-max": 1024})
         disk = self.add_disk(bus, size, kind=FlakyDisk, **options)
         if bus == "nvme":  # The virtio drivers wait for ever as it is.
-            self.run(f"echo 3600000 >{disk.device.replace('/dev/', '/sys/block/')}/queue/io_timeout")
+            self.run(f"echo 3600000 >{disk.queue}/io_timeout")
+        if bus != "scsi":
+            self.run(f"echo {CARD_QUEUE} >{disk.queue}/nr_requests")
+        cards = sum(isinstance(other, FlakyDisk) and other.bus != "scsi" for other in self.disks)
+        self._keep_threads(SPARE_THREADS + SCSI_QUEUE + cards * CARD_QUEUE)
         return disk
+
+    def _keep_threads(self, count):
+        """Each request that hangs takes up a thread of the pool that serves all disks and shared directories.
+
+        Left to itself qemu starts too few in a burst, and never makes up for it: the requests of healthy
+        disks then wait behind the hung ones. So it gets a thread beforehand for each request that can hang.
+        """
+        if {"name": "main", "type": "child<main-loop>"} not in self.qmp("qom-list", {"path": "/objects"}):
+            self.qmp("object-add", {"qom-type": "main-loop", "id": "main", "thread-pool-max": MOST_THREADS})
+        self.qmp("qom-set", {"path": "/objects/main", "property": "thread-pool-min", "value": count})
 
     def recover(self):
         """Ends the faults of all flaky disks."""
