@@ -1,5 +1,7 @@
 #include "cleaner/direct_io.h"
 
+#include "lib/block/read_batch.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libaio.h>
@@ -10,7 +12,6 @@
 
 #define BUFFER_BYTES (4 * IO_PIECE_BYTES)
 #define HUGE_PAGE_BYTES (2U << 20)
-#define MAX_DEPTH 64
 
 typedef struct {
     struct iocb request;
@@ -27,7 +28,7 @@ struct DirectIo {
     uint8_t *buffer;
     void (*answered)(void *data);
     void *data;
-    IoSlot slots[MAX_DEPTH];
+    IoSlot slots[DISK_QUEUE_DEPTH];
 };
 
 /* A ring of slots. They are retired in order, so that what is complete is always a prefix. */
@@ -51,7 +52,7 @@ DirectIo *direct_io_new(int fd, Patterns *patterns)
     /* Huge pages are cheaper to pin, and make requests of a few segments instead of hundreds. */
     (void)madvise(io->buffer, BUFFER_BYTES, MADV_HUGEPAGE);
     /* A database on the same node may have taken all of fs.aio-max-nr. */
-    if (io_setup(MAX_DEPTH, &io->context) < 0)
+    if (io_setup(DISK_QUEUE_DEPTH, &io->context) < 0)
         io->context = NULL;
     return io;
 }
@@ -116,7 +117,7 @@ static void run_now(const IoQueue *queue, IoSlot *slot)
 static void submit(IoQueue *queue)
 {
     while (queue->submitted < queue->prepared) {
-        struct iocb *requests[MAX_DEPTH];
+        struct iocb *requests[DISK_QUEUE_DEPTH];
         int count = 0;
 
         for (uint64_t number = queue->submitted; number < queue->prepared; number++)
@@ -136,8 +137,8 @@ static IoSlot *retire(IoQueue *queue)
     IoSlot *oldest = slot_of(queue, queue->retired++);
 
     while (!oldest->complete) {
-        struct io_event events[MAX_DEPTH];
-        int count = io_getevents(queue->io->context, 1, MAX_DEPTH, events, NULL);
+        struct io_event events[DISK_QUEUE_DEPTH];
+        int count = io_getevents(queue->io->context, 1, DISK_QUEUE_DEPTH, events, NULL);
 
         /* With requests that we cannot wait for, only the end of the process makes the device safe. */
         if (count < 0 && count != -EINTR)
@@ -177,7 +178,7 @@ static int examine(const IoQueue *queue, const IoSlot *slot, GError **error)
 
 static int run(DirectIo *io, const Transfer *transfer, bool writing, GError **error)
 {
-    IoQueue queue = { io, transfer, writing, MIN(MAX_DEPTH, BUFFER_BYTES / transfer->piece) };
+    IoQueue queue = { io, transfer, writing, MIN(DISK_QUEUE_DEPTH, BUFFER_BYTES / transfer->piece) };
     int result = 0;
 
     g_assert(queue.depth > 0);

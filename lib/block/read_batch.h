@@ -5,7 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define READ_BATCH_MAX 80
+/* The most reads or writes that anything here has in flight on one disk. A request that hangs cannot be taken
+ * back, and keeps its place in a queue that all disks of a controller may share: virtio-scsi's has 256. */
+#define DISK_QUEUE_DEPTH 8
 
 /* Reads `length` bytes at each offset of a descriptor with O_DIRECT, into consecutive parts of the aligned
  * buffer. False unless all were read whole; the caller then reads them one by one, and learns why. May block.

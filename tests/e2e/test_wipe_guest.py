@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from rig.guest.channels import poll
 from rig.guest.disks import MIB
 
 SIZE = 8 * MIB
@@ -44,6 +45,22 @@ def test_the_only_namespace_is_formatted_and_keeps_its_layout(guest, sector):
     assert guest.run(["blockdev", "--getss", "--getsize64", disk.device]).stdout == f"{sector}\n{SIZE}\n"
     # The PV that comes next must mean the same disk.
     wipe(guest, disk.device, "--method", "quick", "--expect-identity", json.dumps(receipt["identity"]))
+
+
+def test_hung_wipes_leave_room_in_the_queue_that_the_disks_of_a_controller_share(guest):
+    healthy, sick, wipes = filled(guest, "scsi"), [], []
+    # One by one, because the kernel keeps a share of the queue for each disk that was busy a moment ago.
+    for number in range(8):
+        sick.append(disk := guest.add_flaky_disk("scsi", SIZE))
+        disk.hang("writes", after=number % 2 * MIB)  # At the first marker, or among them.
+        wipes.append(guest.spawn([guest.program, "wipe", disk.device, "--yes"]))
+        poll(disk.is_waited_for, f"a request to reach disk {number}")
+    wipe(guest, healthy.device)
+    assert healthy.is_zeroed()
+    guest.recover()
+    poll(lambda: all(process.poll() is not None for process in wipes), "the hung wipes to end")
+    assert [process.returncode for process in wipes] == [0] * len(sick)
+    assert all(disk.is_zeroed() for disk in sick)
 
 
 def test_a_namespace_with_a_neighbour_is_zeroed_and_not_formatted(guest):
