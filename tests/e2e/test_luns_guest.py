@@ -11,7 +11,6 @@ from lun_support import (all_that_shows, check_metrics, entry, lists, lun_row, o
                          pv_name, read, session_ids, session_targets, start, wait_metric, wait_problem,
                          wait_pv, write)
 from rig import MiB
-from rig.truenas import TrueNAS
 from volumes import SLOW_WIPE, uid, wait_event, wait_hold, wait_state, wipes_begun
 
 DATA = os.urandom(MiB)
@@ -147,61 +146,62 @@ def test_the_link_never_leads_to_another_lun(guest, guest_agent, node, tgt):
     assert not wipes_begun(warden)
 
 
-def test_truenas_luns_outlast_a_restart_and_a_reboot_and_are_wiped_by_unmap(guest, guest_agent, node):
+def test_truenas_luns_outlast_a_restart_and_a_reboot_and_are_wiped_by_unmap(guest, guest_agent, node,
+                                                                            make_truenas):
     """One agent has a server of each API generation, so that they share the reboot."""
-    with TrueNAS("24.10") as rest, TrueNAS("25.10") as websocket:
-        servers = {"r1": rest, "r2": rest, "w1": websocket, "w2": websocket}
-        warden = start(guest_agent, on_truenas(node, put_backend(guest, rest, "rest"), "r1", "r2"),
-                       on_truenas(node, put_backend(guest, websocket, "websocket"), "w1", "w2"))
-        wait_metric(warden, 4, "diskwarden_luns", state="linked")
-        luns = {name: nas.lun(name) for name, nas in servers.items()}
-        pvs = {name: wait_pv(warden, lun) for name, lun in luns.items()}
-        assert len(node.pvs()) == 4
-        for name, nas in servers.items():
-            assert {"insecure_tpc": True, "xen": False, "pblocksize": True, "blocksize": 512, "rpm": "SSD",
-                    "avail_threshold": None}.items() <= nas.extent(name).items()
-        assert {call.transport for call in rest.calls}.isdisjoint(call.transport for call in websocket.calls)
-        assert all(over_tls for _, _, over_tls, _ in websocket.requests)
-        check_metrics(warden)
+    rest, websocket = make_truenas("24.10"), make_truenas("25.10")
+    servers = {"r1": rest, "r2": rest, "w1": websocket, "w2": websocket}
+    warden = start(guest_agent, on_truenas(node, put_backend(guest, rest, "rest"), "r1", "r2"),
+                   on_truenas(node, put_backend(guest, websocket, "websocket"), "w1", "w2"))
+    wait_metric(warden, 4, "diskwarden_luns", state="linked")
+    luns = {name: nas.lun(name) for name, nas in servers.items()}
+    pvs = {name: wait_pv(warden, lun) for name, lun in luns.items()}
+    assert len(node.pvs()) == 4
+    for name, nas in servers.items():
+        assert {"insecure_tpc": True, "xen": False, "pblocksize": True, "blocksize": 512, "rpm": "SSD",
+                "avail_threshold": None}.items() <= nas.extent(name).items()
+    assert {call.transport for call in rest.calls}.isdisjoint(call.transport for call in websocket.calls)
+    assert all(over_tls for _, _, over_tls, _ in websocket.requests)
+    check_metrics(warden)
 
-        claims = {name: node.claim(pv) for name, pv in pvs.items()}
-        wait_metric(warden, 4, "diskwarden_volumes", state="bound")
-        data = {name: os.urandom(MiB) for name in servers}
-        for name in servers:
-            write(guest, entry(warden, name), data[name])
-        sessions, changes = session_ids(guest), rest.changes() + websocket.changes()
-        warden.restart()
-        wait_metric(warden, 4, "diskwarden_lun_up")
-        assert session_ids(guest) == sessions
+    claims = {name: node.claim(pv) for name, pv in pvs.items()}
+    wait_metric(warden, 4, "diskwarden_volumes", state="bound")
+    data = {name: os.urandom(MiB) for name in servers}
+    for name in servers:
+        write(guest, entry(warden, name), data[name])
+    sessions, changes = session_ids(guest), rest.changes() + websocket.changes()
+    warden.restart()
+    wait_metric(warden, 4, "diskwarden_lun_up")
+    assert session_ids(guest) == sessions
 
-        # A local disk takes the name sda, and one API is down: the LUNs come back all the same.
-        guest.add_disk()
-        guest.reboot()
-        assert guest.run("find -L /mnt/disks -maxdepth 1 -type b").stdout == ""
-        rest.stop_api()
-        warden.start()
-        wait_metric(warden, 4, "diskwarden_lun_up")
-        rest.start_api()
-        for name in servers:
-            assert read(guest, entry(warden, name), MiB) == data[name]
-            assert uid(node.cluster.get("pv", pv_name(luns[name]))) == uid(pvs[name])
+    # A local disk takes the name sda, and one API is down: the LUNs come back all the same.
+    guest.add_disk()
+    guest.reboot()
+    assert guest.run("find -L /mnt/disks -maxdepth 1 -type b").stdout == ""
+    rest.stop_api()
+    warden.start()
+    wait_metric(warden, 4, "diskwarden_lun_up")
+    rest.start_api()
+    for name in servers:
+        assert read(guest, entry(warden, name), MiB) == data[name]
+        assert uid(node.cluster.get("pv", pv_name(luns[name]))) == uid(pvs[name])
 
-        for name in "r1", "w1":
-            assert luns[name].allocated() >= MiB
-            claims[name].delete()
-            pvs[name] = wait_pv(warden, luns[name], after=pvs[name])
-            assert luns[name].is_zero() and luns[name].allocated() < MiB / 8
-            assert read(guest, entry(warden, name), MiB) == bytes(MiB)
-        assert all(luns[name].read(0, MiB) == data[name] for name in ("r2", "w2"))
-        assert rest.changes() + websocket.changes() == changes
+    for name in "r1", "w1":
+        assert luns[name].allocated() >= MiB
+        claims[name].delete()
+        pvs[name] = wait_pv(warden, luns[name], after=pvs[name])
+        assert luns[name].is_zero() and luns[name].allocated() < MiB / 8
+        assert read(guest, entry(warden, name), MiB) == bytes(MiB)
+    assert all(luns[name].read(0, MiB) == data[name] for name in ("r2", "w2"))
+    assert rest.changes() + websocket.changes() == changes
 
-        # A larger size reaches the PV, and a LUN that leaves the config stays on the server.
-        warden.configure(lists(on_truenas(node, f"{SECRETS}/websocket.yaml", "w1", size="48Mi")))
-        assert wait_pv(warden, luns["w1"], after=pvs["w1"])["spec"]["capacity"] == {"storage": "48Mi"}
-        warden.wait_log("LUN r1: logged out")
-        assert len(rest.inventory()["zvols"]) == 2
-        shown = all_that_shows(warden)
-        assert rest.api_key[2:] not in shown and websocket.api_key[2:] not in shown
+    # A larger size reaches the PV, and a LUN that leaves the config stays on the server.
+    warden.configure(lists(on_truenas(node, f"{SECRETS}/websocket.yaml", "w1", size="48Mi")))
+    assert wait_pv(warden, luns["w1"], after=pvs["w1"])["spec"]["capacity"] == {"storage": "48Mi"}
+    warden.wait_log("LUN r1: logged out")
+    assert len(rest.inventory()["zvols"]) == 2
+    shown = all_that_shows(warden)
+    assert rest.api_key[2:] not in shown and websocket.api_key[2:] not in shown
 
 
 def test_two_agents_make_one_pv_of_a_lun_and_spare_its_tenant(guest, guest_agent, node, make_node, tgt):
@@ -285,41 +285,41 @@ exec /mnt/iscsiadm "$@"
 """
 
 
-def test_chap_secrets_show_nowhere(guest, guest_agent, node):
+def test_chap_secrets_show_nowhere(guest, guest_agent, node, make_truenas):
     """A wrapper around iscsiadm notes every command line and environment that it is given."""
     ours, theirs, wrong = "initiator's #secret", "target=secret 2", "not-the-secret"
-    with TrueNAS("25.10") as nas:
-        tgt = nas.tgt
-        one_way = tgt.add_target(chap=("node", ours)).add_lun(16 * MiB)
-        mutual = tgt.add_target(chap=("node", ours), mutual=("nas", theirs)).add_lun(16 * MiB)
-        guest.put(f"{SECRETS}/ours", wrong + "\r\n", mode=0o600)
-        guest.run("cp /usr/sbin/iscsiadm /mnt/")
-        guest.put("/mnt/wrapper", WRAPPER, mode=0o755)
-        guest.run(["mount", "--bind", "/mnt/wrapper", "/usr/sbin/iscsiadm"])
-        try:
-            chap = {"username": "node", "secretFile": f"{SECRETS}/ours"}
-            backend = put_backend(guest, nas, httpConnection={"apiKey": None, "apiKeyEnv": "NAS_KEY"})
-            warden = start(guest_agent, plain(node, [tgt.portal], ("one-way", one_way), chap=chap),
-                           plain(node, [tgt.portal], ("mutual", mutual), chap=chap,
-                                 mutualChap={"username": "nas", "secretEnv": "THEIRS"}),
-                           on_truenas(node, backend, "made"), args=["--log-level", "debug"], start=False)
-            guest.put(f"{SECRETS}/env", f"THEIRS='{theirs}'\nNAS_KEY={nas.api_key}\n", mode=0o600)
-            warden.properties = [f"EnvironmentFile={SECRETS}/env"]
-            warden.start()
-            wait_problem(warden, "one-way", "chap_refused")
-            guest.put(f"{SECRETS}/ours", ours + "\r\n", mode=0o600)
-            wait_metric(warden, 3, "diskwarden_lun_up")
-            wait_pv(warden, mutual)
-        finally:
-            guest.run(["umount", "--lazy", "/usr/sbin/iscsiadm"])
-        assert guest.run("grep -l '^nas$' /sys/class/iscsi_session/*/username_in | wc -l").stdout == "1\n"
-        assert guest.run("find /etc/iscsi/nodes -type f -perm /077").stdout == ""
-        calls = guest.get("/mnt/calls").decode()
-        assert calls.count("--login") == 3
-        shown = "\n".join([all_that_shows(warden), calls, guest.run(
-            "cat /proc/[0-9]*/cmdline /mnt/disks/.diskwarden/luns/* || true; journalctl --no-pager").stdout])
-        for secret in ours, theirs, wrong, nas.api_key[2:]:
-            assert secret not in shown and json.dumps(secret)[1:-1] not in shown
+    nas = make_truenas("25.10")
+    tgt = nas.tgt
+    one_way = tgt.add_target(chap=("node", ours)).add_lun(16 * MiB)
+    mutual = tgt.add_target(chap=("node", ours), mutual=("nas", theirs)).add_lun(16 * MiB)
+    guest.put(f"{SECRETS}/ours", wrong + "\r\n", mode=0o600)
+    guest.run("cp /usr/sbin/iscsiadm /mnt/")
+    guest.put("/mnt/wrapper", WRAPPER, mode=0o755)
+    guest.run(["mount", "--bind", "/mnt/wrapper", "/usr/sbin/iscsiadm"])
+    try:
+        chap = {"username": "node", "secretFile": f"{SECRETS}/ours"}
+        backend = put_backend(guest, nas, httpConnection={"apiKey": None, "apiKeyEnv": "NAS_KEY"})
+        warden = start(guest_agent, plain(node, [tgt.portal], ("one-way", one_way), chap=chap),
+                       plain(node, [tgt.portal], ("mutual", mutual), chap=chap,
+                             mutualChap={"username": "nas", "secretEnv": "THEIRS"}),
+                       on_truenas(node, backend, "made"), args=["--log-level", "debug"], start=False)
+        guest.put(f"{SECRETS}/env", f"THEIRS='{theirs}'\nNAS_KEY={nas.api_key}\n", mode=0o600)
+        warden.properties = [f"EnvironmentFile={SECRETS}/env"]
+        warden.start()
+        wait_problem(warden, "one-way", "chap_refused")
+        guest.put(f"{SECRETS}/ours", ours + "\r\n", mode=0o600)
+        wait_metric(warden, 3, "diskwarden_lun_up")
+        wait_pv(warden, mutual)
+    finally:
+        guest.run(["umount", "--lazy", "/usr/sbin/iscsiadm"])
+    assert guest.run("grep -l '^nas$' /sys/class/iscsi_session/*/username_in | wc -l").stdout == "1\n"
+    assert guest.run("find /etc/iscsi/nodes -type f -perm /077").stdout == ""
+    calls = guest.get("/mnt/calls").decode()
+    assert calls.count("--login") == 3
+    shown = "\n".join([all_that_shows(warden), calls, guest.run(
+        "cat /proc/[0-9]*/cmdline /mnt/disks/.diskwarden/luns/* || true; journalctl --no-pager").stdout])
+    for secret in ours, theirs, wrong, nas.api_key[2:]:
+        assert secret not in shown and json.dumps(secret)[1:-1] not in shown
 
 
 @pytest.mark.release

@@ -26,9 +26,10 @@ def guest():
 @pytest.fixture(autouse=True)
 def _clean_guest(request):
     used = request.getfixturevalue("guest") if "guest" in request.fixturenames else None
-    # Set up first, the target stops last. A read that it leaves unanswered would wait for 15 minutes.
-    if used and "tgt" in request.fixturenames:
-        request.getfixturevalue("tgt")
+    # Set up first, a target stops last. A read that it leaves unanswered would wait for 15 minutes.
+    for target in "tgt", "make_truenas":
+        if used and target in request.fixturenames:
+            request.getfixturevalue(target)
     yield
     if not used:
         return
