@@ -28,4 +28,4 @@ def test_wherever_a_disk_hangs_it_holds_few_requests(disks, work):
                 disk.hang(after=128 * KiB)
             rig.wait_for(lambda: running.done() or disk.is_waited_for(), "the next request", interval=0.01)
     assert running.result()
-    assert len(depths) > 5 and 0 < min(depths) and max(depths) <= MOST
+    assert len(depths) > 5 and 0 < max(depths) <= MOST  # The kernel does not count a flush.
