@@ -95,10 +95,12 @@ def test_the_image_is_compiled_against_all_that_the_tests_are():
 @pytest.mark.arm64
 def test_the_arm64_build_passes_its_unit_tests(cross_build):
     emulator = f"{program('qemu-aarch64-static')} -L {cross_build}/sysroot"
+    # qemu-user refuses to clone a process that shares its parent's memory, which a knock needs.
     output = rig.run("make", "-C", cross_build, "-s", "-j2", "check", f"LOG_COMPILER={emulator}", "VERBOSE=1",
-                     env={"QEMU_CPU": CHEAP_CPU}, timeout=3600).stdout
+                     "XFAIL_TESTS=tests/unit/test_base_knock", env={"QEMU_CPU": CHEAP_CPU},
+                     timeout=3600).stdout
     programs = [*TOP.glob("tests/unit/test_*.c"), *TOP.glob("tests/fuzz/seeds/*.txt")]
-    assert f"# PASS:  {len(programs)}\n" in output
+    assert f"# PASS:  {len(programs) - 1}\n" in output
 
 
 @pytest.mark.release
