@@ -40,6 +40,7 @@ typedef struct {
     json_object *topologies; /* an array of maps */
     char **nodes;            /* ids of the nodes that have it attached, as they call themselves */
     char *trouble;           /* why it is unhealthy */
+    bool is_new;             /* this `create` made it, and did not find it */
 } RemoteVolume;
 
 typedef struct {
@@ -89,7 +90,13 @@ typedef struct {
     /* Whether that parameter of a StorageClass, or of a VolumeSnapshotClass, is obeyed. Never blocks. */
     bool (*reads_parameter)(void *self, const char *key, bool of_snapshot);
 
+    /* Asks call_check() just before the request that makes the volume: by then another replica may have made
+     * and deleted it. */
     RemoteVolume *(*create)(void *self, Call *call, const CreateRequest *request, GError **error);
+    /* Removes whatever a `create` of that name has made, whole or in part, and makes nothing. No PV has had
+     * that volume. It leaves alone what was made under another name. The parameters are the create's as far
+     * as they are still known, which may be no more than those that name the claim. */
+    int (*discard)(void *self, Call *call, const char *name, json_object *parameters, GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
     int (*destroy)(void *self, Call *call, const char *handle, GError **error);
     RemoteVolume *(*get)(void *self, Call *call, const char *handle, GError **error);
@@ -108,6 +115,8 @@ typedef struct {
     RemoteSnapshot *(*snapshot)(void *self, Call *call, const char *name, const char *volume,
                                 json_object *parameters, GError **error);
     int (*destroy_snapshot)(void *self, Call *call, const char *handle, GError **error);
+    /* As `discard`, for a `snapshot` of that name and volume whose handle nobody has learnt. */
+    int (*discard_snapshot)(void *self, Call *call, const char *name, const char *volume, GError **error);
     /* RemoteSnapshots. Either filter may be NULL. */
     GPtrArray *(*list_snapshots)(void *self, Call *call, const char *handle, const char *volume,
                                  GError **error);
