@@ -343,14 +343,12 @@ int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec)
 
     GThread *thread = g_thread_new("alarm", ring, &alarm);
     g_autoptr(Call) call = call_new(0);
-    g_autofree char *line = ops->check(alarm.server, call, &error);
+    bool answers = ops->check(alarm.server, call, &(CheckRequest){ checks }, &error) == 0;
 
-    if (line)
-        check_pass(checks, "backend", "%s", line);
-    else
+    if (!answers)
         check_fail(checks, "backend", kube_sync_over(sync) ? FIX_AGAIN : FIX_SERVER, "%s%s",
                    kube_sync_over(sync) ? "no answer within the timeout: " : "", error->message);
-    adoption->server = line ? alarm.server : NULL;
+    adoption->server = answers ? alarm.server : NULL;
     if (sync->client && !kube_sync_over(sync))
         check_cluster(adoption);
     g_async_queue_push(alarm.done, &alarm);

@@ -10,7 +10,7 @@
  * pool_take() sees to both. provisioner/csi/volumes.h checks the arguments and takes the locks. */
 #pragma once
 
-#include "lib/base/json.h"
+#include "lib/base/checks.h"
 #include "lib/base/locks.h"
 #include "lib/config/source.h"
 
@@ -65,6 +65,14 @@ typedef struct {
     bool block; /* only when attaching */
 } AttachRequest;
 
+/* The arrays hold the cluster's objects, and are NULL if those could not be read. */
+typedef struct {
+    Checks *checks;
+    json_object *nodes;
+    json_object *classes; /* the driver's StorageClasses */
+    json_object *pvs;     /* the driver's */
+} CheckRequest;
+
 typedef struct {
     const char *config; /* a path, or NULL */
     /* Called from any thread after each request to the server. `operation` is static and holds no id. */
@@ -84,8 +92,9 @@ typedef struct {
     /* Never blocks. Running and later calls fail soon. */
     void (*cancel)(void *self);
     void (*close)(void *self);
-    /* For `doctor`: changes nothing, and returns a line about the server. An error says how to fix it. */
-    char *(*check)(void *self, Call *call, GError **error);
+    /* For `doctor`: changes nothing, and adds its findings on the server, on the credential's rights and on
+     * whether the cluster's objects fit the server. Fails if the server cannot be asked. */
+    int (*check)(void *self, Call *call, const CheckRequest *request, GError **error);
 
     /* Whether that parameter of a StorageClass, or of a VolumeSnapshotClass, is obeyed. Never blocks. */
     bool (*reads_parameter)(void *self, const char *key, bool of_snapshot);

@@ -152,9 +152,9 @@ static bool operate(const Site *site, void *self, Call *call, const char *name, 
         return use_node(site, self, call, name, error);
     if (!g_str_equal(name, "check") && ops->snapshot)
         return use_snapshots(ops, self, call, name, error);
-    g_autofree char *line = ops->check(self, call, error);
+    g_autoptr(json_object) report = json_object_new_object();
 
-    return line;
+    return ops->check(self, call, &(CheckRequest){ &(Checks){ report, true } }, error) == 0;
 }
 
 static const char *config_of(Site *site)

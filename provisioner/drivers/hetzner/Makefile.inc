@@ -1,6 +1,7 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/drivers/hetzner/driver.c \
-	provisioner/drivers/hetzner/volume_ops.c \
+	provisioner/drivers/hetzner/volume_ops.c provisioner/drivers/hetzner/volume_ops.h \
+	provisioner/drivers/hetzner/check.c provisioner/drivers/hetzner/check.h \
 	provisioner/drivers/hetzner/client.c \
 	provisioner/drivers/hetzner/client.h \
 	provisioner/drivers/hetzner/config.c \

@@ -2,9 +2,11 @@
  *
  * A volume's name, unique in the project, is what a repeated create finds it by. Labels prove nothing about
  * who owns a volume, so a list has all of the project's. */
+#include "provisioner/drivers/hetzner/volume_ops.h"
+
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/drivers/hetzner/client.h"
+#include "provisioner/drivers/hetzner/check.h"
 #include "provisioner/drivers/unread.h"
 
 #include <inttypes.h>
@@ -317,8 +319,7 @@ typedef struct {
     HetznerVolume volume;
 } HetznerNewVolume;
 
-/* Where a volume goes if its claim has no topology. */
-static char *hetzner_home_location(Hetzner *hetzner, Call *call, GError **error)
+char *hetzner_home_location(Hetzner *hetzner, Call *call, GError **error)
 {
     const HetznerConfig *config = hetzner->config;
     g_autoptr(json_object) server = NULL;
@@ -497,19 +498,6 @@ static void hetzner_close(void *self)
     g_clear_pointer(&hetzner->cached, g_array_unref);
     g_mutex_clear(&hetzner->lock);
     g_free(hetzner);
-}
-
-static char *hetzner_check(void *self, Call *call, GError **error)
-{
-    Hetzner *hetzner = self;
-    g_autoptr(GPtrArray) volumes = hetzner_list(hetzner, call, error);
-
-    if (!volumes)
-        return NULL;
-    g_autofree char *location = hetzner_home_location(hetzner, call, NULL);
-
-    return g_strdup_printf("%s accepts the token; volumes in the project: %u; default location: %s",
-                           hetzner->config->endpoint, volumes->len, location ?: "none");
 }
 
 static bool reads_parameter(void *self G_GNUC_UNUSED, const char *key, bool of_snapshot G_GNUC_UNUSED)

@@ -1,6 +1,7 @@
 libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/driver.c \
 	provisioner/drivers/proxmox/attach.c \
+	provisioner/drivers/proxmox/check.c provisioner/drivers/proxmox/check.h \
 	provisioner/drivers/proxmox/class.c \
 	provisioner/drivers/proxmox/class.h \
 	provisioner/drivers/proxmox/client.c \

@@ -3,7 +3,8 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/client.c provisioner/drivers/truenas/client.h \
 	provisioner/drivers/truenas/command.c provisioner/drivers/truenas/command.h \
 	provisioner/drivers/truenas/config.c provisioner/drivers/truenas/config.h \
-	provisioner/drivers/truenas/csi/volume_ops.c \
+	provisioner/drivers/truenas/csi/volume_ops.c provisioner/drivers/truenas/csi/volume_ops.h \
+	provisioner/drivers/truenas/csi/check.c provisioner/drivers/truenas/csi/check.h \
 	provisioner/drivers/truenas/csi/context.c provisioner/drivers/truenas/csi/context.h \
 	provisioner/drivers/truenas/csi/create.c provisioner/drivers/truenas/csi/create.h \
 	provisioner/drivers/truenas/csi/destroy.c provisioner/drivers/truenas/csi/destroy.h \

@@ -1,7 +1,10 @@
 /* The CSI back end: a few clients for many threads, and what is done with a volume between its creation and
  * its deletion. */
+#include "provisioner/drivers/truenas/csi/volume_ops.h"
+
 #include "lib/base/log.h"
 #include "lib/base/pool.h"
+#include "provisioner/drivers/truenas/csi/check.h"
 #include "provisioner/drivers/truenas/csi/create.h"
 #include "provisioner/drivers/truenas/csi/destroy.h"
 #include "provisioner/drivers/truenas/csi/snapshots.h"
@@ -117,7 +120,7 @@ static RemoteVolume *get(void *self, Call *call, const char *handle, GError **er
                : zvol_as_remote(&zvol, error);
 }
 
-static GPtrArray *list_volumes(TruenasClient *client, GError **error)
+GPtrArray *nas_csi_list_volumes(TruenasClient *client, GError **error)
 {
     g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
     g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
@@ -264,22 +267,11 @@ static int capacity(void *self, Call *call, json_object *parameters G_GNUC_UNUSE
     return 0;
 }
 
-static char *check(void *self, Call *call, GError **error)
+static int check(void *self, Call *call, const CheckRequest *request, GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
-    TruenasClient *client = loan.client;
 
-    if (!loan.client || nas_service_check(client, error) < 0)
-        return NULL;
-    g_autoptr(GPtrArray) volumes = list_volumes(client, error);
-    g_autoptr(GPtrArray) snapshots = volumes ? nas_csi_list_snapshots(client, NULL, NULL, error) : NULL;
-    g_autoptr(GPtrArray) sessions = snapshots ? nas_sessions_read(client, NULL, error) : NULL;
-
-    if (!sessions)
-        return NULL;
-    return g_strdup_printf("%s at %s, over %s: %u volumes in %s, and %u snapshots", client->release_name,
-                           client->config->address, client->socket ? "its WebSocket API" : "REST",
-                           volumes->len, client->config->parent, snapshots->len);
+    return loan.client ? nas_csi_check(loan.client, request, error) : -1;
 }
 
 static bool reads_parameter(void *self, const char *key, bool of_snapshot)
@@ -310,7 +302,7 @@ static GPtrArray *list(void *self, Call *call, GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return loan.client ? list_volumes(loan.client, error) : NULL;
+    return loan.client ? nas_csi_list_volumes(loan.client, error) : NULL;
 }
 
 static RemoteSnapshot *snapshot(void *self, Call *call, const char *name, const char *volume,
