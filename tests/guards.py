@@ -24,6 +24,7 @@ TOP = Path(__file__).resolve().parent.parent
 WIPE, OFFER = "tests/e2e/test_no_wrong_wipe.py::test_", "tests/e2e/test_no_dirty_offer.py::test_"
 CYCLE, BY_HAND = "tests/e2e/test_cycle.py::test_", "tests/e2e/test_wipe_command.py::test_"
 NAS = "tests/e2e/test_truenas_guards.py::test_"
+CLOUDS = "tests/e2e/test_cloud_creates.py::test_"
 PVE = "tests/e2e/test_proxmox_guards.py::test_"
 PVE_NODE = "tests/e2e/test_proxmox_config.py::test_a_node_that_claims_another_vms_id_moves_no_volume"
 HETZNER = "tests/e2e/test_hetzner_guards.py::test_"
@@ -173,6 +174,8 @@ TESTS = {
     "pve-own-disk": [PVE + "a_vms_own_disk_is_not_deleted"],
     "pve-foreign-drive": [PVE + "a_drive_that_no_driver_attached_is_left_alone"],
     "pve-other-member": [PVE + "a_namesake_on_another_member_is_not_attached"],
+    "api-late-request": [CLOUDS + "a_create_that_its_caller_gave_up_makes_nothing"],
+    "pve-discard-unseen": [CLOUDS + "a_discard_fails_while_a_member_may_hide_the_volume"],
     "pve-made-elsewhere": [PVE + "a_retry_that_prefers_another_zone_makes_no_second_volume"],
     "pve-thick-lvm": [PVE + "no_block_volume_on_lvm_that_keeps_deleted_data",
                       PVE + "no_block_volume_grows_into_deleted_data"],

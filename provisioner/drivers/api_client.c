@@ -52,7 +52,7 @@ int api_client_pause(ApiClient *client, unsigned ms, GError **error)
 }
 
 ApiReply *api_client_call(ApiClient *client, Call *call, const char *operation, const HttpRequest *request,
-                          GError **error)
+                          bool if_awaited, GError **error)
 {
     HttpCaller *caller = api_client_pause(client, 0, error) < 0
                              ? NULL
@@ -60,6 +60,11 @@ ApiReply *api_client_call(ApiClient *client, Call *call, const char *operation, 
 
     if (!caller)
         return NULL;
+    /* guard: api-late-request */
+    if (if_awaited && call_check(call, error) < 0) {
+        pool_return(client->callers, caller);
+        return NULL;
+    }
     g_autoptr(ApiReply) reply = g_new0(ApiReply, 1);
     g_autoptr(GString) text = g_string_new(NULL);
     g_autoptr(GError) failure = NULL;

@@ -23,8 +23,9 @@ void api_client_free(ApiClient *client);
 void api_client_cancel(ApiClient *client);
 
 /* A reply of any status is not an error; to the observer, one from 400 up is, except 404. After an error the
- * request may have taken effect. Without `once`, it may also arrive twice. */
+ * request may have taken effect. Without `once`, it may also arrive twice. With `if_awaited` it is not sent
+ * once the call has ended, however long the wait for a connection was. */
 ApiReply *api_client_call(ApiClient *client, Call *call, const char *operation, const HttpRequest *request,
-                          GError **error);
+                          bool if_awaited, GError **error);
 
 int api_client_pause(ApiClient *client, unsigned ms, GError **error);

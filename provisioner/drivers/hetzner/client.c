@@ -87,7 +87,8 @@ json_object *hetzner_request(Hetzner *hetzner, Call *call, GError **error, const
         /* Each change has a new connection, which would take 40 ms and a megabyte to parse the bundle. */
         .access.by_directory = true,
     };
-    g_autoptr(ApiReply) reply = api_client_call(hetzner->api, call, operation, &request, error);
+    g_autoptr(ApiReply) reply =
+        api_client_call(hetzner->api, call, operation, &request, g_str_equal(method, "POST"), error);
 
     return reply ? accept_reply(hetzner, reply, method, error) : NULL;
 }

@@ -19,7 +19,7 @@ typedef struct {
 } Hetzner;
 
 /* Returns the reply's body, or an empty object after DELETE. `operation` names it in the metrics, and `body`
- * may be NULL. A request is sent once. */
+ * may be NULL. A request is sent once, and a POST only while the call has not ended. */
 json_object *hetzner_request(Hetzner *hetzner, Call *call, GError **error, const char *operation,
                              const char *method, json_object *body, const char *path, ...)
     G_GNUC_PRINTF(7, 8);

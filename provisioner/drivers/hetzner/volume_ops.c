@@ -192,6 +192,30 @@ static int hetzner_destroy(void *self, Call *call, const char *handle, GError **
                : 0;
 }
 
+static int try_discard(Hetzner *hetzner, Call *call, void *name, GError **error)
+{
+    g_autoptr(json_object) found = NULL;
+    HetznerVolume volume;
+
+    if (hetzner_find(hetzner, call, "volumes", name, &found, error) < 0)
+        return (*error)->code == GRPC_NOT_FOUND ? hetzner_uncertain(error) : -1;
+    if (!found)
+        return 0;
+    if (hetzner_parse_volume(found, &volume, error) < 0)
+        return -1;
+    return try_destroy(hetzner, call, &(HetznerChange){ .id = volume.id }, error) < 0
+               ? unless_gone(volume.id, error)
+               : 0;
+}
+
+static int hetzner_discard(void *self, Call *call, const char *name, json_object *parameters G_GNUC_UNUSED,
+                           GError **error)
+{
+    g_autofree char *volume_name = hetzner_volume_name(name);
+
+    return hetzner_operate(self, call, try_discard, volume_name, error);
+}
+
 static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
     HetznerChange *change = data;
@@ -513,6 +537,7 @@ const VolumeOps hetzner_volume_ops = {
     .check = hetzner_check,
     .reads_parameter = reads_parameter,
     .create = hetzner_create,
+    .discard = hetzner_discard,
     .destroy = hetzner_destroy,
     .get = hetzner_get,
     .list = hetzner_list,

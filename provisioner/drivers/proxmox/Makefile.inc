@@ -8,6 +8,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/client.h \
 	provisioner/drivers/proxmox/config.c \
 	provisioner/drivers/proxmox/config.h \
+	provisioner/drivers/proxmox/discard.c \
 	provisioner/drivers/proxmox/volumes.c provisioner/drivers/proxmox/volumes.h \
 	provisioner/drivers/proxmox/guest.c \
 	provisioner/drivers/proxmox/guest.h \
@@ -22,4 +23,5 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/storage.c \
 	provisioner/drivers/proxmox/storage.h
 
+test_drivers += tests/drivers/volume_ops
 unit_tests += tests/unit/test_proxmox_names tests/unit/test_proxmox_replies

@@ -103,7 +103,7 @@ static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, 
         .deadline_ms = config->timeout_ms,
     };
 
-    return api_client_call(client->cluster->api, client->call, request->operation, &http, error);
+    return api_client_call(client->cluster->api, client->call, request->operation, &http, request->if_awaited, error);
 }
 
 static bool fits_header(const char *text)

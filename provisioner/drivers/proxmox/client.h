@@ -45,6 +45,7 @@ typedef struct {
     const char *method;        /* NULL is GET */
     const char *const *path;   /* its segments, which are escaped here */
     const char *const *fields; /* key, value, key, value...; may be NULL */
+    bool if_awaited;           /* it is not sent once the call has ended */
 } ProxmoxRequest;
 
 /* The reply's data, which must be of that type. */

@@ -117,7 +117,7 @@ json_object *proxmox_storage_content(ProxmoxClient *client, const char *member, 
 
 ProxmoxStorageKind proxmox_storage_kind(json_object *settings)
 {
-    const char *type = json_text(settings, "type");
+    const char *type = json_text(settings, "plugintype") ?: json_text(settings, "type");
 
     if (proxmox_list_has("dir,nfs,btrfs,glusterfs", type))
         return PROXMOX_STORES_FILES;
@@ -306,7 +306,8 @@ int proxmox_disk_make(ProxmoxVolume *volume, const char *disk, uint64_t size, GE
                                PROXMOX_LIST("nodes", volume->member, "storage", volume->handle->storage,
                                             "content"),
                                PROXMOX_LIST("vmid", owner, "filename", file, "size", mebibytes, "format",
-                                            g_str_has_suffix(disk, ".qcow2") ? "qcow2" : "raw") };
+                                            g_str_has_suffix(disk, ".qcow2") ? "qcow2" : "raw"),
+                               .if_awaited = text_equal(disk, volume->handle->disk) };
 
     if (!proxmox_volume_entry(volume, disk) && check_ceph_not_full(volume, error) < 0)
         return -1;

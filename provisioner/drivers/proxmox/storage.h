@@ -32,6 +32,7 @@ typedef enum {
     PROXMOX_STORES_BLOCKS,
 } ProxmoxStorageKind;
 
+/* Also takes a storage's entry among the resources. */
 ProxmoxStorageKind proxmox_storage_kind(json_object *settings);
 
 /* Fails if space that the storage adds to a volume could show a pod the data of a deleted disk. */

@@ -30,7 +30,7 @@ class Volume:
 
 
 class Storage:
-    """`settings` go into storage.cfg: shared, nodes, saferemove, content."""
+    """`settings` go into storage.cfg: shared, nodes, saferemove, content, disable."""
 
     def __init__(self, name, kind, total=1 << 42, **settings):
         self.name, self.kind, self.total = name, kind, total
@@ -43,7 +43,7 @@ class Storage:
         self.places = {}  # from a member's name, or "" if shared, to {volid: Volume}
 
     def is_on(self, member):
-        return member in self.settings.get("nodes", member).split(",")
+        return not self.settings.get("disable") and member in self.settings.get("nodes", member).split(",")
 
     def volumes(self, member):
         return self.places.setdefault("" if self.shared else member, {})

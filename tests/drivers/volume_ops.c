@@ -1,0 +1,34 @@
+/* volume_ops BACKEND CONFIG create|discard NAME PARAMETERS: calls a driver, for which gRPC has no discard,
+ * and prints the result as JSON. CONFIG may be empty, and PARAMETERS is a JSON object. */
+#include "lib/base/text.h"
+#include "lib/net/grpc_wire.h"
+#include "provisioner/drivers/driver.h"
+
+#include <stdio.h>
+
+int main(int argc, char **argv)
+{
+    if (argc != 6)
+        return 2;
+    const VolumeOps *ops = driver_find(argv[1])->volumes;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_object) out = json_object_new_object(),
+                           parameters = json_parse(argv[5], strlen(argv[5]), NULL);
+    void *self = ops->open(&(DriverOptions){ .config = *argv[2] ? argv[2] : NULL }, &error);
+
+    if (self) {
+        g_autoptr(Call) call = call_new(0);
+        g_autoptr(RemoteVolume) volume = NULL;
+
+        if (text_equal(argv[3], "create"))
+            volume = ops->create(self, call, &(CreateRequest){ argv[4], .parameters = parameters }, &error);
+        else
+            (void)ops->discard(self, call, argv[4], parameters, &error);
+        json_set_text(out, "handle", volume ? volume->handle : NULL);
+    }
+    if (self)
+        ops->close(self);
+    json_set_text(out, "code", grpc_status_name(error ? (GrpcStatus)error->code : GRPC_OK));
+    json_set_text(out, "message", error ? error->message : NULL);
+    return puts(json_format(out)) < 0;
+}

@@ -1,0 +1,100 @@
+"""Creates on Proxmox and Hetzner that nobody waits for any more, and the removal of what they made."""
+import json
+
+import pytest
+
+import rig
+from controller_support import Csi, holding
+from rig import faults
+from rig.hetzner.site import Site as Hetzner
+from rig.proxmox.site import Site as Proxmox
+
+
+def direct(site, operation, name="pvc-a", **parameters):
+    options = site.controller_options
+    return json.loads(rig.run_binary("volume_ops", site.backend, options.get("config", ""), operation, name,
+                                     json.dumps(parameters), env=options.get("env")).stdout)
+
+
+def create(site, name="pvc-a", **parameters):
+    return direct(site, "create", name, **{**site.parameters, **parameters})
+
+
+@pytest.fixture(name="site", params=[Proxmox, Hetzner], ids=lambda kind: kind.backend)
+def site_fixture(request):
+    with request.param.for_sweep("lazy") as site:
+        yield site
+
+
+def only(kind):
+    return pytest.mark.parametrize("site", [kind], ids=[kind.backend], indirect=True)
+
+
+def test_a_create_that_its_caller_gave_up_makes_nothing(site, csi_controller):
+    """By then another replica may have made the volume, and deleted it again."""
+    csi = Csi(site, csi_controller(site.backend, **site.controller_options))
+    with holding(site) as reached:
+        assert csi.status("CreateVolume", None, timeout=1) == "DEADLINE_EXCEEDED"
+        reached()
+        assert csi.code("Probe") == "OK"
+    csi.controller.wait_for(lambda: " CreateVolume " in csi.controller.logs(), "the call to end")
+    assert site.leftovers() == []
+
+
+@pytest.mark.parametrize("name", ["pvc-a", "a name/that is hashed"])
+def test_a_discard_removes_the_volume_of_its_name_alone(site, name):
+    kept = create(site, name + "b")["handle"]
+    for parameters in site.parameters, {}:
+        create(site, name)
+        for _ in range(2):
+            assert direct(site, "discard", name, **parameters) == {"code": "OK"}
+            assert site.volumes() == [kept] and len(site.leftovers()) == 1
+
+
+def test_a_discard_that_cannot_ask_does_not_say_that_nothing_is_there(site):
+    create(site)
+    site.faults.at(1, faults.bad_gateway, 100)
+    assert direct(site, "discard")["code"] == "Unavailable"
+
+
+def test_a_discard_leaves_an_attached_volume(site):
+    handle, _ = site.plant("pvc-a", attached=True)
+    assert direct(site, "discard")["code"] == "FailedPrecondition" and site.volumes() == [handle]
+
+
+@only(Hetzner)
+def test_a_discard_waits_for_a_volume_that_is_being_made(site):
+    site.faults.on("POST", "/volumes", faults.cut_short)
+    assert create(site)["code"] == "Unavailable" and site.cloud.running()
+    assert direct(site, "discard") == {"code": "OK"} and site.leftovers() == []
+
+
+@only(Proxmox)
+def test_a_discard_looks_on_every_member_and_storage(site):
+    files = site.cluster.add_storage("files", "dir")
+    site.cluster.storages["local-lvm"].allocate("pve2", 9999, "vm-9999-pvc-a", site.size)
+    files.allocate("pve2", 9999, "vm-9999-pvc-a.raw", site.size)
+    create(site, storage="files", storageFormat="qcow2")
+    create(site, storage="ceph")
+    site.faults.on("DELETE", "delete-0", faults.bad_gateway)
+    assert direct(site, "discard", storage="ceph")["code"] == "Unavailable" and site.notes()
+    assert direct(site, "discard") == {"code": "OK"} and site.leftovers() == []
+    site.faults.requests.clear()
+    assert direct(site, "discard", storage="local-lvm") == {"code": "OK"}
+    assert len(site.faults.requests) == 3
+    assert direct(site, "discard", storage="mistyped") == {"code": "OK"}
+
+
+@only(Proxmox)
+def test_a_discard_fails_while_a_member_may_hide_the_volume(site):
+    thick = site.cluster.add_storage("thick", "lvm")
+    thick.allocate("pve1", 9999, "vm-9999-pvc-a", site.size)
+    for blind in thick.broken_on, site.cluster.down:
+        thick.allocate("pve2", 9999, "vm-9999-pvc-a", site.size)
+        blind.add("pve1")
+        result = direct(site, "discard", storage="thick")
+        assert result["code"] == "Unavailable" and "pve1" in result["message"]
+        assert site.volumes() == ["homelab/pve1/thick/vm-9999-pvc-a"]
+        blind.clear()
+    thick.settings["disable"] = 1
+    assert "disabled" in direct(site, "discard", storage="thick")["message"]
