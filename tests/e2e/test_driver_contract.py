@@ -1,16 +1,30 @@
-"""What CSI demands of a controller, on every driver alike. rig/site.py has all that is known of one."""
+"""What CSI demands of a controller, on every driver alike. rig/site.py has all that is known of one.
+
+`tests/run contract FILE` runs this on a server that holds other volumes, so a test makes up no id but
+through site.unique(), and changes only what it has made.
+"""
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import controller_support
 import rig
-from controller_support import SITES, Csi, holding
+from controller_support import Csi, holding
+from rig.configured_site import BadSiteFile, configured
 from rig.csi import Controller, CsiError, capability
 from rig.site import ServerSite
 
 ATTACH, SNAPSHOTS, CLONES = "PUBLISH_UNPUBLISH_VOLUME", "CREATE_DELETE_SNAPSHOT", "CLONE_VOLUME"
-SERVER = "a server"
+SERVER = "a double of its server"
+
+SITES = controller_support.SITES
+if site_file := os.environ.get("DISKWARDEN_CONTRACT_SITE"):
+    try:
+        SITES = {"configured": configured(site_file, SITES)}
+    except BadSiteFile as error:
+        pytest.fail(str(error), pytrace=False)
 
 
 def has(kind, need):
@@ -18,9 +32,10 @@ def has(kind, need):
 
 
 def drivers(*needs, without=None):
-    """Runs a test on the drivers that have all of these."""
-    return pytest.mark.parametrize("csi", [name for name, kind in SITES.items() if not has(kind, without)
-                                           and all(has(kind, need) for need in needs)], indirect=True)
+    """Runs a test on the drivers that have all of these. If a site file leaves none, it is no test."""
+    names = [name for name, kind in SITES.items()
+             if not has(kind, without) and all(has(kind, need) for need in needs)]
+    return pytest.mark.parametrize("csi", names, indirect=True) if names else lambda test: None
 
 
 @pytest.fixture(params=SITES)
@@ -96,15 +111,16 @@ def test_a_volume_has_one_node_and_is_not_deleted_under_it(csi):
 def test_what_does_not_exist(csi):
     gone, handle = csi.handle("pvc-gone"), csi.handle()
     csi.do("DeleteVolume", gone)
-    for missing in gone, "fake-vol-id", "../" + handle, handle + "?x":
+    for missing in gone, csi.site.unique("fake-vol-id"), "../" + handle, handle + "?x":
         for rpc in served(csi, "ControllerPublishVolume", "ControllerExpandVolume",
                           "ValidateVolumeCapabilities", "ControllerGetVolume"):
             assert csi.status(rpc, missing) == "NOT_FOUND", (rpc, missing)
         for rpc in served(csi, "ControllerUnpublishVolume", "DeleteVolume"):
             assert csi.status(rpc, missing) == "OK", (rpc, missing)
     if ATTACH in csi.site.offers:
-        assert csi.status("ControllerPublishVolume", handle, node_id="fake-node-id") == "NOT_FOUND"
-        assert csi.status("ControllerUnpublishVolume", handle, node_id="fake-node-id") == "OK"
+        node = csi.site.unique("fake-node-id")
+        assert csi.status("ControllerPublishVolume", handle, node_id=node) == "NOT_FOUND"
+        assert csi.status("ControllerUnpublishVolume", handle, node_id=node) == "OK"
     assert csi.site.volumes() == [handle]
 
 
@@ -125,13 +141,14 @@ def test_bad_requests_reach_no_server(csi):
                         capability(mode=99), capability(mode="MULTI_NODE_READER_ONLY"),
                         capability("block", "MULTI_NODE_MULTI_WRITER")]
     bad_ranges = [{"required_bytes": -1}, {"limit_bytes": -1}, {"required_bytes": 2, "limit_bytes": 1}]
+    handle = csi.site.unique("1")
     cases = {
         "CreateVolume": {
             "name": ["", "x" * 129, "a\x01", "a\x85", "a\0b"], "capacity_range": bad_ranges,
             "volume_capabilities": [[], [capability(), capability("xfs")],
                                     *([capability(), bad] for bad in bad_capabilities)],
             "mutable_parameters": [{"iops": "1"}], "parameters": [{"a": "\0"}],
-            "volume_content_source": [{}, {"snapshot": {}}, {"volume": {"volume_id": "pvc-a"}}]},
+            "volume_content_source": [{}, {"snapshot": {}}, {"volume": {"volume_id": handle}}]},
         "ControllerPublishVolume": {"volume_id": [""], "node_id": ["", "x" * 257],
                                     "volume_capability": [None, *bad_capabilities]},
         "ControllerExpandVolume": {"volume_id": [""], "capacity_range": [None, {}, *bad_ranges]},
@@ -141,7 +158,7 @@ def test_bad_requests_reach_no_server(csi):
     for rpc in served(csi, *cases):
         for field, values in cases[rpc].items():
             for value in values:
-                assert csi.status(rpc, "1", **{field: value}) == "INVALID_ARGUMENT", (rpc, field, value)
+                assert csi.status(rpc, handle, **{field: value}) == "INVALID_ARGUMENT", (rpc, field, value)
     assert csi.code("ListVolumes", max_entries=-1) == "INVALID_ARGUMENT"
     assert csi.code("ListVolumes", starting_token="invalid-token") == "ABORTED"
     assert csi.call("Probe") == {"ready": {"value": True}}
@@ -164,7 +181,7 @@ def test_a_claim_for_many_nodes_is_refused(csi):
 @drivers(without=CLONES)
 def test_a_source_that_cannot_be_copied_gives_no_empty_volume(csi):
     handle = csi.handle("pvc-source")
-    snapshots = [] if SNAPSHOTS in csi.site.offers else [{"snapshot": {"snapshot_id": "a"}}]
+    snapshots = [] if SNAPSHOTS in csi.site.offers else [{"snapshot": {"snapshot_id": handle}}]
     for source in {"volume": {"volume_id": handle}}, *snapshots:
         with pytest.raises(CsiError, match="INVALID_ARGUMENT: .* cannot make a volume from"):
             csi.create(volume_content_source=source)
@@ -184,17 +201,20 @@ def test_capacity_as_the_provisioner_asks_for_it(csi):
 def test_twenty_claims_at_once_and_their_list_in_pages(csi):
     handles = at_once([lambda n=n: csi.handle(f"pvc-{n}") for n in range(20)])
     assert sorted(csi.site.volumes()) == sorted(handles) and len(set(handles)) == 20
-    listed, token = [], ""
-    for expected in 7, 7, 6:
-        page = csi.call("ListVolumes", max_entries=7, starting_token=token)
+    everything = [entry["volume"]["volume_id"] for entry in csi.call("ListVolumes")["entries"]]
+    assert sorted(set(everything) - csi.site.foreign) == sorted(handles)
+    listed, token, size = [], "", len(everything) // 3 + 1
+    for expected in size, size, len(everything) - 2 * size:
+        page = csi.call("ListVolumes", max_entries=size, starting_token=token)
         assert len(page["entries"]) == expected
         listed += [entry["volume"]["volume_id"] for entry in page["entries"]]
         token = page["next_token"]
         # A token outlives its volume and its controller.
-        csi.do("DeleteVolume", listed[-1])
+        if listed[-1] in handles:
+            csi.do("DeleteVolume", listed[-1])
         csi.controller.kill()
         csi.controller.start()
-    assert sorted(listed) == sorted(handles) and token == ""
+    assert sorted(listed) == sorted(everything) and token == ""
     at_once([lambda handle=handle: csi.do("DeleteVolume", handle) for handle in handles])
     assert csi.site.leftovers() == []
 
@@ -221,8 +241,8 @@ def test_a_second_call_for_a_volume_is_aborted(csi):
     assert csi.nodes(handle) == [csi.site.node_id]
 
 
-@pytest.mark.parametrize("rpc", ["ControllerPublishVolume", "ControllerUnpublishVolume"])
 @drivers(SERVER, ATTACH)
+@pytest.mark.parametrize("rpc", ["ControllerPublishVolume", "ControllerUnpublishVolume"])
 def test_a_call_that_its_caller_gave_up_moves_nothing(csi, rpc):
     """By then the other replica may have done it, and a later call the opposite."""
     handle = csi.handle()
@@ -283,10 +303,12 @@ def test_snapshots_and_sources(csi):
 
     def listed(**fields):
         page = csi.call("ListSnapshots", **fields)
-        return [entry["snapshot"] for entry in page["entries"]], page["next_token"]
+        return [entry["snapshot"] for entry in page["entries"]
+                if entry["snapshot"]["snapshot_id"] not in csi.site.foreign], page["next_token"]
 
+    none = csi.site.unique("none")
     assert listed(snapshot_id=snapshot["snapshot_id"]) == listed(source_volume_id=handle) == ([snapshot], "")
-    assert listed(snapshot_id="none") == listed(source_volume_id="none") == ([], "")
+    assert listed(snapshot_id=none) == listed(source_volume_id=none) == ([], "")
     first, token = listed(max_entries=1)
     assert first + listed(starting_token=token)[0] in ([snapshot, second], [second, snapshot])
 
@@ -300,9 +322,9 @@ def test_snapshots_and_sources(csi):
         assert csi.status("CreateVolume", None, volume_content_source=wanted,
                           name="pvc-b") == "ALREADY_EXISTS"
         assert csi.status("CreateVolume", None, name="pvc-c",
-                          volume_content_source={kind: {f"{kind}_id": "none"}}) == "NOT_FOUND"
+                          volume_content_source={kind: {f"{kind}_id": none}}) == "NOT_FOUND"
     assert csi.code("DeleteSnapshot") == "INVALID_ARGUMENT"
-    for gone in second["snapshot_id"], second["snapshot_id"], "none":
+    for gone in second["snapshot_id"], second["snapshot_id"], none:
         csi.call("DeleteSnapshot", snapshot_id=gone)
     assert listed() == ([snapshot], "")
 

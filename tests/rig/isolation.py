@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ PR_SET_PDEATHSIG = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _root = None
+_own_network = True
 _ports = itertools.count(20000)
 _serials = itertools.count(1)
 
@@ -28,8 +30,11 @@ def unique(prefix):
 
 
 def free_port():
-    """The network is ours alone and these lie below the ephemeral range, so counting is enough."""
-    return next(_ports)
+    """In a network that is ours alone, counting is enough: these lie below the ephemeral range."""
+    if _own_network:
+        return next(_ports)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def scratch(prefix):
@@ -40,15 +45,17 @@ def scratch(prefix):
     return path
 
 
-def isolate():
+def isolate(own_network=True):
     """Returns in a grandchild that has the new namespaces. Call it before starting any thread.
 
     The original process stays behind to remove the scratch files and loop devices. Its child is the
     init of the new PID namespace: when that ends, the kernel kills whatever the run left running.
+    Without `own_network`, the run has the machine's network and proxies, and no HOST_ADDRESS.
     """
-    global _root
+    global _root, _own_network
     if _root:
         return
+    _own_network = own_network
     if os.geteuid() != 0:
         sys.exit("The test rig needs root: it makes namespaces, mounts and loop devices.")
     _root = Path(tempfile.mkdtemp(prefix="dw-"))
@@ -77,7 +84,7 @@ def _enter_namespaces(stay_behind):
     os.close(own_pids)
 
     _check(_libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL))
-    _check(_libc.unshare(CLONE_NEWNS | CLONE_NEWNET))
+    _check(_libc.unshare(CLONE_NEWNS | (CLONE_NEWNET if _own_network else 0)))
     worker = os.fork()
     if worker:
         _reap_until(worker)
@@ -131,8 +138,11 @@ def _furnish():
     call("mount", "-t", "proc", "proc", "/proc")
     # An agent with no usable state directory listens here, and `list` looks here for one.
     call("mount", "--mkdir", "-t", "tmpfs", "run", "/run/diskwarden")
-    call("ip", "link", "set", "lo", "up")
-    call("ip", "address", "add", f"{HOST_ADDRESS}/32", "dev", "lo")
+    if _own_network:
+        call("ip", "link", "set", "lo", "up")
+        call("ip", "address", "add", f"{HOST_ADDRESS}/32", "dev", "lo")
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            del os.environ[name]
 
     # Nothing under test, however wrong, may open a disk of the machine's own.
     for device in Path("/sys/class/block").iterdir():
@@ -140,7 +150,5 @@ def _furnish():
         if not device.name.startswith("loop") and node.is_block_device():
             call("mount", "--bind", "-o", "nodev", node, node)
 
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        del os.environ[name]
     os.environ.pop("KUBECONFIG", None)
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch("tmp"))

@@ -30,6 +30,18 @@ class Site:
         """A list with an item for everything that the driver has made and not removed."""
         raise NotImplementedError
 
+    # Only for storage that holds other people's volumes, which volumes() and leftovers() leave out
+
+    foreign = frozenset()  # the ids of their volumes and snapshots
+
+    def unique(self, name):
+        """What a test's name for a volume or snapshot becomes."""
+        return name
+
+    def client(self, controller):
+        """What the tests call that controller through."""
+        return controller
+
     # Only for a driver that attaches volumes
 
     node_id = None

@@ -18,8 +18,8 @@ SITES = {"truenas": TrueNAS, "proxmox": Proxmox, "hetzner": Hetzner}
 def order(site, name="pvc-a", **changes):
     """The fields of a CreateVolume, as the provisioner gives them."""
     places = [{"segments": site.topology}] if site.topology else []
-    return {"name": name, "capacity_range": {"required_bytes": site.size}, "parameters": site.parameters,
-            "volume_capabilities": [capability()],
+    return {"name": site.unique(name), "capacity_range": {"required_bytes": site.size},
+            "parameters": site.parameters, "volume_capabilities": [capability()],
             "accessibility_requirements": {"requisite": places, "preferred": places} if places else None,
             **changes}
 
@@ -29,7 +29,8 @@ class Csi:
 
     def __init__(self, site, controller):
         self.site, self.controller = site, controller
-        self.call, self.code = controller.call, controller.code
+        client = site.client(controller)
+        self.call, self.code = client.call, client.code
 
     def create(self, name="pvc-a", **changes):
         return self.call("CreateVolume", **order(self.site, name, **changes))["volume"]
@@ -38,6 +39,8 @@ class Csi:
         return self.create(name)["volume_id"]
 
     def fields(self, rpc, handle, **changes):
+        if "name" in changes:
+            changes["name"] = self.site.unique(changes["name"])
         return {
             "CreateVolume": order(self.site),
             "ControllerPublishVolume": {"volume_id": handle, "node_id": self.site.node_id,
@@ -46,7 +49,7 @@ class Csi:
             "ControllerExpandVolume": {"volume_id": handle,
                                        "capacity_range": {"required_bytes": 2 * self.site.size}},
             "ValidateVolumeCapabilities": {"volume_id": handle, "volume_capabilities": [capability()]},
-            "CreateSnapshot": {"source_volume_id": handle, "name": "snap-a"},
+            "CreateSnapshot": {"source_volume_id": handle, "name": self.site.unique("snap-a")},
         }.get(rpc, {"volume_id": handle}) | changes
 
     def do(self, rpc, handle, **changes):
