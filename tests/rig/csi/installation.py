@@ -10,8 +10,7 @@ from ..guest.agent import GuestAgent
 from ..isolation import unique
 from ..process import TOP
 from .controller import Controller
-from .sidecars import sidecars
-from .sidecars_played import PREFIX, SNAPSHOTS, to_bytes
+from .sidecars_played import PREFIX, SNAPSHOTS, PlayedSidecars, to_bytes
 
 BACKENDS = ["truenas", "proxmox", "hetzner"]
 NAMESPACE = "storage"
@@ -60,13 +59,13 @@ class Installation(contextlib.ExitStack):
         kubeconfig = self.cluster.kubeconfig({"token": token})
         self.controller = self.enter_context(
             Controller(self.backend, kubeconfig=kubeconfig, **self.site.controller_options))
-        self.enter_context(sidecars(self.cluster, self.controller, pod, kubeconfig))
+        self.enter_context(PlayedSidecars(self.cluster, self.controller))
         return self
 
     def _install_chart(self, values):
         """Returns a pod of the controller. No node suits it: its programs run on the host."""
         objects = chart.render(**values, csi={
-            "drivers": {self.backend: {"existingSecret": "unused"}}, "sidecars": {"registry": "localhost"},
+            "drivers": {self.backend: {"existingSecret": "unused"}},
             "controller": {"nodeSelector": {"on": "host"}, "replicas": 1}, "controllersOnly": not values})
         for (kind, _), item in objects.items():
             if kind == "DaemonSet":  # The guest has no pod network.

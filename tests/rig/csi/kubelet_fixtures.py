@@ -6,7 +6,7 @@ import pytest
 from ..cluster import Cluster
 from ..guest.kubelet import GuestKubelet
 from .installation import NAMESPACE, Installation
-from .sidecars import define_snapshots
+from .snapshot_controller import define_snapshots
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,19 @@
-"""The provisioner, attacher, resizer and snapshotter beside a controller.
+"""The stock provisioner, attacher, resizer and snapshotter, on the host, beside a controller's --endpoint.
 
-No package has them, so the rig plays their part, unless DISKWARDEN_CSI_TOOLS names a directory of real ones.
+No package has them. DISKWARDEN_CSI_TOOLS names the directory that holds them.
 """
 import contextlib
 import os
 from pathlib import Path
 
+import yaml
+
 from .. import waiting
-from ..kubeapi import ApiError
+from ..chart import CHART
 from ..process import Daemon
-from .sidecars_played import PlayedSidecars, snapshot_definitions
 
 TOOLS_VARIABLE = "DISKWARDEN_CSI_TOOLS"
-# Added to the chart's arguments, so that no test waits for minutes.
+# So that no test waits for minutes.
 HASTE = {"attacher": ["--reconcile-sync=2s"], "provisioner": ["--capacity-poll-interval=5s"]}
 
 
@@ -28,52 +29,46 @@ def tool(name):
     return path
 
 
-def define_snapshots(cluster):
-    """Gives a cluster the kinds of object that snapshots need."""
-    def served():
-        with contextlib.suppress(ApiError):
-            return cluster.list("volumesnapshot") == cluster.list("volumesnapshotclass") == []
-
-    if are_real():
-        cluster.kubectl("create", "--filename", tool("crds"))
-    else:
-        for definition in snapshot_definitions():
-            cluster.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-    waiting.wait_for(served, "the API server to serve snapshots")
-
-
 @contextlib.contextmanager
-def _real(name, arguments, env=None):
+def run_tool(name, arguments, env=None):
+    """Yields its Daemon. At the end it must be running, and the API server must have refused it nothing."""
     daemon = Daemon(name)
     daemon.spawn([tool(name), *arguments], env)
     waiting.witnesses.append(daemon)
     try:
-        yield
+        yield daemon
         assert daemon.running(), f"{name} has ended:\n{daemon.tail()}"
         refusals = [line for line in daemon.logs().splitlines() if "is forbidden: User" in line]
-        assert not refusals, f"the chart's roles are too narrow for {name}:\n{refusals[0]}"
+        assert not refusals, f"the account's roles are too narrow for {name}:\n{refusals[0]}"
     finally:
         waiting.witnesses.remove(daemon)
         daemon.kill()
 
 
-@contextlib.contextmanager
-def sidecars(cluster, controller, pod, kubeconfig):
-    """Serves the claims on the controller's driver for as long as the `with` lasts.
+def chart_arguments(backend, namespace):
+    """{sidecar: arguments}, as the chart of 731d7d6 gave them. With no pod, capacities get no owner."""
+    traits = yaml.safe_load((CHART / "files/backends.yaml").read_text())[backend]
+    own = {"provisioner": ["--worker-threads=10", "--default-fstype=ext4", "--extra-create-metadata"],
+           "attacher": ["--default-fstype=ext4"], "resizer": ["--handle-volume-inuse-error=false"]}
+    if traits.get("topology"):
+        own["provisioner"].append("--strict-topology")
+    if traits["csiDriver"].get("storageCapacity"):
+        own["provisioner"] += ["--enable-capacity", "--capacity-ownerref-level=-1"]
+    if traits.get("snapshots"):
+        own["snapshotter"] = []
+    common = [f"--timeout={traits['timeout']}", "--leader-election",
+              f"--leader-election-namespace={namespace}"]
+    return {name: common + arguments for name, arguments in own.items()}
 
-    Real ones stand in for the containers of `pod`, one of the chart's, with their arguments and its account.
+
+@contextlib.contextmanager
+def real_sidecars(backend, socket, kubeconfig, namespace, more=HASTE, without=()):
+    """Yields {sidecar: Daemon}. `more` is {sidecar: further arguments}, and `without` those to leave out.
+
+    `namespace` is that of their Leases and capacities.
     """
-    env = {"NAMESPACE": pod["metadata"]["namespace"], "POD_NAME": pod["metadata"]["name"]}
-    arguments = {container["name"]: container["args"] for container in pod["spec"]["containers"]}
-    del arguments["controller"]
-    own = [f"--csi-address={controller.socket}", f"--kubeconfig={kubeconfig}"]
+    ways = [f"--csi-address={socket}", f"--kubeconfig={kubeconfig}"]
     with contextlib.ExitStack() as stack:
-        if are_real():
-            for name, given in arguments.items():
-                stack.enter_context(_real(f"csi-{name}", given + own + HASTE.get(name, []), env))
-            if "snapshotter" in arguments:
-                as_admin = [f"--kubeconfig={cluster.admin_kubeconfig}"]
-                stack.enter_context(_real("snapshot-controller", as_admin))
-        else:
-            stack.enter_context(PlayedSidecars(cluster, controller))
-        yield
+        yield {name: stack.enter_context(run_tool(f"csi-{name}", arguments + ways + more.get(name, []),
+                                                  {"NAMESPACE": namespace}))
+               for name, arguments in chart_arguments(backend, namespace).items() if name not in without}

@@ -24,19 +24,6 @@ def to_bytes(quantity):
     return int(number) * (1024 if binary else 1000) ** " KMGT".index(unit.upper() or " ")
 
 
-def snapshot_definitions():
-    """Two of the snapshot API's kinds, without their schemas."""
-    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return [{
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{SNAPSHOTS}",
-                     "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
-        "spec": {"group": SNAPSHOTS, "scope": scope, "names": {"kind": kind, "plural": plural},
-                 "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}]},
-    } for kind, plural, scope in (("VolumeSnapshot", "volumesnapshots", "Namespaced"),
-                                  ("VolumeSnapshotClass", "volumesnapshotclasses", "Cluster"))]
-
-
 def _name(item):
     return item["metadata"]["name"]
 
@@ -268,6 +255,6 @@ class PlayedSidecars(Daemon):
                              source_volume_id=source["volumeHandle"],
                              parameters=snapshot_class.get("parameters"))["snapshot"]
             self._snapshots[name] = made["snapshot_id"]
-            self.cluster.patch("volumesnapshot", name, {
-                "metadata": {"finalizers": [f"{SNAPSHOTS}/played"]},
+            self.cluster.patch("volumesnapshot", name, {"metadata": {"finalizers": [f"{SNAPSHOTS}/played"]}})
+            self.cluster.patch("volumesnapshot", f"{name}/status", {
                 "status": {"readyToUse": made["ready_to_use"], "restoreSize": str(made["size_bytes"])}})
