@@ -65,17 +65,10 @@ locals {
       ) : key => value if value != null && value != {}
     }
   }
-  csi_sidecars = merge(
-    { for key, value in var.csi_sidecars : key => value if value != null },
-    {
-      for name in ["provisioner", "attacher", "resizer", "snapshotter"] :
-      name => { for key, value in var.csi_sidecars[name] : key => value if value != null }
-    },
-  )
   csi = merge(
     { for key, value in var.csi : key => value if value != null },
     { controller = { for key, value in var.csi_controller : key => value if value != null } },
-    { drivers = local.csi_drivers, sidecars = local.csi_sidecars },
+    { drivers = local.csi_drivers },
   )
   values = merge(
     { for key, value in local.plain : key => value if value != null },

@@ -57,6 +57,8 @@ variable "csi_drivers" {
   type = map(object({
     backend        = optional(string)
     driverName     = optional(string)
+    namespace      = optional(string)
+    checkOnly      = optional(bool)
     existingSecret = optional(string)
     secretKey      = optional(string)
     csiDriver = optional(object({
@@ -85,7 +87,6 @@ variable "csi_drivers" {
       default        = optional(bool)
       annotations    = optional(map(string))
     })), {})
-    sidecarSecrets     = optional(map(list(string)))
     serviceAccountName = optional(string)
     timeout            = optional(string)
     env = optional(list(object({
@@ -142,21 +143,6 @@ variable "csi_controller" {
     priorityClassName   = optional(string)
     podAnnotations      = optional(map(string))
     podLabels           = optional(map(string))
-  })
-  default  = {}
-  nullable = false
-}
-
-variable "csi_sidecars" {
-  description = "The chart's csi.sidecars. A driver needs the registry."
-  type = object({
-    registry    = optional(string)
-    pullPolicy  = optional(string)
-    resources   = optional(map(map(string)))
-    provisioner = optional(object({ repository = optional(string), tag = optional(string), extraArgs = optional(list(string)) }), {})
-    attacher    = optional(object({ repository = optional(string), tag = optional(string), extraArgs = optional(list(string)) }), {})
-    resizer     = optional(object({ repository = optional(string), tag = optional(string), extraArgs = optional(list(string)) }), {})
-    snapshotter = optional(object({ repository = optional(string), tag = optional(string), extraArgs = optional(list(string)) }), {})
   })
   default  = {}
   nullable = false

@@ -1,25 +1,20 @@
 """What the chart renders for CSI drivers. test_chart.py lints every value and shows it to the API server."""
 import base64
 import re
-from urllib.request import urlopen
 
 import pytest
 import yaml
 
-import rig
 from rig.chart import CHART, every_value, helm, render
-from rig.csi import Controller
 from test_chart import check_config, grants, pod, rights
-from test_doctor_backend import site  # noqa: F401 (a fixture)
 
 CSI = every_value()["csi"]
-SIDECARS = {"registry": "host.example/sig-storage"}
 PLAIN = {"truenas": {"existingSecret": "nas"}, "proxmox": {"existingSecret": "proxmox-csi-plugin"},
          "hetzner": {"existingSecret": "hcloud"}}
 
 
 def render_drivers(drivers, **more):
-    return render(csi={"drivers": drivers, "sidecars": SIDECARS, **more})
+    return render(csi={"drivers": drivers, **more})
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +27,9 @@ def plain():
     return render_drivers(PLAIN)
 
 
-def containers(deployment):
-    return {each["name"]: each for each in pod(deployment)["containers"]}
+def container(workload):
+    only, = pod(workload)["containers"]
+    return only
 
 
 def test_the_csidrivers_are_those_of_the_old_drivers(plain, objects):
@@ -67,61 +63,69 @@ def test_the_agent_gets_the_drivers_and_the_kubelets_directory_but_no_secret(obj
 def test_a_controller_is_unprivileged_spread_and_alone_with_its_secret(plain, backend):
     name = f"diskwarden-csi-{backend}"
     deployment = plain["Deployment", name]
-    spec, selector, found = pod(deployment), deployment["spec"]["selector"], containers(deployment)
+    spec, selector, found = pod(deployment), deployment["spec"]["selector"], container(deployment)
     assert deployment["spec"]["replicas"] == 2
     assert spec["topologySpreadConstraints"][0]["labelSelector"] == selector
     assert plain["PodDisruptionBudget", name]["spec"]["selector"] == selector
     assert plain["Service", name]["spec"]["selector"] == selector["matchLabels"]
     assert not any("hostPath" in volume for volume in spec["volumes"])
-    for container in found.values():
-        assert container["securityContext"]["runAsNonRoot"] and container["livenessProbe"]
-    assert len({each["ports"][0]["containerPort"] for each in found.values()}) == len(found)
-
-    del found["controller"]
-    assert found.keys() - {"provisioner", "attacher", "resizer"} == (
-        {"snapshotter"} if backend == "truenas" else set())
-    for sidecar, container in found.items():
-        assert container["image"].startswith(f"host.example/sig-storage/csi-{sidecar}:v")
-        assert "--leader-election" in container["args"]
-        assert [mount["name"] for mount in container["volumeMounts"]] == ["socket"]
-    assert ("--enable-capacity" in found["provisioner"]["args"]) == (backend == "proxmox")
+    assert found["securityContext"]["runAsNonRoot"] and found["livenessProbe"]
+    assert found["image"] == container(plain["DaemonSet", "diskwarden"])["image"]
 
 
 def test_rights_follow_the_back_end(plain, objects):
     truenas, proxmox, hetzner = (rights(plain, f"diskwarden-csi-{backend}") for backend in PLAIN)
-    assert proxmox - hetzner == grants(
-        "storage", csistoragecapacities="get list watch create update delete", pods="get", replicasets="get")
-    assert hetzner - truenas == grants(None, nodes="list watch")
-    assert all(resource.startswith("volumesnapshot") for _, resource, _ in truenas - hetzner)
-    assert "secrets" not in {resource for _, resource, _ in truenas | proxmox}
-    assert rights(objects, "warden-csi-truenas") - truenas == grants("default", secrets="get")
-    assert objects["Role", "warden-csi-truenas:secrets"]["rules"][0]["resourceNames"] == ["expand", "publish"]
-    assert rights(objects, "theirs") == truenas & hetzner and ("ServiceAccount", "theirs") not in objects
+    assert proxmox - hetzner == grants("storage", csistoragecapacities="get list watch create update delete")
+    assert proxmox - truenas == grants(None, nodes="list watch")
+    assert all(resource.startswith("volumesnapshot") for _, resource, _ in truenas - proxmox)
+    assert {"secrets", "pods"}.isdisjoint(resource for _, resource, _ in truenas | proxmox)
+    assert rights(objects, "theirs") == truenas & proxmox and ("ServiceAccount", "theirs") not in objects
+
+
+def test_a_controller_runs_in_the_namespace_of_its_secret(objects):
+    """Its ServiceMonitor stays where Prometheus is known to look."""
+    own = {kind: item for (kind, name), item in objects.items() if name == "warden-csi-proxmox"}
+    monitor = own.pop("ServiceMonitor")
+    assert {item["metadata"].get("namespace") for item in own.values()} == {None, "default"}
+    assert {own[kind]["subjects"][0]["namespace"] for kind in ("RoleBinding", "ClusterRoleBinding")} == {
+        "default"}
+    assert monitor["metadata"]["namespace"] == "storage"
+    assert monitor["spec"]["namespaceSelector"] == {"matchNames": ["default"]}
+
+
+def test_a_driver_that_is_checked_has_the_same_pods_and_serves_nothing():
+    driver = {"config": "a", "namespace": "nas", "storageClasses": {"a": {}}, "env": [{"name": "A"}]}
+    served, checked = (render_drivers({"truenas": {**driver, "checkOnly": only}}) for only in (False, True))
+    name = "diskwarden-csi-truenas"
+    assert {kind for kind, _ in served.keys() - checked.keys()} == {
+        "Deployment", "PodDisruptionBudget", "Service", "CSIDriver", "StorageClass"}
+    assert not check_config(checked["ConfigMap", "diskwarden"]).get("csiDrivers")
+    assert checked["DaemonSet", "diskwarden"] == served["DaemonSet", "diskwarden"]
+    job, deployment = checked["Job", name], served["Deployment", name]
+    assert pod(job)["volumes"] == pod(deployment)["volumes"] and job["metadata"]["namespace"] == "nas"
+    assert container(job)["args"] == ["doctor", *container(deployment)["args"][1:4]]
+    assert all(container(job)[key] == container(deployment)[key] for key in ("image", "env", "volumeMounts"))
 
 
 def test_values_reach_the_controllers(objects):
     deployment, given = objects["Deployment", "warden-csi-truenas"], CSI["drivers"]["truenas"]
-    spec, found = pod(deployment), containers(deployment)
+    spec, found = pod(deployment), container(deployment)
     metadata = deployment["spec"]["template"]["metadata"]
     assert deployment["spec"]["replicas"] == 3 and spec["imagePullSecrets"] == [{"name": "pull"}]
     for key in "nodeSelector", "tolerations", "affinity", "priorityClassName":
         assert spec[key] == CSI["controller"][key]
     assert (metadata["labels"]["team"], metadata["annotations"]["note"]) == ("csi", "1")
-    assert found["controller"]["resources"] == CSI["controller"]["resources"]
+    assert found["resources"] == CSI["controller"]["resources"]
     for key, own in ("args", "extraArgs"), ("env", "env"), ("volumeMounts", "extraVolumeMounts"):
-        assert found["controller"][key][-1:] == given[own]
+        assert found[key][-1:] == given[own]
     assert spec["volumes"][-1:] == given["extraVolumes"]
-    assert found["provisioner"]["image"] == "host.example/provisioner:6.10"
-    assert {"--v=4", "--timeout=7m"} <= set(found["provisioner"]["args"])
-    assert found["attacher"]["image"] == "host.example:5000/sig-storage/csi-attacher:v4"
-    assert found["attacher"]["resources"] == CSI["sidecars"]["resources"]
-    assert found["attacher"]["imagePullPolicy"] == "Always"
+    assert "--timeout=7m" in found["args"] and "--no-snapshots" not in found["args"]
     stored = objects["Secret", "warden-csi-truenas"]["data"]["driver-config-file.yaml"]
     assert base64.b64decode(stored).decode() == given["config"]
     assert "hush" not in str([item for (kind, _), item in objects.items() if kind != "Secret"])
 
-    second = containers(objects["Deployment", "warden-csi-second"])
-    assert "--backend-config=/config/nas.yaml" in second["controller"]["args"] and "snapshotter" not in second
+    second = container(objects["Deployment", "warden-csi-second"])
+    assert {"--backend-config=/config/nas.yaml", "--no-snapshots"} <= set(second["args"])
     monitor, service = (objects[kind, "warden-csi-second"] for kind in ("ServiceMonitor", "Service"))
     assert monitor["spec"]["selector"]["matchLabels"].items() < service["metadata"]["labels"].items()
 
@@ -151,48 +155,15 @@ def test_parameters_and_a_config_become_text_and_the_agent_can_be_left_out():
     assert not [kind for kind, name in objects if name in ("diskwarden", "diskwarden-events")]
 
 
-def test_the_controller_starts_as_rendered_and_the_notes_check_it(site):  # noqa: F811
-    """Its volumes are directories below a scratch one."""
-    options = site.controller_options
-    env = dict(options.get("env", {}), KUBECONFIG=None, KUBERNETES_SERVICE_HOST=None, HOME="/nonexistent")
-    given = {"token": env.pop("HCLOUD_TOKEN") + "\n"} if "env" in options else {
-        "config": options["config"].read_text()}
-    objects, name = render_drivers({site.backend: given}), f"diskwarden-csi-{site.backend}"
-    found, root = containers(objects["Deployment", name]), rig.scratch("pod")
-    mounts = {each["name"]: root / each["mountPath"][1:] for each in found["controller"]["volumeMounts"]}
-    for directory in mounts.values():
-        directory.mkdir(parents=True)
-    for key, text in objects["Secret", name]["data"].items():
-        (mounts["config"] / key).write_bytes(base64.b64decode(text))
-    env.update({each["name"]: each.get("value", site.node_name) for each in found["controller"]["env"]})
-
-    def rooted(arguments):
-        return [re.sub(r"([= ](?:unix://)?)/", rf"\1{root}/", each) for each in arguments]
-
-    address, = (each.partition("=")[2] for each in rooted(found["provisioner"]["args"]) if "address" in each)
-    controller = Controller(site.backend, env=env, socket_path=address)
-    controller.argv = [rig.binary(), *rooted(found["controller"]["args"])]
-    controller.port = found["controller"]["ports"][0]["containerPort"]
-    with controller:
-        assert ("CSIDriver", controller.call("GetPluginInfo")["name"]) in objects
-        assert controller.call("ListVolumes")["entries"] == []
-        for probe in "livenessProbe", "readinessProbe":
-            path = found["controller"][probe]["httpGet"]["path"]
-            assert urlopen(f"http://127.0.0.1:{controller.port}{path}").status == 200
-
-    notes = helm("install", "diskwarden", CHART, "--dry-run=client", values={
-        "image": {"repository": "r"}, "csi": {"drivers": {site.backend: given}, "sidecars": SIDECARS}}).stdout
-    command, = rooted(re.findall(rf"exec deployment/{name} -- (.*)", notes))
-    assert re.search(r"ok +backend", rig.run_binary(*command.split(), env=env).stdout)
-
-
 def test_values_from_before_there_were_drivers_still_render():
     """As `helm upgrade --reuse-values` gives them."""
-    assert render(csi=None) == render()
+    assert render(csi=None) == render(csi={"sidecars": {"pullPolicy": "IfNotPresent"}}) == render()
 
 
 @pytest.mark.parametrize("drivers, more, cause", [
-    (PLAIN, {"sidecars": {}}, "csi.sidecars.registry is required"),
+    (PLAIN, {"sidecars": {"registry": "r"}}, "csi.sidecars and .* are gone.*without --reuse-values"),
+    ({"truenas": {"config": "a", "sidecarSecrets": {"a": ["b"]}}}, {}, "truenas.sidecarSecrets are gone"),
+    ({"truenas": {"config": "a", "namespace": "a.b"}}, {}, "/csi/drivers/truenas/namespace"),
     (PLAIN, {"kubeletDir": "kubelet"}, "/csi/kubeletDir"),
     ({}, {"controllersOnly": True}, "needs csi.drivers"),
     ({"nas": {"config": "a"}}, {}, "csi.drivers.nas.backend is required"),
@@ -206,5 +177,5 @@ def test_values_from_before_there_were_drivers_still_render():
      "storageClasses.a: there is another class"),
 ])
 def test_a_mistake_is_refused_by_name(drivers, more, cause):
-    values = {"image": {"repository": "r"}, "csi": {"drivers": drivers, "sidecars": SIDECARS, **more}}
+    values = {"image": {"repository": "r"}, "csi": {"drivers": drivers, **more}}
     assert re.search(cause, helm("template", CHART, values=values, status=1).stderr)

@@ -66,7 +66,7 @@ def csi_variables(csi):
                if key in driver}
     drivers["truenas"]["extraVolumes"] = json.dumps(drivers["truenas"]["extraVolumes"])
     return {"csi": {key: csi[key] for key in ("kubeletDir", "controllersOnly")}, "csi_drivers": drivers,
-            "csi_secrets": secrets, "csi_controller": csi["controller"], "csi_sidecars": csi["sidecars"]}
+            "csi_secrets": secrets, "csi_controller": csi["controller"]}
 
 
 def test_the_files_parse_and_are_formatted():

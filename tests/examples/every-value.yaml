@@ -37,7 +37,6 @@ csi:
       snapshotClasses:
         chart-copies:
           {deletionPolicy: Retain, parameters: {detachedSnapshots: "true"}, default: true, annotations: {note: "no"}}
-      sidecarSecrets: {default: [expand, publish]}
       timeout: 7m
       env: [{name: A, value: "1"}]
       extraArgs: [--log-level=debug]
@@ -52,6 +51,8 @@ csi:
       serviceAccountName: theirs
       csiDriver: {create: true, attachRequired: false, podInfoOnMount: false, seLinuxMount: true, fsGroupPolicy: File}
     proxmox:
+      namespace: default
+      checkOnly: false
       existingSecret: proxmox-csi-plugin
       storageClasses:
         chart-proxmox:
@@ -74,14 +75,6 @@ csi:
     priorityClassName: system-node-critical
     podAnnotations: {note: "1"}
     podLabels: {team: csi}
-  sidecars:
-    registry: "host.example:5000/sig-storage/"
-    pullPolicy: Always
-    resources: {requests: {cpu: 50m, memory: 50Mi}}
-    provisioner: {repository: host.example/provisioner, tag: "6.10", extraArgs: [--v=4]}
-    attacher: {tag: v4}
-    resizer: {tag: v2}
-    snapshotter: {tag: v8}
 existingSecrets: {chap: their-chap}
 secrets:
   truenas: {config: "{apiKey: \"1-hush,hush\\n=[0]\"}\n# é\n", number: "007"}

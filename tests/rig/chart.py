@@ -1,4 +1,5 @@
 """Helm and the chart in packaging/helm."""
+import contextlib
 import json
 
 import yaml
@@ -8,6 +9,7 @@ from .process import TOP, program, run
 
 CHART = TOP / "packaging/helm/diskwarden"
 EVERY_VALUE = TOP / "tests/examples/every-value.yaml"
+ACCOUNT_KINDS = {"ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "CSIDriver"}
 
 
 def home():
@@ -27,6 +29,23 @@ def render(**values):
     text = helm("template", "diskwarden", CHART, "--namespace=storage",
                 values={"image": {"repository": "example/diskwarden"}, **values}).stdout
     return {(item["kind"], item["metadata"]["name"]): item for item in yaml.safe_load_all(text) if item}
+
+
+@contextlib.contextmanager
+def controller_account(cluster, backend, namespace="kube-system", **driver):
+    """Makes the chart's account, roles and CSIDriver for a controller that runs on the host.
+
+    Yields a kubeconfig with that account's token. `driver` has more keys of the entry in csi.drivers.
+    """
+    driver = {"existingSecret": "unused", "namespace": namespace, **driver}
+    objects = render(csi={"drivers": {backend: driver}, "controllersOnly": True})
+    kept = [item for (kind, _), item in objects.items() if kind in ACCOUNT_KINDS]
+    manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": kept})
+    cluster.kubectl("create", "--filename=-", input=manifest)
+    try:
+        yield cluster.kubeconfig({"token": cluster.new_token(f"diskwarden-csi-{backend}", namespace)})
+    finally:
+        cluster.kubectl("delete", "--filename=-", "--wait=false", "--ignore-not-found", input=manifest)
 
 
 def every_value():

@@ -36,6 +36,8 @@ csi:
   #  truenas:
   #    backend: truenas             # or proxmox, hetzner; by default the entry's name
   #    driverName: org.democratic-csi.iscsi   # by default that of the driver that it replaces
+  #    namespace: iscsi-csi         # of its Secret and its controller; by default the release's
+  #    checkOnly: false             # true checks the server from a pod, and serves nothing
   #    existingSecret: my-secret    # or the back end's config as "config", or Hetzner's "token"
   #    storageClasses:
   #      iscsi-truenas: {reclaimPolicy: Retain, parameters: {fsType: ext4}}
@@ -60,19 +62,6 @@ csi:
     priorityClassName: system-cluster-critical
     podAnnotations: {}
     podLabels: {}
-  sidecars:
-    # Required with a driver: each image is REGISTRY/csi-NAME, unless its repository is set.
-    registry: ""
-    pullPolicy: IfNotPresent
-    # Of each.
-    resources:
-      requests:
-        cpu: 10m
-        memory: 32Mi
-    provisioner: {repository: "", tag: v6.3.0, extraArgs: []}
-    attacher: {repository: "", tag: v4.12.0, extraArgs: []}
-    resizer: {repository: "", tag: v2.1.0, extraArgs: []}
-    snapshotter: {repository: "", tag: v8.6.0, extraArgs: []}
 
 # Each key of a Secret is the file /etc/diskwarden/secrets/NAME/KEY.
 # NAME: the name of a Secret in the release's namespace

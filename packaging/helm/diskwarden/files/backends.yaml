@@ -10,6 +10,7 @@ truenas:
   timeout: 5m
   bindingMode: Immediate
   snapshots: true
+  capacity: true
 proxmox:
   driverName: csi.proxmox.sinextra.dev
   csiDriver: {attachRequired: true, podInfoOnMount: true, storageCapacity: true}
@@ -20,6 +21,7 @@ proxmox:
   timeout: 3m
   bindingMode: WaitForFirstConsumer
   topology: true
+  capacity: true
 hetzner:
   driverName: csi.hetzner.cloud
   csiDriver: {attachRequired: true, podInfoOnMount: true, fsGroupPolicy: File, seLinuxMount: true}

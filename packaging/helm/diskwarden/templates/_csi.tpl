@@ -10,6 +10,10 @@ from files/backends.yaml, "component", "name" for its objects, and "secret" if i
 {{- $snapshotClasses := dict }}
 {{- range $key, $given := (.Values.csi).drivers }}
 {{- $place := print "csi.drivers." $key }}
+{{- /* Only with a driver, since --reuse-values brings the earlier chart's defaults to every release. */}}
+{{- if or $.Values.csi.sidecars $given.sidecarSecrets }}
+{{- fail (printf "csi.sidecars and %s.sidecarSecrets are gone, since the controller does the sidecars' work itself. Remove them from your values, which `helm get values %s -n %s -o yaml` prints, and upgrade with --values and without --reuse-values" $place $.Release.Name $.Release.Namespace) }}
+{{- end }}
 {{- $driver := merge (dict "backend" ($given.backend | default $key)) (deepCopy $given) }}
 {{- $traits := get $backends $driver.backend }}
 {{- if not $traits }}
@@ -55,6 +59,7 @@ from files/backends.yaml, "component", "name" for its objects, and "secret" if i
 {{- $_ = set $driver "snapshots" (and (not (empty $traits.snapshots)) (dig "snapshots" true $given)) }}
 {{- $_ = set $driver "secretKey" ($given.secretKey | default $traits.secretKey) }}
 {{- $_ = set $driver "timeout" ($given.timeout | default $traits.timeout) }}
+{{- $_ = set $driver "namespace" ($given.namespace | default $.Release.Namespace) }}
 {{- $_ = set $driver "traits" $traits }}
 {{- $_ = set $driver "component" (print "csi-" $key) }}
 {{- /* A Service's name has at most 63 characters. */}}
@@ -64,42 +69,76 @@ from files/backends.yaml, "component", "name" for its objects, and "secret" if i
 {{- toJson $drivers }}
 {{- end }}
 
-{{/* Takes (list $ DRIVER SIDECAR PORT ARGUMENTS). The port serves its metrics and the health of its lease. */}}
-{{- define "diskwarden.sidecar" -}}
-{{- $root := first . }}{{ $driver := index . 1 }}{{ $name := index . 2 }}{{ $port := index . 3 }}
-{{- $all := $root.Values.csi.sidecars }}
-{{- $own := get $all $name }}
-{{- $repository := $own.repository }}
-{{- if not $repository }}
-{{- $prefix := required "csi.sidecars.registry is required: the registry and path from which your nodes pull csi-provisioner and the other stock sidecars, such as HOST/sig-storage" $all.registry }}
-{{- $repository = printf "%s/csi-%s" (trimSuffix "/" $prefix) $name }}
-{{- end -}}
-- name: {{ $name }}
-  image: {{ printf "%s:%s" $repository $own.tag | quote }}
-  imagePullPolicy: {{ $all.pullPolicy }}
-  args:
-    {{- $common := list "--csi-address=/csi/csi.sock" (print "--timeout=" $driver.timeout) (printf "--http-endpoint=:%d" $port) }}
-    {{- $election := list "--leader-election" (print "--leader-election-namespace=" $root.Release.Namespace) }}
-    {{- concat $common $election (last .) ($own.extraArgs | default list) | toYaml | nindent 4 }}
-  env:
-    - name: NAMESPACE
-      valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-    - name: POD_NAME
-      valueFrom: {fieldRef: {fieldPath: metadata.name}}
-  ports:
-    - {name: {{ $name }}, containerPort: {{ $port }}}
-  livenessProbe:
-    httpGet: {path: /healthz/leader-election, port: {{ $name }}}
-    periodSeconds: 20
-    timeoutSeconds: 10
-    failureThreshold: 6
-  {{- with $all.resources }}
-  resources:
+{{/* The same without those that are only being checked. */}}
+{{- define "diskwarden.servedDrivers" -}}
+{{- $served := dict }}
+{{- range $key, $driver := include "diskwarden.csiDrivers" . | fromJson }}
+{{- if not $driver.checkOnly }}
+{{- $_ := set $served $key $driver }}
+{{- end }}
+{{- end }}
+{{- toJson $served }}
+{{- end }}
+
+{{/* Takes (list $ DRIVER COMPONENT COMMAND FLAGS): the pod of a controller, or of its check. It ends within its container. */}}
+{{- define "diskwarden.csiPod" -}}
+{{- $root := first . }}{{ $driver := index . 1 }}{{ $component := index . 2 }}{{ $command := index . 3 }}
+{{- $values := $root.Values.csi.controller -}}
+metadata:
+  labels:
+    {{- include "diskwarden.labels" (list $root $component $values.podLabels) | nindent 4 }}
+  {{- with $values.podAnnotations }}
+  annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-  {{- include "diskwarden.unprivileged" . | nindent 2 }}
-  volumeMounts:
-    - {name: socket, mountPath: /csi}
+spec:
+  serviceAccountName: {{ $driver.serviceAccountName | default $driver.name | quote }}
+  securityContext:
+    fsGroup: 65534
+  {{- with print (include "diskwarden.copy" (list $root.Values "imagePullSecrets")) (include "diskwarden.copy" (list $values "priorityClassName" "nodeSelector" "tolerations" "affinity")) }}
+  {{- trim . | nindent 2 }}
+  {{- end }}
+  volumes:
+    - name: config
+      secret: {secretName: {{ $driver.existingSecret | default $driver.name | quote }}, defaultMode: 288}
+    {{- with $driver.extraVolumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  containers:
+    - name: {{ $command }}
+      image: {{ include "diskwarden.image" $root }}
+      imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+      args:
+        - {{ $command }}
+        - --backend={{ $driver.backend }}
+        - --driver-name={{ $driver.driverName }}
+        - --backend-config={{ $driver.traits.directory }}/{{ $driver.secretKey }}
+        {{- with last . }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      env:
+        - name: POD_NAMESPACE
+          valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+        - name: DISKWARDEN_LOG_LEVEL
+          value: {{ $root.Values.log.level }}
+        - name: DISKWARDEN_LOG_FORMAT
+          value: {{ $root.Values.log.format }}
+        {{- if eq $driver.backend "hetzner" }}
+        - name: KUBE_NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        {{- end }}
+        {{- with $driver.env }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with include "diskwarden.copy" (list $values "resources") }}
+      {{- trim . | nindent 6 }}
+      {{- end }}
+      {{- include "diskwarden.unprivileged" . | nindent 6 }}
+      volumeMounts:
+        - {name: config, mountPath: {{ $driver.traits.directory }}, readOnly: true}
+        {{- with $driver.extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
 {{- end }}
 
 {{/* Takes a class. Kubernetes wants text, and people write ssd: true. JSON spells 1000000 without an exponent. */}}

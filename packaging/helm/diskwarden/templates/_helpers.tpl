@@ -16,11 +16,11 @@ app.kubernetes.io/component: {{ last . }}
 {{- merge (include "diskwarden.selector" (initial .) | fromYaml) (last . | default dict) | toYaml -}}
 {{- end }}
 
-{{/* Takes (list $ COMPONENT NAME VALUES), and the labels and annotations that VALUES has. */}}
+{{/* Takes (list $ COMPONENT NAME VALUES), and the labels, annotations and namespace that VALUES has. */}}
 {{- define "diskwarden.metadata" -}}
 metadata:
   name: {{ index . 2 | quote }}
-  namespace: {{ (first .).Release.Namespace | quote }}
+  namespace: {{ (last .).namespace | default (first .).Release.Namespace | quote }}
   labels:
     {{- include "diskwarden.labels" (list (first .) (index . 1) (last .).labels) | nindent 4 }}
   {{- with (last .).annotations }}
@@ -93,10 +93,11 @@ true
 {{- end -}}
 {{- end }}
 
-{{/* Takes (list $ COMPONENT KIND NAMESPACE NAME ACCOUNT RULES): a role and its binding. */}}
+{{/* Takes (list $ COMPONENT KIND NAMESPACE NAME ACCOUNT RULES): a role and its binding.
+ACCOUNT is a name in the release's namespace, or NAMESPACE/NAME. */}}
 {{- define "diskwarden.role" -}}
 {{- $root := first . }}{{ $component := index . 1 }}{{ $kind := index . 2 }}{{ $namespace := index . 3 }}
-{{- $name := index . 4 }}{{ $account := index . 5 }}{{ $rules := last . }}
+{{- $name := index . 4 }}{{ $account := index . 5 | splitList "/" }}{{ $rules := last . }}
 {{- range list $kind (print $kind "Binding") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -118,8 +119,8 @@ roleRef:
   name: {{ $name | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ $account | quote }}
-    namespace: {{ $root.Release.Namespace | quote }}
+    name: {{ last $account | quote }}
+    namespace: {{ initial $account | first | default $root.Release.Namespace | quote }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -30,7 +30,7 @@
 {{- end }}
 {{- $_ := set $config "storageClassMap" $classes }}
 
-{{- range include "diskwarden.csiDrivers" . | fromJson }}
+{{- range include "diskwarden.servedDrivers" . | fromJson }}
 {{- $_ := set $config "csiDrivers" (append ($config.csiDrivers | default list) (dict "backend" .backend "name" .driverName)) }}
 {{- end }}
 {{- $_ := set $config "kubeletDir" (include "diskwarden.kubeletDir" .) }}

@@ -1,4 +1,4 @@
-{{- range $driver := include "diskwarden.csiDrivers" . | fromJson }}
+{{- range $driver := include "diskwarden.servedDrivers" . | fromJson }}
 {{- if dig "csiDriver" "create" true $driver }}
 {{- $spec := deepCopy $driver.traits.csiDriver }}
 {{- range $key, $value := omit ($driver.csiDriver | default dict) "create" }}

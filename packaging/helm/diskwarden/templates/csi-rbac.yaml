@@ -1,4 +1,4 @@
-{{- /* Each takes a driver. The containers of a pod share one account, so this is the sum of their needs. */}}
+{{- /* Each takes a driver. */}}
 {{- define "diskwarden.csiClusterRules" }}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
@@ -6,6 +6,7 @@
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get{{ if .traits.topology }}, list, watch{{ end }}]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get], resourceNames: [{{ quote .driverName }}]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, patch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
 {{- if .snapshots }}
@@ -25,10 +26,9 @@
 {{- end }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: {{ toJson $leases }}}
-{{- if .traits.csiDriver.storageCapacity }}
+{{- /* Whether it publishes any is up to the CSIDriver, which may not be the chart's. */}}
+{{- if .traits.capacity }}
 - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, delete]}
-- {apiGroups: [""], resources: [pods], verbs: [get]}
-- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 {{- end }}
 {{- end }}
 
@@ -38,15 +38,12 @@
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ include "diskwarden.metadata" (list $ $driver.component $account dict) }}
+{{ include "diskwarden.metadata" (list $ $driver.component $account (pick $driver "namespace")) }}
 {{- end }}
 
 {{- if $.Values.rbac.create }}
-{{- include "diskwarden.role" (list $ $driver.component "ClusterRole" "" $driver.name $account (include "diskwarden.csiClusterRules" $driver)) }}
-{{- include "diskwarden.role" (list $ $driver.component "Role" $.Release.Namespace $driver.name $account (include "diskwarden.csiNamespaceRules" $driver)) }}
-{{- range $namespace, $names := $driver.sidecarSecrets }}
-{{- $rule := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get") "resourceNames" $names }}
-{{- include "diskwarden.role" (list $ $driver.component "Role" $namespace (printf "%s:secrets" $driver.name) $account (list $rule | toYaml)) }}
-{{- end }}
+{{- $subject := print $driver.namespace "/" $account }}
+{{- include "diskwarden.role" (list $ $driver.component "ClusterRole" "" $driver.name $subject (include "diskwarden.csiClusterRules" $driver)) }}
+{{- include "diskwarden.role" (list $ $driver.component "Role" $driver.namespace $driver.name $subject (include "diskwarden.csiNamespaceRules" $driver)) }}
 {{- end }}
 {{- end }}

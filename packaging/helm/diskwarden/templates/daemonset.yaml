@@ -13,7 +13,8 @@
 {{- $_ := set $secrets . (printf "%s-%s" $name .) }}
 {{- end }}
 
-{{- /* The agent gets no Secret of a driver: only the controllers talk to a storage API. */}}
+{{- /* The agent gets no Secret of a driver: only the controllers talk to a storage API. A driver that is only
+being checked counts, so that the pods have restarted with these mounts before the old driver stops. */}}
 {{- $backends := list }}
 {{- range include "diskwarden.csiDrivers" . | fromJson }}
 {{- $backends = append $backends .backend }}

@@ -1,7 +1,7 @@
 {{- $name := include "diskwarden.name" . }}
-{{- $scraped := not (.Values.csi).controllersOnly | ternary (dict "agent" $name) dict }}
-{{- range include "diskwarden.csiDrivers" . | fromJson }}
-{{- $_ := set $scraped .component .name }}
+{{- $scraped := not (.Values.csi).controllersOnly | ternary (dict "agent" (dict "name" $name "namespace" .Release.Namespace)) dict }}
+{{- range include "diskwarden.servedDrivers" . | fromJson }}
+{{- $_ := set $scraped .component (pick . "name" "namespace") }}
 {{- end }}
 
 {{- range $component, $object := $scraped }}
@@ -9,7 +9,7 @@
 ---
 apiVersion: v1
 kind: Service
-{{ include "diskwarden.metadata" (list $ $component $object $.Values.service) }}
+{{ include "diskwarden.metadata" (list $ $component $object.name (merge (pick $object "namespace") $.Values.service)) }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -26,8 +26,10 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "diskwarden.metadata" (list $ $component $object $.Values.serviceMonitor) }}
+{{ include "diskwarden.metadata" (list $ $component $object.name $.Values.serviceMonitor) }}
 spec:
+  namespaceSelector:
+    matchNames: [{{ quote $object.namespace }}]
   selector:
     matchLabels:
       {{- include "diskwarden.selector" (list $ $component) | nindent 6 }}
