@@ -141,14 +141,14 @@ def test_bad_requests_reach_no_server(csi):
                         capability(mode=99), capability(mode="MULTI_NODE_READER_ONLY"),
                         capability("block", "MULTI_NODE_MULTI_WRITER")]
     bad_ranges = [{"required_bytes": -1}, {"limit_bytes": -1}, {"required_bytes": 2, "limit_bytes": 1}]
-    handle = csi.site.unique("1")
+    handle, itself = csi.site.unique("1"), csi.site.unique("pvc-a")
     cases = {
         "CreateVolume": {
             "name": ["", "x" * 129, "a\x01", "a\x85", "a\0b"], "capacity_range": bad_ranges,
             "volume_capabilities": [[], [capability(), capability("xfs")],
                                     *([capability(), bad] for bad in bad_capabilities)],
             "mutable_parameters": [{"iops": "1"}], "parameters": [{"a": "\0"}],
-            "volume_content_source": [{}, {"snapshot": {}}, {"volume": {"volume_id": handle}}]},
+            "volume_content_source": [{}, {"snapshot": {}}, {"volume": {"volume_id": itself}}]},
         "ControllerPublishVolume": {"volume_id": [""], "node_id": ["", "x" * 257],
                                     "volume_capability": [None, *bad_capabilities]},
         "ControllerExpandVolume": {"volume_id": [""], "capacity_range": [None, {}, *bad_ranges]},

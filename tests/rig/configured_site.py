@@ -134,13 +134,17 @@ class ConfiguredSite(contextlib.ExitStack, Site):
         client, failures = self.client(self.observer), []
 
         def settle(rpc, **fields):
-            def outcome():
-                code = client.code(rpc, **fields)
-                return code != "ABORTED" and code
+            def is_taken():
+                try:
+                    client.call(rpc, **fields)
+                except CsiError as error:
+                    if error.code == "ABORTED":
+                        return False
+                    if not (rpc in MADE and error.code in REFUSALS):
+                        failures.append(f"{fields.get('name') or fields}: {error}")
+                return True
 
-            code = wait_for(outcome, f"{rpc} to be taken", timeout=DEADLINE * 2)
-            if code != "OK" and not (rpc in MADE and code in REFUSALS):
-                failures.append(f"{rpc} of {fields.get('name') or fields}: {code}")
+            wait_for(is_taken, f"the controller to take {rpc}", timeout=DEADLINE * 2)
 
         # Only a create that is repeated tells the id of what the first one made.
         for rpc, fields in list(self.unanswered.values()):
