@@ -17,6 +17,8 @@ static const Metric durations = { "diskwarden_csi_call_duration_seconds",
 static const Metric
     registered = { "diskwarden_csi_registered", METRIC_GAUGE,
         "Whether the kubelet has accepted the driver. Absent on a node that is not of its kind.", { "driver" } },
+    unsuited = { "diskwarden_csi_unsuited", METRIC_GAUGE,
+        "Whether this node is not of the driver's kind, or lacks the iSCSI initiator that it needs.", { "driver" } },
     volume_count = { "diskwarden_csi_volumes", METRIC_GAUGE, "Volumes that are staged or published.", { "driver" } },
     abnormal = { "diskwarden_csi_abnormal_volumes", METRIC_GAUGE,
         "Volumes that were unhealthy when the kubelet last asked.", { "driver" } };
@@ -36,7 +38,8 @@ void csi_metrics_add_node(Registry *registry, const CsiNode *node)
     for (guint i = 0; i < drivers->len; i++) {
         const CsiDriverStatus *driver = &g_array_index(drivers, CsiDriverStatus, i);
 
-        if (driver->state != PLUGIN_UNSUITED)
+        registry_add(registry, &unsuited, driver->state == PLUGIN_UNSUITED, driver->name);
+        if (driver->expected)
             registry_add(registry, &registered, driver->state == PLUGIN_REGISTERED, driver->name);
         registry_add(registry, &volume_count, driver->volumes, driver->name);
         registry_add(registry, &abnormal, driver->abnormal, driver->name);

@@ -1,5 +1,7 @@
 #include "provisioner/csi/request.h"
 
+#include "provisioner/drivers/fs_kinds.h"
+
 #define MAX_DRIVER_NAME 63
 
 bool access_spans_nodes(AccessMode mode)
@@ -38,6 +40,25 @@ int size_range_check(SizeRange range, GError **error)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range has a negative size");
     if (range.limit && range.limit < range.required)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "capacity_range has a limit below what it requires");
+    return 0;
+}
+
+int create_request_fit_filesystem(CreateRequest *request, GError **error)
+{
+    const FsKind *kind = fs_kind_find(request->fs_type);
+    SizeRange *size = &request->size;
+
+    if (request->block || !request->fs_type || request->source_snapshot || request->source_volume)
+        return 0;
+    if (!kind)
+        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                         "the fsType %.40s is not supported: nodes make " FS_KINDS, request->fs_type);
+    if (size->limit && size->limit < kind->least_size)
+        return grpc_fail(error, GRPC_OUT_OF_RANGE, "%s needs at least %u MiB, which is over the limit",
+                         kind->name, (unsigned)(kind->least_size >> 20));
+    /* Without a size the driver takes its own, which is larger. */
+    if (size->required)
+        size->required = MAX(size->required, kind->least_size);
     return 0;
 }
 

@@ -25,8 +25,16 @@ typedef struct {
     Call *call;                   /* that the work is for */
 } NodeVolume;
 
+/* How a filesystem is checked before it is mounted for writing. */
+typedef enum {
+    FS_CHECK_USUAL, /* as by `fsck -a`: ext2, ext3 and ext4 if they are marked as needing it */
+    FS_CHECK_FULL,
+    FS_CHECK_NONE,
+} CheckMode;
+
 typedef struct {
     bool stages; /* or else each pod's path is mounted from the device, as the driver that it replaces did */
+    bool for_any_node; /* so one that `describe` finds unsuited only lacks something, which is worth an alert */
 
     /* `node` is this node's Node, or NULL if it could not be read. FAILED_PRECONDITION says that the node is
      * not of this back end's kind, and leaves the agent ready. After any error it is asked again. */
@@ -41,10 +49,16 @@ typedef struct {
     /* Nothing of ours uses the volume now. `device` is 0 if it is unknown. May be NULL. */
     int (*disconnect)(const NodeVolume *volume, dev_t device, GError **error);
 
-    /* Adds what the volume's context asks for, as new strings: arguments of mkfs, and mount options. May be
-     * NULL. */
+    /* Adds what the volume's context asks for, as new strings: options of mkfs, which must pass
+     * fs_options_parse(), and mount options that the class's override. May be NULL. */
     int (*tune)(const NodeVolume *volume, const char *fs_type, GPtrArray *mkfs, GPtrArray *mount,
                 GError **error);
+    /* Adds mount options that override the class's, as new strings. Returns 1 if some are from the secrets,
+     * which a later call may lack. May be NULL. */
+    int (*mount_flags)(const NodeVolume *volume, GPtrArray *mount, GError **error);
+    /* Changes the mode if another is asked for, and adds options of the check as new strings. May be NULL. */
+    int (*check_options)(const NodeVolume *volume, const char *fs_type, CheckMode *mode, GPtrArray *options,
+                         GError **error);
     /* The name under /dev/mapper that the driver we replace gives an encrypted volume. NULL without LUKS. */
     char *(*mapper_name)(const NodeVolume *volume, dev_t device);
     const char *luks_type; /* "luks1" or "luks2", as that driver formats it */

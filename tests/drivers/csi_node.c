@@ -2,11 +2,13 @@
  *
  * The driver "staged" stages and "direct" does not. The volume HANDLE is the file that DIR/HANDLE.file leads
  * to, and connecting finds the device that DIR/HANDLE leads to. Each step of the driver is noted in
- * DIR/steps, and waits for as long as DIR/HANDLE.STEP exists. */
+ * DIR/steps, and waits for as long as DIR/HANDLE.STEP exists. The publish context and the secrets may have the
+ * options of a TrueNAS volume. */
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/loop.h"
 #include "provisioner/csi/node/plugins.h"
+#include "provisioner/drivers/truenas/csi/context.h"
 
 #include <glib-unix.h>
 #include <signal.h>
@@ -75,15 +77,21 @@ static int disconnect(const NodeVolume *volume, dev_t device, GError **error G_G
     return 0;
 }
 
-static int tune(const NodeVolume *volume, const char *fs_type G_GNUC_UNUSED, GPtrArray *mkfs,
-                GPtrArray *mount, GError **error G_GNUC_UNUSED)
+static int tune(const NodeVolume *volume, const char *fs_type, GPtrArray *mkfs, GPtrArray *mount, GError **error)
 {
     if (json_text(volume->context, "mkfs"))
         g_ptr_array_add(mkfs, g_strdup(json_text(volume->context, "mkfs")));
     if (json_text(volume->context, "mount"))
         g_ptr_array_add(mount, g_strdup(json_text(volume->context, "mount")));
     step("tune", volume);
-    return 0;
+    return context_tune(volume, fs_type, mkfs, mount, error);
+}
+
+static int check_options(const NodeVolume *volume, const char *fs_type, CheckMode *mode, GPtrArray *options,
+                         GError **error)
+{
+    step("check", volume);
+    return context_check_options(volume, fs_type, mode, options, error);
 }
 
 static char *mapper_name(const NodeVolume *volume, dev_t device G_GNUC_UNUSED)
@@ -99,12 +107,14 @@ static gboolean set_flag(void *flag)
 
 int main(int argc, char **argv)
 {
+    const NodeOps direct = { .describe = describe, .connect = connect_loop, .verify = verify, .rescan = rescan,
+                             .disconnect = disconnect, .tune = tune, .mount_flags = context_mount_flags,
+                             .check_options = check_options };
+    NodeOps staged = direct, encrypting = direct;
     const Driver loops[] = {
-        { "staged", .replaces.block_file = "block_device",
-          .node = &(NodeOps){ true, describe, connect_loop, verify, rescan, disconnect, tune } },
-        { "direct", .node = &(NodeOps){ false, describe, connect_loop, verify, rescan, disconnect, tune } },
-        { "encrypting", .node = &(NodeOps){ false, describe, connect_loop, verify, rescan, disconnect, tune,
-                                            mapper_name } },
+        { "staged", .replaces.block_file = "block_device", .node = &staged },
+        { "direct", .node = &direct },
+        { "encrypting", .node = &encrypting },
     };
     g_autoptr(Settings) settings = settings_new();
     bool stopping = false;
@@ -112,6 +122,8 @@ int main(int argc, char **argv)
     if (argc != 3)
         return 2;
     dir = argv[2];
+    staged.stages = true;
+    encrypting.mapper_name = mapper_name;
     settings->kubelet_dir = g_strdup(argv[1]);
     for (size_t i = 0; i < G_N_ELEMENTS(loops); i++)
         *csi_driver_add(settings) = (CsiDriver){ &loops[i], g_strdup(loops[i].name) };

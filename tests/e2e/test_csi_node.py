@@ -1,18 +1,14 @@
 """Staging, publishing, growing and measuring, with the real node service over loop devices."""
 import errno
-import fcntl
 import json
 import os
-import struct
 
 import pytest
 
 import rig
-from csi_node_support import XFS_SIZE, background, both_drivers, loops_fixture, refusal  # noqa: F401
+from csi_node_support import XFS_SIZE, background, both_drivers, loops_fixture, refusal, shut_down  # noqa: F401
 from rig import MiB
 from rig.csi import capability
-
-FS_SHUTDOWN = 0x8004587D
 
 
 def options(loops, path):
@@ -23,13 +19,6 @@ def assert_read_only(path):
     with pytest.raises(OSError) as caught:
         (path / "new").touch()
     assert caught.value.errno == errno.EROFS
-
-
-def shut_down(path):
-    """As after an I/O error, but with the journal written out."""
-    fd = os.open(path, os.O_RDONLY)
-    fcntl.ioctl(fd, FS_SHUTDOWN, struct.pack("I", 1))
-    os.close(fd)
 
 
 @both_drivers
@@ -320,7 +309,7 @@ def test_bad_requests_get_the_codes_of_the_specification(loops):
                           ({"staging_target_path": "/x" * 3000}, "absolute"),
                           ({"volume_capability": None}, "volume_capability"),
                           ({"volume_capability": capability("../ext4")}, "fs_type"),
-                          ({"volume_capability": capability("btrfs")}, "only ext4 and xfs"),
+                          ({"volume_capability": capability("vfat")}, "are made, not vfat"),
                           ({"volume_capability": capability(mount_flags=["ro,bind"])}, "bind"),
                           ({"volume_capability": capability(mode="MULTI_NODE_MULTI_WRITER")}, "mode"),
                           ({"secrets": {"encryption-passphrase": "x"}}, "not encrypted here")]:

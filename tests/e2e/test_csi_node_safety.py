@@ -43,7 +43,7 @@ def test_an_unexpected_signature_is_never_formatted(loops, signature):
 
 
 @pytest.mark.parametrize("prepare, fs_type, code", [(rig.Disk.mkfs, "xfs", "FAILED_PRECONDITION"),
-                                                    (damaged_ext4, "ext4", "INTERNAL")])
+                                                    (damaged_ext4, "ext4", "UNAVAILABLE")])
 def test_another_or_a_damaged_filesystem_is_left_as_it_is(loops, prepare, fs_type, code):
     volume = loops.volume("direct", fs_type)
     prepare(volume.disk)
@@ -283,10 +283,12 @@ def interrupt_mkfs(loops, volume, fs_type, count):
     return False
 
 
-@pytest.mark.parametrize("fs_type, check", [("ext4", ["e2fsck", "-fn"]), ("xfs", ["xfs_repair", "-n"])])
+@pytest.mark.parametrize("fs_type, check, context", [
+    ("ext4", ["e2fsck", "-fn"], {}), ("xfs", ["xfs_repair", "-n"], {}),
+    ("xfs", ["xfs_repair", "-n"], {"mkfs": "-Lmine"}), ("btrfs", ["btrfs", "check"], {})])
 @pytest.mark.parametrize("stride", [29, pytest.param(1, marks=pytest.mark.release)])
-def test_a_mkfs_that_is_cut_short_is_done_again(loops, fs_type, check, stride):
-    volume = loops.volume("staged", fs_type)
+def test_a_mkfs_that_is_cut_short_is_done_again(loops, fs_type, check, context, stride):
+    volume = loops.volume("staged", fs_type, context=context)
     for count in itertools.count(1, stride):
         rig.run("blkdiscard", "--force", volume.disk)
         if not interrupt_mkfs(loops, volume, fs_type, count):

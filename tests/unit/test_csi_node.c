@@ -85,7 +85,7 @@ static void test_which_filesystem_will_do(void **state G_GNUC_UNUSED)
 {
     static const char *const cases[][3] = {
         { NULL, "xfs", "xfs" },     { NULL, "ext3", "ext3" }, { NULL, "btrfs", "btrfs" }, { NULL, "swap" },
-        { NULL, "vfat" },           { NULL, NULL },           { "vfat", "vfat", "vfat" }, { "ext3", "ext4" },
+        { NULL, "vfat" },           { NULL, NULL },           { "vfat", "vfat", "vfat" }, { "ext3", "ext4", "ext4" },
         { "ext4", "ext2", "ext4" }, { "ext4", "xfs" },        { "xfs", "ext4" },          { "ext4", NULL },
     };
 

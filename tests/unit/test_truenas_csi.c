@@ -138,20 +138,15 @@ static void test_a_secret_is_one_line_of_the_record_and_in_no_error(void **state
     assert_in_range(accepted, ROUNDS / 10, ROUNDS * 9 / 10);
 }
 
-static void
-test_the_most_specific_key_of_a_secret_counts_and_mount_flags_are_refused(void **state G_GNUC_UNUSED)
+static void test_the_most_specific_key_of_a_secret_counts(void **state G_GNUC_UNUSED)
 {
     g_autoptr(json_object) secrets = json_object_new_object(), context = json_object_new_object();
-    g_autoptr(GError) error = NULL;
 
     json_set_text(context, "provisioner_driver_instance_id", "nas1");
     json_set_text(secrets, "democratic-csi.org/nas1/node-db.a", "instance");
     json_set_text(secrets, "democratic-csi.org/node-db.a", "any");
     json_set_text(secrets, "node-db.a", "bare");
     assert_text(node_record_lines(secrets, context, NULL), "a = instance\n");
-    json_set_text(secrets, "democratic-csi.org/mount_flags", "noexec");
-    assert_null(node_record_lines(secrets, context, &error));
-    assert_contains(error->message, "mountOptions");
 }
 
 int main(void)
@@ -162,7 +157,7 @@ int main(void)
         cmocka_unit_test(test_whose_session),
         cmocka_unit_test(test_volume_attributes),
         cmocka_unit_test(test_a_secret_is_one_line_of_the_record_and_in_no_error),
-        cmocka_unit_test(test_the_most_specific_key_of_a_secret_counts_and_mount_flags_are_refused),
+        cmocka_unit_test(test_the_most_specific_key_of_a_secret_counts),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
 libdiskwarden_a_SOURCES += \
+	provisioner/csi/node/check.c provisioner/csi/node/check.h \
 	provisioner/csi/node/device.c provisioner/csi/node/device.h \
 	provisioner/csi/node/features.c provisioner/csi/node/features.h \
 	provisioner/csi/node/filesystem.c provisioner/csi/node/filesystem.h \
@@ -14,4 +15,4 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/volumes.c provisioner/csi/node/volumes.h
 
 test_drivers += tests/drivers/csi_node
-unit_tests += tests/unit/test_csi_features tests/unit/test_csi_node
+unit_tests += tests/unit/test_csi_features tests/unit/test_csi_node tests/unit/test_fs_kinds

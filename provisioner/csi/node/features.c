@@ -25,6 +25,7 @@ static const Feature features[] = {
     { "ext4", "-O", "metadata_csum_seed", VERSION_OF(4, 4), VERSION_OF(1, 43) },
     /* An older kernel mounts this only if it was cleanly unmounted, which a failed node's volume is not. */
     { "ext4", "-O", "orphan_file", VERSION_OF(5, 15), VERSION_OF(1, 47) },
+    { "btrfs", "-O", "block-group-tree", VERSION_OF(6, 1), VERSION_OF(6, 3) },
 };
 
 unsigned features_parse_version(const char *text)

@@ -2,16 +2,19 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/csi/node/check.h"
 #include "provisioner/csi/node/features.h"
+#include "provisioner/drivers/fs_kinds.h"
 
 #include <fcntl.h>
 #include <linux/btrfs.h>
 #include <sys/ioctl.h>
 #include <sys/utsname.h>
 
-/* mke2fs writes its superblock last, so one that was cut short leaves a blank device. mkfs.xfs writes it
- * first: the filesystem bears this label until it is whole. */
+/* mke2fs writes its superblock last and mkfs.btrfs its magic, so one that was cut short leaves a blank device.
+ * mkfs.xfs writes it first: the filesystem bears this label until it is whole. */
 #define UNFINISHED_LABEL "dw-unmade"
+#define XFS_LABEL_BYTES 12
 #define SUPERBLOCK_BYTES 4096
 /* Less than this would not hold the metadata of a new group. */
 #define LEAST_GROWTH (UINT64_C(1) << 20)
@@ -49,16 +52,14 @@ static uint64_t little_endian32(const uint8_t *bytes)
     return GUINT32_SWAP_LE_BE((uint32_t)big_endian(bytes, 4));
 }
 
-static bool is_ext(const char *type)
-{
-    return text_equal(type, "ext4") || text_equal(type, "ext3") || text_equal(type, "ext2");
-}
-
 const char *filesystem_choose(const char *wanted, const char *found)
 {
     if (!wanted)
-        return is_ext(found) || text_equal(found, "xfs") || text_equal(found, "btrfs") ? found : NULL;
-    return text_equal(wanted, found) || (text_equal(wanted, "ext4") && is_ext(found)) ? wanted : NULL;
+        return fs_kind_find(found) ? found : NULL;
+    /* The three are told apart only by their features, which an option of mkfs or tune2fs can change. */
+    if (fs_is_family(wanted, FS_EXT) && fs_is_family(found, FS_EXT))
+        return text_equal(wanted, "ext4") ? wanted : found;
+    return text_equal(wanted, found) ? wanted : NULL;
 }
 
 /* Another driver could have used one that was whole but still had the label. Then the kernel has written the
@@ -75,21 +76,49 @@ static bool is_unfinished(const OpenDevice *top, const Content *content)
     return true;
 }
 
+/* Gives mkfs.xfs our label in place of the user's, and returns the command of xfs_db that undoes that. NULL
+ * for a label that xfs_db would not take as one word, which stays. */
+static char *swap_label(GPtrArray *argv)
+{
+    guint at;
+
+    if (!g_ptr_array_find_with_equal_func(argv, "-L", g_str_equal, &at)) {
+        g_ptr_array_add(argv, g_strdup("-L"));
+        g_ptr_array_add(argv, g_strdup(UNFINISHED_LABEL));
+        return g_strdup("label --");
+    }
+    const char *label = at + 1 < argv->len ? argv->pdata[at + 1] : "";
+
+    if (!g_ascii_isalnum(*label) || strlen(label) > XFS_LABEL_BYTES ||
+        label[strspn(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.")])
+        return NULL;
+    char *command = g_strconcat("label ", label, NULL);
+
+    (void)text_set((char **)&argv->pdata[at + 1], UNFINISHED_LABEL);
+    return command;
+}
+
 static int make(const VolumeOperation *op, const char *type, const Content *seen, GError **error)
 {
     const char *node = operation_top(op)->device->node;
     g_autoptr(GPtrArray) argv = g_ptr_array_new_null_terminated(0, g_free, TRUE);
+    g_autoptr(GPtrArray) options = g_ptr_array_new_null_terminated(1, g_free, TRUE);
     g_autoptr(GPtrArray) unused = g_ptr_array_new_with_free_func(g_free);
-    bool xfs = text_equal(type, "xfs");
+    const FsKind *kind = fs_kind_find(type);
 
-    if (!xfs && !text_equal(type, "ext4"))
+    if (!kind)
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
-                         "the volume is blank, and only ext4 and xfs are made, not %s", type);
+                         "the volume is blank, and only " FS_KINDS " are made, not %s", type);
+    bool xfs = kind->family == FS_XFS;
+
     g_ptr_array_add(argv, g_strconcat("mkfs.", type, NULL));
     g_ptr_array_add(argv, g_strdup("-q"));
-    if (!xfs || seen->signature)
-        g_ptr_array_add(argv, g_strdup(xfs ? "-f" : "-m0"));
-    if (op->driver->node->tune && op->driver->node->tune(&op->volume, type, argv, unused, error) < 0)
+    if (kind->family == FS_EXT)
+        g_ptr_array_add(argv, g_strdup("-m0"));
+    if (seen->signature)
+        g_ptr_array_add(argv, g_strdup("-f"));
+    if ((op->driver->node->tune && op->driver->node->tune(&op->volume, type, options, unused, error) < 0) ||
+        fs_options_parse(kind, FS_MAKE, (const char *const *)options->pdata, argv, error) < 0)
         return -1;
     g_autofree char *version = program_version(argv->pdata[0]);
     struct utsname system = { 0 };
@@ -97,21 +126,16 @@ static int make(const VolumeOperation *op, const char *type, const Content *seen
     (void)uname(&system);
     features_restrict(argv, type, features_parse_version(system.release),
                       features_parse_version(version ?: ""));
-    bool marked = xfs && !g_ptr_array_find_with_equal_func(argv, "-L", (GEqualFunc)g_str_has_prefix, NULL);
+    g_autofree char *relabel = xfs ? swap_label(argv) : NULL;
 
-    if (marked) {
-        g_ptr_array_add(argv, g_strdup("-L"));
-        g_ptr_array_add(argv, g_strdup(UNFINISHED_LABEL));
-    }
     g_ptr_array_add(argv, g_strdup(node));
     if (operation_confirm_blank(op, seen, error) < 0)
         return -1;
     log_info("making %s on %s for volume %s", type, node, op->volume.handle);
     if (program_run((const char *const *)argv->pdata, NULL, error) < 0)
         return -1;
-    return marked ? program_run((const char *const[]){ "xfs_db", "-x", "-c", "label --", node, NULL }, NULL,
-                                error)
-                  : 0;
+    return relabel ? program_run((const char *const[]){ "xfs_db", "-x", "-c", relabel, node, NULL }, NULL, error)
+                   : 0;
 }
 
 int filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, char **ret_type,
@@ -140,8 +164,15 @@ int filesystem_prepare(const VolumeOperation *op, const char *wanted, const char
 
     if (make(op, type, &content, error) < 0)
         return -1;
-    *ret_type = g_strdup(type);
-    return 0;
+    g_auto(Content) made = { 0 };
+
+    /* What the next call would not recognise, it would format again, with the pod's data on it. */
+    if (open_device_identify(top, &made, error) < 0)
+        return -1;
+    *ret_type = g_strdup(filesystem_choose(type, made.type));
+    return *ret_type ? 1
+                     : grpc_fail(error, GRPC_INTERNAL, "after mkfs.%s, %s holds %s", type, top->device->node,
+                                 made.signature ?: "no filesystem");
 }
 
 static int ask_growth(const Mount *mount, unsigned long request, void *argument, GError **error)
@@ -161,8 +192,13 @@ static int ask_growth(const Mount *mount, unsigned long request, void *argument,
         return grpc_fail(error, GRPC_UNAVAILABLE, "another mount covers %s", mount->target);
     if (ioctl(fd, request, argument) == 0)
         return 0;
-    return dw_fail_errno(error, errno, "cannot grow the %s filesystem%s", mount->type,
-                         errno == EPERM ? " (that needs CAP_SYS_RESOURCE, and e2fsck after an error)" : "");
+    int cause = errno;
+
+    if (cause == EPERM && filesystem_has_errors(mount->type, mount->devno))
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "the filesystem has errors, and grows only once they are repaired: " ERRORS_REMEDY);
+    return dw_fail_errno(error, cause, "cannot grow the %s filesystem%s", mount->type,
+                         cause == EPERM ? " (that needs CAP_SYS_RESOURCE)" : "");
 }
 
 int filesystem_grow(const VolumeOperation *op, GError **error)
@@ -178,7 +214,7 @@ int filesystem_grow(const VolumeOperation *op, GError **error)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is not mounted");
     if (text_equal(mount->type, "btrfs"))
         return ask_growth(mount, BTRFS_IOC_RESIZE, &(struct btrfs_ioctl_vol_args){ .name = "max" }, error);
-    bool ext = is_ext(mount->type);
+    bool ext = fs_is_family(mount->type, FS_EXT);
 
     if (!ext && !text_equal(mount->type, "xfs"))
         return grpc_fail(error, GRPC_INVALID_ARGUMENT, "a %s filesystem cannot be grown", mount->type);

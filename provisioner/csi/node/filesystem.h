@@ -6,7 +6,8 @@
 /* The type to mount `found` as when `wanted` is asked for, or NULL if it will not do. Either may be NULL. */
 const char *filesystem_choose(const char *wanted, const char *found);
 
-/* Finds the type to mount operation_top() as. A blank one is formatted, unless `forbidden` says why not. */
+/* Finds the type to mount operation_top() as. A blank one is formatted, unless `forbidden` says why not.
+ * Returns 1 if it was. */
 int filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, char **ret_type,
                        GError **error);
 

@@ -12,7 +12,6 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define OPERATIONS (MS_BIND | MS_MOVE | MS_REMOUNT | MS_SHARED | MS_SLAVE | MS_PRIVATE | MS_UNBINDABLE)
 /* statvfs() has the same bits for these. */
 #define OF_ONE_MOUNT (MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOATIME | MS_NODIRATIME)
 /* A scrape, or a child of ours that has not reached exec, holds a mount for a moment. */
@@ -168,34 +167,6 @@ int mount_check_propagation(const char *dir, GError **error)
     return 0;
 }
 
-int mount_options_parse(const char *const *words, MountOptions *ret_options, GError **error)
-{
-    g_autofree char *text = g_strjoinv(",", (char **)words);
-    unsigned long flags = 0;
-    unsigned quotes = 0;
-    g_autofree char *data = NULL;
-
-    if (strlen(text) > MAX_OPTIONS_BYTES)
-        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the mount options are over %d bytes",
-                         MAX_OPTIONS_BYTES);
-    /* libmount would drop what follows an open quote, a backslash or a value with no name, `ro` included. */
-    for (const char *c = text; *c; c++)
-        quotes += *c == '"';
-    if (quotes % 2 || strchr(text, '\\') || *text == '=' || strstr(text, ",="))
-        return grpc_fail(error, GRPC_INVALID_ARGUMENT,
-                         "the mount options have a stray quote, backslash or equals sign");
-    if (mnt_optstr_get_flags(text, &flags, mnt_get_builtin_optmap(MNT_LINUX_MAP)) < 0 || flags & OPERATIONS ||
-        strstr(text, "X-mount.subdir") || mnt_optstr_get_option(text, "move", NULL, NULL) == 0)
-        return grpc_fail(
-            error, GRPC_INVALID_ARGUMENT,
-            "the mount options must not ask for bind, move, remount, a subdirectory or a propagation");
-    if (mnt_split_optstr(text, NULL, NULL, &data, 0, 0) < 0)
-        return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the mount options cannot be parsed");
-    ret_options->flags = flags;
-    (void)g_strlcpy(ret_options->data, data ?: "", sizeof(ret_options->data));
-    return 0;
-}
-
 static int make_directory(const char *path, GError **error)
 {
     return g_mkdir_with_parents(path, 0750) < 0 ? dw_fail_errno(error, errno, "cannot make %s", path) : 0;
@@ -218,6 +189,15 @@ int mount_device(const char *node, const char *path, const char *type, const Mou
             "cannot mount %s as %s: a mount option is wrong or the filesystem is damaged; see the "
             "kernel's log",
             node, type);
+    if (errno == ENODEV)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "cannot mount %s: this node's kernel has no %s; load its module with `modprobe %s`",
+                         node, type, type);
+    if (errno == EEXIST && text_equal(type, "btrfs"))
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "cannot mount %s: a btrfs of the same UUID, such as the source of this clone, is "
+                         "mounted on this node, which Linux allows only from 6.7; run the pod on another node",
+                         node);
     if (errno == EBUSY)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "cannot mount %s: something else holds it, such as a pod that has it from before an "

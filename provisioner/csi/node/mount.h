@@ -2,10 +2,8 @@
  * error quotes them. All of these block. */
 #pragma once
 
-#include "lib/base/grpc_status.h"
 #include "lib/block/mounts.h"
-
-#include <sys/mount.h>
+#include "provisioner/drivers/mount_options.h"
 
 typedef struct {
     char *path;
@@ -32,18 +30,6 @@ int mount_info_find(dev_t device, MountInfo *ret_info, GError **error);
 
 /* Fails with EXDEV if mounts that we make under the directory would stay in our own mount namespace. */
 int mount_check_propagation(const char *dir, GError **error);
-
-/* The kernel cuts longer options short without a word. */
-#define MAX_OPTIONS_BYTES 4000
-
-typedef struct {
-    unsigned long flags;              /* MS_ */
-    char data[MAX_OPTIONS_BYTES + 1]; /* for the filesystem */
-} MountOptions;
-
-/* Each word is one or more options as in fstab, and later ones win. Those that only mount(8) knows are
- * dropped. One that asks for another operation, such as `bind`, is INVALID_ARGUMENT. */
-int mount_options_parse(const char *const *words, MountOptions *ret_options, GError **error);
 
 /* These make `path` if it is not there. */
 int mount_device(const char *node, const char *path, const char *type, const MountOptions *options,

@@ -13,7 +13,7 @@
 /* What the kubelet adds to a context describes one pod, and may hold its tokens. */
 #define KUBELET_PREFIX "csi.storage.k8s.io/"
 
-static int run(const char *const *argv, const char *input, char **ret_printed, GError **error)
+int program_status(const char *const *argv, const char *input, char **ret_printed, GError **error)
 {
     g_autofree char *path = g_strconcat("PATH=", g_getenv("PATH") ?: SYSTEM_PATH, ":" SYSTEM_PATH, NULL);
     /* In a container, udev's answer to libdevmapper would never arrive. */
@@ -26,7 +26,7 @@ char *program_version(const char *program)
 {
     g_autofree char *printed = NULL;
 
-    return run((const char *const[]){ program, "-V", NULL }, NULL, &printed, NULL) == 0
+    return program_status((const char *const[]){ program, "-V", NULL }, NULL, &printed, NULL) == 0
                ? g_steal_pointer(&printed)
                : NULL;
 }
@@ -34,7 +34,7 @@ char *program_version(const char *program)
 int program_run(const char *const *argv, const char *input, GError **error)
 {
     g_autofree char *printed = NULL;
-    int status = run(argv, input, &printed, error);
+    int status = program_status(argv, input, &printed, error);
 
     if (status > 0)
         return grpc_fail(error, GRPC_INTERNAL, "%s failed with status %d: %s", argv[0], status, printed);

@@ -11,6 +11,8 @@
 /* Runs mkfs, cryptsetup or their like to its end, even if the call is given up. It dies with us, since it
  * could otherwise finish under the next agent's feet. The error quotes what it printed. */
 int program_run(const char *const *argv, const char *input, GError **error);
+/* The same, but returns its exit status and the beginning of what it printed. */
+int program_status(const char *const *argv, const char *input, char **ret_printed, GError **error);
 /* What it prints for -V, or NULL. */
 char *program_version(const char *program);
 

@@ -85,12 +85,17 @@ static void query_clear(NodeInfoQuery *query)
     *query = (NodeInfoQuery){ 0 };
 }
 
+static bool is_expected(const NodePlugin *plugin)
+{
+    return plugin->state != PLUGIN_UNSUITED || plugin->self.driver->node->for_any_node;
+}
+
 static void wait_because(NodePlugin *plugin, PluginState state, const char *problem)
 {
     plugin->state = state;
     plugin->mounts_private = false;
     if (text_set(&plugin->problem, problem))
-        log_write(state == PLUGIN_UNSUITED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, NULL,
+        log_write(is_expected(plugin) ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, NULL,
                   "the CSI driver %s is not registered: %s", plugin->name, problem);
 }
 
@@ -491,7 +496,7 @@ GArray *csi_node_status(const CsiNode *node)
 
     for (guint i = 0; i < node->plugins->len; i++) {
         const NodePlugin *plugin = node->plugins->pdata[i];
-        CsiDriverStatus status = { plugin->name, plugin->state };
+        CsiDriverStatus status = { plugin->name, plugin->state, is_expected(plugin) };
 
         status.volumes = node_records_count(plugin->self.records, &status.abnormal);
         if (plugin->wanted)

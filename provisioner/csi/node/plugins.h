@@ -49,6 +49,7 @@ typedef enum {
 typedef struct {
     const char *name; /* borrowed until the main loop goes on */
     PluginState state;
+    bool expected;              /* this node should have it registered, as far as the agent can tell */
     unsigned volumes, abnormal; /* staged or published; of those, unhealthy when the kubelet last asked */
 } CsiDriverStatus;
 

@@ -3,6 +3,7 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/usage.h"
+#include "provisioner/csi/node/check.h"
 #include "provisioner/csi/node/filesystem.h"
 #include "provisioner/csi/node/leftovers.h"
 #include "provisioner/csi/node/luks.h"
@@ -241,7 +242,7 @@ static int remove_stale(const VolumeOperation *op, const MountInfo *info, GError
     return mount_remove(info->path, error);
 }
 
-/* With no `type` yet, only the flags are of use. */
+/* With no `type` yet, only the flags are of use. Returns 1 if some options are from the secrets. */
 static int options_for(const VolumeOperation *op, const MountRequest *request, const char *type,
                        MountOptions *ret_options, GError **error)
 {
@@ -255,9 +256,14 @@ static int options_for(const VolumeOperation *op, const MountRequest *request, c
         return -1;
     for (const char *const *flag = request->mount_flags; *flag; flag++)
         g_ptr_array_add(words, g_strstrip(g_strdup(*flag)));
+    int secret = op->driver->node->mount_flags && !request->block
+                     ? op->driver->node->mount_flags(&op->volume, words, error)
+                     : 0;
+
     if (request->read_only || (op->disk && open_device_is_read_only(op->disk)))
         g_ptr_array_add(words, g_strdup("ro"));
-    return mount_options_parse((const char *const *)words->pdata, ret_options, error);
+    return secret < 0 || mount_options_parse((const char *const *)words->pdata, ret_options, error) < 0 ? -1
+                                                                                                        : secret;
 }
 
 /* All mounts of a filesystem share its superblock, so a second one must take that as it is. */
@@ -303,13 +309,37 @@ static void grow_if_larger(const VolumeOperation *op)
         log_warning("volume %s may be smaller than its device: %s", op->volume.handle, error->message);
 }
 
+/* For a device of which we see no mount. */
+static int mount_first(VolumeOperation *op, const MountRequest *request, const char *path,
+                       const char *forbidden, GError **error)
+{
+    g_autofree char *type = NULL;
+    int made = filesystem_prepare(op, request->fs_type, forbidden, &type, error);
+    MountOptions options;
+
+    if (made < 0 || options_for(op, request, type, &options, error) < 0)
+        return -1;
+    bool check = !made;
+
+    /* guard: csi-check-not-for-readers */
+    if (options.flags & MS_RDONLY)
+        check = false;
+    if (check && filesystem_check(op, type, error) < 0)
+        return -1;
+    if (mount_device(operation_top(op)->device->node, path, type, &options, error) < 0)
+        return filesystem_explain_damage(op, type, error);
+    return 0;
+}
+
 static int mount_filesystem(VolumeOperation *op, const MountRequest *request, const char *path,
                             GError **error)
 {
     g_auto(MountInfo) existing = { 0 };
     MountOptions options;
 
-    if (options_for(op, request, NULL, &options, error) < 0)
+    int secret = options_for(op, request, NULL, &options, error);
+
+    if (secret < 0)
         return -1;
     bool read_only = options.flags & MS_RDONLY;
     const char *forbidden = read_only ? FOR_READERS : NULL;
@@ -328,19 +358,18 @@ static int mount_filesystem(VolumeOperation *op, const MountRequest *request, co
     if (first && g_str_has_suffix(first->type, "tmpfs"))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the volume is in use as Block, at %s",
                          first->target);
-    g_autofree char *type = first ? g_strdup(first->type) : NULL;
-
-    if ((!first && filesystem_prepare(op, request->fs_type, forbidden, &type, error) < 0) ||
-        options_for(op, request, type, &options, error) < 0)
-        return -1;
-    if ((first ? mount_beside(op, first, path, &options, error)
-               : mount_device(operation_top(op)->device->node, path, type, &options, error)) < 0)
+    if (first ? options_for(op, request, first->type, &options, error) < 0 ||
+                    mount_beside(op, first, path, &options, error) < 0
+              : mount_first(op, request, path, forbidden, error) < 0)
         return -1;
     if (check_new_mount(path, error) < 0) {
         (void)mount_remove(path, NULL);
         return -1;
     }
     json_set_flag(op->record, "hadFilesystem", true);
+    if (secret && request->is_staging)
+        json_set_flag(op->record, "optionsInSecret", true);
+    node_records_set_damage(op->records, op->volume.handle, NULL);
     if (!read_only)
         grow_if_larger(op);
     return 0;
@@ -370,7 +399,7 @@ static int unlock_block(VolumeOperation *op, const MountRequest *request, GError
 
 static int stage(VolumeOperation *op, const MountRequest *request, const MountInfo *info, GError **error)
 {
-    if (operation_connect(op, info->disk, error) < 0)
+    if (operation_remove_scratch(op, error) < 0 || operation_connect(op, info->disk, error) < 0)
         return -1;
     if (request->block)
         return unlock_block(op, request, error);
@@ -380,6 +409,27 @@ static int stage(VolumeOperation *op, const MountRequest *request, const MountIn
     if (!info->mount->read_only && (!info->mapper || (op->mapping = open_device_new(info->top, NULL))))
         grow_if_larger(op);
     return 0;
+}
+
+/* The kubelet stages only once for as long as any pod uses the volume, and a pod's successor often comes before
+ * it has unstaged. So a publish replaces a staged mount that is stale, or that has errors and no user. */
+static int renew_staged(VolumeOperation *op, const MountRequest *request, const MountInfo *staged,
+                        GError **error)
+{
+    bool lacks_options = json_flag(op->record, "optionsInSecret");
+    MountRequest again = *request;
+
+    if (is_sound(op, staged) && (lacks_options || staged->mount->read_only || operation_other_target(op, NULL) ||
+                                 !filesystem_has_errors(staged->mount->type, staged->top)))
+        return 0;
+    /* guard: csi-secret-mount-flags */
+    if (lacks_options)
+        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                         "the volume must be mounted anew, with options that only its node-stage secret has: "
+                         "stop every pod that uses it, until the kubelet has unstaged it");
+    again.read_only = request->never_written;
+    json_set_flag(op->record, "hadFilesystem", true);
+    return remove_stale(op, staged, error) < 0 ? -1 : mount_filesystem(op, &again, request->staging, error);
 }
 
 static int publish(VolumeOperation *op, const MountRequest *request, const MountInfo *target,
@@ -408,15 +458,8 @@ static int publish(VolumeOperation *op, const MountRequest *request, const Mount
     if (!request->staging)
         return mount_filesystem(op, request, scratch, error) < 0 ? -1
                                                                  : mount_bind(scratch, request->path, error);
-    /* The kubelet stages only once for as long as any pod uses the volume. */
-    if (!is_sound(op, staged)) {
-        MountRequest again = *request;
-
-        again.read_only = request->never_written;
-        json_set_flag(op->record, "hadFilesystem", true);
-        if (remove_stale(op, staged, error) < 0 || mount_filesystem(op, &again, request->staging, error) < 0)
-            return -1;
-    }
+    if (renew_staged(op, request, staged, error) < 0)
+        return -1;
     if (!mount_lacks(request->staging, options.flags))
         return mount_bind(request->staging, request->path, error);
     /* The flags must be on the mount when it appears: a later remount would not reach the kubelet's

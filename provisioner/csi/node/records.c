@@ -211,6 +211,18 @@ void node_records_end_check(NodeRecords *records, const char *handle, const char
     }
 }
 
+void node_records_set_damage(NodeRecords *records, const char *handle, const char *damage)
+{
+    g_autoptr(GMutexLocker) held = g_mutex_locker_new(&records->mutex);
+    VolumeSummary *summary = g_tree_lookup(records->summaries, handle);
+
+    /* Such trouble is that of no path. */
+    if (summary && (damage || !summary->trouble_path)) {
+        (void)text_set(&summary->trouble, damage);
+        (void)text_set(&summary->trouble_path, NULL);
+    }
+}
+
 static bool is_listed(const VolumeSummary *summary)
 {
     return summary->device || *summary->paths;

@@ -29,6 +29,9 @@ char **node_records_find(NodeRecords *records, const char *device);
 const char *node_records_begin_check(NodeRecords *records, const char *handle);
 void node_records_end_check(NodeRecords *records, const char *handle, const char *path, const char *trouble);
 
+/* Why the volume's filesystem cannot be mounted, or NULL once it is. It counts as the volume's trouble. */
+void node_records_set_damage(NodeRecords *records, const char *handle, const char *damage);
+
 /* How many volumes are staged or published, and how many of those are unhealthy. */
 unsigned node_records_count(NodeRecords *records, unsigned *ret_abnormal);
 /* An array for `list --json`, in order of handle. */

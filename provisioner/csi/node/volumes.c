@@ -1,6 +1,7 @@
 #include "provisioner/csi/node/volumes.h"
 
 #include "lib/base/text.h"
+#include "provisioner/csi/node/check.h"
 #include "provisioner/csi/node/filesystem.h"
 #include "provisioner/csi/node/luks.h"
 #include "provisioner/csi/node/publish.h"
@@ -101,7 +102,7 @@ static int begin(NodeService *service, Call *call, NodeVolume volume, VolumeOper
     if (csi_require("volume_id", volume.handle, error) < 0)
         return -1;
     if (lock_for_call(&service->locks, call, "volume", volume.handle, LOCK_EXCLUSIVE, NULL) < 0)
-        return grpc_fail(error, GRPC_ABORTED, "another call for volume %s is under way", volume.handle);
+        return grpc_fail(error, GRPC_ABORTED, "another call for volume %s is under way; a format or a filesystem check can take long", volume.handle);
     if (call_commit(call, error) < 0)
         return -1;
     volume.call = call;
@@ -279,7 +280,11 @@ static char *diagnose(const VolumeOperation *op, const MountInfo *info)
         return g_strdup_printf("%s is in the state %s", disk->node, state);
     if (op->driver->node->verify(&op->volume, info->disk, &error) < 0)
         return g_strdup(error->message);
-    return g_strdup(mount_info_problem(info));
+    const char *problem = mount_info_problem(info);
+
+    if (!problem && !info->block && filesystem_has_errors(info->mount->type, info->top))
+        problem = "the filesystem has errors: " ERRORS_REMEDY;
+    return g_strdup(problem);
 }
 
 static void count(const MountInfo *info, VolumeStats *stats)

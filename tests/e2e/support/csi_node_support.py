@@ -1,8 +1,10 @@
 """The kubelet's calls for one volume, and the node service over loop devices."""
 import contextlib
+import fcntl
 import json
 import os
 import signal
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,8 +15,26 @@ from rig import MiB, waiting
 from rig.csi import Client, CsiError, capability
 from rig.isolation import unique
 
+FS_SHUTDOWN = 0x8004587D
 XFS_SIZE = 320 * MiB  # mkfs.xfs makes nothing smaller than 300 MiB.
 both_drivers = pytest.mark.parametrize("driver", ["staged", "direct"])
+
+
+def size_for(fs_type):
+    return XFS_SIZE if fs_type in ("xfs", "btrfs") else 32 * MiB
+
+
+def debugfs(disk, *commands):
+    rig.run("debugfs", "-w", "-f", "-", disk, input="".join(f"{command}\n" for command in commands))
+
+
+def shut_down(path):
+    """As a crash would, with what has been synced still in the journal."""
+    directory = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.ioctl(directory, FS_SHUTDOWN, struct.pack("I", 1))
+    finally:
+        os.close(directory)
 
 
 def refusal(code, words, call, *arguments, **keywords):
@@ -131,7 +151,7 @@ class LoopNode(rig.Daemon):
     def volume(self, driver="staged", fs_type="ext4", disk=None, **options):
         made = Volume(self.client(driver), self.kubelet_dir, unique("pvc"), driver == "staged", fs_type,
                       **options)
-        self.attach(made, disk or self.disks.make(XFS_SIZE if fs_type == "xfs" else 32 * MiB))
+        self.attach(made, disk or self.disks.make(size_for(fs_type)))
         return made
 
     def attach(self, volume, disk):
@@ -150,6 +170,13 @@ class LoopNode(rig.Daemon):
         path.write_text(f"#!/bin/sh\nreal=$(PATH=${{PATH#*:}} command -v {name})\n{script}\n")
         path.chmod(0o755)
         return path
+
+    def spy(self, name):
+        """Returns a function that gives the arguments of each run of that program but for its version."""
+        log = self.directory / f"{name}.runs"
+        log.touch()
+        self.program(name, f'[ "$1" = -V ] || echo "$*" >>{log}; exec "$real" "$@"')
+        return lambda: log.read_text().splitlines()
 
     def gate(self, volume, step):
         """That step of the driver hangs until the returned file is removed."""

@@ -9,6 +9,7 @@
 
 #define MAX_PORTALS 16
 #define SETTING_PREFIX "node-db."
+#define MOUNT_FLAGS "mount_flags"
 
 static int bad_attribute(const char *key, const char *cause, GError **error)
 {
@@ -64,14 +65,8 @@ static int add_setting(const char *name, const char *secret, GString *lines, GEr
 {
     g_autofree char *value = g_strstrip(g_strdup(secret ?: "")), *shown = text_printable(name);
 
-    /* guard: nas-csi-secret-mount-flags */
-    if (*value && text_equal(name, "mount_flags"))
-        return grpc_fail(
-            error, GRPC_INVALID_ARGUMENT,
-            "the node-stage secret's mount_flags is not supported: put the options in mountOptions "
-            "of the StorageClass and of its PVs, and remove the key");
     if (!g_str_has_prefix(name, SETTING_PREFIX)) {
-        if (*value)
+        if (*value && !text_equal(name, MOUNT_FLAGS))
             log_warning("the node-stage secret's %.100s is not a known key, and is ignored", shown);
         return 0;
     }
@@ -88,10 +83,10 @@ static int add_setting(const char *name, const char *secret, GString *lines, GEr
     return 0;
 }
 
-char *node_record_lines(json_object *secrets, json_object *context, GError **error)
+/* The secrets under their bare names. A key for this instance or driver wins over a general one. */
+static json_object *unscope(json_object *secrets, json_object *context)
 {
-    g_autoptr(json_object) settings = json_object_new_object();
-    g_autoptr(GString) lines = g_string_new(NULL);
+    json_object *settings = json_object_new_object();
 
     for (unsigned due = 1; secrets && due <= CLASS_KEY_RANKS; due++) {
         json_object_object_foreach (secrets, key, secret) {
@@ -103,8 +98,76 @@ char *node_record_lines(json_object *secrets, json_object *context, GError **err
                 json_set_text(settings, name, json_as_text(secret));
         }
     }
+    return settings;
+}
+
+char *node_record_lines(json_object *secrets, json_object *context, GError **error)
+{
+    g_autoptr(json_object) settings = unscope(secrets, context);
+    g_autoptr(GString) lines = g_string_new(NULL);
+
     json_object_object_foreach (settings, name, value)
         if (add_setting(name, json_as_text(value), lines, error) < 0)
             return NULL;
     return g_strdup(lines->str);
+}
+
+static json_object *read_node_options(const NodeVolume *volume, GError **error)
+{
+    const char *text = json_text(volume->publish_context, NODE_OPTIONS_KEY) ?: "{}";
+    json_object *options = json_parse(text, strlen(text), NULL);
+
+    if (!options)
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "the attachment's " NODE_OPTIONS_KEY " is not JSON");
+    return options;
+}
+
+static void add_texts(json_object *list, GPtrArray *words)
+{
+    json_each (word, list)
+        g_ptr_array_add(words, g_strdup(json_as_text(word) ?: ""));
+}
+
+int context_tune(const NodeVolume *volume, const char *fs_type, GPtrArray *mkfs,
+                 GPtrArray *mount G_GNUC_UNUSED, GError **error)
+{
+    g_autoptr(json_object) options = read_node_options(volume, error);
+
+    add_texts(json_at(options, fs_type, "formatOptions"), mkfs);
+    return options ? 0 : -1;
+}
+
+/* Returns whether there were any. */
+static bool add_flags(const char *text, GPtrArray *mount)
+{
+    g_auto(GStrv) flags = g_strsplit(text ?: "", ",", -1);
+    guint before = mount->len;
+
+    for (char **flag = flags; *flag; flag++)
+        if (*g_strstrip(*flag))
+            g_ptr_array_add(mount, g_strdup(*flag));
+    return mount->len > before;
+}
+
+int context_mount_flags(const NodeVolume *volume, GPtrArray *mount, GError **error)
+{
+    g_autoptr(json_object) options = read_node_options(volume, error);
+    g_autoptr(json_object) secrets = unscope(volume->secrets, volume->context);
+
+    if (!options)
+        return -1;
+    (void)add_flags(json_text(options, "mountFlags"), mount);
+    return add_flags(json_text(secrets, MOUNT_FLAGS), mount);
+}
+
+int context_check_options(const NodeVolume *volume, const char *fs_type, CheckMode *mode, GPtrArray *options,
+                          GError **error)
+{
+    g_autoptr(json_object) all = read_node_options(volume, error);
+    json_object *check = json_at(all, fs_type, "check");
+
+    if (check)
+        *mode = json_as_flag(check) ? FS_CHECK_FULL : FS_CHECK_NONE;
+    add_texts(json_at(all, fs_type, "checkOptions"), options);
+    return all ? 0 : -1;
 }

@@ -121,9 +121,13 @@ static int disconnect(const NodeVolume *volume, dev_t device, GError **error)
 
 const NodeOps truenas_node_ops = {
     .stages = true,
+    .for_any_node = true,
     .describe = describe,
     .connect = connect_volume,
     .verify = verify,
     .rescan = rescan,
     .disconnect = disconnect,
+    .tune = context_tune,
+    .mount_flags = context_mount_flags,
+    .check_options = context_check_options,
 };
