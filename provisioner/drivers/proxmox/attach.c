@@ -80,10 +80,8 @@ static ProxmoxGuest *search(ProxmoxClient *client, json_object *resources, const
     return g_steal_pointer(&namesake);
 }
 
-/* NOT_FOUND if there is none. *ret_absent then says that this is certain: the node names a VM that is gone,
- * or that is in another cluster. */
-static ProxmoxGuest *identify(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
-                              bool by_uuid_only, bool *ret_absent, GError **error)
+ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
+                               bool by_uuid_only, bool *ret_absent, GError **error)
 {
     const char *region = proxmox_region_of(json_at(request->node, "metadata", "labels"));
     unsigned vmid = stated_vmid(request);
@@ -199,7 +197,7 @@ static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *
     g_autoptr(GError) failure = NULL;
     bool absent;
     g_autoptr(ProxmoxGuest) guest =
-        identify(client, resources, request, self->config->by_uuid_only, &absent, &failure);
+        proxmox_identify(client, resources, request, self->config->by_uuid_only, &absent, &failure);
 
     if (guest)
         return unplug(client, resources, guest->id, volid, error);
@@ -419,8 +417,8 @@ json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request
         return NULL;
     if (self->config->always_back_up)
         json_set_text(class, "backup", "true");
-    g_autoptr(ProxmoxGuest) guest =
-        identify(volume->client, volume->resources, request, self->config->by_uuid_only, &absent, error);
+    g_autoptr(ProxmoxGuest) guest = proxmox_identify(volume->client, volume->resources, request,
+                                                     self->config->by_uuid_only, &absent, error);
 
     if (!guest || ensure_plugged(&attachment, &guest, note, error) < 0 ||
         finish(&attachment, guest->id, note, error) < 0)

@@ -13,3 +13,8 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
 
 /* Grows an attached volume to `size` or to what a note asks, and removes those notes. */
 int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **error);
+
+/* The VM of the request's node. NOT_FOUND if there is none. *ret_absent then says that this is certain: the
+ * node names a VM that is gone, or that is in another cluster. */
+ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
+                               bool by_uuid_only, bool *ret_absent, GError **error);

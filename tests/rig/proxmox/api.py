@@ -30,6 +30,7 @@ class Api:
     def __init__(self, cluster, token_id, token_secret):
         self.cluster, self.token_id, self.token_secret = cluster, token_id, token_secret
         self.privileges, self.old = set(FIVE_PRIVILEGES), False
+        self.withheld = {}  # from a path such as /vms/101 to the privileges that the token lacks there
         self.passwords, self.tickets = {}, {}
 
     def answer(self, request):
@@ -61,11 +62,16 @@ class Api:
         for method, pattern, needs, required, optional, function in ROUTES:
             match = method == request.method and pattern.fullmatch(unquote(path))
             if match:
-                if needs and self.privileges.isdisjoint(needs):
-                    raise Failure(f"Permission check failed (/, {'|'.join(needs)})", 403)
+                parts = match.groupdict()
+                where = f"/vms/{parts['vm']}" if "vm" in parts else f"/storage/{parts.get('storage')}"
+                if needs and self._granted(where).isdisjoint(needs):
+                    raise Failure(f"Permission check failed ({where}, {'|'.join(needs)})", 403)
                 verify(fields, required, optional)
-                return function(self, fields, **self._resolve(**match.groupdict()))
+                return function(self, fields, **self._resolve(**parts))
         raise Failure(f"Method '{request.method} {path}' not implemented", 501)
+
+    def _granted(self, path):
+        return self.privileges - self.withheld.get(path, set())
 
     def _resolve(self, kind=None, **parts):
         """Turns the names in a path into objects."""
@@ -95,10 +101,15 @@ class Api:
         self.tickets[ticket] = f"4EEC61E2:{secrets.token_hex()}"
         return {"username": fields["username"], "ticket": ticket, "CSRFPreventionToken": self.tickets[ticket]}
 
-    @route("GET", "/access/permissions")
+    @route("GET", "/version")
+    def version(self, fields):
+        return {"version": "9.0.3", "release": "9.0", "repoid": "0"}
+
+    @route("GET", "/access/permissions", optional={"path": "/.*"})
     def permissions(self, fields):
-        return dict.fromkeys(["/", "/access", "/nodes", "/pool", "/storage", "/vms"],
-                             dict.fromkeys(self.privileges, 1))
+        usual = ["/", "/access", "/nodes", "/pool", "/storage", "/vms", *self.withheld]
+        return {path: dict.fromkeys(self._granted(path), 1)
+                for path in ([fields["path"]] if "path" in fields else usual)}
 
     @route("GET", "/cluster/resources")
     def resources(self, fields):
