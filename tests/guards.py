@@ -29,6 +29,8 @@ PVE = "tests/e2e/test_proxmox_guards.py::test_"
 PVE_NODE = "tests/e2e/test_proxmox_config.py::test_a_node_that_claims_another_vms_id_moves_no_volume"
 HETZNER = "tests/e2e/test_hetzner_guards.py::test_"
 CSI = "tests/e2e/test_driver_contract.py::test_"
+REPAIR = "tests/e2e/test_csi_node_repair.py::test_"
+NODE_OPTIONS = "tests/e2e/test_csi_node_options.py::test_"
 NODE, NODE_GUEST = "tests/e2e/test_csi_node_safety.py::test_", "tests/e2e/test_csi_node_guest.py::test_"
 NAS_CSI = "tests/e2e/test_csi_truenas_guards.py::test_"
 NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
@@ -207,6 +209,12 @@ TESTS = {
     "csi-may-format": [NODE + "a_blank_device_is_not_formatted_for_a_reader"],
     "csi-had-filesystem": [NODE + "a_repair_formats_nothing"],
     "csi-never-mounted": [NODE + "mkfs_ends_with_the_agent_and_a_filesystem_that_was_used_since_is_kept"],
+    "csi-check-not-for-readers": [REPAIR + "nothing_is_repaired_for_a_reader[mode-staged]"],
+    "csi-check-unused": [REPAIR + "a_filesystem_that_is_mounted_out_of_sight_is_not_checked"],
+    "csi-check-identity": [REPAIR + "a_device_that_is_no_longer_the_volume_is_not_checked"],
+    "csi-options-one-device": [NODE_OPTIONS + "no_option_reaches_another_device"],
+    "csi-secret-mount-flags": [
+        NODE_OPTIONS + "a_stale_mount_is_not_renewed_without_the_options_of_its_secret"],
     "csi-luks-blank": [NODE_GUEST + "a_luks_header_goes_over_nothing"],
     "csi-luks-has-key": [NODE_GUEST + "a_luks_header_goes_over_nothing"],
     "csi-luks-may-format": [NODE_GUEST + "a_luks_header_goes_over_nothing"],
@@ -220,7 +228,6 @@ TESTS = {
         SETTINGS + "nothing_is_deleted_by_a_config_that_a_bad_one_was_to_replace"],
     "nas-csi-retain": [SETTINGS + "a_retained_volume_stays_whole_under_any_later_config"],
     "nas-csi-retain-marked": [SETTINGS + "retain_keeps_a_volume_that_was_deleted_before_it_was_set"],
-    "nas-csi-secret-mount-flags": ["tests/unit/test_truenas_csi"],
     "nas-key-not-through-plain-proxy": [
         NAS_KEY + "a_plain_proxy_gets_a_password_but_no_key_whatever_the_config_says"],
     "nas-key-not-through-unknown-proxy": [NAS_KEY + "the_websocket_gets_no_key_through_a_proxy_in_doubt"],

@@ -18,7 +18,8 @@ QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["
 # A loop device has none of these, so the agent's declaration of each has to do.
 NEED_HARDWARE = {"diskwarden_disk_io_errors_total", "diskwarden_disk_media_errors_total",
                  "diskwarden_disk_wear_ratio", "diskwarden_iscsi_session_up", "diskwarden_lun_up",
-                 "diskwarden_csi_registered", "diskwarden_csi_volumes", "diskwarden_csi_abnormal_volumes"}
+                 "diskwarden_csi_registered", "diskwarden_csi_volumes", "diskwarden_csi_abnormal_volumes",
+                 "diskwarden_csi_unsuited"}
 
 
 def test_every_alert_fires_when_it_should_and_only_then():

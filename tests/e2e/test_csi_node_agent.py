@@ -153,6 +153,7 @@ def test_a_reload_adds_and_removes_drivers_and_a_root_server_stays_ready(registr
     assert "is a root server" in agent.cli("list").stdout
     assert list(registry.socket().parent.iterdir()) == [registry.socket("second")]
     assert f'diskwarden_csi_registered{{driver="{HETZNER}"}}' not in agent.http("/metrics").text
+    assert [agent.metrics().value("diskwarden_csi_unsuited", driver=name) for name in (HETZNER, "second")] == [1, 0]
 
     agent.configure({"csiDrivers": []})
     agent.signal(signal.SIGHUP)
@@ -208,3 +209,12 @@ def test_a_frozen_kubelet_directory_stalls_only_the_driver(registry, disks):
     registry.answer()
     agent.wait_ready().stop()
     assert not registry.socket().exists()
+
+
+def test_a_node_without_open_iscsi_stays_ready_and_shows_the_driver_as_not_registered(registry):
+    name = DEFAULT_NAMES["truenas"]
+    registry.agent.configure({"csiDrivers": [{"backend": "truenas"}]})
+    agent = registry.agent.start()
+    agent.wait_ready()
+    assert registry.states() == {name: "unsuited"} and "open-iscsi" in agent.cli("list").stdout
+    assert (registry.registered(name), agent.metrics().value("diskwarden_csi_unsuited", driver=name)) == (0, 1)

@@ -144,6 +144,29 @@ def test_what_an_old_driver_encrypted_and_mounted_is_taken_over(machine, guest, 
     machine.assert_clean()
 
 
+def test_an_encrypted_filesystem_is_repaired_by_the_command_in_the_error(machine, guest):
+    volume = machine.volume("hetzner", "ext3", secrets=SECRETS)
+    guest.put(volume.up() / "file", "plain text")
+    guest.run(f"umount {volume.target}; printf 'unlink file\\nssv state 3\\n' | debugfs -w -f - "
+              f"/dev/mapper/{volume.mapper}")
+    with pytest.raises(CsiError, match="Unattached inode") as caught:
+        volume.publish()
+    guest.run(caught.value.message.split("`")[1] + " -y || [ $? = 1 ]")
+    grow(volume, 96 * MiB)
+    assert guest.run(f"cat {volume.publish()}/lost+found/*").stdout == "plain text"
+    assert volume.expand(96 * MiB) == 96 * MiB and volume.total() > 64 * MiB
+    volume.down()
+    machine.assert_clean()
+
+
+def test_an_ext2_grows_while_it_is_mounted(machine):
+    volume = machine.volume("proxmox", "ext2")
+    volume.up()
+    grow(volume, 96 * MiB)
+    assert volume.expand(96 * MiB) == 96 * MiB and volume.total() > 64 * MiB
+    volume.down()
+
+
 def test_a_luks_header_goes_over_nothing(machine, guest):
     volume = machine.volume("hetzner", secrets=SECRETS)
     refusal("FAILED_PRECONDITION", "read-only request", volume.publish, readonly=True)

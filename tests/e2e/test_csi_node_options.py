@@ -48,10 +48,11 @@ def test_format_options_apply_to_their_own_filesystem(loops, fs_type, options):
 
 
 def test_no_option_reaches_another_device(loops, disks):
-    other = disks.make(XFS_SIZE)
+    other = disks.make()
     for fs_type, options in [("xfs", ["-l", f"logdev={other.path}"]), ("btrfs", [str(other.path)]),
                              ("ext4", [f"-Jdevice={other.path}"]), ("ext4", ["-E", "offset=1048576"])]:
-        volume = with_options(loops.volume("staged", fs_type), {fs_type: {"formatOptions": options}})
+        volume = loops.volume("staged", fs_type, disks.make())
+        with_options(volume, {fs_type: {"formatOptions": options}})
         refusal("INVALID_ARGUMENT", "device", volume.stage)
         assert volume.disk.is_zero()
     volume.disk.mkfs()

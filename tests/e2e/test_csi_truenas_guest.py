@@ -104,6 +104,25 @@ def test_a_volume_of_democratic_csi_is_mounted_expanded_and_deleted(guest, drive
     end(csi, HANDLE)
 
 
+def test_a_filesystem_with_errors_grows_once_its_next_stage_has_repaired_it(guest, drive, csi_node, tmp_path):
+    csi = drive(guest=guest)
+    volume = Volume(csi_node([csi.site]), HANDLE, with_filesystem(csi, tmp_path))
+    volume.stage()
+    volume.publish()
+    guest.run("for file in /sys/fs/ext4/sd*/trigger_fs_error; do echo test >$file; done")
+    stats = {"volume_id": HANDLE, "volume_path": volume.path}
+    rig.wait_for(lambda: "has errors" in volume.call("NodeGetVolumeStats", **stats)["volume_condition"]["message"],
+                 "the condition")
+    with pytest.raises(CsiError, match="delete every pod"):
+        volume.expand(csi.expand(HANDLE, 2 * SIZE))
+    volume.release()
+    volume.stage()
+    volume.publish()
+    assert volume.expand(2 * SIZE) == 2 * SIZE
+    assert volume.total() > SIZE and guest.get(f"{volume.path}/file") == b"from before"
+    volume.release()
+
+
 def test_what_democratic_csi_mounted_is_expanded_and_released(guest, drive, csi_node, tmp_path):
     csi = drive("13.0", guest=guest)
     volume = Volume(csi_node([csi.site]), HANDLE, with_filesystem(csi, tmp_path))

@@ -160,6 +160,35 @@ tests:
 
   - interval: 1m
     input_series:
+      # m lacks open-iscsi, and is not of the kind of "some" or "none".
+      - {series: 'diskwarden_csi_registered{instance="m",driver="nas"}', values: 0x35}
+      - {series: 'diskwarden_csi_unsuited{instance="m",driver="nas"}', values: 1x35}
+      - {series: 'diskwarden_csi_unsuited{instance="m",driver="some"}', values: 1x35}
+      - {series: 'diskwarden_csi_unsuited{instance="m",driver="none"}', values: 1x35}
+      - {series: 'diskwarden_csi_registered{instance="n",driver="nas"}', values: 1x35}
+      - {series: 'diskwarden_csi_unsuited{instance="n",driver="nas"}', values: 0x35}
+      - {series: 'diskwarden_csi_registered{instance="n",driver="some"}', values: 1x35}
+      - {series: 'diskwarden_csi_unsuited{instance="n",driver="some"}', values: 0x35}
+      - {series: 'diskwarden_csi_unsuited{instance="n",driver="none"}', values: 1x35}
+    alert_rule_test:
+      - {eval_time: 31m, alertname: DiskwardenDriverNotRegistered}
+      - eval_time: 11m
+        alertname: DiskwardenInitiatorMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: m, driver: nas}
+            exp_annotations:
+              summary: m has no iSCSI initiator for the driver nas
+              description: A pod with a volume of it cannot start there. Install open-iscsi on that node.
+      - eval_time: 31m
+        alertname: DiskwardenNoSuitedNode
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: none}
+            exp_annotations:
+              summary: No node can mount the volumes of the driver none
+              description: '"diskwarden list" on a node says what it lacks, such as the labels of its region and zone.'
+
+  - interval: 1m
+    input_series:
       - {series: 'diskwarden_csi_registered{instance="n",driver="a"}', values: 0x5 1x30}
       - {series: 'diskwarden_csi_registered{instance="n",driver="b"}', values: 0x35}
       - {series: 'diskwarden_csi_abnormal_volumes{instance="n",driver="a"}', values: 0 1 1 0x5 2x20}

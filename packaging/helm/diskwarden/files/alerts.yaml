@@ -93,12 +93,29 @@ groups:
           description: It goes on with the earlier one, but cannot restart. Its log names the error.
 
       - alert: DiskwardenDriverNotRegistered
-        expr: diskwarden_csi_registered == 0
+        expr: diskwarden_csi_registered == 0 unless diskwarden_csi_unsuited == 1
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "The kubelet of {{ $labels.instance }} has not accepted the driver {{ $labels.driver }}"
           description: No volume of it can be mounted there. Run "diskwarden doctor" on that node.
+
+      - alert: DiskwardenInitiatorMissing
+        # A node that is merely of another kind than the driver's has no diskwarden_csi_registered.
+        expr: diskwarden_csi_registered == 0 and diskwarden_csi_unsuited == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no iSCSI initiator for the driver {{ $labels.driver }}"
+          description: A pod with a volume of it cannot start there. Install open-iscsi on that node.
+
+      - alert: DiskwardenNoSuitedNode
+        expr: min by (driver) (diskwarden_csi_unsuited) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node can mount the volumes of the driver {{ $labels.driver }}"
+          description: '"diskwarden list" on a node says what it lacks, such as the labels of its region and zone.'
 
       - alert: DiskwardenNoController
         # Only a controller answers this call, and each of its sidecars makes it at start.
