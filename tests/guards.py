@@ -178,6 +178,8 @@ TESTS = {
     "pve-other-member": [PVE + "a_namesake_on_another_member_is_not_attached"],
     "api-late-request": [CLOUDS + "a_create_that_its_caller_gave_up_makes_nothing"],
     "pve-discard-unseen": [CLOUDS + "a_discard_fails_while_a_member_may_hide_the_volume"],
+    "pve-plug-timeout": ["tests/e2e/test_proxmox_mishaps.py::"
+                         "test_a_hot_plug_that_may_have_worked_is_not_tried_in_another_slot"],
     "pve-made-elsewhere": [PVE + "a_retry_that_prefers_another_zone_makes_no_second_volume"],
     "pve-thick-lvm": [PVE + "no_block_volume_on_lvm_that_keeps_deleted_data",
                       PVE + "no_block_volume_grows_into_deleted_data"],

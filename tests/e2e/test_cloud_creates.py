@@ -86,6 +86,16 @@ def test_a_discard_looks_on_every_member_and_storage(site):
 
 
 @only(Proxmox)
+def test_a_discard_works_beside_a_damaged_image_and_without_statistics(site):
+    files = site.cluster.add_storage("files", "dir")
+    files.allocate("pve1", 9999, "vm-9999-other.qcow2", site.size, "qcow2").damaged = True
+    assert create(site, storage="files")["code"] == "OK"
+    site.cluster.unreported.add("pve1")
+    assert direct(site, "discard", storage="files") == {"code": "OK"}
+    assert site.leftovers() == ["homelab/pve1/files/9999/vm-9999-other.qcow2"]
+
+
+@only(Proxmox)
 def test_a_discard_fails_while_a_member_may_hide_the_volume(site):
     thick = site.cluster.add_storage("thick", "lvm")
     thick.allocate("pve1", 9999, "vm-9999-pvc-a", site.size)

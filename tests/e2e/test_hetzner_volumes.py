@@ -212,3 +212,17 @@ def test_changes_that_take_effect_and_then_time_out(hetzner):
     assert sorted(volume.name for volume in hetzner.cloud.volumes.values()) == ["a", "c", "d", "pvc-a"]
     assert (grown.size, free.server, held.server) == (20, servers[0].id, None)
     assert len(hetzner.changes()) == len(calls)
+
+
+@pytest.mark.parametrize("gone", ["Node", "server", "server, after our read"])
+def test_a_volume_is_detached_when_its_node_is_gone(hetzner, gone):
+    """The controller has no cluster here, so no Node is ever there."""
+    volume = hetzner.cloud.add_volume("pvc-a", server=hetzner.server.id)
+    if gone == "server":
+        hetzner.cloud.remove_server(hetzner.server)
+    elif gone != "Node":
+        hetzner.faults.on("POST", "/detach",
+                          faults.hook(lambda _: hetzner.cloud.remove_server(hetzner.server)))
+        refused("UNAVAILABLE", hetzner.detach, volume)
+    hetzner.detach(volume)
+    hetzner.attach(volume, hetzner.site.add_node())

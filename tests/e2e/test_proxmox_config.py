@@ -1,11 +1,12 @@
 """The config file, the credentials, and how a node's VM is found."""
 import json
+import textwrap
 import uuid
 
 import pytest
 
 import rig
-from proxmox_support import place, pve_fixture, refused  # noqa: F401
+from proxmox_support import known_fixture, place, pve_fixture, refused  # noqa: F401
 from rig.proxmox.site import REGION_KEY, Site, certificates
 
 TOKEN = "  token_id: kubernetes-csi@pve!csi\n"
@@ -44,6 +45,17 @@ def test_a_config_as_people_save_it(pve):
     assert pve.create() == "homelab/pve1/local-lvm/vm-8000-pvc-a"
 
 
+def test_the_values_of_the_old_drivers_chart(pve):
+    config = "features: {controllerVmID: 8000, colour: red}\n" + pve.site.config.read_text()
+    pve.site.config.write_text(f"replicaCount: 2\nexistingConfigSecret: ~\nconfig:\n"
+                               f"{textwrap.indent(config, '  ')}"
+                               "storageClass:\n- {name: encrypted, extraParameters: {luks: hunter2}}\n")
+    assert pve.create() == "homelab/pve1/local-lvm/vm-8000-pvc-a"
+    log = pve.controller.logs()
+    assert "config.features.colour is not a known key" in log and "hunter2" not in log
+    assert "storageClass is a value of proxmox-csi-plugin's chart" in log
+
+
 @pytest.mark.parametrize("old, new, message", [
     ("url: https://", "url: https://user:hunter2@", "clusters[0].url must be written as"),
     ("region: homelab", "region: a/b", "clusters[0].region must be a label value"),
@@ -54,6 +66,10 @@ def test_a_config_as_people_save_it(pve):
     (TOKEN, TOKEN + "  token_id_file: id\n", "token_id_file is one too many"),
     (TOKEN, TOKEN + "  ca: hunter2\n", "ca or ca_file holds no certificate"),
     ("clusters:", "features: {controllerVmID: 100}\nclusters:", "features.controllerVmID must be greater"),
+    ("clusters:", "config: {clusters: []}\nservers:", "config.clusters must list from 1 to 64"),
+    ("clusters:", "existingConfigSecret: pve\nservers:", "existingConfigSecret says that the config is in a"),
+    ("clusters:", "features: {controllerVmID: 800}\nconfig:\n clusters: [{url: 'https://a', region: b,"
+     " username: c, password: hunter2}]\nservers:", "features.controllerVmID must be under config"),
     ("clusters:", "servers:", "clusters must list from 1 to 64"),
 ])
 def test_a_bad_config_names_file_key_and_cause(pve, old, new, message):
@@ -91,16 +107,6 @@ def test_two_clusters(pve):
         near, away = pve.create(), pve.create("pvc-b", places=[place("pve1", "far"), place("pve1")])
         pve.attach(away, "far-1")
         assert (pve.listed(), far.volumes()) == ({near: [], away: ["far-1"]}, [away])
-
-
-@pytest.fixture
-def known(pve, cluster, node):
-    """A controller that reads Nodes. Its VM has a UUID, and a name that is not the Node's."""
-    pve.options["kubeconfig"] = cluster.kubeconfig()
-    pve.vm.config["smbios1"] = f"uuid={uuid.uuid4()}"
-    pve.site.node_id = node.name
-    cluster.patch("node", node.name, {"metadata": {"labels": pve.site.node_labels}})
-    return pve
 
 
 def report_uuid(node, value):

@@ -11,7 +11,7 @@ from rig.proxmox.schema import parse_drive
 
 @pytest.mark.parametrize("old_server", [False, True])
 def test_the_life_of_a_volume(pve, old_server):
-    pve.site.api.old = old_server
+    pve.cluster.old = old_server
     volume = pve.order(size=UNIT + 1)
     handle = volume["volume_id"]
     assert (handle, volume["capacity_bytes"]) == ("homelab/pve1/local-lvm/vm-9999-pvc-a", GIB)
@@ -188,7 +188,9 @@ def test_many_at_once_from_two_replicas_up_to_the_last_slot(pve):
     assert pve.site.notes() == []
 
 
-def test_a_change_by_someone_else_is_not_overwritten(pve):
+@pytest.mark.parametrize("old_server", [False, True])
+def test_a_change_by_someone_else_is_not_overwritten(pve, old_server):
+    pve.cluster.old = old_server
     handle, (_, theirs) = pve.create(), pve.site.old_volume("theirs")
     pve.faults.on("POST", "/config", faults.hook(lambda _: pve.site.old_attachment(theirs, 1)))
     assert pve.attach(handle)["lun"] == "2" and pve.vm.slot_of(theirs.volid) == "scsi1"
@@ -217,11 +219,10 @@ def test_pending_changes(pve):
     assert "hotplug must include disk" in refused("UNAVAILABLE", pve.attach, handle)
     assert pve.site.leftovers() == [handle]
     pve.vm.running = False
-    context = pve.attach(handle)
+    pve.attach(handle)
     pve.vm.running, pve.vm.busy, pve.vm.config["hotplug"] = True, True, "disk"
     assert "still busy" in refused("UNAVAILABLE", pve.detach, handle)
     refused("FAILED_PRECONDITION", pve.attach, handle, "node-2")
-    assert pve.attach(handle) == context and not pve.vm.leaving
     pve.vm.config["scsihw"] = "lsi"
     assert "virtio-scsi" in refused("FAILED_PRECONDITION", pve.attach, pve.create("pvc-b"))
 

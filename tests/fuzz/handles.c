@@ -16,7 +16,7 @@ static bool made_of(const char *text, const char *characters)
 
 static void require_notes(const ProxmoxHandle *handle, uint32_t number)
 {
-    ProxmoxNote note = { number % 3, number }, read;
+    ProxmoxNote note = { number % 4, number }, read;
     g_autofree char *disk = proxmox_note_disk(handle, note);
     g_autofree char *volid = g_strconcat(handle->storage, ":", disk, NULL);
 

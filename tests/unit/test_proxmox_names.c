@@ -110,16 +110,20 @@ static void test_a_note_is_read_back_by_its_volume_alone(void **state G_GNUC_UNU
     /* Stored forms: these must never change. */
     assert_text(proxmox_note_disk(known, (ProxmoxNote){ PROXMOX_NOTE_GROW, 2048 }),
                 "vm-9999-dw1-0063c0d6762fa37ece-grow-2048");
+    assert_text(proxmox_note_disk(known, (ProxmoxNote){ PROXMOX_NOTE_NODE, 7, 5, 101 }),
+                "vm-9999-dw1-0063c0d6762fa37ece-node-7-vm101-5");
     assert_text(proxmox_serial(known->volid), "dw0063c0d6762fa37ece");
     assert_int_equal(proxmox_attach_note("a").number, proxmox_attach_note("a/101").number);
     for (int i = 0; i < 1000; i++) {
-        ProxmoxNote note = { (ProxmoxNoteKind)(i % 3), g_rand_int(random), i % 5 ? g_rand_int(random) : 0 },
+        ProxmoxNote note = { (ProxmoxNoteKind)(i / 2 % 4), g_rand_int(random), i % 5 ? g_rand_int(random) : 0,
+                             100 + i },
                     read;
         g_autofree char *disk = proxmox_note_disk(i % 2 ? block : file, note);
         g_autofree char *volid = g_strconcat("grow-1:", disk, NULL);
 
         assert_true(proxmox_note_parse(i % 2 ? block : file, volid, &read));
         assert_true(read.kind == note.kind && read.number == note.number && read.salt == note.salt);
+        assert_int_equal(read.vmid, note.kind == PROXMOX_NOTE_NODE ? note.vmid : 0);
         assert_false(proxmox_note_parse(i % 2 ? file : block, volid, &read));
         assert_null(proxmox_handle_of_volid("r", "z", volid));
     }
@@ -219,6 +223,25 @@ static void test_a_node_describes_itself_as_under_the_old_driver(void **state)
     check_node("i=101", "{'" PROXMOX_REGION_KEY "':'r'}", NULL, NULL, 0);
 }
 
+static void test_a_node_of_another_cloud_is_unsuited_whatever_its_labels(void **state)
+{
+    static const char *const providers[] = { "hcloud://7",          "aws:///a/i-1", "proxmox://r/101",
+                                             "proxmox://other/101", "k3s://n",      "" };
+
+    sysfs_set_root(*state);
+    for (size_t i = 0; i < G_N_ELEMENTS(providers); i++) {
+        g_autoptr(json_object) node = parse("{'metadata':{'labels':" PLACED "}}}");
+        g_autoptr(GError) error = NULL;
+        NodeInfo info = { 0 };
+
+        json_set_text(json_child(node, "spec"), "providerID", providers[i]);
+        (void)driver_find("proxmox")->node->describe("n", node, &info, &error);
+        assert_int_equal(error ? error->code : GRPC_OK, i < 2 ? GRPC_FAILED_PRECONDITION : GRPC_OK);
+        g_free(info.id);
+        json_object_put(info.topology);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -228,6 +251,7 @@ int main(void)
         cmocka_unit_test(test_a_note_is_read_back_by_its_volume_alone),
         cmocka_unit_test(test_no_parameter_adds_a_drive_option),
         cmocka_unit_test(test_tuning),
+        scratch_test(test_a_node_of_another_cloud_is_unsuited_whatever_its_labels),
         scratch_test(test_a_node_describes_itself_as_under_the_old_driver),
     };
 

@@ -53,6 +53,8 @@ static void test_any_reply_is_a_success_or_one_clean_line(void **state G_GNUC_UN
 
 static void test_any_config_can_be_searched(void **state G_GNUC_UNUSED)
 {
+    g_autoptr(GHashTable) failures = g_hash_table_new(NULL, NULL);
+    ProxmoxCluster cluster = { .slot_failures = failures };
     g_autoptr(GRand) random = unit_random();
 
     for (int i = 0; i < 3000; i++) {
@@ -67,7 +69,7 @@ static void test_any_config_can_be_searched(void **state G_GNUC_UNUSED)
         assert_true(g_str_has_prefix(id, "vm"));
         assert_false(drive.by_csi);
         if (drive.key)
-            assert_int_equal(proxmox_guest_free_slot(&guest), 2);
+            assert_int_equal(proxmox_guest_free_slot(&cluster, &guest), 2);
         assert_null(proxmox_guest_drive(&guest, "s:vm-9999-").key);
     }
 }
@@ -120,6 +122,34 @@ static void test_only_ok_and_warnings_end_a_task_well(void **state G_GNUC_UNUSED
     assert_null(proxmox_task_member("local-lvm:vm-9999-a"));
 }
 
+static void test_a_failure_names_its_slot_or_its_image(void **state G_GNUC_UNUSED)
+{
+    static const struct {
+        const char *text, *disk;
+        unsigned slot;
+    } cases[] = {
+        { "400 Parameter verification failed. scsi2: hotplug problem - error on hot-unplugging device "
+          "'virtioscsi3'",
+          NULL, 2 },
+        { "scsi30: hotplug problem - adding drive failed", NULL, 30 },
+        { "scsi0: hotplug problem - ", NULL, 0 },
+        { "scsi31: hotplug problem - ", NULL, 0 },
+        { "virtioscsi1: hotplug problem - ", NULL, 0 },
+        { "scsi1: hotplug problem - qmp command 'device_add' failed - got timeout", NULL, 0 },
+        { "qemu-img: Could not open '/mnt/1/images/9999/vm-9999-a.qcow2': 'b/2/c'", "9999/vm-9999-a.qcow2",
+          0 },
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = g_error_new_literal(GRPC_ERROR, GRPC_UNAVAILABLE, cases[i].text);
+        g_autofree char *disk = proxmox_damaged_disk(error);
+
+        assert_int_equal(proxmox_refused_slot(error), cases[i].slot);
+        assert_string_equal(disk ?: "", cases[i].disk ?: "");
+        assert_int_equal(proxmox_image_is_damaged(error), disk != NULL);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -127,6 +157,7 @@ int main(void)
         cmocka_unit_test(test_any_config_can_be_searched),
         cmocka_unit_test(test_a_volume_is_found_in_every_form_of_a_drive),
         cmocka_unit_test(test_only_ok_and_warnings_end_a_task_well),
+        cmocka_unit_test(test_a_failure_names_its_slot_or_its_image),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,6 +12,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/proxmox/volumes.c provisioner/drivers/proxmox/volumes.h \
 	provisioner/drivers/proxmox/guest.c \
 	provisioner/drivers/proxmox/guest.h \
+	provisioner/drivers/proxmox/identify.c \
 	provisioner/drivers/proxmox/names.c \
 	provisioner/drivers/proxmox/names.h \
 	provisioner/drivers/proxmox/node_ops.c \

@@ -1,115 +1,10 @@
-/* Finding the VM of a node, and plugging a volume in and out. */
+/* Plugging a volume in and out. */
 #include "lib/base/text.h"
 #include "provisioner/drivers/proxmox/class.h"
 #include "provisioner/drivers/proxmox/notes.h"
 #include "provisioner/drivers/proxmox/volumes.h"
 
-#define PROVIDER_PREFIX "proxmox://"
-
-/* The VM id that the node or its Node states, or 0. */
-static unsigned stated_vmid(const AttachRequest *request)
-{
-    const char *own = strchr(request->node_id, '/'),
-               *provider = json_text(request->node, "spec", "providerID");
-    unsigned id = own ? proxmox_parse_vmid(own + 1) : 0;
-
-    if (!id && provider && g_str_has_prefix(provider, PROVIDER_PREFIX))
-        id = proxmox_parse_vmid(strrchr(provider, '/') + 1);
-    return id
-               ?: proxmox_parse_vmid(json_text(request->node, "metadata", "annotations",
-                                               "proxmox.sinextra.dev/instance-id"));
-}
-
-typedef enum {
-    UUID_UNKNOWN,
-    UUID_SAME,
-    UUID_DIFFERS
-} UuidMatch;
-
-static UuidMatch match_uuid(const ProxmoxGuest *guest, json_object *node)
-{
-    const char *reported = json_text(node, "status", "nodeInfo", "systemUUID");
-    g_autofree char *configured = proxmox_option(proxmox_guest_value(guest, "smbios1"), "uuid");
-
-    /* Without SMBIOS, the kubelet reports the machine id, which has no dashes. */
-    if (!configured || !reported || !g_uuid_string_is_valid(reported))
-        return UUID_UNKNOWN;
-    return g_ascii_strcasecmp(configured, reported) == 0 ? UUID_SAME : UUID_DIFFERS;
-}
-
-static bool is_vm(json_object *entry)
-{
-    return proxmox_is_guest(entry) && text_equal(json_text(entry, "type"), "qemu") &&
-           !proxmox_number(entry, "template");
-}
-
-/* The VM with the Node's UUID, or else the only one with its name. */
-static ProxmoxGuest *search(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
-                            bool by_uuid_only, GError **error)
-{
-    g_autofree char *name = node_id_name(request->node_id);
-    g_autoptr(ProxmoxGuest) namesake = NULL;
-    g_autoptr(GError) failure = NULL;
-    unsigned namesakes = 0;
-
-    json_each (entry, resources) {
-        const char *vm_name = json_text(entry, "name") ?: "";
-
-        if (!is_vm(entry) || (!by_uuid_only && g_ascii_strncasecmp(vm_name, name, strlen(name)) != 0))
-            continue;
-        g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(
-            client, resources, (unsigned)proxmox_number(entry, "vmid"), failure ? NULL : &failure);
-        UuidMatch match = guest ? match_uuid(guest, request->node) : UUID_UNKNOWN;
-
-        if (match == UUID_SAME)
-            return g_steal_pointer(&guest);
-        if (match == UUID_UNKNOWN && !by_uuid_only && g_ascii_strcasecmp(vm_name, name) == 0 &&
-            namesakes++ == 0)
-            namesake = g_steal_pointer(&guest);
-    }
-    /* guard: pve-namesakes */
-    if (namesakes > 1)
-        g_clear_pointer(&namesake, proxmox_guest_free);
-    if (!namesake && failure)
-        g_propagate_error(error, g_steal_pointer(&failure));
-    else if (!namesake)
-        (void)grpc_fail(error, GRPC_NOT_FOUND,
-                        "Proxmox cluster %s has %s VM for the node %s: give the Node a providerID or the "
-                        "annotation proxmox.sinextra.dev/instance-id",
-                        client->config->region, namesakes ? "more than one" : "no", name);
-    return g_steal_pointer(&namesake);
-}
-
-ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
-                               bool by_uuid_only, bool *ret_absent, GError **error)
-{
-    const char *region = proxmox_region_of(json_at(request->node, "metadata", "labels"));
-    unsigned vmid = stated_vmid(request);
-
-    *ret_absent = true;
-    /* guard: pve-node-region */
-    if (region && !text_equal(region, client->config->region)) {
-        (void)grpc_fail(error, GRPC_NOT_FOUND, "the node %s is in the region %s, and the volume in %s",
-                        request->node_id, region, client->config->region);
-        return NULL;
-    }
-    if (!vmid) {
-        *ret_absent = false;
-        return search(client, resources, request, by_uuid_only, error);
-    }
-    g_autoptr(ProxmoxGuest) guest = proxmox_guest_read(
-        client, is_vm(proxmox_find_guest(resources, vmid)) ? resources : NULL, vmid, error);
-
-    /* A clone of a VM keeps its SMBIOS serial, and the id of a deleted VM is given out again. */
-    /* guard: pve-node-uuid */
-    if (guest && match_uuid(guest, request->node) == UUID_DIFFERS) {
-        (void)grpc_fail(error, GRPC_NOT_FOUND,
-                        "the node %s claims to be VM %u, which has another SMBIOS UUID", request->node_id,
-                        vmid);
-        return NULL;
-    }
-    return g_steal_pointer(&guest);
-}
+#define MAX_SLOT_TRIES 3
 
 static ProxmoxEdit config_edit(const char *operation, const char *key, const char *value)
 {
@@ -208,6 +103,18 @@ static int unplug_node(const Proxmox *self, ProxmoxClient *client, json_object *
     return 0;
 }
 
+/* Removes the notes about a node, or with NULL about all. */
+static int forget_node(ProxmoxVolume *volume, const char *node_id, GError **error)
+{
+    ProxmoxNote note = node_id ? proxmox_attach_note(node_id) : (ProxmoxNote){ 0 };
+
+    if (proxmox_notes_remove(volume, PROXMOX_NOTE_NODE, note.number, node_id ? note.number : UINT64_MAX,
+                             error) < 0)
+        return -1;
+    return node_id ? proxmox_note_remove(volume, note, error)
+                   : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, 0, UINT64_MAX, error);
+}
+
 int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError **error)
 {
     g_autoptr(ProxmoxHandle) handle = proxmox_handle_parse(request->handle);
@@ -218,8 +125,7 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
     ProxmoxClient *client = proxmox_client_for(self, call, handle->region);
 
     if (!client)
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION, "the config has no cluster for the region %s",
-                         handle->region);
+        return proxmox_refuse_region(self, "the volume id", handle->region, GRPC_FAILED_PRECONDITION, error);
     g_autoptr(json_object) resources = proxmox_resources(client, error);
 
     if (!resources || (request->node_id &&
@@ -234,22 +140,25 @@ int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError 
         return (!search && failure->code == GRPC_FAILED_PRECONDITION) || failure->code == GRPC_NOT_FOUND
                    ? 0
                    : pass_on(&failure, error);
-    if (search && unplug_all(volume, unknown, error) < 0)
+    unsigned noted = request->node_id ? proxmox_noted_vmid(volume, request->node_id) : 0;
+
+    if (noted ? unplug(client, resources, noted, volume->handle->volid, error) < 0
+              : search && unplug_all(volume, unknown, error) < 0)
         return -1;
-    return request->node_id ? proxmox_note_remove(volume, proxmox_attach_note(request->node_id), error)
-                            : proxmox_notes_remove(volume, PROXMOX_NOTE_ATTACH, 0, UINT64_MAX, error);
+    return forget_node(volume, request->node_id, error);
 }
 
 typedef struct {
     ProxmoxVolume *volume;
     json_object *class;
     const AttachRequest *request;
+    bool by_uuid_only;
 } ProxmoxAttachment;
 
 static int edit_new_drive(const ProxmoxGuest *guest, ProxmoxEdit *edit, const ProxmoxAttachment *attachment,
                           GError **error)
 {
-    unsigned slot = proxmox_guest_free_slot(guest);
+    unsigned slot = proxmox_guest_free_slot(attachment->volume->client->cluster, guest);
 
     if (!g_str_has_prefix(proxmox_guest_value(guest, "scsihw") ?: "lsi", "virtio-scsi"))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
@@ -281,8 +190,14 @@ static int edit_in(const ProxmoxGuest *guest, ProxmoxEdit *edit, void *data, GEr
     if (check_drive(guest, drive, volid, error) < 0 ||
         (!drive.key && edit_new_drive(guest, edit, attachment, error) < 0))
         return -1;
-    if (drive.key && (!drive.value || drive.leaving))
+    /* An unplug that fails has mostly taken the disk away already, and failed on its controller. */
+    if (drive.leaving && proxmox_guest_hotplugs(guest)) {
+        proxmox_slot_failed(attachment->volume->client->cluster, guest->id,
+                            (unsigned)g_ascii_strtoull(drive.key + strlen("scsi"), NULL, 10));
+        *edit = config_edit("detach", "delete", drive.key);
+    } else if (drive.key && (!drive.value || drive.leaving)) {
         *edit = config_edit("revert", "revert", drive.key);
+    }
     if (edit->method && (proxmox_guest_check_lock(guest, error) < 0 || call_check(guest->call, error) < 0))
         return -1;
     return 0;
@@ -314,14 +229,30 @@ static void undo(ProxmoxVolume *volume, unsigned vmid, ProxmoxEditor editor)
                                           volume->handle->volid, &volume->unsure, NULL));
 }
 
+/* Each try reverts what the last one left pending, and takes the slot that has failed least. */
+static ProxmoxGuest *try_slots(ProxmoxAttachment *attachment, unsigned vmid, GError **error)
+{
+    ProxmoxVolume *volume = attachment->volume;
+
+    for (unsigned tries = 1;; tries++) {
+        g_autoptr(GError) failure = NULL;
+        ProxmoxGuest *guest = proxmox_guest_edit(volume->client, volume->resources, vmid, edit_in, attachment,
+                                                 &volume->unsure, &failure);
+
+        if (guest || tries == MAX_SLOT_TRIES || !proxmox_refused_slot(failure)) {
+            (void)pass_on(&failure, error);
+            return guest;
+        }
+    }
+}
+
 static ProxmoxGuest *plug(ProxmoxAttachment *attachment, unsigned vmid, bool announced, GError **error)
 {
     ProxmoxVolume *volume = attachment->volume;
 
     if (proxmox_volume_require(volume, error) < 0 || check_alone(volume, vmid, true, error) < 0)
         return NULL;
-    g_autoptr(ProxmoxGuest) guest = proxmox_guest_edit(volume->client, volume->resources, vmid, edit_in,
-                                                       attachment, &volume->unsure, error);
+    g_autoptr(ProxmoxGuest) guest = try_slots(attachment, vmid, error);
 
     if (!guest) {
         undo(volume, vmid, edit_pending_out);
@@ -394,10 +325,14 @@ static int check_due_growth(const ProxmoxAttachment *attachment, GError **error)
 static int finish(const ProxmoxAttachment *attachment, unsigned vmid, ProxmoxNote note, GError **error)
 {
     ProxmoxVolume *volume = attachment->volume;
+    const char *node_id = attachment->request->node_id;
+    bool needs_node = !proxmox_id_names_vm(volume->resources, node_id, vmid, attachment->by_uuid_only);
     g_autoptr(GError) failure = NULL;
 
     if (proxmox_volume_refresh(volume, &failure) < 0 || proxmox_note_remove(volume, note, &failure) < 0 ||
-        proxmox_volume_require(volume, &failure) < 0 || check_due_growth(attachment, &failure) < 0 ||
+        proxmox_volume_require(volume, &failure) < 0 ||
+        proxmox_node_note_write(volume, node_id, vmid, needs_node, &failure) < 0 ||
+        check_due_growth(attachment, &failure) < 0 ||
         proxmox_grow(volume, vmid, proxmox_number(attachment->class, "resizeSizeBytes"), &failure) < 0)
         return grpc_fail(error, GRPC_UNAVAILABLE, "%s is attached, but not ready: %s", volume->handle->volid,
                          failure->message);
@@ -409,7 +344,7 @@ json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request
     Proxmox *self = data;
     g_autoptr(json_object) class = proxmox_class_read(request->context, true, error);
     g_autoptr(ProxmoxVolume) volume = class ? proxmox_open_handle(self, call, request->handle, error) : NULL;
-    ProxmoxAttachment attachment = { volume, class, request };
+    ProxmoxAttachment attachment = { volume, class, request, self->config->by_uuid_only };
     ProxmoxNote note = proxmox_attach_note(request->node_id);
     bool absent;
 

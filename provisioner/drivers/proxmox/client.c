@@ -17,6 +17,7 @@ static void free_cluster(ProxmoxCluster *cluster)
     g_free(cluster->ticket);
     g_free(cluster->csrf_token);
     g_hash_table_unref(cluster->node_ids);
+    g_hash_table_unref(cluster->slot_failures);
     g_mutex_clear(&cluster->mutex);
     g_free(cluster);
 }
@@ -33,12 +34,15 @@ void *proxmox_open(const DriverOptions *options, GError **error)
         ProxmoxCluster *cluster = g_new(ProxmoxCluster, 1);
 
         *cluster = (ProxmoxCluster){ config->clusters->pdata[i], api_client_new(options, CONNECTIONS),
-                                     .node_ids = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
+                                     .node_ids = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                                     .slot_failures = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
         g_mutex_init(&cluster->mutex);
         g_ptr_array_add(clusters, cluster);
     }
     for (guint i = 0; i < config->warnings->len; i++)
         log_warning("%s", (const char *)config->warnings->pdata[i]);
+    for (guint i = 0; i < config->remarks->len; i++)
+        log_info("%s", (const char *)config->remarks->pdata[i]);
     return g_memdup2(&(Proxmox){ config, clusters }, sizeof(Proxmox));
 }
 
@@ -72,6 +76,18 @@ ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *r
     return NULL;
 }
 
+int proxmox_refuse_region(const Proxmox *self, const char *source, const char *region, GrpcStatus code,
+                          GError **error)
+{
+    g_autoptr(GString) known = g_string_new(NULL);
+
+    for (guint i = 0; i < self->clusters->len; i++)
+        g_string_append_printf(known, "%s%s", i ? ", " : "",
+                               ((ProxmoxCluster *)self->clusters->pdata[i])->config->region);
+    return grpc_fail(error, code, "%s gives the region %.63s, but the config has a cluster only for %s",
+                     source, region ?: "(none)", known->str);
+}
+
 static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, const char *const *headers,
                           GError **error)
 {
@@ -103,7 +119,8 @@ static ApiReply *transmit(ProxmoxClient *client, const ProxmoxRequest *request, 
         .deadline_ms = config->timeout_ms,
     };
 
-    return api_client_call(client->cluster->api, client->call, request->operation, &http, request->if_awaited, error);
+    return api_client_call(client->cluster->api, client->call, request->operation, &http, request->if_awaited,
+                           error);
 }
 
 static bool fits_header(const char *text)

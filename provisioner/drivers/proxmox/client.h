@@ -11,8 +11,9 @@ typedef struct {
     /* After a login with a password. They belong to whoever has the lock "login". */
     char *ticket, *csrf_token;
     gint64 renew_at;
-    GMutex mutex;         /* of node_ids */
-    GHashTable *node_ids; /* by VM id, as attachments have shown them */
+    GMutex mutex;              /* of the tables */
+    GHashTable *node_ids;      /* by VM id, as attachments have shown them */
+    GHashTable *slot_failures; /* by VM id: for each slot, how often a hot-plug or unplug has failed */
 } ProxmoxCluster;
 
 /* One call's way to a cluster. */
@@ -37,6 +38,9 @@ void proxmox_close(void *self);
 
 /* NULL for a region that the config does not have. */
 ProxmoxClient *proxmox_client_for(const Proxmox *self, Call *call, const char *region);
+/* Says that `source` gives such a region, which may be NULL, and names those of the config. Returns -1. */
+int proxmox_refuse_region(const Proxmox *self, const char *source, const char *region, GrpcStatus code,
+                          GError **error);
 
 #define PROXMOX_LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

@@ -109,6 +109,30 @@ static void read_clusters(Field list, GPtrArray *clusters)
     }
 }
 
+/* For the values of its Helm chart around `config`. */
+static const UnreadRule chart_rules[] = {
+    { "features.controllervmid", UNREAD_REFUSED, "must be under config" },
+    { "*", UNREAD_NEEDLESS, "is a value of proxmox-csi-plugin's chart, of which only config is read" },
+    { 0 },
+};
+
+/* The values of the Helm chart hold the config under the key `config`, or name a Secret that has it. */
+static Field find_config(const Field *file)
+{
+    if (field_get(file, "clusters").key)
+        return *file;
+    Field config = field_map(file, "config"), clusters = field_get(&config, "clusters");
+
+    if (!clusters.value || clusters.value->count == 0) {
+        Field secret = field_get(file, "existingConfigSecret");
+
+        if (secret.value)
+            field_error(secret,
+                        "says that the config is in a Secret: give that file in place of these values");
+    }
+    return config.value ? config : *file;
+}
+
 static void free_cluster(void *data)
 {
     ProxmoxClusterConfig *cluster = data;
@@ -126,14 +150,16 @@ static void free_cluster(void *data)
 ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GError **error)
 {
     g_auto(FieldReader) reader = { .file_suffix = "_file", .variable_suffix = "_env" };
-    Field top;
+    Field file;
 
-    if (field_reader_open(&reader, source, path, &top, error) < 0)
+    if (field_reader_open(&reader, source, path, &file, error) < 0)
         return NULL;
+    Field top = find_config(&file);
     g_autoptr(ProxmoxConfig) config = g_new0(ProxmoxConfig, 1);
 
     config->clusters = g_ptr_array_new_with_free_func(free_cluster);
     config->warnings = g_ptr_array_ref(reader.warnings);
+    config->remarks = g_ptr_array_ref(reader.remarks);
     Field features = field_map(&top, "features");
 
     read_clusters(field_get(&top, "clusters"), config->clusters);
@@ -145,6 +171,8 @@ ProxmoxConfig *proxmox_config_read(ConfigSource *source, const char *path, GErro
     if (config->owner <= 100)
         field_error(owner, "must be greater than 100");
     unread_report(top, NULL, NULL);
+    if (top.value != file.value)
+        unread_report(file, chart_rules, top.value);
     return field_reader_finish(&reader, error) < 0 ? NULL : g_steal_pointer(&config);
 }
 
@@ -154,5 +182,6 @@ void proxmox_config_free(ProxmoxConfig *config)
         return;
     g_ptr_array_unref(config->clusters);
     g_ptr_array_unref(config->warnings);
+    g_ptr_array_unref(config->remarks);
     g_free(config);
 }

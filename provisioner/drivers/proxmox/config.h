@@ -19,7 +19,7 @@ typedef struct {
     unsigned owner;      /* the VM id in the names of new volumes */
     bool by_uuid_only;   /* a VM's name says nothing of its Node's */
     bool always_back_up; /* whatever the class says */
-    GPtrArray *warnings;
+    GPtrArray *warnings, *remarks;
 } ProxmoxConfig;
 
 /* `source` may be NULL. */

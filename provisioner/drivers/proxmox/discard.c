@@ -12,32 +12,34 @@ typedef struct {
     json_object *resources;
 } ProxmoxDiscard;
 
-static bool has_trace(const ProxmoxHandle *handle, json_object *content)
-{
-    ProxmoxNote note;
-
-    json_each (item, content)
-        if (text_equal(json_text(item, "volid"), handle->volid) ||
-            proxmox_note_parse(handle, json_text(item, "volid"), &note))
-            return true;
-    return false;
-}
-
-/* `format` is NULL on block storage. */
+/* `format` is NULL on block storage, and `content` on one that cannot be listed. */
 static int discard_disk(const ProxmoxDiscard *discard, json_object *entry, json_object *content,
                         const char *format, GError **error)
 {
     g_autofree char *disk = proxmox_disk_name(discard->self->config->owner, discard->name, format);
     g_autofree char *volid = g_strconcat(json_text(entry, "storage"), ":", disk, NULL);
-    g_autoptr(ProxmoxHandle) handle = proxmox_handle_of_volid(
-        discard->client->config->region, proxmox_number(entry, "shared") ? NULL : json_text(entry, "node"),
-        volid);
+    g_autoptr(ProxmoxHandle) handle =
+        proxmox_handle_of_volid(discard->client->config->region,
+                                proxmox_number(entry, "shared") ? NULL : json_text(entry, "node"), volid);
+    g_autoptr(json_object) traces = handle ? proxmox_content_about(handle, content) : NULL;
 
-    if (!handle || !has_trace(handle, content))
+    if (!handle || (content && json_length(traces) == 0))
         return 0;
     g_autofree char *text = proxmox_handle_format(handle);
 
     return proxmox_destroy(discard->self, discard->client->call, text, error);
+}
+
+/* The resources also show a storage as unknown while its member's statistics are late. */
+static bool is_active(const ProxmoxDiscard *discard, const char *id, const char *member)
+{
+    if (proxmox_storage_works(discard->resources, id, member))
+        return true;
+    g_autoptr(json_object) status = proxmox_member_is_online(discard->resources, member)
+                                        ? proxmox_storage_status(discard->client, member, id, NULL)
+                                        : NULL;
+
+    return proxmox_number(status, "active");
 }
 
 static int discard_on(const ProxmoxDiscard *discard, json_object *entry, GError **error)
@@ -50,16 +52,17 @@ static int discard_on(const ProxmoxDiscard *discard, json_object *entry, GError 
         (proxmox_number(entry, "shared") && !text_equal(members->pdata[0], member)))
         return 0;
     /* guard: pve-discard-unseen */
-    if (!proxmox_storage_works(discard->resources, id, member))
+    if (!is_active(discard, id, member))
         return grpc_fail(error, GRPC_UNAVAILABLE,
                          "the storage %s cannot be read on %s, so a disk for %s may be left there; if %s "
                          "should not have that storage, name those that do: pvesm set %s --nodes MEMBERS",
                          id, member, discard->name, member, id);
+    g_autoptr(GError) failure = NULL;
     g_autoptr(json_object) content =
-        proxmox_storage_content(discard->client, member, id, discard->self->config->owner, error);
+        proxmox_storage_content(discard->client, member, id, discard->self->config->owner, &failure);
 
-    if (!content)
-        return -1;
+    if (failure && !proxmox_image_is_damaged(failure))
+        return pass_on(&failure, error);
     if (kind == PROXMOX_STORES_BLOCKS)
         return discard_disk(discard, entry, content, NULL, error);
     return discard_disk(discard, entry, content, "raw", error) < 0

@@ -3,7 +3,7 @@
 #include "lib/base/text.h"
 
 #define TURN_PATIENCE_MS 120000
-#define MAX_EDITS 3
+#define MAX_EDITS 4
 
 const char *proxmox_guest_value(const ProxmoxGuest *guest, const char *key)
 {
@@ -57,17 +57,43 @@ void proxmox_guest_free(ProxmoxGuest *guest)
     g_free(guest);
 }
 
-unsigned proxmox_guest_free_slot(const ProxmoxGuest *guest)
+unsigned proxmox_guest_free_slot(ProxmoxCluster *cluster, const ProxmoxGuest *guest)
 {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->mutex);
+    const unsigned *failures = g_hash_table_lookup(cluster->slot_failures, GUINT_TO_POINTER(guest->id));
+    unsigned best = 0;
+
     for (unsigned slot = 1; slot <= PROXMOX_LAST_SLOT; slot++) {
         g_autofree char *key = g_strdup_printf("scsi%u", slot);
 
         /* guard: pve-slot-taken */
         if (json_find(guest->settings, key, "key"))
             continue;
-        return slot;
+        if (!best || (failures && failures[slot] < failures[best]))
+            best = slot;
     }
-    return 0;
+    return best;
+}
+
+void proxmox_slot_failed(ProxmoxCluster *cluster, unsigned vmid, unsigned slot)
+{
+    if (slot == 0 || slot > PROXMOX_LAST_SLOT)
+        return;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->mutex);
+    unsigned *failures = g_hash_table_lookup(cluster->slot_failures, GUINT_TO_POINTER(vmid));
+
+    if (!failures) {
+        failures = g_new0(unsigned, PROXMOX_LAST_SLOT + 1);
+        g_hash_table_insert(cluster->slot_failures, GUINT_TO_POINTER(vmid), failures);
+    }
+    failures[slot]++;
+}
+
+bool proxmox_guest_hotplugs(const ProxmoxGuest *guest)
+{
+    const char *option = proxmox_guest_value(guest, "hotplug");
+
+    return !option || text_equal(option, "1") || proxmox_list_has(option, "disk");
 }
 
 /* An unusedN entry is no drive: nothing has that disk open. */
@@ -117,7 +143,9 @@ char *proxmox_csi_volid(json_object *setting)
 {
     const char *value = json_text(setting, "value");
 
-    return is_by_csi(json_text(setting, "key"), value) ? proxmox_drive_volid(value) : NULL;
+    return is_by_csi(json_text(setting, "key"), value) && !proxmox_number(setting, "delete")
+               ? proxmox_drive_volid(value)
+               : NULL;
 }
 
 GPtrArray *proxmox_holders(const ProxmoxVolume *volume, GError **doubt)
@@ -195,6 +223,7 @@ ProxmoxGuest *proxmox_guest_edit(ProxmoxClient *client, json_object *resources, 
         if (send_edit(client, guest, &edit, unsure, &failure) == 0) {
             edits++;
         } else if (!proxmox_try_again(client, races++, &failure)) {
+            proxmox_slot_failed(client->cluster, vmid, proxmox_refused_slot(failure));
             g_propagate_error(error, g_steal_pointer(&failure));
             break;
         }

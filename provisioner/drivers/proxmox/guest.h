@@ -19,8 +19,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxGuest, proxmox_guest_free)
 
 /* The value in effect, or NULL. */
 const char *proxmox_guest_value(const ProxmoxGuest *guest, const char *key);
-/* The lowest slot with nothing in it and nothing pending, or 0. */
-unsigned proxmox_guest_free_slot(const ProxmoxGuest *guest);
+/* Of the slots with nothing in them and nothing pending, the lowest that has failed least often; or 0. */
+unsigned proxmox_guest_free_slot(ProxmoxCluster *cluster, const ProxmoxGuest *guest);
+/* Such a slot may refuse the next disk too. After a failed unplug it takes one, and drops it when the guest
+ * gets round to releasing the slot's controller. */
+void proxmox_slot_failed(ProxmoxCluster *cluster, unsigned vmid, unsigned slot);
+/* Whether changes to its disks take effect while it runs. */
+bool proxmox_guest_hotplugs(const ProxmoxGuest *guest);
 
 /* Where a guest has a volume. The texts are borrowed. */
 typedef struct {
@@ -32,7 +37,7 @@ typedef struct {
 } ProxmoxDrive;
 
 ProxmoxDrive proxmox_guest_drive(const ProxmoxGuest *guest, const char *volid);
-/* The volid of a setting, if a CSI driver plugged it and it is in effect. */
+/* The volid of a setting, if a CSI driver plugged it, it is in effect and its removal is not pending. */
 char *proxmox_csi_volid(json_object *setting);
 
 /* The guests that have the volume, in effect or pending, among all that can reach it. If some cannot be read,

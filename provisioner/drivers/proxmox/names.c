@@ -13,7 +13,7 @@
 #define MAX_PLAIN_NAME 56
 #define MAX_HANDLE 512
 
-static const char *const note_words[] = { "attach-", "delete-", "grow-" };
+static const char *const note_words[] = { "attach-", "delete-", "grow-", "node-" };
 
 static bool made_of(const char *text, const char *characters)
 {
@@ -142,8 +142,9 @@ char *proxmox_note_disk(const ProxmoxHandle *volume, ProxmoxNote note)
 {
     g_autofree char *tag = short_hash(volume->volid, TAG_LENGTH);
     g_autofree char *salt = note.salt ? g_strdup_printf("-%u", note.salt) : NULL;
-    g_autofree char *label =
-        g_strdup_printf(NOTE_PREFIX "%s-%s%u%s", tag, note_words[note.kind], note.number, salt ?: "");
+    g_autofree char *vm = note.kind == PROXMOX_NOTE_NODE ? g_strdup_printf("-vm%u", note.vmid) : NULL;
+    g_autofree char *label = g_strdup_printf(NOTE_PREFIX "%s-%s%u%s%s", tag, note_words[note.kind],
+                                             note.number, vm ?: "", salt ?: "");
 
     return format_disk(volume->owner, label, strchr(volume->disk, '/') ? "raw" : NULL);
 }
@@ -159,6 +160,8 @@ bool proxmox_note_parse(const ProxmoxHandle *volume, const char *volid, ProxmoxN
         ProxmoxNote note = { (ProxmoxNoteKind)i,
                              (uint32_t)g_ascii_strtoull(word + strlen(note_words[i]), &end, 10) };
 
+        if (g_str_has_prefix(end, "-vm"))
+            note.vmid = (uint32_t)g_ascii_strtoull(end + strlen("-vm"), &end, 10);
         note.salt = *end == '-' ? (uint32_t)g_ascii_strtoull(end + 1, NULL, 10) : 0;
         g_autofree char *disk = proxmox_note_disk(volume, note);
         g_autofree char *expected = g_strconcat(volume->storage, ":", disk, NULL);
@@ -169,6 +172,11 @@ bool proxmox_note_parse(const ProxmoxHandle *volume, const char *volid, ProxmoxN
         }
     }
     return false;
+}
+
+bool proxmox_may_be_note(const char *volid, ProxmoxNoteKind kind)
+{
+    return volid && strstr(volid, NOTE_PREFIX) && strstr(volid, note_words[kind]);
 }
 
 ProxmoxNote proxmox_attach_note(const char *node_id)

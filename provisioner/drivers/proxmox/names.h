@@ -8,6 +8,7 @@
 #define PROXMOX_MIB (UINT64_C(1) << 20)
 #define PROXMOX_REGION_KEY "topology.kubernetes.io/region"
 #define PROXMOX_ZONE_KEY "topology.kubernetes.io/zone"
+#define PROXMOX_PROVIDER_PREFIX "proxmox://"
 #define PROXMOX_LINK_PREFIX "/dev/disk/by-id/wwn-0x"
 
 /* "region/zone/storage/disk" */
@@ -42,17 +43,21 @@ typedef enum {
     PROXMOX_NOTE_ATTACH, /* its number stands for a node */
     PROXMOX_NOTE_DELETE,
     PROXMOX_NOTE_GROW, /* its number is the wanted size in MiB */
+    PROXMOX_NOTE_NODE, /* its number stands for a node, and it names that node's VM */
 } ProxmoxNoteKind;
 
 typedef struct {
     ProxmoxNoteKind kind;
     uint32_t number;
     uint32_t salt; /* or 0; it means nothing, and only makes the name a new one */
+    uint32_t vmid; /* only in a note about a node */
 } ProxmoxNote;
 
 char *proxmox_note_disk(const ProxmoxHandle *volume, ProxmoxNote note);
 /* Whether `volid` is a note about that volume. */
 bool proxmox_note_parse(const ProxmoxHandle *volume, const char *volid, ProxmoxNote *ret_note);
+/* Whether `volid` may be a note of that kind about any volume. */
+bool proxmox_may_be_note(const char *volid, ProxmoxNoteKind kind);
 ProxmoxNote proxmox_attach_note(const char *node_id);
 
 /* A drive's WWN, in 16 hex digits, names its slot, as the old driver expects. Its serial names the volume. */

@@ -1,6 +1,7 @@
 /* On the node. A disk that we attached bears the volume's serial number. One that the old driver attached has
  * only the WWN of its slot. */
 #include "provisioner/drivers/node_ops.h"
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/block/scsi.h"
@@ -14,6 +15,33 @@
 #define DEFAULT_MAX_VOLUMES 24
 #define PATIENCE_MS 15000
 
+/* The region's label is set on the nodes of every cloud, and the agent does not know the config's regions.
+ * All that it can hold against the labels is the Node's providerID. */
+static int check_provider(const char *node_name, json_object *node, GError **error)
+{
+    static const char *const clouds[] = { "aws://",      "azure://",  "digitalocean://", "gce://",
+                                          "hcloud://",   "hrobot://", "linode://",       "openstack://",
+                                          "scaleway://", "vsphere://" };
+    const char *provider = json_text(node, "spec", "providerID") ?: "";
+    const char *region = proxmox_region_of(json_at(node, "metadata", "labels"));
+
+    for (size_t i = 0; i < G_N_ELEMENTS(clouds); i++)
+        if (g_str_has_prefix(provider, clouds[i]))
+            return grpc_fail(error, GRPC_FAILED_PRECONDITION,
+                             "the Node %s is no Proxmox VM: its providerID begins with %s", node_name,
+                             clouds[i]);
+    g_auto(GStrv) parts = g_strsplit(provider, "/", -1);
+
+    /* Only a warning: the cloud controller has a config of its own, which may call the cluster otherwise. */
+    if (region && g_str_has_prefix(provider, PROXMOX_PROVIDER_PREFIX) && g_strv_length(parts) == 4 &&
+        proxmox_is_name(parts[2]) && !text_equal(parts[2], region))
+        log_warning(
+            "the Node %s is labelled with the region %s, but its providerID has %s: it gets Proxmox volumes "
+            "only if the label is a region of the controller's config",
+            node_name, region, parts[2]);
+    return 0;
+}
+
 static int describe(const char *node_name, json_object *node, NodeInfo *ret_info, GError **error)
 {
     json_object *labels = json_at(node, "metadata", "labels");
@@ -25,6 +53,8 @@ static int describe(const char *node_name, json_object *node, NodeInfo *ret_info
     if (!node)
         return grpc_fail(error, GRPC_UNAVAILABLE, "the Node %s cannot be read, and its labels are needed",
                          node_name);
+    if (check_provider(node_name, node, error) < 0)
+        return -1;
     if (!proxmox_region_of(labels) || !proxmox_zone_of(labels))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "the Node %s needs the labels " PROXMOX_REGION_KEY

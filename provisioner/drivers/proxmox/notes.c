@@ -11,8 +11,18 @@ static bool is_written(const ProxmoxVolume *volume, ProxmoxNote wanted)
     return false;
 }
 
+bool proxmox_takes_notes(const ProxmoxVolume *volume)
+{
+    return !volume->damage && proxmox_storage_kind(volume->settings) != PROXMOX_STORES_OTHER;
+}
+
 int proxmox_note_write(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
 {
+    if (volume->damage)
+        return grpc_fail(error, GRPC_UNAVAILABLE,
+                         "%s can grow only while it is attached, until a damaged image beside it is repaired "
+                         "or deleted: %s",
+                         volume->handle->volid, volume->damage);
     if (proxmox_storage_kind(volume->settings) == PROXMOX_STORES_OTHER)
         return grpc_fail(error, GRPC_UNAVAILABLE,
                          "on this type of storage, %s can grow only while it is attached",
@@ -48,6 +58,10 @@ int proxmox_notes_remove(ProxmoxVolume *volume, ProxmoxNoteKind kind, uint64_t l
 
 int proxmox_note_remove(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
 {
+    g_autofree char *disk = proxmox_note_disk(volume->handle, note);
+
+    if (proxmox_volume_watch(volume, disk, error) < 0)
+        return -1;
     return proxmox_notes_remove(volume, note.kind, note.number, note.number, error);
 }
 
@@ -57,7 +71,8 @@ static char *find_rival(const ProxmoxVolume *volume, ProxmoxNote own)
 
     json_each (item, volume->content)
         if (proxmox_note_parse(volume->handle, json_text(item, "volid"), &note) &&
-            note.kind != PROXMOX_NOTE_GROW && (note.kind != own.kind || note.number != own.number))
+            (note.kind == PROXMOX_NOTE_ATTACH || note.kind == PROXMOX_NOTE_DELETE) &&
+            (note.kind != own.kind || note.number != own.number))
             return proxmox_note_disk(volume->handle, note);
     return NULL;
 }
@@ -69,8 +84,7 @@ int proxmox_announce(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
 
     /* The attachment that left this note may yet land. Only a success or a detachment settles that. */
     volume->unsure |= note.kind == PROXMOX_NOTE_ATTACH && is_written(volume, note);
-    bool written = !rival && proxmox_storage_kind(volume->settings) != PROXMOX_STORES_OTHER &&
-                   proxmox_note_write(volume, note, &failure) == 0;
+    bool written = !rival && proxmox_takes_notes(volume) && proxmox_note_write(volume, note, &failure) == 0;
 
     /* On a full storage, volumes must still be attached and deleted. */
     if (failure && failure->code != GRPC_RESOURCE_EXHAUSTED)
@@ -84,7 +98,7 @@ int proxmox_announce(ProxmoxVolume *volume, ProxmoxNote note, GError **error)
                          "another call is attaching or deleting %s; if none is, remove the disk %s:%s on %s",
                          volume->handle->volid, volume->handle->storage, rival, volume->member);
     }
-    return written;
+    return written && !volume->damage;
 }
 
 void proxmox_retract(ProxmoxVolume *volume, ProxmoxNote note)
@@ -93,6 +107,33 @@ void proxmox_retract(ProxmoxVolume *volume, ProxmoxNote note)
     if (volume->unsure)
         return;
     (void)proxmox_note_remove(volume, note, NULL);
+}
+
+unsigned proxmox_noted_vmid(const ProxmoxVolume *volume, const char *node_id)
+{
+    ProxmoxNote note;
+
+    json_each (item, volume->content)
+        if (proxmox_note_parse(volume->handle, json_text(item, "volid"), &note) &&
+            note.kind == PROXMOX_NOTE_NODE && note.number == proxmox_attach_note(node_id).number)
+            return note.vmid;
+    return 0;
+}
+
+int proxmox_node_note_write(ProxmoxVolume *volume, const char *node_id, unsigned vmid, bool needed,
+                            GError **error)
+{
+    ProxmoxNote note = { PROXMOX_NOTE_NODE, proxmox_attach_note(node_id).number, .vmid = vmid };
+    g_autoptr(GError) failure = NULL;
+
+    /* A note from before a detachment by hand could take the volume from the VM that has it now. */
+    if (proxmox_noted_vmid(volume, node_id) != vmid &&
+        proxmox_notes_remove(volume, PROXMOX_NOTE_NODE, 0, UINT64_MAX, error) < 0)
+        return -1;
+    if (needed && proxmox_takes_notes(volume) && proxmox_note_write(volume, note, &failure) < 0 &&
+        failure->code != GRPC_RESOURCE_EXHAUSTED)
+        return pass_on(&failure, error);
+    return 0;
 }
 
 uint64_t proxmox_promised_size(const ProxmoxHandle *handle, json_object *content, uint64_t size)

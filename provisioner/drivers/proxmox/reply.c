@@ -103,6 +103,37 @@ int proxmox_task_check(json_object *status, GError **error)
 
 bool proxmox_lost_race(const GError *error)
 {
-    return strstr(error->message, "checksum mismatch") || strstr(error->message, "- got timeout") ||
-           strstr(error->message, "got lock request timeout");
+    /* qemu-server has the second spelling until 8.2. */
+    return strstr(error->message, "checksum mismatch") || strstr(error->message, "checksum missmatch") ||
+           strstr(error->message, "- got timeout") || strstr(error->message, "got lock request timeout");
+}
+
+bool proxmox_image_is_damaged(const GError *error)
+{
+    return strstr(error->message, "qemu-img: Could not open '");
+}
+
+static char *first_group(const char *pattern, const char *text)
+{
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+
+    return g_regex_match(regex, text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+}
+
+char *proxmox_damaged_disk(const GError *error)
+{
+    return first_group("Could not open '[^']*/(\\d+/[^/']+)'", error->message);
+}
+
+unsigned proxmox_refused_slot(const GError *error)
+{
+    g_autofree char *digits = first_group("\\bscsi(\\d+): hotplug problem", error->message);
+    guint64 slot = 0;
+
+    /* QEMU may have taken the disk all the same, and would then have it twice if another slot were tried. */
+    /* guard: pve-plug-timeout */
+    if (strstr(error->message, "timeout"))
+        return 0;
+    return digits && parse_number(digits, 1, PROXMOX_LAST_SLOT, &slot) ? (unsigned)slot : 0;
 }

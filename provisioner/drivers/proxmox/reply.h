@@ -20,3 +20,9 @@ int proxmox_task_check(json_object *status, GError **error);
 
 /* Whether another change got in the way, so that the same may succeed at once. */
 bool proxmox_lost_race(const GError *error);
+/* Whether qemu-img could not read an image. One such file fails the list of all disks with its owner. */
+bool proxmox_image_is_damaged(const GError *error);
+/* That file as a handle has it, such as "9999/vm-9999-a.qcow2", or NULL. */
+char *proxmox_damaged_disk(const GError *error);
+/* The slot whose hot-plug or unplug has failed for certain, or 0. */
+unsigned proxmox_refused_slot(const GError *error);

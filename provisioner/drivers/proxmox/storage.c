@@ -115,6 +115,18 @@ json_object *proxmox_storage_content(ProxmoxClient *client, const char *member, 
     return proxmox_get(client, &request, json_type_array, error);
 }
 
+json_object *proxmox_content_about(const ProxmoxHandle *handle, json_object *content)
+{
+    json_object *entries = json_object_new_array();
+    ProxmoxNote note;
+
+    json_each (item, content)
+        if (text_equal(json_text(item, "volid"), handle->volid) ||
+            proxmox_note_parse(handle, json_text(item, "volid"), &note))
+            json_object_array_add(entries, json_object_get(item));
+    return entries;
+}
+
 ProxmoxStorageKind proxmox_storage_kind(json_object *settings)
 {
     const char *type = json_text(settings, "plugintype") ?: json_text(settings, "type");
@@ -180,7 +192,9 @@ ProxmoxVolume *proxmox_volume_open(ProxmoxClient *client, ProxmoxHandle *handle,
         .handle = handle,
         .resources = json_object_get(resources) ?: proxmox_resources(client, error),
         .settings = json_object_get(settings),
+        .watched = g_ptr_array_new_with_free_func(g_free),
     };
+    g_ptr_array_add(volume->watched, g_strdup(handle->disk));
     if (!volume->resources || choose_member(volume, error) < 0 || proxmox_volume_refresh(volume, error) < 0)
         return NULL;
     return g_steal_pointer(&volume);
@@ -194,7 +208,7 @@ ProxmoxVolume *proxmox_open_handle(const Proxmox *self, Call *call, const char *
     if (client)
         return proxmox_volume_open(client, g_steal_pointer(&parsed), NULL, NULL, error);
     if (parsed)
-        (void)grpc_fail(error, GRPC_NOT_FOUND, "the config has no cluster for the region %s", parsed->region);
+        (void)proxmox_refuse_region(self, "the volume id", parsed->region, GRPC_NOT_FOUND, error);
     else
         (void)grpc_fail(error, GRPC_NOT_FOUND,
                         "the volume id does not have the form region/zone/storage/disk");
@@ -209,20 +223,57 @@ void proxmox_volume_free(ProxmoxVolume *volume)
     json_object_put(volume->resources);
     json_object_put(volume->settings);
     json_object_put(volume->content);
+    g_free(volume->damage);
+    g_ptr_array_unref(volume->watched);
     g_free(volume->member);
     g_free(volume);
 }
 
+/* Adds the disk's entry to `content`, if it exists. */
+static int probe_disk(const ProxmoxVolume *volume, const char *disk, json_object *content, GError **error)
+{
+    g_autofree char *volid = g_strconcat(volume->handle->storage, ":", disk, NULL);
+    ProxmoxRequest request = { "disk_info", NULL,
+                               PROXMOX_LIST("nodes", volume->member, "storage", volume->handle->storage,
+                                            "content", volid) };
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(json_object) info = proxmox_get(volume->client, &request, json_type_object, &failure);
+
+    if (failure && !proxmox_image_is_damaged(failure))
+        return strstr(failure->message, "failed - no format") ? 0 : pass_on(&failure, error);
+    json_object *entry = json_append(content);
+
+    json_set_text(entry, "volid", volid);
+    json_set_number(entry, "size", proxmox_entry_size(info));
+    json_set_text(entry, "trouble", failure ? failure->message : NULL);
+    return 0;
+}
+
 int proxmox_volume_refresh(ProxmoxVolume *volume, GError **error)
 {
-    json_object *content = proxmox_storage_content(volume->client, volume->member, volume->handle->storage,
-                                                   volume->handle->owner, error);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(json_object) all = proxmox_storage_content(
+        volume->client, volume->member, volume->handle->storage, volume->handle->owner, &failure);
 
-    if (!content)
-        return -1;
+    if (failure && !proxmox_image_is_damaged(failure))
+        return pass_on(&failure, error);
+    g_autoptr(json_object) content = proxmox_content_about(volume->handle, all);
+
+    for (guint i = 0; failure && i < volume->watched->len; i++)
+        if (probe_disk(volume, volume->watched->pdata[i], content, error) < 0)
+            return -1;
+    text_set(&volume->damage, failure ? failure->message : NULL);
     json_object_put(volume->content);
-    volume->content = content;
+    volume->content = g_steal_pointer(&content);
     return 0;
+}
+
+int proxmox_volume_watch(ProxmoxVolume *volume, const char *disk, GError **error)
+{
+    if (g_ptr_array_find_with_equal_func(volume->watched, disk, g_str_equal, NULL))
+        return 0;
+    g_ptr_array_add(volume->watched, g_strdup(disk));
+    return volume->damage ? probe_disk(volume, disk, volume->content, error) : 0;
 }
 
 bool proxmox_volume_reaches(const ProxmoxVolume *volume, const char *member)
@@ -234,8 +285,7 @@ bool proxmox_volume_reaches(const ProxmoxVolume *volume, const char *member)
     return !allowed || !*allowed || proxmox_list_has(allowed, member);
 }
 
-/* An entry of `content`, or NULL. */
-static json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk)
+json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk)
 {
     g_autofree char *volid = g_strconcat(volume->handle->storage, ":", disk, NULL);
 
@@ -245,6 +295,12 @@ static json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char
 uint64_t proxmox_entry_size(json_object *entry)
 {
     return proxmox_number(entry, "size") ?: proxmox_number(entry, "approximate-size");
+}
+
+const char *proxmox_entry_trouble(json_object *entry)
+{
+    return text_equal(json_text(entry, "format"), "invalid") ? "the image is not in the format of its name"
+                                                             : json_text(entry, "trouble");
 }
 
 uint64_t proxmox_volume_size(const ProxmoxVolume *volume)
@@ -264,6 +320,8 @@ static int change_disk(ProxmoxVolume *volume, const ProxmoxRequest *request, con
 {
     g_autoptr(GError) failure = NULL;
 
+    if (proxmox_volume_watch(volume, disk, error) < 0)
+        return -1;
     for (unsigned attempt = 0; !proxmox_volume_entry(volume, disk) == wanted; attempt++) {
         if (attempt > 0 && !failure)
             return grpc_fail(error, GRPC_UNAVAILABLE, "Proxmox reports success, but %s is %s", disk,
@@ -322,6 +380,15 @@ int proxmox_disk_remove(ProxmoxVolume *volume, const char *disk, GError **error)
                                             "content", volid) };
 
     return change_disk(volume, &request, disk, false, error);
+}
+
+int proxmox_volume_remove_unlisted(ProxmoxVolume *volume, GError **error)
+{
+    ProxmoxRequest request = { "delete_disk", "DELETE",
+                               PROXMOX_LIST("nodes", volume->member, "storage", volume->handle->storage,
+                                            "content", volume->handle->volid) };
+
+    return proxmox_change(volume->client, &request, &volume->unsure, error);
 }
 
 RemoteVolume *proxmox_describe(const ProxmoxHandle *handle, uint64_t size, const char *members)

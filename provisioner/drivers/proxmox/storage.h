@@ -25,6 +25,8 @@ json_object *proxmox_storage_status(ProxmoxClient *client, const char *member, c
 int64_t proxmox_storage_room(ProxmoxClient *client, const char *member, const char *id, GError **error);
 json_object *proxmox_storage_content(ProxmoxClient *client, const char *member, const char *id,
                                      unsigned owner, GError **error);
+/* A new array with the entries of that volume and its notes. */
+json_object *proxmox_content_about(const ProxmoxHandle *handle, json_object *content);
 
 typedef enum {
     PROXMOX_STORES_OTHER, /* a type that may name a new disk as it likes */
@@ -45,8 +47,12 @@ typedef struct {
     ProxmoxHandle *handle;
     json_object *resources, *settings;
     char *member;         /* through which the storage is reached */
-    json_object *content; /* the storage's disks with the same owner */
-    bool unsure;          /* the server may still be working on a change that failed */
+    json_object *content; /* the entries of the volume and its notes */
+    /* Why the storage cannot be listed, or NULL. `content` then has only the disks that were asked for by
+     * name, which are `watched`. */
+    char *damage;
+    GPtrArray *watched;
+    bool unsure; /* the server may still be working on a change that failed */
 } ProxmoxVolume;
 
 /* Takes over the handle. The volume need not exist, but its storage and zone must: NOT_FOUND otherwise. */
@@ -58,10 +64,16 @@ void proxmox_volume_free(ProxmoxVolume *volume);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProxmoxVolume, proxmox_volume_free)
 
 int proxmox_volume_refresh(ProxmoxVolume *volume, GError **error);
+/* Has `content` show whether that disk exists, even on a storage that cannot be listed. */
+int proxmox_volume_watch(ProxmoxVolume *volume, const char *disk, GError **error);
 bool proxmox_volume_is_shared(const ProxmoxVolume *volume);
 /* Whether a guest on that member can use the volume. */
 bool proxmox_volume_reaches(const ProxmoxVolume *volume, const char *member);
 uint64_t proxmox_entry_size(json_object *entry);
+/* Why the disk of an entry cannot be used, or NULL. */
+const char *proxmox_entry_trouble(json_object *entry);
+/* That of a disk in `content`, or NULL. */
+json_object *proxmox_volume_entry(const ProxmoxVolume *volume, const char *disk);
 /* NOT_FOUND unless it exists. */
 int proxmox_volume_require(const ProxmoxVolume *volume, GError **error);
 /* As of the last refresh. */
@@ -71,6 +83,8 @@ uint64_t proxmox_volume_size(const ProxmoxVolume *volume);
  * since a request may arrive twice and another replica may do the same. */
 int proxmox_disk_make(ProxmoxVolume *volume, const char *disk, uint64_t size, GError **error);
 int proxmox_disk_remove(ProxmoxVolume *volume, const char *disk, GError **error);
+/* Asks for the removal of the volume, though `content` lacks it. */
+int proxmox_volume_remove_unlisted(ProxmoxVolume *volume, GError **error);
 
 /* With handle, size and topologies. `members` limits shared storage, as its setting `nodes` does. */
 RemoteVolume *proxmox_describe(const ProxmoxHandle *handle, uint64_t size, const char *members);

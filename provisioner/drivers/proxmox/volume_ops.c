@@ -1,5 +1,6 @@
 /* The table of the Proxmox driver's operations, and those that only read: lists and free space.
  * A list takes one request for each storage and each VM. */
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "provisioner/drivers/proxmox/check.h"
 #include "provisioner/drivers/proxmox/class.h"
@@ -31,7 +32,9 @@ static RemoteVolume *proxmox_get_volume(void *self, Call *call, const char *hand
     uint64_t size = proxmox_promised_size(volume->handle, volume->content, proxmox_volume_size(volume));
     RemoteVolume *result = proxmox_describe(volume->handle, size, json_text(volume->settings, "nodes"));
 
-    result->trouble = doubt ? g_strdup(doubt->message) : NULL;
+    result->trouble = g_strdup(proxmox_entry_trouble(proxmox_volume_entry(volume, volume->handle->disk))
+                                   ?: doubt ? doubt->message
+                                            : NULL);
     for (guint i = 0; i < holders->len; i++)
         if (proxmox_guest_drive(holders->pdata[i], volume->handle->volid).value)
             add_node(result, volume->client->cluster, holders->pdata[i]);
@@ -53,6 +56,46 @@ static RemoteVolume *add_volume(const ProxmoxVolumeScan *scan, RemoteVolume *vol
     return volume;
 }
 
+static void add_disks(const ProxmoxVolumeScan *scan, const char *zone, const char *members,
+                      json_object *content)
+{
+    g_autoptr(json_object) promises = json_object_new_array(), topologies = NULL;
+
+    json_each (item, content)
+        if (proxmox_may_be_note(json_text(item, "volid"), PROXMOX_NOTE_GROW))
+            json_object_array_add(promises, json_object_get(item));
+    json_each (disk, content) {
+        g_autoptr(ProxmoxHandle) handle =
+            proxmox_handle_of_volid(scan->client->config->region, zone, json_text(disk, "volid"));
+
+        if (!handle)
+            continue;
+        uint64_t size = proxmox_promised_size(handle, promises, proxmox_entry_size(disk));
+        RemoteVolume *volume = add_volume(scan, proxmox_describe(handle, size, members));
+
+        volume->trouble = g_strdup(proxmox_entry_trouble(disk));
+        /* They are the same for all, and would take ten times the memory of the rest. */
+        topologies = topologies ?: json_object_get(volume->topologies);
+        json_object_put(volume->topologies);
+        volume->topologies = json_object_get(topologies);
+    }
+}
+
+/* All that is known of a storage whose list has failed on an image. Its attached volumes show in their VMs.
+ */
+static json_object *content_of_damage(const char *storage, const GError *failure)
+{
+    json_object *content = json_object_new_array(), *entry = json_append(content);
+    g_autofree char *disk = proxmox_damaged_disk(failure), *volid = g_strconcat(storage, ":", disk, NULL);
+
+    log_warning(
+        "the list lacks the detached volumes of the storage %s until an image is repaired or deleted: %s",
+        storage, failure->message);
+    json_set_text(entry, "volid", volid);
+    json_set_text(entry, "trouble", failure->message);
+    return content;
+}
+
 static int list_storage(const ProxmoxVolumeScan *scan, json_object *entry, GError **error)
 {
     const char *id = json_text(entry, "storage"), *member = json_text(entry, "node");
@@ -66,19 +109,16 @@ static int list_storage(const ProxmoxVolumeScan *scan, json_object *entry, GErro
 
     if (shared && !settings)
         return -1;
+    g_autoptr(GError) failure = NULL;
     g_autoptr(json_object) content =
-        proxmox_storage_content(scan->client, member, id, scan->self->config->owner, error);
+        proxmox_storage_content(scan->client, member, id, scan->self->config->owner, &failure);
 
-    json_each (disk, content) {
-        g_autoptr(ProxmoxHandle) handle = proxmox_handle_of_volid(
-            scan->client->config->region, shared ? NULL : member, json_text(disk, "volid"));
-
-        if (handle)
-            add_volume(scan, proxmox_describe(
-                                 handle, proxmox_promised_size(handle, content, proxmox_entry_size(disk)),
-                                 json_text(settings, "nodes")));
-    }
-    return content ? 0 : -1;
+    if (failure && !proxmox_image_is_damaged(failure))
+        return pass_on(&failure, error);
+    if (failure)
+        content = content_of_damage(id, failure);
+    add_disks(scan, shared ? NULL : member, json_text(settings, "nodes"), content);
+    return 0;
 }
 
 static void add_attachment(const ProxmoxVolumeScan *scan, const ProxmoxGuest *guest, const char *volid)

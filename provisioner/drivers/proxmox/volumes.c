@@ -55,6 +55,28 @@ static void add_members(ProxmoxPlacement *placement, const char *zone)
             g_ptr_array_add(placement->members, having->pdata[i]);
 }
 
+static int refuse_zones(const ProxmoxPlacement *placement, GError **error)
+{
+    json_object *topologies = placement->request->topologies;
+    const char *region = placement->client->config->region;
+    g_autoptr(GPtrArray) having = proxmox_storage_members(placement->resources, placement->storage);
+
+    if (having->len == 0)
+        return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED,
+                         "Proxmox cluster %s has no storage %s for VM disks that the token may see", region,
+                         placement->storage);
+    json_object *first = json_object_array_get_idx(topologies, 0);
+
+    g_ptr_array_add(having, NULL);
+    g_autofree char *members = g_strjoinv(", ", (char **)having->pdata);
+
+    return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED,
+                     "the storage %s of Proxmox cluster %s is on %s, but the node's labels give the region "
+                     "%.63s and the zone %.63s",
+                     placement->storage, region, members, proxmox_region_of(first) ?: "(none)",
+                     proxmox_zone_of(first) ?: "(none)");
+}
+
 /* Takes the first cluster that has the storage in an allowed zone. */
 static int choose_cluster(ProxmoxPlacement *placement, GError **error)
 {
@@ -84,11 +106,10 @@ static int choose_cluster(ProxmoxPlacement *placement, GError **error)
             return 0;
     }
     if (!placement->client)
-        return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED,
-                         "the config has no cluster for the nodes' label " PROXMOX_REGION_KEY);
-    return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED,
-                     "no allowed zone has a storage %s for VM disks that the token may see",
-                     placement->storage);
+        return proxmox_refuse_region(placement->self, "the node's label " PROXMOX_REGION_KEY,
+                                     proxmox_region_of(json_object_array_get_idx(topologies, 0)),
+                                     GRPC_RESOURCE_EXHAUSTED, error);
+    return refuse_zones(placement, error);
 }
 
 static int check_storage(ProxmoxPlacement *placement, GError **error)
@@ -198,6 +219,9 @@ static int remove_if_unused(ProxmoxVolume *volume, GError **error)
     /* guard: pve-delete-in-doubt */
     if (doubt)
         return pass_on(&doubt, error);
+    if (!proxmox_volume_entry(volume, volume->handle->disk) &&
+        g_str_has_suffix(volume->handle->disk, ".qcow2"))
+        return proxmox_volume_remove_unlisted(volume, error);
     return proxmox_disk_remove(volume, volume->handle->disk, error);
 }
 
@@ -246,14 +270,16 @@ int proxmox_destroy(void *self, Call *call, const char *handle, GError **error)
     if (!volume)
         return grpc_fail(error, failure->code == GRPC_NOT_FOUND ? GRPC_FAILED_PRECONDITION : failure->code,
                          "%s", failure->message);
-    bool listed = proxmox_volume_require(volume, NULL) == 0;
+    /* Until 8.3, Proxmox leaves a qcow2 image that it cannot read out of the list. */
+    bool may_exist = proxmox_volume_entry(volume, parsed->disk) || g_str_has_suffix(parsed->disk, ".qcow2");
 
-    if ((listed ? remove_volume(self, volume, error) : confirm_gone(volume, error)) < 0)
+    if ((may_exist ? remove_volume(self, volume, error) : confirm_gone(volume, error)) < 0)
         return -1;
-    for (ProxmoxNoteKind kind = PROXMOX_NOTE_ATTACH; kind <= PROXMOX_NOTE_GROW; kind++)
+    for (ProxmoxNoteKind kind = PROXMOX_NOTE_ATTACH; kind <= PROXMOX_NOTE_NODE; kind++)
         if (proxmox_notes_remove(volume, kind, 0, UINT64_MAX, error) < 0)
             return -1;
-    return 0;
+    /* On a storage that cannot be listed, only its name finds this one. */
+    return proxmox_note_remove(volume, (ProxmoxNote){ PROXMOX_NOTE_DELETE, 0 }, error);
 }
 
 /* Proxmox resizes a disk only through a VM that has it. A detached volume gets a note instead. */

@@ -18,3 +18,5 @@ int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **e
  * node names a VM that is gone, or that is in another cluster. */
 ProxmoxGuest *proxmox_identify(ProxmoxClient *client, json_object *resources, const AttachRequest *request,
                                bool by_uuid_only, bool *ret_absent, GError **error);
+/* Whether the id alone, without its Node, leads to that VM. */
+bool proxmox_id_names_vm(json_object *resources, const char *node_id, unsigned vmid, bool by_uuid_only);

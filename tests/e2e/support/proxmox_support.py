@@ -1,4 +1,6 @@
 """A controller and the Proxmox double behind it."""
+import uuid
+
 import pytest
 
 from controller_support import refused  # noqa: F401
@@ -88,3 +90,13 @@ def pve_fixture(csi_controller):
         site.cluster.add_vm(103, "node-3", "pve2")
         site.cluster.add_storage("ceph", "rbd")
         yield Pve(site, csi_controller)
+
+
+@pytest.fixture(name="known")
+def known_fixture(pve, cluster, node):
+    """A controller that reads Nodes. Its VM has a UUID, and a name that is not the Node's."""
+    pve.options["kubeconfig"] = cluster.kubeconfig()
+    pve.vm.config["smbios1"] = f"uuid={uuid.uuid4()}"
+    pve.site.node_id = node.name
+    cluster.patch("node", node.name, {"metadata": {"labels": pve.site.node_labels}})
+    return pve

@@ -79,6 +79,13 @@ class Cloud:
         self.servers[server.id] = server
         return server
 
+    def remove_server(self, server):
+        """Its volumes stay, and are detached."""
+        with self.lock:
+            for number in self.attached_to(server):
+                self.volumes[number].server = None
+            del self.servers[server.id]
+
     def add_volume(self, name, size=10, location="fsn1", **members):
         """One that is there at once. With a guest, its `disk` is a sparse file."""
         volume = Volume(next(self._ids), name, size, location, **members)

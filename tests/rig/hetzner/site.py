@@ -98,6 +98,10 @@ class Site(ServerSite):
     def plant(self, name, attached):
         return str(self.cloud.add_volume(name, server=self.server.id if attached else None).id), self.size
 
+    def plant_many(self, names):
+        """Returns the volume attributes by handle."""
+        return {str(self.cloud.add_volume(name).id): {} for name in names}
+
     def before_operation(self):
         self.cloud.actions.clear()
 

@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl, unquote
 
 from ..faults import Reply
 from .schema import DRIVE_KEY, FLAG, NODE, STORAGE, VMID, Failure, bad_parameter, parse_drive, verify
+from .storage import FILE_TYPES
 
 FIVE_PRIVILEGES = {"VM.Audit", "VM.Config.Disk", "Datastore.Allocate", "Datastore.AllocateSpace",
                    "Datastore.Audit"}
@@ -25,11 +26,9 @@ def route(method, path, needs="", required=None, optional=None):
 
 
 class Api:
-    """`old` leaves the text of an error to the status line, as Proxmox did before 8.4."""
-
     def __init__(self, cluster, token_id, token_secret):
         self.cluster, self.token_id, self.token_secret = cluster, token_id, token_secret
-        self.privileges, self.old = set(FIVE_PRIVILEGES), False
+        self.privileges = set(FIVE_PRIVILEGES)
         self.withheld = {}  # from a path such as /vms/101 to the privileges that the token lacks there
         self.passwords, self.tickets = {}, {}
 
@@ -38,7 +37,7 @@ class Api:
             with self.cluster.lock:
                 return Reply(200, {"data": self._dispatch(request)})
         except Failure as failure:
-            body = {"data": None, **({} if self.old else {"message": failure.message + "\n"}),
+            body = {"data": None, **({} if self.cluster.old else {"message": failure.message + "\n"}),
                     **({"errors": failure.errors} if failure.errors else {})}
             bare = failure.status in (401, 595, 596)
             return Reply(failure.status, b"" if bare else body, {}, failure.message)
@@ -131,11 +130,25 @@ class Api:
     def content(self, fields, node, storage):
         allowed = ("Datastore.Allocate" in self.privileges
                    or {"Datastore.Audit", "VM.Config.Disk"} <= self.privileges)
+        volumes = [volume for volume in storage.volumes(node).values()
+                   if node not in storage.broken_on and fields.get("vmid") in (None, str(volume.owner))
+                   and not (volume.damaged and self.cluster.old)]
+        for volume in volumes:
+            volume.open()
         return [{"volid": volume.volid, "vmid": volume.owner, "format": volume.format, "content": "images",
-                 "size": str(volume.size) if self.old else volume.size}
-                for volume in storage.volumes(node).values()
-                if allowed and node not in storage.broken_on
-                and fields.get("vmid") in (None, str(volume.owner))]
+                 "size": str(volume.size) if self.cluster.old else volume.size, "ctime": 1767225600,
+                 **({"used": 0, "parent": None} if storage.kind in FILE_TYPES else {})}
+                for volume in volumes if allowed]
+
+    @route("GET", f"{ON_STORAGE}/content/(?P<volume>.+)", "Datastore.Allocate")
+    def attributes(self, fields, node, storage, volume):
+        found = storage.volumes(node).get(volume)
+        if not found:
+            raise Failure(f"volume_size_info on '{volume}' failed - no format" if storage.kind in FILE_TYPES
+                          else f"can't get size of '{volume}'")
+        found.open()
+        return {"path": f"/var/lib/vz/images/{volume.split(':')[1]}", "size": found.size, "used": 0,
+                "format": found.format}
 
     @route("POST", f"{ON_STORAGE}/content", "Datastore.AllocateSpace",
            {"vmid": VMID, "filename": ".+", "size": r"\d+[MG]?"}, {"format": "raw|qcow2|vmdk|subvol"})

@@ -4,21 +4,26 @@ import time
 import traceback
 
 from .schema import Failure
-from .storage import Storage
+from .storage import FILE_TYPES, Storage
 from .vm import Vm
 
 TASK_SECONDS = 0.004  # so that a client sees tasks running
 
 
 class Cluster:
-    """Tests may add members to `down`, and types of task to `held`: those wait for finish_tasks()."""
+    """Tests may add members to `down`, and types of task to `held`: those wait for finish_tasks().
+
+    An `old` one is Proxmox 7.4: it leaves the text of an error to the status line, sends sizes as text,
+    misspells "mismatch", and leaves a damaged image out of a list.
+    """
 
     def __init__(self, members=("pve1", "pve2")):
         self.members, self.down = list(members), set()
+        self.unreported = set()  # members whose pvestatd has stopped
         self.vms, self.storages, self.tasks, self.threads = {}, {}, {}, []
         self.harm, self.bugs = [], []
         self.lock, self.held = threading.RLock(), set()
-        self.lock_seconds = 10
+        self.lock_seconds, self.old = 10, False
 
     def add_storage(self, name, kind, **settings):
         self.storages[name] = Storage(name, kind, **settings)
@@ -39,7 +44,7 @@ class Cluster:
     def free(self, storage, member, volid):
         with self.lock:
             volume = storage.volumes(member).get(volid)
-            if not volume and storage.kind != "lvmthin":
+            if not volume and storage.kind not in {"lvmthin", *FILE_TYPES}:
                 raise Failure(f"no such volume '{volid}'")
             if storage.settings.get("saferemove") and volid in storage.half_zeroed:
                 raise Failure(f"lvrename '{volid}' error: Logical Volume del-NAME already exists")
@@ -83,7 +88,7 @@ class Cluster:
 
     def resources(self):
         def status(member, word):
-            return "unknown" if member in self.down else word
+            return "unknown" if member in self.down | self.unreported else word
 
         rows = [{"id": f"node/{member}", "type": "node", "node": member,
                  "status": "offline" if member in self.down else "online"} for member in self.members]

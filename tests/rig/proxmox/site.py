@@ -9,6 +9,7 @@ from ..pki import SERVER_NAMES, Authority
 from ..site import ServerSite
 from .api import Api
 from .cluster import Cluster
+from .storage import Volume
 
 EXAMPLE = Path(__file__).parents[2] / "examples/proxmox.yaml"
 REGION_KEY, ZONE_KEY = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
@@ -99,6 +100,14 @@ class Site(ServerSite):
         if attached:
             self.old_attachment(volume, 2 if "scsi1" in self.vm.config else 1)
         return handle, volume.size
+
+    def plant_many(self, names):
+        """Returns the volume attributes by handle."""
+        disks = [f"vm-9999-{name}" for name in names]
+        volumes = [Volume(f"local-lvm:{disk}", 9999, self.size, "raw") for disk in disks]
+        with self.cluster.lock:
+            self.cluster.storages["local-lvm"].volumes("pve1").update({one.volid: one for one in volumes})
+        return {f"{self.region}/pve1/local-lvm/{disk}": dict(self.parameters) for disk in disks}
 
     def audit(self, scene):
         """A detached volume cannot grow, so a note promises that it will."""

@@ -12,10 +12,16 @@ FULL = {"lvm": 'lvcreate error: Volume group "pve" has insufficient free space (
 
 
 class Volume:
-    """`disk` is its disk in the test guest, once it has needed one."""
+    """`disk` is its disk in the test guest, once it has needed one. A test may set `damaged`."""
+    damaged = False
 
     def __init__(self, volid, owner, size, image_format):
         self.volid, self.owner, self.size, self.format, self.disk = volid, owner, size, image_format, None
+
+    def open(self):
+        if self.damaged:
+            path = f"/var/lib/vz/images/{self.volid.split(':')[1]}"
+            raise Failure(f"qemu-img: Could not open '{path}': Unsupported cluster size: 2^4294967295")
 
     def medium(self, guest):
         self.disk = self.disk or guest.add_disk("scsi", self.size, serial=None, plug=False)

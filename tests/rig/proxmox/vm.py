@@ -12,7 +12,8 @@ def volid_of(drive):
 
 
 class Vm:
-    """Tests may set `config`, `member`, `running`, `busy` (unplugging fails) and `broken` (plugging does)."""
+    """Tests may set `config`, `member`, `running`, `busy` (the guest releases no controller until wake()),
+    `broken` (plugging fails) and `refusals` (the words with which it fails, by key)."""
 
     def __init__(self, cluster, vmid, name, member, guest=None, kind="qemu", **config):
         self.cluster, self.id, self.name, self.member = cluster, vmid, name, member
@@ -20,6 +21,9 @@ class Vm:
         self.config = {"name": name, "scsihw": "virtio-scsi-single", "cores": 2, **config}
         self.pending, self.leaving = {}, set()
         self.running, self.busy, self.broken = True, False, False
+        self.refusals = {}
+        self.unplugged = set()  # keys that the config has, and QEMU has not
+        self.ejecting = set()  # keys whose controller the guest has been asked to release
         self.file_lock = threading.Lock()
 
     @property
@@ -29,6 +33,15 @@ class Vm:
     def slot_of(self, volid):
         return next((key for key, value in list(self.config.items())
                      if re.fullmatch(rf"{DRIVE_KEY}|mp\d+", key) and volid_of(value) == volid), None)
+
+    def sees(self, volid):
+        return self.slot_of(volid) not in {None, *self.unplugged}
+
+    def wake(self):
+        """The guest releases the controllers, with any disk that has been put on one since."""
+        for key in self.ejecting & self.config.keys():
+            self._unplug(key)
+        self.busy, self.ejecting = False, set()
 
     def with_pending(self):
         current = {**self.config, "digest": self.digest}
@@ -41,7 +54,7 @@ class Vm:
 
     def check(self, digest):
         if digest and digest != self.digest:
-            raise Failure("checksum mismatch (file change by other user?)")
+            raise Failure(f"checksum mis{'s' * self.cluster.old}match (file change by other user?)")
         if "lock" in self.config:
             raise Failure(f"VM is locked ({self.config['lock']})")
 
@@ -75,19 +88,23 @@ class Vm:
             volume = self.cluster.volume(self.member, options["file"])
             if not volume:
                 raise Failure(f"volume {options['file']} does not exist")
+            volume.open()
             if volid_of(self.pending.get(key) or self.config.get(key) or text) != volume.volid:
                 self.cluster.harm.append(f"{key} of VM {self.id} was replaced")
             self.pending[key] = print_drive(options, volume.size)
 
     def _apply(self, key):
         if key in self.leaving or (key in self.pending and key in self.config):
-            if self.running and self.busy:
+            if self.running and self.busy and key not in self.unplugged:
+                self._unplug(key)
+                self.ejecting.add(key)
                 raise bad_parameter(**{key: "hotplug problem - error on hot-unplugging device "
                                             f"'virtio{key}' - still busy in guest?"})
             self.pull(key)
         if key in self.pending:
-            if self.running and self.broken:
-                raise bad_parameter(**{key: "hotplug problem - adding drive failed"})
+            if self.running and (self.broken or key in self.refusals):
+                why = self.refusals.get(key, "adding drive failed")
+                raise bad_parameter(**{key: f"hotplug problem - {why}"})
             self._plug(key)
 
     def _plug(self, key):
@@ -105,13 +122,19 @@ class Vm:
                 self.cluster.harm.append(f"{volume.volid} was attached twice")
             self.config[key] = self.pending.pop(key)
 
-    def pull(self, key):
-        """Removes a drive, as an admin could."""
+    def _unplug(self, key):
         volume = self.cluster.volume(self.member, volid_of(self.config[key]))
         if volume and volume.disk and volume.disk.device:
             volume.disk.unplug()
+        self.unplugged.add(key)
+        return volume
+
+    def pull(self, key):
+        """Removes a drive, as an admin could."""
+        volume = self._unplug(key)
         with self.cluster.lock:
             del self.config[key]
+            self.unplugged.discard(key)
             self.leaving.discard(key)
             if volume and volume.owner == self.id:
                 unused = next(f"unused{n}" for n in range(256) if f"unused{n}" not in self.config)
