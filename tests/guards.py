@@ -33,6 +33,7 @@ REPAIR = "tests/e2e/test_csi_node_repair.py::test_"
 NODE_OPTIONS = "tests/e2e/test_csi_node_options.py::test_"
 NODE, NODE_GUEST = "tests/e2e/test_csi_node_safety.py::test_", "tests/e2e/test_csi_node_guest.py::test_"
 NAS_CSI = "tests/e2e/test_csi_truenas_guards.py::test_"
+NAS_DISCARD = "tests/e2e/test_csi_truenas_discard.py::test_"
 NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
 DRIVES = "tests/e2e/test_drive_identity.py::test_"
 SETTINGS = "tests/e2e/test_csi_settings.py::test_"
@@ -258,6 +259,10 @@ TESTS = {
     **{f"nas-csi-{name}": [NAS_CSI + "what_is_not_ours_is_never_listed_used_or_changed"]
        for name in ("live", "volume-is-ours", "snapshot-is-ours", "source-is-ours", "create-takes-nothing",
                     "sweep-only-deleted")},
+    "nas-csi-discard-own": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
+    "nas-csi-discard-retain": [NAS_DISCARD + "retain_spares_only_a_whole_volume_from_discard"],
+    "nas-csi-not-late": [NAS_DISCARD + "a_call_that_outlives_its_caller_makes_nothing"],
+    "nas-csi-periodic-kept": [NAS_CSI + "a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had"],
     "nas-csi-not-final": [
         "tests/e2e/test_csi_truenas.py::test_failures_are_final_only_while_nothing_is_made"],
     "nas-csi-naa": [NAS_NODE + "another_lun_in_the_volumes_place_is_not_touched"],

@@ -1,6 +1,9 @@
 /* Usage: truenas_driver CONFIG STEP...
- * Keeps one client across steps, as the agent does. A step prints a line of JSON. SIGUSR1 is "the signal". */
+ * Keeps one client across steps, as the agent does. A step prints a line of JSON. SIGUSR1 is "the signal".
+ *
+ * Or: truenas_driver CONFIG discard-snapshot NAME VOLUME, for which gRPC has no call. */
 #include "lib/base/json.h"
+#include "provisioner/drivers/driver.h"
 #include "provisioner/drivers/truenas/truenas.h"
 
 #include <signal.h>
@@ -42,8 +45,24 @@ static void counters(TruenasClient *client, json_object *result)
                         g_array_index(all, LunServerCounter, i).calls);
 }
 
+static int discard_snapshot(const char *config, const char *name, const char *volume)
+{
+    const VolumeOps *ops = driver_find("truenas")->volumes;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Call) call = call_new(0);
+    void *self = ops->open(&(DriverOptions){ config }, &error);
+
+    if (self) {
+        (void)ops->discard_snapshot(self, call, name, volume, &error);
+        ops->close(self);
+    }
+    return puts(error ? error->message : "OK") < 0;
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 5 && g_str_equal(argv[2], "discard-snapshot"))
+        return discard_snapshot(argv[1], argv[3], argv[4]);
     g_autoptr(TruenasConfig) config = argc > 1 ? truenas_config_load(argv[1], NULL) : NULL;
     GThread *canceller = NULL;
 

@@ -198,7 +198,6 @@ def test_what_is_not_ours_is_never_listed_used_or_changed(drive, release):
     for handle in "ours@nightly", "ours/nightly":
         csi.refused("FAILED_PRECONDITION", csi.delete_snapshot, handle)
         csi.refused("NOT_FOUND", csi.create, "copy", snapshot=handle)
-    assert "nightly" in csi.refused("FAILED_PRECONDITION", csi.delete, "ours")
     before = csi.state()
     for handle in "gone", "../iscsi", "ours@nightly", "ours/", "ours@%":
         csi.delete(handle)
@@ -210,6 +209,66 @@ def test_what_is_not_ours_is_never_listed_used_or_changed(drive, release):
     for command in ["delete", "ours"], ["create", "ours", "--size", "64Mi"]:
         assert nas.json(*command, status=1)["error"] == "not_ours"
     assert csi.state() == before
+
+
+DAY = 24 * 3600
+
+
+@pytest.mark.parametrize("release", ["13.0", "25.10", "26.0"])
+def test_a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had(drive, release):
+    """The task goes on taking snapshots of it, and those alone must not keep it for ever."""
+    csi = drive(release)
+    nas, snapshots = csi.nas, csi.nas.zfs.snapshots
+    snapshots.schemas.append("daily.%Y%m%d-%H%M")
+
+    def take(name, days_ago):
+        snapshots.create({"dataset": "main/iscsi/a", "name": name, "properties": {}})
+        snapshots.content(f"main/iscsi/a@{name}").created -= int(days_ago * DAY)
+        return f"main/iscsi/a@{name}"
+
+    def stays():
+        before = csi.state()
+        assert csi.volumes() == {} and csi.snapshots() == []
+        csi.delete("a")
+        return csi.state() == before
+
+    csi.create("a")
+    data, kept = csi.fill("a"), take("daily.20260101-0000", 11)
+    csi.delete("a")
+    assert nas.inventory() == {"zvols": ["main/iscsi/a"], "extents": [], "targets": [], "mappings": 0}
+    assert snapshots.content(kept).path.read_bytes()[8192:][:4096] == data
+
+    marks = nas.zvol("a").properties
+    marks["diskwarden:csi1.deleted-at"] = str(int(marks["diskwarden:csi1.deleted-at"]) - 10 * DAY)
+    late = [take("auto-2026-01-09_00-00", 3), take("daily.20260110-0000", 2)]
+    assert stays()
+    for name, days_ago in ("daily.20260102-1200", 9.5), ("rescue", 1):  # Clocks may differ; no task took that.
+        snapshots.destroy(kept)
+        kept = take(name, days_ago)
+        assert stays()
+    snapshots.destroy(kept)
+    extent = nas.call("iscsi.extent.create", {"name": "rescue", "disk": "zvol/main/iscsi/a"})
+    assert csi.volumes() == {} and snapshots.names() == late
+    nas.call("iscsi.extent.delete", extent["id"])
+    snapshots.derive(late[0], "main/rescue").origin = late[0]
+    assert stays()
+    nas.call("pool.dataset.delete", "main/rescue")
+    nas.denied.add("pool.snapshottask.query")
+    assert stays()
+    nas.denied.clear()
+    assert csi.volumes() == {} and csi.site.leftovers() == []
+
+
+def test_a_zvol_that_an_earlier_release_marked_is_dated_when_it_is_seen(drive):
+    csi = drive()
+    csi.create("a")
+    csi.nas.zvol("a").snapshots.append("auto-2026-01-01_00-00")
+    csi.delete("a")
+    marks = csi.nas.zvol("a").properties
+    deleted = int(marks.pop("diskwarden:csi1.deleted-at"))
+    assert csi.volumes() == {} and int(marks["diskwarden:csi1.deleted-at"]) >= deleted
+    csi.nas.zvol("a").snapshots.clear()
+    assert csi.volumes() == {} and csi.site.leftovers() == []
 
 
 def test_a_copy_never_takes_the_place_of_another_zvol(drive):

@@ -133,7 +133,7 @@ def truenas_list(truenas, **options):
 
 def test_truenas_replies_past_the_limits(truenas):
     for body, message in bad_bodies(32 * MIB):
-        truenas.before = lambda call: body if call.method == "iscsi.extent.query" else None
+        truenas.before = lambda call: body if call.method == "pool.dataset.query" else None
         result = truenas_list(truenas, status=1, memory=256 * MIB)
         assert result["error"] == "bad_reply" and message in result["message"]
 

@@ -251,9 +251,9 @@ def test_a_client_outlives_a_restart_of_the_server_and_counts_its_calls(truenas)
 
 def test_cancel_ends_a_call_that_hangs(truenas):
     release = threading.Event()
-    truenas.before = lambda call: release.wait() if call.method == "iscsi.extent.query" else None
+    truenas.before = lambda call: release.wait() if call.method == "pool.dataset.query" else None
     driver = drive(truenas, "cancel-on-signal", "get", "get")
-    wait_for(lambda: truenas.calls and truenas.calls[-1].method == "iscsi.extent.query", "the call")
+    wait_for(lambda: truenas.calls and truenas.calls[-1].method == "pool.dataset.query", "the call")
     calls = len(truenas.calls)
     driver.signal(signal.SIGUSR1)
     assert finish(driver) == [{"error": "cancelled"}] * 2

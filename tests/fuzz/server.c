@@ -118,7 +118,9 @@ static void check_request(const HttpRequest *request)
 int __wrap_http_call(HttpCaller *caller G_GNUC_UNUSED, const HttpRequest *request, GString *body,
                      GError **error)
 {
-    const Reply *reply = find_reply(request->method, strchr(request->url + strlen("https://"), '/'), error);
+    g_autofree char *what = g_strconcat(strchr(request->url + strlen("https://"), '/'),
+                                        g_str_equal(request->method, "GET") ? request->body : NULL, NULL);
+    const Reply *reply = find_reply(request->method, what, error);
 
     check_request(request);
     last_body = reply ? reply->body : NULL;

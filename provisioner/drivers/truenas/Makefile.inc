@@ -8,8 +8,11 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/truenas/csi/context.c provisioner/drivers/truenas/csi/context.h \
 	provisioner/drivers/truenas/csi/create.c provisioner/drivers/truenas/csi/create.h \
 	provisioner/drivers/truenas/csi/destroy.c provisioner/drivers/truenas/csi/destroy.h \
+	provisioner/drivers/truenas/csi/discard.c provisioner/drivers/truenas/csi/discard.h \
 	provisioner/drivers/truenas/csi/names.c provisioner/drivers/truenas/csi/names.h \
 	provisioner/drivers/truenas/csi/node_ops.c \
+	provisioner/drivers/truenas/csi/periodic.c provisioner/drivers/truenas/csi/periodic.h \
+	provisioner/drivers/truenas/csi/reap.c provisioner/drivers/truenas/csi/reap.h \
 	provisioner/drivers/truenas/csi/snapshots.c provisioner/drivers/truenas/csi/snapshots.h \
 	provisioner/drivers/truenas/csi/source.c provisioner/drivers/truenas/csi/source.h \
 	provisioner/drivers/truenas/csi/volume.c provisioner/drivers/truenas/csi/volume.h \

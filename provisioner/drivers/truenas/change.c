@@ -104,7 +104,7 @@ int zvol_change_record(Zvol *zvol, ZvolState state, GError **error)
 /* The server's own rule, so that a dry run meets it too. */
 int zvol_check_space(const Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) parent = nas_parent_read(zvol->client, error);
+    json_object *parent = nas_inventory_parent(zvol->client, zvol->inventory, error);
 
     if (!parent)
         return -1;
@@ -135,21 +135,22 @@ static int check_group_id(json_object *rows, unsigned id, const char *what, cons
 }
 
 /* CHAP groups are left to the server: reading them would fetch their secrets. */
-static int check_groups(const Zvol *zvol, GError **error)
+int nas_groups_check(TruenasClient *client, GError **error)
 {
-    g_autoptr(json_object) portals = nas_query(zvol->client, "iscsi.portal.query", NULL, error);
+    g_autoptr(json_object) portals = nas_query(client, "iscsi.portal.query", NULL, error);
     g_autoptr(json_object) initiators =
-        portals ? nas_query(zvol->client, "iscsi.initiator.query", NULL, error) : NULL;
+        portals ? nas_query(client, "iscsi.initiator.query", NULL, error) : NULL;
 
     if (!initiators)
         return -1;
-    json_each (group, zvol->config->groups) {
+    json_each (group, client->config->groups) {
         unsigned portal = json_number(group, "portal"), initiator = json_number(group, "initiator");
 
         if (check_group_id(portals, portal, "portal", "targetGroupPortalGroup", error) < 0 ||
             check_group_id(initiators, initiator, "initiator group", "targetGroupInitiatorGroup", error) < 0)
             return -1;
     }
+    client->groups_exist = true;
     return 0;
 }
 
@@ -163,7 +164,7 @@ int zvol_check_export(const Zvol *zvol, GError **error)
     if (zvol_check_exclusive(zvol, error) < 0)
         return -1;
     /* A new zvol under the old extent would pass for the old disk, by its NAA. */
-    if (!zvol->exists && zvol->extent && nas_parent_check(zvol->client, error) < 0)
+    if (!zvol->exists && zvol->extent && zvol_check_parent(zvol, error) < 0)
         return -1;
     if (!zvol->exists && zvol->extent)
         return truenas_fail(
@@ -173,7 +174,11 @@ int zvol_check_export(const Zvol *zvol, GError **error)
     if (extent_taken || (!zvol->target && json_find(zvol->inventory->targets, name, "name")))
         return truenas_fail(error, TRUENAS_ERROR_NOT_OURS, "%s named %s exists, and does not belong to %s",
                             extent_taken ? "an extent" : "a target", name, zvol->dataset);
-    return zvol->target ? 0 : check_groups(zvol, error);
+    /* The server checks them again, so CSI, which makes volumes by the hundred, looks only after a refusal.
+     */
+    return zvol->target || (!zvol->mark && zvol->client->groups_exist)
+               ? 0
+               : nas_groups_check(zvol->client, error);
 }
 
 int zvol_make(Zvol *zvol, json_object *properties, const char *comment, GError **error)
@@ -256,8 +261,10 @@ int zvol_make_export(Zvol *zvol, GError **error)
     if (!zvol->target) {
         data = map_of({ "name", zvol->record.export_name }, { "alias", zvol->mark }, { "mode", "ISCSI" });
         json_set(data, "groups", json_copy(zvol->config->groups));
-        if (add_row(zvol, "iscsi.target.create", "target", data, tables->targets, &zvol->target, error) < 0)
+        if (add_row(zvol, "iscsi.target.create", "target", data, tables->targets, &zvol->target, error) < 0) {
+            zvol->client->groups_exist = false;
             return -1;
+        }
     }
     if (zvol->mapping)
         return 0;
@@ -279,11 +286,23 @@ typedef struct {
     const char *noun, *query, *delete, *mark_key;
 } IscsiTable;
 
-int zvol_check_no_logins(const Zvol *zvol, GError **error)
+static GPtrArray *read_logins(const Zvol *zvol, GError **error)
 {
     g_autofree char *iqn = zvol_iqn(zvol);
-    g_autoptr(GPtrArray) sessions = nas_sessions_read(zvol->client, iqn, error);
 
+    return nas_sessions_read(zvol->client, iqn, error);
+}
+
+int zvol_check_no_logins(Zvol *zvol, GError **error)
+{
+    g_autoptr(GPtrArray) sessions = read_logins(zvol, error);
+
+    /* Without the base name, they may be those of a target whose name only ends like ours. */
+    if (sessions && sessions->len > 0 && !zvol->inventory->basename) {
+        g_clear_pointer(&sessions, g_ptr_array_unref);
+        if (nas_inventory_read_basename(zvol->client, &zvol->own_inventory, error) == 0)
+            sessions = read_logins(zvol, error);
+    }
     if (!sessions)
         return -1;
     if (sessions->len == 0)
@@ -327,14 +346,15 @@ static int remove_part(const Zvol *zvol, const char *method, json_object *id, co
     return cause->code == TRUENAS_ERROR_NOT_FOUND ? 0 : pass_on(&cause, error);
 }
 
-/* Release 26 reports success even if ZFS refused. */
-static int check_gone(const Zvol *zvol, GError **error)
+int zvol_check_gone(const Zvol *zvol, GError **error)
 {
+    if (!zvol->exists || zvol->run.dry_run || zvol->client->release < RELEASE(26, 0))
+        return 0;
     g_autoptr(json_object) rows = dataset_query(zvol->client, zvol->dataset, error);
 
     if (!rows)
         return -1;
-    if (json_length(rows) > 0)
+    if (json_find(rows, zvol->dataset, "id"))
         return truenas_fail(error, TRUENAS_ERROR_IN_USE,
                             "%s is still there after its delete: something on TrueNAS has it open",
                             zvol->dataset);
@@ -348,7 +368,8 @@ static int remove_row(const Zvol *zvol, const IscsiTable *kind, json_object *row
         return 0;
     /* guard: nas-reused-id */
     if (nas_is_core(zvol->client)) {
-        g_autoptr(json_object) rows = nas_query(zvol->client, kind->query, NULL, error);
+        g_autoptr(json_object) rows = table_query(
+            zvol->client, kind->query, filter_with("id", "=", json_object_get(json_at(row, "id"))), error);
 
         if (!rows)
             return -1;
@@ -363,9 +384,10 @@ static int remove_row(const Zvol *zvol, const IscsiTable *kind, json_object *row
 }
 
 /* The server would drop an export that was made since our first look, in use or not. */
-static int check_unexported(const Zvol *zvol, GError **error)
+int zvol_check_unexported(const Zvol *zvol, GError **error)
 {
-    g_autoptr(json_object) extents = nas_query(zvol->client, "iscsi.extent.query", NULL, error);
+    g_autoptr(json_object) extents =
+        table_query(zvol->client, "iscsi.extent.query", filter_on("path", "=", zvol->disk), error);
 
     if (!extents)
         return -1;
@@ -416,9 +438,8 @@ int zvol_remove_dataset(const Zvol *zvol, GError **error)
 {
     if (!zvol->exists)
         return 0;
-    if ((!zvol->run.dry_run && check_unexported(zvol, error) < 0) ||
-        remove_part(zvol, "pool.dataset.delete", json_object_new_string(zvol->dataset), "zvol", zvol->dataset,
-                    error) < 0)
+    if (!zvol->run.dry_run && zvol_check_unexported(zvol, error) < 0)
         return -1;
-    return zvol->run.dry_run ? 0 : check_gone(zvol, error);
+    return remove_part(zvol, "pool.dataset.delete", json_object_new_string(zvol->dataset), "zvol",
+                       zvol->dataset, error);
 }

@@ -17,6 +17,8 @@ int zvol_change_record(Zvol *zvol, ZvolState state, GError **error);
 json_object *zvol_record_property(const Zvol *zvol, ZvolState state);
 
 int zvol_check_space(const Zvol *zvol, GError **error);
+/* Whether the portals and initiator groups of the config exist. */
+int nas_groups_check(TruenasClient *client, GError **error);
 /* Whether the missing parts of the export can be made. */
 int zvol_check_export(const Zvol *zvol, GError **error);
 
@@ -26,9 +28,12 @@ int zvol_grow(Zvol *zvol, GError **error);
 /* Makes whichever of extent, target and mapping is missing. */
 int zvol_make_export(Zvol *zvol, GError **error);
 
-int zvol_check_no_logins(const Zvol *zvol, GError **error);
+int zvol_check_no_logins(Zvol *zvol, GError **error);
 /* Returns -1 on failure. */
 int64_t zvol_count_snapshots(const Zvol *zvol, GError **error);
 int zvol_remove_export(const Zvol *zvol, GError **error);
-/* Refuses a zvol that is exported. */
+/* Asks the server anew. */
+int zvol_check_unexported(const Zvol *zvol, GError **error);
+/* Refuses a zvol that is exported. Release 26 reports success even if ZFS refused: the second tells. */
 int zvol_remove_dataset(const Zvol *zvol, GError **error);
+int zvol_check_gone(const Zvol *zvol, GError **error);

@@ -92,10 +92,23 @@ json_object *map_from(const char *const (*pairs)[2])
     return map;
 }
 
+json_object *filter_with(const char *field, const char *comparison, json_object *value)
+{
+    return list_of(json_object_new_string(field), json_object_new_string(comparison), value);
+}
+
 json_object *filter_on(const char *field, const char *comparison, const char *value)
 {
-    return list_of(json_object_new_string(field), json_object_new_string(comparison),
-                   json_object_new_string(value));
+    return filter_with(field, comparison, json_object_new_string(value));
+}
+
+json_object *select_from(const char *const *fields)
+{
+    json_object *options = json_object_new_object();
+
+    for (; *fields; fields++)
+        json_append_text(json_list(options, "select"), *fields);
+    return options;
 }
 
 static HttpRequest new_request(const TruenasClient *client, const char *verb, const char *url)
@@ -185,17 +198,32 @@ static void add_query(GString *url, json_object *filters, json_object *options)
     }
     if (json_at(options, "count"))
         add_parameter(url, "count", json_at(options, "count"));
-    if (json_at(options, "extra")) {
-        json_object_object_foreach (json_at(options, "extra"), key, value) {
-            g_autofree char *name = g_strconcat("extra.", key, NULL);
+}
 
-            add_parameter(url, name, value);
-        }
+/* A URL has no room for lists, for OR, or for the options that keep a query short. */
+static bool fits_url(json_object *filters, json_object *options)
+{
+    json_each (filter, filters) {
+        json_object *value = json_object_array_get_idx(filter, 2);
+
+        if (!value || json_object_is_type(value, json_type_array))
+            return false;
     }
+    return !options || json_object_object_length(options) == (json_at(options, "count") != NULL);
+}
+
+static json_object *query_body(const char *filters_key, json_object *filters, json_object *options)
+{
+    json_object *body = json_object_new_object();
+
+    json_set(body, filters_key, json_object_get(filters));
+    json_set(body, "query-options", json_object_get(options));
+    return body;
 }
 
 /* Completes the URL and returns the verb. A method has at most one argument besides an id. */
-static const char *rest_route(const char *method, json_object *params, GString *url, json_object **ret_body)
+static const char *rest_route(unsigned release, const char *method, json_object *params, GString *url,
+                              json_object **ret_body)
 {
     static const char *const actions[] = { "query", "config", "create", "update", "delete", NULL };
     const char *action = strrchr(method, '.') + 1;
@@ -205,16 +233,24 @@ static const char *rest_route(const char *method, json_object *params, GString *
 
     g_string_append(url, g_strdelimit(path, ".", '/'));
     if (text_equal(action, "create") || json_object_is_type(first, json_type_object)) {
-        *ret_body = first;
+        *ret_body = json_object_get(first);
         return "POST";
     }
     if (text_equal(action, "update") || text_equal(action, "delete")) {
         g_string_append(url, "/id/");
         g_string_append_uri_escaped(url, json_object_get_string(first), NULL, FALSE);
-        *ret_body = second;
+        *ret_body = json_object_get(second);
         return text_equal(action, "update") ? "PUT" : "DELETE";
     }
-    add_query(url, first, second);
+    /* From 25.04 the REST layer no longer takes this method for a query. */
+    if (release >= RELEASE(25, 4) && text_equal(method, "iscsi.global.sessions")) {
+        *ret_body = query_body("query_filters", first, NULL);
+        return "POST";
+    }
+    if (fits_url(first, second))
+        add_query(url, first, second);
+    else
+        *ret_body = query_body("query-filters", first, second);
     return "GET";
 }
 
@@ -223,16 +259,10 @@ static int rest_call(TruenasClient *client, const char *method, json_object *par
 {
     g_autoptr(GString) path = g_string_new("/api/v2.0/"), reply = g_string_new(NULL);
     g_autofree char *credentials = authorization(client->config);
-    json_object *body = NULL;
-    const char *verb = rest_route(method, params, path, &body), *text = body ? json_format(body) : NULL;
+    g_autoptr(json_object) body = NULL;
+    const char *verb = rest_route(client->release, method, params, path, &body);
     const char *const headers[] = { credentials, body ? "Content-Type: application/json" : NULL, NULL };
-
-    /* From 25.04 the REST layer no longer takes this method for a query. */
-    if (client->release >= RELEASE(25, 4) && text_equal(method, "iscsi.global.sessions")) {
-        verb = "POST";
-        text = "";
-    }
-    int status = send_http(client, verb, path->str, headers, text, reply, error);
+    int status = send_http(client, verb, path->str, headers, body ? json_format(body) : NULL, reply, error);
 
     if (status < 0)
         return -1;

@@ -12,6 +12,7 @@ struct TruenasClient {
     char *release_name;
     WebSocket *socket; /* NULL with REST */
     bool rest_refused; /* the key works over the WebSocket only */
+    bool groups_exist; /* those of the config, when last seen */
     gint64 opened, last_used;
     uint64_t last_id;
 
@@ -48,3 +49,10 @@ json_object *list_from(json_object *const *values);
 json_object *map_from(const char *const (*pairs)[2]);
 /* The filter [field, operator, value]. */
 json_object *filter_on(const char *field, const char *comparison, const char *value);
+/* The same with any value, which is taken over. */
+json_object *filter_with(const char *field, const char *comparison, json_object *value);
+/* The filter that at least one of those must pass. */
+#define filter_any(...) list_of(json_object_new_string("OR"), list_of(__VA_ARGS__))
+/* A query's options that ask for only those fields. */
+#define select_only(...) select_from((const char *const[]){ __VA_ARGS__, NULL })
+json_object *select_from(const char *const *fields);

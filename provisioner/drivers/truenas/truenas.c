@@ -86,7 +86,7 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
     g_auto(Zvol) zvol = { run ? *run : (TruenasRun){ 0 } };
 
     if (begin_sizing(client, name, size, error) < 0 || read_volume(client, &zvol, name, size, error) < 0 ||
-        (!zvol.exists && nas_parent_check(client, error) < 0))
+        (!zvol.exists && zvol_check_parent(&zvol, error) < 0))
         return NULL;
     if (!zvol.exists) {
         truenas_fail(error, TRUENAS_ERROR_NOT_FOUND, "there is no volume %s", zvol.dataset);
@@ -130,7 +130,8 @@ static int mark_and_remove(Zvol *zvol, GError **error)
     /* A full pool may have no room even for the mark, and deleting is the cure for that. */
     if (g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_POOL_FULL))
         g_clear_error(&cause);
-    if (!cause && zvol_remove_export(zvol, &cause) == 0 && zvol_remove_dataset(zvol, &cause) == 0)
+    if (!cause && zvol_remove_export(zvol, &cause) == 0 && zvol_remove_dataset(zvol, &cause) == 0 &&
+        zvol_check_gone(zvol, &cause) == 0)
         return 0;
     /* After a refusal the volume is to stay usable. After a lost connection, nobody can be told. */
     if (zvol->record.state != before && zvol->client->release != 0)
@@ -145,7 +146,7 @@ int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *ru
     if (check_zvol_name(client->config, name, error) < 0 || nas_connect(client, error) < 0 ||
         zvol_read_lun(client, name, &zvol, error) < 0)
         return -1;
-    if (!zvol.exists && nas_parent_check(client, error) < 0)
+    if (!zvol.exists && zvol_check_parent(&zvol, error) < 0)
         return -1;
     /* guard: nas-not-shared */
     if (zvol_check_exclusive(&zvol, error) < 0)
@@ -164,34 +165,41 @@ static int by_name(const void *a, const void *b)
     return strcmp((*(TruenasVolume *const *)a)->name, (*(TruenasVolume *const *)b)->name);
 }
 
-GPtrArray *truenas_list(TruenasClient *client, GError **error)
+static int list_page(TruenasClient *client, NasInventory *page, GPtrArray *volumes, GError **error)
 {
-    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_volume_free);
-    g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
-    g_auto(NasInventory) inventory = { 0 };
-
-    if (nas_connect(client, error) < 0 || nas_parent_check(client, error) < 0 ||
-        nas_inventory_read(client, below, &inventory, error) < 0)
-        return NULL;
-    json_each (item, inventory.zvols) {
-        const char *dataset = json_text(item, "id") ?: "";
+    if (zvol_read_page_exports(client, zvol_find_lun, page, error) < 0)
+        return -1;
+    json_each (item, page->zvols) {
+        const char *dataset = json_text(item, "id");
         g_autoptr(GError) cause = NULL;
         g_auto(Zvol) zvol = { 0 };
 
-        if (!g_str_has_prefix(dataset, below) ||
-            check_zvol_name(client->config, dataset + strlen(below), NULL) < 0)
+        if (check_zvol_name(client->config, dataset + strlen(client->config->parent) + 1, NULL) < 0)
             continue;
-        if (zvol_find_lun(client, &inventory, dataset, &zvol, &cause) < 0 &&
-            cause->code == TRUENAS_ERROR_NOT_OURS)
+        if (zvol_find_lun(client, page, dataset, &zvol, &cause) < 0 && cause->code == TRUENAS_ERROR_NOT_OURS)
             continue;
         TruenasVolume *volume = pass_on(&cause, error) < 0 ? NULL : zvol_describe(&zvol, error);
 
         if (!volume)
-            return NULL;
+            return -1;
         g_ptr_array_add(volumes, volume);
     }
+    return 0;
+}
+
+GPtrArray *truenas_list(TruenasClient *client, GError **error)
+{
+    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)truenas_volume_free);
+    g_auto(NasPages) pages = { client, client->config->parent };
+    int more;
+
+    if (nas_connect(client, error) < 0 || nas_parent_check(client, error) < 0)
+        return NULL;
+    while ((more = nas_pages_next(&pages, error)) > 0)
+        if (list_page(client, &pages.page, volumes, error) < 0)
+            return NULL;
     g_ptr_array_sort(volumes, by_name);
-    return g_steal_pointer(&volumes);
+    return more < 0 ? NULL : g_steal_pointer(&volumes);
 }
 
 GPtrArray *truenas_sessions(TruenasClient *client, const char *iqn, GError **error)

@@ -105,7 +105,7 @@ TruenasVolume *truenas_resize(TruenasClient *client, const char *name, uint64_t 
  * gone is no error. */
 int truenas_delete(TruenasClient *client, const char *name, const TruenasRun *run, GError **error);
 
-/* Our volumes below the parent dataset, by name, in a number of API calls that does not depend on theirs. */
+/* Our volumes below the parent dataset, by name, in a few API calls for each hundred. */
 GPtrArray *truenas_list(TruenasClient *client, GError **error);
 
 typedef struct {

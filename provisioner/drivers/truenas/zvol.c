@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define NAA_DIGITS 32
+#define MAX_READS 5
 
 static bool is_marked(const Zvol *zvol, json_object *row, const char *key)
 {
@@ -106,14 +107,65 @@ int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const ch
     return 0;
 }
 
+/* A dataset's marks name its export. One whose marks cannot be read is looked for by its disk alone. */
+static int read_exports(TruenasClient *client, ZvolFinder find, json_object *datasets,
+                        NasInventory *inventory, GError **error)
+{
+    g_autoptr(json_object) disks = json_object_new_array(), names = json_object_new_array(),
+                           aliases = json_object_new_array();
+
+    json_each (row, datasets) {
+        g_auto(Zvol) zvol = { 0 };
+
+        (void)find(client, inventory, json_text(row, "id"), &zvol, NULL);
+        json_append_text(disks, zvol.disk);
+        if (zvol.record.export_name)
+            json_append_text(names, zvol.record.export_name);
+        if (zvol.mark)
+            json_append_text(aliases, zvol.mark);
+    }
+    return nas_inventory_read_exports(client, &(ExportKeys){ disks, names, aliases }, inventory, error);
+}
+
+int zvol_read_page_exports(TruenasClient *client, ZvolFinder find, NasInventory *page, GError **error)
+{
+    if (nas_inventory_read_basename(client, page, error) < 0)
+        return -1;
+    return read_exports(client, find, page->zvols, page, error);
+}
+
+/* Someone else may be making the volume, so that a later request sees a part without what an earlier one
+ * should have seen. Unless the volume is whole, it is therefore read until two reads find as many parts. */
+int zvol_read_whole(TruenasClient *client, ZvolFinder find, const char *dataset, bool basename, Zvol *zvol,
+                    GError **error)
+{
+    g_autoptr(json_object) wanted = list_of(map_of({ "id", dataset }));
+    NasInventory *inventory = &zvol->own_inventory;
+
+    for (size_t reads = 1, before = 0;; reads++) {
+        g_autoptr(GError) cause = NULL;
+
+        zvol_clear(zvol);
+        if (nas_inventory_read_dataset(client, dataset, true, inventory, error) < 0 ||
+            (basename && nas_inventory_read_basename(client, inventory, error) < 0) ||
+            read_exports(client, find, wanted, inventory, error) < 0)
+            return -1;
+        size_t parts = json_length(inventory->targets) + json_length(inventory->extents) +
+                       json_length(inventory->mappings);
+        bool whole = find(client, inventory, dataset, zvol, &cause) == 0 && zvol->mapping &&
+                     zvol->record.state == ZVOL_READY;
+
+        if (whole || parts == before || reads == MAX_READS)
+            return pass_on(&cause, error);
+        before = parts;
+    }
+}
+
 int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **error)
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", name, NULL);
 
-    zvol_clear(zvol);
-    if (nas_inventory_read(client, dataset, &zvol->own_inventory, error) < 0)
-        return -1;
-    return zvol_find_lun(client, &zvol->own_inventory, dataset, zvol, error);
+    return zvol_read_whole(client, zvol_find_lun, dataset, true, zvol, error);
 }
 
 void zvol_clear(Zvol *zvol)
@@ -166,7 +218,7 @@ char *zvol_iqn(const Zvol *zvol)
 
     if (g_str_has_prefix(name, "iqn.") || g_str_has_prefix(name, "naa.") || g_str_has_prefix(name, "eui."))
         return g_strdup(name);
-    return g_strconcat(zvol->inventory->basename, ":", name, NULL);
+    return g_strconcat(zvol->inventory->basename ?: "", ":", name, NULL);
 }
 
 const char *truenas_state_name(ZvolState state)

@@ -40,7 +40,14 @@ void zvol_find_export(Zvol *zvol);
 /* Fails with NOT_OURS if the dataset exists without our mark. */
 int zvol_find_lun(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
                   GError **error);
-/* Reads the inventory for one volume, and finds it there. */
+/* A function such as that one. It also works on an inventory that has only datasets. */
+typedef int (*ZvolFinder)(TruenasClient *client, const NasInventory *inventory, const char *dataset,
+                          Zvol *zvol, GError **error);
+/* Adds the base name and the exports of its datasets to a page. */
+int zvol_read_page_exports(TruenasClient *client, ZvolFinder find, NasInventory *page, GError **error);
+/* Reads the inventory for one dataset, and finds it there. Without the base name, it has no whole IQN. */
+int zvol_read_whole(TruenasClient *client, ZvolFinder find, const char *dataset, bool basename, Zvol *zvol,
+                    GError **error);
 int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **error);
 void zvol_clear(Zvol *zvol);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Zvol, zvol_clear)
@@ -54,6 +61,12 @@ static inline const char *zvol_get(const Zvol *zvol, const char *property)
 static inline uint64_t zvol_size_unit(const Zvol *zvol)
 {
     return MAX(zvol->zvol_block_size, zvol->record.block_size);
+}
+
+/* For a zvol that is missing: see nas_parent_check(). */
+static inline int zvol_check_parent(const Zvol *zvol, GError **error)
+{
+    return nas_inventory_parent(zvol->client, zvol->inventory, error) ? 0 : -1;
 }
 
 /* NOT_OURS unless the extent and target, where they exist, are marked and tied to nothing else. */

@@ -1,8 +1,10 @@
 """What the tests of TrueNAS's CSI back end share."""
 import contextlib
+import json
 
 import pytest
 
+import rig
 from rig.csi import Controller, CsiError, capability
 from rig.truenas.site import COPIES, DETACHED_SNAPSHOTS as DETACHED, Site  # noqa: F401
 
@@ -51,6 +53,16 @@ class Driver:
 
     def delete_snapshot(self, handle):
         self.call("DeleteSnapshot", snapshot_id=handle)
+
+    def discard(self, name, parameters=None):
+        """Returns the code. gRPC has no such call, so this and the next start a program of their own."""
+        done = rig.run_binary("volume_ops", "truenas", self.site.controller_options["config"], "discard", name,
+                              json.dumps(parameters or {}))
+        return json.loads(done.stdout)["code"]
+
+    def discard_snapshot(self, volume, name):
+        return rig.run_binary("truenas_driver", self.site.controller_options["config"], "discard-snapshot", name,
+                              volume).stdout.strip()
 
     def volumes(self):
         """The nodes of each listed volume."""

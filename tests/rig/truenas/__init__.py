@@ -7,6 +7,8 @@
 
 It knows only the methods and fields that the tests need, and refuses the rest. Its one deliberate
 difference: the lowest free LUN number is 1, since tgtd can serve no disk at 0.
+
+It looks rows up quickly where TrueNAS goes through all of them. `walks` tells of each such query.
 """
 import collections
 import errno
@@ -74,6 +76,8 @@ class TrueNAS:
 
         self.calls = []  # every Call that came over the network and was allowed
         self.requests = []  # (verb, path, over TLS, with credentials)
+        self.traffic = []  # the size of each request and reply, without headers
+        self.walks = []  # what TrueNAS would have loaded in full for a query, such as "datasets"
         self.bugs = []
         self.lock = threading.RLock()
         self.tgt = Tgt(addresses)
@@ -183,7 +187,7 @@ class TrueNAS:
         if self.version >= (25, 4) and tls is None:
             settings["httpConnection"].update(api="websocket")
         for name, changes in sections.items():
-            merged = {**settings[name], **changes}
+            merged = {**settings.get(name, {}), **changes}
             settings[name] = {key: value for key, value in merged.items() if value is not None}
         return settings
 

@@ -3,7 +3,7 @@ import errno
 import secrets
 
 from ..tgt import new_naa
-from .schema import ABSENT, Field, Method, Query, Refused, need
+from .schema import ABSENT, Field, Method, Query, Refused, need, simple_rules
 
 FIRST_LUN = 1  # The server begins at 0, where tgtd can serve no disk.
 FORCE = Field(bool, False)
@@ -27,7 +27,7 @@ class Table(dict):
 
     def add(self, row):
         self.last = (max(self, default=0) if self.reuse_ids else self.last) + 1
-        self[self.last] = {"id": self.last, **row}
+        self[self.last] = {**row, "id": self.last}
         return self[self.last]
 
     def find(self, number):
@@ -37,8 +37,23 @@ class Table(dict):
     def where(self, **wanted):
         return [row for row in self.values() if wanted.items() <= row.items()]
 
-    def query(self):
-        return Query(lambda _: self.values())
+    def query(self, walks, *columns):
+        """The server completes every row before it filters, unless told to leave that to its database."""
+        def rows(filters, options):
+            if not options["force_sql_filters"]:
+                walks.extend([self.title] * bool(columns))
+                return self.values()
+            rules = list(simple_rules(filters))
+            for field, comparison, _ in rules:
+                if field not in ("id", *columns) or comparison not in ("=", "in"):
+                    raise Refused(f"KeyError: {field!r}", errno.EINVAL)
+            found = self.keys() if not rules else {
+                number for field, comparison, value in rules
+                for wanted in [set(value if comparison == "in" else [value])]
+                for number, row in self.items() if row[field] in wanted}
+            return [self[number] for number in sorted(found)]
+
+        return Query(rows)
 
 
 class Iscsi:
@@ -52,10 +67,11 @@ class Iscsi:
         self.portals.add({"tag": 1, "comment": "", "listen": [{"ip": "0.0.0.0", "port": self.tgt.port}]})
         self.initiators.add({"initiators": [], "comment": ""})
         self.extra_sessions = []  # (IQN, initiator, address) of logins that only the API knows of
+        self.dormant = set()  # ids of extents that tgtd is spared until a test asks for their LUN
         self._served = set()
 
     def methods(self):
-        core = self.nas.core
+        core, walks = self.nas.core, self.nas.walks
         target = {
             "name": Field(str, longest=120, pattern="[-a-z0-9.:]+"), "groups": Field([Field(GROUP)], []),
             "alias": Field(str, None, pattern='(?!target$)[^"]*'),
@@ -78,21 +94,21 @@ class Iscsi:
                 "id": 1, "basename": self.basename, "isns_servers": [], "pool_avail_threshold": None,
                 "alua": False, **({} if core else {"listen_port": self.tgt.port})}),
             "iscsi.global.sessions": Query(self.sessions),
-            "iscsi.portal.query": self.portals.query(),
-            "iscsi.initiator.query": self.initiators.query(),
+            "iscsi.portal.query": self.portals.query(walks),
+            "iscsi.initiator.query": self.initiators.query(walks),
             "iscsi.initiator.create": Method(self.initiators.add, iscsi_initiator_create=Field(initiator)),
             "iscsi.initiator.update": self.updater(self.initiators, initiator),
-            "iscsi.auth.query": self.auths.query(),
+            "iscsi.auth.query": self.auths.query(walks),
             "iscsi.auth.create": Method(self.auths.add, iscsi_auth_create=Field(AUTH)),
-            "iscsi.target.query": self.targets.query(),
+            "iscsi.target.query": self.targets.query(walks, "name", "alias"),
             "iscsi.target.create": Method(self.create_target, iscsi_target_create=Field(target)),
             "iscsi.target.update": self.updater(self.targets, target),
             "iscsi.target.delete": Method(self.delete_target, id=Field(int), force=FORCE),
-            "iscsi.extent.query": self.extents.query(),
+            "iscsi.extent.query": self.extents.query(walks, "name", "path"),
             "iscsi.extent.create": Method(self.create_extent, iscsi_extent_create=Field(extent)),
             "iscsi.extent.update": self.updater(self.extents, extent),
             "iscsi.extent.delete": Method(self.delete_extent, id=Field(int), remove=FORCE, force=FORCE),
-            "iscsi.targetextent.query": self.mappings.query(),
+            "iscsi.targetextent.query": self.mappings.query(walks, "target", "extent"),
             "iscsi.targetextent.create": Method(self.create_mapping,
                                                 iscsi_targetextent_create=Field(MAPPING)),
             "iscsi.targetextent.delete": Method(self.delete_mapping, id=Field(int), force=FORCE),
@@ -108,7 +124,7 @@ class Iscsi:
                     for key, field in fields.items()}
         return Method(update, id=Field(int), data=Field(optional))
 
-    def services(self, _):
+    def services(self, *_):
         return [{"id": 4, "service": "cifs", "enable": True, "state": "RUNNING", "pids": []},
                 {"id": 7, "service": "iscsitarget", "enable": True, "pids": [],
                  "state": "RUNNING" if self.running else "STOPPED"}]
@@ -121,10 +137,10 @@ class Iscsi:
         return "zvol/" + (dataset.name if self.nas.core else dataset.name.replace(" ", "+"))
 
     def zvol(self, disk):
-        return next((dataset for dataset in self.nas.zfs.datasets.values()
-                     if dataset.path and self.disk(dataset) == disk), None)
+        dataset = self.nas.zfs.datasets.get(disk.removeprefix("zvol/").replace("+", " "))
+        return dataset if dataset and dataset.path and self.disk(dataset) == disk else None
 
-    def sessions(self, _=None):
+    def sessions(self, *_):
         return [{"target": iqn, "target_alias": iqn.rpartition(":")[2], "initiator": name,
                  "initiator_addr": address, "initiator_alias": None}
                 for iqn, name, address in self.tgt.sessions() + self.extra_sessions]
@@ -210,6 +226,7 @@ class Iscsi:
         for row in self.mappings.where(extent=number):
             self.delete_mapping(row["id"], force)
         del self.extents[number]
+        self.dormant.discard(number)
         return True
 
     def detach(self, dataset):
@@ -222,17 +239,24 @@ class Iscsi:
                     self.delete_target(number, True)
 
     def luns(self, dataset):
+        if dataset.dormant:
+            with self.nas.lock:
+                dataset.dormant = False
+                self.dormant -= {row["id"] for row in self.extents.where(disk=self.disk(dataset))}
+                self.reload()
         return [lun for target in self.tgt.targets.values() for lun in target.luns.values()
                 if lun.path == dataset.path]
 
     def resync(self, dataset):
-        for lun in self.luns(dataset):
+        for lun in [] if dataset.dormant else self.luns(dataset):
             lun.grow(lun.size)
 
     def reload(self):
         """As with SCST, a target without a usable LUN or without a group is not served at all."""
         wanted = {}
         for row in self.mappings.values():
+            if row["extent"] in self.dormant:
+                continue
             target, extent = self.targets[row["target"]], self.extents[row["extent"]]
             if target["groups"] and extent["enabled"] and row["lunid"] >= FIRST_LUN:
                 wanted.setdefault(self.iqn(target), (target, {}))[1][row["lunid"]] = extent

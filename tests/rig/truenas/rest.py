@@ -26,6 +26,13 @@ def query_params(nas, query):
     return [filters, options]
 
 
+def query_body(body, filters_key, options_key):
+    data = json.loads(body or "{}")
+    if not isinstance(data, dict) or data.keys() - {filters_key, options_key}:
+        raise ValueError("The following attributes are not expected")
+    return [data.get(filters_key, []), data.get(options_key, {})]
+
+
 def body_params(arguments, body):
     if not body:
         return []
@@ -55,8 +62,12 @@ def route(nas, verb, url, body):
     method = nas.methods[name]
     if isinstance(method, Query) and item:
         return name, [[["id", "=", convert(unquote(item))]], {"get": True}]
-    if isinstance(method, Query):
+    if isinstance(method, Query) and verb == "POST":
+        return name, query_body(body, "query_filters", "query_options")
+    if isinstance(method, Query) and url.query:
         return name, query_params(nas, url.query)
+    if isinstance(method, Query):
+        return name, query_body(body, "query-filters", "query-options")
     if item:
         return name, [convert(unquote(item)), *body_params(dict(list(method.arguments.items())[1:]), body)]
     return name, body_params(method.arguments, body)

@@ -61,6 +61,7 @@ class Connection:
             elif opcode in (TEXT, CONTINUATION):
                 message += payload
                 if first & 128:
+                    self.nas.traffic.append(len(message))
                     return message
             elif opcode != PONG:
                 raise Closed(1000 if opcode == CLOSE else 1003)
@@ -68,6 +69,7 @@ class Connection:
     def send(self, reply):
         """A client must put up with all of this: a notification first, and a ping between two fragments."""
         text = reply if isinstance(reply, bytes) else json.dumps({"jsonrpc": "2.0", **reply}).encode()
+        self.nas.traffic.append(len(text))
         news = {"jsonrpc": "2.0", "method": "collection_update", "params": {"collection": "alert.list"}}
         self.writer.write(frame(TEXT, json.dumps(news).encode()) + frame(TEXT, text[:9], last=False)
                           + frame(PING, b"") + frame(CONTINUATION, text[9:]))

@@ -91,26 +91,48 @@ OPERATORS = {
     "<=": operator.le, "in": lambda a, b: a in b, "nin": lambda a, b: a not in b,
     "~": lambda a, b: a is not None and re.match(b, a), "^": lambda a, b: a is not None and a.startswith(b),
     "$": lambda a, b: a is not None and a.endswith(b),
+    "rin": lambda a, b: a is not None and b in a,
 }
 QUERY_OPTIONS = {
     "select": Field([Field(str)], []), "order_by": Field([Field(str)], []), "offset": Field(int, 0),
     "limit": Field(int, 0, among=range(10001)), "count": Field(bool, False), "get": Field(bool, False),
-    "extra": Field(dict, {}),
+    "extra": Field(dict, {}), "force_sql_filters": Field(bool, False),
 }
 
 
+def simple_rules(filters):
+    for rule in filters:
+        need(isinstance(rule, list) and len(rule) == (2 if rule[:1] == ["OR"] else 3), "filters",
+             f"Invalid filter {rule}")
+        if len(rule) == 2:
+            yield from simple_rules(rule[1])
+        else:
+            need(rule[1] in OPERATORS, "filters", f"Invalid operation: {rule[1]}")
+            yield rule
+
+
+def passes(row, rule):
+    if len(rule) == 2:
+        return any(passes(row, branch) for branch in rule[1])
+    for key in rule[0].split("."):
+        if not isinstance(row, dict) or key not in row:
+            return False
+        row = row[key]
+    return OPERATORS[rule[1]](row, rule[2])
+
+
 class Query(Method):
-    """`source` is given the `extra` option and returns all rows."""
+    """source(filters, options) returns the rows that the server would load, and may use up filters."""
 
     def __init__(self, source):
         super().__init__(self.select, filters=Field([Field(list)], []), options=Field(QUERY_OPTIONS, {}))
         self.source = source
 
     def select(self, filters, options):
-        rows = list(self.source(options["extra"]))
+        list(simple_rules(filters))
+        rows = list(self.source(filters, options))
         for rule in filters:
-            need(len(rule) == 3 and rule[1] in OPERATORS, "filters", f"Invalid filter {rule}")
-            rows = [row for row in rows if rule[0] in row and OPERATORS[rule[1]](row[rule[0]], rule[2])]
+            rows = [row for row in rows if passes(row, rule)]
         if options["count"]:
             return len(rows)
         for key in reversed(options["order_by"]):

@@ -18,8 +18,8 @@ REDIRECTS = {"/": "/ui/", "/api/docs": "/api/docs/current"}
 API_VERSIONS = {(24, 10): "v24.10", (25, 4): "v25.04.0", (25, 10): "v25.10.0", (26, 0): "v26.0.0"}
 
 # It ends TLS. `tls`: it speaks TLS to TrueNAS too. `rewrites`: it puts its own address into redirects.
-# `only_api`: it answers 404 outside /api.
-Proxy = collections.namedtuple("Proxy", "tls rewrites only_api", defaults=[False] * 3)
+# `only_api`: it answers 404 outside /api. `drops_bodies`: those of GET requests.
+Proxy = collections.namedtuple("Proxy", "tls rewrites only_api drops_bodies", defaults=[False] * 4)
 
 
 class Status(Exception):
@@ -35,6 +35,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", **headers):
         body = body if isinstance(body, bytes) else json.dumps(body, indent=True).encode()
+        self.server.nas.traffic.append(len(body))
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
@@ -45,7 +46,10 @@ class Handler(BaseHTTPRequestHandler):
         nas, secure = self.server.nas, bool(self.server.context)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         nas.requests.append((self.command, self.path, secure, "Authorization" in self.headers))
+        nas.traffic.append(len(self.path) + len(body))
         proxy = nas.proxy if secure else None
+        if proxy and proxy.drops_bodies and self.command == "GET":
+            body = b""
         secure = proxy.tls if proxy else secure
         versions = [name for version, name in API_VERSIONS.items() if version <= nas.version]
         if nas.redirect_to_https and not secure:

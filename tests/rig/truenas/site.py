@@ -1,12 +1,14 @@
 """The double as the shared CSI tests want it, and volumes as democratic-csi lays them down."""
 import contextlib
+import copy
 import errno
 import json
 import os
 
 from .. import faults
-from ..isolation import HOST_ADDRESS
+from ..isolation import HOST_ADDRESS, unique
 from ..site import ServerSite
+from ..tgt import new_naa
 from . import Refused, Status, TrueNAS
 
 PARENT, DETACHED = "main/iscsi", "main/iscsi-snaps"
@@ -154,6 +156,36 @@ class Site(contextlib.ExitStack, ServerSite):
             freenas_iscsi_targettoextent_id=mapping["id"])
         return {**context, "lun": str(context["lun"]), "provisioner_driver": "freenas-iscsi",
                 "provisioner_driver_instance_id": "truenas-iscsi"}
+
+    def plant_many(self, handles):
+        """Many of those at little cost. tgtd serves each only once nas.lun() has asked for it.
+
+        Returns the volume attributes by handle.
+        """
+        nas, iscsi, contexts = self.nas, self.nas.iscsi, {}
+        with nas.lock:
+            first, *others = handles
+            context = contexts[first] = self.old_volume(first)
+            model, extent, [target] = nas.zvol(first), nas.extent(first), iscsi.targets.where(
+                name=f"csi-{first}".lower())
+            for handle in others:
+                export, disk = f"csi-{handle}".lower(), f"zvol/{PARENT}/{handle}"
+                zvol = nas.zfs.add(f"{PARENT}/{handle}", dict(model.settings), nas.zfs.directory / unique("zvol"))
+                zvol.path.touch()
+                os.truncate(zvol.path, self.size)
+                ids = {"target": iscsi.targets.add({**copy.deepcopy(target), "name": export})["id"],
+                       "extent": iscsi.extents.add({**extent, "name": export, "disk": disk, "path": disk,
+                                                    "naa": "0x" + new_naa()})["id"]}
+                ids["targettoextent"] = iscsi.mappings.add({**ids, "lunid": int(context["lun"])})["id"]
+                contexts[handle] = {**context, "iqn": f"{iscsi.basename}:{export}"}
+                stored = json.loads(model.properties["democratic-csi:csi_share_volume_context"])
+                zvol.properties = {**model.properties, **old_marks(
+                    csi_volume_name=handle, freenas_iscsi_assets_name=export,
+                    csi_share_volume_context=json.dumps({**stored, "iqn": contexts[handle]["iqn"]}),
+                    **{f"freenas_iscsi_{kind}_id": number for kind, number in ids.items()})}
+                zvol.dormant = True
+                iscsi.dormant.add(ids["extent"])
+        return contexts
 
     def old_snapshot(self, volume, name, detached=False):
         """The same for its CreateSnapshot. Returns the handle."""

@@ -30,6 +30,7 @@ class Snapshots:
     def __init__(self, zfs):
         self.zfs, self.nas = zfs, zfs.nas
         self.contents = {}  # by full name
+        self.schemas = []  # the naming schema of each periodic task
         self.jobs = []
         self.jobs_paused = False
         self.job_error = None  # with which the next job fails
@@ -37,7 +38,7 @@ class Snapshots:
     def methods(self):
         core, version = self.nas.core, self.nas.version
         service = "pool.snapshot" if version >= (25, 10) else "zfs.snapshot"
-        query = Query(lambda _: map(self.entry, self.names()))
+        query = Query(self.rows)
         clone = {"snapshot": Field(str), "dataset_dst": Field(str)}
         options = {"defer": Field(bool, False), **({} if core else {"recursive": Field(bool, False)})}
         if core:  # Its quick way to count forgets to, when there are none.
@@ -48,6 +49,8 @@ class Snapshots:
                 {"dataset": Field(str), "name": NAME, "properties": Field(dict, {})})),
             f"{service}.delete": Method(self.delete, id=Field(str), options=Field(options, {})),
             f"{service}.clone": Method(self.clone, data=Field(clone)),
+            "pool.snapshottask.query": Query(lambda *_: [
+                {"id": number, "naming_schema": schema} for number, schema in enumerate(self.schemas, 1)]),
             "core.get_jobs": Query(self.poll),
         }
         if not core:
@@ -61,6 +64,30 @@ class Snapshots:
     def names(self):
         return [f"{name}@{snapshot}" for name, dataset in self.zfs.datasets.items()
                 for snapshot in dataset.snapshots]
+
+    def exists(self, name):
+        dataset, _, own = name.partition("@")
+        return dataset in self.zfs.datasets and own in self.zfs.datasets[dataset].snapshots
+
+    def rows(self, filters, options):
+        """The server is quick with one snapshot, and with the names of one dataset's. Otherwise, before 26,
+        it loads all snapshots with all their properties."""
+        fields = {"name", "pool"} if self.nas.core else {"name", "pool", "dataset"}
+        bare = (options["select"] == ["name"] or options["count"]) and {rule[0] for rule in filters} <= fields
+        if not bare and len(filters) == 1 and filters[0][:2] == ["id", "="]:
+            return [self.entry(name) for name in [filters[0][2]] if self.exists(name)]
+        if not bare:
+            self.nas.walks.append("snapshots")
+            return map(self.entry, self.names())
+        places = [rule for rule in filters if rule[0] != "name" and rule[1] == "=" and not self.nas.core]
+        field, _, place = places[-1] if places else (None, None, "")
+        filters[:] = [rule for rule in filters if rule not in places]
+        if field == "dataset":
+            dataset = self.zfs.datasets.get(place)
+            return [{"name": f"{place}@{own}"} for own in (dataset.snapshots if dataset else [])]
+        self.nas.walks.append("snapshot names")  # SCALE takes any dataset for a pool.
+        return [{"name": name, "pool": name.split("/")[0]} for name in self.names()
+                if not field or name.startswith((f"{place}@", f"{place}/"))]
 
     def content(self, name):
         return self.contents.setdefault(name, Snapshot())
@@ -87,9 +114,9 @@ class Snapshots:
     def resources(self, data):
         rows = []
         for path in data["paths"]:
-            need(path in self.zfs.datasets or path in self.names(), "zfs.resource.snapshot.query",
+            need(path in self.zfs.datasets or self.exists(path), "zfs.resource.snapshot.query",
                  f"{path!r} not found", errno.ENOENT)
-            for name in self.names():
+            for name in [path] if "@" in path else self.names():
                 if name == path or name.startswith((path + "@", path + "@/"[data["recursive"]])):
                     row, native, user = self.describe(name)
                     rows.append({**row, "user_properties": user if data["get_user_properties"] else None,
@@ -110,7 +137,7 @@ class Snapshots:
         dataset = self.zfs.datasets.get(data["dataset"])
         if not dataset or len(name) > 255:
             raise Refused(f"Failed to snapshot {name}: no such dataset, or the name is too long")
-        if name in self.names():
+        if self.exists(name):
             need(self.nas.version < (26, 0), "pool.snapshot.create", "It already exists.", errno.EEXIST)
             raise Refused(f"Failed to snapshot {name}: dataset already exists",
                           errno.EFAULT if self.nas.core else errno.EEXIST)
@@ -121,7 +148,7 @@ class Snapshots:
         return self.entry(name)
 
     def find(self, name):
-        if name not in self.names():
+        if not self.exists(name):
             raise Refused(f"Snapshot {name} not found") if self.nas.core else Invalid(
                 None, f"Snapshot {name} not found", errno.ENOENT)
         return self.content(name)
@@ -156,7 +183,7 @@ class Snapshots:
         return self.zfs.add(name, {**geometry, "sparse": True}, self.copy(content.path))
 
     def clone(self, data):
-        if data["snapshot"] not in self.names():
+        if not self.exists(data["snapshot"]):
             raise Refused(f"Failed to clone snapshot: Snapshot {data['snapshot']} not found")
         self.derive(data["snapshot"], data["dataset_dst"]).origin = data["snapshot"]
         return True
@@ -185,7 +212,7 @@ class Snapshots:
         self.jobs.append(job)
         return job["id"]
 
-    def poll(self, _):
+    def poll(self, *_):
         seen = [dict(job) for job in self.jobs]
         for job in self.jobs:
             if job["state"] == "RUNNING" and not self.jobs_paused:

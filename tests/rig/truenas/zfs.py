@@ -4,7 +4,7 @@ import os
 import time
 
 from ..isolation import scratch, unique
-from .schema import ABSENT, Field, Invalid, Method, Query, Refused, need, prop
+from .schema import ABSENT, Field, Invalid, Method, Query, Refused, need, passes, prop
 from .snapshots import Snapshots
 
 BLOCK_SIZES = {"512": 512, **{f"{1 << shift}K": 1024 << shift for shift in range(8)}}
@@ -20,11 +20,12 @@ class Dataset:
         self.properties = {}
         self.snapshots = []
         self.locked = self.encrypted = False
+        self.dormant = False  # empty, and not served by tgtd
         self.origin, self.created = None, int(time.time())
         self.path = None  # of a zvol's file
 
     def used(self):
-        if not self.path:
+        if not self.path or self.dormant:
             return 0
         return self.path.stat().st_blocks * 512 if self.settings.get("sparse") else self.settings["volsize"]
 
@@ -66,7 +67,7 @@ class Zfs:
         }
         if self.nas.version < (25, 4):
             methods.update({
-                "pool.dataset.userprop.query": Query(lambda _: map(self.userprops, self.datasets)),
+                "pool.dataset.userprop.query": Query(self.all_userprops),
                 "pool.dataset.userprop.create": Method(
                     lambda data: self.set_userprop(data["id"], data["property"], exists=False),
                     dataset_user_prop_create=Field({"id": Field(str), "property": Field(pair)})),
@@ -80,7 +81,7 @@ class Zfs:
         return methods
 
     def available(self):
-        return max(0, self.capacity - sum(dataset.used() for dataset in self.datasets.values()))
+        return max(0, self.capacity - sum(item.used() for item in self.datasets.values() if not item.dormant))
 
     def find(self, name):
         need(name in self.datasets, None, f"PoolDataset {name} does not exist", errno.ENOENT)
@@ -90,8 +91,8 @@ class Zfs:
         return [dataset for dataset in self.datasets.values() if dataset.name.startswith(name + "/")]
 
     def encrypted(self, name):
-        return any(dataset.encrypted for dataset in self.datasets.values()
-                   if f"{name}/".startswith(f"{dataset.name}/"))
+        own = name in self.datasets and self.datasets[name].encrypted
+        return own or ("/" in name and self.encrypted(name.rpartition("/")[0]))
 
     def properties(self, name):
         """With those of its ancestors, which 25.10 and later report as local too."""
@@ -100,15 +101,16 @@ class Zfs:
         return {**{key: prop(value["value"], source) for key, value in inherited.items()},
                 **{key: prop(value) for key, value in self.datasets[name].properties.items()}}
 
-    def entry(self, name, children=True):
+    def entry(self, name, children=True, available=None):
         dataset = self.datasets[name]
+        below = [] if dataset.path else self.below(name)
         entry = {
             "id": name, "name": name, "pool": name.split("/")[0], "locked": dataset.locked,
             "type": "VOLUME" if dataset.path else "FILESYSTEM", "encrypted": self.encrypted(name),
             "origin": prop(dataset.origin or "", "NONE"),
-            "available": prop(self.available(), "NONE"),
-            "used": prop(sum(item.used() for item in [dataset, *self.below(name)]), "NONE"),
-            "children": [self.entry(child.name) for child in self.below(name)
+            "available": prop(available or self.available(), "NONE"),
+            "used": prop(sum(item.used() for item in [dataset, *below] if not item.dormant), "NONE"),
+            "children": [self.entry(child.name, True, available) for child in below
                          if children and "/" not in child.name[len(name) + 1:]],
         }
         if dataset.path:
@@ -121,8 +123,31 @@ class Zfs:
             home["comments"] = prop(dataset.settings["comments"])
         return entry
 
-    def entries(self, extra):
-        return [self.entry(name, extra.get("retrieve_children", True)) for name in self.datasets]
+    def named(self, filters):
+        """Those that the filters on `id` leave, which spares the double the making of the other rows."""
+        names = self.datasets
+        for rule in filters:
+            if rule[:2] in (["id", "="], ["id", "in"]):
+                names = [name for name in ([rule[2]] if rule[1] == "=" else rule[2]) if name in names]
+            elif rule[0] == "id":
+                names = [name for name in names if passes({"id": name}, rule)]
+        return names
+
+    def entries(self, filters, options):
+        """Up to 25.04 the server opens only the datasets that a filter names. Later ones walk them all."""
+        version, children = self.nas.version, options["extra"].get("retrieve_children", True) or self.nas.core
+        quick = [["id", "="]] + [["id", "in"]] * (version >= (25, 4))
+        direct = version < (25, 10) and len(filters) == 1 and filters[0][:2] in quick
+        self.nas.walks.extend(["datasets"] * (not direct))
+        descends = direct or children or (version >= (25, 10) and filters)
+        children &= not options["select"] or "children" in options["select"]
+        available = self.available()
+        return [self.entry(name, children, available) for name in self.named(filters)
+                if descends or "/" not in name]
+
+    def all_userprops(self, filters, _):
+        self.nas.walks.append("datasets")
+        return map(self.userprops, self.named(filters))
 
     def check_size(self, schema, data, block_size, used=0):
         need(data.get("force_size") or data["volsize"] <= (self.available() + used) * 0.8,

@@ -11,11 +11,13 @@
 
 typedef struct {
     TruenasClient *client;
+    Call *call;
     const CreateRequest *request;
     const char *handle;
     ZvolSource source; /* all 0 for a blank volume */
     Zvol zvol;
     bool nothing_made; /* is certain, so that a failure can be final */
+    bool exporting;    /* an attempt has come that far */
 } NewZvol;
 
 static void new_zvol_clear(NewZvol *wanted)
@@ -30,7 +32,6 @@ static const char *source_type(const CreateRequest *request)
     return request->source_volume ? "volume" : request->source_snapshot ? "snapshot" : NULL;
 }
 
-/* The two that make the zvol ours come last. */
 static json_object *first_marks(const NewZvol *wanted)
 {
     const CreateRequest *request = wanted->request;
@@ -42,15 +43,7 @@ static json_object *first_marks(const NewZvol *wanted)
     changes_set_number(marks, BLOCK_SIZE, wanted->source.block_size ?: record->block_size);
     json_set_text(marks, SOURCE_TYPE, source_type(request));
     json_set_text(marks, SOURCE_ID, request->source_volume ?: request->source_snapshot);
-    json_set_text(marks, MANAGED, "true");
-    json_set_text(marks, VOLUME_NAME, request->name);
-    return marks;
-}
-
-/* It stands in for the marks on CORE, until they are set. */
-static char *first_comment(const Zvol *zvol)
-{
-    return name_hashed("diskwarden-csi1-", zvol->dataset);
+    return changes_add_volume(marks, &wanted->zvol, request->name);
 }
 
 static int choose_size(NewZvol *wanted, uint64_t least, uint64_t unit, GError **error)
@@ -77,18 +70,53 @@ static int check_new(NewZvol *wanted, GError **error)
     return zvol_check_export(zvol, error) < 0 ? -1 : zvol_check_space(zvol, error);
 }
 
+/* If someone else has finished and deleted the volume meanwhile, the target of our last attempt came after
+ * that. */
+static int remove_late_target(NewZvol *wanted, GError **error)
+{
+    Zvol *zvol = &wanted->zvol;
+
+    zvol->target = wanted->exporting ? zvol_bare_target(zvol) : NULL;
+    if (!zvol->target)
+        return 0;
+    if (zvol_remove_export(zvol, error) < 0)
+        return -1;
+    return zvol_read_volume(wanted->client, wanted->handle, zvol, error);
+}
+
+/* The zvol is then known without another look. */
+static int make_blank(NewZvol *wanted, GError **error)
+{
+    Zvol *zvol = &wanted->zvol;
+    g_autofree char *comment = zvol_first_comment(zvol, wanted->request->name);
+    g_autoptr(json_object) marks = first_marks(wanted);
+
+    /* guard: nas-csi-not-late */
+    if (call_check(wanted->call, error) < 0 || zvol_make(zvol, json_object_get(marks), comment, error) < 0)
+        return -1;
+    zvol->row = map_of({ "id", zvol->dataset }, { "type", "VOLUME" });
+    (void)json_object_array_add(zvol->inventory->zvols, zvol->row);
+    zvol->recorded = true;
+    if (nas_is_core(wanted->client))
+        return zvol_set(zvol, g_steal_pointer(&marks), error);
+    json_object_put(zvol->properties);
+    zvol->properties = g_steal_pointer(&marks);
+    return 0;
+}
+
 static int make(NewZvol *wanted, GError **error)
 {
     Zvol *zvol = &wanted->zvol;
 
+    if (remove_late_target(wanted, error) < 0)
+        return -1;
     wanted->nothing_made = true;
     if (check_new(wanted, error) < 0)
         return -1;
     wanted->nothing_made = false;
-    g_autofree char *comment = first_comment(zvol);
-
-    if ((wanted->source.snapshot ? source_make(&wanted->source, error)
-                                 : zvol_make(zvol, first_marks(wanted), comment, error)) < 0 ||
+    if (!wanted->source.snapshot)
+        return make_blank(wanted, error);
+    if (source_make(&wanted->source, wanted->call, error) < 0 ||
         zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0)
         return -1;
     return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->dataset);
@@ -98,13 +126,12 @@ static int mark(NewZvol *wanted, GError **error)
 {
     Zvol *zvol = &wanted->zvol;
     ZvolSource *source = &wanted->source;
-    g_autofree char *comment = first_comment(zvol);
 
     if (source->snapshot &&
         (source_check_made(source, zvol, error) < 0 || (!source->unit && source_read(source, error) < 0)))
         return -1;
     /* guard: nas-csi-create-takes-nothing */
-    if (!source->snapshot && !text_equal(json_text(zvol->row, "comments", "rawvalue"), comment))
+    if (!source->snapshot && !zvol_was_begun_for(zvol, wanted->request->name))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists, and is not a CSI volume", zvol->dataset);
     zvol->record.block_size = source->block_size ?: zvol->record.block_size;
     return zvol_set(zvol, first_marks(wanted), error);
@@ -152,17 +179,20 @@ static int complete(NewZvol *wanted, GError **error)
 
     if (zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0 ||
         (!zvol->row && make(wanted, error) < 0) || (!zvol_is_volume(zvol) && mark(wanted, error) < 0) ||
-        check_same_request(wanted, error) < 0 || (source->snapshot && source_tidy(source, zvol, error) < 0))
+        check_same_request(wanted, error) < 0)
+        return -1;
+    if (source->snapshot && (source_tidy_copy(source, zvol, error) < 0 || source_release(source, error) < 0))
         return -1;
     if (zvol_is_live(zvol))
         return 0;
+    wanted->exporting = true;
     return source->snapshot && shape(wanted, error) < 0 ? -1 : zvol_finish(zvol, error);
 }
 
-RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error)
+RemoteVolume *nas_csi_create(TruenasClient *client, Call *call, const CreateRequest *request, GError **error)
 {
     g_autofree char *handle = name_in_zfs(request->name);
-    g_auto(NewZvol) wanted = { client, request, handle };
+    g_auto(NewZvol) wanted = { client, call, request, handle };
     g_autoptr(GError) cause = NULL;
 
     if (source_type(request) && source_plan(client, request, handle, &wanted.source, error) < 0)
@@ -181,15 +211,6 @@ RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request
 }
 
 /* Snapshots. */
-
-/* The two that make it ours come last. */
-static json_object *add_marks(json_object *marks, const char *name, const char *volume)
-{
-    json_set_text(marks, SNAPSHOT_SOURCE, volume);
-    json_set_text(marks, MANAGED, "true");
-    json_set_text(marks, SNAPSHOT_NAME, name);
-    return marks;
-}
 
 /* A zvol names its deleted snapshots for as long as clones keep them. */
 static int forget_deleted(Zvol *zvol, const char *name, GError **error)
@@ -214,21 +235,25 @@ static int forget_deleted(Zvol *zvol, const char *name, GError **error)
     return zvol_set(zvol, changes, error);
 }
 
-static int take_attached(TruenasClient *client, const char *name, const SnapshotId *id, GError **error)
+static int take_attached(TruenasClient *client, Call *call, const char *name, const SnapshotId *id,
+                         GError **error)
 {
     g_auto(Zvol) zvol = { 0 };
 
     if (zvol_read_live(client, id->volume, &zvol, error) < 0 || forget_deleted(&zvol, id->name, error) < 0)
         return -1;
+    /* guard: nas-csi-not-late */
+    if (call_check(call, error) < 0)
+        return -1;
     g_autofree char *whole = g_strconcat(zvol.dataset, "@", id->name, NULL);
-    json_object *marks = add_marks(json_object_new_object(), name, id->volume);
+    json_object *marks = changes_add_snapshot(json_object_new_object(), name, id->volume);
 
     json_set_text(marks, FINISHED, "true");
     return zfs_snapshot_take(client, whole, marks, error);
 }
 
 /* The filesystem that holds one volume's detached snapshots. */
-static int make_home(TruenasClient *client, const char *snapshot, GError **error)
+static int make_home(TruenasClient *client, Call *call, const char *snapshot, GError **error)
 {
     g_autofree char *dataset = g_path_get_dirname(snapshot);
     g_auto(Zvol) home = { 0 };
@@ -237,6 +262,8 @@ static int make_home(TruenasClient *client, const char *snapshot, GError **error
         return -1;
     if (home.row)
         return 0;
+    if (call_check(call, error) < 0)
+        return -1;
     g_autoptr(json_object) marks = map_of({ SNAPSHOT_HOME, dataset });
     json_object *data = map_of({ "name", dataset }, { "type", "FILESYSTEM" });
 
@@ -245,25 +272,27 @@ static int make_home(TruenasClient *client, const char *snapshot, GError **error
     return nas_call(client, "pool.dataset.create", list_of(data), NULL, error);
 }
 
-static int copy_out(ZvolSource *source, Zvol *copy, const char *name, const char *volume, GError **error)
+static int copy_out(ZvolSource *source, Call *call, Zvol *copy, const char *name, const char *volume,
+                    GError **error)
 {
     if (source_read(source, error) < 0)
         return -1;
     if (!copy->row && !source->usable)
         return grpc_fail(error, GRPC_NOT_FOUND, "TrueNAS has no CSI volume %s", volume);
     if (!copy->row &&
-        (make_home(source->client, source->dataset, error) < 0 || source_make(source, error) < 0 ||
-         zvol_read(source->client, source->dataset, copy, error) < 0))
+        (make_home(source->client, call, source->dataset, error) < 0 ||
+         source_make(source, call, error) < 0 || zvol_read(source->client, source->dataset, copy, error) < 0))
         return -1;
     if (source_check_made(source, copy, error) < 0)
         return -1;
     json_object *marks = json_object_new_object();
 
     changes_set_number(marks, BLOCK_SIZE, source->block_size);
-    return zvol_set(copy, add_marks(marks, name, volume), error);
+    return zvol_set(copy, changes_add_snapshot(marks, name, volume), error);
 }
 
-static int take_detached(TruenasClient *client, const char *name, const SnapshotId *id, GError **error)
+static int take_detached(TruenasClient *client, Call *call, const char *name, const SnapshotId *id,
+                         GError **error)
 {
     const TruenasConfig *config = client->config;
 
@@ -271,28 +300,27 @@ static int take_detached(TruenasClient *client, const char *name, const Snapshot
         return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                          "detachedSnapshots needs zfs.detachedSnapshotsDatasetParentName in the config");
     g_auto(Zvol) copy = { 0 };
-    g_auto(ZvolSource) source = {
-        .client = client,
-        .dataset = g_strjoin("/", config->snapshot_parent, id->volume, id->name, NULL),
-        .snapshot = g_strconcat(config->parent, "/", id->volume, "@" FOR_SNAPSHOT, id->name, NULL),
-        .temporary = true,
-        .copy = true,
-    };
+    g_auto(ZvolSource) source = source_plan_detached(client, id);
 
     if (zfs_copy_check_offered(client, error) < 0 || zvol_read(client, source.dataset, &copy, error) < 0 ||
-        (!zvol_is_detached_snapshot(&copy) && copy_out(&source, &copy, name, id->volume, error) < 0) ||
-        source_tidy(&source, &copy, error) < 0)
+        (!zvol_is_detached_snapshot(&copy) && copy_out(&source, call, &copy, name, id->volume, error) < 0) ||
+        source_tidy_copy(&source, &copy, error) < 0 || source_release(&source, error) < 0)
         return -1;
     return zvol_set_one(&copy, FINISHED, "true", error);
 }
 
-RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const char *volume,
+RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, Call *call, const char *name, const char *volume,
                                  json_object *parameters, GError **error)
 {
     int detached = class_flag(client->config, parameters, "detachedSnapshots", error);
     g_auto(SnapshotId) id = { g_strdup(volume), name_in_zfs(name), detached > 0 };
     g_autofree char *handle = g_strconcat(volume, id.detached ? "/" : "@", id.name, NULL);
-    g_autoptr(GPtrArray) all = detached < 0 ? NULL : nas_csi_list_snapshots(client, NULL, NULL, error);
+
+    if (detached < 0)
+        return NULL;
+    g_autoptr(GPtrArray) all = snapshot_name_is_unique(name)
+                                   ? nas_csi_list_snapshots(client, handle, NULL, error)
+                                   : nas_csi_snapshots_named(client, id.name, error);
 
     if (!all)
         return NULL;
@@ -316,7 +344,7 @@ RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const 
         (void)grpc_fail(error, GRPC_NOT_FOUND, "that is not the handle of a volume on TrueNAS");
         return NULL;
     }
-    if ((id.detached ? take_detached : take_attached)(client, name, &id, error) < 0)
+    if ((id.detached ? take_detached : take_attached)(client, call, name, &id, error) < 0)
         return NULL;
     g_autoptr(GPtrArray) made = nas_csi_list_snapshots(client, handle, NULL, error);
 

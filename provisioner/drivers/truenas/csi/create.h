@@ -3,6 +3,6 @@
 
 #include "provisioner/drivers/truenas/csi/volume.h"
 
-RemoteVolume *nas_csi_create(TruenasClient *client, const CreateRequest *request, GError **error);
-RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, const char *name, const char *volume,
+RemoteVolume *nas_csi_create(TruenasClient *client, Call *call, const CreateRequest *request, GError **error);
+RemoteSnapshot *nas_csi_snapshot(TruenasClient *client, Call *call, const char *name, const char *volume,
                                  json_object *parameters, GError **error);

@@ -29,6 +29,26 @@ bool name_stands_for(const char *zfs_name, const char *csi_name)
     return text_equal(zfs_name, csi_name) || text_equal(zfs_name, ours);
 }
 
+bool snapshot_name_is_unique(const char *csi_name)
+{
+    return g_str_has_prefix(csi_name, "snapshot-") && g_uuid_string_is_valid(csi_name + strlen("snapshot-"));
+}
+
+char *naming_schema_pattern(const char *schema)
+{
+    GString *pattern = g_string_new(NULL);
+
+    for (const char *at = schema; *at; at++) {
+        if (*at != '%' || !at[1])
+            g_string_append_printf(pattern, g_ascii_isalnum(*at) ? "%c" : "\\x%02x", (guchar)*at);
+        else if (strchr("mdHMSy", *++at))
+            g_string_append(pattern, "[0-9]{2}");
+        else
+            g_string_append(pattern, *at == 'Y' ? "[0-9]{4}" : *at == 's' ? "[0-9]+" : "[-:0-9A-Za-z]{1,9}");
+    }
+    return g_string_free(pattern, FALSE);
+}
+
 bool snapshot_id_parse(const char *handle, SnapshotId *ret_id)
 {
     size_t length = strcspn(handle, "@/");

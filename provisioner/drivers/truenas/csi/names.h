@@ -14,6 +14,11 @@ char *name_in_zfs(const char *csi_name);
 /* Whether we or democratic-csi would have called it so. `csi_name` may be NULL. */
 bool name_stands_for(const char *zfs_name, const char *csi_name);
 
+/* Whether it is a name that Kubernetes gives a snapshot, which holds a UID and so is never given twice. */
+bool snapshot_name_is_unique(const char *csi_name);
+/* A regular expression, for Python and PCRE, of the names that a periodic task with that schema gives. */
+char *naming_schema_pattern(const char *schema);
+
 /* VOLUME@NAME is a snapshot of ZFS, and VOLUME/NAME a detached one: a zvol of its own. */
 typedef struct {
     char *volume, *name;

@@ -12,9 +12,13 @@ typedef struct {
     bool deleted; /* and kept only by its clones */
 } ZfsSnapshot;
 
-/* An array of ZfsSnapshot: the one that `path` names, those of that dataset or, if it ends with "/", those of
- * all datasets below. */
-GPtrArray *zfs_snapshots(TruenasClient *client, const char *path, GError **error);
+void zfs_snapshot_free(ZfsSnapshot *snapshot);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZfsSnapshot, zfs_snapshot_free)
+
+/* The full names of a dataset's snapshots. The server gives names quickly, and properties only one by one. */
+GPtrArray *zfs_snapshot_names(TruenasClient *client, const char *dataset, GError **error);
+/* One that does not exist is NULL, and no error. */
+int zfs_snapshot_read(TruenasClient *client, const char *id, ZfsSnapshot **ret_snapshot, GError **error);
 /* Returns 1 or 0. */
 int zfs_snapshot_exists(TruenasClient *client, const char *id, GError **error);
 
@@ -22,7 +26,11 @@ int zfs_snapshot_exists(TruenasClient *client, const char *id, GError **error);
 int zfs_snapshot_take(TruenasClient *client, const char *id, json_object *properties, GError **error);
 /* One with clones stays until the last of them goes. One that is gone is no error. */
 int zfs_snapshot_drop(TruenasClient *client, const char *id, GError **error);
+/* The same, but one that has clones or a hold is refused with IN_USE. */
+int zfs_snapshot_destroy(TruenasClient *client, const char *id, GError **error);
 
 /* Of ZFS's kind and detached, as provisioner/drivers/volume_ops.h describes. */
 GPtrArray *nas_csi_list_snapshots(TruenasClient *client, const char *handle, const char *volume,
                                   GError **error);
+/* Those of any volume that ZFS calls so. The server goes through the names of all below the parent. */
+GPtrArray *nas_csi_snapshots_named(TruenasClient *client, const char *name, GError **error);

@@ -23,8 +23,7 @@ static int still_copying(const char *dataset, GError **error)
     return grpc_fail(error, GRPC_ABORTED, "TrueNAS is still copying to %s", dataset);
 }
 
-/* Fails with ABORTED while a copy to that dataset runs. */
-static int zfs_copy_check_idle(TruenasClient *client, const char *dataset, GError **error)
+int zfs_copy_check_idle(TruenasClient *client, const char *dataset, GError **error)
 {
     if (nas_is_core(client))
         return 0;
@@ -58,22 +57,19 @@ static json_object *copy_task(const char *snapshot, const char *dataset, bool en
 }
 
 /* Waits for a few seconds, and then fails with ABORTED while the job goes on. */
-static int zfs_copy(TruenasClient *client, const char *snapshot, const char *dataset, GError **error)
+static int zfs_copy(TruenasClient *client, const char *snapshot, const char *dataset, bool encrypted,
+                    GError **error)
 {
     gint64 began = g_get_monotonic_time();
-    g_autofree char *parent = g_path_get_dirname(dataset);
-    g_autoptr(json_object) rows = dataset_query(client, parent, error), id = NULL;
-    bool encrypted = json_flag(json_find(rows, parent, "id"), "encrypted");
+    g_autoptr(json_object) id = NULL;
 
-    if (!rows ||
-        nas_call(client, COPY_METHOD, list_of(copy_task(snapshot, dataset, encrypted)), &id, error) < 0)
+    if (nas_call(client, COPY_METHOD, list_of(copy_task(snapshot, dataset, encrypted)), &id, error) < 0)
         return -1;
     if (json_as_number(id) == 0)
         return truenas_fail(error, TRUENAS_ERROR_BAD_REPLY, "the reply to " COPY_METHOD " names no job");
     for (gint64 pause = LONGEST_PAUSE / 32; g_get_monotonic_time() - began < COPY_PATIENCE;
          pause = MIN(pause * 2, LONGEST_PAUSE)) {
-        json_object *filter =
-            list_of(json_object_new_string("id"), json_object_new_string("="), json_object_get(id));
+        json_object *filter = filter_with("id", "=", json_object_get(id));
         g_autoptr(json_object) jobs = nas_query(client, "core.get_jobs", list_of(list_of(filter)), error);
         json_object *job = row_with_number(jobs, "id", json_as_number(id));
         const char *state = json_text(job, "state"), *reason = json_text(job, "error") ?: "it was aborted";
@@ -98,6 +94,7 @@ void source_clear(ZvolSource *source)
 {
     g_clear_pointer(&source->dataset, g_free);
     g_clear_pointer(&source->snapshot, g_free);
+    g_clear_pointer(&source->mark, g_free);
 }
 
 static char *snapshot_for(const TruenasConfig *config, const CreateRequest *request, const char *handle)
@@ -129,12 +126,63 @@ int source_plan(TruenasClient *client, const CreateRequest *request, const char 
         .client = client,
         .dataset = g_strconcat(client->config->parent, "/", handle, NULL),
         .snapshot = snapshot_for(client->config, request, handle),
+        .mark = name_hashed(SOURCE_OF, request->name),
         .temporary = request->source_volume || !strchr(request->source_snapshot, '@'),
         .copy = copy,
     };
     if (!source->snapshot)
         return grpc_fail(error, GRPC_NOT_FOUND, "the source's handle names nothing on TrueNAS");
     return 0;
+}
+
+ZvolSource source_plan_detached(TruenasClient *client, const SnapshotId *id)
+{
+    const TruenasConfig *config = client->config;
+
+    return (ZvolSource){
+        .client = client,
+        .dataset = g_strjoin("/", config->snapshot_parent, id->volume, id->name, NULL),
+        .snapshot = g_strconcat(config->parent, "/", id->volume, "@" FOR_SNAPSHOT, id->name, NULL),
+        .temporary = true,
+        .copy = true,
+    };
+}
+
+bool source_recall(const Zvol *zvol, const char *name, ZvolSource *source)
+{
+    g_autofree char *mark = name_hashed(SOURCE_OF, name);
+    const char *text = zvol_get(zvol, mark) ?: "";
+    g_autoptr(json_object) plan = json_parse(text, strlen(text), NULL);
+    const char *snapshot = json_text(plan, "snapshot") ?: "", *handle = json_text(plan, "handle") ?: "";
+    g_autofree char *own = g_strconcat(zvol->dataset, "@", NULL);
+
+    if (!g_str_has_prefix(snapshot, own) || !name_is_plain(snapshot + strlen(own)) || !name_is_plain(handle))
+        return false;
+    *source = (ZvolSource){
+        .client = zvol->client,
+        .dataset = g_strconcat(zvol->config->parent, "/", handle, NULL),
+        .snapshot = g_strdup(snapshot),
+        .mark = g_steal_pointer(&mark),
+        .temporary = json_flag(plan, "temporary") && g_str_has_prefix(snapshot + strlen(own), FOR_VOLUME),
+        .copy = json_flag(plan, "copy"),
+    };
+    return true;
+}
+
+static int set_mark(const ZvolSource *source, bool present, GError **error)
+{
+    if (!source->mark)
+        return 0;
+    g_autofree char *dataset = g_strndup(source->snapshot, strcspn(source->snapshot, "@"));
+    g_autofree char *handle = g_path_get_basename(source->dataset);
+    g_autoptr(json_object) plan = map_of({ "handle", handle }, { "snapshot", source->snapshot });
+    g_auto(Zvol) zvol = { 0 };
+
+    json_set_flag(plan, "temporary", source->temporary);
+    json_set_flag(plan, "copy", source->copy);
+    if (zvol_read(source->client, dataset, &zvol, error) < 0)
+        return -1;
+    return zvol_set_one(&zvol, source->mark, present ? json_format(plan) : NULL, error);
 }
 
 int source_read(ZvolSource *source, GError **error)
@@ -156,13 +204,14 @@ int source_read(ZvolSource *source, GError **error)
         source->usable &= zvol_is_live(&zvol);
         return 0;
     }
-    g_autoptr(GPtrArray) found = zfs_snapshots(client, source->snapshot, error);
-    const ZfsSnapshot *snapshot = found && found->len ? found->pdata[0] : NULL;
+    g_autoptr(ZfsSnapshot) snapshot = NULL;
 
+    if (zfs_snapshot_read(client, source->snapshot, &snapshot, error) < 0)
+        return -1;
     source->usable &= snapshot && snapshot->ours && !snapshot->deleted;
     if (snapshot && snapshot->size)
         source->size = snapshot->size;
-    return found ? 0 : -1;
+    return 0;
 }
 
 int source_check_made(const ZvolSource *source, const Zvol *zvol, GError **error)
@@ -182,23 +231,46 @@ int source_check_made(const ZvolSource *source, const Zvol *zvol, GError **error
     return 0;
 }
 
-int source_make(const ZvolSource *source, GError **error)
+/* Returns 1 or 0. */
+static int parent_is_encrypted(const ZvolSource *source, GError **error)
 {
-    if ((source->copy && zfs_copy_check_idle(source->client, source->dataset, error) < 0) ||
-        (source->temporary && zfs_snapshot_take(source->client, source->snapshot, NULL, error) < 0))
-        return -1;
-    if (source->copy)
-        return zfs_copy(source->client, source->snapshot, source->dataset, error);
-    json_object *data = map_of({ "snapshot", source->snapshot }, { "dataset_dst", source->dataset });
+    g_autofree char *parent = g_path_get_dirname(source->dataset);
+    g_autoptr(json_object) rows = dataset_query(source->client, parent, error);
 
-    return nas_call(source->client, SNAPSHOT_METHOD(source->client, "clone"), list_of(data), NULL, error);
+    return rows ? json_flag(json_find(rows, parent, "id"), "encrypted") : -1;
 }
 
-int source_tidy(const ZvolSource *source, const Zvol *zvol, GError **error)
+int source_make(const ZvolSource *source, Call *call, GError **error)
+{
+    TruenasClient *client = source->client;
+    int encrypted = source->copy ? parent_is_encrypted(source, error) : 0;
+
+    if (encrypted < 0 || (source->copy && zfs_copy_check_idle(client, source->dataset, error) < 0) ||
+        call_check(call, error) < 0 || set_mark(source, true, error) < 0 ||
+        (source->temporary && zfs_snapshot_take(client, source->snapshot, NULL, error) < 0))
+        return -1;
+    /* guard: nas-csi-not-late */
+    if (call_check(call, error) < 0) {
+        (void)source_release(source, NULL);
+        return -1;
+    }
+    if (source->copy)
+        return zfs_copy(client, source->snapshot, source->dataset, encrypted, error);
+    json_object *data = map_of({ "snapshot", source->snapshot }, { "dataset_dst", source->dataset });
+
+    return nas_call(client, SNAPSHOT_METHOD(client, "clone"), list_of(data), NULL, error);
+}
+
+int source_tidy_copy(const ZvolSource *source, const Zvol *zvol, GError **error)
 {
     g_autofree char *copied = zfs_copied_snapshot(source->snapshot, source->dataset);
 
-    if (source->copy && !zvol_is_live(zvol) && zfs_snapshot_drop(source->client, copied, error) < 0)
+    return source->copy && !zvol_is_live(zvol) ? zfs_snapshot_drop(source->client, copied, error) : 0;
+}
+
+int source_release(const ZvolSource *source, GError **error)
+{
+    if (source->temporary && zfs_snapshot_drop(source->client, source->snapshot, error) < 0)
         return -1;
-    return source->temporary ? zfs_snapshot_drop(source->client, source->snapshot, error) : 0;
+    return set_mark(source, false, error);
 }

@@ -52,6 +52,14 @@ static unsigned find_block_size(const Zvol *zvol)
     return is_block_size(recorded) ? (unsigned)recorded : zvol->config->block_size;
 }
 
+json_object *zvol_bare_target(const Zvol *zvol)
+{
+    json_object *named = json_find(zvol->inventory->targets, zvol->record.export_name, "name");
+    bool mapped = row_with_number(zvol->inventory->mappings, "target", json_number(named, "id"));
+
+    return mapped || *(json_text(named, "alias") ?: "") ? NULL : named;
+}
+
 int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *dataset, Zvol *zvol,
               GError **error)
 {
@@ -59,15 +67,12 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
     if (zvol_locate(client, inventory, dataset, zvol, error) < 0)
         return -1;
     zvol->recorded = true;
-    zvol->record = (ZvolRecord){ ZVOL_READY, find_export_name(zvol), 0 };
-    json_object *named = json_find(inventory->targets, zvol->record.export_name, "name");
-
-    if (zvol->exists)
+    zvol->record =
+        (ZvolRecord){ zvol_is_live(zvol) ? ZVOL_READY : ZVOL_INCOMPLETE, find_export_name(zvol), 0 };
+    if (zvol->exists) {
         zvol_find_export(zvol);
-    /* An unmapped target is ours only as a cut-short call leaves it: empty, and without a LUN's alias. */
-    if (zvol->exists && named && !*(json_text(named, "alias") ?: "") &&
-        !row_with_number(inventory->mappings, "target", json_number(named, "id")))
-        zvol->target = named;
+        zvol->target = zvol->target ?: zvol_bare_target(zvol);
+    }
     zvol->record.block_size = find_block_size(zvol);
     return 0;
 }
@@ -75,22 +80,34 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
 int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **error)
 {
     zvol_clear(zvol);
-    if (nas_inventory_read_datasets(client, dataset, &zvol->own_inventory, error) < 0)
+    if (nas_inventory_read_dataset(client, dataset, false, &zvol->own_inventory, error) < 0)
         return -1;
     return zvol_find(client, &zvol->own_inventory, dataset, zvol, error);
 }
 
-int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
+static int read_volume(TruenasClient *client, const char *handle, bool basename, Zvol *zvol, GError **error)
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", handle, NULL);
 
     zvol_clear(zvol);
     if (!name_is_plain(handle))
         return grpc_fail(error, GRPC_NOT_FOUND, "that is not the handle of a volume on TrueNAS");
-    if (nas_inventory_read(client, dataset, &zvol->own_inventory, error) < 0 ||
-        zvol_find(client, &zvol->own_inventory, dataset, zvol, error) < 0)
+    if (zvol_read_whole(client, zvol_find, dataset, basename, zvol, error) < 0)
         return -1;
-    return zvol->row ? 0 : nas_parent_check(client, error);
+    return zvol->row ? 0 : zvol_check_parent(zvol, error);
+}
+
+int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
+{
+    return read_volume(client, handle, true, zvol, error);
+}
+
+int zvol_read_doomed(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
+{
+    if (read_volume(client, handle, false, zvol, error) < 0)
+        return -1;
+    /* democratic-csi's older volumes name their export only in the IQN. */
+    return zvol->row && !zvol_get(zvol, EXPORT_NAME) ? read_volume(client, handle, true, zvol, error) : 0;
 }
 
 int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
@@ -124,6 +141,45 @@ int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **e
     return zvol_set(zvol, changes, error);
 }
 
+json_object *changes_add_volume(json_object *changes, const Zvol *zvol, const char *name)
+{
+    if (!name_stands_for(zvol->name, name))
+        json_set_text(changes, HANDLE, zvol->name);
+    json_set_text(changes, MANAGED, "true");
+    json_set_text(changes, VOLUME_NAME, name);
+    return changes;
+}
+
+json_object *changes_add_snapshot(json_object *changes, const char *name, const char *volume)
+{
+    json_set_text(changes, SNAPSHOT_SOURCE, volume);
+    json_set_text(changes, MANAGED, "true");
+    json_set_text(changes, SNAPSHOT_NAME, name);
+    return changes;
+}
+
+void changes_add_deleted(json_object *changes, const Zvol *zvol)
+{
+    if (zvol_is_deleted(zvol))
+        return;
+    changes_set_number(changes, DELETED_AT, g_get_real_time() / G_USEC_PER_SEC);
+    json_set_text(changes, DELETED, zvol->dataset);
+}
+
+char *zvol_first_comment(const Zvol *zvol, const char *name)
+{
+    g_autofree char *both = g_strconcat(zvol->dataset, "@", name, NULL);
+
+    return name_hashed("diskwarden-csi1-", name_stands_for(zvol->name, name) ? zvol->dataset : both);
+}
+
+bool zvol_was_begun_for(const Zvol *zvol, const char *name)
+{
+    g_autofree char *comment = zvol_first_comment(zvol, name);
+
+    return text_equal(json_text(zvol->row, "comments", "rawvalue"), comment);
+}
+
 static bool is_managed(const Zvol *zvol)
 {
     return text_equal(json_text(zvol->row, "type"), "VOLUME") &&
@@ -131,7 +187,7 @@ static bool is_managed(const Zvol *zvol)
 }
 
 /* Properties can be inherited and copied, so they count only with something that ties them to this zvol: its
- * name or, where democratic-csi had a template for that, its export. */
+ * name or, where a template gave that, our mark of it or its export. */
 bool zvol_is_volume(const Zvol *zvol)
 {
     g_autoptr(json_object) context = share_context(zvol);
@@ -139,7 +195,8 @@ bool zvol_is_volume(const Zvol *zvol)
     if (!is_managed(zvol) || !zvol_get(zvol, VOLUME_NAME) ||
         (context && !text_equal(json_text(context, "node_attach_driver"), "iscsi")))
         return false;
-    return name_stands_for(zvol->name, zvol_get(zvol, VOLUME_NAME)) || (context && zvol->extent) ||
+    return name_stands_for(zvol->name, zvol_get(zvol, VOLUME_NAME)) ||
+           text_equal(zvol_get(zvol, HANDLE), zvol->name) || (context && zvol->extent) ||
            zvol_is_deleted(zvol);
 }
 
@@ -233,7 +290,7 @@ static int confirm(Zvol *zvol, const char *who, unsigned block_size, GError **er
     if (text_equal(who, DELETER)) {
         /* Its snapshots outlive the extent that knows this. */
         changes_set_number(changes, BLOCK_SIZE, block_size);
-        json_set_text(changes, DELETED, zvol->dataset);
+        changes_add_deleted(changes, zvol);
     } else
         json_set_text(changes, property, who);
     json_object_object_foreach (zvol->properties, key, value)

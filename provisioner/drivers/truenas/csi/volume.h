@@ -1,6 +1,6 @@
 /* A dataset as the CSI back end sees it: its ZFS user properties, which are a stored format that
  * docs/csi-truenas.md describes, and its export. Errors in this directory are TRUENAS_ERROR or GRPC_ERROR;
- * backend.c turns the first kind into the second. */
+ * volume_ops.c turns the first kind into the second. */
 #pragma once
 
 #include "provisioner/drivers/truenas/change.h"
@@ -28,6 +28,9 @@
 /* These two hold the dataset's name, so they count for no child or copy. */
 #define DELETED OWN_PREFIX "deleted"
 #define SNAPSHOT_HOME OWN_PREFIX "snapshot-home" /* a filesystem that goes with its last child */
+#define DELETED_AT OWN_PREFIX "deleted-at"
+#define HANDLE OWN_PREFIX "handle" /* where the CSI name does not give it */
+#define SOURCE_OF OWN_PREFIX "source-of."
 #define DELETED_SNAPSHOT OWN_PREFIX "deleted-snapshot."
 #define HOLDER OWN_PREFIX "holder."
 #define CLAIM OWN_PREFIX "claim."
@@ -40,8 +43,13 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
 int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **error);
 /* With it. A handle that can name no volume is NOT_FOUND. */
 int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
-/* The same, and NOT_FOUND unless it is a finished volume of ours that is not deleted. */
+/* The same with a request less, for a delete: the export's IQN may lack its base name. */
+int zvol_read_doomed(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
+/* As zvol_read_volume(), and NOT_FOUND unless it is a finished volume of ours that is not deleted. */
 int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
+
+/* The target of its name, if that is as a cut-short call leaves it: empty, and without a LUN's alias. */
+json_object *zvol_bare_target(const Zvol *zvol);
 
 /* From the API's {name: {rawvalue: text}} to {name: text}. */
 json_object *properties_flatten(json_object *properties);
@@ -50,6 +58,17 @@ json_object *properties_flatten(json_object *properties);
 int zvol_set_one(Zvol *zvol, const char *property, const char *value, GError **error);
 void changes_remove(json_object *changes, const char *property);
 void changes_set_number(json_object *changes, const char *property, uint64_t number);
+
+/* Adds the marks that make the zvol the volume of that CSI name. They go last, since CORE sets one at a time.
+ */
+json_object *changes_add_volume(json_object *changes, const Zvol *zvol, const char *name);
+/* The same for a snapshot of that volume. */
+json_object *changes_add_snapshot(json_object *changes, const char *name, const char *volume);
+void changes_add_deleted(json_object *changes, const Zvol *zvol);
+/* CORE cannot create a zvol with properties. This comment stands in for them until they are set. */
+char *zvol_first_comment(const Zvol *zvol, const char *name);
+/* Whether a create of that name has made the zvol blank, and stopped before it counted as a volume. */
+bool zvol_was_begun_for(const Zvol *zvol, const char *name);
 
 /* These two include what is unfinished or deleted. The first needs the export. */
 bool zvol_is_volume(const Zvol *zvol);

@@ -7,6 +7,8 @@
 #include "provisioner/drivers/truenas/csi/check.h"
 #include "provisioner/drivers/truenas/csi/create.h"
 #include "provisioner/drivers/truenas/csi/destroy.h"
+#include "provisioner/drivers/truenas/csi/discard.h"
+#include "provisioner/drivers/truenas/csi/reap.h"
 #include "provisioner/drivers/truenas/csi/snapshots.h"
 
 /* Each logs in for itself, and TrueNAS allows an address 20 logins a minute. */
@@ -120,31 +122,41 @@ static RemoteVolume *get(void *self, Call *call, const char *handle, GError **er
                : zvol_as_remote(&zvol, error);
 }
 
-GPtrArray *nas_csi_list_volumes(TruenasClient *client, GError **error)
+static int list_page(TruenasClient *client, NasInventory *page, GPtrArray *volumes, GError **error)
 {
-    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
-    g_autofree char *below = g_strconcat(client->config->parent, "/", NULL);
-    g_auto(NasInventory) inventory = { 0 };
-
-    if (nas_parent_check(client, error) < 0 || nas_inventory_read(client, below, &inventory, error) < 0)
-        return NULL;
-    json_each (item, inventory.zvols) {
-        const char *dataset = json_text(item, "id") ?: "";
+    if (zvol_read_page_exports(client, zvol_find, page, error) < 0)
+        return -1;
+    json_each (item, page->zvols) {
+        const char *dataset = json_text(item, "id");
         g_auto(Zvol) zvol = { 0 };
 
-        if (!g_str_has_prefix(dataset, below) || !name_is_plain(dataset + strlen(below)))
+        if (!name_is_plain(dataset + strlen(client->config->parent) + 1))
             continue;
-        if (zvol_find(client, &inventory, dataset, &zvol, error) < 0)
-            return NULL;
+        if (zvol_find(client, page, dataset, &zvol, error) < 0)
+            return -1;
         if (!zvol_is_volume(&zvol) || !zvol_is_live(&zvol))
             continue;
         RemoteVolume *volume = zvol_as_remote(&zvol, error);
 
         if (!volume)
-            return NULL;
+            return -1;
         g_ptr_array_add(volumes, volume);
     }
-    return g_steal_pointer(&volumes);
+    return 0;
+}
+
+GPtrArray *nas_csi_list_volumes(TruenasClient *client, GError **error)
+{
+    g_autoptr(GPtrArray) volumes = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
+    g_auto(NasPages) pages = { client, client->config->parent };
+    int more;
+
+    if (nas_parent_check(client, error) < 0)
+        return NULL;
+    while ((more = nas_pages_next(&pages, error)) > 0)
+        if (list_page(client, &pages.page, volumes, error) < 0)
+            return NULL;
+    return more < 0 ? NULL : g_steal_pointer(&volumes);
 }
 
 /* A node that Kubernetes has given up may still be writing. */
@@ -288,7 +300,14 @@ static RemoteVolume *create(void *self, Call *call, const CreateRequest *request
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return loan.client ? nas_csi_create(loan.client, request, error) : NULL;
+    return loan.client ? nas_csi_create(loan.client, call, request, error) : NULL;
+}
+
+static int discard(void *self, Call *call, const char *name, json_object *parameters, GError **error)
+{
+    g_auto(ClientLoan) loan = borrow(self, call, error);
+
+    return loan.client ? nas_csi_discard(loan.client, name, parameters, error) : -1;
 }
 
 static int destroy(void *self, Call *call, const char *handle, GError **error)
@@ -298,11 +317,17 @@ static int destroy(void *self, Call *call, const char *handle, GError **error)
     return loan.client ? nas_csi_destroy(loan.client, handle, error) : -1;
 }
 
+/* It is the one call that comes regularly, so it also removes the deleted zvols whose snapshots have expired.
+ */
 static GPtrArray *list(void *self, Call *call, GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
+    GPtrArray *volumes = loan.client ? nas_csi_list_volumes(loan.client, error) : NULL;
+    g_autoptr(GError) cause = NULL;
 
-    return loan.client ? nas_csi_list_volumes(loan.client, error) : NULL;
+    if (volumes && call_check(call, NULL) == 0 && reap_some(loan.client, &cause) < 0)
+        log_warning("deleted zvols stay on TrueNAS for now: %s", cause->message);
+    return volumes;
 }
 
 static RemoteSnapshot *snapshot(void *self, Call *call, const char *name, const char *volume,
@@ -310,7 +335,7 @@ static RemoteSnapshot *snapshot(void *self, Call *call, const char *name, const 
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return loan.client ? nas_csi_snapshot(loan.client, name, volume, parameters, error) : NULL;
+    return loan.client ? nas_csi_snapshot(loan.client, call, name, volume, parameters, error) : NULL;
 }
 
 static int destroy_snapshot(void *self, Call *call, const char *handle, GError **error)
@@ -318,6 +343,13 @@ static int destroy_snapshot(void *self, Call *call, const char *handle, GError *
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
     return loan.client ? nas_csi_destroy_snapshot(loan.client, handle, error) : -1;
+}
+
+static int discard_snapshot(void *self, Call *call, const char *name, const char *volume, GError **error)
+{
+    g_auto(ClientLoan) loan = borrow(self, call, error);
+
+    return loan.client ? nas_csi_discard_snapshot(loan.client, name, volume, error) : -1;
 }
 
 static GPtrArray *list_snapshots(void *self, Call *call, const char *handle, const char *volume,
@@ -337,6 +369,7 @@ const VolumeOps truenas_volume_ops = {
     .check = check,
     .reads_parameter = reads_parameter,
     .create = create,
+    .discard = discard,
     .destroy = destroy,
     .get = get,
     .list = list,
@@ -346,5 +379,6 @@ const VolumeOps truenas_volume_ops = {
     .capacity = capacity,
     .snapshot = snapshot,
     .destroy_snapshot = destroy_snapshot,
+    .discard_snapshot = discard_snapshot,
     .list_snapshots = list_snapshots,
 };

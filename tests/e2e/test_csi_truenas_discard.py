@@ -1,0 +1,129 @@
+"""What a create or a snapshot leaves on TrueNAS when nobody waits for it any more."""
+import itertools
+import math
+import threading
+import time
+
+import pytest
+
+from csi_truenas_support import COPIES, DETACHED, SIZE, A, both_apis, drive_fixture  # noqa: F401
+from rig import faults, wait_for
+from rig.csi import CsiError, capability
+from rig.waiting import DEADLINE
+
+RETAIN = {"csi": {"volume": {"deleteStrategy": "retain"}}}
+MAKERS = {
+    "blank": lambda csi: csi.create("b"),
+    "clone": lambda csi: csi.create("b", volume="a"),
+    "restore": lambda csi: csi.create("b", 2 * SIZE, snapshot="a@s"),
+    "copy": lambda csi: csi.create("b", snapshot="a@s", parameters=COPIES),
+    "snapshot": lambda csi: csi.snapshot("a", "t"),
+    "detached": lambda csi: csi.snapshot("a", "t", DETACHED),
+}
+
+
+def is_write(call):
+    return call.method.endswith((".create", ".update", ".delete", ".clone", ".run_onetime"))
+
+
+def cut_short(csi, operation, writes):
+    """The server takes that many changes. Returns whether the operation wanted more."""
+    csi.nas.faults.at(writes + 1, faults.hang_up, math.inf, is_write)
+    try:
+        operation(csi)
+    except CsiError:
+        return True
+    finally:
+        csi.nas.faults.clear()
+    return False
+
+
+@pytest.mark.parametrize("release, kind", [
+    *(("25.10", kind) for kind in MAKERS), ("13.0", "blank"),
+    *(pytest.param(release, kind, marks=pytest.mark.release) for release in ("13.0", "24.10", "26.0")
+      for kind in MAKERS if release != "13.0" or kind in ("clone", "restore", "snapshot"))])
+def test_discard_removes_whatever_part_was_made(drive, release, kind):
+    csi = drive(release, httpConnection={"api": None})
+    csi.nas.login_limit = 1000
+    csi.snapshot(csi.create("a")["volume_id"], "s")
+    before = csi.state()
+    for writes in itertools.count(1):
+        unfinished = cut_short(csi, MAKERS[kind], writes)
+        assert csi.state() != before
+        assert (csi.discard_snapshot("a", "t") if kind in ("snapshot", "detached") else csi.discard("b")) == "OK"
+        assert csi.state() == before, writes
+        if not unfinished:
+            break
+
+
+def test_a_copy_is_discarded_once_its_job_has_ended(drive):
+    csi = drive()
+    csi.create("a")
+    before, jobs = csi.state(), csi.nas.zfs.snapshots
+    jobs.jobs_paused = True
+    csi.nas.faults.at(1, faults.lost_reply, when=lambda call: call.method == "replication.run_onetime")
+    with pytest.raises(CsiError):
+        csi.create("b", volume="a", parameters=COPIES)
+    assert csi.discard("b") == "Aborted" and csi.nas.zvol("b")
+    jobs.jobs[0]["state"] = "FAILED"  # Half of the data has come, and no snapshot.
+    assert csi.discard("b") == "OK" and csi.state() == before
+
+
+@both_apis
+def test_discard_leaves_what_another_name_made(drive, release):
+    csi = drive(release)
+    csi.site.old_volume("other", name="pvc-1")
+    csi.attach(csi.create("used")["volume_id"], A)
+    for name in "bare", "backup":
+        csi.nas.call("pool.dataset.create", {"name": f"main/iscsi/{name}", "type": "VOLUME", "volsize": SIZE})
+    csi.nas.zvol("backup").properties = {**csi.nas.zvol("other").properties, "democratic-csi:csi_volume_name": "x"}
+    csi.nas.zvol("used").snapshots.append("nightly")
+    before = csi.state()
+    assert [csi.discard(name) for name in ("other", "bare", "backup", "x", "used")] == [
+        *["OK"] * 4, "FailedPrecondition"]
+    assert csi.discard_snapshot("used", "nightly") == "OK" and csi.state() == before
+
+    csi.nas.calls.clear()
+    assert csi.discard("nothing") == "OK" and len(csi.nas.calls) <= 5 and not csi.nas.changes()
+    csi.nas.zfs.datasets.clear()
+    assert csi.discard("nothing") == "Unavailable"
+
+
+def test_retain_spares_only_a_whole_volume_from_discard(drive):
+    csi = drive(_private=RETAIN)
+    csi.create("a")
+    before = csi.state()
+    assert cut_short(csi, MAKERS["blank"], 2)
+    assert csi.discard("a") == csi.discard("b") == "OK" and csi.state() == before
+
+
+@pytest.mark.parametrize("source, held", [
+    (None, "service.query"), ({"volume": {"volume_id": "a"}}, "pool.snapshot.create"),
+    ("snapshot", "iscsi.extent.query")], ids=["blank", "clone", "snapshot"])
+def test_a_call_that_outlives_its_caller_makes_nothing(drive, source, held):
+    csi, resume = drive(), threading.Event()
+    csi.create("a")
+    before = csi.state()
+    csi.nas.faults.at(1, faults.hook(lambda _: resume.wait(DEADLINE)), when=lambda call: call.method == held)
+    with pytest.raises(CsiError, match="DEADLINE_EXCEEDED"):
+        if source == "snapshot":
+            csi.call("CreateSnapshot", name="s", source_volume_id="a", timeout=1)
+        else:
+            csi.call("CreateVolume", name="b", volume_capabilities=[capability()], timeout=1,
+                     capacity_range={"required_bytes": SIZE}, volume_content_source=source)
+    time.sleep(0.2)  # gRPC rounds up the deadline that it sends.
+    resume.set()
+    wait_for(lambda: " failed with " in csi.controller.logs(), "the call to end")
+    assert csi.state() == before
+
+
+def test_a_target_that_comes_after_the_delete_is_removed(drive):
+    late = drive()
+    other = drive(site=late.site)
+
+    def overtake(_):
+        other.delete(other.create("a")["volume_id"])
+
+    late.nas.faults.at(1, faults.hook(overtake), when=lambda call: call.method == "iscsi.target.create")
+    late.delete(late.create("a")["volume_id"])
+    assert late.site.leftovers() == []
