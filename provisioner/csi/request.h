@@ -36,7 +36,7 @@ int csi_require(const char *field, const char *text, GError **error);
 int capability_check(const VolumeCapability *capability, GError **error);
 /* Neither bound is negative as CSI reads it, and a limit is not below what is required. */
 int size_range_check(SizeRange range, GError **error);
-/* For an empty Filesystem volume: refuses a type that no node makes, and raises the size to the least that its
- * mkfs takes. A limit below that is OUT_OF_RANGE. */
+/* For an empty Filesystem volume: refuses a type that no node makes, and raises the size to the least that
+ * its mkfs takes. A limit below that is OUT_OF_RANGE. */
 int create_request_fit_filesystem(CreateRequest *request, GError **error);
 int csi_check_driver_name(const char *name, GError **error);

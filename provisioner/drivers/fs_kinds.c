@@ -31,12 +31,23 @@ typedef struct {
 } Grammar;
 
 static const LongOption btrfs_make[] = {
-    { "data", 'd' },     { "metadata", 'm' },     { "mixed", 'M' },
-    { "nodesize", 'n' }, { "sectorsize", 's' },   { "features", 'O' },
-    { "label", 'L' },    { "uuid", 'U' },         { "runtime-features", 'R' },
-    { "force", 'f' },    { "byte-count", 'b' },   { "nodiscard", 'K' },
-    { "quiet", 'q' },    { "verbose", 'v' },      { "checksum", 0, true },
-    { "csum", 0, true }, { NULL },
+    { "data", 'd' },
+    { "metadata", 'm' },
+    { "mixed", 'M' },
+    { "nodesize", 'n' },
+    { "sectorsize", 's' },
+    { "features", 'O' },
+    { "label", 'L' },
+    { "uuid", 'U' },
+    { "runtime-features", 'R' },
+    { "force", 'f' },
+    { "byte-count", 'b' },
+    { "nodiscard", 'K' },
+    { "quiet", 'q' },
+    { "verbose", 'v' },
+    { "checksum", 0, true },
+    { "csum", 0, true },
+    { NULL },
 };
 static const LongOption btrfs_check[] = {
     { "readonly" }, { "check-data-csum" }, { "mode", 0, true }, { "progress", 'p' }, { NULL },
@@ -46,7 +57,8 @@ static const Grammar grammars[][2] = {
     [FS_EXT] = { { "mke2fs", "b:cC:De:E:Fg:G:i:I:jJ:KL:m:M:N:o:O:qr:t:T:U:v" },
                  { "e2fsck", "acdDE:fFknptvy" } },
     [FS_XFS] = { { "mkfs.xfs", "b:c:d:fi:Kl:L:m:n:qr:s:" }, { "xfs_repair", "eLm:no:Pt:v" } },
-    [FS_BTRFS] = { { "mkfs.btrfs", "b:d:fKL:m:Mn:O:qR:s:U:v", btrfs_make }, { "btrfs check", "p", btrfs_check } },
+    [FS_BTRFS] = { { "mkfs.btrfs", "b:d:fKL:m:Mn:O:qR:s:U:v", btrfs_make },
+                   { "btrfs check", "p", btrfs_check } },
 };
 
 const FsKind *fs_kind_find(const char *name)
@@ -169,7 +181,8 @@ int fs_options_parse(const FsKind *kind, FsProgram program, const char *const *w
             return grpc_fail(error, GRPC_INVALID_ARGUMENT,
                              "word %td of the options of %s is no option, and would be taken for a device",
                              parser.next - words, parser.grammar->program);
-        if ((word[1] == '-' ? parse_long(&parser, word + 2, error) : parse_letters(&parser, word + 1, error)) < 0)
+        if ((word[1] == '-' ? parse_long(&parser, word + 2, error)
+                            : parse_letters(&parser, word + 1, error)) < 0)
             return -1;
     }
     return 0;

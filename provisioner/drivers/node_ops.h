@@ -34,7 +34,8 @@ typedef enum {
 
 typedef struct {
     bool stages; /* or else each pod's path is mounted from the device, as the driver that it replaces did */
-    bool for_any_node; /* so one that `describe` finds unsuited only lacks something, which is worth an alert */
+    bool for_any_node; /* so one that `describe` finds unsuited only lacks something, which is worth an alert
+                        */
 
     /* `node` is this node's Node, or NULL if it could not be read. FAILED_PRECONDITION says that the node is
      * not of this back end's kind, and leaves the agent ready. After any error it is asked again. */

@@ -2,8 +2,8 @@
  *
  * The driver "staged" stages and "direct" does not. The volume HANDLE is the file that DIR/HANDLE.file leads
  * to, and connecting finds the device that DIR/HANDLE leads to. Each step of the driver is noted in
- * DIR/steps, and waits for as long as DIR/HANDLE.STEP exists. The publish context and the secrets may have the
- * options of a TrueNAS volume. */
+ * DIR/steps, and waits for as long as DIR/HANDLE.STEP exists. The publish context and the secrets may have
+ * the options of a TrueNAS volume. */
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/block/loop.h"
@@ -77,7 +77,8 @@ static int disconnect(const NodeVolume *volume, dev_t device, GError **error G_G
     return 0;
 }
 
-static int tune(const NodeVolume *volume, const char *fs_type, GPtrArray *mkfs, GPtrArray *mount, GError **error)
+static int tune(const NodeVolume *volume, const char *fs_type, GPtrArray *mkfs, GPtrArray *mount,
+                GError **error)
 {
     if (json_text(volume->context, "mkfs"))
         g_ptr_array_add(mkfs, g_strdup(json_text(volume->context, "mkfs")));
@@ -107,8 +108,13 @@ static gboolean set_flag(void *flag)
 
 int main(int argc, char **argv)
 {
-    const NodeOps direct = { .describe = describe, .connect = connect_loop, .verify = verify, .rescan = rescan,
-                             .disconnect = disconnect, .tune = tune, .mount_flags = context_mount_flags,
+    const NodeOps direct = { .describe = describe,
+                             .connect = connect_loop,
+                             .verify = verify,
+                             .rescan = rescan,
+                             .disconnect = disconnect,
+                             .tune = tune,
+                             .mount_flags = context_mount_flags,
                              .check_options = check_options };
     NodeOps staged = direct, encrypting = direct;
     const Driver loops[] = {

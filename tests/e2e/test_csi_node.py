@@ -6,7 +6,8 @@ import os
 import pytest
 
 import rig
-from csi_node_support import XFS_SIZE, background, both_drivers, loops_fixture, refusal, shut_down  # noqa: F401
+from csi_node_support import (XFS_SIZE, background, both_drivers, loops_fixture, refusal,  # noqa: F401
+                              shut_down)
 from rig import MiB
 from rig.csi import capability
 

@@ -75,6 +75,9 @@ class Registry:
     def registered(self, name=PROXMOX):
         return self.agent.metrics().value("diskwarden_csi_registered", driver=name)
 
+    def unsuited(self, name):
+        return self.agent.metrics().value("diskwarden_csi_unsuited", driver=name)
+
     def wait_unready(self, words):
         self.agent.wait_for(lambda: words in self.agent.http("/ready").text, f"/ready to say {words}")
         assert self.agent.http("/ready").status == 500
@@ -153,7 +156,7 @@ def test_a_reload_adds_and_removes_drivers_and_a_root_server_stays_ready(registr
     assert "is a root server" in agent.cli("list").stdout
     assert list(registry.socket().parent.iterdir()) == [registry.socket("second")]
     assert f'diskwarden_csi_registered{{driver="{HETZNER}"}}' not in agent.http("/metrics").text
-    assert [agent.metrics().value("diskwarden_csi_unsuited", driver=name) for name in (HETZNER, "second")] == [1, 0]
+    assert (registry.unsuited(HETZNER), registry.unsuited("second")) == (1, 0)
 
     agent.configure({"csiDrivers": []})
     agent.signal(signal.SIGHUP)
@@ -217,4 +220,4 @@ def test_a_node_without_open_iscsi_stays_ready_and_shows_the_driver_as_not_regis
     agent = registry.agent.start()
     agent.wait_ready()
     assert registry.states() == {name: "unsuited"} and "open-iscsi" in agent.cli("list").stdout
-    assert (registry.registered(name), agent.metrics().value("diskwarden_csi_unsuited", driver=name)) == (0, 1)
+    assert (registry.registered(name), registry.unsuited(name)) == (0, 1)

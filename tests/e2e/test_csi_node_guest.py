@@ -151,9 +151,11 @@ def test_an_encrypted_filesystem_is_repaired_by_the_command_in_the_error(machine
               f"/dev/mapper/{volume.mapper}")
     with pytest.raises(CsiError, match="Unattached inode") as caught:
         volume.publish()
+    assert "Unattached inode" in machine.agent.cli("list").stdout
     guest.run(caught.value.message.split("`")[1] + " -y || [ $? = 1 ]")
     grow(volume, 96 * MiB)
     assert guest.run(f"cat {volume.publish()}/lost+found/*").stdout == "plain text"
+    assert "Unattached inode" not in machine.agent.cli("list").stdout
     assert volume.expand(96 * MiB) == 96 * MiB and volume.total() > 64 * MiB
     volume.down()
     machine.assert_clean()

@@ -66,7 +66,8 @@ def test_mount_options_go_from_the_class_to_the_config_to_the_secret(loops):
     volume = loops.volume(mount_flags=["commit=11,nosuid,exec"], secrets={"mount_flags": "commit=33, nodev"})
     with_options(volume, {"mountFlags": "commit=22,noexec"}).stage()
     volume.publish(secrets={})
-    assert {"commit=33", "nosuid", "noexec", "nodev"} <= set(loops.mounts()[volume.target]["options"].split(","))
+    options = loops.mounts()[volume.target]["options"].split(",")
+    assert {"commit=33", "nosuid", "noexec", "nodev"} <= set(options)
     assert "commit=33" not in loops.record_files()[0].read_text() + loops.logs()
 
 

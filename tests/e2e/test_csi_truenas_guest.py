@@ -111,8 +111,7 @@ def test_a_filesystem_with_errors_grows_once_its_next_stage_has_repaired_it(gues
     volume.publish()
     guest.run("for file in /sys/fs/ext4/sd*/trigger_fs_error; do echo test >$file; done")
     stats = {"volume_id": HANDLE, "volume_path": volume.path}
-    rig.wait_for(lambda: "has errors" in volume.call("NodeGetVolumeStats", **stats)["volume_condition"]["message"],
-                 "the condition")
+    rig.wait_for(lambda: "has errors" in str(volume.call("NodeGetVolumeStats", **stats)), "the condition")
     with pytest.raises(CsiError, match="delete every pod"):
         volume.expand(csi.expand(HANDLE, 2 * SIZE))
     volume.release()

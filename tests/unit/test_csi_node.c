@@ -84,9 +84,10 @@ static void test_other_operations_are_refused_without_being_quoted(void **state 
 static void test_which_filesystem_will_do(void **state G_GNUC_UNUSED)
 {
     static const char *const cases[][3] = {
-        { NULL, "xfs", "xfs" },     { NULL, "ext3", "ext3" }, { NULL, "btrfs", "btrfs" }, { NULL, "swap" },
-        { NULL, "vfat" },           { NULL, NULL },           { "vfat", "vfat", "vfat" }, { "ext3", "ext4", "ext4" },
-        { "ext4", "ext2", "ext4" }, { "ext4", "xfs" },        { "xfs", "ext4" },          { "ext4", NULL },
+        { NULL, "xfs", "xfs" },     { NULL, "ext3", "ext3" },   { NULL, "btrfs", "btrfs" },
+        { NULL, "swap" },           { NULL, "vfat" },           { NULL, NULL },
+        { "vfat", "vfat", "vfat" }, { "ext3", "ext4", "ext4" }, { "ext4", "ext2", "ext4" },
+        { "ext4", "xfs" },          { "xfs", "ext4" },          { "ext4", NULL },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)

@@ -29,7 +29,8 @@ static void test_options_are_put_one_to_a_word(void **state G_GNUC_UNUSED)
     assert_text(parse("btrfs", FS_MAKE, "--nodiscard|--features=no-holes|--csum|xxhash"),
                 "-K|-O|no-holes|--csum|xxhash");
     assert_text(parse("ext3", FS_CHECK, "-yv|-Ediscard"), "-y|-v|-E|discard");
-    assert_text(parse("btrfs", FS_CHECK, "--check-data-csum|--mode=lowmem"), "--check-data-csum|--mode|lowmem");
+    assert_text(parse("btrfs", FS_CHECK, "--check-data-csum|--mode=lowmem"),
+                "--check-data-csum|--mode|lowmem");
 }
 
 static void test_options_that_lead_elsewhere_are_refused(void **state G_GNUC_UNUSED)
@@ -72,7 +73,8 @@ static void test_options_that_lead_elsewhere_are_refused(void **state G_GNUC_UNU
 /* The program reads them with getopt(), so that is the judge. */
 static void test_the_device_stays_the_only_operand(void **state G_GNUC_UNUSED)
 {
-    static const char *const pieces[] = { "-", "-", "-", "F", "q", "L", "m", "E", "0", " ", ",", "=", "/x", ":" };
+    static const char *const pieces[] = { "-", "-", "-", "F", "q", "L",  "m",
+                                          "E", "0", " ", ",", "=", "/x", ":" };
     g_autoptr(GRand) random = unit_random();
     unsigned accepted = 0;
 
@@ -94,7 +96,8 @@ static void test_the_device_stays_the_only_operand(void **state G_GNUC_UNUSED)
         g_ptr_array_add(argv, g_strdup("device"));
         optind = 0;
         for (int letter; (letter = getopt((int)argv->len, (char **)argv->pdata, "+FqL:m:E:")) != -1;)
-            assert_true(letter == 'F' || letter == 'q' || letter == 'L' || (letter != '?' && !strchr(optarg, '/')));
+            assert_true(letter == 'F' || letter == 'q' || letter == 'L' ||
+                        (letter != '?' && !strchr(optarg, '/')));
         assert_int_equal(optind, argv->len - 1);
     }
     assert_true(accepted > 50);

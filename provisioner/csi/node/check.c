@@ -23,7 +23,8 @@ static const char *const repair_commands[] = {
     [FS_BTRFS] = "btrfs check",
 };
 
-/* Through the cache, where the kernel keeps a mounted superblock: that is ahead of the disk, and takes no I/O. */
+/* Through the cache, where the kernel keeps a mounted superblock: that is ahead of the disk, and takes no
+ * I/O. */
 bool filesystem_has_errors(const char *type, dev_t device)
 {
     g_autoptr(OpenDevice) opened = fs_is_family(type, FS_EXT) ? open_device_new(device, NULL) : NULL;
@@ -33,13 +34,14 @@ bool filesystem_has_errors(const char *type, dev_t device)
            state & EXT_STATE_ERRORS;
 }
 
-/* After UNAVAILABLE the kubelet tries again, and releases the volume when the pod goes. Any final status would
- * have us disconnect the device that the command names. */
+/* After UNAVAILABLE the kubelet tries again, and releases the volume when the pod goes. Any final status
+ * would have us disconnect the device that the command names. */
 static int fail_damaged(VolumeOperation *op, const FsKind *kind, const char *cause, GError **error)
 {
     const char *node = operation_top(op)->device->node;
     g_autofree char *message = g_strdup_printf(
-        "the %s filesystem on %s may need a repair by hand, which can lose files. Take a snapshot or a copy, and "
+        "the %s filesystem on %s may need a repair by hand, which can lose files. Take a snapshot or a copy, "
+        "and "
         "run `%s %s` on this node while the pod waits; the kubelet's next try then mounts it. The cause: %s",
         kind->name, node, repair_commands[kind->family], node, cause);
 
@@ -68,8 +70,8 @@ int filesystem_explain_damage(VolumeOperation *op, const char *type, GError **er
     return fail_damaged(op, kind, cause->message, error);
 }
 
-/* The kubelet never hears how a check that outlasted its call has ended, and the next check would take as long.
- * So the verdict stands for a while, or until something writes to the device. */
+/* The kubelet never hears how a check that outlasted its call has ended, and the next check would take as
+ * long. So the verdict stands for a while, or until something writes to the device. */
 static void keep_verdict(VolumeOperation *op, const char *cause)
 {
     g_autofree char *writes = content_counters(operation_top(op)->device, NULL);
@@ -164,8 +166,9 @@ static int run_check(VolumeOperation *op, const FsKind *kind, CheckMode mode, co
             log_warning("%s has repaired volume %s: %s", argv[0], op->volume.handle, printed);
         return 0;
     }
-    g_autofree char *cause = failure ? g_strdup(failure->message)
-                                     : g_strdup_printf("%s ended with status %d: %s", argv[0], status, printed);
+    g_autofree char *cause = failure
+                                 ? g_strdup(failure->message)
+                                 : g_strdup_printf("%s ended with status %d: %s", argv[0], status, printed);
 
     /* That the program is missing, or older than the filesystem, says nothing against the volume. */
     if (g_error_matches(failure, G_SPAWN_ERROR, G_SPAWN_ERROR_NOENT) ||
@@ -191,7 +194,8 @@ int filesystem_check(VolumeOperation *op, const char *type, GError **error)
     g_autoptr(GError) busy = NULL;
     CheckMode mode = FS_CHECK_USUAL;
 
-    if (kind && driver->check_options && driver->check_options(&op->volume, kind->name, &mode, options, error) < 0)
+    if (kind && driver->check_options &&
+        driver->check_options(&op->volume, kind->name, &mode, options, error) < 0)
         return -1;
     /* xfs and btrfs verify what they read, and have no repair that is safe without a person. */
     if (!kind || mode == FS_CHECK_NONE || (mode == FS_CHECK_USUAL && kind->family != FS_EXT))

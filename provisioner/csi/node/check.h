@@ -11,8 +11,8 @@ int filesystem_check(VolumeOperation *op, const char *type, GError **error);
  * command for a repair by hand, and its status keeps the device connected for that. Returns -1. */
 int filesystem_explain_damage(VolumeOperation *op, const char *type, GError **error);
 
-/* Whether the filesystem that is mounted from the device has noted errors that no check has cleared. Only ext2,
- * ext3 and ext4 go on working with such a note. */
+/* Whether the filesystem that is mounted from the device has noted errors that no check has cleared. Only
+ * ext2, ext3 and ext4 go on working with such a note. */
 bool filesystem_has_errors(const char *type, dev_t device);
 /* What to do about those, as the end of a sentence. */
 #define ERRORS_REMEDY                                                                                        \

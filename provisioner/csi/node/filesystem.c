@@ -11,8 +11,8 @@
 #include <sys/ioctl.h>
 #include <sys/utsname.h>
 
-/* mke2fs writes its superblock last and mkfs.btrfs its magic, so one that was cut short leaves a blank device.
- * mkfs.xfs writes it first: the filesystem bears this label until it is whole. */
+/* mke2fs writes its superblock last and mkfs.btrfs its magic, so one that was cut short leaves a blank
+ * device. mkfs.xfs writes it first: the filesystem bears this label until it is whole. */
 #define UNFINISHED_LABEL "dw-unmade"
 #define XFS_LABEL_BYTES 12
 #define SUPERBLOCK_BYTES 4096
@@ -134,8 +134,9 @@ static int make(const VolumeOperation *op, const char *type, const Content *seen
     log_info("making %s on %s for volume %s", type, node, op->volume.handle);
     if (program_run((const char *const *)argv->pdata, NULL, error) < 0)
         return -1;
-    return relabel ? program_run((const char *const[]){ "xfs_db", "-x", "-c", relabel, node, NULL }, NULL, error)
-                   : 0;
+    return relabel
+               ? program_run((const char *const[]){ "xfs_db", "-x", "-c", relabel, node, NULL }, NULL, error)
+               : 0;
 }
 
 int filesystem_prepare(const VolumeOperation *op, const char *wanted, const char *forbidden, char **ret_type,

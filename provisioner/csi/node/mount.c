@@ -194,10 +194,11 @@ int mount_device(const char *node, const char *path, const char *type, const Mou
                          "cannot mount %s: this node's kernel has no %s; load its module with `modprobe %s`",
                          node, type, type);
     if (errno == EEXIST && text_equal(type, "btrfs"))
-        return grpc_fail(error, GRPC_FAILED_PRECONDITION,
-                         "cannot mount %s: a btrfs of the same UUID, such as the source of this clone, is "
-                         "mounted on this node, which Linux allows only from 6.7; run the pod on another node",
-                         node);
+        return grpc_fail(
+            error, GRPC_FAILED_PRECONDITION,
+            "cannot mount %s: a btrfs of the same UUID, such as the source of this clone, is "
+            "mounted on this node, which Linux allows only from 6.7; run the pod on another node",
+            node);
     if (errno == EBUSY)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "cannot mount %s: something else holds it, such as a pod that has it from before an "

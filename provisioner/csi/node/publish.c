@@ -262,8 +262,9 @@ static int options_for(const VolumeOperation *op, const MountRequest *request, c
 
     if (request->read_only || (op->disk && open_device_is_read_only(op->disk)))
         g_ptr_array_add(words, g_strdup("ro"));
-    return secret < 0 || mount_options_parse((const char *const *)words->pdata, ret_options, error) < 0 ? -1
-                                                                                                        : secret;
+    return secret < 0 || mount_options_parse((const char *const *)words->pdata, ret_options, error) < 0
+               ? -1
+               : secret;
 }
 
 /* All mounts of a filesystem share its superblock, so a second one must take that as it is. */
@@ -411,16 +412,18 @@ static int stage(VolumeOperation *op, const MountRequest *request, const MountIn
     return 0;
 }
 
-/* The kubelet stages only once for as long as any pod uses the volume, and a pod's successor often comes before
- * it has unstaged. So a publish replaces a staged mount that is stale, or that has errors and no user. */
+/* The kubelet stages only once for as long as any pod uses the volume, and a pod's successor often comes
+ * before it has unstaged. So a publish replaces a staged mount that is stale, or that has errors and no user.
+ */
 static int renew_staged(VolumeOperation *op, const MountRequest *request, const MountInfo *staged,
                         GError **error)
 {
     bool lacks_options = json_flag(op->record, "optionsInSecret");
     MountRequest again = *request;
 
-    if (is_sound(op, staged) && (lacks_options || staged->mount->read_only || operation_other_target(op, NULL) ||
-                                 !filesystem_has_errors(staged->mount->type, staged->top)))
+    if (is_sound(op, staged) &&
+        (lacks_options || staged->mount->read_only || operation_other_target(op, NULL) ||
+         !filesystem_has_errors(staged->mount->type, staged->top)))
         return 0;
     /* guard: csi-secret-mount-flags */
     if (lacks_options)

@@ -102,7 +102,10 @@ static int begin(NodeService *service, Call *call, NodeVolume volume, VolumeOper
     if (csi_require("volume_id", volume.handle, error) < 0)
         return -1;
     if (lock_for_call(&service->locks, call, "volume", volume.handle, LOCK_EXCLUSIVE, NULL) < 0)
-        return grpc_fail(error, GRPC_ABORTED, "another call for volume %s is under way; a format or a filesystem check can take long", volume.handle);
+        return grpc_fail(
+            error, GRPC_ABORTED,
+            "another call for volume %s is under way; a format or a filesystem check can take long",
+            volume.handle);
     if (call_commit(call, error) < 0)
         return -1;
     volume.call = call;

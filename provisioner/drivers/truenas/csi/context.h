@@ -1,4 +1,5 @@
-/* What a node is told of a volume: democratic-csi's volume attributes, node-stage secrets and node options. No I/O. */
+/* What a node is told of a volume: democratic-csi's volume attributes, node-stage secrets and node options.
+ * No I/O. */
 #pragma once
 
 #include "provisioner/drivers/node_ops.h"
