@@ -2,6 +2,8 @@
 
 struct Call {
     gint64 deadline;
+    const gint64 *until; /* atomic; may be NULL */
+    Call *parent;
     GSList *kept;
     int cancelled, committed; /* atomic */
     GMutex mutex;             /* of the flags that are awaited */
@@ -12,6 +14,8 @@ typedef struct {
     void *pointer;
     GDestroyNotify release;
 } Kept;
+
+static _Thread_local Call *fence;
 
 Call *call_new(gint64 deadline)
 {
@@ -46,14 +50,36 @@ void call_cancel(Call *call)
     g_cond_broadcast(&call->changed);
 }
 
+void call_nest(Call *call, Call *parent)
+{
+    call->parent = parent;
+}
+
+void call_end_at(Call *call, const gint64 *until)
+{
+    call->until = until;
+}
+
+void call_fence_thread(Call *call)
+{
+    fence = call;
+}
+
+bool call_thread_is_fenced_off(void)
+{
+    return fence && call_check(fence, NULL) < 0;
+}
+
 int call_check(Call *call, GError **error)
 {
+    gint64 until = call->until ? __atomic_load_n(call->until, __ATOMIC_RELAXED) : G_MAXINT64;
+
     /* guard: csi-abandoned */
     if (g_atomic_int_get(&call->cancelled))
         return grpc_fail(error, GRPC_CANCELLED, "the caller has stopped waiting");
-    if (g_get_monotonic_time() >= call->deadline)
+    if (g_get_monotonic_time() >= MIN(call->deadline, until))
         return grpc_fail(error, GRPC_DEADLINE_EXCEEDED, "the time for the call has run out");
-    return 0;
+    return call->parent ? call_check(call->parent, error) : 0;
 }
 
 int call_commit(Call *call, GError **error)

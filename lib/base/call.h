@@ -18,6 +18,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Call, call_free)
 /* From any thread. */
 void call_cancel(Call *call);
 
+/* Makes the call end with `parent` too, though a wait notices that only when it is next woken. */
+void call_nest(Call *call, Call *parent);
+/* Makes the call end once the monotonic clock passes *until, which another thread may move. */
+void call_end_at(Call *call, const gint64 *until);
+
+/* Until it is set to NULL again, this thread sends no request to a server once the call has ended, not even
+ * for work that has begun. That is for a leader who may have been replaced. */
+void call_fence_thread(Call *call);
+bool call_thread_is_fenced_off(void);
+
 /* CANCELLED or DEADLINE_EXCEEDED once the call has ended. By then its caller may have had the work done
  * elsewhere, and even undone again. */
 int call_check(Call *call, GError **error);

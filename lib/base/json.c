@@ -100,6 +100,22 @@ json_object *json_copy(json_object *object)
     return copy;
 }
 
+json_object *json_difference(json_object *before, json_object *after)
+{
+    if (json_object_equal(before, after))
+        return NULL;
+    if (!json_object_is_type(before, json_type_object) || !json_object_is_type(after, json_type_object))
+        return json_object_get(after);
+    json_object *patch = json_object_new_object();
+
+    json_object_object_foreach (before, old_key, old_value)
+        if (old_value && !json_at(after, old_key))
+            (void)json_object_object_add(patch, old_key, NULL);
+    json_object_object_foreach (after, key, value)
+        json_set(patch, key, json_difference(json_at(before, key), value));
+    return patch;
+}
+
 void json_release(void *object)
 {
     json_object_put(object);
@@ -165,6 +181,12 @@ void json_set(json_object *object, const char *key, json_object *value)
 {
     if (value)
         (void)json_object_object_add(object, key, value);
+}
+
+void json_unset(json_object *object, const char *key)
+{
+    if (json_object_is_type(object, json_type_object))
+        json_object_object_del(object, key);
 }
 
 /* File names and sysfs values are bytes, but JSON is text. */

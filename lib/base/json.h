@@ -15,6 +15,9 @@ json_object *json_parse(const char *text, size_t length, GError **error);
 const char *json_format(json_object *object);
 const char *json_format_pretty(json_object *object);
 json_object *json_copy(json_object *object);
+/* The JSON merge patch that turns one object into another, or NULL if they are equal. It shares values with
+ * `after`, which must hold no null. */
+json_object *json_difference(json_object *before, json_object *after);
 /* json_object_put() as a GDestroyNotify. */
 void json_release(void *object);
 
@@ -48,6 +51,9 @@ void json_set(json_object *object, const char *key, json_object *value);
 void json_set_text(json_object *object, const char *key, const char *text);
 void json_set_number(json_object *object, const char *key, uint64_t number);
 void json_set_flag(json_object *object, const char *key, bool flag);
+
+/* Accepts what has no such member. */
+void json_unset(json_object *object, const char *key);
 
 /* The borrowed object or array under the key, made if it is not there. */
 json_object *json_child(json_object *object, const char *key);

@@ -28,6 +28,9 @@ typedef struct {
     void (*listing)(void *data);
     void (*synced)(void *data);
     void (*failed)(const GError *error, void *data);
+
+    /* The new string under which kube_cache_find() is to find an object of the cache, or NULL for none. */
+    char *(*index)(json_object *object);
 } KubeCacheType;
 
 /* Borrows `type`. */
@@ -37,11 +40,20 @@ void kube_cache_free(KubeCache *cache);
 
 /* Whether a list has ever been completed. Until then the cache is empty. */
 bool kube_cache_has_synced(const KubeCache *cache);
+/* Whether it follows the server now. */
+bool kube_cache_is_current(const KubeCache *cache);
 bool kube_cache_contains(const KubeCache *cache, const char *key);
 /* A new object, or NULL. */
 json_object *kube_cache_get(const KubeCache *cache, const char *key);
 /* A new array of all objects, in no order. */
 json_object *kube_cache_list(const KubeCache *cache);
+/* The same for those with that index. It takes no longer in a large cache. */
+json_object *kube_cache_find(const KubeCache *cache, const char *index);
+/* Calls the function with each object in turn, which takes less memory than a list. */
+void kube_cache_each(const KubeCache *cache, void (*visit)(json_object *object, void *data), void *data);
+
+/* A new string. */
+char *kube_cache_key(json_object *object);
 
 /* What a cache keeps of an object. The result shares its values with that. No I/O. */
 json_object *kube_cache_project(json_object *object, const KubeField *fields);

@@ -483,6 +483,11 @@ const char *kube_client_namespace(const KubeClient *client)
     return client->config->namespace;
 }
 
+const char *kube_client_home(const KubeClient *client)
+{
+    return client->config->namespace ?: client->config->pod_namespace;
+}
+
 static void drop_calls(GQueue *queue)
 {
     while (queue->head) {

@@ -24,6 +24,8 @@ KubeClient *kube_client_new(const char *kubeconfig, GError **error);
 KubeClient *kube_client_find(const char *kubeconfig, const char *context, GError **error);
 /* The namespace of the kubeconfig's context, or NULL. */
 const char *kube_client_namespace(const KubeClient *client);
+/* The same, or with a pod's own account, the pod's: where a controller keeps its Leases. */
+const char *kube_client_home(const KubeClient *client);
 /* Drops what is in flight without calling its callbacks. Free watches and event sinks first. */
 void kube_client_free(KubeClient *client);
 
@@ -45,13 +47,14 @@ void kube_client_observe(KubeClient *client, KubeObserver observer, void *data);
 
 /* A set of objects. */
 typedef struct {
-    const char *api;       /* "/api/v1", "/apis/batch/v1" */
-    const char *resource;  /* "persistentvolumes" */
-    const char *namespace; /* NULL for a cluster-wide one */
-    const char *name;      /* one object; for a list or watch it becomes a field selector */
-    const char *labels;    /* label selector of a list or watch */
-    const char *fields;    /* field selector of a list or watch that has no name */
-    uint64_t not_before;   /* a list may be as old as this resource version, and so come from the cache */
+    const char *api;         /* "/api/v1", "/apis/batch/v1" */
+    const char *resource;    /* "persistentvolumes" */
+    const char *namespace;   /* NULL for a cluster-wide one */
+    const char *name;        /* one object; for a list or watch it becomes a field selector */
+    const char *labels;      /* label selector of a list or watch */
+    const char *fields;      /* field selector of a list or watch that has no name */
+    const char *subresource; /* of the named object, such as "status" */
+    uint64_t not_before;     /* a list may be as old as this resource version, and so come from the cache */
 } KubeTarget;
 
 /* The usual ones. Each takes further members, as in NODE_TARGET(.name = "w1"). */

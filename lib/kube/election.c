@@ -8,6 +8,8 @@
 
 /* A role that has no right to the Lease is seldom given one later. */
 #define LONGEST_FORBIDDEN_MS (5 * 60 * 1000)
+/* Tells our contenders from those of other programs. */
+#define IDENTITY_MARK "_diskwarden_"
 
 struct KubeElection {
     KubeClient *client;
@@ -16,6 +18,7 @@ struct KubeElection {
     char *identity;
     void (*changed)(void *data);
     void *data;
+    KubeElection *leader, *follower; /* may be NULL */
 
     KubeLeaseView view;
     KubeCall *call;
@@ -24,7 +27,7 @@ struct KubeElection {
     GError *error;
     bool may_hold; /* a write of ours may be the Lease's last */
     gint64 written_at;
-    gint64 leads_until;
+    gint64 leads_until; /* other threads read it */
     guint expiry_timer;
     bool told_leads, told_error;
 };
@@ -70,12 +73,43 @@ void kube_lease_assign(json_object *lease, const char *identity, unsigned second
     json_set_text(spec, "renewTime", time);
 }
 
+static void set_term(KubeElection *election, gint64 until)
+{
+    __atomic_store_n(&election->leads_until, until, __ATOMIC_RELAXED);
+}
+
+static bool has_turn(const KubeElection *election)
+{
+    for (const KubeElection *leader = election->leader; leader; leader = leader->leader) {
+        const char *holder = holder_of(leader->view.spec);
+
+        if (!kube_election_leads(leader) && (!*holder || strstr(holder, IDENTITY_MARK)))
+            return false;
+    }
+    return true;
+}
+
+static gboolean read_lease(void *data);
+
+/* They need not wait for their next look. */
+static void wake_followers(const KubeElection *election)
+{
+    for (KubeElection *next = election->follower; next; next = next->follower) {
+        if (!next->retry_timer)
+            continue;
+        g_source_remove(next->retry_timer);
+        next->retry_timer = g_timeout_add(0, read_lease, next);
+    }
+}
+
 static void tell_owner(KubeElection *election)
 {
     bool leads = kube_election_leads(election), failing = election->error != NULL;
 
     if (leads == election->told_leads && failing == election->told_error)
         return;
+    if (leads != election->told_leads)
+        wake_followers(election);
     election->told_leads = leads;
     election->told_error = failing;
     election->changed(election->data);
@@ -86,12 +120,10 @@ static gboolean on_expiry(void *data)
     KubeElection *election = data;
 
     election->expiry_timer = 0;
-    election->leads_until = 0;
+    set_term(election, 0);
     tell_owner(election);
     return G_SOURCE_REMOVE;
 }
-
-static gboolean read_lease(void *data);
 
 static void end_attempt(KubeElection *election, const GError *error)
 {
@@ -113,7 +145,7 @@ static void on_written(json_object *lease, const GError *error, void *data)
 
     if (lease && text_equal(holder_of(json_at(lease, "spec")), election->identity)) {
         (void)kube_lease_observe(&election->view, lease, election->identity, now);
-        election->leads_until = election->written_at + election->timing.renew_ms * G_TIME_SPAN_MILLISECOND;
+        set_term(election, election->written_at + election->timing.renew_ms * G_TIME_SPAN_MILLISECOND);
         g_clear_handle_id(&election->expiry_timer, g_source_remove);
         election->expiry_timer =
             g_timeout_add((guint)(MAX(election->leads_until - now, 0) / 1000), on_expiry, election);
@@ -141,10 +173,11 @@ static void on_read(json_object *found, const GError *error, void *data)
     }
     /* Whoever took the Lease from us, or deleted it, does not wait for our renewal to be overdue. */
     if (!text_equal(holder_of(json_at(found, "spec")), election->identity))
-        election->leads_until = 0;
+        set_term(election, 0);
     election->may_hold =
         kube_lease_observe(&election->view, found, election->identity, g_get_monotonic_time());
-    if (!election->may_hold) {
+    if (!election->may_hold || !has_turn(election)) {
+        set_term(election, 0);
         end_attempt(election, NULL);
         return;
     }
@@ -179,12 +212,18 @@ KubeElection *kube_election_new(KubeClient *client, const char *namespace, const
             kube_target_copy(&(KubeTarget){ "/apis/coordination.k8s.io/v1", "leases", namespace, name }),
         .timing = timing,
         /* Two processes on one host, or a container and its restart, are different contenders. */
-        .identity = g_strconcat(g_get_host_name(), "_", uuid, NULL),
+        .identity = g_strconcat(g_get_host_name(), IDENTITY_MARK, uuid, NULL),
         .changed = changed,
         .data = data,
     };
     (void)read_lease(election);
     return election;
+}
+
+void kube_election_follow(KubeElection *election, KubeElection *leader)
+{
+    election->leader = leader;
+    leader->follower = election;
 }
 
 /* A renewal that was under way may still arrive, and makes the first try a conflict. */
@@ -210,7 +249,9 @@ void kube_election_free(KubeElection *election)
 {
     if (!election)
         return;
-    election->leads_until = 0;
+    if (election->leader)
+        election->leader->follower = NULL;
+    set_term(election, 0);
     kube_call_cancel(election->call);
     g_clear_handle_id(&election->retry_timer, g_source_remove);
     g_clear_handle_id(&election->expiry_timer, g_source_remove);
@@ -226,6 +267,11 @@ void kube_election_free(KubeElection *election)
 bool kube_election_leads(const KubeElection *election)
 {
     return g_get_monotonic_time() < election->leads_until;
+}
+
+const gint64 *kube_election_term(const KubeElection *election)
+{
+    return &election->leads_until;
 }
 
 const GError *kube_election_error(const KubeElection *election)

@@ -22,12 +22,17 @@ typedef struct {
  * interrupt the leader's work, and must not free the election. */
 KubeElection *kube_election_new(KubeClient *client, const char *namespace, const char *name,
                                 KubeElectionTiming timing, void (*changed)(void *data), void *data);
+/* For a role that should go with another to one replica. From now on it contends only while each election
+ * before it is won by this process or by a program other than diskwarden. Free it before `leader`. */
+void kube_election_follow(KubeElection *election, KubeElection *leader);
 /* Releases the Lease, so the leader's work must have ended. That runs the main loop for up to `retry_ms`: not
  * from one of its callbacks. */
 void kube_election_free(KubeElection *election);
 
 /* Asks the clock, so it is right even in a process that was suspended. */
 bool kube_election_leads(const KubeElection *election);
+/* The end of the lead, for call_end_at(). */
+const gint64 *kube_election_term(const KubeElection *election);
 /* Why the last attempt failed, or NULL. To lose to another contender is no error. */
 const GError *kube_election_error(const KubeElection *election);
 

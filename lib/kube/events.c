@@ -80,7 +80,7 @@ static char *identify(const KubeEvent *event)
 
     if (strlen(message) > MAX_MESSAGE)
         *g_utf8_find_prev_char(message, message + MAX_MESSAGE + 1) = '\0';
-    json_set_text(involved, "apiVersion", "v1");
+    json_set_text(involved, "apiVersion", event->api_version ?: "v1");
     json_set_text(involved, "kind", event->kind);
     json_set_text(involved, "name", event->name);
     json_set_text(involved, "namespace", event->namespace);

@@ -9,13 +9,14 @@ KubeEvents *kube_events_new(KubeClient *client, const char *component, const cha
 void kube_events_free(KubeEvents *events);
 
 typedef struct {
-    const char *kind; /* of the core group, such as "PersistentVolume" */
+    const char *kind; /* such as "PersistentVolume" */
     const char *name;
     const char *uid; /* may be NULL */
     bool warning;
     const char *reason;
     const char *message;
-    const char *namespace; /* NULL for a cluster-wide object */
+    const char *namespace;   /* NULL for a cluster-wide object */
+    const char *api_version; /* NULL for the core group */
 } KubeEvent;
 
 /* Queues a copy. Events are sent a few at a time so that they never delay other requests, and are kept,

@@ -378,6 +378,8 @@ KubeConfig *kube_config_in_cluster(GError **error)
     }
     config->authority.file = g_strdup(SERVICE_ACCOUNT "/ca.crt");
     config->token.file = g_strdup(SERVICE_ACCOUNT "/token");
+    if (g_file_get_contents(SERVICE_ACCOUNT "/namespace", &config->pod_namespace, NULL, NULL))
+        (void)g_strstrip(config->pod_namespace);
     return g_steal_pointer(&config);
 }
 
@@ -395,6 +397,7 @@ void kube_config_free(KubeConfig *config)
     g_free(config->server_name);
     g_free(config->proxy);
     g_free(config->namespace);
+    g_free(config->pod_namespace);
     clear_secret(&config->authority);
     clear_secret(&config->certificate);
     clear_secret(&config->key);

@@ -21,7 +21,8 @@ typedef struct {
     char *server; /* with no slash at the end */
     char *server_name;
     char *proxy;
-    char *namespace; /* the context's, or NULL */
+    char *namespace;     /* the context's, or NULL */
+    char *pod_namespace; /* with a service account; may be NULL */
     bool insecure;
     KubeSecret authority;
     KubeSecret certificate;

@@ -28,6 +28,8 @@ GString *kube_path(const KubeTarget *target, bool named)
     add_segment(path, target->resource);
     if (named)
         add_segment(path, target->name);
+    if (named && target->subresource)
+        add_segment(path, target->subresource);
     return path;
 }
 
@@ -69,8 +71,8 @@ void kube_path_add_number(GString *path, const char *key, uint64_t value)
 KubeTarget *kube_target_copy(const KubeTarget *target)
 {
     KubeTarget fields = *target;
-    const char **texts[] = { &fields.api,  &fields.resource, &fields.namespace,
-                             &fields.name, &fields.labels,   &fields.fields };
+    const char **texts[] = { &fields.api,    &fields.resource, &fields.namespace,  &fields.name,
+                             &fields.labels, &fields.fields,   &fields.subresource };
     size_t size = sizeof fields;
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)

@@ -1,5 +1,7 @@
 #include "lib/net/caller_private.h"
 
+#include "lib/base/call.h"
+
 #define LOCATION "Location:"
 
 struct HttpCaller {
@@ -46,6 +48,9 @@ int caller_check(HttpCaller *caller, const Easy *easy, gint64 deadline, GError *
 {
     if (g_atomic_int_get(&caller->cancelled))
         return dw_fail(error, ECANCELED, "the call to %s was cancelled", easy->peer);
+    /* guard: deposed-leader-is-silent */
+    if (call_thread_is_fenced_off())
+        return dw_fail(error, ECANCELED, "the call to %s is no longer this process's to make", easy->peer);
     if (g_get_monotonic_time() >= deadline)
         return dw_fail(error, ETIMEDOUT, "%s did not answer in time", easy->peer);
     return 0;

@@ -9,7 +9,8 @@
 int caller_perform(HttpCaller *caller, Easy *easy, gint64 deadline, GError **error);
 void caller_release(HttpCaller *caller, Easy *easy);
 
-/* Fails if the caller was cancelled or the deadline has passed. */
+/* Fails if the caller was cancelled, its thread is fenced off (lib/base/call.h) or the deadline has passed.
+ */
 int caller_check(HttpCaller *caller, const Easy *easy, gint64 deadline, GError **error);
 /* The same, and then sleeps until there may be something to do. `socket` may be NULL. */
 int caller_wait(HttpCaller *caller, const Easy *easy, struct curl_waitfd *socket, gint64 deadline,

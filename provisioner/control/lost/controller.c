@@ -9,7 +9,6 @@
 #include "lib/kube/queue.h"
 #include "provisioner/control/lost/removal.h"
 
-#define POD_NAMESPACE "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 #define COMPONENT "diskwarden-node-cleanup"
 /* The key in the queue that lists the PVs. Every other is the UID of a lost PV. */
 #define LIST_KEY "all PVs"
@@ -338,9 +337,8 @@ static void join_election(NodeCleanup *cleanup, const char *classes)
 {
     g_autofree char *settings = g_strdup_printf("%s %" G_GINT64_FORMAT, classes, cleanup->options.after_usec);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, settings, -1);
-    g_autofree char *name = g_strdup_printf(COMPONENT "-%.10s", hash), *of_pod = NULL;
-    bool in_pod = !cleanup->options.kubeconfig && g_file_get_contents(POD_NAMESPACE, &of_pod, NULL, NULL);
-    const char *namespace = in_pod ? g_strstrip(of_pod) : kube_client_namespace(cleanup->client);
+    g_autofree char *name = g_strdup_printf(COMPONENT "-%.10s", hash);
+    const char *namespace = kube_client_home(cleanup->client);
 
     if (namespace)
         cleanup->election =
