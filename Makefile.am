@@ -39,6 +39,7 @@ include cleaner/Makefile.inc
 include provisioner/local/Makefile.inc
 include provisioner/local/sources/luns/Makefile.inc
 include provisioner/local/sources/selectors/Makefile.inc
+include provisioner/control/Makefile.inc
 include provisioner/control/lost/Makefile.inc
 include provisioner/csi/Makefile.inc
 include provisioner/csi/node/Makefile.inc

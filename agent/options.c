@@ -182,15 +182,22 @@ int controller_options_parse(int argc, char **argv, ControllerOptions *options, 
         { "backend-config", "FILE", flag_nonempty, &options->backend_config,
           "The config of the driver that it replaces" },
         { "driver-name", "NAME", parse_driver_name, &options->csi_name, "If not the name of that driver" },
-        { "endpoint", "unix://PATH", parse_endpoint, &options->endpoint, "The socket that the sidecars call",
-          .required = true },
+        { "endpoint", "unix://PATH", parse_endpoint, &options->endpoint,
+          "Only answer the stock sidecars, on this socket" },
+        { "namespace", "NAME", flag_nonempty, &options->namespace,
+          "Of the Leases, if not the pod's or the kubeconfig's", "POD_NAMESPACE" },
+        { "timeout", "TIME", flag_timeout, &options->timeout_usec, "How long an operation may wait to begin",
+          NULL, "5m" },
+        { "reconcile-period", "TIME", flag_timeout, &options->period_usec,
+          "Time between looks at attachments and free space", NULL, "1m" },
+        { "no-snapshots", NULL, flag_switch, &options->no_snapshots, "Leave snapshots alone" },
         { "listen", "HOST:PORT", parse_address, &options->daemon.listen, "Where to serve HTTP, if anywhere" },
         COMMON_FLAGS(options),
         { 0 },
     };
     const CommandLine line = {
-        "controller", "Makes, attaches, grows and deletes volumes on a storage server, for the CSI sidecars.",
-        flags, .usage = "controller --backend NAME --endpoint unix://PATH [OPTION...]", .go_style = true
+        "controller", "Serves the cluster's claims, attachments, growth and snapshots from a storage server.",
+        flags, .usage = "controller --backend NAME [OPTION...]", .go_style = true
     };
 
     *options = (ControllerOptions){ 0 };

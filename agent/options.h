@@ -24,7 +24,10 @@ typedef struct {
     const Driver *driver;
     const char *backend_config; /* may be NULL */
     const char *csi_name;
-    const char *endpoint; /* the socket's path */
+    const char *endpoint;  /* the socket's path, or NULL to do the sidecars' work; the rest are for that */
+    const char *namespace; /* may be NULL */
+    bool no_snapshots;
+    gint64 timeout_usec, period_usec;
 } ControllerOptions;
 
 /* These fail as flags_parse() does. */

@@ -50,7 +50,27 @@ EVENTS = "tests/e2e/test_work_follows_events.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
+CONTROL = "tests/e2e/test_control_volumes.py::test_"
+LEADERS = "tests/e2e/test_control_leaders.py::test_"
+CONTROL_PLAN, CONTROL_ORDER = "tests/unit/test_control_plan", "tests/unit/test_control_order"
 TESTS = {
+    "deposed-leader-is-silent": [LEADERS + "a_leader_that_wakes_up_replaced_sends_nothing_more"],
+    "discard-only-unpublished": [CONTROL_PLAN, LEADERS + "a_volume_that_has_had_a_pv_is_never_discarded"],
+    "discard-before-other-request": [LEADERS + "a_class_that_is_made_anew_in_mid_create_doubles_no_volume"],
+    "sweep-only-unused": [LEADERS + "a_volume_that_has_had_a_pv_is_never_discarded"],
+    "sweep-no-pv": [LEADERS + "a_pv_that_was_made_for_a_deleted_claim_keeps_its_volume"],
+    "reclaim-only-policy-delete": [CONTROL_PLAN],
+    "reclaim-only-released": [CONTROL_PLAN],
+    "reclaim-claim-gone": [CONTROL + "a_pv_that_says_released_under_its_claim_keeps_its_volume"],
+    "reclaim-no-twin": [CONTROL + "a_volume_that_another_pv_names_is_not_deleted"],
+    "reclaim-not-attached": [CONTROL + "a_volume_is_not_deleted_while_an_attachment_names_it"],
+    "reclaim-interrupted": [CONTROL + "retain_still_counts_while_the_server_is_slow_to_answer_a_delete"],
+    "cache-is-current": [CONTROL + "nothing_is_deleted_while_the_attachments_cannot_be_followed"],
+    "content-only-policy-delete": [CONTROL_PLAN],
+    "clone-source-bound": [CONTROL_ORDER],
+    "restore-source-bound": [CONTROL_ORDER],
+    "source-kept-for-claims": [
+        "tests/e2e/test_control_snapshots.py::test_a_clones_source_is_kept_until_the_clone_is_made"],
     # 1. No wipe without a release
     "smoke-owns-volume": ["tests/e2e/test_smoke_csi.py::test_a_volume_that_was_there_before_is_retained"],
     "released-with-delete": [WIPE + "a_retain_volume_is_not_wiped"],

@@ -1,9 +1,11 @@
-/* The CSI controller's process: its back end, socket, metrics and signals. */
+/* The CSI controller's process: its back end, metrics and signals, and either its control loops or its
+ * socket. */
 #include "provisioner/csi/grpc/controller.h"
 #include "agent/commands/commands.h"
 #include "agent/csi_metrics.h"
 #include "agent/options.h"
 #include "lib/config/reloader.h"
+#include "provisioner/control/control.h"
 
 #include <malloc.h>
 
@@ -27,8 +29,9 @@ typedef struct {
     CsiController csi;
     void *next_server; /* opened from a newer config, and not yet in use */
     Reloader *reloader;
+    Control *control; /* without an endpoint */
     CsiMethod *methods;
-    CsiService *service;
+    CsiService *service; /* with one */
 } ControllerDaemon;
 
 static void count_request(const char *operation, bool failed, double seconds, void *data)
@@ -42,8 +45,27 @@ static void count_request(const char *operation, bool failed, double seconds, vo
 
 static char *why_unready(void *data)
 {
-    return csi_service_is_reachable(((ControllerDaemon *)data)->service) ? NULL
-                                                                         : g_strdup("the CSI socket is gone");
+    const ControllerDaemon *controller = data;
+
+    if (controller->control)
+        return control_unready(controller->control);
+    return csi_service_is_reachable(controller->service) ? NULL : g_strdup("the CSI socket is gone");
+}
+
+static bool is_idle(void *data)
+{
+    const ControllerDaemon *controller = data;
+
+    return controller->control ? control_is_idle(controller->control)
+                               : csi_service_is_idle(controller->service);
+}
+
+static void add_gauges(Registry *gauges, void *data)
+{
+    const ControllerDaemon *controller = data;
+
+    if (controller->control)
+        control_add_gauges(controller->control, gauges);
 }
 
 static void *open_server(ControllerDaemon *controller, ConfigSource *source, GError **error)
@@ -63,12 +85,14 @@ static void change_over_if_idle(void *data)
 {
     ControllerDaemon *controller = data;
 
-    if (!controller->next_server || !csi_service_is_idle(controller->service))
+    if (!controller->next_server || !is_idle(controller))
         return;
     close_server(controller, &controller->csi.server);
     controller->csi.server = g_steal_pointer(&controller->next_server);
     g_atomic_int_set(&controller->csi.outdated, false);
     log_info("reloaded the configuration");
+    if (controller->control)
+        control_retry(controller->control);
 }
 
 static void reopen(ConfigSource *source, const GError *unread G_GNUC_UNUSED, void *data)
@@ -111,15 +135,28 @@ static int open_backend(void *data, GError **error)
         return -1;
     controller->reloader = reloader_new(
         &(ReloaderOptions){ .load = reopen, .data = controller, .period_usec = CONFIG_CHECK_USEC }, source);
-    if (!ops->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST")))
+    if (options->endpoint &&
+        (!ops->needs_node || (!options->kubeconfig && !g_getenv("KUBERNETES_SERVICE_HOST"))))
         return 0;
     controller->csi.kube.client = kube_client_new(options->kubeconfig, error);
     return controller->csi.kube.client ? 0 : -1;
 }
 
-static int start(void *data, GError **error)
+static int serve_cluster(ControllerDaemon *controller)
 {
-    ControllerDaemon *controller = data;
+    const ControllerOptions *options = &controller->options;
+    const char *namespace = options->namespace ?: kube_client_home(controller->csi.kube.client) ?: "default";
+
+    controller->control = control_new(&(ControlOptions){
+        &controller->csi, options->csi_name, namespace, !options->no_snapshots, options->timeout_usec,
+        options->period_usec, csi_metrics_observe, controller->daemon.counters });
+    log_info("%s serves %s from %s, with its Leases in the namespace %s", PACKAGE_STRING, options->csi_name,
+             options->driver->name, namespace);
+    return 0;
+}
+
+static int serve_socket(ControllerDaemon *controller, GError **error)
+{
     const ControllerOptions *options = &controller->options;
 
     controller->methods = csi_controller_methods(controller->csi.driver->volumes);
@@ -137,25 +174,30 @@ static int start(void *data, GError **error)
         error);
     if (!controller->service)
         return -1;
-    g_timeout_add_seconds(TRIM_SECONDS, trim_heap, NULL);
     log_info("%s serves %s from %s at %s", PACKAGE_STRING, options->csi_name, options->driver->name,
              options->endpoint);
     return 0;
 }
 
-/* Every call is safe to cut short, and the sidecars repeat it against the other replica. */
+static int start(void *data, GError **error)
+{
+    ControllerDaemon *controller = data;
+
+    g_timeout_add_seconds(TRIM_SECONDS, trim_heap, NULL);
+    return controller->options.endpoint ? serve_socket(controller, error) : serve_cluster(controller);
+}
+
+/* Every operation is safe to cut short, and the other replica repeats it. */
 static void stop(void *data)
 {
     ControllerDaemon *controller = data;
 
-    csi_service_stop(controller->service);
+    if (controller->control)
+        control_stop(controller->control);
+    else
+        csi_service_stop(controller->service);
     controller->csi.driver->volumes->cancel(controller->csi.server);
     controller->csi.kube.interrupted = true;
-}
-
-static bool is_idle(void *data)
-{
-    return csi_service_is_idle(((ControllerDaemon *)data)->service);
 }
 
 static void clear(void *data)
@@ -163,6 +205,7 @@ static void clear(void *data)
     ControllerDaemon *controller = data;
 
     g_clear_pointer(&controller->reloader, reloader_free);
+    control_free(controller->control);
     csi_service_free(controller->service);
     g_free(controller->methods);
     kube_sync_clear(&controller->csi.kube);
@@ -180,6 +223,7 @@ int command_controller(int argc, char **argv)
         .is_idle = is_idle,
         .stuck = "a call that does not end",
         .clear = clear,
+        .gauges = add_gauges,
         .reload = reload,
         .turn = change_over_if_idle,
     };

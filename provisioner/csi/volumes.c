@@ -80,6 +80,7 @@ RemoteVolume *controller_create(CsiController *controller, Call *call, CreateReq
     if (check_name(request.name, error) < 0 || size_range_check(request.size, error) < 0 ||
         read_capabilities(capabilities, &request, error) < 0 ||
         read_source(controller->driver, &request, error) < 0 ||
+        create_request_fit_filesystem(&request, error) < 0 ||
         driver_check_parameters(ops, controller->server, request.parameters, false, error) < 0 ||
         lock(controller, call, "volume", request.name, LOCK_EXCLUSIVE, error) < 0)
         return NULL;
@@ -111,6 +112,27 @@ int controller_delete(CsiController *controller, Call *call, const char *handle,
         check_config_current(controller, error) < 0)
         return -1;
     return controller->driver->volumes->destroy(controller->server, call, handle, error);
+}
+
+int controller_discard(CsiController *controller, Call *call, const char *name, json_object *parameters,
+                       GError **error)
+{
+    if (csi_require("name", name, error) < 0 ||
+        lock(controller, call, "volume", name, LOCK_EXCLUSIVE, error) < 0 ||
+        check_config_current(controller, error) < 0)
+        return -1;
+    return controller->driver->volumes->discard(controller->server, call, name, parameters, error);
+}
+
+int controller_discard_snapshot(CsiController *controller, Call *call, const char *name, const char *volume,
+                                GError **error)
+{
+    if (csi_require("name", name, error) < 0 || csi_require("source_volume_id", volume, error) < 0 ||
+        lock(controller, call, "snapshot name", name, LOCK_EXCLUSIVE, error) < 0 ||
+        lock(controller, call, "volume", volume, LOCK_EXCLUSIVE, error) < 0 ||
+        check_config_current(controller, error) < 0)
+        return -1;
+    return controller->driver->volumes->discard_snapshot(controller->server, call, name, volume, error);
 }
 
 static int find_node(CsiController *controller, Call *call, AttachRequest *request, GError **error)

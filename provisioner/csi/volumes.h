@@ -24,6 +24,11 @@ typedef struct {
 RemoteVolume *controller_create(CsiController *controller, Call *call, CreateRequest request,
                                 const VolumeCapability *const *capabilities, GError **error);
 int controller_delete(CsiController *controller, Call *call, const char *handle, GError **error);
+/* For a name that no PV has, or a snapshot's that no content has: see `discard` in volume_ops.h. */
+int controller_discard(CsiController *controller, Call *call, const char *name, json_object *parameters,
+                       GError **error);
+int controller_discard_snapshot(CsiController *controller, Call *call, const char *name, const char *volume,
+                                GError **error);
 /* These two look the request's `node` up. The first takes `block` from the capability, and gives a map. */
 int controller_attach(CsiController *controller, Call *call, AttachRequest request,
                       const VolumeCapability *capability, json_object **ret_context, GError **error);

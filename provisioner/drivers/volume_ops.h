@@ -40,7 +40,6 @@ typedef struct {
     json_object *topologies; /* an array of maps */
     char **nodes;            /* ids of the nodes that have it attached, as they call themselves */
     char *trouble;           /* why it is unhealthy */
-    bool is_new;             /* this `create` made it, and did not find it */
 } RemoteVolume;
 
 typedef struct {

@@ -1,4 +1,5 @@
-"""`diskwarden controller`, with a socket and a config of its own."""
+"""`diskwarden controller`, with a config of its own, and a socket unless it serves the cluster itself."""
+import contextlib
 import signal
 import socket
 from pathlib import Path
@@ -20,24 +21,26 @@ class Controller(Served):
     env, args   more variables and arguments
     kubeconfig  where it reads Nodes; without one it has no cluster
     socket_path where it listens, by default in a new directory
+    endpoint    False has it do the sidecars' work, which needs a kubeconfig
     plain       use the build without sanitizers
     """
 
     def __init__(self, backend, config=None, env=None, driver_name=None, kubeconfig=None, args=(),
-                 socket_path=None, plain=False):
+                 socket_path=None, plain=False, endpoint=True):
         super().__init__(f"controller-{backend}")
         self.socket = Path(socket_path or scratch("csi") / "csi.sock")
         self.client = Client(self.socket)
         self.call, self.code = self.client.call, self.client.code
         self.port = free_port()
-        self.env = {"KUBECONFIG": None, "KUBERNETES_SERVICE_HOST": None, **(env or {})}
+        self.env = {"KUBECONFIG": None, "KUBERNETES_SERVICE_HOST": None, "POD_NAMESPACE": None, **(env or {})}
         self.config_path = config if isinstance(config, Path | None) else scratch("config") / "config.yaml"
         if self.config_path is not config:
             self.configure(config)
-        self.argv = [binary(plain=plain), "controller", "--backend", backend, "--endpoint",
-                     f"unix://{self.socket}", "--listen", f"127.0.0.1:{self.port}", *args]
+        self.endpoint = endpoint and f"unix://{self.socket}"
+        self.argv = [binary(plain=plain), "controller", "--backend", backend, "--listen",
+                     f"127.0.0.1:{self.port}", *args]
         for flag, value in [("--backend-config", self.config_path), ("--driver-name", driver_name),
-                            ("--kubeconfig", kubeconfig)]:
+                            ("--kubeconfig", kubeconfig), ("--endpoint", self.endpoint)]:
             if value:
                 self.argv += [flag, value]
 
@@ -51,7 +54,7 @@ class Controller(Served):
         project(self.config_path.parent, {self.config_path.name: text})
 
     def start(self):
-        """Returns once it accepts calls. Does nothing if it is running."""
+        """Returns once it accepts calls, or has read the cluster. Does nothing if it is running."""
         if not self.running():
             self.spawn(self.argv, self.env)
             self.wait_for(self._accepts, "the controller to listen", interval=0.02)
@@ -67,6 +70,15 @@ class Controller(Served):
         """How many of its threads have that name. Each call that may block has one named "csi"."""
         return run("ps", "-Lo", "comm=", self.pid).stdout.split().count(name)
 
+    def roles(self):
+        """The sidecars whose Leases it holds."""
+        return {labels["role"] for labels, value in self.metrics().series("diskwarden_controller_leader")
+                if value}
+
     def _accepts(self):
+        if not self.endpoint:
+            with contextlib.suppress(OSError):
+                return self.http("/ready").status == 200
+            return False
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self.socket)) == 0

@@ -1,0 +1,35 @@
+/* From a claim to the request for its volume, and from the volume to its PV. No I/O. */
+#pragma once
+
+#include "provisioner/control/objects.h"
+
+/* The objects that bear on a claim. Each is NULL if it does not exist or does not apply. */
+typedef struct {
+    const char *driver;
+    bool has_topology;
+    json_object *claim, *class;
+    json_object *node, *csi_node; /* of the selected node */
+    json_object *segments;        /* of all nodes, if none is selected */
+    json_object *source;          /* the claim or VolumeSnapshot that it is made from */
+    json_object *source_backing;  /* the PV or VolumeSnapshotContent of that */
+} ClaimFacts;
+
+/* It borrows from the facts. */
+typedef struct {
+    CreateRequest request;
+    VolumeCapability capability;
+    json_object *pv; /* as far as it is known without the volume */
+} VolumeOrder;
+
+void volume_order_clear(VolumeOrder *order);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(VolumeOrder, volume_order_clear)
+
+/* Fills in an order of zeroes, which has to be cleared also after a failure. The error is RESOURCE_EXHAUSTED
+ * if the scheduler should select another node. */
+int volume_order_make(const ClaimFacts *facts, VolumeOrder *order, GError **error);
+
+/* Completes the order's PV. */
+int volume_order_fulfil(VolumeOrder *order, const RemoteVolume *volume, GError **error);
+
+/* The finalizer that keeps a claim's source while the claim's volume is made. */
+const char *source_finalizer(ObjectKind kind);

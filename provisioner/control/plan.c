@@ -1,0 +1,186 @@
+#include "provisioner/control/plan.h"
+
+#include "lib/base/text.h"
+
+static bool claim_is_for(const char *driver, json_object *claim)
+{
+    return text_equal(object_annotation(claim, STORAGE_PROVISIONER)
+                          ?: object_annotation(claim, BETA_STORAGE_PROVISIONER),
+                      driver);
+}
+
+bool claim_is_pending(const char *driver, json_object *claim)
+{
+    return claim_is_for(driver, claim) && !object_is_deleted(claim) &&
+           !csi_optional(json_text(claim, "spec", "volumeName")) &&
+           (!claim_source(claim) || claim_source_kind(claim) >= 0);
+}
+
+/* The annotation begins with the driver's name: a claim's class can be made anew for another driver. */
+bool claim_is_marked(const char *driver, json_object *claim)
+{
+    const char *fingerprint = object_annotation(claim, PROVISIONING);
+
+    if (!object_has_finalizer(claim, PROVISIONING))
+        return false;
+    return fingerprint && strchr(fingerprint, ' ')
+               ? g_str_has_prefix(fingerprint, driver) && fingerprint[strlen(driver)] == ' '
+               : claim_is_for(driver, claim);
+}
+
+/* A class's parameters cannot change, so its UID stands for them. */
+char *claim_fingerprint(json_object *claim, json_object *class)
+{
+    return g_strjoin(" ", json_text(class, "provisioner") ?: "", object_uid(class) ?: "",
+                     object_annotation(claim, SELECTED_NODE), NULL);
+}
+
+ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv)
+{
+    g_autofree char *name = claim_volume_name(claim), *fingerprint = claim_fingerprint(claim, class);
+    bool marked = claim_is_marked(driver, claim);
+
+    /* From here on the volume may hold data, and only its PV's policy says what becomes of it. */
+    /* guard: discard-only-unpublished */
+    if (pv || text_equal(json_text(claim, "spec", "volumeName"), name))
+        return marked ? CLAIM_RELEASE : CLAIM_WAIT;
+    if (!claim_is_pending(driver, claim))
+        return marked ? CLAIM_DISCARD : CLAIM_WAIT;
+    /* Another node or class may put the volume elsewhere, where the server would not see that it has one. */
+    /* guard: discard-before-other-request */
+    if (marked && class && !text_equal(object_annotation(claim, PROVISIONING), fingerprint))
+        return CLAIM_DISCARD;
+    if (!marked && object_has_finalizer(claim, PROVISIONING))
+        return CLAIM_WAIT;
+    return text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer") &&
+                   !csi_optional(object_annotation(claim, SELECTED_NODE))
+               ? CLAIM_WAIT
+               : CLAIM_CREATE;
+}
+
+ReclaimStep reclaim_decide(const char *driver, json_object *pv)
+{
+    bool protected = object_has_finalizer(pv, PV_FINALIZER), deleted = object_is_deleted(pv);
+
+    if (!pv_is_of(pv, driver) || !text_equal(object_annotation(pv, PROVISIONED_BY) ?: driver, driver))
+        return RECLAIM_WAIT;
+    /* guard: reclaim-only-policy-delete */
+    if (!text_equal(json_text(pv, "spec", "persistentVolumeReclaimPolicy"), "Delete"))
+        return protected ? RECLAIM_UNPROTECT : RECLAIM_WAIT;
+    /* An admin who clears the claimRef, or its UID, hands the data on. The phase follows a moment later. */
+    bool claimed = json_text(pv, "spec", "claimRef", "uid");
+
+    if (!claimed || object_phase_is(pv, "Failed"))
+        return deleted && protected ? RECLAIM_UNPROTECT : RECLAIM_WAIT;
+    /* guard: reclaim-only-released */
+    if (!object_phase_is(pv, "Released"))
+        return object_phase_is(pv, "Bound") && !protected && !deleted ? RECLAIM_PROTECT : RECLAIM_WAIT;
+    return deleted && !protected ? RECLAIM_WAIT : RECLAIM_DESTROY;
+}
+
+char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, json_object *twins)
+{
+    /* guard: reclaim-claim-gone */
+    if (reference_matches(json_at(pv, "spec", "claimRef"), claim))
+        return g_strdup_printf("its claim %s/%s still exists", object_namespace(claim), kube_name(claim));
+    json_each (twin, twins) {
+        /* guard: reclaim-no-twin */
+        if (!text_equal(kube_name(twin), kube_name(pv)) && reclaim_decide(driver, twin) != RECLAIM_DESTROY)
+            return g_strdup_printf(
+                "PV %s names the same volume. To keep the volume for that PV: kubectl patch "
+                "pv %s -p '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'",
+                kube_name(twin), kube_name(pv));
+    }
+    return NULL;
+}
+
+AttachmentStep attachment_decide(const char *driver, json_object *attachment, bool lost)
+{
+    g_autofree char *finalizer = attacher_finalizer(driver);
+    bool marked = object_has_finalizer(attachment, finalizer);
+
+    if (!text_equal(json_text(attachment, "spec", "attacher"), driver))
+        return ATTACHMENT_WAIT;
+    if (object_is_deleted(attachment))
+        return marked ? ATTACHMENT_DETACH : ATTACHMENT_WAIT;
+    /* One without the finalizer comes from a driver that does not attach, and is taken over. */
+    return lost || !marked || !json_flag(attachment, "status", "attached") ||
+                   json_at(attachment, "status", "attachError")
+               ? ATTACHMENT_ATTACH
+               : ATTACHMENT_WAIT;
+}
+
+bool claim_wants_growth(json_object *claim)
+{
+    return object_phase_is(claim, "Bound") && storage_bytes(json_at(claim, "spec", "resources", "requests")) >
+                                                  storage_bytes(json_at(claim, "status", "capacity"));
+}
+
+ResizeStep resize_decide(const char *driver, json_object *claim, json_object *pv, uint64_t *ret_size)
+{
+    json_object *status = json_at(claim, "status"), *conditions = json_at(status, "conditions");
+    const char *state = json_text(status, "allocatedResourceStatuses", "storage") ?: "";
+    uint64_t request = storage_bytes(json_at(claim, "spec", "resources", "requests"));
+    uint64_t size = storage_bytes(json_at(pv, "spec", "capacity"));
+
+    if (!pv_is_of(pv, driver) || !reference_matches(json_at(pv, "spec", "claimRef"), claim))
+        return RESIZE_WAIT;
+    if (!claim_wants_growth(claim))
+        return object_annotation(pv, PRE_RESIZE_CAPACITY) &&
+                       storage_bytes(json_at(status, "capacity")) >= size
+                   ? RESIZE_TIDY
+                   : RESIZE_WAIT;
+    if (text_equal(state, "NodeResizePending") || text_equal(state, "NodeResizeInProgress"))
+        return RESIZE_WAIT;
+    /* Before Kubernetes 1.32 only the condition says that it is the node's turn. */
+    if (size >= request &&
+        (text_equal(state, "NodeResizeInfeasible") || json_find(conditions, RESIZE_NODE_PENDING, "type")))
+        return RESIZE_WAIT;
+    /* The quota counts the size of an attempt that may have succeeded, so a lower request has to wait. */
+    bool uncertain = text_equal(state, RESIZE_IN_PROGRESS) && !json_find(conditions, RESIZE_ERROR, "type");
+
+    *ret_size = uncertain ? storage_bytes(json_at(status, "allocatedResources")) ?: request : request;
+    return RESIZE_EXPAND;
+}
+
+static ContentStep decide_removal(json_object *content)
+{
+    if (!object_has_finalizer(content, CONTENT_FINALIZER))
+        return CONTENT_WAIT;
+    /* guard: content-only-policy-delete */
+    if (!text_equal(json_text(content, "spec", "deletionPolicy"), "Delete"))
+        return CONTENT_RELEASE;
+    if (json_text(content, "status", "snapshotHandle"))
+        return CONTENT_DESTROY;
+    return json_text(content, "spec", "source", "volumeHandle") &&
+                   json_text(content, "spec", "volumeSnapshotRef", "uid")
+               ? CONTENT_DISCARD
+               : CONTENT_RELEASE;
+}
+
+ContentStep content_decide(const char *driver, json_object *content)
+{
+    bool imported = json_text(content, "spec", "source", "snapshotHandle");
+    /* The snapshot controller says so once the VolumeSnapshot is going and no claim is being made from it. */
+    bool given_up = object_annotation(content, SNAPSHOT_BEING_DELETED) ||
+                    (imported && !csi_optional(json_text(content, "spec", "volumeSnapshotRef", "uid")));
+
+    if (!text_equal(json_text(content, "spec", "driver"), driver))
+        return CONTENT_WAIT;
+    if (object_is_deleted(content) && given_up)
+        return decide_removal(content);
+    if (json_flag(content, "status", "readyToUse"))
+        return object_annotation(content, SNAPSHOT_BEING_CREATED) ? CONTENT_TIDY : CONTENT_WAIT;
+    if (imported)
+        return CONTENT_LOOK_UP;
+    /* Without the finalizer, the content could go before it has the handle. */
+    return object_is_deleted(content) && !object_has_finalizer(content, CONTENT_FINALIZER) ? CONTENT_WAIT
+                                                                                           : CONTENT_CREATE;
+}
+
+bool failure_is_final(const GError *error)
+{
+    return error->domain == GRPC_ERROR && error->code != GRPC_CANCELLED &&
+           error->code != GRPC_DEADLINE_EXCEEDED && error->code != GRPC_ABORTED &&
+           error->code != GRPC_UNAVAILABLE;
+}

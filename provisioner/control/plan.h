@@ -1,0 +1,72 @@
+/* What the controller does next with an object. Each decision is a pure function of the objects, which may
+ * be NULL where they do not exist. `driver` is the driver's name. */
+#pragma once
+
+#include "provisioner/control/objects.h"
+
+typedef enum {
+    CLAIM_WAIT,
+    CLAIM_CREATE,  /* its volume, and then its PV */
+    CLAIM_DISCARD, /* what an earlier attempt may have made, and then release it */
+    CLAIM_RELEASE, /* remove our finalizer */
+} ClaimStep;
+
+/* Whether the claim waits for this driver to make a volume. */
+bool claim_is_pending(const char *driver, json_object *claim);
+/* Whether this driver has put its finalizer on the claim. */
+bool claim_is_marked(const char *driver, json_object *claim);
+/* What an attempt at the claim asks for, as a new string that changes when the request would. */
+char *claim_fingerprint(json_object *claim, json_object *class);
+/* `pv` is what has the name of the claim's volume. */
+ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
+
+typedef enum {
+    RECLAIM_WAIT,
+    RECLAIM_PROTECT,   /* add the provisioner's finalizer */
+    RECLAIM_UNPROTECT, /* remove it, and leave the volume */
+    RECLAIM_DESTROY,   /* the volume and then the PV, unless reclaim_obstacle() finds one */
+} ReclaimStep;
+
+ReclaimStep reclaim_decide(const char *driver, json_object *pv);
+/* Why a released PV's volume must stay for now, as a new sentence, or NULL. `claim` is what has the name in
+ * its claimRef, and `twins` are the PVs with its handle. */
+char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, json_object *twins);
+
+typedef enum {
+    ATTACHMENT_WAIT,
+    ATTACHMENT_ATTACH,
+    ATTACHMENT_DETACH,
+} AttachmentStep;
+
+/* `lost` says that the server does not list the volume as attached to that node. */
+AttachmentStep attachment_decide(const char *driver, json_object *attachment, bool lost);
+
+typedef enum {
+    RESIZE_WAIT,
+    RESIZE_EXPAND,
+    RESIZE_TIDY, /* remove the PV's note of its former size */
+} ResizeStep;
+
+#define RESIZE_IN_PROGRESS "ControllerResizeInProgress"
+#define RESIZE_ERROR "ControllerResizeError"
+#define RESIZE_NODE_PENDING "FileSystemResizePending"
+
+bool claim_wants_growth(json_object *claim);
+/* Sets *ret_size for RESIZE_EXPAND. */
+ResizeStep resize_decide(const char *driver, json_object *claim, json_object *pv, uint64_t *ret_size);
+
+typedef enum {
+    CONTENT_WAIT,
+    CONTENT_CREATE,
+    CONTENT_LOOK_UP, /* a snapshot that was made elsewhere */
+    CONTENT_TIDY,    /* remove the mark of a creation that has ended */
+    /* These end with the removal of its finalizer. */
+    CONTENT_DESTROY,
+    CONTENT_DISCARD, /* what a creation may have made, whose handle is not known */
+    CONTENT_RELEASE,
+} ContentStep;
+
+ContentStep content_decide(const char *driver, json_object *content);
+
+/* Whether an operation that failed so is sure to have ended, and to have changed nothing. */
+bool failure_is_final(const GError *error);

@@ -1,0 +1,75 @@
+/* Destroys the volume of a PV that is Released under the policy Delete. */
+#include "provisioner/control/plan.h"
+#include "provisioner/control/sweep.h"
+
+static void add_if_due(ControlLoop *loop, json_object *pv)
+{
+    if (reclaim_decide(loop->driver, pv) != RECLAIM_WAIT)
+        loop_add_object(loop, pv);
+}
+
+static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
+{
+    const KubeCache *pvs = loop->control->watches[KIND_PV].cache;
+    const char *attached = json_text(before, "spec", "source", "persistentVolumeName");
+
+    if (kind == KIND_ATTACHMENT && attached && !after) {
+        g_autoptr(json_object) pv = kube_cache_get(pvs, attached);
+
+        add_if_due(loop, pv);
+    }
+    if (kind != KIND_PV)
+        return;
+    g_autoptr(json_object) twins = kube_cache_find(pvs, pv_handle(after ?: before) ?: "");
+
+    /* A turn may wait long for the server. Meanwhile an admin may set Retain, or make another PV. */
+    json_each (pv, twins) {
+        g_autofree char *obstacle = reclaim_obstacle(loop->driver, pv, NULL, twins);
+
+        /* guard: reclaim-interrupted */
+        if (obstacle || reclaim_decide(loop->driver, pv) != RECLAIM_DESTROY)
+            loop_interrupt(loop, kube_name(pv));
+        add_if_due(loop, pv);
+    }
+}
+
+static void destroy(Task *task, json_object *pv)
+{
+    json_object *reference = json_at(pv, "spec", "claimRef");
+    json_object *claim =
+        task_get(task, KIND_CLAIM, json_text(reference, "namespace"), json_text(reference, "name"));
+    json_object *twins = task_find(task, KIND_PV, pv_handle(pv) ?: "");
+    json_object *attachments = task_find(task, KIND_ATTACHMENT, task->key);
+    g_autofree char *obstacle = reclaim_obstacle(task->driver, pv, claim, twins);
+
+    task_warn_as(task, "VolumeFailedDelete", "the volume is not deleted");
+    /* guard: reclaim-not-attached */
+    if (json_length(attachments) > 0)
+        return;
+    if (!task->error && obstacle)
+        (void)grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "%s", obstacle);
+    if (task->error)
+        return;
+    (void)controller_delete(task->csi, task_begin(task, "DeleteVolume"), pv_handle(pv), &task->error);
+    if (task_end(task) < 0)
+        return;
+    sweep_destroyed(task, task->key, NULL);
+    object_set_finalizer(pv, PV_FINALIZER, false);
+    if (task_save(task, pv) == 0)
+        (void)task_delete(task, pv);
+}
+
+static void run(Task *task)
+{
+    json_object *pv = task_get_subject(task, KIND_PV);
+    ReclaimStep step = reclaim_decide(task->driver, pv);
+
+    if (step == RECLAIM_DESTROY) {
+        destroy(task, pv);
+    } else if (step != RECLAIM_WAIT) {
+        object_set_finalizer(pv, PV_FINALIZER, step == RECLAIM_PROTECT);
+        (void)task_save(task, pv);
+    }
+}
+
+const ControlLoopType reclaim_loop = { ROLE_PROVISIONER, notice, run, 8, 120 };

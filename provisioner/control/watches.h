@@ -1,0 +1,17 @@
+/* What the controller keeps of the cluster: only its driver's objects, of claims and snapshots only those
+ * with work to do, and only the fields whose change gives work. Main loop only.
+ *
+ * A PV's index is its handle, an attachment's is its PV's name, and a pending claim's is source_index(). */
+#pragma once
+
+#include "provisioner/control/loop.h"
+
+void watches_start(Control *control);
+void watches_free(Control *control);
+
+/* Of the claims that are to be made from this claim or VolumeSnapshot. */
+char *source_index(ObjectKind kind, const char *namespace, const char *name);
+
+/* These give a new array, and fail while a cache does not follow the server. A NULL index finds all. */
+json_object *watch_find(const Control *control, ObjectKind kind, const char *index, GError **error);
+json_object *watch_segments(Control *control, GError **error);
