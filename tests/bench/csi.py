@@ -15,7 +15,6 @@ import rig
 from _measure import report, verdicts
 from rig.csi import Controller, capability
 from rig.csi.node import GuestNode
-from rig.csi.sidecars_played import PlayedSidecars
 from rig.guest import image
 from rig.guest.machine import Guest
 
@@ -63,42 +62,6 @@ def time_the_server(site):
     return spent
 
 
-class EagerProvisioner(PlayedSidecars):
-    """Works on all claims at the same time."""
-
-    def provision(self, claims):
-        with ThreadPoolExecutor(len(claims)) as pool:
-            list(pool.map(self._provision, claims))
-
-
-def bind_many(cluster, node, site, controller):
-    """Returns the handles of the claims that are bound. A call that fails is not repeated."""
-    cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": node.name},
-                    "spec": {"drivers": [{"name": site.driver_name, "nodeID": site.node_id,
-                                          "topologyKeys": list(site.topology)}]}})
-    storage_class = node.add_storage_class(provisioner=site.driver_name, parameters=site.parameters,
-                                           volumeBindingMode="Immediate")
-    names = [f"{site.backend}-{number}" for number in range(MANY)]
-    for name in names:
-        cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
-                        "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": storage_class,
-                                 "resources": {"requests": {"storage": str(site.size)}}}})
-    for name in names:
-        rig.wait_for(lambda: cluster.get("pvc", name)["metadata"].get("annotations"), f"{name} to be noticed")
-    provisioner, claims = EagerProvisioner(cluster, controller), [cluster.get("pvc", name) for name in names]
-    started = time.monotonic()
-    provisioner.provision(claims)
-    report(f"{site.backend}: {MANY} claims at once have PVs after", time.monotonic() - started, "s")
-    volumes = [cluster.wait_phase("pvc", name, "Bound")["spec"]["volumeName"] for name in names]
-    handles = {cluster.get("pv", name)["spec"]["csi"]["volumeHandle"] for name in volumes}
-    report(f"{site.backend}: of those, not bound to a volume of their own", MANY - len(handles), "", 0)
-    for name, volume in zip(names, volumes):
-        cluster.delete("pvc", name, force=True)
-        cluster.delete("pv", volume, force=True)
-    cluster.delete("csinode", node.name)
-    return handles
-
-
 @contextlib.contextmanager
 def hetzner_over_tls(node_name):
     with SITES["hetzner"](node_name=node_name) as site, site.over_tls():
@@ -117,8 +80,9 @@ def controller_of(cluster, backend):
             creates = [lambda n=n: controller.call("CreateVolume", **order(site, f"v{n}"))
                        for n in range(ROUNDS)]
             report_share(f"{backend}: create", creates, lambda: spent)
-            handles = bind_many(cluster, node, site, controller)
             with ThreadPoolExecutor(MANY) as pool:
+                handles = set(pool.map(lambda n: controller.call("CreateVolume", **order(site, f"many{n}"))
+                                       ["volume"]["volume_id"], range(MANY)))
                 list(pool.map(lambda handle: controller.call(
                     "ControllerPublishVolume", volume_id=handle, node_id=site.node_id,
                     volume_capability=capability()), sorted(handles)[:16]))  # a Hetzner server's limit

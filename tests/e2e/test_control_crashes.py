@@ -40,7 +40,7 @@ class Striker:
             else faults.after_effect(faults.bad_gateway)
         self.faults = {**faults.kills(csi.controller), "lost reply": lost}
 
-    def step(self, number, fault, begin, is_done, at_strike=lambda: None):
+    def step(self, number, fault, begin, is_done, at_strike=lambda _: None):
         """Returns what begin() does, once is_done() holds for that."""
         controller, before = self.csi.controller, len(self.plan.struck)
         begun = []
@@ -145,6 +145,8 @@ def cases():
 @contextlib.contextmanager
 def striking(serve, backend, side):
     site = SITES[backend]()
+    if backend == "truenas":
+        site.nas.login_limit = 100000
     csi = serve(backend, site=site.hurry() if backend == "hetzner" else site, snapshots=backend == "truenas")
     striker = Striker(csi, side)
     yield striker, csi.storage_class()

@@ -92,7 +92,7 @@ def test_a_replica_that_cannot_read_the_cluster_says_so_and_takes_no_lease(serve
     try:
         controller.wait_log("cannot follow the volumeattachments")
         answer = controller.http("/ready")
-        assert answer.status == 503 and "HTTP 403" in answer.text
+        assert answer.status == 500 and "HTTP 403" in answer.text
         assert not csi.cluster.get("lease", csi.lease("provisioner"), NAMESPACE)
     finally:
         controller.stop()

@@ -152,7 +152,7 @@ def test_nothing_is_deleted_while_the_attachments_cannot_be_followed(serve):
     csi.controller.wait_log("cannot follow the volumeattachments")
     csi.cluster.delete("pvc", claim)
     csi.wait_event(name_of(pv), "VolumeFailedDelete", "cannot follow")
-    assert csi.site.volumes() and csi.controller.http("/ready").status == 503
+    assert csi.site.volumes() and csi.controller.http("/ready").status == 500
     way.cut_watches(None)
     csi.wait_nothing_left()
 

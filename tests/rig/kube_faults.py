@@ -5,6 +5,7 @@ import socket
 import socketserver
 import ssl
 import threading
+import traceback
 from http.server import BaseHTTPRequestHandler
 
 from .faults import Plan, Reply, Request
@@ -66,7 +67,7 @@ class FaultyApiServer(socketserver.ThreadingTCPServer):
     def __init__(self, cluster):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.faults, self.target = Plan(), cluster.port
-        self.cut, self.watches = None, []
+        self.cut, self.watches, self.bugs = None, [], []
         self.url = f"https://127.0.0.1:{self.server_address[1]}"
         self.trust = ssl.create_default_context(cafile=cluster.ca)
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -79,6 +80,10 @@ class FaultyApiServer(socketserver.ThreadingTCPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+        assert not self.bugs, "\n".join(self.bugs)
+
+    def handle_error(self, *_):
+        self.bugs.append(traceback.format_exc())
 
     def cut_watches(self, resource):
         """Breaks the watches of that resource, and refuses new ones until it is given None."""

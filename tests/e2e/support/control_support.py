@@ -106,7 +106,8 @@ class Served(contextlib.ExitStack):
     def wait_leads(self, controller):
         """Returns once it has every role and has listed the volumes, so that the server is left in peace."""
         controller.wait_for(lambda: controller.roles() == self.roles
-                            and self.calls("ListVolumes", controller), "the controller to lead", interval=0.02)
+                            and self.calls("ListVolumes", controller), "the controller to lead",
+                            interval=0.02)
         return self
 
     def calls(self, method, controller=None):
