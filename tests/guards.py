@@ -59,6 +59,7 @@ TESTS = {
     "discard-before-other-request": [LEADERS + "a_class_that_is_made_anew_in_mid_create_doubles_no_volume"],
     "sweep-only-unused": [LEADERS + "a_volume_that_has_had_a_pv_is_never_discarded"],
     "sweep-no-pv": [LEADERS + "a_pv_that_was_made_for_a_deleted_claim_keeps_its_volume"],
+    "publish-no-rival": [CONTROL_PLAN],
     "reclaim-only-policy-delete": [CONTROL_PLAN],
     "reclaim-only-released": [CONTROL_PLAN],
     "reclaim-claim-gone": [CONTROL + "a_pv_that_says_released_under_its_claim_keeps_its_volume"],

@@ -60,6 +60,7 @@ struct Control {
 
     json_object *segments; /* of all nodes; NULL until it is needed */
     GHashTable *lost;      /* the names of attachments that the server does not have */
+    int destroyed;         /* atomic: counts the volumes, each before its PV goes */
     GHashTable *sweeps;    /* sweep.c's */
 };
 

@@ -58,6 +58,19 @@ ClaimStep claim_decide(const char *driver, json_object *claim, json_object *clas
                : CLAIM_CREATE;
 }
 
+json_object *claim_rival(const char *name, json_object *twins)
+{
+    json_each (twin, twins) {
+        bool retained = object_phase_is(twin, "Released") &&
+                        text_equal(json_text(twin, "spec", "persistentVolumeReclaimPolicy"), "Retain");
+
+        /* guard: publish-no-rival */
+        if (!retained && !text_equal(kube_name(twin), name))
+            return twin;
+    }
+    return NULL;
+}
+
 ReclaimStep reclaim_decide(const char *driver, json_object *pv)
 {
     bool protected = object_has_finalizer(pv, PV_FINALIZER), deleted = object_is_deleted(pv);

@@ -19,6 +19,9 @@ bool claim_is_marked(const char *driver, json_object *claim);
 char *claim_fingerprint(json_object *claim, json_object *class);
 /* `pv` is what has the name of the claim's volume. */
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
+/* A driver that names volumes by a template may answer with one that an earlier claim had. Of the PVs with
+ * its handle, this is one that keeps it from getting the PV `name`, or NULL. */
+json_object *claim_rival(const char *name, json_object *twins);
 
 typedef enum {
     RECLAIM_WAIT,

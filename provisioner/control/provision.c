@@ -73,6 +73,22 @@ static int mark(Task *task, const ClaimFacts *facts)
     return task_save(task, facts->claim);
 }
 
+/* `destroyed` is the count from before the volume was asked for. */
+static int check_handle(Task *task, const VolumeOrder *order, int destroyed)
+{
+    const char *handle = pv_handle(order->pv);
+    json_object *rival = claim_rival(order->request.name, task_find(task, KIND_PV, handle));
+
+    if (rival)
+        return grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "its volume %s belongs to PV %s", handle,
+                         kube_name(rival));
+    if (task->error || destroyed == g_atomic_int_get(&task->loop->control->destroyed))
+        return task->error ? -1 : 0;
+    /* A rival may have come to its end meanwhile, and the volume with it. */
+    (void)controller_get(task->csi, task_begin(task, "ControllerGetVolume"), handle, &task->error);
+    return task_end(task);
+}
+
 static void publish(Task *task, json_object *claim, VolumeOrder *order)
 {
     json_object *now = task_get_subject(task, KIND_CLAIM);
@@ -94,11 +110,13 @@ static void create(Task *task, ClaimFacts *facts)
         return;
     task_event(task, "Provisioning", "External provisioner is provisioning volume for claim \"%s\"",
                task->key);
+    int destroyed = g_atomic_int_get(&task->loop->control->destroyed);
     const RemoteVolume *volume =
         controller_create(task->csi, task_begin(task, "CreateVolume"), order.request,
                           (const VolumeCapability *[]){ &order.capability, NULL }, &task->error);
 
-    if (task_end(task) == 0 && volume_order_fulfil(&order, volume, &task->error) == 0)
+    if (task_end(task) == 0 && volume_order_fulfil(&order, volume, &task->error) == 0 &&
+        check_handle(task, &order, destroyed) == 0)
         publish(task, facts->claim, &order);
 }
 

@@ -53,6 +53,7 @@ static void destroy(Task *task, json_object *pv)
     (void)controller_delete(task->csi, task_begin(task, "DeleteVolume"), pv_handle(pv), &task->error);
     if (task_end(task) < 0)
         return;
+    g_atomic_int_inc(&task->loop->control->destroyed);
     sweep_destroyed(task, task->key, NULL);
     object_set_finalizer(pv, PV_FINALIZER, false);
     if (task_save(task, pv) == 0)

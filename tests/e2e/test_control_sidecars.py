@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 import rig
-from control_support import NAMESPACE, annotations, finalizers, handle_of, name_of, serve
+from control_support import NAMESPACE, annotations, finalizers, handle_of, name_of, serve, size_of
 from controller_support import SITES
 from rig.csi import Controller
 from rig.csi.sidecars import real_sidecars
@@ -74,7 +74,8 @@ class Workload:
             "csi": ({**csi, "volumeHandle": 0, "volumeAttributes": sorted(csi["volumeAttributes"])}),
             "attachment": (annotations(self.attachment), finalizers(self.attachment),
                            sorted(self.attachment["status"].get("attachmentMetadata", []))),
-            "growth": ({**status, "conditions": [condition["type"] for condition in status["conditions"]]}),
+            "growth": {**status, "conditions": [condition["type"] for condition in status["conditions"]],
+                       "allocatedResources": size_of(status["allocatedResources"]["storage"])},
             "content": self.csi.has_snapshots and sorted(self.content["status"])}
 
     def finish(self):

@@ -114,6 +114,24 @@ static void test_two_released_pvs_of_one_volume_do_not_wait_for_each_other(void 
     assert_non_null(strstr(obstacle, "PV b names the same volume"));
 }
 
+static void
+test_a_volume_gets_a_second_pv_only_if_the_first_is_released_and_retained(void **state G_GNUC_UNUSED)
+{
+    for (unsigned number = 0;; number++) {
+        unsigned rest = number;
+        g_autoptr(json_object) twins = parse("[{metadata: {name: own}}]");
+        json_object *twin = json_append(twins);
+        const char *policy = NEXT(&rest, "Retain", "Delete");
+        const char *phase = NEXT(&rest, "Released", "Pending", "Available", "Bound", "Failed");
+
+        if (rest)
+            break;
+        json_set_text(json_child(twin, "spec"), "persistentVolumeReclaimPolicy", policy);
+        json_set_text(json_child(twin, "status"), "phase", phase);
+        assert_ptr_equal(claim_rival("own", twins), number == 0 ? NULL : twin);
+    }
+}
+
 static void test_a_snapshot_is_destroyed_only_if_it_is_given_up_under_delete(void **state G_GNUC_UNUSED)
 {
     for (unsigned number = 0;; number++) {
@@ -270,6 +288,7 @@ int main(void)
         cmocka_unit_test(test_a_volume_is_discarded_only_if_no_pv_has_had_it),
         cmocka_unit_test(test_a_volume_is_destroyed_only_if_its_pv_is_released_under_delete),
         cmocka_unit_test(test_two_released_pvs_of_one_volume_do_not_wait_for_each_other),
+        cmocka_unit_test(test_a_volume_gets_a_second_pv_only_if_the_first_is_released_and_retained),
         cmocka_unit_test(test_a_snapshot_is_destroyed_only_if_it_is_given_up_under_delete),
         cmocka_unit_test(test_an_attachment_is_served_until_it_is_attached_and_ours),
         cmocka_unit_test(test_growth_follows_the_request_unless_an_attempt_is_open),
