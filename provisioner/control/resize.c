@@ -5,6 +5,8 @@
 
 #define LONGEST_RETRY_SECONDS 120
 #define RESIZING "Resizing"
+/* An earlier driver may have left it on a claim, and the kubelet would skip its part. */
+#define NO_NODE_EXPANSION "volume.kubernetes.io/node-expansion-not-required"
 
 static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
 {
@@ -79,7 +81,7 @@ static void record_growth(Task *task, json_object *claim, uint64_t size)
         object_annotate(pv, PRE_RESIZE_CAPACITY, json_text(pv, "spec", "capacity", "storage"));
     storage_set(json_at(pv, "spec", "capacity"), size);
     set_state(status, "NodeResizePending");
-    set_condition(status, RESIZING, NULL);
+    object_annotate(claim, NO_NODE_EXPANSION, NULL);
     set_condition(status, RESIZE_NODE_PENDING,
                   "The volume has grown. Its filesystem follows on the node, once a pod uses it.");
     if (task_save(task, pv) == 0 && task_save(task, claim) == 0)

@@ -29,7 +29,8 @@ def bind(csi, count):
     storage_class = csi.storage_class()
     _, events = csi.cluster.list_and_watch("pvc")
     started = time.monotonic()
-    names = in_parallel(lambda number: csi.claim(storage_class, name=f"{storage_class}-{number}"), range(count))
+    names = in_parallel(lambda number: csi.claim(storage_class, name=f"{storage_class}-{number}"),
+                        range(count))
     pending = set(names)
     while pending:
         claim = next(events)["object"]
