@@ -34,6 +34,7 @@ NODE_OPTIONS = "tests/e2e/test_csi_node_options.py::test_"
 NODE, NODE_GUEST = "tests/e2e/test_csi_node_safety.py::test_", "tests/e2e/test_csi_node_guest.py::test_"
 NAS_CSI = "tests/e2e/test_csi_truenas_guards.py::test_"
 NAS_DISCARD = "tests/e2e/test_csi_truenas_discard.py::test_"
+NAS_TEMPLATES = "tests/e2e/test_csi_truenas_templates.py::test_"
 NAS_NODE = "tests/e2e/test_csi_truenas_guest.py::test_"
 DRIVES = "tests/e2e/test_drive_identity.py::test_"
 SETTINGS = "tests/e2e/test_csi_settings.py::test_"
@@ -284,6 +285,9 @@ TESTS = {
     "nas-csi-discard-retain": [NAS_DISCARD + "retain_spares_only_a_whole_volume_from_discard"],
     "nas-csi-not-late": [NAS_DISCARD + "a_call_that_outlives_its_caller_makes_nothing"],
     "nas-csi-periodic-kept": [NAS_CSI + "a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had"],
+    "nas-csi-template-complete": [NAS_TEMPLATES + "a_name_that_cannot_be_made_is_refused_before_any_change"],
+    "nas-csi-reuse-same-claim": [NAS_TEMPLATES + "two_claims_never_share_a_volume"],
+    "nas-csi-reuse-unused": [NAS_TEMPLATES + "a_claim_that_is_made_again_gets_its_retained_volume"],
     "nas-csi-not-final": [
         "tests/e2e/test_csi_truenas.py::test_failures_are_final_only_while_nothing_is_made"],
     "nas-csi-naa": [NAS_NODE + "another_lun_in_the_volumes_place_is_not_touched"],

@@ -64,9 +64,9 @@ def test_nothing_is_deleted_by_a_config_that_a_bad_one_was_to_replace(drive):
 def test_a_key_that_only_csi_volumes_would_miss_stops_only_the_controller(drive):
     nas = drive().nas
     config = nas.directory / "template.yaml"
-    config.write_text(yaml.safe_dump({**nas.settings(), **strategy("{{ name }}", "idTemplate")}))
+    config.write_text(yaml.safe_dump({**nas.settings(), **strategy("{{ lower name }}", "idTemplate")}))
     done = rig.run_binary("diskwarden", "doctor", "--backend=truenas", "--backend-config", config, status=2)
-    assert "_private.csi.volume.idTemplate is not supported" in done.stdout
+    assert "_private.csi.volume.idTemplate has an expression" in done.stdout
     assert "idTemplate applies only to CSI volumes" in nas.cli("list", config=config).stderr
 
 

@@ -1,12 +1,12 @@
 """What a create or a snapshot leaves on TrueNAS when nobody waits for it any more."""
 import itertools
-import math
 import threading
 import time
 
 import pytest
 
-from csi_truenas_support import COPIES, DETACHED, SIZE, A, both_apis, drive_fixture  # noqa: F401
+from csi_truenas_support import COPIES, DETACHED, SIZE, A, both_apis, cut_short
+from csi_truenas_support import drive_fixture  # noqa: F401
 from rig import faults, wait_for
 from rig.csi import CsiError, capability
 from rig.waiting import DEADLINE
@@ -20,22 +20,6 @@ MAKERS = {
     "snapshot": lambda csi: csi.snapshot("a", "t"),
     "detached": lambda csi: csi.snapshot("a", "t", DETACHED),
 }
-
-
-def is_write(call):
-    return call.method.endswith((".create", ".update", ".delete", ".clone", ".run_onetime"))
-
-
-def cut_short(csi, operation, writes):
-    """The server takes that many changes. Returns whether the operation wanted more."""
-    csi.nas.faults.at(writes + 1, faults.hang_up, math.inf, is_write)
-    try:
-        operation(csi)
-    except CsiError:
-        return True
-    finally:
-        csi.nas.faults.clear()
-    return False
 
 
 @pytest.mark.parametrize("release, kind", [

@@ -111,13 +111,18 @@ static void test_errors_name_the_key_and_no_secret(void **state G_GNUC_UNUSED)
         { WITH_VOLUME("deleteStrategy: keep"),
           "c.yaml:4: _private.csi.volume.deleteStrategy must be one of" },
         { WITH_VOLUME("deleteStrategie: retain"), "volume.deleteStrategie is not a known key, and to" },
-        { WITH_VOLUME("idTemplate: x"), "volume.idTemplate is not supported" },
-        { WITH_VOLUME("idHash: {strategy: md5}"), "volume.idHash.strategy is not supported" },
+        { WITH_VOLUME("idTemplate: 'a{{#if name}}'"), "volume.idTemplate has an expression at character 2" },
+        { WITH_VOLUME("idHash: {strategy: sha1}"), "idHash.strategy must be one of md5, crc8" },
+        { WITH_VOLUME("idHash: md5"), "idHash must be a mapping" },
+        { WITH_ISCSI("targetPortal: nas, nameTemplate: '{{zfs.datasetName}}', " GROUPS),
+          "nameTemplate cannot use" },
+        { WITH_ZFS("datasetParentName: a, datasetProperties: {'a:b': '{{" SECRET "}}'}"),
+          "a:b has an expression" },
+        { WITH_ZFS("datasetParentName: a, datasetProperties: {'a:b c': x}"), "cannot name a ZFS property" },
+        { WITH_ZFS("datasetParentName: a, datasetProperties: {'Diskwarden:x': y}"), "that mark a volume" },
         { HTTP ZFS ISCSI "_private: retain", "_private must be a mapping" },
         { HTTP ZFS ISCSI "csi: {volume: {deleteStrategy: retain}}", "counts only in" },
         { HTTP ZFS ISCSI "_private.csi.volume.deleteStrategy: retain", "counts only in" },
-        { HTTP ZFS ISCSI "node: {mount: {mount_flags: noexec}}", "node.mount.mount_flags is not supported" },
-        { HTTP ZFS ISCSI "node: {format: {ext4: {customOptions: [-F]}}}", "ext4.customOptions is not supp" },
         { WITH_ZFS("datasetParentName: a, datasetProperties: {sync: always}"), "set it on the parent" },
         { WITH_ZFS("datasetParentName: a, zvolEncryption: {key: " SECRET "}"), "could put data at risk" },
     };
@@ -134,11 +139,11 @@ static void test_errors_name_the_key_and_no_secret(void **state G_GNUC_UNUSED)
 static void test_unused_keys_are_warned_of(void **state G_GNUC_UNUSED)
 {
     g_autoptr(TruenasConfig) config =
-        load_good(WITH_ISCSI("targetPortal: nas, extentRmp: 7200, nameTemplate: x, " GROUPS));
+        load_good(WITH_ISCSI("targetPortal: nas, extentRmp: 7200, interface: x, " GROUPS));
 
     assert_text(g_strjoinv("\n", config->warnings),
                 "c.yaml:3: iscsi.extentRmp is not a known key, and is ignored\n"
-                "c.yaml:3: iscsi.nameTemplate is not supported, and is ignored");
+                "c.yaml:3: iscsi.interface is not supported, and is ignored");
 }
 
 static void test_empty_and_needless_keys_get_no_warning(void **state G_GNUC_UNUSED)

@@ -252,7 +252,7 @@ int zvol_make_export(Zvol *zvol, GError **error)
         json_set_text(data, "name", zvol->record.export_name);
         json_set_text(data, "type", "DISK");
         json_set_text(data, "disk", zvol->disk);
-        json_set_text(data, "comment", zvol->mark);
+        json_set_text(data, "comment", zvol->mark ?: zvol->wanted_comment);
         /* A filesystem on the zvol depends on the block size that it had. */
         json_set_number(data, "blocksize", zvol->record.block_size);
         if (add_row(zvol, "iscsi.extent.create", "extent", data, tables->extents, &zvol->extent, error) < 0)

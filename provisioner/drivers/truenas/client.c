@@ -18,6 +18,7 @@ TruenasClient *truenas_client_new(TruenasConfig *config)
 
     client->config = truenas_config_ref(config);
     client->caller = http_caller_new();
+    client->logins = login_gate_new();
     client->counters = g_array_new(FALSE, TRUE, sizeof(LunServerCounter));
     g_mutex_init(&client->counters_lock);
     return client;
@@ -35,6 +36,7 @@ void truenas_client_free(TruenasClient *client)
         return;
     disconnect(client);
     http_caller_free(client->caller);
+    login_gate_unref(client->logins);
     truenas_config_unref(client->config);
     g_array_unref(client->counters);
     g_mutex_clear(&client->counters_lock);
@@ -350,7 +352,8 @@ static int rpc_open(TruenasClient *client, GError **error)
     HttpRequest request = new_request(client, "GET", url);
 
     client->socket = websocket_open(client->caller, &request, &cause);
-    return client->socket ? log_in(client, error) : fail_lost(client, cause, error);
+    return client->socket ? login_gate_pass(client->logins, log_in, client, error)
+                          : fail_lost(client, cause, error);
 }
 
 static int rpc_call(TruenasClient *client, const char *method, json_object *params, json_object **ret_result,
@@ -361,7 +364,7 @@ static int rpc_call(TruenasClient *client, const char *method, json_object *para
 
     if (json_number(message, "error", "data", "error") == ENOTAUTHENTICATED &&
         !g_str_has_prefix(method, "auth.")) {
-        if (log_in(client, error) < 0)
+        if (login_gate_pass(client->logins, log_in, client, error) < 0)
             return -1;
         json_object_put(message);
         message = exchange(client, method, params, &cause);
@@ -552,7 +555,8 @@ int nas_connect(TruenasClient *client, GError **error)
     if (now - client->last_used > MAX_IDLE || now - client->opened > MAX_AGE ||
         (client->socket && !websocket_alive(client->socket)))
         disconnect(client);
-    if (client->release == 0 && connect_anew(client, error) < 0) {
+    if (client->release == 0 &&
+        (login_gate_check(client->logins, error) < 0 || connect_anew(client, error) < 0)) {
         disconnect(client);
         return -1;
     }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "lib/net/websocket.h"
-#include "provisioner/drivers/truenas/reply.h"
+#include "provisioner/drivers/truenas/logins.h"
 
 struct TruenasClient {
     TruenasConfig *config;
     HttpCaller *caller;
+    LoginGate *logins; /* its own, unless replaced by one that is shared */
 
     unsigned release; /* 0 until the server is known, and again after the connection failed */
     char *release_name;

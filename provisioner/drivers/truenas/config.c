@@ -1,6 +1,7 @@
 #include "provisioner/drivers/truenas/config.h"
 
 #include "lib/base/units.h"
+#include "provisioner/drivers/truenas/csi/node_options.h"
 #include "provisioner/drivers/unread.h"
 
 #include <string.h>
@@ -12,14 +13,14 @@
 #define MAX_PORTALS 16
 #define MAX_GROUPS 32
 #define MAX_KEY 1024
+#define MAX_PROPERTIES 32
+#define MAX_PROPERTY_NAME 255
 
 #define UNSUPPORTED "is not supported"
 #define NO_SSH "is not needed, since everything goes through the API"
 #define MISPLACED                                                                                            \
     "counts only in the driver's config, nested as _private: {csi: {volume: {deleteStrategy: }}}"
-#define NO_IDS                                                                                               \
-    "is not supported, and a claim that is made again would get an empty volume in place of its old one: "   \
-    "remove the key to have new volumes named after their PVs; those that exist keep working"
+#define ONLY_CSI "applies only to CSI volumes"
 
 /* The keys of democratic-csi that we know and do not obey. Of ZFS's own properties, the few that only tune
  * pass. A misspelt key in a target group could leave the target open to everyone. */
@@ -28,7 +29,7 @@
     { "sshconnection", UNREAD_NEEDLESS, NO_SSH }, \
     { "zfs.cli", UNREAD_NEEDLESS, NO_SSH }, \
     { "httpconnection.apiversion", UNREAD_NEEDLESS, "is not needed, since the server is asked" }, \
-    { "zfs.datasetproperties.*:*", UNREAD_IGNORED, UNSUPPORTED }, \
+    { "zfs.datasetproperties.*:*", UNREAD_IGNORED, ONLY_CSI }, \
     { "zfs.datasetproperties.*cache", UNREAD_IGNORED, UNSUPPORTED }, \
     { "zfs.datasetproperties.*reservation", UNREAD_IGNORED, UNSUPPORTED }, \
     { "zfs.datasetproperties.compression", UNREAD_IGNORED, UNSUPPORTED }, \
@@ -40,23 +41,17 @@
       "inherit it, and remove the key" }, \
     { "iscsi.targetgroups[*", UNREAD_REFUSED, NULL }, \
     { "iscsi.interface", UNREAD_IGNORED, UNSUPPORTED }, \
-    { "iscsi.nametemplate", UNREAD_IGNORED, UNSUPPORTED }, \
-    { "iscsi.extentcommenttemplate", UNREAD_IGNORED, UNSUPPORTED }
+    { "iscsi.nametemplate", UNREAD_IGNORED, ONLY_CSI }, \
+    { "iscsi.extentcommenttemplate", UNREAD_IGNORED, ONLY_CSI }
 /* clang-format on */
 
 /* For the CSI controller, which takes that driver's place. */
 static const UnreadRule csi_rules[] = {
     SHARED_RULES,
     { "*deletestrategy", UNREAD_REFUSED, MISPLACED },
-    { "_private.csi.volume.idtemplate", UNREAD_REFUSED, NO_IDS },
-    { "_private.csi.volume.idhash*", UNREAD_REFUSED, NO_IDS },
     { "_private.csi.volume.volumecontext*", UNREAD_IGNORED, UNSUPPORTED },
     { "_private.*", UNREAD_REFUSED, NULL }, /* it may be a misspelt deleteStrategy */
-    { "node.mount.mount_flags", UNREAD_REFUSED,
-      "is not supported, and volumes would be mounted without it: put the options in mountOptions of the "
-      "StorageClass and of its PVs, and remove the key" },
-    { "node.format*", UNREAD_REFUSED,
-      "is not supported, and new volumes would be formatted without it: remove the key to accept that" },
+    { "node.format*", UNREAD_REFUSED, "is not a known key, and new volumes would be formatted without it" },
     { "node.*", UNREAD_IGNORED, UNSUPPORTED },
     { "node", UNREAD_IGNORED, UNSUPPORTED },
     { "csi.*", UNREAD_IGNORED, UNSUPPORTED },
@@ -67,11 +62,11 @@ static const UnreadRule csi_rules[] = {
 /* For LUN lists and `diskwarden truenas`, which may share their config with a democratic-csi that runs. */
 static const UnreadRule lun_rules[] = {
     SHARED_RULES,
-    { "_private.*", UNREAD_IGNORED, "applies only to CSI volumes" },
-    { "node.*", UNREAD_IGNORED, "applies only to CSI volumes" },
-    { "node", UNREAD_IGNORED, "applies only to CSI volumes" },
-    { "csi.*", UNREAD_IGNORED, "applies only to CSI volumes" },
-    { "service.*", UNREAD_IGNORED, "applies only to CSI volumes" },
+    { "_private.*", UNREAD_IGNORED, ONLY_CSI },
+    { "node.*", UNREAD_IGNORED, ONLY_CSI },
+    { "node", UNREAD_IGNORED, ONLY_CSI },
+    { "csi.*", UNREAD_IGNORED, ONLY_CSI },
+    { "service.*", UNREAD_IGNORED, ONLY_CSI },
     { 0 },
 };
 
@@ -334,6 +329,56 @@ static void read_iscsi(const Field *iscsi, TruenasConfig *config)
                        field_integer(field_get(iscsi, "extentAvailThreshold"), 0, 99, 0));
 }
 
+static char *read_template(Field field, bool has_dataset)
+{
+    g_autofree char *text = field_word(field);
+    g_autofree char *fault = text ? template_fault(text, has_dataset) : NULL;
+
+    if (fault)
+        field_error(field, "%s", fault);
+    return g_steal_pointer(&text);
+}
+
+/* Those without a colon are ZFS's own, and are left to the rules above. */
+static char **read_property_templates(Field map)
+{
+    g_autoptr(GStrvBuilder) pairs = g_strv_builder_new();
+    unsigned count = 0;
+
+    for (size_t i = 0; map.value && i < map.value->count && count <= MAX_PROPERTIES; i++) {
+        const char *name = field_item(&map, i).name ?: "";
+
+        if (!strchr(name, ':'))
+            continue;
+        Field field = field_get(&map, name);
+        g_autofree char *template = read_template(field, false);
+        g_autofree char *lower = g_ascii_strdown(name, -1);
+
+        if (strlen(name) > MAX_PROPERTY_NAME || *name == '-' || !made_of(name, LETTERS_AND_DIGITS "-_.:"))
+            field_error(field,
+                        "cannot name a ZFS property: use letters, digits, \"-\", \"_\", \".\" and \":\"");
+        if (g_str_has_prefix(lower, "democratic-csi:") || g_str_has_prefix(lower, "diskwarden:"))
+            field_error(field, "is among the properties that mark a volume: choose another prefix");
+        if (++count > MAX_PROPERTIES)
+            field_error(map, "has more than %d user properties", MAX_PROPERTIES);
+        if (template)
+            g_strv_builder_add_many(pairs, lower, template, NULL);
+    }
+    return g_strv_builder_end(pairs);
+}
+
+static void read_templates(const Field *volume, const Field *zfs, const Field *iscsi, TruenasConfig *config)
+{
+    Field hash = field_map(volume, "idHash");
+
+    config->id_template = read_template(field_get(volume, "idTemplate"), false);
+    config->id_hash =
+        (IdHash)(1 + field_choice(field_get(&hash, "strategy"), WORDS("md5", "crc8", "crc16", "crc32"), -1));
+    config->name_template = read_template(field_get(iscsi, "nameTemplate"), false);
+    config->comment_template = read_template(field_get(iscsi, "extentCommentTemplate"), true);
+    config->property_templates = read_property_templates(field_map(zfs, "datasetProperties"));
+}
+
 static Field required_map(const Field *map, const char *name)
 {
     Field field = field_map(map, name);
@@ -364,6 +409,10 @@ static void read_document(Field file, const UnreadRule *rules, TruenasConfig *co
     Field volume = field_map(&csi, "volume");
 
     config->retain = field_choice(field_get(&volume, "deleteStrategy"), WORDS("delete", "retain"), 0) == 1;
+    if (rules == csi_rules) {
+        read_templates(&volume, &zfs, &iscsi, config);
+        config->node_options = node_options_read(field_map(&top, "node"));
+    }
     unread_report(top, rules, NULL);
     if (top.value != file.value)
         unread_report(file, chart_rules, top.value);
@@ -418,16 +467,19 @@ TruenasConfig *truenas_config_ref(TruenasConfig *config)
 static void clear(void *data)
 {
     TruenasConfig *config = data;
-    char *texts[] = { config->digest,     config->address,     config->api_key,     config->username,
-                      config->password,   config->pin,         config->parent,      config->snapshot_parent,
-                      config->dedup,      config->compression, config->name_prefix, config->name_suffix,
-                      config->instance_id };
+    char *texts[] = { config->digest,        config->address,         config->api_key,
+                      config->username,      config->password,        config->pin,
+                      config->parent,        config->snapshot_parent, config->dedup,
+                      config->compression,   config->name_prefix,     config->name_suffix,
+                      config->instance_id,   config->node_options,    config->id_template,
+                      config->name_template, config->comment_template };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_free(texts[i]);
     g_strfreev(config->warnings);
     g_strfreev(config->remarks);
     g_strfreev(config->portals);
+    g_strfreev(config->property_templates);
     g_bytes_unref(config->authority);
     json_object_put(config->groups);
     json_object_put(config->extent);

@@ -3,6 +3,7 @@
 
 #include "lib/base/json.h"
 #include "lib/config/source.h"
+#include "provisioner/drivers/truenas/template.h"
 
 typedef enum {
     TRUENAS_AUTH_NONE,
@@ -55,6 +56,12 @@ typedef struct {
     /* A target's groups and an extent's settings, as the API takes them. json-c writes to what it formats or
      * refers to, so that is done only with a json_copy(). */
     json_object *groups, *extent;
+
+    /* Only for CSI. Each may be NULL, and no template has a fault. */
+    char *node_options; /* for the publish context */
+    char *id_template, *name_template, *comment_template;
+    char **property_templates; /* a user property's name and its template, in turn */
+    IdHash id_hash;
 } TruenasConfig;
 
 /* Also reads the files and variables that the config names. Errors (DW_ERROR) give file, line and key;

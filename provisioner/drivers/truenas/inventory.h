@@ -10,6 +10,7 @@ typedef struct {
     json_object *mappings, *targets, *extents;
     json_object *zvols;
     json_object *properties; /* on CORE, whose zvols come without them */
+    const char *new_export;  /* the name for an export of which the dataset records none, or NULL */
 } NasInventory;
 
 /* With `and_parent`, the config's parent dataset comes along where that costs no request. */

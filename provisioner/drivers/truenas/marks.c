@@ -87,18 +87,18 @@ int check_zvol_name(const TruenasConfig *config, const char *name, GError **erro
     return 0;
 }
 
-int truenas_check_name(const TruenasConfig *config, const char *name, GError **error)
+int check_export_name(const char *export_name, GError **error)
 {
-    if (check_zvol_name(config, name, error) < 0)
-        return -1;
-    g_autofree char *export_name = export_name_for(config, name);
-
     if (strlen(export_name) > MAX_EXPORT_NAME)
         return truenas_fail(
             error, TRUENAS_ERROR_BAD_NAME,
-            "the name is too long: with its prefix and suffix, \"%s\" has %zu characters, and "
+            "the name is too long: with its prefix and suffix, \"%.200s\" has %zu characters, and "
             "TrueNAS allows %d",
             export_name, strlen(export_name), MAX_EXPORT_NAME);
+    if (!made_of(export_name, EXPORT_CHARACTERS))
+        return truenas_fail(error, TRUENAS_ERROR_BAD_NAME,
+                            "\"%s\" cannot name a target: use letters, digits, \"-\", \".\" and \":\"",
+                            export_name);
     /* Such a target lies outside the server's base name, and SCALE reports no logins to it. */
     if (g_str_has_prefix(export_name, "iqn.") || g_str_has_prefix(export_name, "naa.") ||
         g_str_has_prefix(export_name, "eui."))
@@ -108,4 +108,11 @@ int truenas_check_name(const TruenasConfig *config, const char *name, GError **e
             "begins with \"%.4s\"",
             export_name, export_name);
     return 0;
+}
+
+int truenas_check_name(const TruenasConfig *config, const char *name, GError **error)
+{
+    g_autofree char *export_name = export_name_for(config, name);
+
+    return check_zvol_name(config, name, error) < 0 ? -1 : check_export_name(export_name, error);
 }

@@ -30,5 +30,6 @@ char *mark_for(const char *dataset);
 
 /* Lower-case prefix, name and suffix. */
 char *export_name_for(const TruenasConfig *config, const char *name);
+int check_export_name(const char *export_name, GError **error);
 /* Checks only what a zvol's name needs, for volumes that were made under another prefix. */
 int check_zvol_name(const TruenasConfig *config, const char *name, GError **error);

@@ -136,8 +136,7 @@ int zvol_read_page_exports(TruenasClient *client, ZvolFinder find, NasInventory 
 
 /* Someone else may be making the volume, so that a later request sees a part without what an earlier one
  * should have seen. Unless the volume is whole, it is therefore read until two reads find as many parts. */
-int zvol_read_whole(TruenasClient *client, ZvolFinder find, const char *dataset, bool basename, Zvol *zvol,
-                    GError **error)
+int zvol_read_whole(TruenasClient *client, const char *dataset, ZvolLookup lookup, Zvol *zvol, GError **error)
 {
     g_autoptr(json_object) wanted = list_of(map_of({ "id", dataset }));
     NasInventory *inventory = &zvol->own_inventory;
@@ -146,13 +145,14 @@ int zvol_read_whole(TruenasClient *client, ZvolFinder find, const char *dataset,
         g_autoptr(GError) cause = NULL;
 
         zvol_clear(zvol);
+        inventory->new_export = lookup.new_export;
         if (nas_inventory_read_dataset(client, dataset, true, inventory, error) < 0 ||
-            (basename && nas_inventory_read_basename(client, inventory, error) < 0) ||
-            read_exports(client, find, wanted, inventory, error) < 0)
+            (lookup.basename && nas_inventory_read_basename(client, inventory, error) < 0) ||
+            read_exports(client, lookup.find, wanted, inventory, error) < 0)
             return -1;
         size_t parts = json_length(inventory->targets) + json_length(inventory->extents) +
                        json_length(inventory->mappings);
-        bool whole = find(client, inventory, dataset, zvol, &cause) == 0 && zvol->mapping &&
+        bool whole = lookup.find(client, inventory, dataset, zvol, &cause) == 0 && zvol->mapping &&
                      zvol->record.state == ZVOL_READY;
 
         if (whole || parts == before || reads == MAX_READS)
@@ -165,7 +165,7 @@ int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", name, NULL);
 
-    return zvol_read_whole(client, zvol_find_lun, dataset, true, zvol, error);
+    return zvol_read_whole(client, dataset, (ZvolLookup){ zvol_find_lun, true }, zvol, error);
 }
 
 void zvol_clear(Zvol *zvol)

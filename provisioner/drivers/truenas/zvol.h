@@ -25,6 +25,7 @@ typedef struct {
     ZvolRecord record;
     uint64_t size, used, zvol_block_size;
     uint64_t wanted_size;
+    const char *wanted_comment; /* of a CSI volume's new extent, or NULL */
 
     /* Rows of the inventory, or NULL. An extent or target that has lost its mark is still shown here if it
      * has the recorded name and its place in the export; it may be used, but not changed. */
@@ -45,8 +46,15 @@ typedef int (*ZvolFinder)(TruenasClient *client, const NasInventory *inventory, 
                           Zvol *zvol, GError **error);
 /* Adds the base name and the exports of its datasets to a page. */
 int zvol_read_page_exports(TruenasClient *client, ZvolFinder find, NasInventory *page, GError **error);
-/* Reads the inventory for one dataset, and finds it there. Without the base name, it has no whole IQN. */
-int zvol_read_whole(TruenasClient *client, ZvolFinder find, const char *dataset, bool basename, Zvol *zvol,
+
+typedef struct {
+    ZvolFinder find;
+    bool basename;          /* without it, the export has no whole IQN */
+    const char *new_export; /* for the inventory; it must outlive the zvol */
+} ZvolLookup;
+
+/* Reads the inventory for one dataset, and finds it there. */
+int zvol_read_whole(TruenasClient *client, const char *dataset, ZvolLookup lookup, Zvol *zvol,
                     GError **error);
 int zvol_read_lun(TruenasClient *client, const char *name, Zvol *zvol, GError **error);
 void zvol_clear(Zvol *zvol);

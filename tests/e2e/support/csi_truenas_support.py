@@ -1,10 +1,12 @@
 """What the tests of TrueNAS's CSI back end share."""
 import contextlib
 import json
+import math
 
 import pytest
 
 import rig
+from rig import faults
 from rig.csi import Controller, CsiError, capability
 from rig.truenas.site import COPIES, DETACHED_SNAPSHOTS as DETACHED, Site  # noqa: F401
 
@@ -93,6 +95,22 @@ class Driver:
         assert caught.value.code == code, caught.value
         assert self.state() == before
         return caught.value.message
+
+
+def is_write(call):
+    return call.method.endswith((".create", ".update", ".delete", ".clone", ".run_onetime"))
+
+
+def cut_short(csi, operation, writes):
+    """The server takes that many changes. Returns whether the operation wanted more."""
+    csi.nas.faults.at(writes + 1, faults.hang_up, math.inf, is_write)
+    try:
+        operation(csi)
+    except CsiError:
+        return True
+    finally:
+        csi.nas.faults.clear()
+    return False
 
 
 @pytest.fixture(name="drive")

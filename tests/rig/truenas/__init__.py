@@ -78,13 +78,14 @@ class TrueNAS:
         self.requests = []  # (verb, path, over TLS, with credentials)
         self.traffic = []  # the size of each request and reply, without headers
         self.walks = []  # what TrueNAS would have loaded in full for a query, such as "datasets"
+        self.logins = []  # when each of the last minute's was tried
         self.bugs = []
         self.lock = threading.RLock()
         self.tgt = Tgt(addresses)
         self.zfs, self.iscsi = Zfs(self), Iscsi(self)
         self.methods = {"system.version": Method(lambda: RELEASES[release]), **self.zfs.methods(),
                         **self.iscsi.methods()}
-        self._logins, self._servers = [], []
+        self._servers = []
 
     def __enter__(self):
         self.tgt.__enter__()
@@ -144,8 +145,8 @@ class TrueNAS:
                 self.after(call)
 
     def count_login(self):
-        self._logins = [when for when in self._logins if when > time.monotonic() - 60] + [time.monotonic()]
-        if len(self._logins) > self.login_limit:
+        self.logins = [when for when in self.logins if when > time.monotonic() - 60] + [time.monotonic()]
+        if len(self.logins) > self.login_limit:
             raise Refused("Rate Limit Exceeded", errno.EBUSY)
 
     def changes(self):

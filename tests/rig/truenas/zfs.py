@@ -12,6 +12,7 @@ COMPRESSIONS = ["OFF", "LZ4", "GZIP", "GZIP-1", "GZIP-9", "ZSTD", "ZSTD-FAST", "
                 *(f"ZSTD-{level}" for level in range(1, 20))]
 PROPERTY_NAME = Field(str, longest=255, pattern="[-a-z0-9._]*:[-a-z0-9._:]*")
 PROPERTY_VALUE = Field(str, longest=1024)
+DESCRIPTION = "org.freenas:description"  # where the server keeps `comments`
 
 
 class Dataset:
@@ -118,9 +119,10 @@ class Zfs:
             entry["volblocksize"] = prop(BLOCK_SIZES[dataset.settings["volblocksize"]])
         if not self.nas.core:
             entry.update(user_properties=self.properties(name), creation=prop(dataset.created, "NONE"))
-        if "comments" in dataset.settings:
+        entry.get("user_properties", {}).pop(DESCRIPTION, None)
+        if DESCRIPTION in dataset.properties:
             home = entry["user_properties"] if self.nas.version >= (25, 10) else entry
-            home["comments"] = prop(dataset.settings["comments"])
+            home["comments"] = prop(dataset.properties[DESCRIPTION])
         return entry
 
     def named(self, filters):
@@ -183,6 +185,8 @@ class Zfs:
             raise Refused(f"Failed to create dataset: cannot create '{name}': dataset already exists")
         dataset = self.add(name, data)
         dataset.properties = {item["key"]: item["value"] for item in data.pop("user_properties", [])}
+        if "comments" in data:
+            dataset.properties[DESCRIPTION] = data.pop("comments")
         if data["type"] == "VOLUME":
             dataset.path = self.directory / unique("zvol")
             dataset.path.touch()
@@ -206,6 +210,8 @@ class Zfs:
             dataset.properties[item["key"]] = item.get("value")
             if item.get("remove"):
                 del dataset.properties[item["key"]]
+        if "comments" in data:
+            dataset.properties[DESCRIPTION] = data.pop("comments")
         dataset.settings.update(data)
         return self.entry(name)
 

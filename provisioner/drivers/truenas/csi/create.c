@@ -3,6 +3,8 @@
 #include "provisioner/drivers/truenas/csi/create.h"
 
 #include "lib/base/text.h"
+#include "provisioner/drivers/truenas/csi/naming.h"
+#include "provisioner/drivers/truenas/csi/reuse.h"
 #include "provisioner/drivers/truenas/csi/source.h"
 
 #define USUAL_SIZE (UINT64_C(1) << 30)
@@ -14,6 +16,7 @@ typedef struct {
     Call *call;
     const CreateRequest *request;
     const char *handle;
+    VolumeTexts texts;
     ZvolSource source; /* all 0 for a blank volume */
     Zvol zvol;
     bool nothing_made; /* is certain, so that a failure can be final */
@@ -24,8 +27,14 @@ static void new_zvol_clear(NewZvol *wanted)
 {
     source_clear(&wanted->source);
     zvol_clear(&wanted->zvol);
+    volume_texts_clear(&wanted->texts);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NewZvol, new_zvol_clear)
+
+static int look(NewZvol *wanted, GError **error)
+{
+    return zvol_read_planned(wanted->client, wanted->handle, wanted->texts.export_name, &wanted->zvol, error);
+}
 
 static const char *source_type(const CreateRequest *request)
 {
@@ -38,7 +47,7 @@ static json_object *first_marks(const NewZvol *wanted)
     const TruenasConfig *config = wanted->client->config;
     const ZvolRecord *record = &wanted->zvol.record;
     json_object *marks = map_of({ DRIVER, config->driver }, { INSTANCE, config->instance_id },
-                                { EXPORT_NAME, record->export_name });
+                                { EXPORT_NAME, record->export_name }, { PVC, wanted->texts.pvc });
 
     changes_set_number(marks, BLOCK_SIZE, wanted->source.block_size ?: record->block_size);
     json_set_text(marks, SOURCE_TYPE, source_type(request));
@@ -81,7 +90,7 @@ static int remove_late_target(NewZvol *wanted, GError **error)
         return 0;
     if (zvol_remove_export(zvol, error) < 0)
         return -1;
-    return zvol_read_volume(wanted->client, wanted->handle, zvol, error);
+    return look(wanted, error);
 }
 
 /* The zvol is then known without another look. */
@@ -97,8 +106,10 @@ static int make_blank(NewZvol *wanted, GError **error)
     zvol->row = map_of({ "id", zvol->dataset }, { "type", "VOLUME" });
     (void)json_object_array_add(zvol->inventory->zvols, zvol->row);
     zvol->recorded = true;
-    if (nas_is_core(wanted->client))
+    if (nas_is_core(wanted->client)) {
+        json_set_text(zvol->properties, DESCRIPTION, comment);
         return zvol_set(zvol, g_steal_pointer(&marks), error);
+    }
     json_object_put(zvol->properties);
     zvol->properties = g_steal_pointer(&marks);
     return 0;
@@ -116,8 +127,7 @@ static int make(NewZvol *wanted, GError **error)
     wanted->nothing_made = false;
     if (!wanted->source.snapshot)
         return make_blank(wanted, error);
-    if (source_make(&wanted->source, wanted->call, error) < 0 ||
-        zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0)
+    if (source_make(&wanted->source, wanted->call, error) < 0 || look(wanted, error) < 0)
         return -1;
     return zvol->row ? 0 : grpc_fail(error, GRPC_ABORTED, "%s went as it was made", zvol->dataset);
 }
@@ -137,23 +147,34 @@ static int mark(NewZvol *wanted, GError **error)
     return zvol_set(zvol, first_marks(wanted), error);
 }
 
-static int check_same_request(const NewZvol *wanted, GError **error)
+static int accept_existing(NewZvol *wanted, GError **error)
 {
     const CreateRequest *request = wanted->request;
-    const Zvol *zvol = &wanted->zvol;
+    Zvol *zvol = &wanted->zvol;
     bool may_grow = wanted->source.snapshot && !zvol_is_live(zvol);
+    bool reused = !zvol_is_only_for(zvol, request->name);
+    /* A claim that is made again need not name what its forerunner was restored from. */
+    bool any_source = reused && zvol_is_live(zvol) && !source_type(request);
 
     if (zvol_is_deleted(zvol))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted volume, which its snapshots keep",
                          zvol->dataset);
+    if (reused && reuse_check(zvol, request->name, wanted->texts.pvc, error) < 0)
+        return -1;
     /* guard: nas-csi-same-order */
-    if (!text_equal(zvol_get(zvol, VOLUME_NAME), request->name) ||
+    if (!any_source &&
         !text_equal(zvol_get(zvol, SOURCE_ID), request->source_volume ?: request->source_snapshot))
-        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name or source", zvol->dataset);
+        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another source", zvol->dataset);
     if ((zvol->size < request->size.required && !may_grow) ||
         (request->size.limit && zvol->size > request->size.limit))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with a size of %" G_GUINT64_FORMAT " bytes",
                          zvol->dataset, zvol->size);
+    if (!reused)
+        return 0;
+    wanted->nothing_made = true;
+    if (call_check(wanted->call, error) < 0 || reuse_take(zvol, request->name, wanted->texts.pvc, error) < 0)
+        return -1;
+    wanted->nothing_made = false;
     return 0;
 }
 
@@ -177,24 +198,27 @@ static int complete(NewZvol *wanted, GError **error)
     Zvol *zvol = &wanted->zvol;
     const ZvolSource *source = &wanted->source;
 
-    if (zvol_read_volume(wanted->client, wanted->handle, zvol, error) < 0 ||
-        (!zvol->row && make(wanted, error) < 0) || (!zvol_is_volume(zvol) && mark(wanted, error) < 0) ||
-        check_same_request(wanted, error) < 0)
+    if (look(wanted, error) < 0 || (!zvol->row && make(wanted, error) < 0) ||
+        (!zvol_is_volume(zvol) && mark(wanted, error) < 0) || accept_existing(wanted, error) < 0)
         return -1;
     if (source->snapshot && (source_tidy_copy(source, zvol, error) < 0 || source_release(source, error) < 0))
         return -1;
     if (zvol_is_live(zvol))
         return 0;
     wanted->exporting = true;
-    return source->snapshot && shape(wanted, error) < 0 ? -1 : zvol_finish(zvol, error);
+    zvol->wanted_comment = wanted->texts.extent_comment;
+    return source->snapshot && shape(wanted, error) < 0 ? -1
+                                                        : zvol_finish(zvol, wanted->texts.properties, error);
 }
 
 RemoteVolume *nas_csi_create(TruenasClient *client, Call *call, const CreateRequest *request, GError **error)
 {
-    g_autofree char *handle = name_in_zfs(request->name);
+    g_autofree char *handle = reuse_find_handle(client, request->name, request->parameters, error);
     g_auto(NewZvol) wanted = { client, call, request, handle };
     g_autoptr(GError) cause = NULL;
 
+    if (!handle || naming_texts(client->config, request, handle, &wanted.texts, error) < 0)
+        return NULL;
     if (source_type(request) && source_plan(client, request, handle, &wanted.source, error) < 0)
         return NULL;
     for (int left = ATTEMPTS; complete(&wanted, &cause) < 0; g_clear_error(&cause)) {

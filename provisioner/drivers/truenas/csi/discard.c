@@ -5,6 +5,7 @@
 #include "lib/base/text.h"
 #include "provisioner/drivers/truenas/csi/destroy.h"
 #include "provisioner/drivers/truenas/csi/reap.h"
+#include "provisioner/drivers/truenas/csi/reuse.h"
 #include "provisioner/drivers/truenas/csi/source.h"
 
 #include <string.h>
@@ -88,7 +89,7 @@ static int discard_volume(TruenasClient *client, const Remains *remains, const c
         zvol_set(&zvol, changes_add_volume(json_object_new_object(), &zvol, remains->name), error) < 0)
         return -1;
     /* guard: nas-csi-discard-own */
-    if (!zvol_is_volume(&zvol) || !text_equal(zvol_get(&zvol, VOLUME_NAME), remains->name))
+    if (!zvol_is_volume(&zvol) || !zvol_is_only_for(&zvol, remains->name))
         return 0;
     /* guard: nas-csi-discard-retain */
     if (client->config->retain && zvol_is_live(&zvol)) {
@@ -100,13 +101,16 @@ static int discard_volume(TruenasClient *client, const Remains *remains, const c
     return zvol_destroy_volume(&zvol, error);
 }
 
-int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters G_GNUC_UNUSED,
-                    GError **error)
+int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters, GError **error)
 {
     g_auto(Remains) remains = { name, g_ptr_array_new_with_free_func(g_free) };
     const ZvolSource *source = &remains.source;
-    g_autofree char *usual = name_in_zfs(name);
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *usual = reuse_find_handle(client, name, parameters, &cause);
 
+    /* A template may need a parameter that is no longer known. */
+    if (cause && cause->domain != GRPC_ERROR)
+        return pass_on(&cause, error);
     add_handle(&remains, usual);
     if (nas_parent_check(client, error) < 0 || find_remains(client, &remains, error) < 0 ||
         (source->copy && zfs_copy_check_idle(client, source->dataset, error) < 0))

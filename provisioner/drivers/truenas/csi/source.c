@@ -156,14 +156,19 @@ bool source_recall(const Zvol *zvol, const char *name, ZvolSource *source)
     const char *snapshot = json_text(plan, "snapshot") ?: "", *handle = json_text(plan, "handle") ?: "";
     g_autofree char *own = g_strconcat(zvol->dataset, "@", NULL);
 
-    if (!g_str_has_prefix(snapshot, own) || !name_is_plain(snapshot + strlen(own)) || !name_is_plain(handle))
+    if (!g_str_has_prefix(snapshot, own) || !name_is_plain(handle))
+        return false;
+    g_autofree char *helper = g_strconcat(own, FOR_VOLUME, handle, NULL);
+    bool temporary = text_equal(snapshot, helper);
+
+    if (!temporary && !name_is_plain(snapshot + strlen(own)))
         return false;
     *source = (ZvolSource){
         .client = zvol->client,
         .dataset = g_strconcat(zvol->config->parent, "/", handle, NULL),
         .snapshot = g_strdup(snapshot),
         .mark = g_steal_pointer(&mark),
-        .temporary = json_flag(plan, "temporary") && g_str_has_prefix(snapshot + strlen(own), FOR_VOLUME),
+        .temporary = temporary,
         .copy = json_flag(plan, "copy"),
     };
     return true;
@@ -178,7 +183,6 @@ static int set_mark(const ZvolSource *source, bool present, GError **error)
     g_autoptr(json_object) plan = map_of({ "handle", handle }, { "snapshot", source->snapshot });
     g_auto(Zvol) zvol = { 0 };
 
-    json_set_flag(plan, "temporary", source->temporary);
     json_set_flag(plan, "copy", source->copy);
     if (zvol_read(source->client, dataset, &zvol, error) < 0)
         return -1;

@@ -36,6 +36,8 @@ static char *find_export_name(const Zvol *zvol)
         return g_strdup(zvol_get(zvol, EXPORT_NAME));
     if (iqn)
         return g_strdup(g_str_has_prefix(iqn, base) ? iqn + strlen(base) : iqn);
+    if (zvol->inventory->new_export)
+        return g_strdup(zvol->inventory->new_export);
     if (text_equal(lower, zvol->name) && truenas_check_name(zvol->config, zvol->name, NULL) == 0)
         return export_name_for(zvol->config, zvol->name);
     return name_hashed("csi-", zvol->dataset);
@@ -85,29 +87,36 @@ int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **e
     return zvol_find(client, &zvol->own_inventory, dataset, zvol, error);
 }
 
-static int read_volume(TruenasClient *client, const char *handle, bool basename, Zvol *zvol, GError **error)
+static int read_volume(TruenasClient *client, const char *handle, ZvolLookup lookup, Zvol *zvol,
+                       GError **error)
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", handle, NULL);
 
     zvol_clear(zvol);
     if (!name_is_plain(handle))
         return grpc_fail(error, GRPC_NOT_FOUND, "that is not the handle of a volume on TrueNAS");
-    if (zvol_read_whole(client, zvol_find, dataset, basename, zvol, error) < 0)
+    if (zvol_read_whole(client, dataset, lookup, zvol, error) < 0)
         return -1;
     return zvol->row ? 0 : zvol_check_parent(zvol, error);
 }
 
 int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
 {
-    return read_volume(client, handle, true, zvol, error);
+    return zvol_read_planned(client, handle, NULL, zvol, error);
+}
+
+int zvol_read_planned(TruenasClient *client, const char *handle, const char *export_name, Zvol *zvol,
+                      GError **error)
+{
+    return read_volume(client, handle, (ZvolLookup){ zvol_find, true, export_name }, zvol, error);
 }
 
 int zvol_read_doomed(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
 {
-    if (read_volume(client, handle, false, zvol, error) < 0)
+    if (read_volume(client, handle, (ZvolLookup){ zvol_find }, zvol, error) < 0)
         return -1;
     /* democratic-csi's older volumes name their export only in the IQN. */
-    return zvol->row && !zvol_get(zvol, EXPORT_NAME) ? read_volume(client, handle, true, zvol, error) : 0;
+    return zvol->row && !zvol_get(zvol, EXPORT_NAME) ? zvol_read_volume(client, handle, zvol, error) : 0;
 }
 
 int zvol_read_live(TruenasClient *client, const char *handle, Zvol *zvol, GError **error)
@@ -173,17 +182,20 @@ char *zvol_first_comment(const Zvol *zvol, const char *name)
     return name_hashed("diskwarden-csi1-", name_stands_for(zvol->name, name) ? zvol->dataset : both);
 }
 
-bool zvol_was_begun_for(const Zvol *zvol, const char *name)
-{
-    g_autofree char *comment = zvol_first_comment(zvol, name);
-
-    return text_equal(json_text(zvol->row, "comments", "rawvalue"), comment);
-}
-
 static bool is_managed(const Zvol *zvol)
 {
     return text_equal(json_text(zvol->row, "type"), "VOLUME") &&
            text_equal(zvol_get(zvol, MANAGED), "true") && !zvol_get(zvol, RECORD_PROPERTY);
+}
+
+bool zvol_was_begun_for(const Zvol *zvol, const char *name)
+{
+    g_autofree char *comment = zvol_first_comment(zvol, name);
+
+    /* The second is how democratic-csi leaves one that has its name from a template. */
+    return text_equal(json_text(zvol->row, "comments", "rawvalue"), comment) ||
+           (is_managed(zvol) && text_equal(zvol_get(zvol, VOLUME_NAME), name) &&
+            !zvol_get(zvol, SHARE_CONTEXT) && !zvol_get(zvol, FINISHED));
 }
 
 /* Properties can be inherited and copied, so they count only with something that ties them to this zvol: its
@@ -257,6 +269,14 @@ bool holder_is(const Zvol *zvol, const char *who)
     return text_equal(who, DELETER) ? zvol_is_deleted(zvol) : zvol_get(zvol, property) != NULL;
 }
 
+bool holder_is_deleting(const Zvol *zvol)
+{
+    json_object_object_foreach (zvol->properties, key, value)
+        if (g_str_has_prefix(key, CLAIM) && text_equal(json_as_text(value), DELETER) && !is_lapsed(zvol, key))
+            return true;
+    return false;
+}
+
 int holder_check(const Zvol *zvol, const char *who, GError **error)
 {
     const char *dataset = zvol->dataset, *claim = NULL;
@@ -300,6 +320,13 @@ static int confirm(Zvol *zvol, const char *who, unsigned block_size, GError **er
     return zvol_set(zvol, changes, error);
 }
 
+static int check_same_owner(const Zvol *before, const Zvol *now, GError **error)
+{
+    if (!now->row || text_equal(zvol_get(before, TAKEN_BY), zvol_get(now, TAKEN_BY)))
+        return 0;
+    return grpc_fail(error, GRPC_ABORTED, "%s has just gone to a new claim", now->dataset);
+}
+
 int holder_take(Zvol *zvol, const char *who, GError **error)
 {
     g_autofree char *nonce = g_uuid_string_random();
@@ -312,7 +339,7 @@ int holder_take(Zvol *zvol, const char *who, GError **error)
     if (zvol_set_one(zvol, claim, who, error) < 0 || zvol_read(zvol->client, zvol->dataset, &now, error) < 0)
         return -1;
     /* guard: nas-csi-claim */
-    if (holder_check(&now, who, error) < 0) {
+    if (holder_check(&now, who, error) < 0 || check_same_owner(zvol, &now, error) < 0) {
         (void)zvol_set_one(&now, claim, NULL, NULL);
         return -1;
     }
@@ -351,7 +378,7 @@ static json_object *new_share_context(const Zvol *zvol, GError **error)
 }
 
 /* We never go by the ids, but democratic-csi deletes by them. */
-int zvol_finish(Zvol *zvol, GError **error)
+int zvol_finish(Zvol *zvol, json_object *properties, GError **error)
 {
     if (!zvol->mapping && (zvol_check_export(zvol, error) < 0 || zvol_make_export(zvol, error) < 0))
         return -1;
@@ -359,8 +386,11 @@ int zvol_finish(Zvol *zvol, GError **error)
 
     if (!context)
         return -1;
-    json_object *changes = json_object_new_object();
+    json_object *changes = properties ? json_copy(properties) : json_object_new_object();
 
+    /* One that democratic-csi named by a template then stays ours if its export is lost. */
+    if (!name_stands_for(zvol->name, zvol_get(zvol, VOLUME_NAME)))
+        json_set_text(changes, HANDLE, zvol->name);
     changes_set_number(changes, TARGET_ID, json_number(zvol->target, "id"));
     changes_set_number(changes, EXTENT_ID, json_number(zvol->extent, "id"));
     changes_set_number(changes, MAPPING_ID, json_number(zvol->mapping, "id"));

@@ -21,6 +21,7 @@
 #define SOURCE_ID "democratic-csi:csi_volume_content_source_id"
 #define SNAPSHOT_NAME "democratic-csi:csi_snapshot_name"
 #define SNAPSHOT_SOURCE "democratic-csi:csi_snapshot_source_volume_id"
+#define DESCRIPTION "org.freenas:description" /* where TrueNAS keeps a dataset's comment */
 
 /* The 1 is the format's version. */
 #define OWN_PREFIX "diskwarden:csi1."
@@ -30,6 +31,8 @@
 #define SNAPSHOT_HOME OWN_PREFIX "snapshot-home" /* a filesystem that goes with its last child */
 #define DELETED_AT OWN_PREFIX "deleted-at"
 #define HANDLE OWN_PREFIX "handle" /* where the CSI name does not give it */
+#define PVC OWN_PREFIX "pvc"
+#define TAKEN_BY OWN_PREFIX "taken-by"
 #define SOURCE_OF OWN_PREFIX "source-of."
 #define DELETED_SNAPSHOT OWN_PREFIX "deleted-snapshot."
 #define HOLDER OWN_PREFIX "holder."
@@ -43,6 +46,9 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
 int zvol_read(TruenasClient *client, const char *dataset, Zvol *zvol, GError **error);
 /* With it. A handle that can name no volume is NOT_FOUND. */
 int zvol_read_volume(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
+/* The same for a create. `export_name` is that of a template, or NULL, and must outlive the zvol. */
+int zvol_read_planned(TruenasClient *client, const char *handle, const char *export_name, Zvol *zvol,
+                      GError **error);
 /* The same with a request less, for a delete: the export's IQN may lack its base name. */
 int zvol_read_doomed(TruenasClient *client, const char *handle, Zvol *zvol, GError **error);
 /* As zvol_read_volume(), and NOT_FOUND unless it is a finished volume of ours that is not deleted. */
@@ -77,8 +83,9 @@ bool zvol_is_deleted(const Zvol *zvol);
 /* Finished and not deleted. */
 bool zvol_is_live(const Zvol *zvol);
 
-/* Makes the missing parts of the export, records them, and marks the volume as finished. */
-int zvol_finish(Zvol *zvol, GError **error);
+/* Makes the missing parts of the export, records them, and marks the volume as finished. `properties` is a
+ * map to set too, or NULL. */
+int zvol_finish(Zvol *zvol, json_object *properties, GError **error);
 RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error);
 
 /* Who has a volume: one node, or the call that deletes it.
@@ -90,6 +97,8 @@ RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error);
 #define DELETER "(delete)" /* in place of a node's id */
 
 bool holder_is(const Zvol *zvol, const char *who);
+/* Whether a delete has a claim that counts. */
+bool holder_is_deleting(const Zvol *zvol);
 /* Fails if someone else has the volume or claims it. */
 int holder_check(const Zvol *zvol, const char *who, GError **error);
 /* For DELETER, this marks the volume as deleted. */

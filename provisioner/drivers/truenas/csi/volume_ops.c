@@ -5,18 +5,23 @@
 #include "lib/base/log.h"
 #include "lib/base/pool.h"
 #include "provisioner/drivers/truenas/csi/check.h"
+#include "provisioner/drivers/truenas/csi/context.h"
 #include "provisioner/drivers/truenas/csi/create.h"
 #include "provisioner/drivers/truenas/csi/destroy.h"
 #include "provisioner/drivers/truenas/csi/discard.h"
+#include "provisioner/drivers/truenas/csi/naming.h"
 #include "provisioner/drivers/truenas/csi/reap.h"
 #include "provisioner/drivers/truenas/csi/snapshots.h"
 
 /* Each logs in for itself, and TrueNAS allows an address 20 logins a minute. */
 #define CLIENTS 4
+#define LOGIN_PATIENCE (75 * G_TIME_SPAN_SECOND)
+#define LOGIN_POLL (50 * G_TIME_SPAN_MILLISECOND)
 
 typedef struct {
     const TruenasConfig *config; /* the clients keep it */
     Pool *clients;
+    int cancelled; /* atomic */
 } TruenasServer;
 
 /* A client for one operation. At its end, the operation's error gets a code of CSI's. */
@@ -42,11 +47,36 @@ static GrpcStatus status_of(TruenasError code)
     }
 }
 
+static bool must_wait(TruenasClient *client)
+{
+    g_autoptr(GError) refusal = NULL;
+
+    return login_gate_check(client->logins, &refusal) < 0 && refusal->code == TRUENAS_ERROR_RATE_LIMITED;
+}
+
+/* The limit on logins passes within a minute. A call waits for that, and so keeps its client from other
+ * calls, which would all fail on it while another client is still logged in. */
+static int connect_patiently(const TruenasServer *server, TruenasClient *client, Call *call, GError **error)
+{
+    gint64 end = g_get_monotonic_time() + LOGIN_PATIENCE;
+    g_autoptr(GError) cause = NULL;
+
+    for (; nas_connect(client, &cause) < 0; g_clear_error(&cause)) {
+        if (!must_wait(client))
+            return pass_on(&cause, error);
+        for (; must_wait(client); g_usleep(LOGIN_POLL))
+            if (g_get_monotonic_time() > end || g_atomic_int_get(&server->cancelled) ||
+                call_check(call, NULL) < 0)
+                return pass_on(&cause, error);
+    }
+    return 0;
+}
+
 static ClientLoan borrow(const TruenasServer *server, Call *call, GError **error)
 {
     ClientLoan loan = { pool_take(server->clients, call, CALL_FOREVER, error), server->clients, error };
 
-    if (loan.client && nas_connect(loan.client, error) < 0)
+    if (loan.client && connect_patiently(server, loan.client, call, error) < 0)
         pool_return(loan.pool, g_steal_pointer(&loan.client));
     return loan;
 }
@@ -94,6 +124,10 @@ static void *open_nas(const DriverOptions *options, GError **error)
     while (clients->len < CLIENTS) {
         TruenasClient *client = truenas_client_new(config);
 
+        if (clients->len > 0) {
+            login_gate_unref(client->logins);
+            client->logins = login_gate_ref(((TruenasClient *)clients->pdata[0])->logins);
+        }
         client->observe = options->observe;
         client->observer = options->data;
         g_ptr_array_add(clients, client);
@@ -103,7 +137,10 @@ static void *open_nas(const DriverOptions *options, GError **error)
 
 static void cancel(void *self)
 {
-    pool_each(((TruenasServer *)self)->clients, (GDestroyNotify)truenas_client_cancel);
+    TruenasServer *server = self;
+
+    g_atomic_int_set(&server->cancelled, 1);
+    pool_each(server->clients, (GDestroyNotify)truenas_client_cancel);
 }
 
 static void close_nas(void *self)
@@ -234,12 +271,12 @@ static json_object *attach(void *self, Call *call, const AttachRequest *request,
 
     if (!before || holder_check(&zvol, request->node_id, error) < 0 ||
         check_sessions(&zvol, request, error) < 0 || call_check(call, error) < 0 ||
-        holder_take(&zvol, request->node_id, error) < 0 || zvol_finish(&zvol, error) < 0)
+        holder_take(&zvol, request->node_id, error) < 0 || zvol_finish(&zvol, NULL, error) < 0)
         return NULL;
     g_autoptr(TruenasVolume) volume = check_context(&zvol, request->context, error);
 
     /* Not in the volume's context, which cannot change: an extent that is made again has a new one. */
-    return volume ? map_of({ "naa", volume->naa }) : NULL;
+    return volume ? map_of({ "naa", volume->naa }, { NODE_OPTIONS_KEY, zvol.config->node_options }) : NULL;
 }
 
 static int detach(void *self, Call *call, const AttachRequest *request, GError **error)
@@ -293,7 +330,7 @@ static bool reads_parameter(void *self, const char *key, bool of_snapshot)
     if (of_snapshot)
         return class_key_is(config, key, "detachedSnapshots");
     return class_key_is(config, key, "detachedVolumesFromSnapshots") ||
-           class_key_is(config, key, "detachedVolumesFromVolumes");
+           class_key_is(config, key, "detachedVolumesFromVolumes") || naming_reads_parameter(config, key);
 }
 
 static RemoteVolume *create(void *self, Call *call, const CreateRequest *request, GError **error)

@@ -1,0 +1,112 @@
+#include "provisioner/drivers/truenas/csi/naming.h"
+
+#include <string.h>
+
+#define MAX_TEXT 1024 /* of a comment or a property, in the server's API */
+
+/* Handlebars would leave a missing parameter out, and all claims would then get the same name. */
+static char *render_name(const char *key, const char *template, const TemplateValues *values, GError **error)
+{
+    g_autofree char *missing = NULL;
+    g_autofree char *text = template_render(template, values, &missing);
+
+    /* guard: nas-csi-template-complete */
+    if (missing) {
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "%s needs the parameter %s, which the request lacks%s",
+                        key, missing,
+                        g_str_has_prefix(missing, "csi.storage.k8s.io/")
+                            ? ": csi-provisioner passes it only with --extra-create-metadata"
+                            : ": add it to the StorageClass");
+        return NULL;
+    }
+    return g_steal_pointer(&text);
+}
+
+char *naming_volume_id(const TruenasConfig *config, const char *name, json_object *parameters, GError **error)
+{
+    if (!naming_may_repeat(config))
+        return name_in_zfs(name);
+    g_autofree char *text = render_name("idTemplate", config->id_template ?: "{{{ name }}}",
+                                        &(TemplateValues){ name, parameters }, error);
+    g_autofree char *id = text ? id_hash(config->id_hash, text) : NULL;
+
+    /* A colon is kept for the number that tells a volume from a deleted one of the same id. */
+    if (id && (!name_is_plain(id) || strchr(id, ':'))) {
+        (void)grpc_fail(
+            error, GRPC_INVALID_ARGUMENT,
+            "idTemplate gives \"%.200s\", but a volume's id has at most 128 letters, digits, \"-\", "
+            "\"_\" and \".\", and begins with a letter or digit",
+            id);
+        return NULL;
+    }
+    return g_steal_pointer(&id);
+}
+
+static char *render_export_name(const TruenasConfig *config, const TemplateValues *values, GError **error)
+{
+    g_autofree char *text = render_name("iscsi.nameTemplate", config->name_template, values, error);
+    g_autofree char *name = text ? export_name_for(config, text) : NULL;
+    g_autoptr(GError) cause = NULL;
+
+    if (name && check_export_name(name, &cause) < 0) {
+        (void)grpc_fail(error, GRPC_INVALID_ARGUMENT, "iscsi.nameTemplate: %s", cause->message);
+        return NULL;
+    }
+    return g_steal_pointer(&name);
+}
+
+static char *render_text(const char *key, const char *template, const TemplateValues *values, GError **error)
+{
+    g_autofree char *text = template_render(template, values, NULL);
+
+    if (strlen(text) <= MAX_TEXT)
+        return g_steal_pointer(&text);
+    (void)grpc_fail(error, GRPC_INVALID_ARGUMENT,
+                    "the template of %s gives more than the %d bytes that TrueNAS takes", key, MAX_TEXT);
+    return NULL;
+}
+
+int naming_texts(const TruenasConfig *config, const CreateRequest *request, const char *handle,
+                 VolumeTexts *texts, GError **error)
+{
+    g_autofree char *dataset = g_strconcat(config->parent, "/", handle, NULL);
+    const TemplateValues values = { request->name, request->parameters, dataset };
+    const char *space = json_text(request->parameters, PVC_NAMESPACE),
+               *pvc = json_text(request->parameters, PVC_NAME);
+
+    if (naming_may_repeat(config) && space && pvc)
+        texts->pvc = g_strconcat(space, "/", pvc, NULL);
+    if (config->name_template && !(texts->export_name = render_export_name(config, &values, error)))
+        return -1;
+    if (config->comment_template && !(texts->extent_comment = render_text(
+                                          "the extent's comment", config->comment_template, &values, error)))
+        return -1;
+    texts->properties = json_object_new_object();
+    for (char **pair = config->property_templates; pair && *pair; pair += 2) {
+        g_autofree char *text = render_text(pair[0], pair[1], &values, error);
+
+        if (!text)
+            return -1;
+        json_set_text(texts->properties, pair[0], *text ? text : NULL);
+    }
+    return 0;
+}
+
+void volume_texts_clear(VolumeTexts *texts)
+{
+    g_free(texts->pvc);
+    g_free(texts->export_name);
+    g_free(texts->extent_comment);
+    json_object_put(texts->properties);
+    *texts = (VolumeTexts){ 0 };
+}
+
+bool naming_reads_parameter(const TruenasConfig *config, const char *key)
+{
+    for (char **pair = config->property_templates; pair && *pair; pair += 2)
+        if (template_has_parameter(pair[1], key))
+            return true;
+    return template_has_parameter(config->id_template, key) ||
+           template_has_parameter(config->name_template, key) ||
+           template_has_parameter(config->comment_template, key);
+}
