@@ -48,6 +48,7 @@ DIRECTORY = "tests/e2e/test_directories.py::test_"
 STACK, LEFTOVERS = "tests/unit/test_block_stack", "tests/e2e/test_leftovers_guest.py::test_"
 INSTANCE = "tests/e2e/test_instance_disks.py::test_"
 EVENTS = "tests/e2e/test_work_follows_events.py::test_"
+EXERCISE = "tests/e2e/test_doctor_exercise.py::test_"
 PLANNER = "tests/unit/test_planner"
 
 # Every test of a guard must fail without it.
@@ -220,6 +221,9 @@ TESTS = {
     "nas-still-unexported": [NAS + "an_export_made_during_a_delete_saves_the_zvol"],
     "nas-reused-id": [NAS + "an_id_that_was_given_out_again_is_not_deleted"],
     # Every CSI back end
+    "config-closed-source": ["tests/e2e/test_doctor_proofs.py::test_a_secrets_config_reads_no_local_file"],
+    "doctor-scratch-name": [EXERCISE + "a_clean_up_takes_nothing_but_its_scratch_volume[truenas]"],
+    "doctor-own-snapshot": [EXERCISE + "a_clean_up_takes_nothing_but_its_scratch_volume[truenas]"],
     "csi-one-call-per-volume": [CSI + "a_second_call_for_a_volume_is_aborted[truenas]"],
     "csi-single-node-modes": [CSI + "a_claim_for_many_nodes_is_refused[truenas]"],
     "csi-source-supported": [CSI + "a_source_that_cannot_be_copied_gives_no_empty_volume[hetzner]"],

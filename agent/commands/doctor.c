@@ -1,20 +1,31 @@
 #include "agent/commands/client.h"
 #include "agent/commands/commands.h"
-#include "agent/doctor/adoption.h"
+#include "agent/doctor/driver.h"
+#include "agent/doctor/exercise.h"
 #include "agent/doctor/node.h"
 #include "agent/doctor/rollout.h"
 #include "lib/base/log.h"
 
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 
 #define REPORT_VERSION 1
 
 typedef struct {
     const char *kubeconfig, *context, *namespace;
-    const char *backend, *backend_config, *csi_name;
+    const char *backend, *backend_config, *backend_secret, *csi_name;
+    bool exercise;
+    const char *storage_class, *clean_up;
+    char **parameters;
     gint64 timeout; /* 0 leaves it to the kind of check */
 } DoctorFlags;
+
+static void doctor_flags_clear(DoctorFlags *flags)
+{
+    g_strfreev(flags->parameters);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DoctorFlags, doctor_flags_clear)
 
 static int audit_cluster(Checks *checks, const DoctorFlags *flags)
 {
@@ -31,6 +42,43 @@ static int audit_cluster(Checks *checks, const DoctorFlags *flags)
     return 0;
 }
 
+/* NULL if they go together. */
+static const char *judge_backend_flags(const DoctorFlags *flags)
+{
+    if (!flags->backend && (flags->backend_config || flags->backend_secret || flags->csi_name ||
+                            flags->exercise || flags->clean_up))
+        return "--backend-config, --backend-secret, --driver-name, --exercise and --clean-up need --backend";
+    if (flags->backend_config && flags->backend_secret)
+        return "give only one of --backend-config and --backend-secret";
+    if (flags->backend_secret && !backend_secret_is_reference(flags->backend_secret))
+        return "--backend-secret must be NAMESPACE/NAME or NAMESPACE/NAME/KEY";
+    if ((flags->storage_class || flags->parameters) && !flags->exercise && !flags->clean_up)
+        return "--storage-class and --parameter need --exercise";
+    if (flags->storage_class && flags->parameters)
+        return "give only one of --storage-class and --parameter";
+    for (char **pair = flags->parameters; pair && *pair; pair++)
+        if (**pair == '=' || !strchr(*pair, '=') || !g_utf8_validate(*pair, -1, NULL))
+            return "--parameter must be KEY=VALUE";
+    if (flags->exercise && flags->clean_up)
+        return "give only one of --exercise and --clean-up";
+    /* guard: doctor-scratch-name */
+    if (flags->clean_up && !exercise_is_scratch_name(flags->clean_up))
+        return "--clean-up takes only the name of a scratch volume, as --exercise has printed it";
+    return NULL;
+}
+
+static json_object *map_of_pairs(char **pairs)
+{
+    json_object *map = pairs ? json_object_new_object() : NULL;
+
+    for (; pairs && *pairs; pairs++) {
+        g_auto(GStrv) parts = g_strsplit(*pairs, "=", 2);
+
+        json_set_text(map, parts[0], parts[1]);
+    }
+    return map;
+}
+
 static int audit_driver(Checks *checks, const DoctorFlags *flags)
 {
     const Driver *driver = driver_find(flags->backend);
@@ -40,28 +88,55 @@ static int audit_driver(Checks *checks, const DoctorFlags *flags)
         return command_fail(EXIT_USAGE, "--backend must be %s", driver_choices());
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
     Adoption adoption = { checks, driver, flags->csi_name ?: driver->csi_name, &sync };
-    gint64 timeout = flags->timeout ?: 5 * G_TIME_SPAN_MINUTE;
+    g_autoptr(json_object) parameters = map_of_pairs(flags->parameters);
+    DriverAudit audit = { { flags->backend_config },
+                          flags->timeout ?: 5 * G_TIME_SPAN_MINUTE,
+                          flags->exercise,
+                          flags->storage_class,
+                          parameters,
+                          flags->clean_up };
     /* A server can be checked before there is a cluster. */
-    bool misled = !sync.client && (flags->kubeconfig || flags->context);
+    bool misled = !sync.client && (flags->kubeconfig || flags->context || flags->backend_secret);
 
     json_set_text(checks->report, "backend", driver->name);
     json_set_text(checks->report, "driver", adoption.csi_name);
-    if (!sync.client)
-        check_flag(checks, misled ? CHECK_FAIL : CHECK_WARN, "api",
-                   "give a --kubeconfig that works with kubectl", "the cluster is not checked: %s",
-                   error->message);
-    return doctor_driver(&adoption, flags->backend_config, timeout) < 0 || misled ? EXIT_USAGE : 0;
+    json_set_text(json_child(checks->report, "versions"), "diskwarden", PACKAGE_VERSION);
+    if (!sync.client && (misled || !flags->clean_up))
+        check_flag(checks, misled ? CHECK_FAIL : CHECK_BARRED, "api",
+                   "give a --kubeconfig that works with kubectl", "the cluster%s: %s",
+                   misled ? " cannot be reached" : "'s Nodes, classes, volumes and pods", error->message);
+    /* A mistake in the command is no time to change anything. */
+    if (misled && (flags->backend_secret || flags->exercise || flags->clean_up))
+        return EXIT_USAGE;
+    sync.deadline = g_get_monotonic_time() + audit.timeout_usec;
+    if (flags->backend_secret &&
+        backend_secret_read(&sync, flags->backend_secret, driver, &audit.options, &error) < 0) {
+        check_fail(checks, "config",
+                   "give the Secret as NAMESPACE/NAME or NAMESPACE/NAME/KEY, with an account that may get it",
+                   "cannot read the config from %s: %s", flags->backend_secret, error->message);
+        return EXIT_USAGE;
+    }
+    /* The back end is opened more than once, and a pipe can be read only once. */
+    g_autoptr(ConfigSource) source = audit.options.source = audit.options.source ?: config_source_new();
+    g_autofree char *label = flags->backend_secret ? (char *)audit.options.config : NULL;
+
+    return doctor_driver(&adoption, &audit) < 0 || misled ? EXIT_USAGE : 0;
 }
 
 static int finish(const Checks *checks, int status)
 {
     json_set_flag(checks->report, "ok", checks->failures == 0);
+    json_set_number(checks->report, "notChecked", checks->unchecked);
     if (checks->quiet) {
         (void)puts(json_format_pretty(checks->report));
     } else {
         evidence_print(checks->report);
-        (void)printf("\n%s: %u failed, %u with a warning\n", checks->failures ? "FAILED" : "ok",
+        exercise_print(checks->report);
+        (void)printf("\n%s: %u failed, %u with a warning", checks->failures ? "FAILED" : "ok",
                      checks->failures, checks->warnings);
+        if (checks->unchecked > 0)
+            (void)printf(", %u not checked", checks->unchecked);
+        (void)putchar('\n');
     }
     if (command_flush("the report") != 0)
         return EXIT_FAILURE;
@@ -74,7 +149,7 @@ int command_doctor(int argc, char **argv)
     g_autofree char *backend_help =
         g_strdup_printf("Check the server of %s, and the driver's objects", driver_choices());
     NodeAuditOptions node = { 0 };
-    DoctorFlags given = { 0 };
+    g_auto(DoctorFlags) given = { 0 };
     bool cluster = false, as_json = false;
     const Flag flags[] = {
         AGENT_CLIENT_FLAGS(node),
@@ -85,8 +160,17 @@ int command_doctor(int argc, char **argv)
           .letter = 'n' },
         { "backend", "NAME", flag_text, &given.backend, backend_help },
         { "backend-config", "FILE", flag_text, &given.backend_config, "The controller's config" },
+        { "backend-secret", "NAMESPACE/NAME[/KEY]", flag_text, &given.backend_secret,
+          "Read that config from a Secret" },
         { "driver-name", "NAME", flag_text, &given.csi_name,
           "The CSI driver (default: the one it replaces)" },
+        { "exercise", NULL, flag_switch, &given.exercise,
+          "Create, grow, snapshot and delete a scratch volume" },
+        { "storage-class", "NAME", flag_nonempty, &given.storage_class,
+          "Whose parameters it gets (default: a class of the driver)" },
+        { "parameter", "KEY=VALUE", flag_list, &given.parameters,
+          "A parameter in place of those; may be repeated" },
+        { "clean-up", "NAME", flag_text, &given.clean_up, "Only remove a scratch volume that was left" },
         { "timeout", "DURATION", flag_timeout, &given.timeout,
           "For the rollout (default: 2m), a node's API checks (30s) or a back end (5m)" },
         { "kubeconfig", "FILE", flag_text, &given.kubeconfig, "The cluster (default: as kubectl finds it)" },
@@ -98,7 +182,8 @@ int command_doctor(int argc, char **argv)
         "doctor",
         "Where an agent is set up, checks all that it needs. Elsewhere, waits for the rollout of\n"
         "its DaemonSet and controllers, and explains a failure. With --backend, checks a storage server\n"
-        "and whether a CSI driver's volumes can be taken over. Changes nothing.",
+        "and whether a CSI driver's volumes can be taken over. Only --exercise and --clean-up change "
+        "anything.",
         flags
     };
 
@@ -112,8 +197,10 @@ int command_doctor(int argc, char **argv)
                                         "node, and do not go with --cluster, --namespace or --context");
     if (given.backend && (for_node || cluster || given.namespace))
         return command_fail(EXIT_USAGE, "--backend takes no flag that is about a node or the rollout");
-    if (!given.backend && (given.backend_config || given.csi_name))
-        return command_fail(EXIT_USAGE, "--backend-config and --driver-name need --backend");
+    const char *mistake = judge_backend_flags(&given);
+
+    if (mistake)
+        return command_fail(EXIT_USAGE, "%s", mistake);
     g_autoptr(json_object) report = json_object_new_object();
     Checks checks = { report, as_json };
 

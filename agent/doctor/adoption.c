@@ -1,6 +1,8 @@
 #include "agent/doctor/adoption.h"
 
+#include "agent/doctor/trouble.h"
 #include "lib/base/text.h"
+#include "provisioner/drivers/fs_kinds.h"
 
 #include <string.h>
 
@@ -43,9 +45,7 @@ static bool is_set(const char *flag)
 
 static bool can_format(const char *fs_type)
 {
-    static const char *const filesystems[] = { "", "ext4", "xfs" };
-
-    return text_lookup(filesystems, G_N_ELEMENTS(filesystems), fs_type ?: "", NULL) >= 0;
+    return !fs_type || !*fs_type || fs_kind_find(fs_type);
 }
 
 /* A class's parameters become the attributes of its PVs, so the node driver can read either. */
@@ -64,12 +64,47 @@ static void judge_settings(const Adoption *adoption, const char *check, json_obj
                        kube_name(object), *key, json_text(settings, *key));
 }
 
-/* `terms` are those of a node selector or of allowedTopologies, and `member` is their list of conditions. */
-static void judge_topology(const Adoption *adoption, const char *check, json_object *object,
-                           json_object *terms, const char *member)
+/* Of a class or a PV. */
+static json_object *terms_of(json_object *object)
 {
-    json_each (term, terms) {
-        json_each (condition, json_at(term, member)) {
+    return json_at(object, "allowedTopologies")
+               ?: json_at(object, "spec", "nodeAffinity", "required", "nodeSelectorTerms");
+}
+
+static json_object *conditions_of(json_object *term)
+{
+    return json_at(term, "matchLabelExpressions") ?: json_at(term, "matchExpressions");
+}
+
+bool adoption_allows(json_object *object, json_object *labels)
+{
+    json_each (term, terms_of(object)) {
+        bool fits = true;
+
+        json_each (condition, conditions_of(term)) {
+            const char *value = json_text(labels, json_text(condition, "key") ?: "");
+
+            if (value && text_equal(json_text(condition, "operator") ?: "In", "In"))
+                fits &= json_has_text(json_at(condition, "values"), value);
+        }
+        if (fits)
+            return true;
+    }
+    return json_length(terms_of(object)) == 0;
+}
+
+static void judge_topology(const Adoption *adoption, const char *check, json_object *object)
+{
+    bool usable = json_length(adoption->nodes) == 0;
+
+    json_each (node, adoption->nodes)
+        usable = usable || adoption_allows(object, json_at(node, "metadata", "labels"));
+    if (!usable)
+        check_warn(adoption->checks, check, "add a node there, or correct the Nodes' labels",
+                   "%s asks for a place where no Node is: %s", kube_name(object),
+                   json_format(terms_of(object)));
+    json_each (term, terms_of(object)) {
+        json_each (condition, conditions_of(term)) {
             const char *key = json_text(condition, "key") ?: "";
 
             if (g_strv_contains(adoption->driver->checks.topology_keys, key))
@@ -92,13 +127,12 @@ bool adoption_judge_class(const Adoption *adoption, json_object *class)
     fs_type = fs_type ?: json_text(parameters, "fstype");
     if (!can_format(fs_type))
         check_fail(adoption->checks, "storage-class", "create the class anew with one of those",
-                   "%s has the filesystem %s; diskwarden makes ext4 and xfs", kube_name(class), fs_type);
+                   "%s has the filesystem %s; diskwarden makes " FS_KINDS, kube_name(class), fs_type);
     judge_settings(adoption, "storage-class", class, parameters, "create the class anew without that");
     if (needed && !json_text(parameters, needed))
         check_fail(adoption->checks, "storage-class", "create the class anew with it",
                    "%s lacks the parameter %s", kube_name(class), needed);
-    judge_topology(adoption, "storage-class", class, json_at(class, "allowedTopologies"),
-                   "matchLabelExpressions");
+    judge_topology(adoption, "storage-class", class);
     return findings(adoption) == before;
 }
 
@@ -124,8 +158,7 @@ bool adoption_judge_volume(const Adoption *adoption, json_object *pv)
     if (json_text(spec, "volumeAttributesClassName"))
         check_warn(adoption->checks, "volume", "change such settings on the server from now on",
                    "%s has a VolumeAttributesClass, which diskwarden does not apply", kube_name(pv));
-    judge_topology(adoption, "volume", pv, json_at(spec, "nodeAffinity", "required", "nodeSelectorTerms"),
-                   "matchExpressions");
+    judge_topology(adoption, "volume", pv);
     return findings(adoption) == before;
 }
 
@@ -156,7 +189,7 @@ static void add_secret(GHashTable *secrets, const char *namespace, const char *n
         g_hash_table_add(secrets, g_strconcat(namespace ?: "", "/", name, NULL));
 }
 
-void adoption_sidecar_secrets(json_object *object, GHashTable *secrets)
+void adoption_controller_secrets(json_object *object, GHashTable *secrets)
 {
     static const char *const references[] = { "controllerPublishSecretRef", "controllerExpandSecretRef" };
     static const char *const calls[] = { "", "provisioner-", "controller-publish-", "controller-expand-",
@@ -212,4 +245,30 @@ PodRole adoption_pod_role(const Adoption *adoption, json_object *pod)
         if (role == POD_UNRELATED)
             role = container_role(adoption, container);
     return role;
+}
+
+/* In a controller's pod, some of these objects are rightly out of reach. */
+void adoption_report_unread(const Adoption *adoption, const char *check, const char *resource,
+                            const GError *error)
+{
+    g_autofree char *what = g_strconcat("read ", resource, NULL);
+
+    if (kube_error_is(error, 403))
+        check_barred(adoption->checks, check, "run this with an admin's --kubeconfig",
+                     "this account may not %s", what);
+    else
+        check_request(adoption->checks, check, what, error);
+}
+
+json_object *adoption_list(const Adoption *adoption, const char *check, const KubeTarget *target,
+                           KubeKeep keep)
+{
+    g_autoptr(GError) error = NULL;
+    json_object *items = kube_sync_list(adoption->sync, target, keep, adoption, &error);
+
+    if (kube_error_is(error, 404))
+        return json_object_new_array();
+    if (!items)
+        adoption_report_unread(adoption, check, target->resource, error);
+    return items;
 }

@@ -1,156 +1,29 @@
-/* Reads the objects that adoption.c judges, and looks their volumes up on the server. */
-#include "agent/doctor/adoption.h"
+/* The order of `doctor --backend`: the cluster's objects, the server, the volumes, and a scratch volume. */
+#include "agent/doctor/driver.h"
 
-#include "agent/doctor/trouble.h"
+#include "agent/doctor/exercise.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 #include "provisioner/drivers/unread.h"
 
 #define SNAPSHOT_TARGET(resource) (&(KubeTarget){ "/apis/snapshot.storage.k8s.io/v1", (resource) })
-#define MAX_NAMED 10
 #define FIX_SERVER "do as the message says, or check the address, the credential and the network"
-#define FIX_AGAIN "check the server, and run this again, if need be with a longer --timeout"
-#define FIX_ABSENT                                                                                           \
-    "check that this config names the old driver's server, account and pool; if it is gone for good, "       \
-    "delete the object"
 
-/* A back end's calls block, so only another thread can end them. */
+/* Each is NULL if it could not be read. */
 typedef struct {
-    const VolumeOps *ops;
-    void *server;
-    gint64 timeout_usec;
-    GAsyncQueue *done;
-} Alarm;
+    json_object *classes, *snapshot_classes, *pvs, *contents;
+    json_object *nodes, *node_ids; /* as in a CheckRequest */
+    bool reached;
+} ClusterObjects;
 
-static void *ring(void *data)
+static void cluster_objects_clear(ClusterObjects *objects)
 {
-    Alarm *alarm = data;
+    json_object *all[] = { objects->classes, objects->snapshot_classes, objects->pvs, objects->contents,
+                           objects->nodes,   objects->node_ids };
 
-    if (!g_async_queue_timeout_pop(alarm->done, alarm->timeout_usec))
-        alarm->ops->cancel(alarm->server);
-    return NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
+        json_object_put(all[i]);
 }
-
-/* Returns whether the server is worth asking more. */
-static bool report_failure(const Adoption *adoption, const char *check, json_object *object,
-                           const char *handle, const GError *error)
-{
-    bool of_server = g_error_matches(error, GRPC_ERROR, GRPC_UNAVAILABLE) ||
-                     g_error_matches(error, GRPC_ERROR, GRPC_DEADLINE_EXCEEDED) ||
-                     kube_sync_over(adoption->sync);
-
-    check_fail(adoption->checks, check, of_server ? FIX_AGAIN : FIX_ABSENT, "%s (%s): %s%s",
-               kube_name(object), handle, error->message,
-               of_server ? "; those after it are not looked up" : "");
-    return !of_server;
-}
-
-static bool judge_found(Checks *checks, json_object *pv, const RemoteVolume *volume)
-{
-    const char *name = kube_name(pv);
-    const char *capacity = json_text(pv, "spec", "capacity", "storage") ?: "0";
-    g_autofree char *size = text_size(volume->size);
-    uint64_t bytes = 0;
-
-    (void)parse_quantity(capacity, &bytes, NULL);
-    if (volume->trouble)
-        check_fail(checks, "volume", "repair it on the server, or with the old driver", "%s: %s", name,
-                   volume->trouble);
-    else if (volume->size < bytes)
-        check_warn(checks, "volume", "check that the PV names the right volume, and let any expansion finish",
-                   "%s promises %s, and its volume has %s", name, capacity, size);
-    return !volume->trouble && volume->size >= bytes;
-}
-
-static void check_volumes(const Adoption *adoption, json_object *pvs)
-{
-    size_t count = json_length(pvs), sound = 0;
-    bool ask = adoption->server != NULL;
-
-    json_each (pv, pvs) {
-        const char *handle = json_text(pv, "spec", "csi", "volumeHandle") ?: "";
-        bool suits = adoption_judge_volume(adoption, pv);
-        g_autoptr(GError) error = NULL;
-        g_autoptr(Call) call = call_new(0);
-        g_autoptr(RemoteVolume) volume =
-            ask ? adoption->driver->volumes->get(adoption->server, call, handle, &error) : NULL;
-
-        if (volume)
-            sound += judge_found(adoption->checks, pv, volume) && suits;
-        else if (ask)
-            ask = report_failure(adoption, "volume", pv, handle, error);
-    }
-    if (count == 0)
-        check_skip(adoption->checks, "volume", "no PV has the driver %s", adoption->csi_name);
-    else if (!adoption->server)
-        check_skip(adoption->checks, "volume", "the server cannot be asked for the %zu PVs", count);
-    else if (sound > 0)
-        check_pass(adoption->checks, "volume", "%zu of %zu PVs are on the server and work as they are", sound,
-                   count);
-}
-
-/* Returns 1 if it is there, 0 if not, and -1 if the server is not worth asking more. */
-static int find_snapshot(const Adoption *adoption, json_object *content)
-{
-    const char *name = kube_name(content);
-    const char *handle = json_text(content, "status", "snapshotHandle")
-                             ?: json_text(content, "spec", "source", "snapshotHandle");
-    g_autoptr(GError) error = NULL;
-
-    if (!handle) {
-        check_warn(adoption->checks, "snapshot", "let the old driver finish it, or delete it",
-                   "%s has not been taken yet", name);
-        return 0;
-    }
-    g_autoptr(Call) call = call_new(0);
-    g_autoptr(GPtrArray) found =
-        adoption->driver->volumes->list_snapshots(adoption->server, call, handle, NULL, &error);
-
-    if (found && found->len > 0)
-        return 1;
-    if (found)
-        (void)grpc_fail(&error, GRPC_NOT_FOUND, "the server has no such snapshot");
-    return report_failure(adoption, "snapshot", content, handle, error) ? 0 : -1;
-}
-
-static void check_snapshots(const Adoption *adoption, json_object *contents)
-{
-    size_t count = json_length(contents), sound = 0;
-
-    if (count == 0) {
-        check_skip(adoption->checks, "snapshot", "no VolumeSnapshotContent has the driver %s",
-                   adoption->csi_name);
-    } else if (!adoption->driver->volumes->list_snapshots) {
-        check_fail(adoption->checks, "snapshot", "restore or delete them while the old driver runs",
-                   "%zu VolumeSnapshotContents have the driver %s, and our %s back end has no snapshots",
-                   count, adoption->csi_name, adoption->driver->name);
-    } else if (!adoption->server) {
-        check_skip(adoption->checks, "snapshot", "the server cannot be asked for the %zu snapshots", count);
-    } else {
-        json_each (content, contents) {
-            int found = find_snapshot(adoption, content);
-
-            if (found < 0)
-                break;
-            sound += found;
-        }
-    }
-    if (sound > 0)
-        check_pass(adoption->checks, "snapshot", "%zu of %zu snapshots are on the server", sound, count);
-}
-
-/* In a controller's pod, some of these objects are rightly out of reach. */
-static void report_unread(const Adoption *adoption, const char *check, const char *resource,
-                          const GError *error)
-{
-    g_autofree char *what = g_strconcat("read ", resource, NULL);
-
-    if (kube_error_is(error, 403))
-        check_warn(adoption->checks, check, "run this with an admin's --kubeconfig",
-                   "not checked, since this account may not %s", what);
-    else
-        check_request(adoption->checks, check, what, error);
-}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ClusterObjects, cluster_objects_clear)
 
 static json_object *keep_of_driver(json_object *item, const void *data)
 {
@@ -160,30 +33,14 @@ static json_object *keep_of_driver(json_object *item, const void *data)
     return text_equal(driver, ((const Adoption *)data)->csi_name) ? json_object_get(item) : NULL;
 }
 
-static json_object *keep_metadata(json_object *item, const void *data G_GNUC_UNUSED)
+static json_object *keep_node(json_object *node, const void *data G_GNUC_UNUSED)
 {
     json_object *kept = json_object_new_object();
 
-    json_set(kept, "metadata", json_object_get(json_at(item, "metadata")));
+    json_set(kept, "metadata", json_object_get(json_at(node, "metadata")));
+    json_set(kept, "spec", json_object_get(json_at(node, "spec")));
+    json_set(json_child(kept, "status"), "nodeInfo", json_object_get(json_at(node, "status", "nodeInfo")));
     return kept;
-}
-
-static json_object *keep_pod(json_object *pod, const void *adoption)
-{
-    return adoption_pod_role(adoption, pod) != POD_UNRELATED ? json_object_get(pod) : NULL;
-}
-
-/* NULL once a failure is reported. A cluster without the API has none of its objects. */
-static json_object *list(const Adoption *adoption, const char *check, const KubeTarget *target, KubeKeep keep)
-{
-    g_autoptr(GError) error = NULL;
-    json_object *items = kube_sync_list(adoption->sync, target, keep, adoption, &error);
-
-    if (kube_error_is(error, 404))
-        return json_object_new_array();
-    if (!items)
-        report_unread(adoption, check, target->resource, error);
-    return items;
 }
 
 /* Returns whether the API server is worth asking more. */
@@ -196,19 +53,18 @@ static bool check_driver(const Adoption *adoption)
     if (kube_error_is(error, 404))
         check_skip(adoption->checks, "csi-driver", "there is no CSIDriver %s yet", adoption->csi_name);
     else if (error)
-        report_unread(adoption, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers", error);
+        adoption_report_unread(adoption, kube_error_is(error, 403) ? "csi-driver" : "api", "csidrivers",
+                               error);
     else if (adoption_judge_driver(adoption, driver))
         check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->csi_name);
     return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
 }
 
 /* Returns whether every parameter is read. */
-static bool check_parameters(const Adoption *adoption, json_object *class)
+static bool check_parameters(const Adoption *adoption, void *server, json_object *class)
 {
-    if (!adoption->server)
-        return true;
-    g_autoptr(GPtrArray) keys = driver_unread_parameters(adoption->driver->volumes, adoption->server,
-                                                         json_at(class, "parameters"), false);
+    g_autoptr(GPtrArray) keys =
+        driver_unread_parameters(adoption->driver->volumes, server, json_at(class, "parameters"), false);
 
     for (guint i = 0; i < keys->len; i++)
         check_flag(adoption->checks, unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN,
@@ -218,142 +74,202 @@ static bool check_parameters(const Adoption *adoption, json_object *class)
     return keys->len == 0;
 }
 
-static void check_classes(const Adoption *adoption, json_object *classes)
+static void read_nodes(const Adoption *adoption, ClusterObjects *objects)
+{
+    g_autoptr(json_object) nodes = adoption_list(adoption, "topology", NODE_TARGET(), keep_node);
+    /* Without these, a node's machine is found by its Node alone. */
+    g_autoptr(json_object) csi_nodes =
+        kube_sync_list(adoption->sync, STORAGE_TARGET("csinodes"), NULL, NULL, NULL);
+
+    objects->nodes = nodes ? json_object_new_array() : NULL;
+    objects->node_ids = json_object_new_object();
+    json_each (node, nodes)
+        if (adoption_judge_node(adoption, node))
+            (void)json_object_array_add(objects->nodes, json_object_get(node));
+    json_each (item, csi_nodes)
+        json_set_text(
+            objects->node_ids, kube_name(item),
+            json_text(json_find(json_at(item, "spec", "drivers"), adoption->csi_name, "name"), "nodeID"));
+    if (nodes && json_length(objects->nodes) == 0)
+        check_omit(adoption->checks, "topology", "the labels against the server, since no Node has them");
+}
+
+/* All is read before the storage server is asked, which may use up the time. */
+static void read_cluster(const Adoption *adoption, ClusterObjects *objects)
+{
+    objects->reached = adoption->sync->client && check_driver(adoption);
+    if (!objects->reached)
+        return;
+    objects->classes =
+        adoption_list(adoption, "storage-class", STORAGE_TARGET("storageclasses"), keep_of_driver);
+    if (adoption->driver->volumes->topology)
+        read_nodes(adoption, objects);
+    adoption_check_handover(adoption);
+    objects->pvs = adoption_list(adoption, "volume", PV_TARGET(), keep_of_driver);
+    objects->contents =
+        adoption_list(adoption, "snapshot", SNAPSHOT_TARGET("volumesnapshotcontents"), keep_of_driver);
+    if (objects->contents)
+        objects->snapshot_classes =
+            adoption_list(adoption, "snapshot", SNAPSHOT_TARGET("volumesnapshotclasses"), keep_of_driver);
+    json_object *const lists[] = { objects->classes, objects->pvs, objects->snapshot_classes };
+
+    adoption_check_secrets(adoption->checks, lists, G_N_ELEMENTS(lists));
+}
+
+/* Whether the driver's own check has found fault with it. */
+static bool is_faulted(const Checks *checks, json_object *class)
+{
+    g_autofree char *lead = g_strconcat(kube_name(class), " ", NULL);
+
+    json_each (row, json_at(checks->report, "checks"))
+        if (text_equal(json_text(row, "name"), "storage-class") &&
+            g_str_has_prefix(json_text(row, "message"), lead))
+            return true;
+    return false;
+}
+
+static void check_classes(const Adoption *adoption, void *server, json_object *classes)
 {
     json_each (class, classes) {
-        bool all_read = check_parameters(adoption, class);
+        bool sound = !is_faulted(adoption->checks, class);
 
-        if (adoption_judge_class(adoption, class) && all_read)
+        sound &= check_parameters(adoption, server, class);
+        sound &= adoption_judge_class(adoption, class);
+        if (sound && adoption->server)
             check_pass(adoption->checks, "storage-class", "%s works as it is", kube_name(class));
+        else if (sound)
+            check_omit(adoption->checks, "storage-class", "whether the server can serve %s",
+                       kube_name(class));
     }
     if (classes && json_length(classes) == 0)
         check_skip(adoption->checks, "storage-class", "none has the provisioner %s", adoption->csi_name);
 }
 
-static void check_nodes(const Adoption *adoption)
+static void check_server(Adoption *adoption, const TimedServer *server, const ClusterObjects *objects,
+                         ServerFacts *facts)
 {
-    g_autoptr(json_object) nodes = list(adoption, "topology", NODE_TARGET(), keep_metadata);
-    size_t sound = 0;
-
-    json_each (node, nodes)
-        sound += adoption_judge_node(adoption, node);
-    if (sound > 0)
-        check_pass(adoption->checks, "topology", "%zu of %zu Nodes have the labels", sound,
-                   json_length(nodes));
-}
-
-static char *some_of(GHashTable *names)
-{
-    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(names), (GCompareFunc)g_strcmp0);
-    GString *text = g_string_new(NULL);
-    unsigned count = 0;
-
-    for (GList *each = sorted; each && count < MAX_NAMED; each = each->next)
-        g_string_append_printf(text, "%s%s", count++ ? ", " : "", (char *)each->data);
-    if (count < g_hash_table_size(names))
-        g_string_append_printf(text, " and %u more", g_hash_table_size(names) - count);
-    return g_string_free(text, FALSE);
-}
-
-static void check_secrets(Checks *checks, json_object *const *lists, size_t count)
-{
-    g_autoptr(GHashTable) secrets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-
-    for (size_t i = 0; i < count; i++)
-        json_each (item, lists[i])
-            adoption_sidecar_secrets(item, secrets);
-    g_autofree char *names = some_of(secrets);
-
-    if (*names)
-        check_warn(
-            checks, "secrets",
-            "keep them when the old driver's release goes, and list them in the chart's sidecarSecrets",
-            "classes or PVs make the sidecars read these Secrets: %s", names);
-}
-
-static void check_pods(const Adoption *adoption)
-{
-    g_autoptr(json_object) pods = list(adoption, "old-driver", POD_TARGET(), keep_pod);
-    g_autoptr(GHashTable) old = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    bool ours = false;
-
-    json_each (pod, pods) {
-        const char *namespace = json_text(pod, "metadata", "namespace") ?: "";
-
-        if (adoption_pod_role(adoption, pod) == POD_OF_OUR_CONTROLLER)
-            ours = true;
-        else
-            g_hash_table_add(old, g_strconcat(namespace, "/", kube_name(pod), NULL));
-    }
-    g_autofree char *names = some_of(old);
-
-    /* Before an adoption, that is as it should be. */
-    if (*names)
-        check_flag(adoption->checks, ours ? CHECK_FAIL : CHECK_WARN, "old-driver",
-                   "delete its Deployment and DaemonSet before diskwarden takes the name; mounts stay",
-                   "another driver serves %s%s: pods %s", adoption->csi_name,
-                   ours ? " beside diskwarden's controller" : "", names);
-    else if (pods)
-        check_pass(adoption->checks, "old-driver", "no pod of another driver serves %s", adoption->csi_name);
-}
-
-static void check_cluster(const Adoption *adoption)
-{
-    if (!check_driver(adoption))
-        return;
-    g_autoptr(json_object) classes =
-        list(adoption, "storage-class", STORAGE_TARGET("storageclasses"), keep_of_driver);
-
-    check_classes(adoption, classes);
-    if (adoption->driver->volumes->topology)
-        check_nodes(adoption);
-    check_pods(adoption);
-
-    /* All is read before the storage server is asked, which may use up the time. */
-    g_autoptr(json_object) pvs = list(adoption, "volume", PV_TARGET(), keep_of_driver);
-    g_autoptr(json_object) contents =
-        list(adoption, "snapshot", SNAPSHOT_TARGET("volumesnapshotcontents"), keep_of_driver);
-    g_autoptr(json_object) snapshot_classes =
-        contents ? list(adoption, "snapshot", SNAPSHOT_TARGET("volumesnapshotclasses"), keep_of_driver)
-                 : NULL;
-    json_object *const lists[] = { classes, pvs, snapshot_classes };
-
-    check_secrets(adoption->checks, lists, G_N_ELEMENTS(lists));
-    if (pvs)
-        check_volumes(adoption, pvs);
-    if (contents)
-        check_snapshots(adoption, contents);
-}
-
-int doctor_driver(Adoption *adoption, const char *config, gint64 timeout_usec)
-{
-    const VolumeOps *ops = adoption->driver->volumes;
-    Checks *checks = adoption->checks;
-    KubeSync *sync = adoption->sync;
+    const CheckRequest request = { adoption->checks, facts,
+                                   objects->nodes,   objects->node_ids,
+                                   objects->classes, objects->snapshot_classes,
+                                   objects->pvs };
     g_autoptr(GError) error = NULL;
-    Alarm alarm = { ops, ops->open(&(DriverOptions){ config }, &error), timeout_usec };
+    g_autoptr(Call) call = call_new(0);
 
-    if (!alarm.server) {
-        check_fail(checks, "config", "give the controller's --backend-config and variables, or correct them",
-                   "%s", error->message);
+    if (server->ops->check(server->self, call, &request, &error) == 0) {
+        adoption->server = server->self;
+    } else {
+        bool late = g_atomic_int_get(&server->cut);
+
+        check_fail(adoption->checks, "backend", late ? FIX_AGAIN : FIX_SERVER, "%s%s",
+                   late ? "no answer within the timeout: " : "", error->message);
+        check_omit(adoption->checks, "rights", "the rights to write%s, until that is put right",
+                   server->ops->topology ? " and the Nodes' labels" : "");
+    }
+    g_autofree char *version = facts->version ? text_printable(facts->version) : NULL;
+
+    json_set_text(json_child(adoption->checks->report, "versions"), "server", version);
+}
+
+/* The one that is named, or else the default class, or else the first. */
+static json_object *choose_class(const DriverAudit *audit, json_object *classes)
+{
+    if (audit->storage_class)
+        return json_find(classes, audit->storage_class, "metadata", "name");
+    if (audit->parameters || json_length(classes) == 0)
+        return NULL;
+    return json_find(classes, "true", "metadata", "annotations",
+                     "storageclass.kubernetes.io/is-default-class")
+               ?: json_object_array_get_idx(classes, 0);
+}
+
+static void note_kubelet_version(const Adoption *adoption)
+{
+    g_autoptr(json_object) nodes = kube_sync_list(adoption->sync, NODE_TARGET(), keep_node, NULL, NULL);
+    json_object *first = json_length(nodes) ? json_object_array_get_idx(nodes, 0) : NULL;
+
+    json_set_text(json_child(adoption->checks->report, "versions"), "kubelet",
+                  json_text(first, "status", "nodeInfo", "kubeletVersion"));
+}
+
+static void exercise(const Adoption *adoption, const DriverAudit *audit, json_object *classes,
+                     ServerFacts *facts)
+{
+    Checks *checks = adoption->checks;
+    json_object *class = choose_class(audit, classes);
+    json_object *parameters = class ? json_at(class, "parameters") : audit->parameters;
+    const char *needed = adoption->driver->checks.parameter;
+
+    if (!adoption->server || facts->cannot_write) {
+        check_omit(checks, "exercise", "a scratch volume, which might not be removed again");
+    } else if (facts->retains) {
+        check_barred(checks, "exercise", "for this run, give a copy of the config that deletes volumes",
+                     "a scratch volume, which would stay for good, since the config retains volumes");
+    } else if (audit->storage_class && !class) {
+        check_fail(checks, "exercise", "name another with --storage-class, or give --parameter instead",
+                   "no StorageClass %s with the provisioner %s was found", audit->storage_class,
+                   adoption->csi_name);
+    } else if (needed && !json_text(parameters, needed)) {
+        check_fail(checks, "exercise",
+                   "give it as --parameter KEY=VALUE, or name a class with --storage-class",
+                   "a scratch volume needs the parameter %s", needed);
+    } else {
+        for (size_t i = json_length(facts->topologies); i-- > 0;)
+            if (!adoption_allows(class, json_object_array_get_idx(facts->topologies, i)))
+                (void)json_object_array_del_idx(facts->topologies, i, 1);
+        json_set_text(json_child(checks->report, "exercise"), "storageClass",
+                      json_text(class, "metadata", "name"));
+        exercise_run(&(ExercisePlan){ checks, adoption->driver, audit->options, audit->timeout_usec, facts,
+                                      parameters });
+        json_each (other, classes)
+            if (other != class)
+                check_omit(checks, "exercise", "a volume of the class %s; --storage-class chooses it",
+                           kube_name(other));
+    }
+}
+
+int doctor_driver(Adoption *adoption, const DriverAudit *audit)
+{
+    Checks *checks = adoption->checks;
+    g_autoptr(GError) error = NULL;
+    gint64 start = g_get_monotonic_time();
+    g_autoptr(TimedServer) server =
+        timed_server_open(adoption->driver, &audit->options, audit->timeout_usec, &error);
+
+    if (!server) {
+        check_fail(checks, "config", "give the controller's config and variables, or correct them", "%s",
+                   error->message);
         return -1;
     }
-    sync->deadline = g_get_monotonic_time() + timeout_usec;
-    alarm.done = g_async_queue_new();
+    if (audit->clean_up) {
+        exercise_clean_up(&(ExercisePlan){ checks, adoption->driver, audit->options, audit->timeout_usec },
+                          audit->clean_up);
+        return 0;
+    }
+    g_auto(ClusterObjects) objects = { 0 };
+    g_autoptr(json_object) topologies = json_object_new_array();
+    ServerFacts facts = { .topologies = topologies };
 
-    GThread *thread = g_thread_new("alarm", ring, &alarm);
-    g_autoptr(Call) call = call_new(0);
-    bool answers = ops->check(alarm.server, call, &(CheckRequest){ checks }, &error) == 0;
-
-    if (!answers)
-        check_fail(checks, "backend", kube_sync_over(sync) ? FIX_AGAIN : FIX_SERVER, "%s%s",
-                   kube_sync_over(sync) ? "no answer within the timeout: " : "", error->message);
-    adoption->server = answers ? alarm.server : NULL;
-    if (sync->client && !kube_sync_over(sync))
-        check_cluster(adoption);
-    g_async_queue_push(alarm.done, &alarm);
-    (void)g_thread_join(thread);
-    g_async_queue_unref(alarm.done);
-    ops->close(alarm.server);
+    /* A silent API server must leave time for the storage server. */
+    adoption->sync->deadline = start + audit->timeout_usec / 2;
+    read_cluster(adoption, &objects);
+    if (objects.reached && audit->exercise)
+        note_kubelet_version(adoption);
+    adoption->sync->deadline = server->deadline;
+    adoption->nodes = objects.nodes;
+    if (adoption->sync->client && !objects.reached)
+        check_omit(checks, "api", "the cluster's Nodes, classes, volumes and pods");
+    check_server(adoption, server, &objects, &facts);
+    check_classes(adoption, server->self, objects.classes);
+    if (objects.pvs)
+        adoption_check_volumes(adoption, objects.pvs);
+    if (objects.contents)
+        adoption_check_snapshots(adoption, objects.contents);
+    if (audit->exercise)
+        exercise(adoption, audit, objects.classes, &facts);
+    else
+        check_omit(checks, "exercise", "whether a volume can be made and deleted; --exercise tries that");
+    check_omit(checks, "attach",
+               "whether a node can attach and mount a volume; `diskwarden smoke` tries that");
+    g_free(facts.version);
     return 0;
 }

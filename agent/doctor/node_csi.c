@@ -21,6 +21,7 @@ static const struct {
     bool for_luks;
 } tools[] = {
     { "mkfs.ext4", "e2fsprogs", "a new ext4 volume", CHECK_FAIL },
+    { "e2fsck", "e2fsprogs", "an ext4 volume that needs a check", CHECK_FAIL },
     { "mkfs.xfs", "xfsprogs", "a new xfs volume", CHECK_WARN },
     { "xfs_db", "xfsprogs", "a new xfs volume", CHECK_WARN },
     { "cryptsetup", "cryptsetup-bin", "an encrypted volume", CHECK_WARN, true },
@@ -102,6 +103,9 @@ static void check_tools(const NodeAudit *audit)
     if (complete)
         check_pass(audit->checks, "csi-tools", "those for %s are there",
                    encrypts ? "ext4, xfs and LUKS" : "ext4 and xfs");
+    /* Few use it. */
+    if (!has_program("mkfs.btrfs"))
+        check_skip(audit->checks, "csi-tools", "there is no mkfs.btrfs, which only a class for btrfs needs");
 }
 
 /* The kubelet refuses a driver whose topology contradicts a label. */

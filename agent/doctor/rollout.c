@@ -6,6 +6,7 @@
 /* Without a readiness probe, a pod that fails at once counts as ready for a moment. */
 #define STEADY (3 * G_TIME_SPAN_SECOND)
 #define MAX_EXPLAINED_PODS 10
+#define INSTANCE "app.kubernetes.io/instance"
 
 gint64 rollout_patience(gint64 timeout_usec)
 {
@@ -140,24 +141,43 @@ static json_object *list_pods(KubeSync *sync, json_object *set, GError **error)
 
 typedef struct {
     const char *namespace;
-    bool blind; /* we may not list Deployments, which is no reason to leave the DaemonSets unchecked */
+    bool blind;    /* we may not list Deployments, which is no reason to leave the DaemonSets unchecked */
+    bool confined; /* we may list them only in that namespace */
 } RolloutScope;
+
+/* A CSI controller runs in the namespace of its Secret, which need not be that of its release. */
+static bool is_in_scope(const RolloutScope *scope, json_object *agents, json_object *controller)
+{
+    json_object *metadata = json_at(controller, "metadata");
+    const char *home = json_text(metadata, "annotations", "meta.helm.sh/release-namespace");
+    const char *release = json_text(metadata, "labels", INSTANCE);
+
+    return !scope->namespace || text_equal(json_text(metadata, "namespace"), scope->namespace) ||
+           (home ? text_equal(home, scope->namespace)
+                 : release && json_find(agents, release, "metadata", "labels", INSTANCE));
+}
 
 /* The DaemonSets and Deployments, each with its notable pods as a member "pods". */
 static json_object *list_workloads(KubeSync *sync, RolloutScope *scope, GError **error)
 {
-    KubeTarget target = { "/apis/apps/v1", "deployments", scope->namespace,
-                          .labels = "app.kubernetes.io/name=diskwarden" };
+    KubeTarget target = { "/apis/apps/v1", "deployments", .labels = "app.kubernetes.io/name=diskwarden" };
     g_autoptr(json_object) sets = rollout_agents(sync, scope->namespace, error);
 
     if (!sets)
         return NULL;
     g_autoptr(json_object) controllers = kube_sync_list(sync, &target, NULL, NULL, error);
 
+    scope->confined = scope->namespace && kube_error_ignore(error, 403);
+    if (scope->confined) {
+        target.namespace = scope->namespace;
+        controllers = kube_sync_list(sync, &target, NULL, NULL, error);
+    }
     scope->blind = kube_error_ignore(error, 403);
     if (*error)
         return NULL;
     json_each (controller, controllers) {
+        if (!is_in_scope(scope, sets, controller))
+            continue;
         json_set_text(controller, "kind", "Deployment"); /* which the items of a list lack */
         (void)json_object_array_add(sets, json_object_get(controller));
     }
@@ -284,8 +304,11 @@ void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint6
                    "no DaemonSet has the label app.kubernetes.io/name=diskwarden or the name "
                    "local-volume-provisioner");
     if (scope.blind)
-        check_warn(checks, "rollout", "get the right to list deployments",
-                   "the controllers are not checked, since this account may not list Deployments");
+        check_barred(checks, "rollout", "get the right to list deployments",
+                     "the controllers, since this account may not list Deployments");
+    else if (scope.confined)
+        check_omit(checks, "rollout",
+                   "controllers outside %s, since this account may not list Deployments there", namespace);
     json_each (set, sets)
         check_set(checks, sync, set);
 }

@@ -59,15 +59,29 @@ static ConfigFile *append_file(ConfigSource *source, const char *key, const char
     return file;
 }
 
+void config_source_put(ConfigSource *source, const char *name, GBytes *content)
+{
+    source->is_closed = true;
+    (void)append_file(source, name, name, content);
+}
+
 GBytes *config_source_file(ConfigSource *source, const char *path, const char *shown, GError **error)
 {
     ConfigFile *file = NULL;
 
     if (!source)
         return yaml_read_at(AT_FDCWD, path, shown, error);
+    if (source->is_closed && strchr(path, '/'))
+        path = strrchr(path, '/') + 1;
     for (guint i = 0; !file && i < source->files->len; i++)
         if (strcmp(((ConfigFile *)source->files->pdata[i])->path, path) == 0)
             file = source->files->pdata[i];
+    /* Whoever may write the config must not get this machine's files sent to a server of their choice. */
+    /* guard: config-closed-source */
+    if (!file && source->is_closed) {
+        dw_fail(error, ENOENT, "%s is not in %s", shown, source->path);
+        return NULL;
+    }
     if (!file) {
         file = append_file(source, NULL, path, NULL);
         file->content = yaml_read_at(AT_FDCWD, path, shown, &file->error);

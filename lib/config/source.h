@@ -21,12 +21,15 @@ typedef struct {
     GPtrArray *files; /* ConfigFile, sorted by key */
     bool is_directory;
     bool is_configmap; /* so no file can be half written */
+    bool is_closed;    /* its files are in memory and go by their last name, and no other is read */
 } ConfigSource;
 
 /* All files of a ConfigMap come from one version of it. Blocks; safe on any thread. */
 ConfigSource *config_source_read(const char *path, GError **error);
 /* One with no path and no files yet. */
 ConfigSource *config_source_new(void);
+/* Closes the source, and takes over the content as a file of that name. */
+void config_source_put(ConfigSource *source, const char *name, GBytes *content);
 ConfigSource *config_source_ref(ConfigSource *source);
 void config_source_unref(ConfigSource *source);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ConfigSource, config_source_unref)

@@ -25,6 +25,7 @@ typedef struct {
     const char *image;      /* a part of the name of its images, if it serves one driver name only */
     const char *socket;     /* in its plugin directory, if that is not csi.sock */
     const char *block_file; /* where in the staging directory it binds a Block volume */
+    const char *secret_key; /* under which its chart keeps the config in a Secret */
 } ReplacedDriver;
 
 /* What `doctor` expects of the Nodes, classes and PVs of a driver. */

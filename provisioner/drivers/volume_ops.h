@@ -64,12 +64,24 @@ typedef struct {
     bool block; /* only when attaching */
 } AttachRequest;
 
+/* What `check` learns for a scratch volume and its report. The texts are static, except the first. */
+typedef struct {
+    char *version;           /* the server's, or NULL */
+    json_object *topologies; /* an array, to which it adds those where the volume can be made */
+    bool cannot_write;       /* a right is missing, so the volume might be made and not be removed */
+    bool retains;            /* the config has `destroy` leave the volume */
+    const char *growth;      /* what `expand` leaves undone while a volume is detached, or NULL */
+} ServerFacts;
+
 /* The arrays hold the cluster's objects, and are NULL if those could not be read. */
 typedef struct {
     Checks *checks;
-    json_object *nodes;
-    json_object *classes; /* the driver's StorageClasses */
-    json_object *pvs;     /* the driver's */
+    ServerFacts *facts;
+    json_object *nodes;    /* those with the driver's labels */
+    json_object *node_ids; /* a map by Node, of those on which some driver of this name is registered */
+    json_object *classes;  /* the driver's StorageClasses */
+    json_object *snapshot_classes;
+    json_object *pvs;
 } CheckRequest;
 
 typedef struct {

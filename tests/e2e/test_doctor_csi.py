@@ -4,9 +4,9 @@ import socket
 import pytest
 
 import rig
+from doctor_support import make_fixture  # noqa: F401
 from rig.csi import Client
 from test_doctor import findings
-from test_doctor_backend import make  # noqa: F401 (a fixture)
 
 DRIVER = "csi.proxmox.sinextra.dev"
 
@@ -31,7 +31,7 @@ def report(warden, *arguments, status=1):
     return (findings(text, each) for each in ("fail", "warn", "ok"))
 
 
-def test_from_an_old_driver_to_a_registration(cluster, node, agent, kubelet_dir, make):  # noqa: F811
+def test_from_an_old_driver_to_a_registration(cluster, node, agent, kubelet_dir, make):
     registration = kubelet_dir / f"plugins_registry/{DRIVER}-reg.sock"
     admin = f"--kubeconfig={cluster.admin_kubeconfig}"
     with socket.create_server(str(registration), family=socket.AF_UNIX):

@@ -6,15 +6,16 @@ import types
 import pytest
 
 import rig
+from doctor_support import make_fixture, pv_spec, site_fixture  # noqa: F401
 from rig.csi.sidecars_played import PlayedSidecars
-from test_doctor_backend import create_volume, make, pv_spec, site  # noqa: F401 (fixtures)
+from test_doctor_backend import create_volume
 from test_smoke import objects, start  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.parametrize("site", ["truenas"], indirect=True)
 
 
 @pytest.fixture
-def driver(cluster, site, make, csi_controller):  # noqa: F811
+def driver(cluster, site, make, csi_controller):
     controller = csi_controller(site.backend, **site.controller_options)
     make("CSIDriver", site.driver_name, spec={})
     make("StorageClass", "remote", provisioner=site.driver_name, reclaimPolicy="Retain")

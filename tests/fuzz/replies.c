@@ -22,6 +22,10 @@ typedef struct {
     "iscsi: {targetPortal: nas.invalid, targetGroups: [{targetGroupPortalGroup: 1}]}"
 #define PVE(credentials) "clusters: [{url: 'https://pve.invalid', region: r, " credentials "}]"
 #define PVE_VOLUME "r/p1/lvm/vm-9999-a", "n1", "{\"topology.kubernetes.io/region\":\"r\"}"
+/* One object that is both a Node and a class. */
+#define CHECKED                                                                                              \
+    "[{\"metadata\":{\"name\":\"n1\",\"labels\":{\"topology.kubernetes.io/region\":\"r\","                   \
+    "\"topology.kubernetes.io/zone\":\"p1\"}},\"parameters\":{\"storage\":\"lvm\"}}]"
 
 static Site truenas = { "truenas", "truenas", NAS, "a", "n1/iqn.n1" };
 static Site proxmox = { "proxmox", "proxmox", PVE("token_id: u@pve!t, token_secret: s"), PVE_VOLUME };
@@ -154,7 +158,13 @@ static bool operate(const Site *site, void *self, Call *call, const char *name, 
         return use_snapshots(ops, self, call, name, error);
     g_autoptr(json_object) report = json_object_new_object();
 
-    return ops->check(self, call, &(CheckRequest){ &(Checks){ report, true } }, error) == 0;
+    g_autoptr(json_object) objects = json_parse(CHECKED, strlen(CHECKED), NULL);
+    ServerFacts facts = { .topologies = json_list(report, "topologies") };
+    CheckRequest request = { &(Checks){ report, true }, &facts, .nodes = objects, .classes = objects };
+    int result = ops->check(self, call, &request, error);
+
+    g_free(facts.version);
+    return result == 0;
 }
 
 static const char *config_of(Site *site)

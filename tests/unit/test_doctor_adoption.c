@@ -23,7 +23,8 @@ static const struct {
     { "hetzner", adoption_judge_driver, "{'spec':{'attachRequired':true,'storageCapacity':true}}", "warn",
       "Pending" },
     { "truenas", adoption_judge_class, CLASS("'fsType':'EXT4'") },
-    { "truenas", adoption_judge_class, CLASS("'fsType':'btrfs'"), "fail", "btrfs" },
+    { "truenas", adoption_judge_class, CLASS("'fsType':'vfat'"), "fail", "vfat" },
+    { "truenas", adoption_judge_class, CLASS("'fsType':'btrfs'") },
     { "hetzner", adoption_judge_class, CLASS("'csi.storage.k8s.io/fstype':'ntfs'"), "fail", "ntfs" },
     { "proxmox", adoption_judge_class, CLASS("'storage':'a','replicate':'False'") },
     { "proxmox", adoption_judge_class, CLASS("'storage':'a','replicate':'true'"), "fail", "replicate" },
@@ -35,8 +36,8 @@ static const struct {
       PV("'fsType':'xfs','volumeAttributes':{'node_attach_driver':'iscsi'}", "") },
     { "truenas", adoption_judge_volume, PV("'volumeAttributes':{'node_attach_driver':'nfs'}", ""), "fail",
       "nfs" },
-    { "truenas", adoption_judge_volume, PV("'fsType':'btrfs'", ""), "warn", "btrfs" },
-    { "truenas", adoption_judge_volume, PV("'fsType':'btrfs'", ",'volumeMode':'Block'") },
+    { "truenas", adoption_judge_volume, PV("'fsType':'vfat'", ""), "warn", "vfat" },
+    { "truenas", adoption_judge_volume, PV("'fsType':'vfat'", ",'volumeMode':'Block'") },
     { "truenas", adoption_judge_volume, PV("", ",'accessModes':['ReadWriteMany']"), "fail", "many nodes" },
     { "proxmox", adoption_judge_volume, PV("'volumeAttributes':{'replicate':'0'}", "") },
     { "proxmox", adoption_judge_volume, PV("'volumeAttributes':{'replicate':'1'}", ""), "fail", "replicate" },
@@ -118,7 +119,7 @@ static void test_a_pod_counts_only_for_the_name_that_it_serves(void **state G_GN
     }
 }
 
-static void test_the_secrets_of_sidecars_are_not_those_of_the_kubelet(void **state G_GNUC_UNUSED)
+static void test_the_secrets_of_controllers_are_not_those_of_the_kubelet(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GHashTable) secrets = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(json_object) pv = parse(PV("'controllerPublishSecretRef':{'namespace':'n','name':'a'},"
@@ -128,10 +129,33 @@ static void test_the_secrets_of_sidecars_are_not_those_of_the_kubelet(void **sta
                                                "'csi.storage.k8s.io/provisioner-secret-namespace':'m',"
                                                "'csi.storage.k8s.io/node-stage-secret-name':'chap'"));
 
-    adoption_sidecar_secrets(pv, secrets);
-    adoption_sidecar_secrets(class, secrets);
+    adoption_controller_secrets(pv, secrets);
+    adoption_controller_secrets(class, secrets);
     assert_int_equal(g_hash_table_size(secrets), 2);
     assert_true(g_hash_table_contains(secrets, "n/a") && g_hash_table_contains(secrets, "m/b"));
+}
+
+static void test_only_a_label_that_is_there_can_contradict(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(json_object) pv = parse(PV("", ",'nodeAffinity':{'required':{'nodeSelectorTerms':["
+                                             "{'matchExpressions':[{'key':'r','operator':'In','values':['a']}"
+                                             ",{'key':'z','operator':'In','values':['1']}]},"
+                                             "{'matchExpressions':[{'key':'r','operator':'In','values':['b','"
+                                             "c']},{'key':'z','operator':'Exists'}]}]}}"));
+    static const struct {
+        const char *labels;
+        bool allowed;
+    } places[] = {
+        { "{'r':'a','z':'1'}", true }, { "{'r':'a','z':'2'}" }, { "{'r':'c','z':'2'}", true },
+        { "{'r':'a'}", true },         { "{'r':'d'}" },
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        g_autoptr(json_object) labels = parse(places[i].labels);
+
+        assert_int_equal(adoption_allows(pv, labels), places[i].allowed);
+        assert_true(adoption_allows(NULL, labels));
+    }
 }
 
 int main(void)
@@ -139,8 +163,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_finding),
         cmocka_unit_test(test_any_object_is_judged_in_words),
+        cmocka_unit_test(test_only_a_label_that_is_there_can_contradict),
         cmocka_unit_test(test_a_pod_counts_only_for_the_name_that_it_serves),
-        cmocka_unit_test(test_the_secrets_of_sidecars_are_not_those_of_the_kubelet),
+        cmocka_unit_test(test_the_secrets_of_controllers_are_not_those_of_the_kubelet),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

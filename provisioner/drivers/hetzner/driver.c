@@ -13,7 +13,7 @@ const Driver hetzner_driver = {
     .node = &hetzner_node_ops,
     .signs = (const DiskSign[]){ { "a Hetzner Cloud volume", { .vendor = "HC", .model = "Volume*" }, true },
                                  { 0 } },
-    .replaces = { .image = "/hcloud-csi-driver", .socket = "socket" },
+    .replaces = { .image = "/hcloud-csi-driver", .socket = "socket", .secret_key = "token" },
     .checks = { .topology_keys = { HETZNER_LOCATION_KEY, REGION },
                 .node_labels = { { HETZNER_LOCATION_KEY, REGION } } },
 };

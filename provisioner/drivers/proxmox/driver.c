@@ -12,6 +12,7 @@ const Driver proxmox_driver = {
     /* "PVC-ID" in ASCII, and then the slot. */
     .signs = (const DiskSign[]){ { "a Proxmox CSI volume", { .wwid = "naa.5056432d4944*" }, true }, { 0 } },
     .replaces.image = "/proxmox-csi-",
+    .replaces.secret_key = "config.yaml",
     .checks.topology_keys = { PROXMOX_REGION_KEY, PROXMOX_ZONE_KEY },
     .checks.node_labels = { { PROXMOX_REGION_KEY, "topology.proxmox.sinextra.dev/region" },
                             { PROXMOX_ZONE_KEY, "topology.proxmox.sinextra.dev/node" } },

@@ -22,5 +22,6 @@ const Driver truenas_driver = {
     .lun_server = &truenas_lun_server,
     .signs = signs,
     .replaces.block_file = "block_device",
+    .replaces.secret_key = "driver-config-file.yaml",
     .checks.needs_iscsid = true,
 };
