@@ -2,10 +2,10 @@
 #include "agent/doctor/adoption.h"
 
 #include "lib/base/text.h"
+#include "provisioner/control/objects.h"
 
 #define MAX_NAMED 10
 #define MAX_HOST_NAME 63
-#define PROVISIONING "diskwarden.io/provisioning"
 
 static char *some_of(GHashTable *names)
 {
@@ -66,8 +66,7 @@ static void check_leases(const Adoption *adoption, json_object *ours)
     static const char *const prefixes[] = { "", "external-attacher-leader-", "external-resizer-",
                                             "external-snapshotter-leader-" };
     const char *namespace = namespace_of(json_object_array_get_idx(ours, 0));
-    g_autofree char *driver =
-        g_strcanon(g_strdup(adoption->csi_name), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '-');
+    g_autofree char *driver = driver_dashed(adoption->csi_name);
     unsigned held = 0;
 
     json_each (pod, ours) {

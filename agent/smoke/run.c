@@ -2,6 +2,7 @@
 
 #include "agent/doctor/rollout.h"
 #include "lib/base/text.h"
+#include "provisioner/control/objects.h"
 
 #define REPORT_VERSION 1
 #define PULSE_MS 1000
@@ -494,6 +495,10 @@ static void clean_up(SmokeRun *run)
     if (error) {
         add_note(run, g_strdup_printf("claim and Job %s/%s are left: %s. The next run removes them",
                                       run->spec.namespace, run->spec.name, error->message));
+        if (json_has_text(json_at(run->facts.claim, "metadata", "finalizers"), PROVISIONING))
+            add_note(run, g_strdup("the claim has the finalizer " PROVISIONING
+                                   ", which the controller removes once "
+                                   "it has seen that the server keeps nothing for the claim"));
         note_retained(run);
     }
     json_set_flag(run->report, "cleanedUp", !error && (!run->facts.claim || finish_volume(run, owned)));

@@ -88,3 +88,15 @@ def test_a_failed_attachment_is_explained(cluster, node, driver, start):  # noqa
         cluster.delete("pod", name, force=True)
         assert run.wait_exit() == 1
     assert not driver.site.leftovers()
+
+
+def test_a_claim_that_the_controller_still_holds_is_explained(cluster, driver, start):  # noqa: F811
+    def pulse():
+        return cluster.get("pvc", run.made)["metadata"].get("annotations", {}).get("diskwarden.io/pulse")
+
+    run, seen = start("--storage-class=remote"), set()
+    cluster.patch("pvc", run.made, {"metadata": {"finalizers": ["diskwarden.io/provisioning"]}})
+    run.wait_for(lambda: seen.add(pulse()) or len(seen) > 2, "the run to read its claim again")
+    run.signal(signal.SIGINT)
+    run.wait_for(lambda: "deletionTimestamp" in cluster.get("pvc", run.made)["metadata"], "the clean-up")
+    assert "has the finalizer diskwarden.io/provisioning" in interrupt(run)
