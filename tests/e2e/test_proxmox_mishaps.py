@@ -1,6 +1,8 @@
 """Guests that hang, slots that fail, images that are damaged and Nodes that are deleted."""
 import pytest
 
+import rig
+from control_support import NODE_ID, serve  # noqa: F401
 from proxmox_support import GIB, known_fixture, place, pve_fixture, refused, volid  # noqa: F401
 from rig import faults
 
@@ -123,6 +125,28 @@ def test_a_volume_is_detached_from_the_vm_that_its_node_was(known, node, then, a
     for _ in range(2):
         replica.detach(handle)
     assert known.site.leftovers() == [handle]
+
+
+def test_an_adopted_attachment_outlasts_its_node_and_the_controller(serve):  # noqa: F811
+    csi = serve("proxmox")
+    csi.site.vm.name = "k8s-w1"
+    handle, volume = csi.site.old_volume("pvc-a")
+    pv = csi.make("PersistentVolume", spec={"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"],
+                                            "csi": {"driver": csi.driver, "volumeHandle": handle}})
+    attachment = csi.attachment(csi.cluster.get("pv", pv))
+    csi.cluster.patch("volumeattachment", attachment, {"metadata": {
+        "annotations": {NODE_ID: csi.node_name}, "finalizers": [f"external-attacher/{csi.dashed}"]}})
+    csi.cluster.patch("volumeattachment", f"{attachment}/status", {"status": {
+        "attached": True, "attachmentMetadata": csi.site.old_attachment(volume, 1)}})
+    csi.start()
+    rig.wait_for(csi.site.notes, "a note about the node")
+    csi.controller.kill()
+    for kind in "csinode", "node":
+        csi.cluster.delete(kind, csi.node_name)
+    csi.expire_leases()
+    csi.controller.start()
+    csi.detach(attachment)
+    assert csi.site.leftovers() == [handle]
 
 
 def test_a_deleted_node_does_not_take_a_volume_from_its_successor(known, node):

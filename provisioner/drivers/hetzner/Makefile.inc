@@ -6,6 +6,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/hetzner/client.h \
 	provisioner/drivers/hetzner/config.c \
 	provisioner/drivers/hetzner/config.h \
+	provisioner/drivers/hetzner/create.c provisioner/drivers/hetzner/create.h \
 	provisioner/drivers/hetzner/names.c \
 	provisioner/drivers/hetzner/names.h \
 	provisioner/drivers/hetzner/node_ops.c \

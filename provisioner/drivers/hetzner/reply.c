@@ -132,3 +132,17 @@ int hetzner_explain(int status, json_object *holder, GError **error)
 
     return grpc_fail(error, cause.status, "%s", message);
 }
+
+RemoteVolume *hetzner_describe(const HetznerVolume *volume, bool provided_by)
+{
+    RemoteVolume *remote = g_new0(RemoteVolume, 1);
+
+    remote->handle = hetzner_format_id(volume->id);
+    remote->size = volume->size;
+    remote->topologies = json_object_new_array();
+    json_object_array_add(remote->topologies, hetzner_topology(volume->location, provided_by));
+    remote->nodes = g_new0(char *, 2);
+    remote->nodes[0] = volume->server ? hetzner_format_id(volume->server) : NULL;
+    remote->trouble = volume->creating ? g_strdup("Hetzner has not finished creating the volume") : NULL;
+    return remote;
+}

@@ -18,6 +18,8 @@ typedef struct {
 /* The borrowed array under that key. A NULL reply has failed already, and gives NULL and no further error. */
 json_object *hetzner_list_in(json_object *reply, const char *kind, GError **error);
 int hetzner_parse_volume(json_object *object, HetznerVolume *ret_volume, GError **error);
+/* `provided_by` is as for hetzner_topology(). */
+RemoteVolume *hetzner_describe(const HetznerVolume *volume, bool provided_by);
 
 typedef enum {
     HETZNER_ACTION_RUNNING,
