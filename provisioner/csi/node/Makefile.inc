@@ -15,4 +15,5 @@ libdiskwarden_a_SOURCES += \
 	provisioner/csi/node/volumes.c provisioner/csi/node/volumes.h
 
 test_drivers += tests/drivers/csi_node
-unit_tests += tests/unit/test_csi_features tests/unit/test_csi_node tests/unit/test_fs_kinds
+unit_tests += tests/unit/test_csi_features tests/unit/test_csi_node tests/unit/test_fs_kinds \
+	tests/unit/test_truenas_node_options
