@@ -145,7 +145,8 @@ def test_it_gives_way_to_an_old_driver_that_comes_back(registry):
 
 
 def test_a_reload_adds_and_removes_drivers_and_a_root_server_stays_ready(registry, node):
-    node.cluster.patch("node", node.name, {"spec": {"providerID": "hrobot://7"}})
+    labels = {"instance.hetzner.cloud/is-root-server": "true"}
+    node.cluster.patch("node", node.name, {"metadata": {"labels": labels}})
     agent = registry.agent.start()
     registry.answer()
     agent.configure({"csiDrivers": [{"backend": "hetzner"}, {"backend": "proxmox", "name": "second"}]})
