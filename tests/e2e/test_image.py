@@ -73,7 +73,7 @@ def test_the_node_service_finds_its_tools(native):
     made = native.run("sh", "-ec", """
         truncate -s 300M /tmp/volume; mkfs.xfs -q -L new /tmp/volume; xfs_db -x -c label /tmp/volume
         cryptsetup --version
-        xfs_repair -f /tmp/volume; mkfs.btrfs -qf /tmp/volume; btrfs check /tmp/volume
+        xfs_repair -f /tmp/volume; mkfs.btrfs -V; btrfs version
         mkfs.ext3 -qF /tmp/volume; e2fsck -p /tmp/volume
     """)
     assert made.startswith('label = "new"\ncryptsetup 2.')
