@@ -105,11 +105,13 @@ static int choose_cluster(ProxmoxPlacement *placement, GError **error)
         if (placement->members->len > 0)
             return 0;
     }
-    if (!placement->client)
-        return proxmox_refuse_region(placement->self, "the node's label " PROXMOX_REGION_KEY,
-                                     proxmox_region_of(json_object_array_get_idx(topologies, 0)),
-                                     GRPC_RESOURCE_EXHAUSTED, error);
-    return refuse_zones(placement, error);
+    if (placement->client)
+        (void)refuse_zones(placement, error);
+    else
+        (void)proxmox_refuse_region(placement->self, "the node's label " PROXMOX_REGION_KEY,
+                                    proxmox_region_of(json_object_array_get_idx(topologies, 0)),
+                                    GRPC_RESOURCE_EXHAUSTED, error);
+    return -1;
 }
 
 static int check_storage(ProxmoxPlacement *placement, GError **error)
