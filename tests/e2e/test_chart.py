@@ -131,7 +131,8 @@ def test_values_reach_the_pod(objects):
     mounts = {each["mountPath"]: volumes[each["name"]] for each in container["volumeMounts"]}
     assert len(mounts) == len(container["volumeMounts"])
     assert {path for path in mounts if mounts[path].get("hostPath", {}).get("path") == path} == {
-        "/dev", "/run/udev", "/mnt/fast: a, b #c", "/var/lib/k0s: a/kubelet", env["DISKWARDEN_STATE_HOME"]}
+        "/dev", "/sys", "/run/udev", "/mnt/fast: a, b #c", "/var/lib/k0s: a/kubelet",
+        env["DISKWARDEN_STATE_HOME"]}
     assert mounts["/scripts"] == VALUES["extraVolumes"][0]
     assert mounts["/etc/diskwarden/secrets/chap"]["secret"]["secretName"] == "their-chap"
     files = objects["Secret", mounts["/etc/diskwarden/secrets/truenas"]["secret"]["secretName"]]["data"]

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from rig.chart import CHART, every_value, helm, render
-from test_chart import check_config, grants, pod, rights
+from test_chart import check_config, grants, host_mounts, pod, rights
 
 CSI = every_value()["csi"]
 PLAIN = {"truenas": {"existingSecret": "nas"}, "proxmox": {"existingSecret": "proxmox-csi-plugin"},
@@ -153,6 +153,12 @@ def test_parameters_and_a_config_become_text_and_the_agent_can_be_left_out():
     stored = base64.b64decode(objects["Secret", "diskwarden-csi-proxmox"]["data"]["config.yaml"])
     assert yaml.safe_load(stored) == config
     assert not [kind for kind, name in objects if name in ("diskwarden", "diskwarden-events")]
+
+
+def test_an_admins_own_mount_of_sys_takes_the_place_of_the_charts():
+    objects = render(csi={"drivers": PLAIN}, extraVolumes=[{"name": "sys", "hostPath": {"path": "/sys"}}],
+                     extraVolumeMounts=[{"name": "sys", "mountPath": "/sys"}])
+    assert host_mounts(objects)["/sys"]["name"] == "sys"
 
 
 def test_values_from_before_there_were_drivers_still_render():

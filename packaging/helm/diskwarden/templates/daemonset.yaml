@@ -32,6 +32,9 @@ them would outlive the kubelet's unmounts and keep their devices busy. Directory
 node whose kubelet has another root. */}}
 {{- $pods := print $kubelet "/pods" }}
 {{- $mountsPods := not (or $backends (has $pods $theirs)) }}
+{{- /* A VM's disks are rescanned and removed through /sys, which containerd leaves read-only in a privileged pod that has
+a network of its own. */}}
+{{- $mountsSys := and $backends (not (has "/sys" $theirs)) }}
 {{- $home := "/var/lib/diskwarden" }}
 
 {{- if not (.Values.csi).controllersOnly -}}
@@ -110,6 +113,9 @@ spec:
             - {name: kubelet, mountPath: {{ toJson $kubelet }}, mountPropagation: Bidirectional}
             - {name: cryptsetup, mountPath: /run/cryptsetup}
             {{- end }}
+            {{- if $mountsSys }}
+            - {name: host-sys, mountPath: /sys}
+            {{- end }}
             {{- if $mountsPods }}
             - {name: kubelet-pods, mountPath: {{ toJson $pods }}, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
@@ -134,6 +140,9 @@ spec:
         {{- if $backends }}
         - {name: kubelet, hostPath: {path: {{ toJson $kubelet }}, type: Directory}}
         - {name: cryptsetup, emptyDir: {}}
+        {{- end }}
+        {{- if $mountsSys }}
+        - {name: host-sys, hostPath: {path: /sys, type: Directory}}
         {{- end }}
         {{- if $mountsPods }}
         - {name: kubelet-pods, hostPath: {path: {{ toJson $pods }}, type: DirectoryOrCreate}}
