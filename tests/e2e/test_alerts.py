@@ -7,6 +7,7 @@ import yaml
 import rig
 from rig import faults
 from rig.chart import CHART
+from rig.csi import Controller
 from rig.hetzner.site import Site
 from rig.process import TOP, program
 
@@ -64,6 +65,10 @@ def test_every_metric_label_and_value_that_they_name_exists(agent, node, disks, 
         site.faults.at(1, faults.refuse(faults.Reply(401, b"")))
         assert controller.code("ListVolumes") != "OK"
         samples += controller.metrics().samples
+        with Controller(site.backend, kubeconfig=node.cluster.admin_kubeconfig, endpoint=False,
+                        **site.controller_options) as leader:
+            leader.wait_for(leader.roles, "its Leases")
+            samples += leader.metrics().samples
 
     labels = {name: set(has) for name, has, _ in samples}
     labels.update({name: declared_labels(name) for name in NEED_HARDWARE})

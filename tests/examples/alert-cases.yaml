@@ -258,3 +258,29 @@ tests:
             exp_annotations:
               summary: Most requests of c to proxmox fail
               description: Run "diskwarden doctor --backend" with that controller's config.
+
+  - interval: 1m
+    input_series:
+      # The driver a has a leader with two claims that fail, and b has only a standby.
+      - {series: 'diskwarden_csi_registered{instance="n",driver="a"}', values: 1x40}
+      - {series: 'diskwarden_csi_registered{instance="n",driver="b"}', values: 1x40}
+      - {series: 'diskwarden_controller_leader{instance="c",driver="a",role="attacher"}', values: 1x40}
+      - {series: 'diskwarden_controller_leader{instance="d",driver="b",role="attacher"}', values: 0x40}
+      - {series: 'diskwarden_controller_failing{instance="c",driver="a",role="provisioner"}', values: 2x40}
+      - {series: 'diskwarden_controller_failing{instance="c",driver="a",role="attacher"}', values: 1x20 0x19}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: DiskwardenControllerFailing}
+      - eval_time: 31m
+        alertname: DiskwardenControllerFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: a, role: provisioner}
+            exp_annotations:
+              summary: "The provisioner of a keeps failing on some objects: 2"
+              description: The controller's log names them, and the Events of each claim or pod give the cause.
+      - eval_time: 11m
+        alertname: DiskwardenNoController
+        exp_alerts:
+          - exp_labels: {severity: critical, driver: b}
+            exp_annotations:
+              summary: No controller of the driver b is up
+              description: Its volumes cannot be made, attached or detached. Run "diskwarden doctor --cluster".

@@ -118,15 +118,24 @@ groups:
           description: '"diskwarden list" on a node says what it lacks, such as the labels of its region and zone.'
 
       - alert: DiskwardenNoController
-        # Only a controller answers this call, and each of its sidecars makes it at start.
+        # A controller with --endpoint elects no leader, and each of its sidecars makes this call at start.
         expr: >-
           count by (driver) (diskwarden_csi_registered)
+          unless count by (driver) (diskwarden_controller_leader{role="attacher"} == 1)
           unless count by (driver) (diskwarden_csi_calls_total{method="ControllerGetCapabilities"})
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "No controller of the driver {{ $labels.driver }} is up"
           description: Its volumes cannot be made, attached or detached. Run "diskwarden doctor --cluster".
+
+      - alert: DiskwardenControllerFailing
+        expr: max by (driver, role) (diskwarden_controller_failing) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.role }} of {{ $labels.driver }} keeps failing on some objects: {{ $value }}"
+          description: The controller's log names them, and the Events of each claim or pod give the cause.
 
       - alert: DiskwardenCallsFailing
         # A share, since callers repeat a call whose work is still running. The window spans their longest pause.
