@@ -1,23 +1,19 @@
-"""Each back end's volumes, from claim to deletion, through a real kubelet in the guest."""
+"""Each back end's volumes, from claim to deletion, through a real kubelet in the guest.
+
+The controller runs on the host here. test_csi_kubelet_chart.py has it in its pod.
+"""
 import secrets
 
 import pytest
 
-from rig import MiB, image, run_binary
-from rig.csi.installation import BACKENDS, failed_calls
-from rig.guest.pods import Pod
-from rig.isolation import HOST_ADDRESS
+from rig import MiB
+from rig.csi.installation import failed_calls
+from rig.guest.pods import TOOLS, Pod
 
 pytestmark = pytest.mark.kubelet
 
 TENANT = {"runAsUser": 1000, "runAsGroup": 1000, "fsGroup": 2000}
 SMALLEST_XFS = 320 * MiB
-# For the pods' scripts: the size of a filesystem or a device, and the number of a device's last sector.
-TOOLS = """
-    size() { if [ -b $1 ]; then blockdev --getsize64 $1; else echo $(($(stat -f -c '%b * %S' $1))); fi; }
-    within() { [ $(size $1) -le $2 ]; }
-    last() { echo $(($(size $1) / 512 - 1)); }
-"""
 
 
 def wait_phase(csi, pv, phase):
@@ -28,7 +24,7 @@ def wait_phase(csi, pv, phase):
                                      pytest.param("hetzner", marks=pytest.mark.release)])
 def test_volumes_are_written_expanded_read_and_deleted(install, backend):
     """The example's class as it is, then with xfs and the other reclaim policy, and with a raw device."""
-    csi = install(backend).start_agent()
+    csi = install(backend)
     small, word = max(csi.site.size, SMALLEST_XFS), secrets.token_hex()
     example = csi.storage_class()
     usual, policy = csi.claim(example, small), csi.cluster.get("sc", example)["reclaimPolicy"]
@@ -82,9 +78,10 @@ def test_volumes_are_written_expanded_read_and_deleted(install, backend):
     assert not failed_calls(csi.controller) | failed_calls(csi.agent)
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("backend", ["truenas"])
 def test_a_snapshot_is_restored_and_a_volume_is_cloned(install, backend):
-    csi = install(backend).start_agent()
+    csi = install(backend)
     storage_class, size = csi.storage_class(reclaimPolicy="Delete"), csi.site.size
     source = csi.claim(storage_class)
     # The volume stays mounted, so each copy has a journal to replay. Its growth is the sign to write again.
@@ -116,9 +113,9 @@ def test_a_snapshot_is_restored_and_a_volume_is_cloned(install, backend):
 
 
 @pytest.mark.parametrize("backend", ["proxmox", pytest.param("hetzner", marks=pytest.mark.release)])
-def test_a_lost_attachment_is_repaired_for_the_next_pod(install, backend):
+def test_a_lost_attachment_is_repaired_for_the_next_pod(install, csi_controller, backend):
     """The first pod stays, so the kubelet stages nothing anew and only asks to publish."""
-    csi = install(backend).start_agent()
+    csi = install(backend)
     claim = csi.claim(csi.storage_class(reclaimPolicy="Delete"))
     first = Pod(csi.kubelet, "echo old >/data/file; sync; echo written; sleep 86400", {"data": claim})
     first.wait_line("written")
@@ -128,44 +125,11 @@ def test_a_lost_attachment_is_repaired_for_the_next_pod(install, backend):
                                               code="OK")
 
     before = publications()
-    csi.controller.call("ControllerUnpublishVolume", volume_id=csi.handle(claim), node_id=csi.site.node_id)
-    csi.wait_for(lambda: publications() > before, "the attacher to notice")
+    other = csi_controller(backend, **csi.site.controller_options)
+    other.call("ControllerUnpublishVolume", volume_id=csi.handle(claim), node_id=csi.site.node_id)
+    csi.wait_for(lambda: publications() > before, "the controller to notice")
     Pod(csi.kubelet, "echo new >>/data/file; sync /data/file; echo read $(cat /data/file)",
         {"data": claim}).wait_line("read old new")
-    csi.finish()
-
-
-@pytest.mark.release
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_the_charts_daemonset_serves_a_volume_through_its_own_restart(install, guest_kubelet, backend):
-    """The agent runs from our image, with its tools, and for TrueNAS with the host's open-iscsi."""
-    def agent_pod():
-        pods = csi.cluster.list("pod", labelSelector="app.kubernetes.io/component=agent")
-        return pods[0]["metadata"] if pods else {}
-
-    repository, tag = image.NAME.split(":")
-    address = {"KUBERNETES_SERVICE_HOST": HOST_ADDRESS, "KUBERNETES_SERVICE_PORT": guest_kubelet.cluster.port}
-    csi = install(backend, image={"repository": repository, "tag": tag},
-                  env=[{"name": name, "value": str(value)} for name, value in address.items()])
-    csi.wait_registered()
-    storage_class, size = csi.storage_class(reclaimPolicy="Delete"), max(csi.site.size, SMALLEST_XFS)
-    claim = csi.claim(csi.storage_class({"csi.storage.k8s.io/fstype": "xfs"}, reclaimPolicy="Delete"), size)
-    writer = Pod(csi.kubelet, f"""{TOOLS}
-        echo kept >/data/file; echo written
-        while within /data {size * 3 // 2}; do sleep 1; done
-        cat /data/file
-    """, {"data": claim})
-    writer.wait_line("written")
-
-    first = agent_pod()
-    csi.cluster.delete("pod", first["name"], first["namespace"])
-    csi.wait_for(lambda: agent_pod().get("uid") not in (None, first["uid"]), "another agent")
-    csi.wait_registered()
-    csi.expand(writer, {claim: 2 * size})
-    writer.wait_line("kept")
-
-    run_binary("diskwarden", "smoke", "--storage-class", storage_class, "--size", str(csi.site.size),
-               "--timeout=150s", "--kubeconfig", csi.cluster.admin_kubeconfig)
     csi.finish()
 
 
@@ -173,7 +137,7 @@ def test_the_charts_daemonset_serves_a_volume_through_its_own_restart(install, g
 @pytest.mark.parametrize("backend, calls", [("proxmox", ["stage", "expand"]), ("hetzner", ["publish"])])
 def test_an_encrypted_volume_is_expanded_and_opened_again(install, backend, calls):
     """Each class hands the passphrase to the calls that the old driver's manual names."""
-    csi = install(backend).start_agent()
+    csi = install(backend)
     csi.cluster.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "luks"},
                         "stringData": {"encryption-passphrase": "open sesame"}})
     parameters = {f"csi.storage.k8s.io/node-{call}-secret-{key}": value

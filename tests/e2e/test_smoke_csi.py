@@ -7,7 +7,8 @@ import pytest
 
 import rig
 from doctor_support import make_fixture, pv_spec, site_fixture  # noqa: F401
-from rig.csi.sidecars_played import PlayedSidecars
+from rig.chart import controller_account
+from rig.csi import Controller
 from test_doctor_backend import create_volume
 from test_smoke import objects, start  # noqa: F401 (a fixture)
 
@@ -16,11 +17,13 @@ pytestmark = pytest.mark.parametrize("site", ["truenas"], indirect=True)
 
 @pytest.fixture
 def driver(cluster, site, make, csi_controller):
-    controller = csi_controller(site.backend, **site.controller_options)
-    make("CSIDriver", site.driver_name, spec={})
+    """`controller` takes CSI calls. `loops` is one that serves claims, once it is entered."""
     make("StorageClass", "remote", provisioner=site.driver_name, reclaimPolicy="Retain")
-    return types.SimpleNamespace(site=site, make=make, controller=controller,
-                                 sidecars=PlayedSidecars(cluster, controller))
+    with controller_account(cluster, site.backend) as kubeconfig:
+        yield types.SimpleNamespace(
+            site=site, make=make, controller=csi_controller(site.backend, **site.controller_options),
+            loops=Controller(site.backend, kubeconfig=kubeconfig, endpoint=False,
+                             args=["--namespace=kube-system"], **site.controller_options))
 
 
 def bound(cluster, run):
@@ -34,7 +37,7 @@ def interrupt(run):
 
 
 def test_its_own_volume_is_deleted_and_so_is_an_aborted_runs(cluster, driver, start):  # noqa: F811
-    with driver.sidecars:
+    with driver.loops:
         aborted = start("--storage-class=remote")
         first = bound(cluster, aborted)
         aborted.kill()
@@ -52,7 +55,7 @@ def test_a_volume_that_was_there_before_is_retained(cluster, driver, start):  # 
                 {"annotations": {"pv.kubernetes.io/provisioned-by": driver.site.driver_name}},
                 spec={**pv_spec(driver.site, handle), "storageClassName": "remote", "volumeMode": "Block"})
     cluster.wait_phase("pv", "pvc-theirs", "Available")
-    with driver.sidecars:
+    with driver.loops:
         run = start("--storage-class=remote", "--size=1Mi")
         assert bound(cluster, run) == "pvc-theirs"
         text = interrupt(run)
@@ -73,7 +76,7 @@ def test_a_missing_provisioner_is_explained(cluster, driver):
 
 def test_a_failed_attachment_is_explained(cluster, node, driver, start):  # noqa: F811
     """The test stands in for the scheduler and for the attacher."""
-    with driver.sidecars:
+    with driver.loops:
         run = start("--storage-class=remote", "--timeout=9s")
         pv = bound(cluster, run)
         pod, = rig.wait_for(lambda: cluster.list("pod", labelSelector=f"job-name={run.made}"), "the pod")

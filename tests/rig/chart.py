@@ -18,10 +18,10 @@ def home():
     return {"HOME": directory, **{f"XDG_{name}_HOME": directory for name in ("CACHE", "CONFIG", "DATA")}}
 
 
-def helm(*arguments, values=None, status=0):
+def helm(*arguments, values=None, **options):
     __tracebackhide__ = True
     return run(program("helm"), *arguments, *(["--values=-"] if values else []),
-               input=json.dumps(values), env=home(), status=status)
+               input=json.dumps(values), env=home(), **options)
 
 
 def render(**values):

@@ -63,8 +63,8 @@ def _digest(data):
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def write(path, architecture=None, program=None):
-    """Writes an archive for `ctr images import` with two images: NAME, and SANDBOX, which only sleeps.
+def write(path, architecture=None, program=None, name=NAME):
+    """Writes an archive for `ctr images import` with two images: `name`, and SANDBOX, which only sleeps.
 
     By default they are for this machine, and hold the build without sanitizers.
     """
@@ -73,7 +73,7 @@ def write(path, architecture=None, program=None):
     if not root.exists():
         raise FileNotFoundError(f"no {root}: use tests/run, or run `python3 -m rig.image {architecture}`")
     packed = [root.read_bytes(), _program_layer(program or binary(plain=True))]
-    write_archive(path, architecture, packed, {NAME: _settings(), SANDBOX: {**_settings(), **SLEEP}})
+    write_archive(path, architecture, packed, {name: _settings(), SANDBOX: {**_settings(), **SLEEP}})
 
 
 def write_archive(path, architecture, packed, configs):

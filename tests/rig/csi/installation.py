@@ -1,7 +1,7 @@
-"""One driver at work on the guest's kubelet: the chart's objects, the controller, its sidecars, the agent."""
+"""One driver at work on the guest's kubelet, and what its users do."""
 import contextlib
 import importlib
-import json
+import re
 
 import yaml
 
@@ -10,18 +10,36 @@ from ..guest.agent import GuestAgent
 from ..isolation import unique
 from ..process import TOP
 from .controller import Controller
-from .sidecars_played import PREFIX, SNAPSHOTS, PlayedSidecars, to_bytes
+from .snapshot_controller import SNAPSHOTS, snapshot_controller
 
 BACKENDS = ["truenas", "proxmox", "hetzner"]
 NAMESPACE = "storage"
 CLASSES = TOP / "tests/examples/csi-classes.yaml"
-# What tests and sidecars make, in an order in which it can be removed.
-KINDS = ["pod", "volumesnapshot", "pvc", "volumeattachment", "pv", "volumesnapshotclass", "sc", "secret",
-         "csistoragecapacity", "lease"]
+# What tests and controllers make, in an order in which it can be removed.
+KINDS = ["pod", "volumesnapshot", "volumesnapshotcontent", "pvc", "volumeattachment", "pv",
+         "volumesnapshotclass", "sc", "secret", "csistoragecapacity", "lease"]
 
 
 def make_site(backend, guest, node_name):
     return importlib.import_module(f"rig.{backend}.site").Site(guest, node_name=node_name)
+
+
+def example_class(site):
+    [found] = [item for item in yaml.safe_load_all(CLASSES.read_text())
+               if item["provisioner"] == site.driver_name]
+    return found
+
+
+def secret_and_env(site):
+    """What a pod of the chart needs for this server: its Secret's text, and variables beside the chart's."""
+    env = dict(site.controller_options.get("env", {}))
+    env.pop("KUBE_NODE_NAME", None)
+    return env.pop("HCLOUD_TOKEN", None) or site.controller_options["config"].read_text(), env
+
+
+def to_bytes(quantity):
+    number, unit, binary = re.fullmatch(r"(\d+)([kKMGT]?)(i?)", quantity).groups()
+    return int(number) * (1024 if binary else 1000) ** " KMGT".index(unit.upper() or " ")
 
 
 def failed_calls(program):
@@ -35,7 +53,7 @@ def failed_calls(program):
 
 
 class Installation(contextlib.ExitStack):
-    """Attributes: site, controller, and after start_agent(), agent. Claims are known by their names."""
+    """Attributes: site, and after start(), controller and agent. Claims are known by their names."""
 
     def __init__(self, kubelet, backend):
         super().__init__()
@@ -44,38 +62,27 @@ class Installation(contextlib.ExitStack):
         self.site = self.controller = self.agent = None
         self.wait_for = kubelet.wait_for
 
-    def start(self, **values):
-        """All but the node service, unless these values of the chart ask for its DaemonSet."""
+    def prepare(self):
+        """All but diskwarden: the server, the node and the cluster's snapshot controller."""
         self.site = self.enter_context(make_site(self.backend, self.guest, self.kubelet.node_name))
         self.kubelet.register(self.site.node_labels, self.site.node_spec)
         waiting.witnesses.append(self.kubelet.kubelet)
         self.callback(waiting.witnesses.remove, self.kubelet.kubelet)
         self.callback(self._sweep)
-
-        if values:
-            self.kubelet.load_our_image()
-        pod = self._install_chart(values)
-        token = self.cluster.new_token(pod["spec"]["serviceAccountName"], NAMESPACE)
-        kubeconfig = self.cluster.kubeconfig({"token": token})
-        self.controller = self.enter_context(
-            Controller(self.backend, kubeconfig=kubeconfig, **self.site.controller_options))
-        self.enter_context(PlayedSidecars(self.cluster, self.controller))
+        self.enter_context(snapshot_controller(self.cluster))
         return self
 
-    def _install_chart(self, values):
-        """Returns a pod of the controller. No node suits it: its programs run on the host."""
-        objects = chart.render(**values, csi={
-            "drivers": {self.backend: {"existingSecret": "unused"}},
-            "controller": {"nodeSelector": {"on": "host"}, "replicas": 1}, "controllersOnly": not values})
-        for (kind, _), item in objects.items():
-            if kind == "DaemonSet":  # The guest has no pod network.
-                item["spec"]["template"]["spec"]["hostNetwork"] = True
-        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects.values())})
-        self.cluster.kubectl("create", "--filename=-", input=manifest)
-        self.callback(self.cluster.kubectl, "delete", "--filename=-", "--wait=false", "--ignore-not-found",
-                      input=manifest)
-        selector = f"app.kubernetes.io/component=csi-{self.backend}"
-        return self.wait_for(lambda: self.cluster.list("pod", labelSelector=selector), "the controller")[0]
+    def start(self):
+        """The controller on the host, under the chart's account, and the agent as a unit of the guest."""
+        self.prepare()
+        kubeconfig = self.enter_context(chart.controller_account(self.cluster, self.backend, NAMESPACE))
+        self.controller = self.enter_context(Controller(
+            self.backend, kubeconfig=kubeconfig, endpoint=False,
+            args=[f"--namespace={NAMESPACE}", "--reconcile-period=2s"], **self.site.controller_options))
+        config = {"storageClassMap": None, "csiDrivers": [{"backend": self.backend}]}
+        self.agent = self.enter_context(GuestAgent(self.guest, self.kubelet.node, config))
+        self.agent.start()
+        return self.wait_registered()
 
     def _sweep(self):
         if self.cluster.list("volumeattachment"):  # A test has failed, and may have left anything mounted.
@@ -83,15 +90,8 @@ class Installation(contextlib.ExitStack):
         for kind in KINDS:
             for item in self.cluster.list(kind):
                 metadata = item["metadata"]
-                if metadata.get("namespace") in (None, "default", NAMESPACE):
+                if metadata.get("namespace") not in ("kube-system", "kube-node-lease"):
                     self.cluster.delete(kind, metadata["name"], metadata.get("namespace"), force=True)
-
-    def start_agent(self, **options):
-        """Runs the node service as a unit of the guest."""
-        config = {"storageClassMap": None, "csiDrivers": [{"backend": self.backend}]}
-        self.agent = self.enter_context(GuestAgent(self.guest, self.kubelet.node, config, **options))
-        self.agent.start()
-        return self.wait_registered()
 
     def wait_registered(self):
         def entries():
@@ -106,10 +106,9 @@ class Installation(contextlib.ExitStack):
 
     def storage_class(self, parameters=None, **fields):
         """Creates the example's class for this driver, with any changes, and returns its name."""
-        [made] = [item for item in yaml.safe_load_all(CLASSES.read_text())
-                  if item["provisioner"] == self.site.driver_name]
+        made = example_class(self.site)
         merged = {**made.get("parameters", {}), **(parameters or {})}
-        if f"{PREFIX}fstype" in merged:
+        if "csi.storage.k8s.io/fstype" in merged:
             merged.pop("fsType", None)
         name = unique(made["metadata"]["name"])
         self.cluster.create({**made, **fields, "metadata": {"name": name}, "parameters": merged})
@@ -175,6 +174,8 @@ class Installation(contextlib.ExitStack):
         for kind in "pod", "pvc", "volumesnapshot":
             self.delete_all(kind)
         self.wait_none("pv")
+        self.wait_none("volumesnapshotcontent")
+        assert not self.cluster.list("volumeattachment")
         assert not self.site.volumes() and not self.site.leftovers()
         remains = self.guest.run("""
             grep kubernetes.io.csi /proc/self/mounts || true

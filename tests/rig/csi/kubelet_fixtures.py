@@ -6,6 +6,7 @@ import pytest
 from ..cluster import Cluster
 from ..guest.kubelet import GuestKubelet
 from .installation import NAMESPACE, Installation
+from .release import DRIVER_NAMESPACE, Release
 from .snapshot_controller import define_snapshots
 
 
@@ -14,16 +15,21 @@ def guest_kubelet(guest):
     """A one-node cluster, apart from `cluster` so that its controllers and drivers reach no other test."""
     with Cluster(["persistentvolume-attach-detach-controller"]) as own, GuestKubelet(guest, own) as started:
         own.delete("sc", "local-disk")
-        own.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+        for name in NAMESPACE, DRIVER_NAMESPACE:
+            own.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         define_snapshots(own)
         yield started
 
 
 @pytest.fixture
 def install(guest_kubelet):
-    """install(backend, **values of the chart) returns a started Installation."""
+    """install(backend) returns a started Installation."""
     with contextlib.ExitStack() as stack:
-        def make(backend, **values):
-            return stack.enter_context(Installation(guest_kubelet, backend)).start(**values)
+        yield lambda backend: stack.enter_context(Installation(guest_kubelet, backend)).start()
 
-        yield make
+
+@pytest.fixture
+def helm_release(guest_kubelet):
+    """helm_release(backend) returns a Release that has yet to be installed."""
+    with contextlib.ExitStack() as stack:
+        yield lambda backend: stack.enter_context(Release(guest_kubelet, backend)).prepare()

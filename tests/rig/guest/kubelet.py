@@ -8,9 +8,10 @@ import shutil
 import tarfile
 
 from .. import image
-from ..isolation import unique
-from ..kubelet import node_is_ready
+from ..isolation import HOST_ADDRESS, unique
+from ..kubelet import node_is_ready, read_pod_logs
 from ..node import REGION, ZONE, Node
+from ..pki import SERVICE_ADDRESS
 from ..process import Daemon, program
 from .agent import Unit
 from .channels import PATIENCE
@@ -33,10 +34,19 @@ disable_apparmor = true
 stats_collect_period = 3600
 cni = {{ conf_dir = "{HOME}/cni", bin_dir = "{HOME}" }}
 """
-# A pod that is not on the node's network is told an address, and gets no network.
-PLUGIN = """#!/bin/sh
+# A pod that is not on the node's network gets a veth pair, and an address in qemu's network for which the
+# node answers. containerd also calls this for the pod's loopback, which nothing needs.
+PLUGIN = f"""#!/bin/sh -eC
 cat >/dev/null
-echo '{"cniVersion": "0.4.0", "ips": [{"version": "4", "address": "10.244.0.2/24"}]}'
+number=16
+if [ $CNI_COMMAND.$CNI_IFNAME = ADD.eth0 ]; then
+    until true 2>/dev/null >/run/pod-address-$number; do number=$((number + 1)); done
+    printf '%s\\n' "link add pod$number up type veth peer name eth0 netns $CNI_NETNS" \\
+        "route add 10.0.2.$number dev pod$number" | ip -batch -
+    printf '%s\\n' "address add 10.0.2.$number dev eth0" "link set eth0 up" \\
+        "route add default via {ADDRESS} dev eth0 onlink" | ip -netns ${{CNI_NETNS##*/}} -batch -
+fi
+echo '{{"cniVersion": "0.4.0", "ips": [{{"version": "4", "address": "10.0.2.'$number'/32"}}]}}'
 """
 NETWORK = {"cniVersion": "0.4.0", "name": "none", "plugins": [{"type": "loopback"}]}
 KUBELET_CONFIG = {
@@ -81,6 +91,7 @@ class GuestKubelet:
         self.guest, self.cluster, self.node_name = guest, cluster, NODE_NAME
         self.scheduler = self.containerd = self.kubelet = self.node = None
         self._identity = self._boot = None
+        self._has_our_image = False
 
     def __enter__(self):
         self.scheduler = self.cluster.start_scheduler()
@@ -91,7 +102,7 @@ class GuestKubelet:
         self.guest.start()  # Containers and mounts outlive the kubelet.
 
     def _start_runtime(self):
-        self._boot = self.guest.boots
+        self._boot, self._has_our_image = self.guest.boots, False
         self.containerd, self.kubelet = Service(self.guest, "containerd"), Service(self.guest, "kubelet")
         self._install()
         self.containerd.start("containerd", f"--config={HOME}/containerd.toml",
@@ -117,7 +128,16 @@ class GuestKubelet:
         (staged / "cni/none.conflist").write_text(json.dumps(NETWORK))
         (staged / "loopback").write_text(PLUGIN)
         (staged / "loopback").chmod(0o755)
-        self.guest.run(f"cp -r {EXCHANGE_MOUNT}/node {HOME}; touch /etc/hosts; modprobe overlay")
+        self.guest.run(f"""
+            cp -r {EXCHANGE_MOUNT}/node {HOME}; touch /etc/hosts; modprobe --all overlay veth
+            echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv4/conf/eth0/proxy_arp
+            echo 0 >/proc/sys/net/ipv4/neigh/eth0/proxy_delay
+            # What kube-proxy would do for the one Service that pods need.
+            ip address add {SERVICE_ADDRESS}/32 dev lo
+            systemd-run --quiet --socket-property=ListenStream={SERVICE_ADDRESS}:443 \\
+                --socket-property=DefaultDependencies=no --property=DefaultDependencies=no \\
+                /lib/systemd/systemd-socket-proxyd {HOST_ADDRESS}:{self.cluster.port}
+        """)
         shutil.rmtree(staged)
 
     def load_images(self, archive):
@@ -125,9 +145,11 @@ class GuestKubelet:
         self.guest.run(["ctr", "--namespace=k8s.io", "images", "import", f"{EXCHANGE_MOUNT}/{archive.name}"])
 
     def load_our_image(self):
-        archive = self.guest.exchange / "diskwarden.tar"
-        image.write(archive)
-        self.load_images(archive)
+        if not self._has_our_image:
+            archive = self.guest.exchange / "diskwarden.tar"
+            image.write(archive)
+            self.load_images(archive)
+            self._has_our_image = True
 
     def register(self, labels=None, spec=None):
         """Makes the guest a Ready node of this description, unless it is one."""
@@ -154,6 +176,10 @@ class GuestKubelet:
         self.wait_for(lambda: node_is_ready(self.cluster, NODE_NAME), "the node to be Ready")
         # The controller that lifts the not-ready taint does not run here.
         self.cluster.patch("node", NODE_NAME, {"spec": {"taints": None}})
+
+    def pod_logs(self, namespace="*", name="*"):
+        """The output of the pods that the patterns match, while the kubelet keeps it."""
+        return read_pod_logs(self.guest.exchange.glob(f"pods/{namespace}_{name}_*/*/*.log"))
 
     def wait_for(self, condition, what):
         __tracebackhide__ = True

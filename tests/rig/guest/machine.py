@@ -13,6 +13,7 @@ from .channels import PATIENCE, CommandError, Process, QemuError, poll
 from .disks import MIB, Disk, FlakyDisk
 
 ADDRESS = "10.0.2.15"
+HOST_LOOPBACK = "10.0.2.2"  # qemu leads its gateway's address to the run's own 127.0.0.1.
 BUILD_MOUNT, EXCHANGE_MOUNT = "/opt/build", "/opt/exchange"
 SCSI_TARGETS = range(256)
 UNIQUE = object()
@@ -23,7 +24,7 @@ SPARE_THREADS, MOST_THREADS = 64, 2048
 AFTER_BOOT = f"""
     ip link set eth0 up
     ip address add {ADDRESS}/24 dev eth0
-    ip route add default via 10.0.2.2
+    ip route add default via {HOST_LOOPBACK}
     mkdir -p {BUILD_MOUNT} {EXCHANGE_MOUNT}
     mount -t 9p -o ro,trans=virtio,cache=loose,msize=262144 build {BUILD_MOUNT}
     mount -t 9p -o trans=virtio,msize=262144 exchange {EXCHANGE_MOUNT}

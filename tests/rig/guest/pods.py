@@ -3,8 +3,14 @@
 import re
 
 from ..isolation import unique
-from ..kubelet import read_pod_logs
 from .kubelet import BUSYBOX
+
+# For the pods' scripts: the size of a filesystem or a device, and the number of a device's last sector.
+TOOLS = """
+    size() { if [ -b $1 ]; then blockdev --getsize64 $1; else echo $(($(stat -f -c '%b * %S' $1))); fi; }
+    within() { [ $(size $1) -le $2 ]; }
+    last() { echo $(($(size $1) / 512 - 1)); }
+"""
 
 
 class Pod:
@@ -30,7 +36,7 @@ class Pod:
         })
 
     def output(self):
-        return read_pod_logs(self.kubelet.guest.exchange.glob(f"pods/default_{self.name}_*/*/*.log"))
+        return self.kubelet.pod_logs("default", self.name)
 
     def wait_line(self, pattern):
         """Waits for a line of output that the regular expression matches, and returns the match."""

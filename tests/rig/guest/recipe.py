@@ -23,6 +23,7 @@ MODULE_TREES = """
     arch block crypto lib fs/ext4 fs/jbd2 fs/mbcache.ko fs/9p fs/netfs fs/fscache fs/fuse fs/configfs
     fs/autofs fs/xfs fs/overlayfs net/9p net/core drivers/block drivers/md drivers/nvme drivers/scsi
     drivers/virtio drivers/char/virtio_console.ko drivers/net/virtio_net.ko drivers/net/net_failover.ko
+    drivers/net/veth.ko
 """.split()
 UNWANTED_PATHS = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
 APT_SETTINGS = re.compile(r"Acquire::(Check-Date|Check-Valid-Until|https?::Proxy)\b", re.IGNORECASE)

@@ -1,0 +1,81 @@
+"""One driver as users install it: by Helm, with the controller and the agent as pods in the guest."""
+from .. import chart, image, waiting
+from ..guest.channels import PATIENCE
+from ..guest.machine import HOST_LOOPBACK
+from .installation import NAMESPACE, Installation, secret_and_env
+
+DRIVER_NAMESPACE = "old-driver"
+
+
+class Release(Installation):
+    """Its `controller` and `agent` stay None: pods() and logs() tell of them."""
+    name = "the chart's pods"
+
+    def prepare(self):
+        super().prepare()
+        self.kubelet.load_our_image()
+        waiting.witnesses.append(self)
+        self.callback(waiting.witnesses.remove, self)
+        self.callback(self._uninstall)
+        return self
+
+    def helm(self, *arguments, **options):
+        __tracebackhide__ = True
+        return chart.helm(*arguments, f"--namespace={NAMESPACE}",
+                          f"--kubeconfig={self.cluster.admin_kubeconfig}", **options)
+
+    def _uninstall(self):
+        self.helm("uninstall", "diskwarden", "--ignore-not-found")
+        if not self.cluster.list("volumeattachment"):  # Otherwise the guest is replaced.
+            self.wait_for(lambda: not self.pods(), "the chart's pods to go")
+
+    def values(self, **driver):
+        """The image and the driver's entry, which has these keys too. The rest keeps the chart's defaults."""
+        secret, env = secret_and_env(self.site)
+        key = "token" if self.backend == "hetzner" else "config"
+        entry = {key: secret.replace("127.0.0.1", HOST_LOOPBACK),
+                 "env": [{"name": name, "value": value.replace("127.0.0.1", HOST_LOOPBACK)}
+                         for name, value in env.items()]}
+        return {"image": dict(zip(("repository", "tag"), image.NAME.split(":"))),
+                "csi": {"drivers": {self.backend: {**entry, **driver}}}}
+
+    def install(self, values, source=chart.CHART):
+        """Or upgrades. Returns once Helm has found every pod ready."""
+        __tracebackhide__ = True
+        done = self.helm("upgrade", "--install", "diskwarden", source, "--wait", f"--timeout={PATIENCE}s",
+                         values=values, status=None, timeout=2 * PATIENCE)
+        assert done.returncode == 0, done.stderr + waiting.testimony()
+        return self
+
+    def pods(self, component=None):
+        label = f"component={component}" if component else "name=diskwarden"
+        return self.cluster.list("pod", labelSelector=f"app.kubernetes.io/{label}")
+
+    def logs(self):
+        return self.kubelet.pod_logs(name="diskwarden-*")
+
+    def tail(self, lines=30):
+        return "\n".join(line for pod in self.pods() for line in [
+            f"{pod['metadata']['name']}: {pod['status'].get('containerStatuses')}",
+            *self.kubelet.pod_logs(name=pod["metadata"]["name"]).splitlines()[-lines:]])
+
+    def check_pods(self):
+        """None has crashed or failed its liveness probe, and the API server has refused none a request."""
+        __tracebackhide__ = True
+        assert not [each for pod in self.pods() for each in pod["status"]["containerStatuses"]
+                    if each["restartCount"]], self.tail()
+        assert "forbidden" not in self.logs(), self.tail()
+
+    def restart(self):
+        """Deletes the agent's pod and both of the controller's. Returns once the driver is back."""
+        def replaced():
+            pods = self.pods()
+            return len(pods) == len(old) and all(
+                pod["metadata"]["uid"] not in old and pod["status"]["phase"] == "Running" for pod in pods)
+
+        self.check_pods()
+        old = {pod["metadata"]["uid"]: pod["metadata"] for pod in self.pods()}
+        for metadata in old.values():
+            self.cluster.delete("pod", metadata["name"], metadata["namespace"])
+        self.wait_for(replaced, "new pods")
+        self.wait_registered()
