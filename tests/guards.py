@@ -292,6 +292,8 @@ TESTS = {
     "nas-csi-template-complete": [NAS_TEMPLATES + "a_name_that_cannot_be_made_is_refused_before_any_change"],
     "nas-csi-reuse-same-claim": [NAS_TEMPLATES + "two_claims_never_share_a_volume"],
     "nas-csi-reuse-unused": [NAS_TEMPLATES + "a_claim_that_is_made_again_gets_its_retained_volume"],
+    "nas-csi-sweep-not-fresh": [
+        NAS_TEMPLATES + "a_deleted_volume_that_snapshots_keep_is_in_no_new_claims_way"],
     "nas-csi-not-final": [
         "tests/e2e/test_csi_truenas.py::test_failures_are_final_only_while_nothing_is_made"],
     "nas-csi-naa": [NAS_NODE + "another_lun_in_the_volumes_place_is_not_touched"],

@@ -8,7 +8,7 @@ import pytest
 
 import rig
 from csi_truenas_support import COPIES, DETACHED, SIZE, A, B, both_apis, drive_fixture, on  # noqa: F401
-from rig import MiB
+from rig import MiB, faults
 from rig.csi import CsiError
 from rig.truenas import RELEASES, Refused
 from rig.truenas.site import Site
@@ -276,6 +276,26 @@ def test_failures_are_final_only_while_nothing_is_made(drive):
     assert csi.volumes() == {}
     csi.delete("a")  # A full pool must not stand in the way of that.
     assert csi.site.leftovers() == []
+
+
+def test_the_slower_of_two_deletes_succeeds_too(drive):
+    csi = drive()
+    csi.create("a")
+    lost = Refused("Failed to delete dataset: cannot open 'main/iscsi/a': dataset does not exist")
+
+    def refuse(*_):
+        raise lost
+
+    csi.nas.faults.at(1, faults.after_effect(refuse), when=lambda call: call.method == "pool.dataset.delete")
+    csi.delete("a")
+    assert csi.nas.faults.struck and csi.site.leftovers() == []
+
+
+def test_a_deleted_volume_that_snapshots_keep_reserves_no_space(drive):
+    csi = drive(zfs={"zvolEnableReservation": True})
+    csi.snapshot(csi.create("a")["volume_id"], "s")
+    csi.delete("a")
+    assert csi.nas.zvol("a").settings["refreservation"] == 0
 
 
 def test_a_call_that_lands_after_the_controller_gave_it_up():

@@ -1,30 +1,11 @@
-"""What TrueNAS's calls cost among many volumes, in requests, bytes and logins. tests/bench/truenas.py times them."""
-import uuid
+"""What TrueNAS's calls cost among many volumes, in requests, bytes and logins."""
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from csi_truenas_support import SIZE, A, drive_fixture, on  # noqa: F401
+from csi_truenas_support import costs, drive_fixture, on  # noqa: F401
 from rig import faults, wait_for
 from rig.truenas import Proxy
-
-
-def costs(csi, name):
-    """(requests, bytes, what the server would go through in full) for each step in a volume's life."""
-    nas, snapshot, spent = csi.nas, f"snapshot-{uuid.uuid4()}", {}
-    for step, operation in {
-        "create": lambda: csi.create(name), "attach": lambda: csi.attach(name, A),
-        "get": lambda: csi.call("ControllerGetVolume", volume_id=name),
-        "expand": lambda: csi.expand(name, 2 * SIZE), "snapshot": lambda: csi.snapshot(name, snapshot),
-        "delete snapshot": lambda: csi.delete_snapshot(f"{name}@{snapshot}"),
-        "detach": lambda: csi.detach(name, A), "delete": lambda: csi.delete(name),
-        "delete again": lambda: csi.delete(name),
-    }.items():
-        for log in nas.calls, nas.traffic, nas.walks:
-            log.clear()
-        operation()
-        spent[step] = len(nas.calls), sum(nas.traffic), set(nas.walks)
-    return spent
 
 
 def crowd(csi, numbers):
@@ -35,17 +16,19 @@ def crowd(csi, numbers):
 
 
 @pytest.mark.parametrize("release, api, most", [
-    ("13.0", None, 30), ("24.10", None, 14), ("25.04", "rest", 12), ("25.10", "websocket", 12), ("26.0", None, 12)])
+    ("13.0", None, 30), ("24.10", None, 14), ("25.04", "rest", 12), ("25.10", "websocket", 12),
+    ("26.0", None, 12)])
 def test_a_call_costs_the_same_among_many_volumes(drive, release, api, most):
     csi = drive(release, httpConnection={"api": api})
     costs(csi, "pvc-0")
     crowd(csi, range(10))
     few = costs(csi, "pvc-1")
     crowd(csi, range(10, 300))
-    for step, (requests, size, walks) in costs(csi, "pvc-2").items():
-        assert requests == few[step][0] <= most and size < 1.05 * few[step][1], step
+    for step, (requests, size, walks, _) in costs(csi, "pvc-2").items():
+        assert requests == few[step].requests <= most and size < 1.05 * few[step].size, step
         # Only these two have a short path to one dataset, and none has one to the datasets with a mark.
-        assert walks <= (set() if release in ("24.10", "25.04") and step != "delete again" else {"datasets"}), step
+        direct = release in ("24.10", "25.04") and step != "delete again"
+        assert walks <= (set() if direct else {"datasets"}), step
 
 
 @on("13.0", "25.04", "25.10")

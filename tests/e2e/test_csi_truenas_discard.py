@@ -34,8 +34,8 @@ def test_discard_removes_whatever_part_was_made(drive, release, kind):
     for writes in itertools.count(1):
         unfinished = cut_short(csi, MAKERS[kind], writes)
         assert csi.state() != before
-        assert (csi.discard_snapshot("a", "t") if kind in ("snapshot", "detached") else csi.discard("b")) == "OK"
-        assert csi.state() == before, writes
+        outcome = csi.discard_snapshot("a", "t") if kind in ("snapshot", "detached") else csi.discard("b")
+        assert outcome == "OK" and csi.state() == before, writes
         if not unfinished:
             break
 
@@ -60,7 +60,8 @@ def test_discard_leaves_what_another_name_made(drive, release):
     csi.attach(csi.create("used")["volume_id"], A)
     for name in "bare", "backup":
         csi.nas.call("pool.dataset.create", {"name": f"main/iscsi/{name}", "type": "VOLUME", "volsize": SIZE})
-    csi.nas.zvol("backup").properties = {**csi.nas.zvol("other").properties, "democratic-csi:csi_volume_name": "x"}
+    csi.nas.zvol("backup").properties = {**csi.nas.zvol("other").properties,
+                                         "democratic-csi:csi_volume_name": "x"}
     csi.nas.zvol("used").snapshots.append("nightly")
     before = csi.state()
     assert [csi.discard(name) for name in ("other", "bare", "backup", "x", "used")] == [

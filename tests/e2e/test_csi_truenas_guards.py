@@ -242,7 +242,8 @@ def test_a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had(drive, rele
     marks["diskwarden:csi1.deleted-at"] = str(int(marks["diskwarden:csi1.deleted-at"]) - 10 * DAY)
     late = [take("auto-2026-01-09_00-00", 3), take("daily.20260110-0000", 2)]
     assert stays()
-    for name, days_ago in ("daily.20260102-1200", 9.5), ("rescue", 1):  # Clocks may differ; no task took that.
+    # The first may be from before the delete, if the clocks differ. No task took the second.
+    for name, days_ago in ("daily.20260102-1200", 9.5), ("rescue", 1):
         snapshots.destroy(kept)
         kept = take(name, days_ago)
         assert stays()

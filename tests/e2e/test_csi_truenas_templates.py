@@ -108,7 +108,8 @@ def test_a_name_that_cannot_be_made_is_refused_before_any_change(drive):
     for parameters, words in [({NAME: "data", "tier": "a"}, "--extra-create-metadata"),
                               (claim(), "parameter tier"), (claim(tier="a_b"), "cannot name a target"),
                               (claim(tier="a" * 61), "too long"), (claim("db/" + "a" * 126), "at most 128"),
-                              ({SPACE: "a", NAME: "../b"}, "idTemplate gives"), (claim("a/b:2"), "idTemplate")]:
+                              ({SPACE: "a", NAME: "../b"}, "idTemplate gives"),
+                              (claim("a/b:2"), "idTemplate")]:
         assert words in csi.refused("INVALID_ARGUMENT", csi.create, "pvc-1", parameters=parameters)
 
 
@@ -121,7 +122,9 @@ def test_a_deleted_volume_that_snapshots_keep_is_in_no_new_claims_way(drive):
     assert csi.create("pvc-2", parameters=claim())["volume_id"] == "db-data:2"
     assert csi.nas.lun("db-data:2").is_zero()
     csi.nas.zvol("db-data").snapshots.clear()
-    csi.delete("db-data")
+    assert csi.volumes() == {"db-data:2": []} and csi.nas.zvol("db-data")  # Its delete may still be at work.
+    csi.nas.zvol("db-data").properties["diskwarden:csi1.deleted-at"] = "1700000000"
+    assert csi.volumes() == {"db-data:2": []}
     assert csi.nas.inventory()["zvols"] == ["main/iscsi/db-data:2"]
     assert csi.create("pvc-3", parameters=claim())["volume_id"] == "db-data:2"
 

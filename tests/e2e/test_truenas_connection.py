@@ -131,6 +131,13 @@ def test_credentials_from_a_file_the_environment_or_a_password(truenas):
                     env={"NAS_KEY": truenas.api_key})
 
 
+@on("26.0")
+def test_a_server_without_the_older_login_gets_the_name_of_the_keys_owner(truenas):
+    truenas.needs_username = True
+    assert "httpConnection.username" in refused(truenas, "forbidden", "list")
+    truenas.cli("list", config=truenas.config(httpConnection={"username": truenas.username}))
+
+
 def test_wrong_credentials(truenas):
     config = truenas.config(httpConnection={"apiKey": "1-other"})
     message = refused(truenas, "wrong_key", "list", config=config)

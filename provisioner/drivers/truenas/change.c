@@ -440,6 +440,17 @@ int zvol_remove_dataset(const Zvol *zvol, GError **error)
         return 0;
     if (!zvol->run.dry_run && zvol_check_unexported(zvol, error) < 0)
         return -1;
-    return remove_part(zvol, "pool.dataset.delete", json_object_new_string(zvol->dataset), "zvol",
-                       zvol->dataset, error);
+    g_autoptr(GError) cause = NULL;
+
+    if (remove_part(zvol, "pool.dataset.delete", json_object_new_string(zvol->dataset), "zvol", zvol->dataset,
+                    &cause) == 0)
+        return 0;
+    /* Of two deletes at once, both pass the server's checks, and the slower fails in ZFS with no code. */
+    g_autoptr(json_object) rows = g_error_matches(cause, TRUENAS_ERROR, TRUENAS_ERROR_FAILED)
+                                      ? dataset_query(zvol->client, zvol->dataset, NULL)
+                                      : NULL;
+
+    if (rows && !json_find(rows, zvol->dataset, "id") && nas_parent_check(zvol->client, NULL) == 0)
+        return 0;
+    return pass_on(&cause, error);
 }

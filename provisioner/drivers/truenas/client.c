@@ -337,9 +337,19 @@ static int log_in(TruenasClient *client, GError **error)
                                          { "api_key", config->api_key }, { "password", config->password })
                                 : json_object_new_string(config->api_key);
     g_autoptr(json_object) result = NULL;
+    g_autoptr(GError) cause = NULL;
 
-    if (nas_call(client, method, list_of(argument), &result, error) < 0)
-        return -1;
+    if (nas_call(client, method, list_of(argument), &result, &cause) < 0) {
+        /* TrueNAS is withdrawing the older method. */
+        if (!config->username && client->socket &&
+            (cause->code == TRUENAS_ERROR_BAD_REPLY || cause->code == TRUENAS_ERROR_FORBIDDEN))
+            return truenas_fail(
+                error, TRUENAS_ERROR_FORBIDDEN,
+                "TrueNAS at %s does not take a key without the name of its owner: put that in "
+                "httpConnection.username, with no password",
+                config->address);
+        return pass_on(&cause, error);
+    }
     if (json_as_flag(result) || text_equal(json_text(result, "response_type"), "SUCCESS"))
         return 0;
     return reply_wrong_key(config, error);

@@ -1,7 +1,10 @@
 """What the tests of TrueNAS's CSI back end share."""
+import collections
 import contextlib
 import json
 import math
+import time
+import uuid
 
 import pytest
 
@@ -12,6 +15,7 @@ from rig.truenas.site import COPIES, DETACHED_SNAPSHOTS as DETACHED, Site  # noq
 
 SIZE = Site.size
 A, B = "node-a/iqn.2026-01.test:a", "node-b/iqn.2026-01.test:b"
+Cost = collections.namedtuple("Cost", "requests size walks seconds")  # `walks` are as TrueNAS.walks
 
 
 def on(*releases):
@@ -58,13 +62,13 @@ class Driver:
 
     def discard(self, name, parameters=None):
         """Returns the code. gRPC has no such call, so this and the next start a program of their own."""
-        done = rig.run_binary("volume_ops", "truenas", self.site.controller_options["config"], "discard", name,
-                              json.dumps(parameters or {}))
+        done = rig.run_binary("volume_ops", "truenas", self.site.controller_options["config"], "discard",
+                              name, json.dumps(parameters or {}))
         return json.loads(done.stdout)["code"]
 
     def discard_snapshot(self, volume, name):
-        return rig.run_binary("truenas_driver", self.site.controller_options["config"], "discard-snapshot", name,
-                              volume).stdout.strip()
+        return rig.run_binary("truenas_driver", self.site.controller_options["config"], "discard-snapshot",
+                              name, volume).stdout.strip()
 
     def volumes(self):
         """The nodes of each listed volume."""
@@ -111,6 +115,25 @@ def cut_short(csi, operation, writes):
     finally:
         csi.nas.faults.clear()
     return False
+
+
+def costs(csi, name):
+    """The Cost of each step in a volume's life."""
+    nas, snapshot, spent = csi.nas, f"snapshot-{uuid.uuid4()}", {}
+    for step, operation in {
+        "create": lambda: csi.create(name), "attach": lambda: csi.attach(name, A),
+        "get": lambda: csi.call("ControllerGetVolume", volume_id=name),
+        "expand": lambda: csi.expand(name, 2 * SIZE), "snapshot": lambda: csi.snapshot(name, snapshot),
+        "delete snapshot": lambda: csi.delete_snapshot(f"{name}@{snapshot}"),
+        "detach": lambda: csi.detach(name, A), "delete": lambda: csi.delete(name),
+        "delete again": lambda: csi.delete(name),
+    }.items():
+        for log in nas.calls, nas.traffic, nas.walks:
+            log.clear()
+        started = time.monotonic()
+        operation()
+        spent[step] = Cost(len(nas.calls), sum(nas.traffic), set(nas.walks), time.monotonic() - started)
+    return spent
 
 
 @pytest.fixture(name="drive")

@@ -64,6 +64,7 @@ class TrueNAS:
         # What a test may change at any time.
         self.key_revoked = False
         self.full_admin = True  # or else the key has single roles, for which REST refuses it from 25.04
+        self.needs_username = False  # as is announced for release 27
         self.proxy = None  # a Proxy, which then is what answers on the https port
         self.denied = set()  # methods that the key has no role for
         self.address_refused = self.redirect_to_https = self.starting = False

@@ -105,6 +105,8 @@ class Connection:
                          "trace": trace, "extra": extra}}
 
     def call(self, method, params):
+        if method == "auth.login_with_api_key" and self.nas.needs_username:
+            raise NoMethod
         if method in LOGINS:
             self.nas.count_login()
             return self.nas.serve("websocket", method, params, lambda *words: self.log_in(method, *words))

@@ -170,7 +170,8 @@ class Site(contextlib.ExitStack, ServerSite):
                 name=f"csi-{first}".lower())
             for handle in others:
                 export, disk = f"csi-{handle}".lower(), f"zvol/{PARENT}/{handle}"
-                zvol = nas.zfs.add(f"{PARENT}/{handle}", dict(model.settings), nas.zfs.directory / unique("zvol"))
+                zvol = nas.zfs.add(f"{PARENT}/{handle}", dict(model.settings),
+                                   nas.zfs.directory / unique("zvol"))
                 zvol.path.touch()
                 os.truncate(zvol.path, self.size)
                 ids = {"target": iscsi.targets.add({**copy.deepcopy(target), "name": export})["id"],

@@ -87,9 +87,7 @@ int periodic_drop_late(Zvol *zvol, const GPtrArray *names, GError **error)
     /* guard: nas-csi-periodic-kept */
     if (late <= 0 || zvol_check_unexported(zvol, error) < 0)
         return late ? -1 : 0;
-    log_info("destroying the %u snapshots that tasks took of %s after its delete, as all earlier ones have "
-             "expired",
-             names->len, zvol->dataset);
+    log_info("%s has only snapshots left that tasks took after its delete: destroying them", zvol->dataset);
     for (guint i = 0; i < names->len; i++)
         if (zfs_snapshot_destroy(zvol->client, names->pdata[i], error) < 0)
             return -1;

@@ -147,9 +147,16 @@ int reap_now(Zvol *zvol, GError **error)
         return pass_on(&cause, error);
     int kept = reap_dataset(zvol->client, zvol->dataset, error);
 
-    if (kept > 0)
-        log_info("%s is deleted, and stays on TrueNAS until its snapshots have gone", zvol->dataset);
-    return MIN(kept, 0);
+    if (kept <= 0)
+        return kept;
+    log_info("%s is deleted, and stays on TrueNAS until its snapshots have gone", zvol->dataset);
+    if (!zvol->config->reserve)
+        return 0;
+    /* Nothing will be written to it again. */
+    json_object *settings = json_object_new_object();
+
+    json_set_number(settings, "refreservation", 0);
+    return zvol_update(zvol, settings, error);
 }
 
 static bool has_children(const NasInventory *page, const char *dataset)
@@ -158,6 +165,16 @@ static bool has_children(const NasInventory *page, const char *dataset)
         if (dataset_depth(dataset, json_text(row, "id")) > 0)
             return true;
     return false;
+}
+
+/* Its own delete may still be at work. Where a new volume can then take the name, a second request to destroy
+ * it, if that were slow, would hit the new one. */
+static bool is_too_fresh(const Zvol *zvol)
+{
+    gint64 deleted = g_ascii_strtoll(zvol_get(zvol, DELETED_AT) ?: "", NULL, 10);
+
+    return zvol->config->id_template &&
+           deleted > g_get_real_time() / G_USEC_PER_SEC - claim_life(zvol->config);
 }
 
 /* A home's children inherit its mark, so they come along and show which homes are not worth a look. */
@@ -177,7 +194,9 @@ static GPtrArray *find_marked(TruenasClient *client, GError **error)
 
             if (zvol_find(client, &pages.page, json_text(row, "id"), &zvol, error) < 0)
                 return NULL;
-            if (is_doomed(&zvol) || (is_home(&zvol) && !has_children(&pages.page, zvol.dataset)))
+            /* guard: nas-csi-sweep-not-fresh */
+            if ((is_doomed(&zvol) && !is_too_fresh(&zvol)) ||
+                (is_home(&zvol) && !has_children(&pages.page, zvol.dataset)))
                 g_ptr_array_add(datasets, g_strdup(zvol.dataset));
         }
     return more < 0 ? NULL : g_steal_pointer(&datasets);

@@ -236,12 +236,16 @@ static bool is_hold(const char *property, json_object *value)
     return value && (g_str_has_prefix(property, HOLDER) || g_str_has_prefix(property, CLAIM));
 }
 
-/* A claim's name begins with its time. Its call is over after a few of the API's timeouts. */
+int64_t claim_life(const TruenasConfig *config)
+{
+    return MAX(LEAST_CLAIM_LIFE_S, config->timeout_ms / 100);
+}
+
+/* A claim's name begins with its time. */
 static bool is_lapsed(const Zvol *zvol, const char *claim)
 {
-    gint64 life = MAX(LEAST_CLAIM_LIFE_S, zvol->config->timeout_ms / 100);
-
-    return g_ascii_strtoll(claim + strlen(CLAIM), NULL, 10) < g_get_real_time() / G_USEC_PER_SEC - life;
+    return g_ascii_strtoll(claim + strlen(CLAIM), NULL, 10) <
+           g_get_real_time() / G_USEC_PER_SEC - claim_life(zvol->config);
 }
 
 /* One for each node, so that a detach that comes late cannot remove the next node's. */

@@ -96,6 +96,9 @@ RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error);
  * lapses. */
 #define DELETER "(delete)" /* in place of a node's id */
 
+/* The seconds after which a call is surely over, and its claim lapses. */
+int64_t claim_life(const TruenasConfig *config);
+
 bool holder_is(const Zvol *zvol, const char *who);
 /* Whether a delete has a claim that counts. */
 bool holder_is_deleting(const Zvol *zvol);
