@@ -61,6 +61,8 @@ TESTS = {
     "discard-before-other-request": [LEADERS + "a_class_that_is_made_anew_in_mid_create_doubles_no_volume"],
     "sweep-only-unused": [LEADERS + "a_volume_that_has_had_a_pv_is_never_discarded"],
     "sweep-no-pv": [LEADERS + "a_pv_that_was_made_for_a_deleted_claim_keeps_its_volume"],
+    "content-no-rival": [
+        "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],
     "publish-no-rival": [CONTROL_PLAN],
     "reclaim-only-policy-delete": [CONTROL_PLAN],
     "reclaim-only-released": [CONTROL_PLAN],

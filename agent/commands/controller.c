@@ -92,7 +92,7 @@ static void change_over_if_idle(void *data)
     g_atomic_int_set(&controller->csi.outdated, false);
     log_info("reloaded the configuration");
     if (controller->control)
-        control_retry(controller->control);
+        control_resume(controller->control);
 }
 
 static void reopen(ConfigSource *source, const GError *unread G_GNUC_UNUSED, void *data)
@@ -106,6 +106,8 @@ static void reopen(ConfigSource *source, const GError *unread G_GNUC_UNUSED, voi
     if (!controller->next_server)
         log_error("keeping the configuration as it was: %s; deletes wait until that is corrected",
                   error->message);
+    if (controller->control)
+        (controller->next_server ? control_pause : control_resume)(controller->control);
     /* A call that arrived in this turn of the loop is to see the new config. */
     change_over_if_idle(controller);
 }

@@ -9,7 +9,7 @@
 static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
 {
     if (kind == KIND_CSI_NODE && after)
-        loop_retry(loop, 0);
+        loop_retry(loop, 0, false);
     if (kind != KIND_ATTACHMENT)
         return;
     if (!after)
@@ -139,7 +139,12 @@ static void run(Task *task)
         record(task, attachment, step, node_id, context);
 }
 
-const ControlLoopType attach_loop = { ROLE_ATTACHER, notice, run, 16, 30 };
+static const char *node_of(json_object *attachment)
+{
+    return json_text(attachment, "spec", "nodeName");
+}
+
+const ControlLoopType attach_loop = { ROLE_ATTACHER, notice, run, 16, 30, NULL, node_of, KIND_ATTACHMENT };
 
 typedef struct {
     Control *control;

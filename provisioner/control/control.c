@@ -170,10 +170,16 @@ bool control_is_idle(const Control *control)
     return true;
 }
 
-void control_retry(Control *control)
+void control_pause(Control *control)
 {
+    control->paused = true;
+}
+
+void control_resume(Control *control)
+{
+    control->paused = false;
     for (guint i = 0; i < control->loops->len; i++)
-        loop_retry(control->loops->pdata[i], 0);
+        loop_retry(control->loops->pdata[i], 0, true);
 }
 
 char *control_unready(const Control *control)

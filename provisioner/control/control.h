@@ -28,8 +28,10 @@ void control_free(Control *control);
 /* Begins nothing more, and interrupts what it can. */
 void control_stop(Control *control);
 bool control_is_idle(const Control *control);
-/* Tries at once whatever waits after a failure. */
-void control_retry(Control *control);
+/* Begins no turn until it is resumed, so that it becomes idle. */
+void control_pause(Control *control);
+/* Also tries at once whatever waits after a failure. */
+void control_resume(Control *control);
 
 /* NULL if it works or could take over, and otherwise a new sentence. */
 char *control_unready(const Control *control);

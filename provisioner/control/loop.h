@@ -32,6 +32,10 @@ typedef struct {
     unsigned workers;
     unsigned longest_retry_seconds;
     const char *periodic_key; /* has a turn when the role is won, and then once a period; may be NULL */
+    /* The turns of objects with the same text here take only some of the workers, so that one sick storage or
+     * node does not stall the rest. The object is the key's, in the cache of `grouped`. May be NULL. */
+    const char *(*group)(json_object *object);
+    ObjectKind grouped;
 } ControlLoopType;
 
 extern const ControlLoopType provision_loop, reclaim_loop, clone_protection_loop, restore_protection_loop,
@@ -55,7 +59,7 @@ struct Control {
     KubeElection *elections[ROLES]; /* NULL for a role that the driver does not have */
     bool leads[ROLES];
     GPtrArray *loops;
-    bool stopping;
+    bool stopping, paused;
     void (*listed)(Control *control); /* is called each time that a cache has been filled */
 
     json_object *segments; /* of all nodes; NULL until it is needed */
@@ -71,7 +75,8 @@ struct ControlLoop {
     KubeQueueType queue_type;
     KubeQueue *queue;
     GHashTable *running; /* key -> Task */
-    GHashTable *failing; /* the keys whose last turn failed */
+    GHashTable *failing; /* by the keys whose last turn failed */
+    GHashTable *parked;  /* a group -> the GQueue of keys that wait for one of its turns to end */
 };
 
 ControlLoop *control_loop_new(Control *control, const ControlLoopType *type);
@@ -82,8 +87,9 @@ ControlLoop *control_loop_find(const Control *control, const ControlLoopType *ty
 /* These three do nothing unless the role is ours. */
 void loop_add(ControlLoop *loop, const char *key, gint64 delay_usec);
 void loop_add_object(ControlLoop *loop, json_object *object);
-/* Cuts short the back-off of each key whose last turn failed. */
-void loop_retry(ControlLoop *loop, gint64 delay_usec);
+/* Cuts short the back-off of each key whose last turn failed, or only where that was before it asked the
+ * server, and so for want of some object. */
+void loop_retry(ControlLoop *loop, gint64 delay_usec, bool all);
 /* Shows it each cached object of the kind as new. */
 void loop_replay(ControlLoop *loop, ObjectKind kind);
 /* Ends the running turn of the key, or with NULL those of all keys, before its next request. */

@@ -72,11 +72,17 @@ void status_set_error(json_object *status, const char *key, const char *message)
     json_set_text(json_child(status, key), "time", now);
 }
 
+/* The API server writes a size that is no whole number of bytes, such as 1.1Gi, in thousandths. */
 uint64_t storage_bytes(json_object *resources)
 {
+    g_autofree char *text = g_strdup(json_text(resources, "storage") ?: "0");
+    bool thousandths = g_str_has_suffix(text, "m");
     uint64_t bytes = 0;
 
-    return parse_quantity(json_text(resources, "storage") ?: "0", &bytes, NULL) < 0 ? 0 : bytes;
+    text[strlen(text) - thousandths] = '\0';
+    if (parse_quantity(text, &bytes, NULL) < 0)
+        return 0;
+    return thousandths ? bytes / 1000 + (bytes % 1000 > 0) : bytes;
 }
 
 void storage_set(json_object *resources, uint64_t bytes)

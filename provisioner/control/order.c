@@ -107,6 +107,9 @@ static int read_source(const ClaimFacts *facts, CreateRequest *request, GError *
         return 0;
     if (kind < 0 || !text_equal(json_text(reference, "namespace") ?: own, own))
         return refuse(error, "its source must be a claim or a VolumeSnapshot in its own namespace");
+    if (!facts->takes_source)
+        return refuse(error, "the controller of %s makes no volumes from a %s", facts->driver,
+                      object_kinds[kind].name);
     if (!facts->source)
         return not_yet(error, "there is no %s %s to make it from", object_kinds[kind].name, name);
     /* An attempt that has begun goes on: its source is kept for just that. */

@@ -7,6 +7,7 @@
 typedef struct {
     const char *driver;
     bool has_topology;
+    bool takes_source; /* the controller makes volumes from that kind of source */
     json_object *claim, *class;
     json_object *node, *csi_node; /* of the selected node */
     json_object *segments;        /* of all nodes, if none is selected */

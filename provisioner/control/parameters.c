@@ -58,6 +58,17 @@ json_object *parameters_for_driver(json_object *class, json_object *claim)
     return map;
 }
 
+int parameters_check_snapshot_class(json_object *class, GError **error)
+{
+    g_autoptr(json_object) given = json_object_get(json_at(class, "parameters")) ?: json_object_new_object();
+
+    json_object_object_foreach (given, key, value)
+        if (value && g_str_has_prefix(key, PREFIX) &&
+            !g_regex_match_simple("/snapshotter-(list-)?secret-name(space)?$", key, 0, 0))
+            return grpc_fail(error, GRPC_INVALID_ARGUMENT, "the parameter %.100s is not known", key);
+    return 0;
+}
+
 /* A tenant must not choose the namespace, or it could have any Secret handed to its volume. */
 static const char *token_value(const char *token, json_object *claim, json_object *pv, bool for_name)
 {

@@ -8,5 +8,8 @@
 /* A new map of the class's other parameters. With a claim, it also names that and its PV. */
 json_object *parameters_for_driver(json_object *class, json_object *claim);
 
+/* Refuses the keys of a VolumeSnapshotClass that are neither the driver's nor known. */
+int parameters_check_snapshot_class(json_object *class, GError **error);
+
 /* Writes the filesystem and the references into a PV that has its name and its volume mode. */
 int parameters_apply(json_object *class, json_object *claim, json_object *pv, GError **error);

@@ -35,14 +35,28 @@ char *claim_fingerprint(json_object *claim, json_object *class)
                      object_annotation(claim, SELECTED_NODE), NULL);
 }
 
+bool claim_was_tried_with(json_object *claim, json_object *class)
+{
+    g_auto(GStrv) words = g_strsplit(object_annotation(claim, PROVISIONING) ?: "", " ", 3);
+
+    return words[0] && words[1] && text_equal(words[1], object_uid(class));
+}
+
+bool claim_has_had_volume(json_object *claim)
+{
+    g_autofree char *name = claim_volume_name(claim);
+
+    return text_equal(json_text(claim, "spec", "volumeName"), name) && !object_phase_is(claim, "Pending");
+}
+
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv)
 {
-    g_autofree char *name = claim_volume_name(claim), *fingerprint = claim_fingerprint(claim, class);
+    g_autofree char *fingerprint = claim_fingerprint(claim, class);
     bool marked = claim_is_marked(driver, claim);
 
     /* From here on the volume may hold data, and only its PV's policy says what becomes of it. */
     /* guard: discard-only-unpublished */
-    if (pv || text_equal(json_text(claim, "spec", "volumeName"), name))
+    if (pv || claim_has_had_volume(claim))
         return marked ? CLAIM_RELEASE : CLAIM_WAIT;
     if (!claim_is_pending(driver, claim))
         return marked ? CLAIM_DISCARD : CLAIM_WAIT;
@@ -91,11 +105,21 @@ ReclaimStep reclaim_decide(const char *driver, json_object *pv)
     return deleted && !protected ? RECLAIM_WAIT : RECLAIM_DESTROY;
 }
 
-char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, json_object *twins)
+char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, json_object *attachments,
+                       json_object *twins)
 {
+    /* A claim that was restored from a backup has another UID, and still wants its data. */
+    bool named = text_equal(json_text(claim, "spec", "volumeName"), kube_name(pv));
+
     /* guard: reclaim-claim-gone */
-    if (reference_matches(json_at(pv, "spec", "claimRef"), claim))
-        return g_strdup_printf("its claim %s/%s still exists", object_namespace(claim), kube_name(claim));
+    if (named || reference_matches(json_at(pv, "spec", "claimRef"), claim))
+        return g_strdup_printf("its claim %s/%s still exists. To bind it again: kubectl patch pv %s -p "
+                               "'{\"spec\":{\"claimRef\":{\"uid\":\"%s\"}}}'",
+                               object_namespace(claim), kube_name(claim), kube_name(pv), object_uid(claim));
+    /* guard: reclaim-not-attached */
+    if (json_length(attachments) > 0)
+        return g_strdup_printf("it is still attached to node %s",
+                               json_text(json_object_array_get_idx(attachments, 0), "spec", "nodeName"));
     json_each (twin, twins) {
         /* guard: reclaim-no-twin */
         if (!text_equal(kube_name(twin), kube_name(pv)) && reclaim_decide(driver, twin) != RECLAIM_DESTROY)
@@ -189,6 +213,17 @@ ContentStep content_decide(const char *driver, json_object *content)
     /* Without the finalizer, the content could go before it has the handle. */
     return object_is_deleted(content) && !object_has_finalizer(content, CONTENT_FINALIZER) ? CONTENT_WAIT
                                                                                            : CONTENT_CREATE;
+}
+
+json_object *content_rival(const char *driver, json_object *content, json_object *twins)
+{
+    json_each (twin, twins) {
+        /* guard: content-no-rival */
+        if (!text_equal(kube_name(twin), kube_name(content)) &&
+            content_decide(driver, twin) != CONTENT_DESTROY)
+            return twin;
+    }
+    return NULL;
 }
 
 bool failure_is_final(const GError *error)

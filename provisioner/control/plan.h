@@ -15,8 +15,12 @@ typedef enum {
 bool claim_is_pending(const char *driver, json_object *claim);
 /* Whether this driver has put its finalizer on the claim. */
 bool claim_is_marked(const char *driver, json_object *claim);
+/* Whether it has been bound to the volume of its own name. A tenant can set volumeName, but not the phase. */
+bool claim_has_had_volume(json_object *claim);
 /* What an attempt at the claim asks for, as a new string that changes when the request would. */
 char *claim_fingerprint(json_object *claim, json_object *class);
+/* Whether the attempt in the claim's mark was made under this very class. */
+bool claim_was_tried_with(json_object *claim, json_object *class);
 /* `pv` is what has the name of the claim's volume. */
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
 /* A driver that names volumes by a template may answer with one that an earlier claim had. Of the PVs with
@@ -32,8 +36,9 @@ typedef enum {
 
 ReclaimStep reclaim_decide(const char *driver, json_object *pv);
 /* Why a released PV's volume must stay for now, as a new sentence, or NULL. `claim` is what has the name in
- * its claimRef, and `twins` are the PVs with its handle. */
-char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, json_object *twins);
+ * its claimRef, `attachments` are those that name it, and `twins` are the PVs with its handle. */
+char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, json_object *attachments,
+                       json_object *twins);
 
 typedef enum {
     ATTACHMENT_WAIT,
@@ -70,6 +75,8 @@ typedef enum {
 } ContentStep;
 
 ContentStep content_decide(const char *driver, json_object *content);
+/* Of the contents with its handle, one that keeps its snapshot from being destroyed, or NULL. */
+json_object *content_rival(const char *driver, json_object *content, json_object *twins);
 
 /* Whether an operation that failed so is sure to have ended, and to have changed nothing. */
 bool failure_is_final(const GError *error);

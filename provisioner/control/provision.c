@@ -8,14 +8,27 @@
 /* The snapshot controller needs a moment to pass a content's status on to its VolumeSnapshot. */
 #define RELATED_DELAY_USEC (200 * G_TIME_SPAN_MILLISECOND)
 
-static void notice(ControlLoop *loop, ObjectKind kind, json_object *before G_GNUC_UNUSED, json_object *after)
+/* A failed turn sets and removes the mark, which must not cut its own back-off short. */
+static bool is_news(json_object *before, json_object *after)
 {
-    if (kind == KIND_CLAIM && (claim_is_pending(loop->driver, after) || claim_is_marked(loop->driver, after)))
+    g_autoptr(json_object) changes = before ? json_difference(before, after) : NULL;
+
+    return !before || json_at(changes, "spec") || json_at(changes, "status") ||
+           g_strcmp0(object_uid(before), object_uid(after)) != 0 || object_is_deleted(after) ||
+           g_strcmp0(object_annotation(before, SELECTED_NODE), object_annotation(after, SELECTED_NODE)) != 0;
+}
+
+static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
+{
+    bool pending = kind == KIND_CLAIM && claim_is_pending(loop->driver, after);
+
+    if (pending ? is_news(before, after) || !claim_is_pending(loop->driver, before)
+                : kind == KIND_CLAIM && claim_is_marked(loop->driver, after))
         loop_add_object(loop, after);
     else if (kind == KIND_CLASS && after)
         loop_replay(loop, KIND_CLAIM);
-    else if (kind == KIND_CSI_NODE || (kind == KIND_CONTENT && !after))
-        loop_retry(loop, RELATED_DELAY_USEC);
+    else if (kind == KIND_CSI_NODE || (kind == KIND_CONTENT && json_flag(after, "status", "readyToUse")))
+        loop_retry(loop, RELATED_DELAY_USEC, false);
 }
 
 static void release(Task *task, json_object *claim)
@@ -27,16 +40,19 @@ static void release(Task *task, json_object *claim)
 
 static void discard(Task *task, json_object *claim, json_object *class)
 {
-    g_autofree char *name = claim_volume_name(claim), *fingerprint = claim_fingerprint(claim, class);
-    bool same_class = g_strcmp0(object_annotation(claim, PROVISIONING), fingerprint) == 0;
-    g_autoptr(json_object) parameters = parameters_for_driver(same_class ? class : NULL, claim);
+    g_autofree char *name = claim_volume_name(claim);
+    g_autoptr(json_object) parameters =
+        parameters_for_driver(claim_was_tried_with(claim, class) ? class : NULL, claim);
 
     task_warn_as(
         task, "ProvisioningCleanupFailed",
         "the claim keeps the finalizer " PROVISIONING " until the server is sure to have no volume %s", name);
     (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), name, parameters, &task->error);
-    if (task_end(task) == 0)
-        release(task, claim);
+    if (task_end(task) < 0)
+        return;
+    release(task, claim);
+    /* One that is still pending is then tried as it is now. */
+    task->again_usec = !task->error && claim_is_pending(task->driver, claim);
 }
 
 static void gather(Task *task, ClaimFacts *facts)
@@ -49,7 +65,10 @@ static void gather(Task *task, ClaimFacts *facts)
         facts->csi_node = task_get(task, KIND_CSI_NODE, NULL, node);
         facts->segments = node ? NULL : task_segments(task);
     }
-    if (kind < 0)
+    facts->takes_source = kind == KIND_CLAIM
+                              ? task->csi->driver->volumes->clones
+                              : kind == KIND_SNAPSHOT && task->loop->control->options.snapshots;
+    if (!facts->takes_source)
         return;
     facts->source =
         task_get(task, kind, object_namespace(facts->claim), json_text(claim_source(facts->claim), "name"));
@@ -93,21 +112,29 @@ static void publish(Task *task, json_object *claim, VolumeOrder *order)
 {
     json_object *now = task_get_subject(task, KIND_CLAIM);
 
+    if (g_strcmp0(object_uid(now), object_uid(claim)) != 0)
+        now = NULL;
+    if (task->error || claim_has_had_volume(now))
+        return;
     /* A claim that went meanwhile gets no PV, which under Retain would keep an empty volume for ever. */
-    if (!claim_is_pending(task->driver, now) || g_strcmp0(object_uid(now), object_uid(claim)) != 0 ||
-        task_create(task, KIND_PV, order->pv) < 0)
+    if (!now || object_is_deleted(now) || csi_optional(json_text(now, "spec", "volumeName"))) {
+        sweep_abandoned(task, order->request.name, order->request.parameters);
+        return;
+    }
+    if (task_create(task, KIND_PV, order->pv) < 0)
         return;
     task_event(task, "ProvisioningSucceeded", "Successfully provisioned volume %s", order->request.name);
     release(task, now);
 }
 
-static void create(Task *task, ClaimFacts *facts)
+/* Returns whether the server has refused it, and so has made nothing. */
+static bool create(Task *task, ClaimFacts *facts)
 {
     g_auto(VolumeOrder) order = { 0 };
 
     gather(task, facts);
     if (task->error || volume_order_make(facts, &order, &task->error) < 0 || mark(task, facts) < 0)
-        return;
+        return false;
     task_event(task, "Provisioning", "External provisioner is provisioning volume for claim \"%s\"",
                task->key);
     int destroyed = g_atomic_int_get(&task->loop->control->destroyed);
@@ -115,29 +142,36 @@ static void create(Task *task, ClaimFacts *facts)
         controller_create(task->csi, task_begin(task, "CreateVolume"), order.request,
                           (const VolumeCapability *[]){ &order.capability, NULL }, &task->error);
 
-    if (task_end(task) == 0 && volume_order_fulfil(&order, volume, &task->error) == 0 &&
-        check_handle(task, &order, destroyed) == 0)
+    if (task_end(task) < 0)
+        return failure_is_final(task->error);
+    if (volume_order_fulfil(&order, volume, &task->error) == 0 && check_handle(task, &order, destroyed) == 0)
         publish(task, facts->claim, &order);
+    return false;
 }
 
-static void after_failure(Task *task, const ClaimFacts *facts)
+static void attempt(Task *task, ClaimFacts *facts)
 {
-    if (g_error_matches(task->error, GRPC_ERROR, GRPC_INVALID_ARGUMENT))
-        task->again_usec = LONGEST_RETRY_SECONDS * G_TIME_SPAN_SECOND;
-    if (!g_error_matches(task->error, GRPC_ERROR, GRPC_RESOURCE_EXHAUSTED) || !facts->has_topology)
-        return;
+    bool is_first = !object_has_finalizer(facts->claim, PROVISIONING), refused = create(task, facts);
     GError *cause = task_take_error(task);
 
+    if (g_error_matches(cause, GRPC_ERROR, GRPC_INVALID_ARGUMENT))
+        task->again_usec = LONGEST_RETRY_SECONDS * G_TIME_SPAN_SECOND;
     /* That has the scheduler choose again. */
-    object_annotate(facts->claim, SELECTED_NODE, NULL);
-    (void)task_save(task, facts->claim);
+    if (g_error_matches(cause, GRPC_ERROR, GRPC_RESOURCE_EXHAUSTED) && facts->has_topology)
+        object_annotate(facts->claim, SELECTED_NODE, NULL);
+    /* After a restore of etcd the server may have a volume of that name with data on it. So the mark, which
+     * can lead to a discard, stays only if this attempt or an earlier one may have made something. */
+    if (refused && is_first)
+        release(task, facts->claim);
+    else if (cause && cause->domain == GRPC_ERROR)
+        (void)task_save(task, facts->claim);
     task_restore_error(task, cause);
 }
 
 static void run(Task *task)
 {
     ClaimFacts facts = { task->driver, task->csi->driver->volumes->topology,
-                         task_get_subject(task, KIND_CLAIM) };
+                         .claim = task_get_subject(task, KIND_CLAIM) };
 
     if (!claim_is_pending(task->driver, facts.claim) && !claim_is_marked(task->driver, facts.claim))
         return;
@@ -161,10 +195,10 @@ static void run(Task *task)
     case CLAIM_CREATE:
         task_warn_as(task, "ProvisioningFailed", "failed to provision volume with StorageClass \"%s\"",
                      claim_class_name(facts.claim) ?: "");
-        create(task, &facts);
-        after_failure(task, &facts);
+        attempt(task, &facts);
         break;
     }
 }
 
-const ControlLoopType provision_loop = { ROLE_PROVISIONER, notice, run, 8, LONGEST_RETRY_SECONDS };
+const ControlLoopType provision_loop = { ROLE_PROVISIONER, notice,    run, 16, LONGEST_RETRY_SECONDS, NULL,
+                                         claim_class_name, KIND_CLAIM };

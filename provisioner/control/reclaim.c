@@ -24,7 +24,7 @@ static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json
 
     /* A turn may wait long for the server. Meanwhile an admin may set Retain, or make another PV. */
     json_each (pv, twins) {
-        g_autofree char *obstacle = reclaim_obstacle(loop->driver, pv, NULL, twins);
+        g_autofree char *obstacle = reclaim_obstacle(loop->driver, pv, NULL, NULL, twins);
 
         /* guard: reclaim-interrupted */
         if (obstacle || reclaim_decide(loop->driver, pv) != RECLAIM_DESTROY)
@@ -40,12 +40,9 @@ static void destroy(Task *task, json_object *pv)
         task_get(task, KIND_CLAIM, json_text(reference, "namespace"), json_text(reference, "name"));
     json_object *twins = task_find(task, KIND_PV, pv_handle(pv) ?: "");
     json_object *attachments = task_find(task, KIND_ATTACHMENT, task->key);
-    g_autofree char *obstacle = reclaim_obstacle(task->driver, pv, claim, twins);
+    g_autofree char *obstacle = reclaim_obstacle(task->driver, pv, claim, attachments, twins);
 
     task_warn_as(task, "VolumeFailedDelete", "the volume is not deleted");
-    /* guard: reclaim-not-attached */
-    if (json_length(attachments) > 0)
-        return;
     if (!task->error && obstacle)
         (void)grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "%s", obstacle);
     if (task->error)
@@ -73,4 +70,9 @@ static void run(Task *task)
     }
 }
 
-const ControlLoopType reclaim_loop = { ROLE_PROVISIONER, notice, run, 8, 120 };
+static const char *class_of(json_object *pv)
+{
+    return json_text(pv, "spec", "storageClassName");
+}
+
+const ControlLoopType reclaim_loop = { ROLE_PROVISIONER, notice, run, 16, 120, NULL, class_of, KIND_PV };

@@ -123,6 +123,10 @@ static void run(Task *task)
     } else if (step == RESIZE_TIDY) {
         object_annotate(pv, PRE_RESIZE_CAPACITY, NULL);
         (void)task_save(task, pv);
+    } else if (claim_wants_growth(claim) && storage_bytes(json_at(claim, "spec", "resources", "requests")) >
+                                                storage_bytes(json_at(pv, "spec", "capacity"))) {
+        /* A node that gives up on the earlier size changes nothing that the cache keeps. */
+        task->again_usec = LONGEST_RETRY_SECONDS * G_TIME_SPAN_SECOND;
     }
 }
 

@@ -6,9 +6,17 @@
 #define UNREADY_POLL_USEC (5 * G_TIME_SPAN_SECOND)
 #define SOURCE_VOLUME(content) json_text((content), "spec", "source", "volumeHandle")
 
-static void notice(ControlLoop *loop, ObjectKind kind, json_object *before G_GNUC_UNUSED, json_object *after)
+/* A failed turn sets and removes an annotation, which must not cut its own back-off short. */
+static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
 {
-    if (kind == KIND_CONTENT && after)
+    ContentStep step = content_decide(loop->driver, after);
+
+    if (kind != KIND_CONTENT)
+        return;
+    if (!after)
+        loop_retry(loop, 0, false);
+    else if (step != CONTENT_WAIT && (step != content_decide(loop->driver, before) ||
+                                      !json_object_equal(json_at(before, "spec"), json_at(after, "spec"))))
         loop_add_object(loop, after);
 }
 
@@ -52,7 +60,7 @@ static void create(Task *task, json_object *content, const char *name)
         (void)grpc_fail(&task->error, GRPC_UNAVAILABLE, "the content is not bound to a VolumeSnapshot yet");
     } else if (class_name && !class) {
         (void)grpc_fail(&task->error, GRPC_UNAVAILABLE, "there is no VolumeSnapshotClass %s", class_name);
-    } else {
+    } else if (parameters_check_snapshot_class(class, &task->error) == 0) {
         object_set_finalizer(content, CONTENT_FINALIZER, true);
         object_annotate(content, SNAPSHOT_BEING_CREATED, "yes");
         if (task_save(task, content) < 0)
@@ -81,12 +89,24 @@ static void remove_content(Task *task, json_object *content, ContentStep step, c
     static const char *const fields[] = { "snapshotHandle", "readyToUse", "restoreSize", "creationTime" };
 
     task_warn_as(task, "SnapshotDeleteError", "Failed to delete snapshot");
+    const char *handle = json_text(content, "status", "snapshotHandle");
+    json_object *rival = step == CONTENT_DESTROY
+                             ? content_rival(task->driver, content, task_find(task, KIND_CONTENT, handle))
+                             : NULL;
+
+    if (rival)
+        (void)grpc_fail(
+            &task->error, GRPC_FAILED_PRECONDITION,
+            "the VolumeSnapshotContent %s names the same snapshot. To keep the snapshot for that: kubectl "
+            "patch volumesnapshotcontent %s --type=merge -p '{\"spec\":{\"deletionPolicy\":\"Retain\"}}'",
+            kube_name(rival), task->key);
+    if (task->error)
+        return;
     if (step != CONTENT_RELEASE) {
         Call *call = task_begin(task, "DeleteSnapshot");
 
         if (step == CONTENT_DESTROY)
-            (void)controller_delete_snapshot(task->csi, call, json_text(content, "status", "snapshotHandle"),
-                                             &task->error);
+            (void)controller_delete_snapshot(task->csi, call, handle, &task->error);
         else
             (void)controller_discard_snapshot(task->csi, call, name, SOURCE_VOLUME(content), &task->error);
         if (task_end(task) < 0)

@@ -11,7 +11,7 @@ typedef struct {
     gint64 since;      /* the last doubt, or the beginning of the sweep */
     bool unwanted;     /* otherwise it is only doubted */
     char *volume;      /* a snapshot's source */
-    json_object *hint; /* the parameters that name a volume's claim; may be NULL */
+    json_object *hint; /* a volume's parameters, as far as they are known; may be NULL */
 } Sweep;
 
 /* A turn's question to the main loop, and the answer. */
@@ -80,6 +80,19 @@ void sweep_destroyed(Task *task, const char *name, const char *volume)
     kube_sync_invoke(&task->sync, note_destroyed, &(SweepQuery){ task, name, volume });
 }
 
+static void note_abandoned(void *data)
+{
+    const SweepQuery *query = data;
+
+    note(loop_for(query->task->loop->control, false), query->name, query->copy);
+}
+
+void sweep_abandoned(Task *task, const char *name, json_object *parameters)
+{
+    kube_sync_invoke(&task->sync, note_abandoned,
+                     &(SweepQuery){ task, name, .copy = { 0, true, .hint = json_copy(parameters) } });
+}
+
 void sweep_resume(ControlLoop *loop)
 {
     GHashTableIter each;
@@ -97,11 +110,16 @@ static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json
     if (kind != KIND_CLAIM || !claim_is_marked(loop->driver, before) || claim_is_marked(loop->driver, after))
         return;
     /* guard: sweep-only-unused */
-    if (!object_is_deleted(before) || csi_optional(json_text(before, "spec", "volumeName")))
+    if (!object_is_deleted(before) || claim_has_had_volume(before))
         return;
     g_autofree char *name = claim_volume_name(before);
+    g_autoptr(json_object) class =
+        kube_cache_get(loop->control->watches[KIND_CLASS].cache, claim_class_name(before) ?: "");
 
-    note(loop, name, (Sweep){ 0, true, .hint = parameters_for_driver(NULL, before) });
+    note(
+        loop, name,
+        (Sweep){ 0, true,
+                 .hint = parameters_for_driver(claim_was_tried_with(before, class) ? class : NULL, before) });
 }
 
 static void look_up(void *data)

@@ -14,5 +14,8 @@ void sweep_doubt(Task *task, const char *name);
  * source, and NULL for a volume. */
 void sweep_destroyed(Task *task, const char *name, const char *volume);
 
+/* From a turn: a volume has been made for a claim that no longer waits for it. */
+void sweep_abandoned(Task *task, const char *name, json_object *parameters);
+
 /* On the main loop, when a role is won. Does nothing for another loop than a sweep's. */
 void sweep_resume(ControlLoop *loop);

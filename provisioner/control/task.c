@@ -40,6 +40,7 @@ void task_free(Task *task)
     g_ptr_array_unref(task->reads);
     g_clear_error(&task->error);
     g_free(task->failure_text);
+    g_free(task->group);
     g_free(task->key);
     g_free(task);
 }

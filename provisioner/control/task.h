@@ -17,6 +17,7 @@ struct Task {
     gint64 again_usec; /* until the key's next turn, in place of any back-off; 0 for none */
 
     /* Private. */
+    char *group;
     GPtrArray *reads;
     json_object *subject;
     const char *failure_reason;

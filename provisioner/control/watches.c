@@ -20,15 +20,17 @@ static const KubeField *const fields[WATCHED_KINDS] = {
     [KIND_PV] = FIELDS(LIFE, ANNOTATION(PROVISIONED_BY), ANNOTATION(PRE_RESIZE_CAPACITY),
         FIELD("spec", "csi", "driver"), FIELD("spec", "csi", "volumeHandle"), FIELD("spec", "capacity"),
         FIELD("spec", "claimRef", "namespace"), FIELD("spec", "claimRef", "name"), FIELD("spec", "claimRef", "uid"),
-        FIELD("spec", "persistentVolumeReclaimPolicy"), FIELD("status", "phase")),
+        FIELD("spec", "persistentVolumeReclaimPolicy"), FIELD("spec", "storageClassName"),
+        FIELD("status", "phase")),
     [KIND_CLASS] = FIELDS(FIELD("metadata", "uid"), FIELD("volumeBindingMode"), FIELD("parameters")),
     [KIND_ATTACHMENT] = FIELDS(LIFE, ANNOTATION(NODE_ID), FIELD("spec", "attacher"), FIELD("spec", "nodeName"),
         FIELD("spec", "source", "persistentVolumeName"), FIELD("status", "attached")),
     [KIND_CSI_NODE] = FIELDS(FIELD("spec", "drivers")),
     [KIND_NODE] = FIELDS(FIELD("metadata", "labels")),
     [KIND_SNAPSHOT] = FIELDS(LIFE),
-    [KIND_CONTENT] = FIELDS(LIFE, ANNOTATION(SNAPSHOT_BEING_DELETED), FIELD("spec", "deletionPolicy"),
-        FIELD("spec", "volumeSnapshotRef", "uid"), FIELD("spec", "volumeSnapshotClassName")),
+    [KIND_CONTENT] = FIELDS(LIFE, ANNOTATION(SNAPSHOT_BEING_DELETED), ANNOTATION(SNAPSHOT_BEING_CREATED),
+        FIELD("spec", "driver"), FIELD("spec", "deletionPolicy"), FIELD("spec", "source"),
+        FIELD("spec", "volumeSnapshotRef", "uid"), FIELD("status", "snapshotHandle"), FIELD("status", "readyToUse")),
 };
 /* clang-format on */
 
@@ -52,7 +54,7 @@ static bool is_wanted(json_object *object, void *data)
     case KIND_SNAPSHOT:
         return object_has_finalizer(object, RESTORE_FINALIZER);
     case KIND_CONTENT:
-        return content_decide(driver, object) != CONTENT_WAIT;
+        return text_equal(json_text(object, "spec", "driver"), driver);
     default:
         return true;
     }
@@ -80,6 +82,12 @@ static char *index_pv(json_object *pv)
 static char *index_attachment(json_object *attachment)
 {
     return g_strdup(json_text(attachment, "spec", "source", "persistentVolumeName"));
+}
+
+static char *index_content(json_object *content)
+{
+    return g_strdup(json_text(content, "status", "snapshotHandle")
+                        ?: json_text(content, "spec", "source", "snapshotHandle"));
 }
 
 static void on_changed(const char *key G_GNUC_UNUSED, json_object *before, json_object *after, void *data)
@@ -136,9 +144,10 @@ static bool is_needed(const Control *control, ObjectKind kind)
 
 void watches_start(Control *control)
 {
-    static char *(*const indexes[WATCHED_KINDS])(json_object *) = {
-        [KIND_CLAIM] = index_claim, [KIND_PV] = index_pv, [KIND_ATTACHMENT] = index_attachment
-    };
+    static char *(*const indexes[WATCHED_KINDS])(json_object *) = { [KIND_CLAIM] = index_claim,
+                                                                    [KIND_PV] = index_pv,
+                                                                    [KIND_ATTACHMENT] = index_attachment,
+                                                                    [KIND_CONTENT] = index_content };
 
     for (ObjectKind kind = 0; kind < WATCHED_KINDS; kind++) {
         Watch *watch = &control->watches[kind];

@@ -1,7 +1,8 @@
-/* What the controller keeps of the cluster: only its driver's objects, of claims and snapshots only those
- * with work to do, and only the fields whose change gives work. Main loop only.
+/* What the controller keeps of the cluster: only its driver's objects, of claims and VolumeSnapshots only
+ * those with work to do, and only the fields whose change gives work. Main loop only.
  *
- * A PV's index is its handle, an attachment's is its PV's name, and a pending claim's is source_index(). */
+ * The index of a PV or a content is its handle, an attachment's is its PV's name, and a pending claim's is
+ * source_index(). */
 #pragma once
 
 #include "provisioner/control/loop.h"

@@ -44,6 +44,9 @@ typedef struct {
 
     const VolumeOps *volumes; /* also reads the driver's config keys and class parameters */
     bool volumes_on_node;     /* those operations belong in the agent, so `controller` refuses the driver */
+    /* How many volumes of one class are made or deleted at once, if a sick storage could otherwise take every
+     * connection to the server. 0 for the usual number. */
+    unsigned most_per_class;
     const NodeOps *node;
     const LunServerOps *lun_server; /* may be NULL */
 

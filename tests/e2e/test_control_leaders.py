@@ -7,7 +7,8 @@ import threading
 import pytest
 
 import rig
-from control_support import MARK, NAMESPACE, ROLES, finalizers, handle_of, name_of, serve
+from control_support import (MARK, NAMESPACE, ROLES, SELECTED_NODE, annotations, finalizers, handle_of,
+                             name_of, serve)
 from controller_support import SITES, holding
 from rig import faults
 from rig.kube_faults import FaultyApiServer
@@ -152,13 +153,43 @@ def test_a_snapshot_that_lands_after_it_was_given_up_is_removed(serve):
     rig.wait_for(lambda: not csi.site.nas.zfs.snapshots.names(), "the snapshot to go")
 
 
-def test_a_claim_that_is_forced_away_in_mid_create_leaks_nothing(serve):
+@pytest.mark.parametrize("how", ["forced", "stripped first", "given its volume's name"])
+def test_a_claim_that_is_tampered_with_in_mid_create_leaks_nothing(serve, how):
     csi = serve("hetzner").start()
     with delayed(csi.site, is_creation) as reached:
         claim = csi.claim(csi.storage_class(reclaimPolicy="Retain"))
         reached()
-        csi.cluster.delete("pvc", claim, force=True)
+        uid = csi.cluster.get("pvc", claim)["metadata"]["uid"]
+        csi.cluster.patch("pvc", claim, {"forced": {}, "stripped first": {"metadata": {"finalizers": None}}}
+                          .get(how, {"spec": {"volumeName": f"pvc-{uid}"}}))
+        csi.cluster.delete("pvc", claim, force=how == "forced")
     csi.wait_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_claim_from_a_backup_of_etcd_does_not_cost_the_volume_that_it_had_later(serve):
+    csi = serve("proxmox")
+    storage = csi.site.cluster.add_storage("small", "lvm", total=3 << 30)
+    csi.site.cluster.add_vm(102, "node-2", "pve2")
+    storage.allocate("pve2", 102, "vm-102-disk-0", 2 << 30)
+    csi.add_node("node-2", "node-2", {**csi.site.topology, "topology.kubernetes.io/zone": "pve2"})
+    late = csi.storage_class({"storage": "small"}, volumeBindingMode="WaitForFirstConsumer")
+    claim = csi.claim(late, 2 << 30)
+
+    def select(node):
+        csi.cluster.patch("pvc", claim, {"metadata": {"annotations": {SELECTED_NODE: node}}})
+
+    backup = csi.cluster.snapshot()
+    csi.start()
+    select(csi.node_name)
+    handle = handle_of(csi.pv(claim))
+    csi.controller.stop()
+    csi.cluster.restore(backup)
+    csi.wait_leads(csi.controller.start())
+    select("node-2")
+    csi.wait("pvc", claim, lambda item: SELECTED_NODE not in annotations(item), "to lose its node")
+    select(csi.node_name)
+    assert handle_of(csi.pv(claim)) == handle and not csi.calls("DeleteVolume")
 
 
 def test_a_deleted_claim_waits_for_the_server_and_says_so(serve):

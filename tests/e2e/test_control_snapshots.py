@@ -1,4 +1,5 @@
 """`diskwarden controller` as snapshotter, and claims that are made from snapshots and other claims."""
+import shlex
 import time
 
 import rig
@@ -112,3 +113,22 @@ def test_a_snapshot_of_a_volume_that_is_gone_fails_and_can_be_deleted(serve):
     csi.wait_event(content, "SnapshotCreationFailed")
     csi.give_up(content)
     csi.wait_gone("volumesnapshotcontent", content)
+
+
+def test_a_snapshot_that_another_content_names_is_not_deleted(serve):
+    csi = serve("truenas", snapshots=True).start()
+    first = csi.content(volumeHandle=handle_of(csi.pv(csi.claim())))
+    csi.wait_ready(csi.content("Retain", snapshotHandle=csi.wait_ready(first)["status"]["snapshotHandle"]))
+    csi.give_up(first)
+    remedy = csi.wait_event(first, "SnapshotDeleteError", "kubectl")["message"].partition("kubectl ")[2]
+    csi.cluster.kubectl(*shlex.split(remedy))
+    csi.wait_gone("volumesnapshotcontent", first)
+    assert len(snapshots(csi)) == 1
+
+
+def test_with_snapshots_off_a_restore_is_refused(serve):
+    csi = serve("truenas")
+    csi.roles.remove("snapshotter")
+    claim = csi.start("--no-snapshots").claim(
+        dataSource={"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "a"})
+    csi.wait_event(claim, "ProvisioningFailed", "makes no volumes from a VolumeSnapshot")

@@ -1,10 +1,15 @@
 """`diskwarden controller` as provisioner: claims, PVs, topology and capacity."""
+import math
+import shlex
+import signal
+
 import pytest
 
 import rig
 from control_support import (MARK, PV_FINALIZER, SELECTED_NODE, annotations, finalizers, handle_of, name_of,
                              serve, size_of)
 from controller_support import SITES, holding
+from rig import faults
 from rig.kube_faults import FaultyApiServer
 
 __all__ = ["serve"]
@@ -129,6 +134,47 @@ def test_a_pv_that_says_released_under_its_claim_keeps_its_volume(serve):
     assert csi.site.volumes() == [handle_of(pv)]
 
 
+def test_a_pv_and_a_claim_that_are_applied_again_keep_their_volume(serve):
+    csi = serve("truenas").start()
+    claim = csi.claim()
+    pv = csi.pv(claim)
+    csi.controller.stop()
+    csi.cluster.delete("pvc", claim, force=True)
+    csi.cluster.delete("pv", name_of(pv), force=True)
+    csi.claim(pv["spec"]["storageClassName"], name=claim, volumeName=name_of(pv))
+    csi.make("PersistentVolume", name_of(pv), metadata={"annotations": annotations(pv)}, spec=pv["spec"])
+    csi.controller.start()
+    remedy = csi.wait_event(name_of(pv), "VolumeFailedDelete", "kubectl")["message"].partition("kubectl ")[2]
+    csi.cluster.kubectl(*shlex.split(remedy))
+    assert csi.site.volumes() == [handle_of(csi.pv(claim))]
+
+
+def test_a_size_that_is_no_whole_number_of_bytes_is_rounded_up(serve):
+    csi = serve("proxmox").start()
+    claim = csi.claim(size="1.1Gi")
+    assert size_of(csi.pv(claim)["spec"]["capacity"]["storage"]) >= 1.1 * 2 ** 30
+    csi.request_growth(claim, "2.2Gi")
+    assert csi.finish_growth(claim) >= 2.2 * 2 ** 30
+
+
+def test_a_storage_that_hangs_stalls_only_its_own_claims_and_no_new_config(serve):
+    csi = serve("proxmox").start()
+    csi.site.cluster.add_storage("hung", "lvmthin")
+    csi.site.faults.at(1, faults.hook(lambda _: csi.site.faults.wait_cleared()), math.inf,
+                       lambda request: "/storage/hung/" in request.path)
+    hung = csi.storage_class({"storage": "hung"})
+    claims = [csi.claim(hung) for _ in range(20)]
+    rig.wait_for(lambda: csi.site.faults.struck, "a request to hang")
+    csi.delete(csi.claim())
+    csi.controller.signal(signal.SIGHUP)
+    csi.controller.metrics()
+    made = csi.calls("CreateVolume")
+    csi.site.faults.clear()
+    assert len({handle_of(csi.pv(claim)) for claim in claims}) == 20
+    before_reload = csi.controller.logs().partition("reloaded the configuration")[0]
+    assert before_reload.count("CreateVolume done") < made + 10
+
+
 def test_a_volume_is_not_deleted_while_an_attachment_names_it(serve):
     csi = serve("truenas").start()
     claim = csi.claim()
@@ -136,8 +182,7 @@ def test_a_volume_is_not_deleted_while_an_attachment_names_it(serve):
     attachment = csi.attachment(pv, "a-node-without-the-driver")
     csi.wait("volumeattachment", attachment, lambda item: "attachError" in item["status"], "to fail")
     csi.cluster.delete("pvc", claim)
-    csi.cluster.wait_phase("pv", name_of(pv), "Released")
-    wait_caught_up(csi)
+    csi.wait_event(name_of(pv), "VolumeFailedDelete", "still attached to node a-node-without")
     assert csi.site.volumes() == [handle_of(pv)]
     csi.detach(attachment)
     csi.wait_nothing_left()
@@ -195,7 +240,8 @@ def test_a_late_claim_waits_for_its_node_and_is_made_there(serve):
 
 def test_a_claim_that_finds_no_room_on_its_node_goes_back_to_the_scheduler(serve):
     csi = serve("proxmox").start()
-    csi.site.cluster.add_storage("small", "lvm", total=1 << 30)
+    csi.site.cluster.add_storage("small", "lvm", total=1 << 30, nodes="pve1")
+    csi.site.cluster.down.add("pve2")
     claim = csi.claim(csi.storage_class({"storage": "small"}, **LATE), 2 << 30, node=csi.node_name)
     csi.wait_event(claim, "ProvisioningFailed")
     csi.wait("pvc", claim, lambda item: SELECTED_NODE not in annotations(item)
@@ -213,7 +259,8 @@ def test_capacity_is_published_for_each_late_class_and_place(serve):
         csi.cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "CSIStorageCapacity", "capacity": "1",
                             "metadata": {"name": f"stock-{name}", "namespace": "kube-system",
                                          "labels": labels},
-                            "storageClassName": name, "nodeTopology": {"matchLabels": csi.site.topology}})
+                            "storageClassName": name,
+                            "nodeTopology": {"matchLabels": csi.site.topology}})
     csi.start()
 
     def figures():

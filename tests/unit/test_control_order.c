@@ -47,10 +47,11 @@ static json_object *scene(const char *first, const char *second)
 
 static int make(json_object *objects, VolumeOrder *order, GError **error)
 {
-    return volume_order_make(&(ClaimFacts){ "d", json_flag(objects, "topology"), json_at(objects, "claim"),
-                                            json_at(objects, "class"), json_at(objects, "node"),
-                                            json_at(objects, "csiNode"), json_at(objects, "segments"),
-                                            json_at(objects, "source"), json_at(objects, "backing") },
+    return volume_order_make(&(ClaimFacts){ "d", json_flag(objects, "topology"), !json_flag(objects, "plain"),
+                                            json_at(objects, "claim"), json_at(objects, "class"),
+                                            json_at(objects, "node"), json_at(objects, "csiNode"),
+                                            json_at(objects, "segments"), json_at(objects, "source"),
+                                            json_at(objects, "backing") },
                              order, error);
 }
 
@@ -122,6 +123,7 @@ static void test_each_flaw_is_refused_with_its_cause(void **state G_GNUC_UNUSED)
           "{claim: {spec: {dataSourceRef: {kind: PersistentVolumeClaim, name: old, namespace: other}}}}",
           "its own namespace" },
         { RESTORE, NULL, NULL },
+        { RESTORE, "{plain: true}", "makes no volumes from a VolumeSnapshot" },
         { RESTORE, "{source: {status: {readyToUse: false}}}", "not ready" },
         { RESTORE, "{backing: null}", "not ready" },
         { RESTORE, "{backing: {spec: {volumeSnapshotRef: {uid: another}}}}", "belongs to another" },

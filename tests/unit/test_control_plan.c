@@ -29,6 +29,7 @@ static void test_a_volume_is_discarded_only_if_no_pv_has_had_it(void **state G_G
         const char *owner = NEXT(&rest, NULL, "d", "other"), *bound = NEXT(&rest, NULL, "pvc-u", "static");
         const char *node = NEXT(&rest, NULL, "n"), *deleted = NEXT(&rest, NULL, "now");
         const char *asked = NEXT(&rest, NULL, "d k", "d k n", "d old", "dd k");
+        const char *phase = NEXT(&rest, "Pending", "Bound", "Lost");
         bool held = NEXT(&rest, NULL, "yes");
 
         if (rest)
@@ -39,8 +40,9 @@ static void test_a_volume_is_discarded_only_if_no_pv_has_had_it(void **state G_G
         object_set_finalizer(claim, PROVISIONING, held);
         json_set_text(json_at(claim, "metadata"), "deletionTimestamp", deleted);
         json_set_text(json_at(claim, "spec"), "volumeName", bound);
+        json_set_text(json_child(claim, "status"), "phase", phase);
         ClaimStep step = claim_decide("d", claim, class, pv);
-        bool published = pv || text_equal(bound, "pvc-u");
+        bool published = pv || (text_equal(bound, "pvc-u") && !text_equal(phase, "Pending"));
         bool ours = held && (asked ? !text_equal(asked, "dd k") : text_equal(owner, "d"));
 
         seen[step]++;
@@ -107,9 +109,9 @@ static void test_two_released_pvs_of_one_volume_do_not_wait_for_each_other(void 
     json_object *first = json_object_array_get_idx(twins, 0), *second = json_object_array_get_idx(twins, 1);
     g_autoptr(json_object) namesake = parse("{metadata: {name: c, uid: newer}}");
 
-    assert_null(reclaim_obstacle("d", first, namesake, twins));
+    assert_null(reclaim_obstacle("d", first, namesake, NULL, twins));
     json_set_text(json_at(second, "status"), "phase", "Bound");
-    g_autofree char *obstacle = reclaim_obstacle("d", first, NULL, twins);
+    g_autofree char *obstacle = reclaim_obstacle("d", first, NULL, NULL, twins);
 
     assert_non_null(strstr(obstacle, "PV b names the same volume"));
 }

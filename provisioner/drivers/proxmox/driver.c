@@ -8,6 +8,7 @@ const Driver proxmox_driver = {
     .name = "proxmox",
     .csi_name = "csi.proxmox.sinextra.dev",
     .volumes = &proxmox_volume_ops,
+    .most_per_class = 3,
     .node = &proxmox_node_ops,
     /* "PVC-ID" in ASCII, and then the slot. */
     .signs = (const DiskSign[]){ { "a Proxmox CSI volume", { .wwid = "naa.5056432d4944*" }, true }, { 0 } },
