@@ -289,7 +289,7 @@ def test_a_claim_grows_through_the_states_that_the_kubelet_knows(serve):
         assert [condition["type"] for condition in status["conditions"]] == ["Resizing"]
         assert size_of(status["allocatedResources"]["storage"]) == 3 * size
     status = csi.wait_resize(claim, "NodeResizePending")["status"]
-    assert [condition["type"] for condition in status["conditions"]] == ["Resizing", "FileSystemResizePending"]
+    assert [each["type"] for each in status["conditions"]] == ["Resizing", "FileSystemResizePending"]
     note = "volume.alpha.kubernetes.io/pre-resize-capacity"
     assert size_of(annotations(csi.cluster.get("pv", pv))[note]) == size
     assert csi.finish_growth(claim) == 3 * size
