@@ -4,7 +4,7 @@ import json
 import pytest
 
 import rig
-from controller_support import Csi, holding
+from controller_support import Csi, holding, order
 from rig import faults
 from rig.hetzner.site import Site as Hetzner
 from rig.proxmox.site import Site as Proxmox
@@ -108,3 +108,12 @@ def test_a_discard_fails_while_a_member_may_hide_the_volume(site):
         blind.clear()
     thick.settings["disable"] = 1
     assert "disabled" in direct(site, "discard", storage="thick")["message"]
+
+
+@only(Proxmox)
+def test_a_create_that_may_have_made_a_disk_ends_with_no_final_code(site, csi_controller):
+    site.faults.on("POST", "/content", faults.refuse(faults.Reply(500, b"", {}, "proxy: no space left")))
+    assert create(site)["code"] == "Unavailable"
+    site.faults.on("POST", "/content", faults.hook(lambda _: site.old_volume("pvc-a")))
+    csi = Csi(site, csi_controller(site.backend, **site.controller_options))
+    assert csi.code("CreateVolume", **order(site, capacity_range={"required_bytes": 2**31})) == "UNAVAILABLE"

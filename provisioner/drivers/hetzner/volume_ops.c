@@ -13,8 +13,8 @@
 #define TURN_PATIENCE_MS 60000
 #define PER_PAGE 50
 #define MAX_PAGES 200
-/* The attacher lists every minute. A list is used again for this long for each page after its first, which
- * holds a quiet cluster of any size to about two requests a minute. */
+/* Attachments are checked every minute. A list is used again for this long for each page after its first,
+ * which holds a quiet cluster of any size to about two requests a minute. */
 #define REUSE_USEC (30 * G_TIME_SPAN_SECOND)
 #define CONNECTIONS 8
 

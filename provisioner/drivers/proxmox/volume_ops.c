@@ -13,7 +13,7 @@ static void add_node(RemoteVolume *volume, ProxmoxCluster *cluster, const Proxmo
     guint count = volume->nodes ? g_strv_length(volume->nodes) : 0;
 
     volume->nodes = g_renew(char *, volume->nodes, count + 2);
-    /* A wrong guess makes the attacher repeat one attachment, which teaches us the id. */
+    /* A wrong guess makes the controller repeat one attachment, which teaches us the id. */
     volume->nodes[count] = g_strdup(g_hash_table_lookup(cluster->node_ids, GUINT_TO_POINTER(guest->id)))
                                ?: proxmox_guess_node_id(guest);
     volume->nodes[count + 1] = NULL;

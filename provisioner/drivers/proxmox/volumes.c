@@ -183,14 +183,17 @@ RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *reques
         return NULL;
     bool existed = proxmox_volume_require(volume, NULL) == 0;
 
-    if (proxmox_disk_make(volume, volume->handle->disk, size, error) < 0)
+    if (proxmox_disk_make(volume, volume->handle->disk, size, error) < 0) {
+        if (volume->unsure)
+            (*error)->code = GRPC_UNAVAILABLE;
         return NULL;
+    }
     uint64_t actual = proxmox_promised_size(volume->handle, volume->content, proxmox_volume_size(volume));
 
     /* A new disk that the storage has rounded past the limit is kept: a refusal would leak it. */
     if (actual < request->size.required || (existed && request->size.limit && actual > request->size.limit)) {
-        (void)grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with %" PRIu64 " bytes", volume->handle->volid,
-                        actual);
+        (void)grpc_fail(error, existed ? GRPC_ALREADY_EXISTS : GRPC_UNAVAILABLE,
+                        "%s exists with %" PRIu64 " bytes", volume->handle->volid, actual);
         return NULL;
     }
     RemoteVolume *result = proxmox_describe(volume->handle, actual, json_text(placement.settings, "nodes"));
