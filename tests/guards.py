@@ -288,6 +288,7 @@ TESTS = {
        for name in ("live", "volume-is-ours", "snapshot-is-ours", "source-is-ours", "create-takes-nothing",
                     "sweep-only-deleted")},
     "nas-csi-discard-own": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
+    "nas-csi-discard-unused": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
     "nas-csi-discard-retain": [NAS_DISCARD + "retain_spares_only_a_whole_volume_from_discard"],
     "nas-csi-not-late": [NAS_DISCARD + "a_call_that_outlives_its_caller_makes_nothing"],
     "nas-csi-periodic-kept": [NAS_CSI + "a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had"],

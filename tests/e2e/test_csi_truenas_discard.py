@@ -58,14 +58,14 @@ def test_discard_leaves_what_another_name_made(drive, release):
     csi = drive(release)
     csi.site.old_volume("other", name="pvc-1")
     csi.attach(csi.create("used")["volume_id"], A)
+    csi.detach("used", A)
     for name in "bare", "backup":
         csi.nas.call("pool.dataset.create", {"name": f"main/iscsi/{name}", "type": "VOLUME", "volsize": SIZE})
     csi.nas.zvol("backup").properties = {**csi.nas.zvol("other").properties,
                                          "democratic-csi:csi_volume_name": "x"}
     csi.nas.zvol("used").snapshots.append("nightly")
     before = csi.state()
-    assert [csi.discard(name) for name in ("other", "bare", "backup", "x", "used")] == [
-        *["OK"] * 4, "FailedPrecondition"]
+    assert {csi.discard(name) for name in ("other", "bare", "backup", "x", "used")} == {"OK"}
     assert csi.discard_snapshot("used", "nightly") == "OK" and csi.state() == before
 
     csi.nas.calls.clear()

@@ -157,8 +157,10 @@ static int accept_existing(NewZvol *wanted, GError **error)
     bool any_source = reused && zvol_is_live(zvol) && !source_type(request);
 
     if (zvol_is_deleted(zvol))
-        return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s is a deleted volume, which its snapshots keep",
-                         zvol->dataset);
+        return grpc_fail(
+            error, GRPC_ALREADY_EXISTS,
+            "%s is a deleted volume, which its snapshots keep: use another name, or destroy them on TrueNAS",
+            zvol->dataset);
     if (reused && reuse_check(zvol, request->name, wanted->texts.pvc, error) < 0)
         return -1;
     /* guard: nas-csi-same-order */

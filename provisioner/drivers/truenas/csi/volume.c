@@ -273,6 +273,13 @@ bool holder_is(const Zvol *zvol, const char *who)
     return text_equal(who, DELETER) ? zvol_is_deleted(zvol) : zvol_get(zvol, property) != NULL;
 }
 
+bool holder_ever(const Zvol *zvol)
+{
+    g_auto(GStrv) holders = holder_ids(zvol);
+
+    return *holders || zvol_get(zvol, LAST_HOLDER);
+}
+
 bool holder_is_deleting(const Zvol *zvol)
 {
     json_object_object_foreach (zvol->properties, key, value)

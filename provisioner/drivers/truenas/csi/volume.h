@@ -100,6 +100,8 @@ RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error);
 int64_t claim_life(const TruenasConfig *config);
 
 bool holder_is(const Zvol *zvol, const char *who);
+/* Whether any node has it, or has had it. */
+bool holder_ever(const Zvol *zvol);
 /* Whether a delete has a claim that counts. */
 bool holder_is_deleting(const Zvol *zvol);
 /* Fails if someone else has the volume or claims it. */
