@@ -60,10 +60,14 @@ class Release(Installation):
             *self.kubelet.pod_logs(name=pod["metadata"]["name"]).splitlines()[-lines:]])
 
     def check_pods(self):
-        """None has crashed or failed its liveness probe, and the API server has refused none a request."""
+        """All are ready and have never restarted, and the API server has refused none a request."""
         __tracebackhide__ = True
-        assert not [each for pod in self.pods() for each in pod["status"]["containerStatuses"]
-                    if each["restartCount"]], self.tail()
+
+        def containers():
+            return [each for pod in self.pods() for each in pod["status"]["containerStatuses"]]
+
+        self.wait_for(lambda: all(each["ready"] for each in containers()), "the chart's pods to be ready")
+        assert not any(each["restartCount"] for each in containers()), self.tail()
         assert "forbidden" not in self.logs(), self.tail()
 
     def restart(self):

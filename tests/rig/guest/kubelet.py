@@ -38,14 +38,13 @@ cni = {{ conf_dir = "{HOME}/cni", bin_dir = "{HOME}" }}
 # node answers. containerd also calls this for the pod's loopback, which nothing needs.
 PLUGIN = f"""#!/bin/sh -eC
 cat >/dev/null
+[ $CNI_COMMAND.$CNI_IFNAME = ADD.eth0 ] || {{ echo '{{"cniVersion": "0.4.0"}}'; exit; }}
 number=16
-if [ $CNI_COMMAND.$CNI_IFNAME = ADD.eth0 ]; then
-    until true 2>/dev/null >/run/pod-address-$number; do number=$((number + 1)); done
-    printf '%s\\n' "link add pod$number up type veth peer name eth0 netns $CNI_NETNS" \\
-        "route add 10.0.2.$number dev pod$number" | ip -batch -
-    printf '%s\\n' "address add 10.0.2.$number dev eth0" "link set eth0 up" \\
-        "route add default via {ADDRESS} dev eth0 onlink" | ip -netns ${{CNI_NETNS##*/}} -batch -
-fi
+until true 2>/dev/null >/run/pod-address-$number; do number=$((number + 1)); done
+printf '%s\\n' "link add pod$number up type veth peer name eth0 netns $CNI_NETNS" \\
+    "route add 10.0.2.$number dev pod$number" | ip -batch -
+printf '%s\\n' "address add 10.0.2.$number dev eth0" "link set eth0 up" \\
+    "route add default via {ADDRESS} dev eth0 onlink" | ip -netns ${{CNI_NETNS##*/}} -batch -
 echo '{{"cniVersion": "0.4.0", "ips": [{{"version": "4", "address": "10.0.2.'$number'/32"}}]}}'
 """
 NETWORK = {"cniVersion": "0.4.0", "name": "none", "plugins": [{"type": "loopback"}]}
