@@ -294,6 +294,10 @@ TESTS = {
     "nas-csi-periodic-kept": [NAS_CSI + "a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had"],
     "nas-csi-template-complete": [NAS_TEMPLATES + "a_name_that_cannot_be_made_is_refused_before_any_change"],
     "nas-csi-reuse-same-claim": [NAS_TEMPLATES + "two_claims_never_share_a_volume"],
+    "nas-csi-tasks-kept": [
+        NAS_CSI + "a_deleted_volume_keeps_the_tasks_that_expire_and_replicate_its_snapshots"],
+    "nas-csi-not-final-once-making": [
+        NAS_DISCARD + "a_create_that_has_changed_something_ends_with_no_final_code"],
     "nas-csi-reuse-unused": [NAS_TEMPLATES + "a_claim_that_is_made_again_gets_its_retained_volume"],
     "nas-csi-sweep-not-fresh": [
         NAS_TEMPLATES + "a_deleted_volume_that_snapshots_keep_is_in_no_new_claims_way"],

@@ -28,7 +28,8 @@ def test_a_call_costs_the_same_among_many_volumes(drive, release, api, most):
         assert requests == few[step].requests <= most and size < 1.05 * few[step].size, step
         # Only these two have a short path to one dataset, and none has one to the datasets with a mark.
         direct = release in ("24.10", "25.04") and step != "delete again"
-        assert walks <= (set() if direct else {"datasets"}), step
+        counts = {"snapshot names"} if (release, step) == ("13.0", "delete") else set()
+        assert walks <= (set() if direct else {"datasets"} | counts), step
 
 
 @on("13.0", "25.04", "25.10")

@@ -9,6 +9,7 @@ from csi_truenas_support import COPIES, DETACHED, SIZE, A, both_apis, cut_short
 from csi_truenas_support import drive_fixture  # noqa: F401
 from rig import faults, wait_for
 from rig.csi import CsiError, capability
+from rig.truenas import Refused
 from rig.waiting import DEADLINE
 
 RETAIN = {"csi": {"volume": {"deleteStrategy": "retain"}}}
@@ -38,6 +39,27 @@ def test_discard_removes_whatever_part_was_made(drive, release, kind):
         assert outcome == "OK" and csi.state() == before, writes
         if not unfinished:
             break
+
+
+@pytest.mark.parametrize("change", ["the source goes", "the pool fills", "the name is taken"])
+def test_a_create_that_has_changed_something_ends_with_no_final_code(drive, change):
+    """Nobody discards after a final code."""
+    csi = drive()
+    csi.create("a")
+
+    def refuse(*_):
+        if change == "the source goes":
+            csi.nas.zvol("a").properties["diskwarden:csi1.deleted"] = "main/iscsi/a"
+        elif change == "the pool fills":
+            csi.nas.zfs.capacity = 0
+        else:
+            csi.nas.call("pool.dataset.create", {"name": "main/iscsi/b", "type": "VOLUME", "volsize": SIZE})
+        raise Refused("Failed to clone snapshot")
+
+    csi.nas.faults.at(1, refuse, when=lambda call: call.method == "pool.snapshot.clone")
+    with pytest.raises(CsiError, match="UNAVAILABLE"):
+        csi.create("b", volume="a")
+    assert csi.nas.zvol("a").snapshots and csi.discard("b") == "OK" and not csi.nas.zvol("a").snapshots
 
 
 def test_a_copy_is_discarded_once_its_job_has_ended(drive):

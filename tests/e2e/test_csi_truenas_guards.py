@@ -260,6 +260,16 @@ def test_a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had(drive, rele
     assert csi.volumes() == {} and csi.site.leftovers() == []
 
 
+@both_apis
+def test_a_deleted_volume_keeps_the_tasks_that_expire_and_replicate_its_snapshots(drive, release):
+    csi = drive(release)
+    zvol = csi.nas.zvol(csi.create("a")["volume_id"])
+    zvol.snapshots.append("auto-2026-01-01_00-00")
+    zvol.tasks.append("nightly")
+    csi.delete("a")
+    assert csi.volumes() == {} and zvol.tasks == ["nightly"]
+
+
 def test_a_zvol_that_an_earlier_release_marked_is_dated_when_it_is_seen(drive):
     csi = drive()
     csi.create("a")
@@ -294,6 +304,16 @@ def test_a_volume_with_another_export_is_neither_attached_nor_deleted(drive):
     assert "backup" in csi.refused("FAILED_PRECONDITION", csi.delete, "a")
     csi.nas.call("iscsi.target.create", {"name": "csi-b"})
     assert "csi-b" in csi.refused("FAILED_PRECONDITION", csi.create, "b")
+
+
+@pytest.mark.parametrize("source", [None, "a"])
+def test_no_volume_is_made_under_an_extent_that_outlived_its_zvol(drive, source):
+    csi = drive()
+    csi.create("a")
+    extent = csi.nas.extent("a")
+    csi.nas.iscsi.extents.add({**extent, "name": "theirs", "disk": "zvol/main/iscsi/b",
+                               "path": "zvol/main/iscsi/b"})
+    assert "theirs" in csi.refused("FAILED_PRECONDITION", csi.create, "b", volume=source)
 
 
 def test_a_pv_that_names_another_target_is_not_attached(drive):

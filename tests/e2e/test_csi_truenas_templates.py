@@ -1,10 +1,11 @@
 """democratic-csi's templates for the names and comments of volumes."""
+import hashlib
 import itertools
 import zlib
 
 import pytest
 
-from csi_truenas_support import SIZE, A, both_apis, cut_short, drive_fixture  # noqa: F401
+from csi_truenas_support import COPIES, SIZE, A, both_apis, cut_short, drive_fixture  # noqa: F401
 from rig import faults
 from rig.csi import CsiError
 
@@ -90,6 +91,78 @@ def test_two_claims_never_share_a_volume(drive):
     short.refused("ALREADY_EXISTS", short.create, "pvc-2", parameters=claim("db/123456789"))
 
 
+BY_PATH = BY_CLAIM.replace("-", "/")
+
+
+@pytest.mark.parametrize("template, strategy, handle, thief", [
+    (BY_CLAIM, None, "a-b-c", "a/b-c"),
+    (BY_CLAIM, "md5", hashlib.md5(b"a-b-c").hexdigest(), "a/b-c"),
+    (f"{{{{ parameters.[{NAME}] }}}}", None, "c", "other/c"),
+    # A tenant can work out a name that has any CRC.
+    (BY_PATH, "crc32", str(zlib.crc32(b"db/plumless")), "db/buckeroo")], ids=["dash", "md5", "name", "crc"])
+def test_a_volume_that_records_no_claim_goes_to_none_that_its_id_leaves_in_doubt(drive, template, strategy,
+                                                                                 handle, thief):
+    csi = drive(_private=ids(template, strategy))
+    csi.site.old_volume(handle, name="pvc-1")
+    message = csi.refused("ALREADY_EXISTS", csi.create, "pvc-2", parameters=claim(thief))
+    assert f"zfs set diskwarden:csi1.pvc={thief} 'main/iscsi/{handle}'" in message
+
+
+@both_apis
+@pytest.mark.parametrize("place", ["org.freenas:description", "site:claim", "extent"])
+def test_a_comment_shows_whose_volume_it_is(drive, release, place):
+    csi = drive(release, _private=ids(), **({"iscsi": {"extentCommentTemplate": BY_PATH}} if place == "extent"
+                                            else {"zfs": {"datasetProperties": {place: BY_PATH}}}))
+    csi.site.old_volume("a-b-c", name="pvc-1")
+    if place == "extent":
+        csi.nas.extent("a-b-c")["comment"] = "a-b/c"
+    else:
+        csi.nas.zvol("a-b-c").properties[place] = "a-b/c"
+    csi.refused("ALREADY_EXISTS", csi.create, "pvc-2", parameters=claim("a/b-c"))
+    assert csi.create("pvc-3", parameters=claim("a-b/c"))["volume_id"] == "a-b-c"
+
+
+def test_a_copy_that_has_no_marks_yet_is_no_other_claims(drive):
+    csi = drive(_private=ids())
+    for source in "secret", "own":
+        csi.site.old_volume(source)
+    data = csi.fill("secret")
+
+    def copy(name, source, pvc):
+        return csi.create(name, volume=source, parameters=claim(pvc, **COPIES))
+
+    csi.nas.zfs.snapshots.job_error = "No luck"
+    with pytest.raises(CsiError, match="No luck"):
+        copy("pvc-2", "own", "a/b-c")
+    assert cut_short(csi, lambda _: copy("pvc-1", "secret", "a-b/c"), 3)
+    csi.refused("ABORTED", copy, "pvc-2", "own", "a/b-c")
+    assert csi.discard("pvc-2", claim("a/b-c")) == "OK" and csi.nas.zvol("a-b-c")
+    assert csi.content(copy("pvc-1", "secret", "a-b/c")["volume_id"]) == data
+
+
+def test_a_clone_is_not_made_from_what_an_earlier_claim_left(drive):
+    csi = drive(_private=ids())
+    csi.site.old_volume("a")
+    assert cut_short(csi, lambda _: csi.create("pvc-1", volume="a", parameters=claim()), 2)
+    data = csi.fill("a")
+    assert csi.content(csi.create("pvc-2", volume="a", parameters=claim())["volume_id"]) == data
+
+
+def test_a_clone_that_democratic_csi_began_is_finished_but_a_used_one_is_not_taken(drive):
+    csi = drive(_private=ids())
+    csi.site.old_volume("a")
+    helper = {"dataset": "main/iscsi/a", "name": "volume-source-for-volume-db-data", "properties": {}}
+    csi.nas.zfs.snapshots.clone({"snapshot": csi.nas.zfs.snapshots.create(helper)["name"],
+                                 "dataset_dst": "main/iscsi/db-data"})
+    csi.delete(csi.create("pvc-1", volume="a", parameters=claim())["volume_id"])
+    assert csi.nas.zvol("a").snapshots == []
+
+    snapshot = csi.site.old_snapshot("a", "s")
+    csi.site.old_volume("db-data", name="pvc-2", origin=f"main/iscsi/{snapshot}")
+    csi.nas.iscsi.detach(csi.nas.zvol("db-data"))
+    csi.refused("ALREADY_EXISTS", csi.create, "pvc-3", snapshot=snapshot, parameters=claim())
+
+
 def test_two_claims_never_share_a_target(drive):
     one = drive(iscsi={"nameTemplate": BY_CLAIM})
     two = drive(site=one.site)
@@ -127,6 +200,15 @@ def test_a_deleted_volume_that_snapshots_keep_is_in_no_new_claims_way(drive):
     assert csi.volumes() == {"db-data:2": []}
     assert csi.nas.inventory()["zvols"] == ["main/iscsi/db-data:2"]
     assert csi.create("pvc-3", parameters=claim())["volume_id"] == "db-data:2"
+
+
+def test_a_new_claim_waits_for_a_delete_that_is_at_work(drive):
+    csi = drive(_private=ids())
+    csi.create("pvc-1", parameters=claim())
+    assert cut_short(csi, lambda _: csi.delete("db-data"), 3)
+    assert "being deleted" in csi.refused("ABORTED", csi.create, "pvc-2", parameters=claim())
+    csi.delete("db-data")
+    assert csi.create("pvc-2", parameters=claim())["volume_id"] == "db-data"
 
 
 @pytest.mark.parametrize("release, source", [("13.0", None), ("25.10", "a")])

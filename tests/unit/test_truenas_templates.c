@@ -1,7 +1,7 @@
 #include "tests/unit/harness.h"
 
 #include "provisioner/drivers/truenas/client.h"
-#include "provisioner/drivers/truenas/csi/names.h"
+#include "provisioner/drivers/truenas/csi/naming.h"
 
 static void test_rendering(void **state G_GNUC_UNUSED)
 {
@@ -86,6 +86,45 @@ static void test_a_template_that_passes_leaves_no_expression(void **state G_GNUC
     assert_in_range(passed, 500, 1900);
 }
 
+static json_object *random_claim(GRand *random)
+{
+    static const char *const words[] = { "a", "b", "a-b", "b-a", "a-a", "ab", "a-b-a", "a.b" };
+    int last = G_N_ELEMENTS(words) - 1; /* No namespace has a dot. */
+
+    return map_of({ PVC_NAMESPACE, words[g_rand_int_range(random, 0, last)] },
+                  { PVC_NAME, words[g_rand_int_range(random, 0, last + 1)] });
+}
+
+static void test_a_text_that_fits_one_claim_is_no_others(void **state G_GNUC_UNUSED)
+{
+#define SPACE "{{parameters.[" PVC_NAMESPACE "]}}"
+#define NAME "{{parameters.[" PVC_NAME "]}}"
+    static const char *const templates[] = { SPACE "/" NAME,
+                                             SPACE "." NAME,
+                                             SPACE "-" NAME,
+                                             NAME "-" SPACE,
+                                             SPACE NAME,
+                                             NAME,
+                                             "(" SPACE "-" NAME "-" SPACE };
+    g_autoptr(GRand) random = unit_random();
+
+    for (int round = 0; round < 350; round++) {
+        size_t kind = round % G_N_ELEMENTS(templates);
+        g_autoptr(json_object) claim = random_claim(random);
+        const TemplateValues values = { "N", claim };
+        g_autofree char *text = template_render(templates[kind], &values, NULL);
+        bool fits = naming_fits_one_claim(templates[kind], &values);
+
+        assert_true(fits || kind >= 2);
+        for (int left = fits && kind >= 2 ? 20 : 0; left > 0; left--) {
+            g_autoptr(json_object) other = random_claim(random);
+            g_autofree char *theirs = template_render(templates[kind], &(TemplateValues){ "N", other }, NULL);
+
+            assert_true(json_object_equal(claim, other) || !g_str_equal(text, theirs));
+        }
+    }
+}
+
 /* "123456789" is the usual text by which CRC variants are told apart. */
 static void test_hashes(void **state G_GNUC_UNUSED)
 {
@@ -120,6 +159,7 @@ int main(void)
         cmocka_unit_test(test_rendering),
         cmocka_unit_test(test_the_rest_of_handlebars_is_refused),
         cmocka_unit_test(test_a_template_that_passes_leaves_no_expression),
+        cmocka_unit_test(test_a_text_that_fits_one_claim_is_no_others),
         cmocka_unit_test(test_hashes),
         cmocka_unit_test(test_a_naming_schema_matches_its_own_names),
     };

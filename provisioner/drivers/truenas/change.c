@@ -63,6 +63,11 @@ int zvol_update(const Zvol *zvol, json_object *data, GError **error)
 
 int zvol_set(Zvol *zvol, json_object *changes, GError **error)
 {
+    return zvol_set_and_get(zvol, changes, NULL, error);
+}
+
+int zvol_set_and_get(Zvol *zvol, json_object *changes, json_object **ret_row, GError **error)
+{
     g_autoptr(json_object) owned = changes;
     bool core = nas_is_core(zvol->client), due = false;
 
@@ -79,7 +84,8 @@ int zvol_set(Zvol *zvol, json_object *changes, GError **error)
     json_object *data = json_object_new_object();
 
     json_set(data, "user_properties_update", properties_as_list(owned));
-    return zvol_update(zvol, data, error);
+    return change(zvol, "pool.dataset.update", list_of(json_object_new_string(zvol->dataset), data), ret_row,
+                  error);
 }
 
 json_object *zvol_record_property(const Zvol *zvol, ZvolState state)

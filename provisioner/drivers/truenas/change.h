@@ -12,6 +12,8 @@ json_object *properties_as_list(json_object *map);
 int zvol_update(const Zvol *zvol, json_object *data, GError **error);
 /* Takes over a map in which null removes a key. CORE sets one property at a time, in the map's order. */
 int zvol_set(Zvol *zvol, json_object *changes, GError **error);
+/* The same. If the server answers with the dataset as it then is, *ret_row gets that. */
+int zvol_set_and_get(Zvol *zvol, json_object *changes, json_object **ret_row, GError **error);
 int zvol_change_record(Zvol *zvol, ZvolState state, GError **error);
 /* A map with the user property that holds the zvol's record in that state. */
 json_object *zvol_record_property(const Zvol *zvol, ZvolState state);

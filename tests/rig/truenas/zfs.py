@@ -20,6 +20,7 @@ class Dataset:
         self.name, self.settings = name, settings
         self.properties = {}
         self.snapshots = []
+        self.tasks = []  # the snapshot and replication tasks that name it
         self.locked = self.encrypted = False
         self.dormant = False  # empty, and not served by tgtd
         self.origin, self.created = None, int(time.time())
@@ -216,13 +217,14 @@ class Zfs:
         return self.entry(name)
 
     def delete(self, name, options):
-        """Like the server, it drops the exports first and asks nobody whether they are in use."""
+        """Like the server, it first drops the exports, in use or not, and the tasks that name the dataset."""
         doomed = [self.find(name), *self.below(name)]
         if len(doomed) > 1 and not options["recursive"]:
             raise Refused(f"Failed to delete dataset: cannot destroy '{name}': filesystem has children",
                           errno.ENOTEMPTY)
         for dataset in doomed:
             self.nas.iscsi.detach(dataset)
+            dataset.tasks.clear()
         if doomed[0].snapshots and not options["recursive"]:
             if self.nas.version >= (26, 0):
                 raise Invalid("zfs.resource.destroy", f"'{name}' has snapshots", errno.ENOTEMPTY)

@@ -20,6 +20,7 @@ typedef struct {
     ZvolSource source; /* all 0 for a blank volume */
     Zvol zvol;
     bool nothing_made; /* is certain, so that a failure can be final */
+    bool making;       /* an attempt of this call may have made something */
     bool exporting;    /* an attempt has come that far */
 } NewZvol;
 
@@ -125,6 +126,7 @@ static int make(NewZvol *wanted, GError **error)
     if (check_new(wanted, error) < 0)
         return -1;
     wanted->nothing_made = false;
+    wanted->making = true;
     if (!wanted->source.snapshot)
         return make_blank(wanted, error);
     if (source_make(&wanted->source, wanted->call, error) < 0 || look(wanted, error) < 0)
@@ -161,7 +163,7 @@ static int accept_existing(NewZvol *wanted, GError **error)
             error, GRPC_ALREADY_EXISTS,
             "%s is a deleted volume, which its snapshots keep: use another name, or destroy them on TrueNAS",
             zvol->dataset);
-    if (reused && reuse_check(zvol, request->name, wanted->texts.pvc, error) < 0)
+    if (reused && reuse_check(zvol, request, &wanted->texts, error) < 0)
         return -1;
     /* guard: nas-csi-same-order */
     if (!any_source &&
@@ -213,6 +215,12 @@ static int complete(NewZvol *wanted, GError **error)
                                                         : zvol_finish(zvol, wanted->texts.properties, error);
 }
 
+static bool is_passing(const GError *cause)
+{
+    return cause->domain == GRPC_ERROR && (cause->code == GRPC_ABORTED || cause->code == GRPC_CANCELLED ||
+                                           cause->code == GRPC_DEADLINE_EXCEEDED);
+}
+
 RemoteVolume *nas_csi_create(TruenasClient *client, Call *call, const CreateRequest *request, GError **error)
 {
     g_autofree char *handle = reuse_find_handle(client, request->name, request->parameters, error);
@@ -230,6 +238,9 @@ RemoteVolume *nas_csi_create(TruenasClient *client, Call *call, const CreateRequ
         /* guard: nas-csi-not-final */
         if (cause->domain == TRUENAS_ERROR && !wanted.nothing_made)
             cause->code = TRUENAS_ERROR_FAILED;
+        /* guard: nas-csi-not-final-once-making */
+        if (wanted.making && !is_passing(cause))
+            *cause = (GError){ GRPC_ERROR, GRPC_UNAVAILABLE, cause->message };
         g_propagate_error(error, g_steal_pointer(&cause));
         return NULL;
     }

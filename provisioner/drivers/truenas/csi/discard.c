@@ -61,17 +61,17 @@ static int find_remains(TruenasClient *client, Remains *remains, GError **error)
     return more;
 }
 
-/* For a zvol that does not count as a volume. */
-static bool is_half_made(const Remains *remains, const Zvol *zvol)
+/* For a zvol that does not count as a volume. Returns 1 or 0. */
+static int is_half_made(const Remains *remains, const Zvol *zvol, GError **error)
 {
     const ZvolSource *source = &remains->source;
     const char *origin = json_text(zvol->row, "origin", "rawvalue") ?: "";
     g_autofree char *helper = g_strconcat("@" FOR_VOLUME, zvol->name, NULL);
 
     if (zvol->size == 0 || zvol->other_extent || zvol_get(zvol, RECORD_PROPERTY))
-        return false;
+        return 0;
     if (text_equal(source->dataset, zvol->dataset) && !zvol->extent)
-        return text_equal(origin, source->copy ? "" : source->snapshot);
+        return source_may_have_made(source, zvol, error);
     /* democratic-csi and our earlier releases do not mark the source. */
     return zvol_was_begun_for(zvol, remains->name) ||
            (!zvol->extent && name_stands_for(zvol->name, remains->name) && g_str_has_suffix(origin, helper));
@@ -85,8 +85,11 @@ static int discard_volume(TruenasClient *client, const Remains *remains, const c
     if (zvol_read(client, dataset, &zvol, error) < 0 ||
         (zvol.row && zvol_read_doomed(client, handle, &zvol, error) < 0))
         return -1;
-    if (zvol.row && !zvol_is_volume(&zvol) && is_half_made(remains, &zvol) &&
-        zvol_set(&zvol, changes_add_volume(json_object_new_object(), &zvol, remains->name), error) < 0)
+    int half_made = zvol.row && !zvol_is_volume(&zvol) ? is_half_made(remains, &zvol, error) : 0;
+
+    if (half_made < 0 ||
+        (half_made &&
+         zvol_set(&zvol, changes_add_volume(json_object_new_object(), &zvol, remains->name), error) < 0))
         return -1;
     /* guard: nas-csi-discard-own */
     if (!zvol_is_volume(&zvol) || !zvol_is_only_for(&zvol, remains->name))

@@ -1,5 +1,7 @@
 #include "provisioner/drivers/truenas/csi/naming.h"
 
+#include "lib/base/text.h"
+
 #include <string.h>
 
 #define MAX_TEXT 1024 /* of a comment or a property, in the server's API */
@@ -99,6 +101,47 @@ void volume_texts_clear(VolumeTexts *texts)
     g_free(texts->extent_comment);
     json_object_put(texts->properties);
     *texts = (VolumeTexts){ 0 };
+}
+
+/* The namespace in a text that the template gave, or NULL. The quantifiers "+?" and "+" find the two extreme
+ * ways to read the text. */
+static char *find_namespace(const char *template, const TemplateValues *values, const char *quantifier)
+{
+    g_autoptr(json_object) holes = json_copy(values->parameters);
+
+    json_set_text(holes, PVC_NAMESPACE, "\1");
+    json_set_text(holes, PVC_NAME, "\2");
+    g_autofree char *text = template_render(template, values, NULL);
+    g_autofree char *frame =
+        template_render(template, &(TemplateValues){ values->name, holes, values->dataset }, NULL);
+    g_autoptr(GString) pattern = g_string_new("^");
+
+    for (const char *at = frame; *at; at++) {
+        const char *group = *at == '\1' ? "namespace" : "name";
+
+        if (*at != '\1' && *at != '\2')
+            g_string_append_printf(pattern, "\\x%02x", (guchar)*at);
+        else if (strchr(frame, *at) < at)
+            g_string_append_printf(pattern, "\\k<%s>", group);
+        else
+            g_string_append_printf(pattern, "(?<%s>[-a-z0-9%s]%s)", group, *at == '\1' ? "" : ".",
+                                   quantifier);
+    }
+    g_autoptr(GRegex) regex = g_regex_new(g_string_append(pattern, "\\z")->str, G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+
+    return regex && g_regex_match(regex, text, 0, &match) ? g_match_info_fetch_named(match, "namespace")
+                                                          : NULL;
+}
+
+bool naming_fits_one_claim(const char *template, const TemplateValues *values)
+{
+    if (!template_has_parameter(template, PVC_NAMESPACE) || !template_has_parameter(template, PVC_NAME))
+        return false;
+    g_autofree char *one = find_namespace(template, values, "+?"),
+                    *other = find_namespace(template, values, "+");
+
+    return one && text_equal(one, other) && text_equal(one, json_text(values->parameters, PVC_NAMESPACE));
 }
 
 bool naming_reads_parameter(const TruenasConfig *config, const char *key)

@@ -29,5 +29,9 @@ int naming_texts(const TruenasConfig *config, const CreateRequest *request, cons
                  VolumeTexts *texts, GError **error);
 void volume_texts_clear(VolumeTexts *texts);
 
+/* Whether no other claim gets the same text from the template, which may be NULL. NAMESPACE-NAME gives a-b/c
+ * and a/b-c the same, but only db/data gets db-data. */
+bool naming_fits_one_claim(const char *template, const TemplateValues *values);
+
 /* Whether any template has that parameter of a class. */
 bool naming_reads_parameter(const TruenasConfig *config, const char *key);

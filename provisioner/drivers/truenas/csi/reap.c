@@ -2,6 +2,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/drivers/truenas/csi/naming.h"
 #include "provisioner/drivers/truenas/csi/periodic.h"
 #include "provisioner/drivers/truenas/csi/snapshots.h"
 
@@ -134,17 +135,9 @@ int reap_dataset(TruenasClient *client, const char *dataset, GError **error)
     return 0;
 }
 
-/* Most have no snapshots, and ZFS refuses those that have, so it is asked first. */
-int reap_now(Zvol *zvol, GError **error)
+/* For a zvol that has snapshots. Some may be only our helpers. */
+static int keep(Zvol *zvol, GError **error)
 {
-    g_autoptr(GError) cause = NULL;
-    g_autofree char *base = find_base(zvol);
-
-    if (zvol_remove_dataset(zvol, &cause) == 0)
-        return base && reap_dataset(zvol->client, base, error) < 0 ? -1 : 0;
-    if (cause->code != TRUENAS_ERROR_HAS_SNAPSHOTS &&
-        (cause->code != TRUENAS_ERROR_FAILED || zvol_count_snapshots(zvol, NULL) <= 0))
-        return pass_on(&cause, error);
     int kept = reap_dataset(zvol->client, zvol->dataset, error);
 
     if (kept <= 0)
@@ -159,6 +152,24 @@ int reap_now(Zvol *zvol, GError **error)
     return zvol_update(zvol, settings, error);
 }
 
+/* A delete that ZFS refuses is not harmless: the server has by then removed each snapshot task and
+ * replication task that names the zvol, and its snapshots would never expire. */
+int reap_now(Zvol *zvol, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *base = find_base(zvol);
+    int64_t snapshots = zvol_count_snapshots(zvol, error);
+
+    if (snapshots < 0)
+        return -1;
+    /* guard: nas-csi-tasks-kept */
+    if (snapshots > 0)
+        return keep(zvol, error);
+    if (zvol_remove_dataset(zvol, &cause) == 0)
+        return base && reap_dataset(zvol->client, base, error) < 0 ? -1 : 0;
+    return cause->code == TRUENAS_ERROR_HAS_SNAPSHOTS ? keep(zvol, error) : pass_on(&cause, error);
+}
+
 static bool has_children(const NasInventory *page, const char *dataset)
 {
     json_each (row, page->zvols)
@@ -171,10 +182,7 @@ static bool has_children(const NasInventory *page, const char *dataset)
  * it, if that were slow, would hit the new one. */
 static bool is_too_fresh(const Zvol *zvol)
 {
-    gint64 deleted = g_ascii_strtoll(zvol_get(zvol, DELETED_AT) ?: "", NULL, 10);
-
-    return zvol->config->id_template &&
-           deleted > g_get_real_time() / G_USEC_PER_SEC - claim_life(zvol->config);
+    return naming_may_repeat(zvol->config) && zvol_was_deleted_lately(zvol);
 }
 
 /* A home's children inherit its mark, so they come along and show which homes are not worth a look. */

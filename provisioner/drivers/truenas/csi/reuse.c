@@ -2,9 +2,13 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "provisioner/drivers/truenas/csi/naming.h"
 
 #define NEW_CLAIM "(new claim)" /* in place of a node's id */
+
+static int being_deleted(const char *dataset, GError **error)
+{
+    return grpc_fail(error, GRPC_ABORTED, "%s is being deleted", dataset);
+}
 
 char *reuse_find_handle(TruenasClient *client, const char *name, json_object *parameters, GError **error)
 {
@@ -18,6 +22,7 @@ char *reuse_find_handle(TruenasClient *client, const char *name, json_object *pa
     g_autofree char *pattern = g_strconcat("^", escaped, "(:[0-9]{1,9})?$", NULL);
     g_auto(NasPages) pages = { client, config->parent, filter_on("id", "~", pattern) };
     g_autoptr(GHashTable) deleted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    bool going = false;
     int more;
 
     while ((more = nas_pages_next(&pages, error)) > 0)
@@ -31,7 +36,14 @@ char *reuse_find_handle(TruenasClient *client, const char *name, json_object *pa
             if (!zvol_is_deleted(&zvol))
                 return g_strdup(zvol.name);
             g_hash_table_add(deleted, g_strdup(zvol.name));
+            going |= text_equal(zvol.name, id) && zvol_was_deleted_lately(&zvol) &&
+                     zvol_count_snapshots(&zvol, NULL) == 0;
         }
+    /* The id is free in a moment, and the number would be for good. */
+    if (going && more == 0) {
+        (void)being_deleted(dataset, error);
+        return NULL;
+    }
     g_autofree char *handle = g_strdup(id);
 
     for (unsigned number = 2; g_hash_table_contains(deleted, handle); number++) {
@@ -47,11 +59,38 @@ bool zvol_is_only_for(const Zvol *zvol, const char *name)
     return text_equal(zvol_get(zvol, VOLUME_NAME), name) && !zvol_get(zvol, TAKEN_BY);
 }
 
-int reuse_check(const Zvol *zvol, const char *name, const char *pvc, GError **error)
+/* Each release shows a dataset's comment in another place. */
+static const char *stored_text(const Zvol *zvol, const char *property)
+{
+    if (zvol_get(zvol, property) || !text_equal(property, DESCRIPTION))
+        return zvol_get(zvol, property);
+    return zvol_get(zvol, "comments") ?: json_text(zvol->row, "comments", "rawvalue");
+}
+
+/* democratic-csi does not record the claim, but its templates may have left a text that fits no other. A
+ * tenant can work out a name that has any CRC. */
+static bool texts_prove_claim(const Zvol *zvol, const CreateRequest *request, const VolumeTexts *texts)
 {
     const TruenasConfig *config = zvol->config;
+    const TemplateValues values = { request->name, request->parameters, zvol->dataset };
+
+    for (char **pair = config->property_templates; pair && *pair; pair += 2)
+        if (naming_fits_one_claim(pair[1], &values) &&
+            text_equal(stored_text(zvol, pair[0]), json_text(texts->properties, pair[0])))
+            return true;
+    return ((config->id_hash == ID_HASH_NONE || config->id_hash == ID_HASH_MD5) &&
+            naming_fits_one_claim(config->id_template, &values)) ||
+           (naming_fits_one_claim(config->name_template, &values) &&
+            text_equal(zvol_get(zvol, EXPORT_NAME), texts->export_name)) ||
+           (naming_fits_one_claim(config->comment_template, &values) &&
+            text_equal(json_text(zvol->extent, "comment"), texts->extent_comment));
+}
+
+int reuse_check(const Zvol *zvol, const CreateRequest *request, const VolumeTexts *texts, GError **error)
+{
+    const char *name = request->name, *pvc = texts->pvc;
+    const TruenasConfig *config = zvol->config;
     const char *maker = zvol_get(zvol, VOLUME_NAME), *owner = zvol_get(zvol, PVC);
-    bool short_hash = config->id_hash == ID_HASH_CRC8 || config->id_hash == ID_HASH_CRC16;
 
     if (text_equal(zvol_get(zvol, TAKEN_BY), name))
         return 0;
@@ -59,21 +98,21 @@ int reuse_check(const Zvol *zvol, const char *name, const char *pvc, GError **er
     if (!pvc || !template_has_parameter(config->id_template, PVC_NAME) || text_equal(maker, name))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name: it is the volume of %s",
                          zvol->dataset, zvol_get(zvol, TAKEN_BY) ?: maker);
-    /* democratic-csi does not record the claim. Its id then has to do, unless many claims share one. */
     /* guard: nas-csi-reuse-same-claim */
-    if (owner ? !text_equal(owner, pvc) : short_hash)
+    if (owner ? !text_equal(owner, pvc) : !texts_prove_claim(zvol, request, texts))
         return grpc_fail(
             error, GRPC_ALREADY_EXISTS,
-            "idTemplate leads the claim %s to %s, which is the volume of %s: give the claim another "
+            "idTemplate leads the claim %s to %s, which is the volume of %s%s: give the claim another "
             "name or, if it is to have that data, run on TrueNAS: zfs set " PVC "=%s '%s'",
-            pvc, zvol->dataset, owner ?: maker, pvc, zvol->dataset);
+            pvc, zvol->dataset, owner ?: maker, owner ? "" : ", whose claim may have been another", pvc,
+            zvol->dataset);
     return 0;
 }
 
 static int check_not_going(const Zvol *zvol, GError **error)
 {
     if (!zvol->row || zvol_is_deleted(zvol) || holder_is_deleting(zvol))
-        return grpc_fail(error, GRPC_ABORTED, "%s is being deleted", zvol->dataset);
+        return being_deleted(zvol->dataset, error);
     return 0;
 }
 

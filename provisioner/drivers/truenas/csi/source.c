@@ -97,18 +97,22 @@ void source_clear(ZvolSource *source)
     g_clear_pointer(&source->mark, g_free);
 }
 
-static char *snapshot_for(const TruenasConfig *config, const CreateRequest *request, const char *handle)
+/* A helper snapshot is named for the request, not the handle. Under idTemplate another claim can have the
+ * same handle, and must take neither this one's helper nor, by the snapshot that it brings along, its copy.
+ */
+static char *snapshot_for(const TruenasConfig *config, const CreateRequest *request)
 {
+    g_autofree char *name = name_in_zfs(request->name);
     g_auto(SnapshotId) id = { 0 };
 
     if (request->source_volume)
         return name_is_plain(request->source_volume)
-                   ? g_strconcat(config->parent, "/", request->source_volume, "@" FOR_VOLUME, handle, NULL)
+                   ? g_strconcat(config->parent, "/", request->source_volume, "@" FOR_VOLUME, name, NULL)
                    : NULL;
     if (!snapshot_id_parse(request->source_snapshot, &id) || (id.detached && !config->snapshot_parent))
         return NULL;
     if (id.detached)
-        return g_strconcat(config->snapshot_parent, "/", request->source_snapshot, "@" FOR_VOLUME, handle,
+        return g_strconcat(config->snapshot_parent, "/", request->source_snapshot, "@" FOR_VOLUME, name,
                            NULL);
     return g_strconcat(config->parent, "/", request->source_snapshot, NULL);
 }
@@ -125,7 +129,7 @@ int source_plan(TruenasClient *client, const CreateRequest *request, const char 
     *source = (ZvolSource){
         .client = client,
         .dataset = g_strconcat(client->config->parent, "/", handle, NULL),
-        .snapshot = snapshot_for(client->config, request, handle),
+        .snapshot = snapshot_for(client->config, request),
         .mark = name_hashed(SOURCE_OF, request->name),
         .temporary = request->source_volume || !strchr(request->source_snapshot, '@'),
         .copy = copy,
@@ -158,7 +162,7 @@ bool source_recall(const Zvol *zvol, const char *name, ZvolSource *source)
 
     if (!g_str_has_prefix(snapshot, own) || !name_is_plain(handle))
         return false;
-    g_autofree char *helper = g_strconcat(own, FOR_VOLUME, handle, NULL);
+    g_autofree char *in_zfs = name_in_zfs(name), *helper = g_strconcat(own, FOR_VOLUME, in_zfs, NULL);
     bool temporary = text_equal(snapshot, helper);
 
     if (!temporary && !name_is_plain(snapshot + strlen(own)))
@@ -218,10 +222,36 @@ int source_read(ZvolSource *source, GError **error)
     return 0;
 }
 
+/* One that lost its export keeps its origin, and holds data. */
+static bool is_fresh_clone(const ZvolSource *source, const Zvol *zvol)
+{
+    const char *origin = json_text(zvol->row, "origin", "rawvalue");
+    /* democratic-csi names its helper for the handle. */
+    g_autofree char *theirs = g_strdup_printf("%.*s@" FOR_VOLUME "%s", (int)strcspn(source->snapshot, "@"),
+                                              source->snapshot, zvol->name);
+
+    return !zvol_get(zvol, SHARE_CONTEXT) &&
+           (text_equal(origin, source->snapshot) || (source->temporary && text_equal(origin, theirs)));
+}
+
+int source_may_have_made(const ZvolSource *source, const Zvol *zvol, GError **error)
+{
+    if (!source->copy)
+        return is_fresh_clone(source, zvol);
+    if (*(json_text(zvol->row, "origin", "rawvalue") ?: ""))
+        return 0;
+    g_autofree char *copied = zfs_copied_snapshot(source->snapshot, source->dataset);
+    g_autoptr(GPtrArray) names = zfs_snapshot_names(source->client, source->dataset, error);
+
+    if (!names)
+        return -1;
+    return names->len == 0 || g_ptr_array_find_with_equal_func(names, copied, g_str_equal, NULL);
+}
+
 int source_check_made(const ZvolSource *source, const Zvol *zvol, GError **error)
 {
     g_autofree char *copied = zfs_copied_snapshot(source->snapshot, source->dataset);
-    int made = text_equal(json_text(zvol->row, "origin", "rawvalue"), source->snapshot);
+    int made = is_fresh_clone(source, zvol);
 
     if (source->copy && (zfs_copy_check_idle(source->client, source->dataset, error) < 0 ||
                          (made = zfs_snapshot_exists(source->client, copied, error)) < 0))

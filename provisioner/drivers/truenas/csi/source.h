@@ -38,6 +38,8 @@ int source_read(ZvolSource *source, GError **error);
 
 /* Fails unless the zvol, which exists and has no marks, is what source_make() made. */
 int source_check_made(const ZvolSource *source, const Zvol *zvol, GError **error);
+/* Returns 1 or 0. It also counts a copy that failed half way, which has no snapshot yet. */
+int source_may_have_made(const ZvolSource *source, const Zvol *zvol, GError **error);
 /* Makes nothing that lasts once the call has ended. */
 int source_make(const ZvolSource *source, Call *call, GError **error);
 /* Removes the snapshot that a copy has brought along, unless the zvol is finished. */

@@ -74,7 +74,8 @@ int zvol_find(TruenasClient *client, const NasInventory *inventory, const char *
     if (zvol->exists) {
         zvol_find_export(zvol);
         zvol->target = zvol->target ?: zvol_bare_target(zvol);
-    }
+    } else /* It would serve a new zvol of that name to whoever had the old one. */
+        zvol->other_extent = json_find(inventory->extents, zvol->disk, "path");
     zvol->record.block_size = find_block_size(zvol);
     return 0;
 }
@@ -236,9 +237,16 @@ static bool is_hold(const char *property, json_object *value)
     return value && (g_str_has_prefix(property, HOLDER) || g_str_has_prefix(property, CLAIM));
 }
 
-int64_t claim_life(const TruenasConfig *config)
+/* The seconds after which a call is surely over, and its claim lapses. */
+static int64_t claim_life(const TruenasConfig *config)
 {
     return MAX(LEAST_CLAIM_LIFE_S, config->timeout_ms / 100);
+}
+
+bool zvol_was_deleted_lately(const Zvol *zvol)
+{
+    return g_ascii_strtoll(zvol_get(zvol, DELETED_AT) ?: "", NULL, 10) >
+           g_get_real_time() / G_USEC_PER_SEC - claim_life(zvol->config);
 }
 
 /* A claim's name begins with its time. */
@@ -338,6 +346,20 @@ static int check_same_owner(const Zvol *before, const Zvol *now, GError **error)
     return grpc_fail(error, GRPC_ABORTED, "%s has just gone to a new claim", now->dataset);
 }
 
+/* Gives the zvol as it is once the claim is there. SCALE reads it anew for its reply, which saves a request.
+ */
+static int write_claim(Zvol *zvol, const char *claim, const char *who, Zvol *now, GError **error)
+{
+    g_autoptr(json_object) row = NULL;
+
+    if (zvol_set_and_get(zvol, map_of({ claim, who }), &row, error) < 0)
+        return -1;
+    if (!json_at(row, "user_properties", claim))
+        return zvol_read(zvol->client, zvol->dataset, now, error);
+    now->own_inventory.zvols = list_of(g_steal_pointer(&row));
+    return zvol_find(zvol->client, &now->own_inventory, zvol->dataset, now, error);
+}
+
 int holder_take(Zvol *zvol, const char *who, GError **error)
 {
     g_autofree char *nonce = g_uuid_string_random();
@@ -347,7 +369,7 @@ int holder_take(Zvol *zvol, const char *who, GError **error)
 
     if (holder_is(zvol, who))
         return confirm(zvol, who, zvol->record.block_size, error);
-    if (zvol_set_one(zvol, claim, who, error) < 0 || zvol_read(zvol->client, zvol->dataset, &now, error) < 0)
+    if (write_claim(zvol, claim, who, &now, error) < 0)
         return -1;
     /* guard: nas-csi-claim */
     if (holder_check(&now, who, error) < 0 || check_same_owner(zvol, &now, error) < 0) {

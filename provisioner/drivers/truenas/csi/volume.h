@@ -80,6 +80,8 @@ bool zvol_was_begun_for(const Zvol *zvol, const char *name);
 bool zvol_is_volume(const Zvol *zvol);
 bool zvol_is_detached_snapshot(const Zvol *zvol);
 bool zvol_is_deleted(const Zvol *zvol);
+/* For a deleted one: whether the call that deleted it may still be at work. */
+bool zvol_was_deleted_lately(const Zvol *zvol);
 /* Finished and not deleted. */
 bool zvol_is_live(const Zvol *zvol);
 
@@ -95,9 +97,6 @@ RemoteVolume *zvol_as_remote(const Zvol *zvol, GError **error);
  * sees the other. A claim that a crash left counts until its call is repeated, its node is detached, or it
  * lapses. */
 #define DELETER "(delete)" /* in place of a node's id */
-
-/* The seconds after which a call is surely over, and its claim lapses. */
-int64_t claim_life(const TruenasConfig *config);
 
 bool holder_is(const Zvol *zvol, const char *who);
 /* Whether any node has it, or has had it. */
