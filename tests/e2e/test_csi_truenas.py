@@ -271,8 +271,9 @@ def test_failures_are_final_only_while_nothing_is_made(drive):
             raise Refused("out of space")
 
     csi.nas.before = full
-    with pytest.raises(CsiError, match="UNAVAILABLE.*pool is full"):
-        csi.create("a")
+    for _ in "the call that makes the zvol", "one that finds it":
+        with pytest.raises(CsiError, match="UNAVAILABLE.*pool is full"):
+            csi.create("a")
     assert csi.volumes() == {}
     csi.delete("a")  # A full pool must not stand in the way of that.
     assert csi.site.leftovers() == []
