@@ -298,6 +298,8 @@ TESTS = {
         NAS_CSI + "a_deleted_volume_keeps_the_tasks_that_expire_and_replicate_its_snapshots"],
     "nas-csi-not-final-once-making": [
         NAS_DISCARD + "a_create_that_has_changed_something_ends_with_no_final_code"],
+    "create-not-anothers-volume": [
+        "tests/e2e/test_control_truenas.py::test_an_earlier_pv_shows_whose_volume_it_is"],
     "nas-csi-reuse-unused": [NAS_TEMPLATES + "a_claim_that_is_made_again_gets_its_retained_volume"],
     "nas-csi-sweep-not-fresh": [
         NAS_TEMPLATES + "a_deleted_volume_that_snapshots_keep_is_in_no_new_claims_way"],

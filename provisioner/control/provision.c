@@ -127,6 +127,31 @@ static void publish(Task *task, json_object *claim, VolumeOrder *order)
     release(task, now);
 }
 
+static int claim_had(void *data, const char *handle, GError **error)
+{
+    Task *task = data;
+    json_object *twins = task_find(task, KIND_PV, handle);
+    g_autoptr(GError) cause = task_take_error(task);
+    bool had = false;
+
+    if (cause)
+        return grpc_fail(error, GRPC_UNAVAILABLE, "%s", cause->message);
+    json_each (twin, twins) {
+        json_object *reference = json_at(twin, "spec", "claimRef");
+        g_autofree char *claim =
+            g_strjoin("/", json_text(reference, "namespace") ?: "", json_text(reference, "name"), NULL);
+
+        /* guard: create-not-anothers-volume */
+        if (reference && !g_str_equal(claim, task->key))
+            return grpc_fail(
+                error, GRPC_ALREADY_EXISTS,
+                "its volume would be %s, which PV %s keeps for the claim %s: give this claim another name",
+                handle, kube_name(twin), claim);
+        had |= reference != NULL;
+    }
+    return had;
+}
+
 /* Returns whether the server has refused it, and so has made nothing. */
 static bool create(Task *task, ClaimFacts *facts)
 {
@@ -137,6 +162,8 @@ static bool create(Task *task, ClaimFacts *facts)
         return false;
     task_event(task, "Provisioning", "External provisioner is provisioning volume for claim \"%s\"",
                task->key);
+    order.request.claim_had = claim_had;
+    order.request.claim_data = task;
     int destroyed = g_atomic_int_get(&task->loop->control->destroyed);
     const RemoteVolume *volume =
         controller_create(task->csi, task_begin(task, "CreateVolume"), order.request,

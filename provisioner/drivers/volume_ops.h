@@ -30,6 +30,11 @@ typedef struct {
     const char *source_volume; /* a handle, or NULL */
     const char *source_snapshot;
     bool has_attributes_class; /* refused before a driver is asked */
+    /* For a driver that would hand out an earlier claim's volume; NULL over gRPC. Returns 1 if a PV shows
+     * that a claim of this namespace and name had it, and 0 if none tells. It fails if a PV shows another
+     * claim. */
+    int (*claim_had)(void *data, const char *handle, GError **error);
+    void *claim_data;
 } CreateRequest;
 
 /* Members that do not apply are NULL. */

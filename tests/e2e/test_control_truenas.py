@@ -1,5 +1,6 @@
 """`diskwarden controller` with what only TrueNAS has: ids that repeat, and a limit on logins."""
 import time
+import uuid
 
 import pytest
 
@@ -46,6 +47,26 @@ def test_a_claim_that_is_made_again_at_once_has_its_data_only_under_retain(serve
         csi.wait_nothing_left()
     else:
         assert site.content(handle_of(last)) == data
+
+
+def test_an_earlier_pv_shows_whose_volume_it_is(serve):
+    """democratic-csi has made both, and so recorded no claim."""
+    csi = serve_nas(serve, _private=BY_CLAIM).start()
+    own, other = unique("own"), unique("other")
+    for name, namespace in (own, "default"), (other, "elsewhere"):
+        handle = f"default-{name}"
+        csi.make("PersistentVolume", spec={
+            "accessModes": ["ReadWriteOnce"], "capacity": {"storage": str(csi.site.size)},
+            "persistentVolumeReclaimPolicy": "Retain",
+            "claimRef": {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())},
+            "csi": {"driver": csi.driver, "volumeHandle": handle,
+                    "volumeAttributes": csi.site.old_volume(handle, name=f"pvc-{name}")}})
+    rig.wait_for(lambda: [pv["status"]["phase"] for pv in csi.pvs()] == ["Released"] * 2, "their release")
+    theirs = csi.site.nas.zvol(f"default-{other}")
+    data, marks = csi.site.fill(f"default-{own}"), dict(theirs.properties)
+    assert csi.site.content(handle_of(csi.pv(csi.claim(name=own)))) == data
+    csi.wait_event(csi.claim(name=other), "ProvisioningFailed", f"keeps for the claim elsewhere/{other}")
+    assert theirs.properties == marks and len(csi.pvs()) == 3
 
 
 @pytest.mark.release

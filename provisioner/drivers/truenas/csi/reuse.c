@@ -98,8 +98,12 @@ int reuse_check(const Zvol *zvol, const CreateRequest *request, const VolumeText
     if (!pvc || !template_has_parameter(config->id_template, PVC_NAME) || text_equal(maker, name))
         return grpc_fail(error, GRPC_ALREADY_EXISTS, "%s exists with another name: it is the volume of %s",
                          zvol->dataset, zvol_get(zvol, TAKEN_BY) ?: maker);
+    int had = request->claim_had ? request->claim_had(request->claim_data, zvol->name, error) : 0;
+
+    if (had < 0)
+        return -1;
     /* guard: nas-csi-reuse-same-claim */
-    if (owner ? !text_equal(owner, pvc) : !texts_prove_claim(zvol, request, texts))
+    if (owner ? !text_equal(owner, pvc) : !had && !texts_prove_claim(zvol, request, texts))
         return grpc_fail(
             error, GRPC_ALREADY_EXISTS,
             "idTemplate leads the claim %s to %s, which is the volume of %s%s: give the claim another "
