@@ -1,11 +1,9 @@
 """For a cluster with no scheduler or kubelet: the chart's CSI pods as processes."""
 import base64
 import contextlib
-import threading
-import traceback
 
 import rig
-from rig import waiting
+from rig.player import Player
 from rig.served import Served
 
 
@@ -41,24 +39,15 @@ class Container(Served):
         return "Pending"
 
 
-class HostPods(rig.Daemon):
+class HostPods(Player):
     """Started by `with`. An agent's pod, or anyone else's, is ready at once, and runs nothing."""
 
     def __init__(self, cluster):
-        super().__init__("pods")
-        self.cluster, self.containers = cluster, {}
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-
-    def __enter__(self):
-        waiting.witnesses.append(self)
-        self._thread.start()
-        return self
+        super().__init__("pods", cluster)
+        self.containers = {}
 
     def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
-        waiting.witnesses.remove(self)
+        super().__exit__()
         for container in self.containers.values():
             container.kill()
         rig.check_sanitizers(self.logs())
@@ -67,14 +56,7 @@ class HostPods(rig.Daemon):
     def logs(self):
         return "".join([super().logs(), *(each.logs() for each in list(self.containers.values()))])
 
-    def _run(self):
-        while not self._stop.wait(0.2):
-            try:
-                self._look()
-            except Exception:
-                self.log_path.write_text(traceback.format_exc())
-
-    def _look(self):
+    def look(self):
         pods = {pod["metadata"]["uid"]: pod for pod in self.cluster.list("pod")}
         for uid, container in self.containers.items():
             if uid not in pods and container.running():

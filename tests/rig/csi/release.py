@@ -48,8 +48,10 @@ class Release(Installation):
         return self
 
     def pods(self, component=None):
+        """Without the pod of a check that has passed, which stays for its log."""
         label = f"component={component}" if component else "name=diskwarden"
-        return self.cluster.list("pod", labelSelector=f"app.kubernetes.io/{label}")
+        return self.cluster.list("pod", labelSelector=f"app.kubernetes.io/{label}",
+                                 fieldSelector="status.phase!=Succeeded")
 
     def logs(self):
         return self.kubelet.pod_logs(name="diskwarden-*")

@@ -4,12 +4,10 @@ No package has either, so the rig plays them, unless DISKWARDEN_CSI_TOOLS names 
 """
 import contextlib
 import datetime
-import threading
-import traceback
 
 from .. import waiting
 from ..kubeapi import ApiError
-from ..process import Daemon
+from ..player import Player
 from .sidecars import are_real, run_tool, tool
 
 SNAPSHOTS = "snapshot.storage.k8s.io"
@@ -86,40 +84,19 @@ def _ready(item):
     return item.get("status", {}).get("readyToUse", False)
 
 
-class PlayedSnapshotController(Daemon):
-    """Makes, binds and deletes contents, and copies their status. Its log has every step that failed.
+class PlayedSnapshotController(Player):
+    """Makes, binds and deletes contents, and copies their status.
 
     Like the real one, it never touches a content's status or volumesnapshot-being-created, and never takes
     the finalizer off a content. Those are for the driver's controller.
     """
 
     def __init__(self, cluster):
-        super().__init__("snapshot-controller")
-        self.cluster = cluster
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        super().__init__("snapshot-controller", cluster)
 
-    def __enter__(self):
-        waiting.witnesses.append(self)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
-        waiting.witnesses.remove(self)
-
-    def _run(self):
-        while not self._stop.wait(0.2):
-            for snapshot in self._try(self.cluster.list, "volumesnapshot") or []:
-                self._try(self._delete if _leaving(snapshot) else self._serve, snapshot)
-
-    def _try(self, job, argument):
-        try:
-            return job(argument)
-        except Exception as error:
-            with open(self.log_path, "a") as log:
-                print(error if isinstance(error, (ApiError, OSError)) else traceback.format_exc(), file=log)
+    def look(self):
+        for snapshot in self.cluster.list("volumesnapshot"):
+            self.attempt(self._delete if _leaving(snapshot) else self._serve, snapshot)
 
     def _set_finalizers(self, item, add=(), remove=()):
         """Others write finalizers too, so this fails if the object has changed since it was read."""
