@@ -145,8 +145,7 @@ def test_it_gives_way_to_an_old_driver_that_comes_back(registry):
 
 
 def test_a_reload_adds_and_removes_drivers_and_a_root_server_stays_ready(registry, node):
-    labels = {"instance.hetzner.cloud/is-root-server": "true"}
-    node.cluster.patch("node", node.name, {"metadata": {"labels": labels}})
+    node.cluster.patch("node", node.name, {"spec": {"providerID": "hrobot://7"}})
     agent = registry.agent.start()
     registry.answer()
     agent.configure({"csiDrivers": [{"backend": "hetzner"}, {"backend": "proxmox", "name": "second"}]})

@@ -22,7 +22,7 @@ class Machine:
     def __init__(self, guest, csi_node):
         self.guest, self.slots = guest, iter(range(1, 30))
         self.agent = csi_node(["hetzner", "proxmox"], labels={"csi.hetzner.cloud/location": "fsn1"},
-                              env={"PATH": PROGRAMS})
+                              spec={"providerID": "hcloud://1"}, env={"PATH": PROGRAMS})
 
     def volume(self, backend, fs_type="ext4", size=48 * MiB, **options):
         slot = next(self.slots)
@@ -70,15 +70,7 @@ class Machine:
 
 @pytest.fixture
 def machine(guest, csi_node):
-    # Hetzner's firmware, since Proxmox's driver would stay off a Node with Hetzner's providerID.
-    guest.run("""
-        mount -t tmpfs dmi /sys/class/dmi; mkdir /sys/class/dmi/id; cd /sys/class/dmi/id
-        echo Hetzner >sys_vendor; echo vServer >product_name; echo 1 >product_serial
-    """)
-    try:
-        yield Machine(guest, csi_node)
-    finally:
-        guest.run("umount --lazy /sys/class/dmi")
+    return Machine(guest, csi_node)
 
 
 def grow(volume, size):

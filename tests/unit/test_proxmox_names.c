@@ -229,14 +229,18 @@ static void test_a_node_of_another_cloud_is_unsuited_whatever_its_labels(void **
                                              "proxmox://other/101", "k3s://n",      "" };
 
     sysfs_set_root(*state);
-    for (size_t i = 0; i < G_N_ELEMENTS(providers); i++) {
+    assert_int_equal(g_mkdir_with_parents("class/dmi/id", 0700), 0);
+    for (size_t round = 0; round < 2 * G_N_ELEMENTS(providers); round++) {
+        size_t i = round / 2;
+        bool qemu = round % 2;
         g_autoptr(json_object) node = parse("{'metadata':{'labels':" PLACED "}}}");
         g_autoptr(GError) error = NULL;
         NodeInfo info = { 0 };
 
+        assert_true(g_file_set_contents("class/dmi/id/sys_vendor", qemu ? "QEMU\n" : "Hetzner\n", -1, NULL));
         json_set_text(json_child(node, "spec"), "providerID", providers[i]);
         (void)driver_find("proxmox")->node->describe("n", node, &info, &error);
-        assert_int_equal(error ? error->code : GRPC_OK, i < 2 ? GRPC_FAILED_PRECONDITION : GRPC_OK);
+        assert_int_equal(error ? error->code : GRPC_OK, i < 2 && !qemu ? GRPC_FAILED_PRECONDITION : GRPC_OK);
         g_free(info.id);
         json_object_put(info.topology);
     }

@@ -16,7 +16,8 @@
 #define PATIENCE_MS 15000
 
 /* The region's label is set on the nodes of every cloud, and the agent does not know the config's regions.
- * All that it can hold against the labels is the Node's providerID. */
+ * All that it can hold against the labels is the Node's providerID. That alone proves nothing: Proxmox may
+ * itself run on a cloud's server, and its VMs then have QEMU's firmware. */
 static int check_provider(const char *node_name, json_object *node, GError **error)
 {
     static const char *const clouds[] = { "aws://",      "azure://",  "digitalocean://", "gce://",
@@ -24,8 +25,9 @@ static int check_provider(const char *node_name, json_object *node, GError **err
                                           "scaleway://", "vsphere://" };
     const char *provider = json_text(node, "spec", "providerID") ?: "";
     const char *region = proxmox_region_of(json_at(node, "metadata", "labels"));
+    g_autofree char *vendor = sysfs_label(sysfs_root(), "class/dmi/id/sys_vendor");
 
-    for (size_t i = 0; i < G_N_ELEMENTS(clouds); i++)
+    for (size_t i = 0; vendor && !text_equal(vendor, VENDOR) && i < G_N_ELEMENTS(clouds); i++)
         if (g_str_has_prefix(provider, clouds[i]))
             return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                              "the Node %s is no Proxmox VM: its providerID begins with %s", node_name,

@@ -41,7 +41,8 @@ static int prove(TruenasClient *client, const CheckRequest *request, const NasPr
     if (answer->code == TRUENAS_ERROR_FORBIDDEN) {
         request->facts->cannot_write |= !probe->optional;
         check_flag(request->checks, probe->optional ? CHECK_WARN : CHECK_FAIL, "rights",
-                   probe->optional ? "give the key's account the role FULL_ADMIN, if you need that"
+                   probe->optional ? "if you need that, give the key's account the role SNAPSHOT_WRITE, or "
+                                     "FULL_ADMIN before 25.10"
                                    : FIX_ROLE,
                    "the account may not call %s, so it cannot %s", probe->method, probe->purpose);
         return 0;
