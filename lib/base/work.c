@@ -25,7 +25,7 @@ typedef struct {
     bool stuck, reported, delivered;
 } Work;
 
-static GThreadPool *pool;
+static GThreadPool *pool, *unlimited_pool;
 static GQueue pending = G_QUEUE_INIT;
 static GSource *ticker;
 static guint64 started;
@@ -144,13 +144,14 @@ void work_start(const WorkType *type, void *data)
     *work = (Work){ .type = type, .data = data, .link.data = work, .serial = started++ };
     if (!pool) {
         pool = g_thread_pool_new(run, NULL, BASE_THREADS, FALSE, NULL);
+        unlimited_pool = g_thread_pool_new(run, NULL, -1, FALSE, NULL);
         g_thread_pool_set_sort_function(pool, compare_turns, NULL);
         ticker = g_source_new(&ticker_funcs, sizeof(GSource));
         g_source_attach(ticker, NULL);
     }
     tick_soon();
     g_queue_push_tail_link(&pending, &work->link);
-    (void)g_thread_pool_push(pool, work, NULL);
+    (void)g_thread_pool_push(type->waits ? unlimited_pool : pool, work, NULL);
 }
 
 unsigned work_pending(void)

@@ -12,6 +12,8 @@ typedef struct {
     unsigned deadline_ms;
     bool bulk;       /* comes by the thousand, so any other work goes first */
     bool expendable; /* uses nothing that its owner frees, so once it is late, a stop need not wait for it */
+    bool
+        waits; /* mostly for a server, and its owner limits how many there are, so it gets a thread at once */
 } WorkType;
 
 /* A few threads serve all work, and one more is allowed for each call that is stuck, so a hung device

@@ -97,7 +97,7 @@ static void on_task_done(void *data)
 /* One key at a time, so that a long queue does not hold up the main loop. */
 static gboolean on_timer(void *data)
 {
-    static const WorkType work = { run_task, on_task_done };
+    static const WorkType work = { run_task, on_task_done, .waits = true };
     KubeQueue *queue = data;
     QueueItem *item = next_item(queue);
 

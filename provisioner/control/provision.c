@@ -227,5 +227,5 @@ static void run(Task *task)
     }
 }
 
-const ControlLoopType provision_loop = { ROLE_PROVISIONER, notice,    run, 16, LONGEST_RETRY_SECONDS, NULL,
+const ControlLoopType provision_loop = { ROLE_PROVISIONER, notice,    run, 32, LONGEST_RETRY_SECONDS, NULL,
                                          claim_class_name, KIND_CLAIM };

@@ -75,4 +75,4 @@ static const char *class_of(json_object *pv)
     return json_text(pv, "spec", "storageClassName");
 }
 
-const ControlLoopType reclaim_loop = { ROLE_PROVISIONER, notice, run, 16, 120, NULL, class_of, KIND_PV };
+const ControlLoopType reclaim_loop = { ROLE_PROVISIONER, notice, run, 32, 120, NULL, class_of, KIND_PV };
