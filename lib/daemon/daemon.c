@@ -5,6 +5,7 @@
 
 #include <glib-unix.h>
 #include <malloc.h>
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
@@ -52,6 +53,8 @@ static void prepare_process(Daemon *daemon, const DaemonOptions *options)
         limit.rlim_cur = MIN(limit.rlim_max, DESCRIPTORS);
         (void)setrlimit(RLIMIT_NOFILE, &limit);
     }
+    /* OpenSSL would free its state at exit, under an idle worker thread that is ending. */
+    (void)OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     (void)signal(SIGPIPE, SIG_IGN);
     log_configure(options->log_level, options->log_json);
     daemon_flag_signal(SIGTERM, &daemon->stopping);

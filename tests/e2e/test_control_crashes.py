@@ -132,10 +132,10 @@ def abandon(striker, number, fault, storage_class, **spec):
     csi.wait_leads(csi.controller.start())
 
 
-def cases():
+def cases(daily):
     for backend, side in itertools.product(SITES, SIDES):
         # What the controller writes to the API server is the same for every back end.
-        marks = [pytest.mark.release] * (side != "server" and backend != "truenas")
+        marks = [] if backend in (daily if side == "server" else ["truenas"]) else [pytest.mark.release]
         yield pytest.param(backend, side, FAULTS, id=f"{backend}-{side}-in turns", marks=marks)
         for fault in FAULTS:
             yield pytest.param(backend, side, [fault], id=f"{backend}-{side}-{fault}",
@@ -153,14 +153,14 @@ def striking(serve, backend, side):
     print(f"{striker.struck} faults")
 
 
-@pytest.mark.parametrize("backend, side, names", cases())
+@pytest.mark.parametrize("backend, side, names", cases(daily=["hetzner"]))
 def test_a_volumes_life_survives_a_fault_at_each_request(serve, backend, side, names):
     with striking(serve, backend, side) as (striker, storage_class):
         for number, fault in striker.rounds(names):
             live(striker, number, fault, storage_class)
 
 
-@pytest.mark.parametrize("backend, side, names", cases())
+@pytest.mark.parametrize("backend, side, names", cases(daily=SITES))
 def test_a_claim_that_is_deleted_at_any_point_of_its_creation_leaks_nothing(serve, backend, side, names):
     with striking(serve, backend, side) as (striker, storage_class):
         for number, fault in striker.rounds(names):

@@ -19,7 +19,7 @@ def site():
 
 @pytest.mark.parametrize("arguments, words", [
     ("--endpoint unix://s", "--backend is missing"),
-    ("--backend proxmox", "--endpoint is missing"),
+    ("--backend proxmox --timeout 0", "--timeout"),
     ("--backend ceph", '--backend: "ceph" is not truenas, proxmox or hetzner'),
     ("--endpoint /csi.sock", "such as unix:///csi/csi.sock"),
     ("--endpoint unix://", "such as unix:///csi/csi.sock"),

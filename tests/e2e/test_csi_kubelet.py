@@ -10,7 +10,7 @@ from rig import MiB
 from rig.csi.installation import failed_calls
 from rig.guest.pods import TOOLS, Pod
 
-pytestmark = pytest.mark.kubelet
+pytestmark = [pytest.mark.kubelet, pytest.mark.release]
 
 TENANT = {"runAsUser": 1000, "runAsGroup": 1000, "fsGroup": 2000}
 SMALLEST_XFS = 320 * MiB
@@ -20,8 +20,7 @@ def wait_phase(csi, pv, phase):
     csi.wait_for(lambda: csi.cluster.get("pv", pv)["status"]["phase"] == phase, f"{pv} to be {phase}")
 
 
-@pytest.mark.parametrize("backend", ["truenas", pytest.param("proxmox", marks=pytest.mark.release),
-                                     pytest.param("hetzner", marks=pytest.mark.release)])
+@pytest.mark.parametrize("backend", ["truenas", "proxmox", "hetzner"])
 def test_volumes_are_written_expanded_read_and_deleted(install, backend):
     """The example's class as it is, then with xfs and the other reclaim policy, and with a raw device."""
     csi = install(backend)
@@ -78,7 +77,6 @@ def test_volumes_are_written_expanded_read_and_deleted(install, backend):
     assert not failed_calls(csi.controller) | failed_calls(csi.agent)
 
 
-@pytest.mark.release
 @pytest.mark.parametrize("backend", ["truenas"])
 def test_a_snapshot_is_restored_and_a_volume_is_cloned(install, backend):
     csi = install(backend)
@@ -112,7 +110,7 @@ def test_a_snapshot_is_restored_and_a_volume_is_cloned(install, backend):
     csi.finish()
 
 
-@pytest.mark.parametrize("backend", ["proxmox", pytest.param("hetzner", marks=pytest.mark.release)])
+@pytest.mark.parametrize("backend", ["proxmox", "hetzner"])
 def test_a_lost_attachment_is_repaired_for_the_next_pod(install, csi_controller, backend):
     """The first pod stays, so the kubelet stages nothing anew and only asks to publish."""
     csi = install(backend)
@@ -133,7 +131,6 @@ def test_a_lost_attachment_is_repaired_for_the_next_pod(install, csi_controller,
     csi.finish()
 
 
-@pytest.mark.release
 @pytest.mark.parametrize("backend, calls", [("proxmox", ["stage", "expand"]), ("hetzner", ["publish"])])
 def test_an_encrypted_volume_is_expanded_and_opened_again(install, backend, calls):
     """Each class hands the passphrase to the calls that the old driver's manual names."""

@@ -68,7 +68,7 @@ class Guest:
         self._power_on(resume=True)
 
     def _power_on(self, **options):
-        self._qemu = qemu.Qemu(self.image, self.directory, self.build, **options)
+        self._qemu = qemu.Qemu(self.image, self.directory, self.build, favoured=True, **options)
         self.boots += 1
         self._qemu.wait_until_up()
         self.run(f"date --set=@{time.time()}\n{AFTER_BOOT}")

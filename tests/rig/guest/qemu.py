@@ -1,5 +1,6 @@
 """One qemu process: its virtual hardware, and the kernel that it starts."""
 
+import contextlib
 import functools
 import json
 import os
@@ -89,7 +90,7 @@ def _option_value(path):
 
 
 class Qemu:
-    def __init__(self, image, directory, build, nodes=(), devices=(), resume=False):
+    def __init__(self, image, directory, build, nodes=(, favoured=False), devices=(), resume=False):
         """Resumes the state in the directory, or boots from it with these block nodes and devices."""
         self.directory = directory
         self.monitor, self.commands = Channel(), Channel()
@@ -118,7 +119,13 @@ class Qemu:
                 argv += [option, json.dumps(value)]
         with open(directory / "console.log", "ab") as log:
             self.process = subprocess.Popen(argv, cwd=directory, stdin=subprocess.DEVNULL, stdout=log,
-                                            stderr=log, pass_fds=[end.fileno() for end in ends])
+                                            stderr=log, pass_fds=[end.fileno() for end in ends],
+                                            start_new_session=favoured)
+        # A guest's own chores go by the clock, so one that is starved has nothing left for the test. The
+        # kernel shares the processor out by session, where it has this file.
+        if favoured:
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{self.process.pid}/autogroup").write_text("-7")
         for end in ends:
             end.close()
 
