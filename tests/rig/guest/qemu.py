@@ -90,7 +90,7 @@ def _option_value(path):
 
 
 class Qemu:
-    def __init__(self, image, directory, build, nodes=(, favoured=False), devices=(), resume=False):
+    def __init__(self, image, directory, build, nodes=(), devices=(), resume=False, favoured=False):
         """Resumes the state in the directory, or boots from it with these block nodes and devices."""
         self.directory = directory
         self.monitor, self.commands = Channel(), Channel()
