@@ -71,7 +71,7 @@ def test_a_role_whose_lease_a_sidecar_holds_is_left_to_it(serve):
     replicas = [csi.replica(), csi.replica()]
     claim = csi.claim()
     rig.wait_for(lambda: {"attacher", "resizer"} in [each.roles() for each in replicas], "the other roles")
-    csi.wait_event(claim, "ExternalProvisioning")
+    csi.wait_event(claim, "ExternalProvisioning", source="persistentvolume-controller")
     rig.holds_for(lambda: MARK not in finalizers(csi.cluster.get("pvc", claim)) and not csi.site.volumes(),
                   "the claim is left alone")
 

@@ -81,7 +81,7 @@ def test_a_claim_that_cannot_be_served_says_why_and_can_be_deleted(serve):
         assert csi.wait_event(claim, "ProvisioningFailed", text)["type"] == "Warning"
         assert MARK not in finalizers(csi.cluster.get("pvc", claim))
     assert len(csi.site.faults.requests) == before
-    assert not csi.cluster.events(populated, "ProvisioningFailed")
+    assert not csi.events(populated, "ProvisioningFailed")
     assert csi.controller.metrics().value("diskwarden_controller_failing", role="provisioner") == len(cases)
 
 
@@ -103,7 +103,7 @@ def test_only_a_released_pv_with_the_policy_delete_loses_its_volume(serve):
                       {"spec": {"claimRef": None, "persistentVolumeReclaimPolicy": "Delete"}})
     wait_caught_up(csi)
     assert len(csi.site.volumes()) == 4
-    assert not csi.cluster.events(name_of(deleted_early), "VolumeFailedDelete")
+    assert not csi.events(name_of(deleted_early), "VolumeFailedDelete")
 
     csi.cluster.delete("pvc", claims[1])
     csi.wait_gone("pv", name_of(deleted_early))

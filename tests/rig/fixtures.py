@@ -16,11 +16,17 @@ def cluster():
 
 @pytest.fixture(autouse=True)
 def _revive_cluster(request):
-    """A test that stops a part of the control plane and fails must not take the next ones with it."""
+    """A test that stops a part of the control plane and fails must not take the next ones with it.
+
+    Nor must the Leases that a controller leaves behind.
+    """
     used = request.getfixturevalue("cluster") if "cluster" in request.fixturenames else None
     yield
     if used:
         used.revive()
+        for metadata in (lease["metadata"] for lease in used.list("lease")):
+            if "csi-" in metadata["name"]:
+                used.delete("lease", metadata["name"], metadata["namespace"])
 
 
 @pytest.fixture

@@ -56,6 +56,7 @@ class Served(contextlib.ExitStack):
         self.kubeconfig = self.enter_context(chart.controller_account(self.cluster, self.backend, NAMESPACE))
         if self.has_snapshots:
             self.define_snapshots()
+        self._remove_objects()
         self.callback(self._remove_objects)
         self.add_node(self.node_name, self.site.node_id, self.site.topology, self.site.node_spec)
         return self
@@ -154,9 +155,14 @@ class Served(contextlib.ExitStack):
         __tracebackhide__ = True
         rig.wait_for(lambda: not self.cluster.get(kind, name), f"{kind} {name} to go", interval=0.02)
 
-    def wait_event(self, name, reason, text=""):
+    def events(self, name, reason, source=None):
+        """By default the driver's: the binder also says ProvisioningFailed, until it has seen a new class."""
+        return [event for event in self.cluster.events(name, reason)
+                if event["source"]["component"] == (source or self.driver)]
+
+    def wait_event(self, name, reason, text="", source=None):
         __tracebackhide__ = True
-        return rig.wait_for(lambda: [event for event in self.cluster.events(name, reason)
+        return rig.wait_for(lambda: [event for event in self.events(name, reason, source)
                                      if text in event["message"]], f"the Event {reason} with '{text}'")[0]
 
     def pv(self, claim):
