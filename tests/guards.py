@@ -54,13 +54,21 @@ PLANNER = "tests/unit/test_planner"
 # Every test of a guard must fail without it.
 CONTROL = "tests/e2e/test_control_volumes.py::test_"
 LEADERS = "tests/e2e/test_control_leaders.py::test_"
+DOUBTS = "tests/e2e/test_control_doubts.py::test_"
 CONTROL_PLAN, CONTROL_ORDER = "tests/unit/test_control_plan", "tests/unit/test_control_order"
 TESTS = {
     "deposed-leader-is-silent": [LEADERS + "a_leader_that_wakes_up_replaced_sends_nothing_more"],
-    "discard-only-unpublished": [CONTROL_PLAN, LEADERS + "a_volume_that_has_had_a_pv_is_never_discarded"],
-    "discard-before-other-request": [LEADERS + "a_class_that_is_made_anew_in_mid_create_doubles_no_volume"],
-    "sweep-only-unused": [LEADERS + "a_volume_that_has_had_a_pv_is_never_discarded"],
-    "sweep-no-pv": [LEADERS + "a_pv_that_was_made_for_a_deleted_claim_keeps_its_volume"],
+    "settle-only-unpublished": [CONTROL_PLAN, DOUBTS + "a_volume_that_has_had_a_pv_is_never_discarded"],
+    "settle-before-other-request": [DOUBTS + "a_class_that_is_made_anew_in_mid_create_doubles_no_volume"],
+    "settle-keeps-whole-volume": [DOUBTS + "the_volume_of_a_deleted_claim_is_retained_if_its_class_said_so"],
+    "settle-one-volume": [
+        DOUBTS + "a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_goes"],
+    "settle-no-second-pv": [DOUBTS + "a_volume_that_an_admin_has_given_a_pv_is_left_to_that"],
+    "found-volume-retained": [CONTROL_PLAN],
+    "found-volume-not-given-up": [
+        CONTROL_PLAN, DOUBTS + "the_volume_of_a_claim_that_lives_on_with_another_is_retained"],
+    "sweep-only-second-volume": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_doubles_no_volume"],
+    "sweep-no-pv": [DOUBTS + "a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look"],
     "content-no-rival": [
         "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],
     "publish-no-rival": [CONTROL_PLAN],
@@ -287,6 +295,7 @@ TESTS = {
     **{f"nas-csi-{name}": [NAS_CSI + "what_is_not_ours_is_never_listed_used_or_changed"]
        for name in ("live", "volume-is-ours", "snapshot-is-ours", "source-is-ours", "create-takes-nothing",
                     "sweep-only-deleted")},
+    "nas-csi-find-own": [NAS_DISCARD + "find_gives_only_a_finished_volume_of_that_name"],
     "nas-csi-discard-own": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
     "nas-csi-discard-unused": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
     "nas-csi-discard-retain": [NAS_DISCARD + "retain_spares_only_a_whole_volume_from_discard"],

@@ -11,6 +11,7 @@ libdiskwarden_a_SOURCES += \
 	provisioner/control/provision.c \
 	provisioner/control/reclaim.c \
 	provisioner/control/resize.c \
+	provisioner/control/settle.c provisioner/control/settle.h \
 	provisioner/control/snapshot.c \
 	provisioner/control/sweep.c provisioner/control/sweep.h \
 	provisioner/control/task.c provisioner/control/task.h \

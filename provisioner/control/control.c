@@ -2,7 +2,6 @@
 #include "provisioner/control/control.h"
 
 #include "lib/base/log.h"
-#include "provisioner/control/sweep.h"
 #include "provisioner/control/watches.h"
 
 static const struct {
@@ -27,7 +26,6 @@ static void begin_work(ControlLoop *loop)
     loop_add(loop, loop->type->periodic_key, 0);
     for (ObjectKind kind = 0; kind < WATCHED_KINDS; kind++)
         loop_replay(loop, kind);
-    sweep_resume(loop);
 }
 
 /* Work waits for the first lists, so that a start does not look like a failure to the user. */
@@ -130,9 +128,9 @@ Control *control_new(const ControlOptions *options)
         kube_events_new(options->csi->kube.client, options->driver_name, g_get_host_name()),
         .loops = g_ptr_array_new_with_free_func((GDestroyNotify)control_loop_free),
         .lost = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .sweeps = sweep_table_new(),
         .listed = join_elections,
     };
+    g_mutex_init(&control->sweeps);
     control->options.snapshots &= options->csi->driver->volumes->snapshot != NULL;
     add_loops(control);
     watches_start(control);
@@ -151,7 +149,7 @@ void control_free(Control *control)
     g_ptr_array_unref(control->loops);
     kube_events_free(control->events);
     g_hash_table_unref(control->lost);
-    g_hash_table_unref(control->sweeps);
+    g_mutex_clear(&control->sweeps);
     g_free(control);
 }
 

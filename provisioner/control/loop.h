@@ -65,7 +65,7 @@ struct Control {
     json_object *segments; /* of all nodes; NULL until it is needed */
     GHashTable *lost;      /* the names of attachments that the server does not have */
     int destroyed;         /* atomic: counts the volumes, each before its PV goes */
-    GHashTable *sweeps;    /* sweep.c's */
+    GMutex sweeps;         /* is held by the turn that changes their Lease */
 };
 
 struct ControlLoop {

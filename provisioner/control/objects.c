@@ -21,6 +21,7 @@ const KindInfo object_kinds[] = {
     [KIND_SNAPSHOT_CLASS] = { "VolumeSnapshotClass", SNAPSHOTS, "volumesnapshotclasses" },
     [KIND_CSI_DRIVER] = { "CSIDriver", STORAGE, "csidrivers" },
     [KIND_CAPACITY] = { "CSIStorageCapacity", STORAGE, "csistoragecapacities" },
+    [KIND_LEASE] = { "Lease", "coordination.k8s.io/v1", "/apis/coordination.k8s.io/v1", "leases" },
 };
 
 KubeTarget object_target(ObjectKind kind, const char *namespace, const char *name)

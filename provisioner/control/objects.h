@@ -19,7 +19,7 @@
 #define RESTORE_FINALIZER "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
 #define CONTENT_FINALIZER "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
 
-/* Our only own mark. A claim has it as a finalizer from before its volume is asked for until its PV exists,
+/* A claim has this as a finalizer from before its volume is asked for until its PV exists,
  * so that a claim cannot go and leave a volume behind. As an annotation it says what was asked for. */
 #define PROVISIONING "diskwarden.io/provisioning"
 
@@ -39,6 +39,7 @@ typedef enum {
     KIND_SNAPSHOT_CLASS = WATCHED_KINDS,
     KIND_CSI_DRIVER,
     KIND_CAPACITY,
+    KIND_LEASE,
 } ObjectKind;
 
 typedef struct {
@@ -84,6 +85,8 @@ const char *claim_class_name(json_object *claim);
 json_object *claim_source(json_object *claim);
 /* KIND_CLAIM or KIND_SNAPSHOT, or -1 if there is no source or it is for a populator. */
 int claim_source_kind(json_object *claim);
+
+#define class_policy(class) (json_text((class), "reclaimPolicy") ?: "Delete")
 
 #define pv_handle(pv) json_text((pv), "spec", "csi", "volumeHandle")
 #define pv_is_of(pv, driver) (g_strcmp0(json_text((pv), "spec", "csi", "driver"), (driver)) == 0)

@@ -2,6 +2,7 @@
 
 #include "lib/base/text.h"
 #include "provisioner/control/parameters.h"
+#include "provisioner/control/plan.h"
 #include "provisioner/control/topology.h"
 
 #include <inttypes.h>
@@ -27,11 +28,10 @@ static const char *volume_mode(json_object *object)
     return json_text(object, "spec", "volumeMode") ?: "Filesystem";
 }
 
-static json_object *new_pv(const ClaimFacts *facts)
+static json_object *new_pv(const ClaimFacts *facts, const char *policy)
 {
     json_object *claim = facts->claim, *class = facts->class, *pv = object_new(KIND_PV);
     json_object *spec = json_child(pv, "spec"), *reference = object_new(KIND_CLAIM);
-    const char *policy = json_text(class, "reclaimPolicy") ?: "Delete";
     g_autofree char *name = claim_volume_name(claim);
 
     json_set_text(json_child(pv, "metadata"), "name", name);
@@ -43,7 +43,7 @@ static json_object *new_pv(const ClaimFacts *facts)
     json_set(spec, "claimRef", reference);
     json_set(spec, "accessModes", json_copy(json_at(claim, "spec", "accessModes")));
     json_set_text(spec, "volumeMode", volume_mode(claim));
-    json_set_text(spec, "storageClassName", kube_name(class));
+    json_set_text(spec, "storageClassName", claim_class_name(claim));
     json_set_text(spec, "persistentVolumeReclaimPolicy", policy);
     json_set(spec, "mountOptions", json_copy(json_at(class, "mountOptions")));
     json_set_text(json_child(spec, "csi"), "driver", facts->driver);
@@ -145,17 +145,24 @@ static int read_places(const ClaimFacts *facts, CreateRequest *request, GError *
     return json_object_array_add(request->topologies, segment);
 }
 
+static int check_class(const ClaimFacts *facts, GError **error)
+{
+    if (!text_equal(json_text(facts->class, "provisioner"), facts->driver))
+        return not_yet(error, "there is no such StorageClass for the driver %s", facts->driver);
+    return 0;
+}
+
 int volume_order_make(const ClaimFacts *facts, VolumeOrder *order, GError **error)
 {
     json_object *spec = json_at(facts->claim, "spec");
 
-    if (!text_equal(json_text(facts->class, "provisioner"), facts->driver))
-        return not_yet(error, "there is no such StorageClass for the driver %s", facts->driver);
+    if (check_class(facts, error) < 0)
+        return -1;
     if (json_at(spec, "selector"))
         return refuse(error, "a claim with a selector binds only to a PV that exists");
     if (csi_optional(json_text(spec, "volumeAttributesClassName")))
         return refuse(error, "a VolumeAttributesClass is not supported");
-    order->pv = new_pv(facts);
+    order->pv = new_pv(facts, class_policy(facts->class));
     order->request = (CreateRequest){ kube_name(order->pv),
                                       { storage_bytes(json_at(spec, "resources", "requests")) },
                                       .parameters = parameters_for_driver(facts->class, facts->claim) };
@@ -174,19 +181,55 @@ int volume_order_make(const ClaimFacts *facts, VolumeOrder *order, GError **erro
     return read_places(facts, &order->request, error);
 }
 
-int volume_order_fulfil(VolumeOrder *order, const RemoteVolume *volume, GError **error)
+static void set_volume(json_object *pv, const RemoteVolume *volume, uint64_t asked)
 {
-    json_object *spec = json_at(order->pv, "spec"), *csi = json_at(spec, "csi");
-    uint64_t size = volume->size ?: order->request.size.required;
+    json_object *spec = json_at(pv, "spec"), *csi = json_at(spec, "csi");
 
-    if (size < order->request.size.required)
-        return grpc_fail(error, GRPC_OUT_OF_RANGE, "the server made a volume of only %" PRIu64 " bytes",
-                         size);
-    storage_set(json_child(spec, "capacity"), size);
+    storage_set(json_child(spec, "capacity"), volume->size ?: asked);
     json_set(spec, "nodeAffinity", topology_affinity(volume->topologies));
     json_set_text(csi, "volumeHandle", volume->handle);
     json_set(csi, "volumeAttributes", json_copy(volume->context));
     json_set_text(json_child(csi, "volumeAttributes"), "storage.kubernetes.io/csiProvisionerIdentity",
                   "diskwarden");
+}
+
+static int check_size(const RemoteVolume *volume, uint64_t asked, GError **error)
+{
+    if (volume->size && volume->size < asked)
+        return grpc_fail(error, GRPC_OUT_OF_RANGE,
+                         "the server made the volume %s with only %" PRIu64 " bytes", volume->handle,
+                         volume->size);
     return 0;
+}
+
+int volume_order_fulfil(VolumeOrder *order, const RemoteVolume *volume, GError **error)
+{
+    set_volume(order->pv, volume, order->request.size.required);
+    return check_size(volume, order->request.size.required, error);
+}
+
+json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
+                             GError **error)
+{
+    g_autoptr(json_object) pv = new_pv(facts, claim_found_policy(facts->driver, facts->claim, facts->class));
+    json_object *reference = json_at(pv, "spec", "claimRef");
+    uint64_t asked = storage_bytes(json_at(facts->claim, "spec", "resources", "requests"));
+
+    set_volume(pv, volume, asked);
+    if (use == FOUND_TO_SERVE)
+        return check_class(facts, error) < 0 || check_size(volume, asked, error) < 0 ||
+                       parameters_apply(facts->class, facts->claim, pv, error) < 0
+                   ? NULL
+                   : g_steal_pointer(&pv);
+    /* No pod gets it, so a class that has gone or is wrong must not keep the claim. */
+    (void)parameters_apply(facts->class, facts->claim, pv, NULL);
+    if (use == FOUND_TO_SET_ASIDE) {
+        g_autofree char *hash = short_hash(volume->handle, 8);
+        g_autofree char *name = g_strjoin("-", kube_name(pv), hash, NULL);
+
+        json_set_text(json_at(pv, "metadata"), "name", name);
+        /* No claim has that UID, so the PV is Released from the start. */
+        json_set_text(reference, "uid", name);
+    }
+    return g_steal_pointer(&pv);
 }

@@ -32,5 +32,15 @@ int volume_order_make(const ClaimFacts *facts, VolumeOrder *order, GError **erro
 /* Completes the order's PV. */
 int volume_order_fulfil(VolumeOrder *order, const RemoteVolume *volume, GError **error);
 
+typedef enum {
+    FOUND_TO_SERVE,     /* the claim waits for it */
+    FOUND_TO_RECLAIM,   /* the claim is being deleted */
+    FOUND_TO_SET_ASIDE, /* the PV has another name than the claim's own, and never binds to it */
+} FoundUse;
+
+/* A new PV for a volume that an earlier attempt made. Of the facts it needs only the claim and any class. */
+json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
+                             GError **error);
+
 /* The finalizer that keeps a claim's source while the claim's volume is made. */
 const char *source_finalizer(ObjectKind kind);

@@ -9,10 +9,14 @@ static bool claim_is_for(const char *driver, json_object *claim)
                       driver);
 }
 
+bool claim_may_bind(json_object *claim)
+{
+    return !object_is_deleted(claim) && !csi_optional(json_text(claim, "spec", "volumeName"));
+}
+
 bool claim_is_pending(const char *driver, json_object *claim)
 {
-    return claim_is_for(driver, claim) && !object_is_deleted(claim) &&
-           !csi_optional(json_text(claim, "spec", "volumeName")) &&
+    return claim_is_for(driver, claim) && claim_may_bind(claim) &&
            (!claim_source(claim) || claim_source_kind(claim) >= 0);
 }
 
@@ -29,17 +33,34 @@ bool claim_is_marked(const char *driver, json_object *claim)
 }
 
 /* A class's parameters cannot change, so its UID stands for them. */
-char *claim_fingerprint(json_object *claim, json_object *class)
+char *claim_fingerprint(const char *driver, json_object *claim, json_object *class)
 {
-    return g_strjoin(" ", json_text(class, "provisioner") ?: "", object_uid(class) ?: "",
+    return g_strjoin(" ", driver, object_uid(class) ?: "", class_policy(class),
                      object_annotation(claim, SELECTED_NODE), NULL);
+}
+
+static bool fingerprint_has(json_object *claim, unsigned index, const char *word)
+{
+    g_auto(GStrv) words = g_strsplit(object_annotation(claim, PROVISIONING) ?: "", " ", 4);
+
+    return index < g_strv_length(words) && text_equal(words[index], word);
 }
 
 bool claim_was_tried_with(json_object *claim, json_object *class)
 {
-    g_auto(GStrv) words = g_strsplit(object_annotation(claim, PROVISIONING) ?: "", " ", 3);
+    return fingerprint_has(claim, 1, object_uid(class));
+}
 
-    return words[0] && words[1] && text_equal(words[1], object_uid(class));
+/* A tenant can write the annotation, and an admin can make the class anew, so either may say to retain. */
+const char *claim_found_policy(const char *driver, json_object *claim, json_object *class)
+{
+    /* guard: found-volume-retained */
+    if (!fingerprint_has(claim, 2, "Delete") || !text_equal(class_policy(class), "Delete"))
+        return "Retain";
+    /* guard: found-volume-not-given-up */
+    if (!claim_is_pending(driver, claim) && !object_is_deleted(claim))
+        return "Retain";
+    return "Delete";
 }
 
 bool claim_has_had_volume(json_object *claim)
@@ -51,28 +72,28 @@ bool claim_has_had_volume(json_object *claim)
 
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv)
 {
-    g_autofree char *fingerprint = claim_fingerprint(claim, class);
+    g_autofree char *fingerprint = claim_fingerprint(driver, claim, class);
     bool marked = claim_is_marked(driver, claim);
 
-    /* From here on the volume may hold data, and only its PV's policy says what becomes of it. */
-    /* guard: discard-only-unpublished */
-    if (pv || claim_has_had_volume(claim))
+    /* From here on only the volume's PV says what becomes of it, also if an admin has deleted that. */
+    /* guard: settle-only-unpublished */
+    if (pv ? pv_is_of(pv, driver) : claim_has_had_volume(claim))
         return marked ? CLAIM_RELEASE : CLAIM_WAIT;
-    if (!claim_is_pending(driver, claim))
-        return marked ? CLAIM_DISCARD : CLAIM_WAIT;
-    /* Another node or class may put the volume elsewhere, where the server would not see that it has one. */
-    /* guard: discard-before-other-request */
-    if (marked && class && !text_equal(object_annotation(claim, PROVISIONING), fingerprint))
-        return CLAIM_DISCARD;
+    if (pv || !claim_is_pending(driver, claim))
+        return marked ? CLAIM_SETTLE : CLAIM_WAIT;
     if (!marked && object_has_finalizer(claim, PROVISIONING))
         return CLAIM_WAIT;
-    return text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer") &&
-                   !csi_optional(object_annotation(claim, SELECTED_NODE))
-               ? CLAIM_WAIT
-               : CLAIM_CREATE;
+    if (text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer") &&
+        !csi_optional(object_annotation(claim, SELECTED_NODE)))
+        return CLAIM_WAIT;
+    /* Another node or class may put the volume elsewhere, where the server would not see that it has one. */
+    /* guard: settle-before-other-request */
+    if (marked && class && !text_equal(object_annotation(claim, PROVISIONING), fingerprint))
+        return CLAIM_MOVE;
+    return CLAIM_CREATE;
 }
 
-json_object *claim_rival(const char *name, json_object *twins)
+int claim_check_rivals(const char *name, json_object *twins, GError **error)
 {
     json_each (twin, twins) {
         bool retained = object_phase_is(twin, "Released") &&
@@ -80,9 +101,10 @@ json_object *claim_rival(const char *name, json_object *twins)
 
         /* guard: publish-no-rival */
         if (!retained && !text_equal(kube_name(twin), name))
-            return twin;
+            return grpc_fail(error, GRPC_FAILED_PRECONDITION, "its volume %s belongs to PV %s",
+                             pv_handle(twin), kube_name(twin));
     }
-    return NULL;
+    return 0;
 }
 
 ReclaimStep reclaim_decide(const char *driver, json_object *pv)
@@ -112,7 +134,8 @@ char *reclaim_obstacle(const char *driver, json_object *pv, json_object *claim, 
     bool named = text_equal(json_text(claim, "spec", "volumeName"), kube_name(pv));
 
     /* guard: reclaim-claim-gone */
-    if (named || reference_matches(json_at(pv, "spec", "claimRef"), claim))
+    if (named ||
+        (reference_matches(json_at(pv, "spec", "claimRef"), claim) && !object_phase_is(claim, "Bound")))
         return g_strdup_printf("its claim %s/%s still exists. To bind it again: kubectl patch pv %s -p "
                                "'{\"spec\":{\"claimRef\":{\"uid\":\"%s\"}}}'",
                                object_namespace(claim), kube_name(claim), kube_name(pv), object_uid(claim));

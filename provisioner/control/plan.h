@@ -7,10 +7,13 @@
 typedef enum {
     CLAIM_WAIT,
     CLAIM_CREATE,  /* its volume, and then its PV */
-    CLAIM_DISCARD, /* what an earlier attempt may have made, and then release it */
+    CLAIM_MOVE,    /* settle an attempt that asked for something else, and create if that made nothing */
+    CLAIM_SETTLE,  /* an attempt that it no longer waits for, and then release it */
     CLAIM_RELEASE, /* remove our finalizer */
 } ClaimStep;
 
+/* Whether the claim may yet get a PV, from any driver. */
+bool claim_may_bind(json_object *claim);
 /* Whether the claim waits for this driver to make a volume. */
 bool claim_is_pending(const char *driver, json_object *claim);
 /* Whether this driver has put its finalizer on the claim. */
@@ -18,14 +21,16 @@ bool claim_is_marked(const char *driver, json_object *claim);
 /* Whether it has been bound to the volume of its own name. A tenant can set volumeName, but not the phase. */
 bool claim_has_had_volume(json_object *claim);
 /* What an attempt at the claim asks for, as a new string that changes when the request would. */
-char *claim_fingerprint(json_object *claim, json_object *class);
+char *claim_fingerprint(const char *driver, json_object *claim, json_object *class);
 /* Whether the attempt in the claim's mark was made under this very class. */
 bool claim_was_tried_with(json_object *claim, json_object *class);
+/* The reclaim policy for a volume that an earlier attempt made, and that may since have been used. */
+const char *claim_found_policy(const char *driver, json_object *claim, json_object *class);
 /* `pv` is what has the name of the claim's volume. */
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
-/* A driver that names volumes by a template may answer with one that an earlier claim had. Of the PVs with
- * its handle, this is one that keeps it from getting the PV `name`, or NULL. */
-json_object *claim_rival(const char *name, json_object *twins);
+/* A driver that names volumes by a template may answer with one that an earlier claim had. This fails if one
+ * of the PVs with its handle keeps it from getting the PV `name`. */
+int claim_check_rivals(const char *name, json_object *twins, GError **error);
 
 typedef enum {
     RECLAIM_WAIT,

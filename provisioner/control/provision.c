@@ -1,7 +1,6 @@
 /* From a pending claim to its volume and its PV. */
 #include "provisioner/control/order.h"
-#include "provisioner/control/parameters.h"
-#include "provisioner/control/plan.h"
+#include "provisioner/control/settle.h"
 #include "provisioner/control/sweep.h"
 
 #define LONGEST_RETRY_SECONDS 120
@@ -38,23 +37,6 @@ static void release(Task *task, json_object *claim)
     (void)task_save(task, claim);
 }
 
-static void discard(Task *task, json_object *claim, json_object *class)
-{
-    g_autofree char *name = claim_volume_name(claim);
-    g_autoptr(json_object) parameters =
-        parameters_for_driver(claim_was_tried_with(claim, class) ? class : NULL, claim);
-
-    task_warn_as(
-        task, "ProvisioningCleanupFailed",
-        "the claim keeps the finalizer " PROVISIONING " until the server is sure to have no volume %s", name);
-    (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), name, parameters, &task->error);
-    if (task_end(task) < 0)
-        return;
-    release(task, claim);
-    /* One that is still pending is then tried as it is now. */
-    task->again_usec = !task->error && claim_is_pending(task->driver, claim);
-}
-
 static void gather(Task *task, ClaimFacts *facts)
 {
     const char *node = csi_optional(object_annotation(facts->claim, SELECTED_NODE));
@@ -81,7 +63,7 @@ static void gather(Task *task, ClaimFacts *facts)
 /* The claim's mark is written with the version that was read, so a claim that has gone gets no volume. */
 static int mark(Task *task, const ClaimFacts *facts)
 {
-    g_autofree char *fingerprint = claim_fingerprint(facts->claim, facts->class);
+    g_autofree char *fingerprint = claim_fingerprint(task->driver, facts->claim, facts->class);
 
     if (facts->source) {
         object_set_finalizer(facts->source, source_finalizer(claim_source_kind(facts->claim)), true);
@@ -96,11 +78,8 @@ static int mark(Task *task, const ClaimFacts *facts)
 static int check_handle(Task *task, const VolumeOrder *order, int destroyed)
 {
     const char *handle = pv_handle(order->pv);
-    json_object *rival = claim_rival(order->request.name, task_find(task, KIND_PV, handle));
 
-    if (rival)
-        return grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "its volume %s belongs to PV %s", handle,
-                         kube_name(rival));
+    (void)claim_check_rivals(order->request.name, task_find(task, KIND_PV, handle), &task->error);
     if (task->error || destroyed == g_atomic_int_get(&task->loop->control->destroyed))
         return task->error ? -1 : 0;
     /* A rival may have come to its end meanwhile, and the volume with it. */
@@ -114,17 +93,12 @@ static void publish(Task *task, json_object *claim, VolumeOrder *order)
 
     if (g_strcmp0(object_uid(now), object_uid(claim)) != 0)
         now = NULL;
-    if (task->error || claim_has_had_volume(now))
-        return;
-    /* A claim that went meanwhile gets no PV, which under Retain would keep an empty volume for ever. */
-    if (!now || object_is_deleted(now) || csi_optional(json_text(now, "spec", "volumeName"))) {
-        sweep_abandoned(task, order->request.name, order->request.parameters);
-        return;
-    }
-    if (task_create(task, KIND_PV, order->pv) < 0)
+    /* A claim that has gone meanwhile gets its PV too, whose policy says what becomes of the volume. */
+    if (claim_has_had_volume(now) || task_create(task, KIND_PV, order->pv) < 0)
         return;
     task_event(task, "ProvisioningSucceeded", "Successfully provisioned volume %s", order->request.name);
-    release(task, now);
+    if (claim_is_pending(task->driver, now))
+        release(task, now);
 }
 
 static int claim_had(void *data, const char *handle, GError **error)
@@ -158,7 +132,11 @@ static bool create(Task *task, ClaimFacts *facts)
     g_auto(VolumeOrder) order = { 0 };
 
     gather(task, facts);
-    if (task->error || volume_order_make(facts, &order, &task->error) < 0 || mark(task, facts) < 0)
+    if (task->error || volume_order_make(facts, &order, &task->error) < 0)
+        return false;
+    if (object_has_finalizer(facts->claim, PROVISIONING))
+        sweep_doubt(order.pv);
+    if (mark(task, facts) < 0)
         return false;
     task_event(task, "Provisioning", "External provisioner is provisioning volume for claim \"%s\"",
                task->key);
@@ -186,8 +164,7 @@ static void attempt(Task *task, ClaimFacts *facts)
     /* That has the scheduler choose again. */
     if (g_error_matches(cause, GRPC_ERROR, GRPC_RESOURCE_EXHAUSTED) && facts->has_topology)
         object_annotate(facts->claim, SELECTED_NODE, NULL);
-    /* After a restore of etcd the server may have a volume of that name with data on it. So the mark, which
-     * can lead to a discard, stays only if this attempt or an earlier one may have made something. */
+    /* The mark stays only if this attempt or an earlier one may have made something. */
     if (refused && is_first)
         release(task, facts->claim);
     else if (cause && cause->domain == GRPC_ERROR)
@@ -205,26 +182,27 @@ static void run(Task *task)
     g_autofree char *name = claim_volume_name(facts.claim);
     json_object *pv = task_get(task, KIND_PV, NULL, name);
 
-    facts.class = pv ? NULL : task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
-    if (task->error)
+    facts.class =
+        pv_is_of(pv, task->driver) ? NULL : task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
+    ClaimStep step = claim_decide(task->driver, facts.claim, facts.class, pv);
+
+    if (task->error || step == CLAIM_WAIT)
         return;
-    if (!pv && claim_is_marked(task->driver, facts.claim))
-        sweep_doubt(task, name);
-    switch (claim_decide(task->driver, facts.claim, facts.class, pv)) {
-    case CLAIM_WAIT:
-        break;
-    case CLAIM_RELEASE:
-        release(task, facts.claim);
-        break;
-    case CLAIM_DISCARD:
-        discard(task, facts.claim, facts.class);
-        break;
-    case CLAIM_CREATE:
+    if (step == CLAIM_SETTLE)
+        task_warn_as(task, "ProvisioningCleanupFailed",
+                     "the claim keeps the finalizer " PROVISIONING
+                     " until it is known what the server has of "
+                     "the volume %s",
+                     name);
+    else if (step != CLAIM_RELEASE)
         task_warn_as(task, "ProvisioningFailed", "failed to provision volume with StorageClass \"%s\"",
                      claim_class_name(facts.claim) ?: "");
+    int found = step == CLAIM_MOVE || step == CLAIM_SETTLE ? settle_attempt(task, &facts, step, pv) : 0;
+
+    if (step == CLAIM_CREATE || (step == CLAIM_MOVE && found == 0))
         attempt(task, &facts);
-        break;
-    }
+    else if (found >= 0)
+        release(task, facts.claim);
 }
 
 const ControlLoopType provision_loop = { ROLE_PROVISIONER, notice,    run, 32, LONGEST_RETRY_SECONDS, NULL,

@@ -51,7 +51,8 @@ static void destroy(Task *task, json_object *pv)
     if (task_end(task) < 0)
         return;
     g_atomic_int_inc(&task->loop->control->destroyed);
-    sweep_destroyed(task, task->key, NULL);
+    if (sweep_is_doubted(pv))
+        (void)sweep_volume(task, task->key, json_at(pv, "spec", "csi", "volumeAttributes"), NULL);
     object_set_finalizer(pv, PV_FINALIZER, false);
     if (task_save(task, pv) == 0)
         (void)task_delete(task, pv);

@@ -111,8 +111,8 @@ static void remove_content(Task *task, json_object *content, ContentStep step, c
             (void)controller_discard_snapshot(task->csi, call, name, SOURCE_VOLUME(content), &task->error);
         if (task_end(task) < 0)
             return;
-        if (SOURCE_VOLUME(content))
-            sweep_destroyed(task, name, SOURCE_VOLUME(content));
+        if (SOURCE_VOLUME(content) && sweep_is_doubted(content))
+            (void)sweep_snapshot(task, name, SOURCE_VOLUME(content));
         for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
             json_unset(json_at(content, "status"), fields[i]);
     }
@@ -127,8 +127,9 @@ static void run(Task *task)
     g_autofree char *name =
         g_strconcat("snapshot-", json_text(content, "spec", "volumeSnapshotRef", "uid"), NULL);
 
+    /* It is saved with whatever the step writes. */
     if (object_annotation(content, SNAPSHOT_BEING_CREATED) && !json_text(content, "status", "snapshotHandle"))
-        sweep_doubt(task, name);
+        sweep_doubt(content);
     if (step == CONTENT_CREATE) {
         create(task, content, name);
     } else if (step == CONTENT_LOOK_UP) {

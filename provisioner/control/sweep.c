@@ -1,182 +1,219 @@
+/* docs/formats.md describes the entries of the Lease. */
 #include "provisioner/control/sweep.h"
 
-#include "provisioner/control/parameters.h"
+#include "lib/base/text.h"
 #include "provisioner/control/plan.h"
 
+#define RETRIED "diskwarden.io/retried"
+#define SWEEPS "diskwarden.io/sweeps"
+#define LEASE_PREFIX "diskwarden-sweeps-"
+/* Half of what the API server allows for annotations. */
+#define MAX_BYTES (128 * 1024)
+#define ALL "sweeps" /* the key whose turn gives one to each name */
 #define WINDOW_USEC (5 * G_TIME_SPAN_MINUTE)
 #define FIRST_PAUSE_USEC G_TIME_SPAN_SECOND
 #define LONGEST_PAUSE_USEC G_TIME_SPAN_MINUTE
 
+void sweep_doubt(json_object *object)
+{
+    g_autofree char *now = text_time(g_get_real_time());
+
+    object_annotate(object, RETRIED, now);
+}
+
+bool sweep_is_doubted(json_object *object)
+{
+    g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(object_annotation(object, RETRIED) ?: "", NULL);
+
+    return time && g_get_real_time() - g_date_time_to_unix(time) * G_USEC_PER_SEC < WINDOW_USEC;
+}
+
+static json_object *read_lease(Task *task, bool make)
+{
+    const char *namespace = task->loop->control->options.namespace;
+    g_autofree char *dashed = driver_dashed(task->driver), *name = g_strconcat(LEASE_PREFIX, dashed, NULL);
+    json_object *lease = task_get(task, KIND_LEASE, namespace, name);
+
+    if (lease || !make)
+        return lease;
+    g_autoptr(json_object) empty = object_new(KIND_LEASE);
+
+    json_set_text(json_child(empty, "metadata"), "namespace", namespace);
+    json_set_text(json_child(empty, "metadata"), "name", name);
+    (void)task_create(task, KIND_LEASE, empty);
+    lease = task_get(task, KIND_LEASE, namespace, name);
+    if (!lease && !task->error)
+        (void)grpc_fail(&task->error, GRPC_ABORTED, "the Lease %s/%s went as it was made", namespace, name);
+    return lease;
+}
+
+/* A new map by name. */
+static json_object *entries_of(json_object *lease)
+{
+    const char *text = object_annotation(lease, SWEEPS) ?: "";
+    g_autoptr(json_object) entries = json_parse(text, strlen(text), NULL);
+
+    return json_object_is_type(entries, json_type_object) ? g_steal_pointer(&entries)
+                                                          : json_object_new_object();
+}
+
+static int save(Task *task, json_object *lease, json_object *entries)
+{
+    object_annotate(lease, SWEEPS, json_object_object_length(entries) ? json_format(entries) : NULL);
+    return task_save(task, lease);
+}
+
+static ControlLoop *loop_for(const Task *task, json_object *entry)
+{
+    return control_loop_find(task->loop->control,
+                             json_text(entry, "volume") ? &snapshot_sweep_loop : &volume_sweep_loop);
+}
+
 typedef struct {
-    gint64 since;      /* the last doubt, or the beginning of the sweep */
-    bool unwanted;     /* otherwise it is only doubted */
-    char *volume;      /* a snapshot's source */
-    json_object *hint; /* a volume's parameters, as far as they are known; may be NULL */
-} Sweep;
+    ControlLoop *loop;
+    const char *name;
+    gint64 delay_usec;
+} SweepTurn;
 
-/* A turn's question to the main loop, and the answer. */
-typedef struct {
-    Task *task;
-    const char *name, *volume;
-    Sweep copy;
-} SweepQuery;
-
-static void sweep_clear(Sweep *sweep)
+static void add_turn(void *data)
 {
-    g_free(sweep->volume);
-    json_object_put(sweep->hint);
+    const SweepTurn *turn = data;
+
+    loop_add(turn->loop, turn->name, turn->delay_usec);
 }
 
-static void sweep_free(void *sweep)
+/* Takes over the entry. */
+static int begin(Task *task, const char *name, json_object *entry)
 {
-    sweep_clear(sweep);
-    g_free(sweep);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
+    json_object *lease = read_lease(task, true);
+    g_autoptr(json_object) entries = entries_of(lease);
+    json_object *earlier = json_at(entries, name);
+
+    /* Two attempts may have asked for different places. */
+    if (earlier && !json_object_equal(json_at(earlier, "parameters"), json_at(entry, "parameters")))
+        json_unset(entry, "parameters");
+    json_set_number(entry, "since", (uint64_t)(g_get_real_time() / G_USEC_PER_SEC));
+    json_set(entries, name, entry);
+    if (!task->error && strlen(json_format(entries)) > MAX_BYTES)
+        (void)grpc_fail(&task->error, GRPC_UNAVAILABLE,
+                        "the Lease %s/%s is full of names that a late request may still make. Each leaves it "
+                        "after 5 minutes, if the server answers",
+                        object_namespace(lease), kube_name(lease));
+    if (task->error || save(task, lease, entries) < 0)
+        return -1;
+    kube_sync_invoke(&task->sync, add_turn, &(SweepTurn){ loop_for(task, entry), name, FIRST_PAUSE_USEC });
+    return 0;
 }
 
-GHashTable *sweep_table_new(void)
+int sweep_volume(Task *task, const char *name, json_object *parameters, json_object *claim)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, sweep_free);
+    json_object *entry = json_object_new_object();
+
+    json_set(entry, "parameters", json_copy(parameters));
+    json_set_text(entry, "namespace", object_namespace(claim));
+    json_set_text(entry, "claim", json_text(claim, "metadata", "name"));
+    return begin(task, name, entry);
 }
 
-static ControlLoop *loop_for(const Control *control, bool snapshot)
+int sweep_snapshot(Task *task, const char *name, const char *volume)
 {
-    return control_loop_find(control, snapshot ? &snapshot_sweep_loop : &volume_sweep_loop);
+    json_object *entry = json_object_new_object();
+
+    json_set_text(entry, "volume", volume);
+    return begin(task, name, entry);
 }
 
-/* Takes over the members of `sweep`. A doubt has a turn only to be forgotten. */
-static void note(ControlLoop *loop, const char *name, Sweep sweep)
+static void forget(Task *task, json_object *entry)
 {
-    sweep.since = g_get_monotonic_time();
-    g_hash_table_insert(loop->control->sweeps, g_strdup(name), g_memdup2(&sweep, sizeof sweep));
-    loop_add(loop, name, sweep.unwanted ? FIRST_PAUSE_USEC : WINDOW_USEC);
-}
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
+    json_object *lease = read_lease(task, false);
+    g_autoptr(json_object) entries = entries_of(lease);
 
-static void note_doubt(void *data)
-{
-    const SweepQuery *query = data;
-    const ControlLoop *loop = query->task->loop;
-    const Sweep *known = g_hash_table_lookup(loop->control->sweeps, query->name);
-
-    if (!known || !known->unwanted)
-        note(loop_for(loop->control, loop->type->role == ROLE_SNAPSHOTTER), query->name, (Sweep){ 0 });
-}
-
-void sweep_doubt(Task *task, const char *name)
-{
-    kube_sync_invoke(&task->sync, note_doubt, &(SweepQuery){ task, name });
-}
-
-static void note_destroyed(void *data)
-{
-    const SweepQuery *query = data;
-    const Control *control = query->task->loop->control;
-
-    if (g_hash_table_contains(control->sweeps, query->name))
-        note(loop_for(control, query->volume), query->name, (Sweep){ 0, true, g_strdup(query->volume) });
-}
-
-void sweep_destroyed(Task *task, const char *name, const char *volume)
-{
-    kube_sync_invoke(&task->sync, note_destroyed, &(SweepQuery){ task, name, volume });
-}
-
-static void note_abandoned(void *data)
-{
-    const SweepQuery *query = data;
-
-    note(loop_for(query->task->loop->control, false), query->name, query->copy);
-}
-
-void sweep_abandoned(Task *task, const char *name, json_object *parameters)
-{
-    kube_sync_invoke(&task->sync, note_abandoned,
-                     &(SweepQuery){ task, name, .copy = { 0, true, .hint = json_copy(parameters) } });
-}
-
-void sweep_resume(ControlLoop *loop)
-{
-    GHashTableIter each;
-    void *name = NULL, *sweep = NULL;
-
-    for (g_hash_table_iter_init(&each, loop->control->sweeps); g_hash_table_iter_next(&each, &name, &sweep);)
-        if (loop == loop_for(loop->control, ((Sweep *)sweep)->volume))
-            loop_add(loop, name, 0);
-}
-
-/* No pod starts with a claim that is being deleted, so one that was not bound by then has never held data.
- * That holds also if an admin removed our finalizer. */
-static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
-{
-    if (kind != KIND_CLAIM || !claim_is_marked(loop->driver, before) || claim_is_marked(loop->driver, after))
+    if (!json_object_equal(json_at(entries, task->key), entry))
         return;
-    /* guard: sweep-only-unused */
-    if (!object_is_deleted(before) || claim_has_had_volume(before))
+    json_unset(entries, task->key);
+    (void)save(task, lease, entries);
+}
+
+/* `pv` has the name that is swept, or is NULL. */
+static void remove_volumes(Task *task, json_object *parameters, json_object *pv)
+{
+    g_autoptr(GPtrArray) found = task_find_volumes(task, task->key, parameters);
+    g_autoptr(GPtrArray) spare = g_ptr_array_new();
+
+    for (guint i = 0; found && i < found->len; i++) {
+        char *handle = ((RemoteVolume *)found->pdata[i])->handle;
+
+        /* guard: sweep-no-pv */
+        if (text_equal(pv_handle(pv), handle) || json_length(task_find(task, KIND_PV, handle)) > 0)
+            continue;
+        g_ptr_array_add(spare, handle);
+    }
+    /* Only that removes what is half made, but it knows no exceptions. */
+    if (found && !task->error && !pv && spare->len == found->len) {
+        (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), task->key, parameters,
+                                 &task->error);
+        (void)task_end(task);
         return;
-    g_autofree char *name = claim_volume_name(before);
-    g_autoptr(json_object) class =
-        kube_cache_get(loop->control->watches[KIND_CLASS].cache, claim_class_name(before) ?: "");
-
-    note(
-        loop, name,
-        (Sweep){ 0, true,
-                 .hint = parameters_for_driver(claim_was_tried_with(before, class) ? class : NULL, before) });
+    }
+    for (guint i = 0; i < spare->len && !task->error; i++) {
+        (void)controller_delete(task->csi, task_begin(task, "DeleteVolume"), spare->pdata[i], &task->error);
+        (void)task_end(task);
+    }
 }
 
-static void look_up(void *data)
+/* Returns whether the entry is of further use. */
+static bool look(Task *task, json_object *entry, bool in_window)
 {
-    SweepQuery *query = data;
-    const Sweep *sweep = g_hash_table_lookup(query->task->loop->control->sweeps, query->name);
+    const char *volume = json_text(entry, "volume"), *waiting = json_text(entry, "claim");
 
-    if (sweep)
-        query->copy =
-            (Sweep){ sweep->since, sweep->unwanted, g_strdup(sweep->volume), json_copy(sweep->hint) };
-}
+    if (volume) {
+        (void)controller_discard_snapshot(task->csi, task_begin(task, "DeleteSnapshot"), task->key, volume,
+                                          &task->error);
+        (void)task_end(task);
+        return in_window;
+    }
+    /* The claim is read first: it is bound only once its PV exists. */
+    json_object *claim = task_get(task, KIND_CLAIM, json_text(entry, "namespace"), waiting);
+    json_object *pv = task_get(task, KIND_PV, NULL, task->key);
+    g_autofree char *name = claim_volume_name(claim);
 
-static void forget(void *data)
-{
-    const SweepQuery *query = data;
-    GHashTable *sweeps = query->task->loop->control->sweeps;
-    const Sweep *sweep = g_hash_table_lookup(sweeps, query->name);
-
-    if (sweep && sweep->since == query->copy.since)
-        g_hash_table_remove(sweeps, query->name);
-}
-
-/* Returns whether the name is still the sweep's. */
-static bool discard(Task *task, const Sweep *sweep)
-{
-    json_object *pv = sweep->volume ? NULL : task_get(task, KIND_PV, NULL, task->key);
-
-    /* A PV's policy decides what becomes of its volume. Ours may linger for a moment after its deletion. */
-    /* guard: sweep-no-pv */
-    if (pv || task->error)
-        return object_is_deleted(pv) && !sweep->hint;
-    Call *call = task_begin(task, sweep->volume ? "DeleteSnapshot" : "DeleteVolume");
-
-    if (sweep->volume)
-        (void)controller_discard_snapshot(task->csi, call, task->key, sweep->volume, &task->error);
-    else
-        (void)controller_discard(task->csi, call, task->key, sweep->hint, &task->error);
-    return task_end(task) == 0;
+    /* Only the claim's PV tells its own volume from a second one. */
+    /* guard: sweep-only-second-volume */
+    if (waiting && !pv)
+        return g_str_equal(name, task->key) &&
+               (claim_may_bind(claim) || claim_is_marked(task->driver, claim));
+    remove_volumes(task, json_at(entry, "parameters"), pv);
+    return in_window;
 }
 
 static void run(Task *task)
 {
-    SweepQuery query = { task, task->key };
-
-    kube_sync_invoke(&task->sync, look_up, &query);
-    gint64 age = g_get_monotonic_time() - query.copy.since;
-
     task_warn_as(task, NULL, "cannot look for what a late request may have made");
-    bool goes_on = query.copy.since && (!query.copy.unwanted || discard(task, &query.copy));
+    g_autoptr(json_object) entries = entries_of(read_lease(task, false));
+    json_object *entry = json_at(entries, task->key);
 
-    if (goes_on && age < WINDOW_USEC)
-        task->again_usec =
-            query.copy.unwanted ? CLAMP(age, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC) : WINDOW_USEC - age;
-    else if (!task->error)
-        kube_sync_invoke(&task->sync, forget, &query);
-    sweep_clear(&query.copy);
+    if (g_str_equal(task->key, ALL)) {
+        json_object_object_foreach (entries, name, each)
+            if (loop_for(task, each) == task->loop)
+                kube_sync_invoke(&task->sync, add_turn, &(SweepTurn){ task->loop, name });
+        return;
+    }
+    if (!entry)
+        return;
+    gint64 seconds =
+        g_get_real_time() / G_USEC_PER_SEC - (gint64)MIN(json_number(entry, "since"), G_MAXUINT32);
+    gint64 age = seconds * G_USEC_PER_SEC;
+    bool goes_on = look(task, entry, age < WINDOW_USEC);
+
+    if (task->error)
+        return;
+    if (goes_on)
+        task->again_usec = CLAMP(age, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC);
+    else
+        forget(task, entry);
 }
 
-const ControlLoopType volume_sweep_loop = { ROLE_PROVISIONER, notice, run, 1, 120 };
-const ControlLoopType snapshot_sweep_loop = { ROLE_SNAPSHOTTER, NULL, run, 1, 120 };
+const ControlLoopType volume_sweep_loop = { ROLE_PROVISIONER, NULL, run, 1, 120, ALL };
+const ControlLoopType snapshot_sweep_loop = { ROLE_SNAPSHOTTER, NULL, run, 1, 120, ALL };

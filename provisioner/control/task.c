@@ -224,6 +224,17 @@ int task_end(Task *task)
     return task->error ? -1 : 0;
 }
 
+GPtrArray *task_find_volumes(Task *task, const char *name, json_object *parameters)
+{
+    if (task->error)
+        return NULL;
+    GPtrArray *found = task->csi->driver->volumes->find(task->csi->server, task_begin(task, "ListVolumes"),
+                                                        name, parameters, &task->error);
+
+    (void)task_end(task);
+    return found;
+}
+
 GError *task_take_error(Task *task)
 {
     return g_steal_pointer(&task->error);

@@ -3,7 +3,7 @@
  * Each checks its arguments, takes its locks, and asks the driver, which must offer the operation. `error` is
  * not optional. It blocks, and its errors are those of provisioner/drivers/volume_ops.h. A Call serves one
  * operation: the locks and whatever is returned belong to it. An optional string may be NULL or empty. Lists
- * need no check and no lock, so callers ask the driver for them. */
+ * and `find` need no check and no lock, so callers ask the driver for them. */
 #pragma once
 
 #include "lib/kube/sync.h"

@@ -118,9 +118,12 @@ typedef struct {
     /* Asks call_check() just before the request that makes the volume: by then another replica may have made
      * and deleted it. */
     RemoteVolume *(*create)(void *self, Call *call, const CreateRequest *request, GError **error);
-    /* Removes whatever a `create` of that name has made, whole or in part, and makes nothing. No PV has had
-     * that volume. It leaves alone what was made under another name. The parameters are the create's as far
-     * as they are still known, which may be no more than those that name the claim. */
+    /* The RemoteVolumes that a `create` of that name has finished, as it would give them. It changes nothing,
+     * and says that there is none only if it could look everywhere. The parameters are the create's as far as
+     * they are still known, which may be no more than those that name the claim. */
+    GPtrArray *(*find)(void *self, Call *call, const char *name, json_object *parameters, GError **error);
+    /* Removes whatever such a `create` has made, whole or in part, and makes nothing. The caller knows that
+     * it holds no data. It leaves alone what was made under another name. */
     int (*discard)(void *self, Call *call, const char *name, json_object *parameters, GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
     int (*destroy)(void *self, Call *call, const char *handle, GError **error);

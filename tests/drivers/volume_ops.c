@@ -1,5 +1,5 @@
-/* volume_ops BACKEND CONFIG create|discard NAME PARAMETERS: calls a driver, for which gRPC has no discard,
- * and prints the result as JSON. CONFIG may be empty, and PARAMETERS is a JSON object. */
+/* volume_ops BACKEND CONFIG create|find|discard NAME PARAMETERS: calls a driver, since gRPC has only the
+ * first, and prints the result as JSON. CONFIG may be empty, and PARAMETERS is a JSON object. */
 #include "lib/base/text.h"
 #include "lib/net/grpc_wire.h"
 #include "provisioner/drivers/driver.h"
@@ -19,12 +19,17 @@ int main(int argc, char **argv)
     if (self) {
         g_autoptr(Call) call = call_new(0);
         g_autoptr(RemoteVolume) volume = NULL;
+        g_autoptr(GPtrArray) found = NULL;
 
-        if (text_equal(argv[3], "create"))
+        if (text_equal(argv[3], "find"))
+            found = ops->find(self, call, argv[4], parameters, &error);
+        else if (text_equal(argv[3], "create"))
             volume = ops->create(self, call, &(CreateRequest){ argv[4], .parameters = parameters }, &error);
         else
             (void)ops->discard(self, call, argv[4], parameters, &error);
         json_set_text(out, "handle", volume ? volume->handle : NULL);
+        for (guint i = 0; found && i < found->len; i++)
+            json_append_text(json_list(out, "found"), ((RemoteVolume *)found->pdata[i])->handle);
     }
     if (self)
         ops->close(self);

@@ -42,19 +42,21 @@ def test_a_create_that_its_caller_gave_up_makes_nothing(site, csi_controller):
 
 
 @pytest.mark.parametrize("name", ["pvc-a", "a name/that is hashed"])
-def test_a_discard_removes_the_volume_of_its_name_alone(site, name):
+def test_a_find_and_a_discard_reach_the_volume_of_their_name_alone(site, name):
     kept = create(site, name + "b")["handle"]
     for parameters in site.parameters, {}:
-        create(site, name)
-        for _ in range(2):
-            assert direct(site, "discard", name, **parameters) == {"code": "OK"}
+        handle = create(site, name)["handle"]
+        assert direct(site, "find", name, **parameters) == {"code": "OK", "found": [handle]}
+        for operation in "discard", "discard", "find":
+            assert direct(site, operation, name, **parameters) == {"code": "OK"}
             assert site.volumes() == [kept] and len(site.leftovers()) == 1
 
 
-def test_a_discard_that_cannot_ask_does_not_say_that_nothing_is_there(site):
+@pytest.mark.parametrize("operation", ["find", "discard"])
+def test_a_search_that_cannot_ask_does_not_say_that_nothing_is_there(site, operation):
     create(site)
     site.faults.at(1, faults.bad_gateway, 100)
-    assert direct(site, "discard")["code"] == "Unavailable"
+    assert direct(site, operation)["code"] == "Unavailable"
 
 
 def test_a_discard_leaves_an_attached_volume(site):
@@ -69,6 +71,13 @@ def test_a_discard_waits_for_a_volume_that_is_being_made(site):
     assert direct(site, "discard") == {"code": "OK"} and site.leftovers() == []
 
 
+@only(Hetzner)
+def test_a_find_waits_for_a_volume_that_is_being_made(site):
+    site.faults.on("POST", "/volumes", faults.cut_short)
+    assert create(site)["code"] == "Unavailable" and site.cloud.running()
+    assert direct(site, "find")["found"] == site.volumes() and not site.cloud.running()
+
+
 @only(Proxmox)
 def test_a_discard_looks_on_every_member_and_storage(site):
     files = site.cluster.add_storage("files", "dir")
@@ -76,6 +85,7 @@ def test_a_discard_looks_on_every_member_and_storage(site):
     files.allocate("pve2", 9999, "vm-9999-pvc-a.raw", site.size)
     create(site, storage="files", storageFormat="qcow2")
     create(site, storage="ceph")
+    assert sorted(direct(site, "find")["found"]) == sorted(site.volumes())
     site.faults.on("DELETE", "delete-0", faults.bad_gateway)
     assert direct(site, "discard", storage="ceph")["code"] == "Unavailable" and site.notes()
     assert direct(site, "discard") == {"code": "OK"} and site.leftovers() == []
@@ -89,8 +99,9 @@ def test_a_discard_looks_on_every_member_and_storage(site):
 def test_a_discard_works_beside_a_damaged_image_and_without_statistics(site):
     files = site.cluster.add_storage("files", "dir")
     files.allocate("pve1", 9999, "vm-9999-other.qcow2", site.size, "qcow2").damaged = True
-    assert create(site, storage="files")["code"] == "OK"
+    handle = create(site, storage="files")["handle"]
     site.cluster.unreported.add("pve1")
+    assert direct(site, "find", storage="files")["found"] == [handle]
     assert direct(site, "discard", storage="files") == {"code": "OK"}
     assert site.leftovers() == ["homelab/pve1/files/9999/vm-9999-other.qcow2"]
 
@@ -105,6 +116,7 @@ def test_a_discard_fails_while_a_member_may_hide_the_volume(site):
         result = direct(site, "discard", storage="thick")
         assert result["code"] == "Unavailable" and "pve1" in result["message"]
         assert site.volumes() == ["homelab/pve1/thick/vm-9999-pvc-a"]
+        assert direct(site, "find", storage="thick")["code"] == "Unavailable"
         blind.clear()
     thick.settings["disable"] = 1
     assert "disabled" in direct(site, "discard", storage="thick")["message"]

@@ -9,7 +9,7 @@ import itertools
 import pytest
 
 import rig
-from control_support import MARK, annotations, finalizers, handle_of, name_of, serve
+from control_support import MARK, NAMESPACE, RETRIED, annotations, finalizers, handle_of, name_of, serve
 from controller_support import SITES
 from rig import faults
 from rig.kube_faults import FaultyApiServer
@@ -21,7 +21,8 @@ SIDES = ["server", "API server"]
 
 
 def is_write(request):
-    return request.method != "GET" and "/leases" not in request.path and "/events" not in request.path
+    is_chore = "/events" in request.path or "/leases" in request.path and "-sweeps-" not in request.path
+    return request.method != "GET" and not is_chore
 
 
 class Striker:
@@ -100,7 +101,8 @@ def live(striker, number, fault, storage_class):
     if csi.has_snapshots:
         kind = "volumesnapshotcontent"
         content = step(lambda: csi.content(volumeHandle=handle), lambda name:
-                       status(kind, name).get("readyToUse") and not annotations(cluster.get(kind, name)))
+                       status(kind, name).get("readyToUse")
+                       and set(annotations(cluster.get(kind, name))) <= {RETRIED})
         assert len(csi.site.nas.zfs.snapshots.names()) == 1
         step(lambda: csi.give_up(content), lambda _: not cluster.get(kind, content))
         assert not csi.site.nas.zfs.snapshots.names() and csi.site.content(handle) == data
@@ -128,8 +130,7 @@ def abandon(striker, number, fault, storage_class, **spec):
     rig.wait_for(lambda: (set(csi.site.leftovers()), [name_of(pv) for pv in csi.pvs()]) == before,
                  f"nothing to be left after '{fault}' at request {number}")
     # Its sweeps would take the strikes that are meant for the next claim.
-    csi.controller.stop()
-    csi.wait_leads(csi.controller.start())
+    csi.cluster.delete("lease", csi.sweep_lease, NAMESPACE)
 
 
 def cases(daily):

@@ -96,6 +96,24 @@ def test_discard_leaves_what_another_name_made(drive, release):
     assert csi.discard("nothing") == "Unavailable"
 
 
+@pytest.mark.parametrize("release, kind", [("25.10", "blank"), ("25.10", "clone"), ("13.0", "blank")])
+def test_find_gives_only_a_finished_volume_of_that_name(drive, release, kind):
+    csi = drive(release, httpConnection={"api": None})
+    csi.nas.login_limit = 1000
+    csi.create("a")
+    csi.site.old_volume("other", name="pvc-1")
+    assert (csi.find("pvc-1"), csi.find("other")) == (["other"], [])
+    for writes in itertools.count(1):
+        unfinished, before = cut_short(csi, MAKERS[kind], writes), csi.state()
+        assert csi.find("b") == (["b"] if "b" in csi.volumes() else []) and csi.state() == before
+        if not unfinished:
+            break
+        assert csi.discard("b") == "OK"
+    assert csi.find("b") == ["b"]
+    csi.nas.zfs.datasets.clear()
+    assert csi.find("b") == "Unavailable"
+
+
 def test_retain_spares_only_a_whole_volume_from_discard(drive):
     csi = drive(_private=RETAIN)
     csi.create("a")

@@ -6,7 +6,7 @@
 
 #define CLAIM                                                                                                \
     "claim: {metadata: {name: data, namespace: db, uid: u, annotations: {key: mine, odd: 'A B'}}, spec: "    \
-    "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}, "                               \
+    "{storageClassName: fast, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}, "       \
     "class: {metadata: {name: fast}, provisioner: d}"
 #define SOURCE_CLAIM                                                                                         \
     "source: {metadata: {name: old, uid: s}, spec: {resources: {requests: {storage: 1Gi}}}, status: "        \

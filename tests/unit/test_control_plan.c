@@ -15,7 +15,7 @@ static const char *choose(unsigned *rest, const char *const *choices, unsigned c
     return choice;
 }
 
-static void test_a_volume_is_discarded_only_if_no_pv_has_had_it(void **state G_GNUC_UNUSED)
+static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **state G_GNUC_UNUSED)
 {
     unsigned seen[CLAIM_RELEASE + 1] = { 0 };
 
@@ -25,10 +25,12 @@ static void test_a_volume_is_discarded_only_if_no_pv_has_had_it(void **state G_G
         g_autoptr(json_object) class =
             parse(NEXT(&rest, NULL, "{provisioner: d, metadata: {uid: k}}",
                        "{provisioner: d, metadata: {uid: k}, volumeBindingMode: WaitForFirstConsumer}"));
-        g_autoptr(json_object) pv = parse(NEXT(&rest, NULL, "{}"));
+        g_autoptr(json_object) pv =
+            parse(NEXT(&rest, NULL, "{spec: {csi: {driver: d}}}", "{spec: {csi: {driver: other}}}"));
         const char *owner = NEXT(&rest, NULL, "d", "other"), *bound = NEXT(&rest, NULL, "pvc-u", "static");
         const char *node = NEXT(&rest, NULL, "n"), *deleted = NEXT(&rest, NULL, "now");
-        const char *asked = NEXT(&rest, NULL, "d k", "d k n", "d old", "dd k");
+        const char *asked =
+            NEXT(&rest, NULL, "d k Delete", "d k Delete n", "d old Delete", "d old Retain", "dd k");
         const char *phase = NEXT(&rest, "Pending", "Bound", "Lost");
         bool held = NEXT(&rest, NULL, "yes");
 
@@ -42,22 +44,29 @@ static void test_a_volume_is_discarded_only_if_no_pv_has_had_it(void **state G_G
         json_set_text(json_at(claim, "spec"), "volumeName", bound);
         json_set_text(json_child(claim, "status"), "phase", phase);
         ClaimStep step = claim_decide("d", claim, class, pv);
-        bool published = pv || (text_equal(bound, "pvc-u") && !text_equal(phase, "Pending"));
+        bool published = pv ? pv_is_of(pv, "d") : text_equal(bound, "pvc-u") && !text_equal(phase, "Pending");
         bool ours = held && (asked ? !text_equal(asked, "dd k") : text_equal(owner, "d"));
 
         seen[step]++;
         assert_int_equal(step == CLAIM_RELEASE, ours && published);
-        if (step == CLAIM_DISCARD)
+        if (step == CLAIM_SETTLE || step == CLAIM_MOVE) {
+            bool given_up = deleted || (text_equal(owner, "d") && !bound);
+
             assert_true(ours && !published);
+            assert_string_equal(claim_found_policy("d", claim, class),
+                                asked && strstr(asked, "Delete") && given_up ? "Delete" : "Retain");
+            json_set_text(class ?: (class = json_object_new_object()), "reclaimPolicy", "Retain");
+            assert_string_equal(claim_found_policy("d", claim, class), "Retain");
+        }
         /* Our finalizer never keeps a claim that has no more use for it. */
         if (ours && (deleted || bound || pv))
-            assert_true(step == CLAIM_DISCARD || step == CLAIM_RELEASE);
-        if (step != CLAIM_CREATE)
+            assert_true(step == CLAIM_SETTLE || step == CLAIM_RELEASE);
+        if (step != CLAIM_CREATE && step != CLAIM_MOVE)
             continue;
         assert_true(text_equal(owner, "d") && !deleted && !bound && !pv);
         assert_true(node || !json_at(class, "volumeBindingMode"));
         if (held && class)
-            assert_string_equal(asked, node ? "d k n" : "d k");
+            assert_int_equal(step == CLAIM_CREATE, text_equal(asked, node ? "d k Delete n" : "d k Delete"));
     }
     for (size_t i = 0; i < G_N_ELEMENTS(seen); i++)
         assert_true(seen[i] > 0);
@@ -130,7 +139,9 @@ test_a_volume_gets_a_second_pv_only_if_the_first_is_released_and_retained(void *
             break;
         json_set_text(json_child(twin, "spec"), "persistentVolumeReclaimPolicy", policy);
         json_set_text(json_child(twin, "status"), "phase", phase);
-        assert_ptr_equal(claim_rival("own", twins), number == 0 ? NULL : twin);
+        json_set_text(json_child(twin, "metadata"), "name", "twin");
+        json_set_text(json_child(json_at(twin, "spec"), "csi"), "volumeHandle", "h");
+        assert_int_equal(claim_check_rivals("own", twins, NULL), number == 0 ? 0 : -1);
     }
 }
 
@@ -287,7 +298,7 @@ static void test_a_difference_patches_one_object_into_the_other(void **state G_G
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_volume_is_discarded_only_if_no_pv_has_had_it),
+        cmocka_unit_test(test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume),
         cmocka_unit_test(test_a_volume_is_destroyed_only_if_its_pv_is_released_under_delete),
         cmocka_unit_test(test_two_released_pvs_of_one_volume_do_not_wait_for_each_other),
         cmocka_unit_test(test_a_volume_gets_a_second_pv_only_if_the_first_is_released_and_retained),

@@ -133,6 +133,16 @@ static int try_create(Hetzner *hetzner, Call *call, void *data, GError **error)
     return resume_create(hetzner, call, volume->id, error);
 }
 
+static RemoteVolume *describe(const Hetzner *hetzner, const HetznerVolume *made, json_object *parameters)
+{
+    RemoteVolume *volume = hetzner_describe(made, hetzner->config->provided_by);
+
+    volume->context = json_object_new_object();
+    json_set_text(volume->context, HETZNER_FORMAT_OPTIONS,
+                  hetzner_parameter(parameters, HETZNER_FORMAT_OPTIONS) ?: "");
+    return volume;
+}
+
 RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest *request, GError **error)
 {
     Hetzner *hetzner = self;
@@ -153,9 +163,34 @@ RemoteVolume *hetzner_create(void *self, Call *call, const CreateRequest *reques
         hetzner_operate(hetzner, call, try_create, &wanted, error) < 0)
         return NULL;
     wanted.volume.creating = false;
-    RemoteVolume *volume = hetzner_describe(&wanted.volume, hetzner->config->provided_by);
+    return describe(hetzner, &wanted.volume, request->parameters);
+}
 
-    volume->context = json_object_new_object();
-    json_set_text(volume->context, HETZNER_FORMAT_OPTIONS, format_options ?: "");
-    return volume;
+static int try_find(Hetzner *hetzner, Call *call, void *data, GError **error)
+{
+    HetznerNewVolume *wanted = data;
+    HetznerVolume *volume = &wanted->volume;
+    g_autoptr(json_object) found = NULL;
+
+    *volume = (HetznerVolume){ 0 };
+    if (hetzner_find(hetzner, call, "volumes", wanted->name, &found, error) < 0)
+        return (*error)->code == GRPC_NOT_FOUND ? hetzner_uncertain(error) : -1;
+    if (found && hetzner_parse_volume(found, volume, error) < 0)
+        return -1;
+    return volume->creating ? hetzner_read_settled(hetzner, call, volume->id, volume, error) : 0;
+}
+
+GPtrArray *hetzner_find_made(void *self, Call *call, const char *name, json_object *parameters,
+                             GError **error)
+{
+    g_autofree char *volume_name = hetzner_volume_name(name);
+    HetznerNewVolume wanted = { .name = volume_name };
+
+    if (hetzner_operate(self, call, try_find, &wanted, error) < 0)
+        return NULL;
+    GPtrArray *found = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
+
+    if (wanted.volume.id && !wanted.volume.creating)
+        g_ptr_array_add(found, describe(self, &wanted.volume, parameters));
+    return found;
 }

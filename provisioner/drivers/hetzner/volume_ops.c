@@ -375,6 +375,7 @@ const VolumeOps hetzner_volume_ops = {
     .check = hetzner_check,
     .reads_parameter = reads_parameter,
     .create = hetzner_create,
+    .find = hetzner_find_made,
     .discard = hetzner_discard,
     .destroy = hetzner_destroy,
     .get = hetzner_get,

@@ -238,6 +238,7 @@ const VolumeOps proxmox_volume_ops = {
     .check = proxmox_check,
     .reads_parameter = proxmox_class_reads,
     .create = proxmox_create,
+    .find = proxmox_find,
     .discard = proxmox_discard,
     .destroy = proxmox_destroy,
     .get = proxmox_get_volume,

@@ -14,6 +14,8 @@ from rig.isolation import unique
 
 NAMESPACE = "kube-system"
 MARK = "diskwarden.io/provisioning"
+RETRIED = "diskwarden.io/retried"
+SWEEPS = "diskwarden.io/sweeps"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 NODE_ID = "csi.alpha.kubernetes.io/node-id"
 PV_FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
@@ -48,6 +50,7 @@ class Served(contextlib.ExitStack):
         self.site = site or SITES[backend](node_name=self.node_name)
         self.node_name, self.driver = self.site.node_name, self.site.driver_name
         self.dashed = self.driver.replace(".", "-")
+        self.sweep_lease = "diskwarden-sweeps-" + self.dashed
         self.roles = set(ROLES) if backend == "truenas" else set(ROLES) - {"snapshotter"}
         self.controller, self._made = None, []
 
@@ -68,7 +71,7 @@ class Served(contextlib.ExitStack):
     def _remove_objects(self):
         self.cluster.revive()
         doomed = self._made[::-1] + [("pv", name_of(pv), None) for pv in self.pvs()]
-        doomed += [("lease", self.lease(role), NAMESPACE) for role in ROLES]
+        doomed += [("lease", name, NAMESPACE) for name in (*map(self.lease, ROLES), self.sweep_lease)]
         doomed += [("csistoragecapacity", name_of(item), NAMESPACE) for item in self.capacities()]
         for kind, name, namespace in doomed:
             self.cluster.delete(kind, name, namespace, force=True)
@@ -117,6 +120,10 @@ class Served(contextlib.ExitStack):
 
     def lease(self, role):
         return ROLES[role] + self.dashed
+
+    def sweeps(self):
+        lease = self.cluster.get("lease", self.sweep_lease, NAMESPACE)
+        return json.loads(annotations(lease).get(SWEEPS, "{}")) if lease else {}
 
     def expire_leases(self):
         """Spares the 15 seconds for which the Leases of a dead holder last."""

@@ -60,11 +60,18 @@ class Driver:
     def delete_snapshot(self, handle):
         self.call("DeleteSnapshot", snapshot_id=handle)
 
+    def _direct(self, operation, name, parameters=None):
+        """gRPC has no such calls, so these start a program of their own."""
+        return json.loads(rig.run_binary("volume_ops", "truenas", self.site.controller_options["config"],
+                                         operation, name, json.dumps(parameters or {})).stdout)
+
+    def find(self, name):
+        """Returns the handles, or the code of a failure."""
+        result = self._direct("find", name)
+        return result.get("found", []) if result["code"] == "OK" else result["code"]
+
     def discard(self, name, parameters=None):
-        """Returns the code. gRPC has no such call, so this and the next start a program of their own."""
-        done = rig.run_binary("volume_ops", "truenas", self.site.controller_options["config"], "discard",
-                              name, json.dumps(parameters or {}))
-        return json.loads(done.stdout)["code"]
+        return self._direct("discard", name, parameters)["code"]
 
     def discard_snapshot(self, volume, name):
         return rig.run_binary("truenas_driver", self.site.controller_options["config"], "discard-snapshot",

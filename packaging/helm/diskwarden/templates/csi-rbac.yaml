@@ -20,7 +20,7 @@
 {{- define "diskwarden.csiNamespaceRules" }}
 {{- /* In kube-system, a right to all leases would include those of the scheduler and the controller manager. */}}
 {{- $dashed := regexReplaceAll "[^a-zA-Z0-9-]" .driverName "-" }}
-{{- $leases := list $dashed (print "external-attacher-leader-" $dashed) (print "external-resizer-" $dashed) }}
+{{- $leases := list $dashed (print "external-attacher-leader-" $dashed) (print "external-resizer-" $dashed) (print "diskwarden-sweeps-" $dashed) }}
 {{- if .snapshots }}
 {{- $leases = append $leases (print "external-snapshotter-leader-" $dashed) }}
 {{- end }}

@@ -110,6 +110,30 @@ static int discard_volume(TruenasClient *client, const Remains *remains, const c
     return zvol_destroy_volume(&zvol, error);
 }
 
+GPtrArray *nas_csi_find(TruenasClient *client, const char *name, GError **error)
+{
+    g_auto(Remains) remains = { name, g_ptr_array_new_with_free_func(g_free) };
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
+
+    if (nas_parent_check(client, error) < 0 || find_remains(client, &remains, error) < 0)
+        return NULL;
+    for (guint i = 0; i < remains.handles->len; i++) {
+        g_auto(Zvol) zvol = { 0 };
+
+        if (zvol_read_volume(client, remains.handles->pdata[i], &zvol, error) < 0)
+            return NULL;
+        /* guard: nas-csi-find-own */
+        if (!zvol_is_volume(&zvol) || !zvol_is_live(&zvol) || !zvol_is_only_for(&zvol, name))
+            continue;
+        RemoteVolume *volume = zvol_as_remote(&zvol, error);
+
+        if (!volume)
+            return NULL;
+        g_ptr_array_add(found, volume);
+    }
+    return g_steal_pointer(&found);
+}
+
 int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters, GError **error)
 {
     g_auto(Remains) remains = { name, g_ptr_array_new_with_free_func(g_free) };

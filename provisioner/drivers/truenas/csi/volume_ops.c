@@ -340,6 +340,14 @@ static RemoteVolume *create(void *self, Call *call, const CreateRequest *request
     return loan.client ? nas_csi_create(loan.client, call, request, error) : NULL;
 }
 
+static GPtrArray *find(void *self, Call *call, const char *name, json_object *parameters G_GNUC_UNUSED,
+                       GError **error)
+{
+    g_auto(ClientLoan) loan = borrow(self, call, error);
+
+    return loan.client ? nas_csi_find(loan.client, name, error) : NULL;
+}
+
 static int discard(void *self, Call *call, const char *name, json_object *parameters, GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
@@ -406,6 +414,7 @@ const VolumeOps truenas_volume_ops = {
     .check = check,
     .reads_parameter = reads_parameter,
     .create = create,
+    .find = find,
     .discard = discard,
     .destroy = destroy,
     .get = get,

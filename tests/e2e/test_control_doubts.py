@@ -1,0 +1,377 @@
+"""Creates whose end is not known: a request that lands late, and a claim that changes or goes meanwhile."""
+import contextlib
+import json
+import math
+import threading
+
+import pytest
+
+import rig
+from control_support import (MARK, NAMESPACE, SELECTED_NODE, SWEEPS, annotations, finalizers, handle_of,
+                             name_of, serve)
+from controller_support import SITES
+from rig import faults
+from rig.kube_faults import FaultyApiServer
+
+__all__ = ["serve"]
+
+
+def is_creation(request):
+    """The request that makes a volume, on any of the servers."""
+    return request.method == "pool.dataset.create" or request.method == "POST" and \
+        request.path.endswith(("/volumes", "/content"))
+
+
+@contextlib.contextmanager
+def delayed(site, when):
+    """The next such request takes effect only after the `with`. Gives a function that waits for it."""
+    arrived, freed, landed = (threading.Event() for _ in range(3))
+
+    def late(request, proceed):
+        arrived.set()
+        freed.wait()
+        try:
+            return proceed()
+        finally:
+            landed.set()
+
+    site.faults.at(1, late, when=when)
+    try:
+        yield lambda: rig.wait_for(arrived.is_set, "the request to reach the server")
+    finally:
+        freed.set()
+    rig.wait_for(landed.is_set, "the request to take effect")
+
+
+def change_leader(csi):
+    csi.controller.kill()
+    csi.expire_leases()
+    csi.wait_leads(csi.controller.start())
+
+
+def cut_off(csi, storage_class, **options):
+    """A claim whose volume is whole, and whose controller has died before it made the PV."""
+    way = csi.enter_context(FaultyApiServer(csi.cluster))
+    csi.start(url=way.url)
+    way.faults.on("POST", "/persistentvolumes", faults.kills(csi.controller)["kill before"])
+    claim = csi.claim(storage_class, **options)
+    rig.wait_for(lambda: not csi.controller.process, "the controller to be killed")
+    csi.expire_leases()
+    return claim
+
+
+def second_zone(csi):
+    """Adds node-2 on another member, and gives a class whose claims wait for a node."""
+    csi.site.cluster.add_vm(102, "node-2", "pve2")
+    csi.add_node("node-2", "node-2", {**csi.site.topology, "topology.kubernetes.io/zone": "pve2"})
+    return csi.storage_class(volumeBindingMode="WaitForFirstConsumer")
+
+
+def select(csi, claim, node):
+    csi.cluster.patch("pvc", claim, {"metadata": {"annotations": {SELECTED_NODE: node}}})
+
+
+def bind_by_hand(csi, claim, handle):
+    spec = csi.cluster.get("pvc", claim)["spec"]
+    name = csi.make("PersistentVolume", spec={
+        "accessModes": spec["accessModes"], "capacity": spec["resources"]["requests"],
+        "storageClassName": spec["storageClassName"], "csi": {"driver": csi.driver, "volumeHandle": handle},
+        "claimRef": {"namespace": "default", "name": claim}})
+    csi.cluster.patch("pvc", claim, {"spec": {"volumeName": name}})
+    csi.wait("pvc", claim, lambda item: item["status"]["phase"] == "Bound", "to be bound")
+    return name
+
+
+def watch_volume(csi):
+    """The only volume's handle, and a check that this controller has left it alone."""
+    [handle] = csi.site.volumes()
+    data = csi.site.fill(handle)
+    return handle, lambda: handle in csi.site.volumes() and not csi.calls("DeleteVolume") and (
+        not data or csi.site.content(handle) == data)
+
+
+def wait_released(csi):
+    return rig.wait_for(lambda: [pv for pv in csi.pvs() if pv["status"]["phase"] == "Released"],
+                        "a Released PV")[0]
+
+
+@pytest.mark.parametrize("bound", [False, True], ids=["deleted in mid-create", "bound and deleted"])
+@pytest.mark.parametrize("backend", SITES)
+def test_a_create_that_lands_after_its_volume_was_deleted_leaks_nothing(serve, backend, bound):
+    csi = serve(backend).start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim()
+        reached()
+        csi.controller.kill()
+        if not bound:
+            csi.cluster.delete("pvc", claim)
+        csi.expire_leases()
+        csi.controller.start()
+        if bound:
+            csi.delete(claim)
+        csi.wait_gone("pvc", claim)
+        change_leader(csi)
+    csi.wait_nothing_left()
+
+
+@pytest.mark.parametrize("ready", [False, True], ids=["given up in mid-create", "ready and given up"])
+def test_a_snapshot_that_lands_after_it_was_given_up_is_removed(serve, ready):
+    csi = serve("truenas", snapshots=True).start()
+    volume = handle_of(csi.pv(csi.claim()))
+    with delayed(csi.site, lambda call: call.method.endswith("snapshot.create")) as reached:
+        content = csi.content(volumeHandle=volume)
+        reached()
+        csi.controller.kill()
+        if not ready:
+            csi.give_up(content)
+        csi.expire_leases()
+        csi.controller.start()
+        if ready:
+            csi.wait_ready(content)
+            csi.give_up(content)
+        csi.wait_gone("volumesnapshotcontent", content)
+        change_leader(csi)
+    rig.wait_for(lambda: not csi.site.nas.zfs.snapshots.names(), "the snapshot to go")
+
+
+@pytest.mark.parametrize("how", ["forced", "stripped first", "given its volume's name"])
+def test_a_claim_that_is_tampered_with_in_mid_create_leaks_nothing(serve, how):
+    csi = serve("hetzner").start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim()
+        reached()
+        uid = csi.cluster.get("pvc", claim)["metadata"]["uid"]
+        csi.cluster.patch("pvc", claim, {"forced": {}, "stripped first": {"metadata": {"finalizers": None}}}
+                          .get(how, {"spec": {"volumeName": f"pvc-{uid}"}}))
+        csi.cluster.delete("pvc", claim, force=how == "forced")
+    csi.wait_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_claim_from_a_backup_of_etcd_does_not_cost_the_volume_that_it_had_later(serve):
+    csi = serve("proxmox")
+    storage = csi.site.cluster.add_storage("small", "lvm", total=3 << 30)
+    second_zone(csi)
+    storage.allocate("pve2", 102, "vm-102-disk-0", 2 << 30)
+    late = csi.storage_class({"storage": "small"}, volumeBindingMode="WaitForFirstConsumer")
+    claim = csi.claim(late, 2 << 30)
+    backup = csi.cluster.snapshot()
+    csi.start()
+    select(csi, claim, csi.node_name)
+    handle = handle_of(csi.pv(claim))
+    csi.controller.stop()
+    csi.cluster.restore(backup)
+    csi.wait_leads(csi.controller.start())
+    select(csi, claim, "node-2")
+    csi.wait("pvc", claim, lambda item: SELECTED_NODE not in annotations(item), "to lose its node")
+    select(csi, claim, csi.node_name)
+    assert handle_of(csi.pv(claim)) == handle and not csi.calls("DeleteVolume")
+
+
+def test_a_deleted_claim_waits_for_the_server_and_says_so(serve):
+    csi = serve("proxmox").start()
+    csi.site.faults.at(1, faults.after_effect(faults.bad_gateway), when=is_creation)
+    csi.site.faults.at(1, faults.bad_gateway, math.inf, lambda _: bool(csi.site.volumes()))
+    storage_class = csi.storage_class()
+    claim = csi.claim(storage_class)
+    csi.wait_event(claim, "ProvisioningFailed")
+    csi.cluster.delete("sc", storage_class)
+    csi.cluster.delete("pvc", claim)
+    csi.wait_event(claim, "ProvisioningCleanupFailed", MARK)
+    assert len(csi.site.volumes()) == 1
+    csi.site.faults.clear()
+    csi.wait_gone("pvc", claim)
+    csi.wait_nothing_left()
+
+
+def test_a_class_that_is_made_anew_in_mid_create_doubles_no_volume(serve):
+    csi = serve("proxmox").start()
+    csi.site.cluster.add_storage("other", "lvmthin")
+    csi.site.faults.at(1, faults.kills(csi.controller)["kill after"], when=is_creation)
+    storage_class = csi.storage_class()
+    claim = csi.claim(storage_class)
+    rig.wait_for(lambda: not csi.controller.process, "the controller to be killed")
+    csi.cluster.delete("sc", storage_class)
+    csi.storage_class({"storage": "other"}, storage_class)
+    csi.expire_leases()
+    csi.controller.start()
+    handle = handle_of(csi.pv(claim))
+    assert csi.site.volumes() == [handle]
+
+
+def test_a_volume_that_has_had_a_pv_is_never_discarded(serve):
+    """The finalizer outlives its work if the controller dies and the stock sidecars take over."""
+    csi = serve("hetzner").start()
+    retained = csi.storage_class(reclaimPolicy="Retain")
+    claims = [csi.claim(retained) for _ in range(3)]
+    pvs = list(map(csi.pv, claims))
+    csi.controller.stop()
+    for claim in claims:
+        marks = [*finalizers(csi.cluster.get("pvc", claim)), MARK]
+        csi.cluster.patch("pvc", claim, {"metadata": {"finalizers": marks}})
+    for claim in claims[1:]:
+        csi.cluster.delete("pvc", claim)
+    csi.cluster.delete("pv", name_of(pvs[2]), force=True)
+    csi.wait_leads(csi.controller.start())
+    csi.pv(claims[0])
+    for claim in claims[1:]:
+        csi.wait_gone("pvc", claim)
+    rig.holds_for(lambda: len(csi.site.volumes()) == 3, "the volumes stay", 2.5)
+
+
+def test_a_pv_that_was_made_for_a_deleted_claim_keeps_its_volume(serve):
+    csi = serve("hetzner")
+    way = csi.enter_context(FaultyApiServer(csi.cluster))
+    csi.start(url=way.url)
+    csi.cluster.stop_controller_manager()
+    way.faults.on("POST", "/persistentvolumes", faults.kills(csi.controller)["kill after"])
+    claim = csi.claim(csi.storage_class(reclaimPolicy="Retain"))
+    asked = {"volume.kubernetes.io/storage-provisioner": csi.driver}
+    csi.cluster.patch("pvc", claim, {"metadata": {"annotations": asked}})
+    rig.wait_for(lambda: not csi.controller.process, "the controller to be killed")
+    csi.cluster.delete("pvc", claim)
+    csi.expire_leases()
+    csi.controller.start()
+    csi.wait("pvc", claim, lambda item: MARK not in finalizers(item), "to be released")
+    rig.holds_for(lambda: csi.site.volumes() == [handle_of(csi.pvs()[0])], "the PV has its volume", 2.5)
+
+
+# After a restore of etcd, the volume of a claim that is cut off may have been in use for days.
+
+@pytest.mark.parametrize("backend", SITES)
+def test_the_volume_of_a_deleted_claim_is_retained_if_its_class_said_so(serve, backend):
+    csi = serve(backend)
+    storage_class = csi.storage_class(reclaimPolicy="Retain")
+    claim = cut_off(csi, storage_class)
+    handle, untouched = watch_volume(csi)
+    csi.cluster.delete("sc", storage_class)
+    csi.cluster.delete("pvc", claim)
+    csi.wait_leads(csi.controller.start()).wait_gone("pvc", claim)
+    pv = wait_released(csi)
+    assert handle_of(pv) == handle and pv["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    csi.cluster.delete("pv", name_of(pv))
+    rig.holds_for(untouched, "the volume stays without its PV", 2.5)
+
+
+@pytest.mark.parametrize("backend", SITES)
+def test_a_claim_whose_node_changes_keeps_the_volume_that_it_has(serve, backend):
+    csi = serve(backend)
+    late = csi.storage_class(volumeBindingMode="WaitForFirstConsumer")
+    claim = cut_off(csi, late, node=csi.node_name)
+    handle, untouched = watch_volume(csi)
+    select(csi, claim, "node-2")
+    csi.controller.start()
+    found, usual = csi.pv(claim)["spec"], csi.pv(csi.claim(late, node=csi.node_name))["spec"]
+    assert found["csi"]["volumeHandle"] == handle and untouched()
+    for spec in found, usual:
+        del spec["claimRef"], spec["csi"]["volumeHandle"]
+        spec["csi"]["volumeAttributes"].pop("iqn", None)
+    assert found == usual
+
+
+@pytest.mark.parametrize("backend", SITES)
+def test_a_volume_that_an_admin_has_given_a_pv_is_left_to_that(serve, backend):
+    csi = serve(backend)
+    claim = cut_off(csi, csi.storage_class())
+    handle, untouched = watch_volume(csi)
+    name = bind_by_hand(csi, claim, handle)
+    csi.controller.start()
+    assert name_of(csi.pv(claim)) == name and list(map(name_of, csi.pvs())) == [name]
+    rig.holds_for(untouched, "the volume stays", 2.5)
+
+
+def test_the_volume_of_a_claim_that_lives_on_with_another_is_retained(serve):
+    csi = serve("hetzner")
+    claim = cut_off(csi, csi.storage_class())
+    handle = csi.site.volumes()[0]
+    bind_by_hand(csi, claim, "1234567")
+    csi.controller.start()
+    pv = wait_released(csi)
+    assert handle_of(pv) == handle and pv["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    csi.wait_event(claim, "VolumeRetained", name_of(pv))
+    assert handle_of(csi.pv(claim)) == "1234567" and csi.site.volumes() == [handle]
+
+
+def test_a_new_volume_goes_if_its_claim_is_bound_to_another_meanwhile(serve):
+    csi = serve("hetzner").start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim()
+        reached()
+        name = bind_by_hand(csi, claim, "1234567")
+    rig.wait_for(lambda: csi.calls("DeleteVolume") and list(map(name_of, csi.pvs())) == [name],
+                 "its PV to go")
+    assert name_of(csi.pv(claim)) == name and not csi.site.leftovers()
+
+
+def test_a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_goes(serve):
+    csi = serve("proxmox")
+    claim = cut_off(csi, second_zone(csi), node=csi.node_name)
+    disk = csi.site.volumes()[0].rpartition("/")[2]
+    csi.site.cluster.storages["local-lvm"].allocate("pve2", 9999, disk, csi.site.size)
+    select(csi, claim, "node-2")
+    csi.controller.start()
+    message = csi.wait_event(claim, "ProvisioningFailed", "Remove")["message"]
+    assert [handle in message for handle in csi.site.volumes()] == [True, True] and not csi.pvs()
+    csi.cluster.delete("pvc", claim)
+    csi.wait_nothing_left()
+
+
+# Sweeps
+
+def test_a_create_that_lands_after_its_claim_has_moved_doubles_no_volume(serve):
+    csi = serve("proxmox").start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim(second_zone(csi), node=csi.node_name)
+        reached()
+        csi.controller.kill()
+        select(csi, claim, "node-2")
+        csi.expire_leases()
+        csi.controller.start()
+        handle = handle_of(pv := csi.pv(claim))
+        change_leader(csi)
+    rig.wait_for(lambda: csi.site.volumes() == [handle], "the late volume to go")
+    assert "/pve2/" in handle and csi.sweeps()
+
+    csi.cluster.patch("pv", name_of(pv), {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    csi.cluster.delete("pvc", claim)
+    csi.cluster.delete("pv", name_of(pv))
+    csi.wait_gone("pv", name_of(pv))
+    change_leader(csi)
+    rig.wait_for(lambda: not csi.sweeps(), "the sweep to end with the PV")
+    assert csi.site.volumes() == [handle]
+
+
+def write_sweeps(csi, entries):
+    csi.cluster.delete("lease", csi.sweep_lease, NAMESPACE)
+    csi.cluster.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {
+        "name": csi.sweep_lease, "namespace": NAMESPACE, "annotations": {SWEEPS: json.dumps(entries)}}})
+
+
+def test_a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look(serve):
+    csi = serve("hetzner")
+    kept, late = (csi.site.plant(name, False)[0] for name in ("pvc-kept", "pvc-late"))
+    bind_by_hand(csi, csi.claim(), kept)
+    write_sweeps(csi, {"pvc-kept": {"since": 1}, "pvc-late": {"since": 1}})
+    csi.site.faults.at(1, faults.bad_gateway, math.inf, lambda request: request.method == "DELETE")
+    csi.start().controller.wait_log("cannot look for what a late request may have made")
+    assert "pvc-late" in csi.sweeps() and late in csi.site.volumes()
+    csi.site.faults.clear()
+    rig.wait_for(lambda: not csi.sweeps(), "the sweeps to end")
+    assert csi.site.volumes() == [kept]
+
+
+def test_a_claim_stays_until_its_sweep_is_written_down(serve):
+    csi = serve("hetzner")
+    write_sweeps(csi, {"snapshot-a": {"since": 1, "volume": "v" * (200 << 10)}})
+    csi.start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim()
+        reached()
+        csi.controller.kill()
+        csi.cluster.delete("pvc", claim)
+        csi.expire_leases()
+        csi.controller.start()
+        csi.wait_event(claim, "ProvisioningCleanupFailed", f"the Lease {NAMESPACE}/{csi.sweep_lease} is full")
+        csi.cluster.delete("lease", csi.sweep_lease, NAMESPACE)
+        csi.wait_gone("pvc", claim)
+    csi.wait_nothing_left()
