@@ -67,7 +67,11 @@ TESTS = {
     "found-volume-retained": [CONTROL_PLAN],
     "found-volume-not-given-up": [
         CONTROL_PLAN, DOUBTS + "the_volume_of_a_claim_that_lives_on_with_another_is_retained"],
-    "sweep-only-second-volume": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_doubles_no_volume"],
+    "publish-not-for-bound-claim": [
+        DOUBTS + "a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for"],
+    "sweep-keeps-whole-volume": [
+        DOUBTS + "a_claim_that_is_forced_out_while_the_server_is_down_leaks_nothing[Retain]"],
+    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_doubles_no_volume"],
     "sweep-no-pv": [DOUBTS + "a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look"],
     "content-no-rival": [
         "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],

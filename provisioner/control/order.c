@@ -2,7 +2,6 @@
 
 #include "lib/base/text.h"
 #include "provisioner/control/parameters.h"
-#include "provisioner/control/plan.h"
 #include "provisioner/control/topology.h"
 
 #include <inttypes.h>
@@ -209,9 +208,9 @@ int volume_order_fulfil(VolumeOrder *order, const RemoteVolume *volume, GError *
 }
 
 json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
-                             GError **error)
+                             const char *policy, GError **error)
 {
-    g_autoptr(json_object) pv = new_pv(facts, claim_found_policy(facts->driver, facts->claim, facts->class));
+    g_autoptr(json_object) pv = new_pv(facts, policy);
     json_object *reference = json_at(pv, "spec", "claimRef");
     uint64_t asked = storage_bytes(json_at(facts->claim, "spec", "resources", "requests"));
 

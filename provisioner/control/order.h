@@ -40,7 +40,7 @@ typedef enum {
 
 /* A new PV for a volume that an earlier attempt made. Of the facts it needs only the claim and any class. */
 json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
-                             GError **error);
+                             const char *policy, GError **error);
 
 /* The finalizer that keeps a claim's source while the claim's volume is made. */
 const char *source_finalizer(ObjectKind kind);

@@ -32,33 +32,57 @@ bool claim_is_marked(const char *driver, json_object *claim)
                : claim_is_for(driver, claim);
 }
 
-/* A class's parameters cannot change, so its UID stands for them. */
-char *claim_fingerprint(const char *driver, json_object *claim, json_object *class)
-{
-    return g_strjoin(" ", driver, object_uid(class) ?: "", class_policy(class),
-                     object_annotation(claim, SELECTED_NODE), NULL);
-}
+/* The words of a fingerprint. A class's parameters cannot change, so its UID stands for them. */
+enum {
+    WORD_DRIVER,
+    WORD_CLASS,
+    WORD_POLICY,
+    WORD_NODE,
+    WORDS
+};
+#define VARIED "*"
 
 static bool fingerprint_has(json_object *claim, unsigned index, const char *word)
 {
-    g_auto(GStrv) words = g_strsplit(object_annotation(claim, PROVISIONING) ?: "", " ", 4);
+    g_auto(GStrv) words = g_strsplit(object_annotation(claim, PROVISIONING) ?: "", " ", WORDS);
 
-    return index < g_strv_length(words) && text_equal(words[index], word);
+    return g_strcmp0(index < g_strv_length(words) ? words[index] : NULL, word) == 0;
+}
+
+char *claim_fingerprint(const char *driver, json_object *claim, json_object *class)
+{
+    const char *words[] = { driver, object_uid(class) ?: "", class_policy(class),
+                            object_annotation(claim, SELECTED_NODE) };
+
+    for (unsigned i = WORD_CLASS; i < WORDS && claim_is_marked(driver, claim); i++)
+        if (!fingerprint_has(claim, i, words[i]))
+            words[i] = VARIED;
+    return g_strjoin(" ", words[WORD_DRIVER], words[WORD_CLASS], words[WORD_POLICY], words[WORD_NODE], NULL);
+}
+
+bool claim_has_moved(json_object *claim)
+{
+    return strstr(object_annotation(claim, PROVISIONING) ?: "", VARIED);
+}
+
+bool claim_has_changed_class(json_object *claim)
+{
+    return fingerprint_has(claim, WORD_CLASS, VARIED);
 }
 
 bool claim_was_tried_with(json_object *claim, json_object *class)
 {
-    return fingerprint_has(claim, 1, object_uid(class));
+    return fingerprint_has(claim, WORD_CLASS, object_uid(class) ?: "");
 }
 
 /* A tenant can write the annotation, and an admin can make the class anew, so either may say to retain. */
-const char *claim_found_policy(const char *driver, json_object *claim, json_object *class)
+const char *claim_found_policy(json_object *claim, json_object *class, ClaimStep step)
 {
     /* guard: found-volume-retained */
-    if (!fingerprint_has(claim, 2, "Delete") || !text_equal(class_policy(class), "Delete"))
+    if (!fingerprint_has(claim, WORD_POLICY, "Delete") || !text_equal(class_policy(class), "Delete"))
         return "Retain";
     /* guard: found-volume-not-given-up */
-    if (!claim_is_pending(driver, claim) && !object_is_deleted(claim))
+    if (step == CLAIM_SETTLE && !object_is_deleted(claim))
         return "Retain";
     return "Delete";
 }
@@ -86,9 +110,10 @@ ClaimStep claim_decide(const char *driver, json_object *claim, json_object *clas
     if (text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer") &&
         !csi_optional(object_annotation(claim, SELECTED_NODE)))
         return CLAIM_WAIT;
-    /* Another node or class may put the volume elsewhere, where the server would not see that it has one. */
+    /* Another node or class may put the volume elsewhere, where the server would not see that it has one.
+     * That holds for every later attempt too, so that none adds to a volume that may have been used. */
     /* guard: settle-before-other-request */
-    if (marked && class && !text_equal(object_annotation(claim, PROVISIONING), fingerprint))
+    if (marked && class && strstr(fingerprint, VARIED))
         return CLAIM_MOVE;
     return CLAIM_CREATE;
 }

@@ -7,7 +7,7 @@
 typedef enum {
     CLAIM_WAIT,
     CLAIM_CREATE,  /* its volume, and then its PV */
-    CLAIM_MOVE,    /* settle an attempt that asked for something else, and create if that made nothing */
+    CLAIM_MOVE,    /* settle attempts that asked for something else, and create if they made nothing */
     CLAIM_SETTLE,  /* an attempt that it no longer waits for, and then release it */
     CLAIM_RELEASE, /* remove our finalizer */
 } ClaimStep;
@@ -20,12 +20,15 @@ bool claim_is_pending(const char *driver, json_object *claim);
 bool claim_is_marked(const char *driver, json_object *claim);
 /* Whether it has been bound to the volume of its own name. A tenant can set volumeName, but not the phase. */
 bool claim_has_had_volume(json_object *claim);
-/* What an attempt at the claim asks for, as a new string that changes when the request would. */
+/* The claim's mark for its next attempt, as a new string. It says what all its attempts have asked for. */
 char *claim_fingerprint(const char *driver, json_object *claim, json_object *class);
-/* Whether the attempt in the claim's mark was made under this very class. */
+/* Whether the attempts in its mark asked for different things, and whether under different classes. */
+bool claim_has_moved(json_object *claim);
+bool claim_has_changed_class(json_object *claim);
+/* Whether they were all made under this very class. */
 bool claim_was_tried_with(json_object *claim, json_object *class);
 /* The reclaim policy for a volume that an earlier attempt made, and that may since have been used. */
-const char *claim_found_policy(const char *driver, json_object *claim, json_object *class);
+const char *claim_found_policy(json_object *claim, json_object *class, ClaimStep step);
 /* `pv` is what has the name of the claim's volume. */
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
 /* A driver that names volumes by a template may answer with one that an earlier claim had. This fails if one

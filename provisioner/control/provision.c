@@ -30,8 +30,12 @@ static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json
         loop_retry(loop, RELATED_DELAY_USEC, false);
 }
 
-static void release(Task *task, json_object *claim)
+/* `pv` is the claim's own, or NULL. */
+static void release(Task *task, json_object *claim, json_object *pv)
 {
+    /* An attempt that went elsewhere may yet make a second volume. */
+    if (object_annotation(pv, RETRIED) && claim_has_moved(claim))
+        (void)sweep_pv(task, pv, false, claim_has_changed_class(claim));
     object_set_finalizer(claim, PROVISIONING, false);
     object_annotate(claim, PROVISIONING, NULL);
     (void)task_save(task, claim);
@@ -93,12 +97,18 @@ static void publish(Task *task, json_object *claim, VolumeOrder *order)
 
     if (g_strcmp0(object_uid(now), object_uid(claim)) != 0)
         now = NULL;
+    const char *other = csi_optional(json_text(now, "spec", "volumeName"));
+
+    /* The volume may be older than this attempt. The claim's next turn settles it. */
+    /* guard: publish-not-for-bound-claim */
+    if (other && !g_str_equal(other, order->request.name) && claim_is_marked(task->driver, now))
+        return;
     /* A claim that has gone meanwhile gets its PV too, whose policy says what becomes of the volume. */
     if (claim_has_had_volume(now) || task_create(task, KIND_PV, order->pv) < 0)
         return;
     task_event(task, "ProvisioningSucceeded", "Successfully provisioned volume %s", order->request.name);
     if (claim_is_pending(task->driver, now))
-        release(task, now);
+        release(task, now, order->pv);
 }
 
 static int claim_had(void *data, const char *handle, GError **error)
@@ -166,7 +176,7 @@ static void attempt(Task *task, ClaimFacts *facts)
         object_annotate(facts->claim, SELECTED_NODE, NULL);
     /* The mark stays only if this attempt or an earlier one may have made something. */
     if (refused && is_first)
-        release(task, facts->claim);
+        release(task, facts->claim, NULL);
     else if (cause && cause->domain == GRPC_ERROR)
         (void)task_save(task, facts->claim);
     task_restore_error(task, cause);
@@ -197,12 +207,11 @@ static void run(Task *task)
     else if (step != CLAIM_RELEASE)
         task_warn_as(task, "ProvisioningFailed", "failed to provision volume with StorageClass \"%s\"",
                      claim_class_name(facts.claim) ?: "");
-    int found = step == CLAIM_MOVE || step == CLAIM_SETTLE ? settle_attempt(task, &facts, step, pv) : 0;
-
-    if (step == CLAIM_CREATE || (step == CLAIM_MOVE && found == 0))
+    /* A claim that a move has served is released when it has been bound. */
+    if (step == CLAIM_CREATE || (step == CLAIM_MOVE && settle_move(task, &facts) == 0))
         attempt(task, &facts);
-    else if (found >= 0)
-        release(task, facts.claim);
+    else if (step == CLAIM_RELEASE || (step == CLAIM_SETTLE && settle_abandoned(task, &facts, pv) == 0))
+        release(task, facts.claim, step == CLAIM_RELEASE ? pv : NULL);
 }
 
 const ControlLoopType provision_loop = { ROLE_PROVISIONER, notice,    run, 32, LONGEST_RETRY_SECONDS, NULL,

@@ -52,7 +52,7 @@ static void destroy(Task *task, json_object *pv)
         return;
     g_atomic_int_inc(&task->loop->control->destroyed);
     if (sweep_is_doubted(pv))
-        (void)sweep_volume(task, task->key, json_at(pv, "spec", "csi", "volumeAttributes"), NULL);
+        (void)sweep_pv(task, pv, true, false);
     object_set_finalizer(pv, PV_FINALIZER, false);
     if (task_save(task, pv) == 0)
         (void)task_delete(task, pv);

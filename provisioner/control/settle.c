@@ -3,9 +3,11 @@
 #include "provisioner/control/parameters.h"
 #include "provisioner/control/sweep.h"
 
-static int publish(Task *task, const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use)
+static int publish(Task *task, const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
+                   const char *policy)
 {
-    g_autoptr(json_object) pv = task->error ? NULL : found_volume_pv(facts, volume, use, &task->error);
+    g_autoptr(json_object) pv =
+        task->error ? NULL : found_volume_pv(facts, volume, use, policy, &task->error);
 
     if (pv && use != FOUND_TO_SET_ASIDE)
         sweep_doubt(pv);
@@ -19,8 +21,32 @@ static int publish(Task *task, const ClaimFacts *facts, const RemoteVolume *volu
     return 0;
 }
 
-static int serve(Task *task, const ClaimFacts *facts, const char *name, const GPtrArray *found)
+/* With a claim that has another class now, the server is asked by the claim's names alone. */
+static GPtrArray *find_or_discard(Task *task, const ClaimFacts *facts, json_object *parameters)
 {
+    g_autofree char *name = claim_volume_name(facts->claim);
+    bool anywhere = !claim_was_tried_with(facts->claim, facts->class);
+    g_autoptr(json_object) names = parameters_for_driver(NULL, facts->claim);
+    g_autoptr(GPtrArray) found = task_find_volumes(task, name, parameters, anywhere);
+
+    /* guard: settle-keeps-whole-volume */
+    if (found && found->len > 0)
+        return g_steal_pointer(&found);
+    if (!found)
+        return NULL;
+    (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), name, anywhere ? names : parameters,
+                             &task->error);
+    return task_end(task) < 0 ? NULL : g_steal_pointer(&found);
+}
+
+int settle_move(Task *task, const ClaimFacts *facts)
+{
+    g_autofree char *name = claim_volume_name(facts->claim);
+    g_autoptr(json_object) parameters = parameters_for_driver(facts->class, facts->claim);
+    g_autoptr(GPtrArray) found = find_or_discard(task, facts, parameters);
+
+    if (!found || found->len == 0)
+        return found ? 0 : -1;
     const RemoteVolume *volume = found->pdata[0];
 
     /* guard: settle-one-volume */
@@ -29,42 +55,39 @@ static int serve(Task *task, const ClaimFacts *facts, const char *name, const GP
                          "the server has both %s and %s for it, and either may hold its data. Remove or "
                          "rename the one that it should not get",
                          volume->handle, ((RemoteVolume *)found->pdata[1])->handle);
-    (void)claim_check_rivals(name, task_find(task, KIND_PV, volume->handle), &task->error);
-    return publish(task, facts, volume, FOUND_TO_SERVE);
+    if (driver_check_parameters(task->csi->driver->volumes, task->csi->server, parameters, false,
+                                &task->error) == 0)
+        (void)claim_check_rivals(name, task_find(task, KIND_PV, volume->handle), &task->error);
+    return publish(task, facts, volume, FOUND_TO_SERVE,
+                   claim_found_policy(facts->claim, facts->class, CLAIM_MOVE)) < 0
+               ? -1
+               : 1;
 }
 
-/* The PV of the claim's own name goes last, since it says that all is done. */
-static int hand_over(Task *task, const ClaimFacts *facts, bool name_is_free, const GPtrArray *found)
+int settle_abandoned(Task *task, const ClaimFacts *facts, json_object *pv)
 {
-    for (guint i = found->len; i-- > 0;) {
-        const RemoteVolume *volume = found->pdata[i];
-        bool own = i == 0 && name_is_free && object_is_deleted(facts->claim);
+    json_object *claim = facts->claim,
+                *class = claim_was_tried_with(claim, facts->class) ? facts->class : NULL;
+    const char *policy = claim_found_policy(claim, facts->class, CLAIM_SETTLE);
+    g_autoptr(json_object) parameters = parameters_for_driver(class, claim);
+    g_autoptr(GPtrArray) found = find_or_discard(task, facts, parameters);
+    g_autoptr(json_object) kept = json_object_new_array();
 
+    /* The PV of the claim's own name goes last, since it says that all is done. */
+    for (guint i = found ? found->len : 0; i-- > 0;) {
+        const RemoteVolume *volume = found->pdata[i];
+        bool own = i == 0 && !pv && object_is_deleted(claim);
+
+        json_append_text(kept, volume->handle);
         /* guard: settle-no-second-pv */
         if (json_length(task_find(task, KIND_PV, volume->handle)) > 0)
             continue;
-        if (publish(task, facts, volume, own ? FOUND_TO_RECLAIM : FOUND_TO_SET_ASIDE) < 0)
-            return -1;
+        (void)publish(task, facts, volume, own ? FOUND_TO_RECLAIM : FOUND_TO_SET_ASIDE, policy);
     }
-    return 0;
-}
+    /* Also after a failure, since someone may tire of waiting and remove the finalizer. */
+    GError *cause = task_take_error(task);
 
-int settle_attempt(Task *task, const ClaimFacts *facts, ClaimStep step, json_object *pv)
-{
-    json_object *claim = facts->claim;
-    g_autofree char *name = claim_volume_name(claim);
-    g_autoptr(json_object) parameters =
-        parameters_for_driver(claim_was_tried_with(claim, facts->class) ? facts->class : NULL, claim);
-    g_autoptr(GPtrArray) found = task_find_volumes(task, name, parameters);
-
-    if (!found)
-        return -1;
-    /* guard: settle-keeps-whole-volume */
-    if (found->len > 0)
-        return (step == CLAIM_MOVE ? serve(task, facts, name, found) : hand_over(task, facts, !pv, found)) < 0
-                   ? -1
-                   : 1;
-    (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), name, parameters, &task->error);
-    (void)task_end(task);
-    return sweep_volume(task, name, parameters, claim_may_bind(claim) ? claim : NULL);
+    (void)sweep_claim(task, claim, class, policy, cause ? NULL : kept);
+    task_restore_error(task, cause);
+    return task->error ? -1 : 0;
 }

@@ -8,6 +8,7 @@
 #include "provisioner/control/plan.h"
 #include "provisioner/control/task.h"
 
-/* `step` is CLAIM_MOVE or CLAIM_SETTLE, and `pv` is what has the name of the claim's volume. Returns 1 if
- * each volume of the claim has a PV now, and 0 if there is none and nothing of one. */
-int settle_attempt(Task *task, const ClaimFacts *facts, ClaimStep step, json_object *pv);
+/* For CLAIM_MOVE. Returns 1 if the claim's PV is made, and 0 if the server has nothing of its volume. */
+int settle_move(Task *task, const ClaimFacts *facts);
+/* For CLAIM_SETTLE. `pv` is what has the name of the claim's volume. */
+int settle_abandoned(Task *task, const ClaimFacts *facts, json_object *pv);

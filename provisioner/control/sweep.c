@@ -1,10 +1,12 @@
 /* docs/formats.md describes the entries of the Lease. */
 #include "provisioner/control/sweep.h"
 
+#include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "provisioner/control/order.h"
+#include "provisioner/control/parameters.h"
 #include "provisioner/control/plan.h"
 
-#define RETRIED "diskwarden.io/retried"
 #define SWEEPS "diskwarden.io/sweeps"
 #define LEASE_PREFIX "diskwarden-sweeps-"
 /* Half of what the API server allows for annotations. */
@@ -90,9 +92,11 @@ static int begin(Task *task, const char *name, json_object *entry)
     g_autoptr(json_object) entries = entries_of(lease);
     json_object *earlier = json_at(entries, name);
 
-    /* Two attempts may have asked for different places. */
-    if (earlier && !json_object_equal(json_at(earlier, "parameters"), json_at(entry, "parameters")))
+    /* The earlier entry knows best where the attempts went. */
+    if (earlier && json_at(entry, "parameters")) {
         json_unset(entry, "parameters");
+        json_set(entry, "parameters", json_copy(json_at(earlier, "parameters")));
+    }
     json_set_number(entry, "since", (uint64_t)(g_get_real_time() / G_USEC_PER_SEC));
     json_set(entries, name, entry);
     if (!task->error && strlen(json_format(entries)) > MAX_BYTES)
@@ -106,14 +110,41 @@ static int begin(Task *task, const char *name, json_object *entry)
     return 0;
 }
 
-int sweep_volume(Task *task, const char *name, json_object *parameters, json_object *claim)
+/* A PV has the same members for this as its claim, but the claim's `names` are in its claimRef. */
+static json_object *volume_entry(json_object *names, json_object *spec, const char *policy)
 {
-    json_object *entry = json_object_new_object();
+    static const char *const members[][3] = { { "namespace", "name", "uid" },
+                                              { "accessModes", "volumeMode", "storageClassName" } };
+    json_object *entry = json_object_new_object(), *claim = json_child(entry, "claim");
 
-    json_set(entry, "parameters", json_copy(parameters));
-    json_set_text(entry, "namespace", object_namespace(claim));
-    json_set_text(entry, "claim", json_text(claim, "metadata", "name"));
+    for (size_t i = 0; i < G_N_ELEMENTS(members[0]); i++) {
+        json_set(json_child(claim, "metadata"), members[0][i], json_copy(json_at(names, members[0][i])));
+        json_set(json_child(claim, "spec"), members[1][i], json_copy(json_at(spec, members[1][i])));
+    }
+    json_set_text(entry, "policy", policy);
+    return entry;
+}
+
+int sweep_claim(Task *task, json_object *claim, json_object *class, const char *policy, json_object *kept)
+{
+    g_autofree char *name = claim_volume_name(claim);
+    json_object *entry = volume_entry(json_at(claim, "metadata"), json_at(claim, "spec"), policy);
+
+    json_set(entry, "parameters", class ? parameters_for_driver(class, NULL) : NULL);
+    json_set(entry, "kept", json_length(kept) > 0 ? json_copy(kept) : NULL);
     return begin(task, name, entry);
+}
+
+int sweep_pv(Task *task, json_object *pv, bool destroyed, bool anywhere)
+{
+    json_object *spec = json_at(pv, "spec");
+    json_object *entry =
+        volume_entry(json_at(spec, "claimRef"), spec, json_text(spec, "persistentVolumeReclaimPolicy"));
+
+    json_set(entry, "parameters", anywhere ? NULL : json_copy(json_at(spec, "csi", "volumeAttributes")));
+    if (!destroyed)
+        json_append_text(json_list(entry, "kept"), pv_handle(pv));
+    return begin(task, kube_name(pv), entry);
 }
 
 int sweep_snapshot(Task *task, const char *name, const char *volume)
@@ -137,55 +168,58 @@ static void forget(Task *task, json_object *entry)
 }
 
 /* `pv` has the name that is swept, or is NULL. */
-static void remove_volumes(Task *task, json_object *parameters, json_object *pv)
+static void set_aside(Task *task, json_object *entry, json_object *pv, const RemoteVolume *volume)
 {
-    g_autoptr(GPtrArray) found = task_find_volumes(task, task->key, parameters);
-    g_autoptr(GPtrArray) spare = g_ptr_array_new();
+    ClaimFacts facts = { task->driver, .claim = json_at(entry, "claim") };
 
-    for (guint i = 0; found && i < found->len; i++) {
-        char *handle = ((RemoteVolume *)found->pdata[i])->handle;
-
-        /* guard: sweep-no-pv */
-        if (text_equal(pv_handle(pv), handle) || json_length(task_find(task, KIND_PV, handle)) > 0)
-            continue;
-        g_ptr_array_add(spare, handle);
-    }
-    /* Only that removes what is half made, but it knows no exceptions. */
-    if (found && !task->error && !pv && spare->len == found->len) {
-        (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), task->key, parameters,
-                                 &task->error);
-        (void)task_end(task);
+    /* guard: sweep-spares-kept */
+    if (json_has_text(json_at(entry, "kept"), volume->handle))
         return;
-    }
-    for (guint i = 0; i < spare->len && !task->error; i++) {
-        (void)controller_delete(task->csi, task_begin(task, "DeleteVolume"), spare->pdata[i], &task->error);
-        (void)task_end(task);
-    }
+    /* guard: sweep-no-pv */
+    if (text_equal(pv_handle(pv), volume->handle) ||
+        json_length(task_find(task, KIND_PV, volume->handle)) > 0)
+        return;
+    facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
+    g_autoptr(json_object) made =
+        found_volume_pv(&facts, volume, FOUND_TO_SET_ASIDE, json_text(entry, "policy") ?: "Retain", NULL);
+
+    if (task_create(task, KIND_PV, made) == 0)
+        log_info("the volume %s has turned up after its claim was done with it, and has the PV %s",
+                 volume->handle, kube_name(made));
 }
 
-/* Returns whether the entry is of further use. */
-static bool look(Task *task, json_object *entry, bool in_window)
+static void look_for_volume(Task *task, json_object *entry)
 {
-    const char *volume = json_text(entry, "volume"), *waiting = json_text(entry, "claim");
+    json_object *names = json_at(entry, "claim", "metadata");
+    json_object *claim = task_get(task, KIND_CLAIM, json_text(names, "namespace"), json_text(names, "name"));
 
-    if (volume) {
-        (void)controller_discard_snapshot(task->csi, task_begin(task, "DeleteSnapshot"), task->key, volume,
-                                          &task->error);
-        (void)task_end(task);
-        return in_window;
-    }
-    /* The claim is read first: it is bound only once its PV exists. */
-    json_object *claim = task_get(task, KIND_CLAIM, json_text(entry, "namespace"), waiting);
+    if (!reference_matches(names, claim))
+        claim = NULL;
+    /* The claim's own turns see to it, and write the entry anew. */
+    if (claim_is_marked(task->driver, claim))
+        return;
+    g_autoptr(json_object) parameters = parameters_for_driver(entry, json_at(entry, "claim"));
+    g_autoptr(GPtrArray) found = task_find_volumes(task, task->key, parameters, false);
     json_object *pv = task_get(task, KIND_PV, NULL, task->key);
-    g_autofree char *name = claim_volume_name(claim);
 
-    /* Only the claim's PV tells its own volume from a second one. */
-    /* guard: sweep-only-second-volume */
-    if (waiting && !pv)
-        return g_str_equal(name, task->key) &&
-               (claim_may_bind(claim) || claim_is_marked(task->driver, claim));
-    remove_volumes(task, json_at(entry, "parameters"), pv);
-    return in_window;
+    for (guint i = 0; found && i < found->len; i++)
+        set_aside(task, entry, pv, found->pdata[i]);
+    if (task->error)
+        return;
+    /* What is half made can go only if no whole volume is there, or on its way from another driver. */
+    /* guard: sweep-keeps-whole-volume */
+    if (found->len > 0 || pv || (claim && claim_may_bind(claim)))
+        return;
+    (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), task->key, parameters,
+                             &task->error);
+    (void)task_end(task);
+}
+
+static void look_for_snapshot(Task *task, const char *volume)
+{
+    (void)controller_discard_snapshot(task->csi, task_begin(task, "DeleteSnapshot"), task->key, volume,
+                                      &task->error);
+    (void)task_end(task);
 }
 
 static void run(Task *task)
@@ -205,11 +239,15 @@ static void run(Task *task)
     gint64 seconds =
         g_get_real_time() / G_USEC_PER_SEC - (gint64)MIN(json_number(entry, "since"), G_MAXUINT32);
     gint64 age = seconds * G_USEC_PER_SEC;
-    bool goes_on = look(task, entry, age < WINDOW_USEC);
+    const char *volume = json_text(entry, "volume");
 
+    if (volume)
+        look_for_snapshot(task, volume);
+    else
+        look_for_volume(task, entry);
     if (task->error)
         return;
-    if (goes_on)
+    if (age < WINDOW_USEC)
         task->again_usec = CLAMP(age, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC);
     else
         forget(task, entry);

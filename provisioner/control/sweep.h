@@ -6,11 +6,17 @@
 
 #include "provisioner/control/task.h"
 
+#define RETRIED "diskwarden.io/retried"
+
 /* Notes on a PV or a content that an earlier attempt to make it may still be under way. No I/O. */
 void sweep_doubt(json_object *object);
 bool sweep_is_doubted(json_object *object);
 
-/* A turn calls one of these before it lets go of the last object that names the thing. The `parameters` are
- * those of the driver's `find`. With a `claim` that may yet get its volume, only a second one is removed. */
-int sweep_volume(Task *task, const char *name, json_object *parameters, json_object *claim);
+/* A turn calls one of these before it lets go of the last object that names the thing. A whole volume that
+ * turns up gets a Released PV with the `policy`, unless its handle is in the array `kept`. `class` is that of
+ * all the claim's attempts, or NULL. */
+int sweep_claim(Task *task, json_object *claim, json_object *class, const char *policy, json_object *kept);
+/* The same by a claim's PV, whose own volume is kept unless it has been `destroyed`. With `anywhere`, the
+ * PV's attributes do not say where another may be. */
+int sweep_pv(Task *task, json_object *pv, bool destroyed, bool anywhere);
 int sweep_snapshot(Task *task, const char *name, const char *volume);

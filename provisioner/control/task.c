@@ -224,12 +224,12 @@ int task_end(Task *task)
     return task->error ? -1 : 0;
 }
 
-GPtrArray *task_find_volumes(Task *task, const char *name, json_object *parameters)
+GPtrArray *task_find_volumes(Task *task, const char *name, json_object *parameters, bool anywhere)
 {
     if (task->error)
         return NULL;
     GPtrArray *found = task->csi->driver->volumes->find(task->csi->server, task_begin(task, "ListVolumes"),
-                                                        name, parameters, &task->error);
+                                                        name, parameters, anywhere, &task->error);
 
     (void)task_end(task);
     return found;

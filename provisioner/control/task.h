@@ -56,7 +56,7 @@ json_object *task_segments(Task *task);
 Call *task_begin(Task *task, const char *method);
 int task_end(Task *task);
 /* The driver's `find` as such an operation. The array is the caller's, and NULL after a failure. */
-GPtrArray *task_find_volumes(Task *task, const char *name, json_object *parameters);
+GPtrArray *task_find_volumes(Task *task, const char *name, json_object *parameters, bool anywhere);
 
 /* Takes the error away, so that it can be written into a status. Then task_restore_error() puts it back. */
 GError *task_take_error(Task *task);

@@ -119,9 +119,11 @@ typedef struct {
      * and deleted it. */
     RemoteVolume *(*create)(void *self, Call *call, const CreateRequest *request, GError **error);
     /* The RemoteVolumes that a `create` of that name has finished, as it would give them. It changes nothing,
-     * and says that there is none only if it could look everywhere. The parameters are the create's as far as
-     * they are still known, which may be no more than those that name the claim. */
-    GPtrArray *(*find)(void *self, Call *call, const char *name, json_object *parameters, GError **error);
+     * and fails if a place where one may be cannot be read. The parameters are the create's as far as they
+     * are still known, which may be no more than those that name the claim. With `anywhere` they are those of
+     * a later class: they describe what is found, but do not say where to look. */
+    GPtrArray *(*find)(void *self, Call *call, const char *name, json_object *parameters, bool anywhere,
+                       GError **error);
     /* Removes whatever such a `create` has made, whole or in part, and makes nothing. The caller knows that
      * it holds no data. It leaves alone what was made under another name. */
     int (*discard)(void *self, Call *call, const char *name, json_object *parameters, GError **error);

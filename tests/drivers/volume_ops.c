@@ -22,7 +22,7 @@ int main(int argc, char **argv)
         g_autoptr(GPtrArray) found = NULL;
 
         if (text_equal(argv[3], "find"))
-            found = ops->find(self, call, argv[4], parameters, &error);
+            found = ops->find(self, call, argv[4], parameters, false, &error);
         else if (text_equal(argv[3], "create"))
             volume = ops->create(self, call, &(CreateRequest){ argv[4], .parameters = parameters }, &error);
         else

@@ -192,11 +192,15 @@ def test_a_class_that_is_made_anew_in_mid_create_doubles_no_volume(serve):
     claim = csi.claim(storage_class)
     rig.wait_for(lambda: not csi.controller.process, "the controller to be killed")
     csi.cluster.delete("sc", storage_class)
-    csi.storage_class({"storage": "other"}, storage_class)
+    csi.storage_class({"storage": "other", "encrypted": "true"}, storage_class)
     csi.expire_leases()
     csi.controller.start()
-    handle = handle_of(csi.pv(claim))
-    assert csi.site.volumes() == [handle]
+    csi.wait_event(claim, "ProvisioningFailed", "would encrypt nothing")
+    csi.cluster.delete("sc", storage_class)
+    csi.storage_class({"storage": "other", "backup": "true"}, storage_class)
+    pv = csi.pv(claim)
+    assert csi.site.volumes() == [handle_of(pv)] and "/local-lvm/" in handle_of(pv)
+    assert pv["spec"]["csi"]["volumeAttributes"].items() >= {"storage": "local-lvm", "backup": "true"}.items()
 
 
 def test_a_volume_that_has_had_a_pv_is_never_discarded(serve):
@@ -292,15 +296,55 @@ def test_the_volume_of_a_claim_that_lives_on_with_another_is_retained(serve):
     assert handle_of(csi.pv(claim)) == "1234567" and csi.site.volumes() == [handle]
 
 
-def test_a_new_volume_goes_if_its_claim_is_bound_to_another_meanwhile(serve):
+def test_a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for(serve):
     csi = serve("hetzner").start()
     with delayed(csi.site, is_creation) as reached:
         claim = csi.claim()
         reached()
         name = bind_by_hand(csi, claim, "1234567")
-    rig.wait_for(lambda: csi.calls("DeleteVolume") and list(map(name_of, csi.pvs())) == [name],
-                 "its PV to go")
-    assert name_of(csi.pv(claim)) == name and not csi.site.leftovers()
+    csi.wait_event(claim, "VolumeRetained")
+    assert name_of(csi.pv(claim)) == name and csi.site.volumes() == [handle_of(wait_released(csi))]
+
+
+@pytest.mark.slow
+def test_a_claim_that_has_moved_gets_the_volume_that_it_had_after_a_backup_of_etcd(serve):
+    csi = serve("proxmox").start()
+    csi.site.faults.at(1, faults.bad_gateway, math.inf, is_creation)
+    claim = csi.claim(second_zone(csi), node=csi.node_name)
+    csi.wait_event(claim, "ProvisioningFailed")
+    select(csi, claim, "node-2")
+    csi.wait("pvc", claim, lambda item: annotations(item)[MARK].endswith("*"), "to be tried elsewhere")
+    csi.controller.stop()
+    # A claim can stay so for as long as its tenant likes, so it must take no room in the Lease.
+    assert not csi.sweeps()
+    backup = csi.cluster.snapshot()
+    csi.site.faults.clear()
+    select(csi, claim, csi.node_name)
+    csi.controller.start()
+    handle = handle_of(csi.pv(claim))
+    csi.controller.stop()
+    csi.cluster.restore(backup)
+    csi.controller.start()
+    assert handle_of(csi.pv(claim)) == handle and csi.site.volumes() == [handle]
+
+
+@pytest.mark.parametrize("policy", ["Delete", "Retain"])
+def test_a_claim_that_is_forced_out_while_the_server_is_down_leaks_nothing(serve, policy):
+    csi = serve("proxmox").start()
+    csi.site.faults.at(1, faults.after_effect(faults.bad_gateway), when=is_creation)
+    csi.site.faults.at(1, faults.bad_gateway, math.inf, lambda _: bool(csi.site.volumes()))
+    claim = csi.claim(csi.storage_class(reclaimPolicy=policy))
+    csi.wait_event(claim, "ProvisioningFailed")
+    csi.cluster.delete("pvc", claim)
+    csi.wait_event(claim, "ProvisioningCleanupFailed", MARK)
+    csi.cluster.delete("pvc", claim, force=True)
+    csi.site.faults.clear()
+    change_leader(csi)
+    if policy == "Delete":
+        csi.wait_nothing_left()
+    else:
+        handle = handle_of(wait_released(csi))
+        rig.holds_for(lambda: csi.site.volumes() == [handle], "the volume stays", 2.5)
 
 
 def test_a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_goes(serve):
@@ -317,6 +361,19 @@ def test_a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_g
 
 
 # Sweeps
+
+def write_sweeps(csi, entries):
+    csi.cluster.delete("lease", csi.sweep_lease, NAMESPACE)
+    csi.cluster.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {
+        "name": csi.sweep_lease, "namespace": NAMESPACE, "annotations": {SWEEPS: json.dumps(entries)}}})
+
+
+def end_sweeps(csi):
+    """Starts the controller anew, with sweeps whose last look is due."""
+    csi.controller.stop()
+    write_sweeps(csi, {name: {**entry, "since": 1} for name, entry in csi.sweeps().items()})
+    csi.wait_leads(csi.controller.start())
+
 
 def test_a_create_that_lands_after_its_claim_has_moved_doubles_no_volume(serve):
     csi = serve("proxmox").start()
@@ -336,28 +393,40 @@ def test_a_create_that_lands_after_its_claim_has_moved_doubles_no_volume(serve):
     csi.cluster.delete("pvc", claim)
     csi.cluster.delete("pv", name_of(pv))
     csi.wait_gone("pv", name_of(pv))
-    change_leader(csi)
-    rig.wait_for(lambda: not csi.sweeps(), "the sweep to end with the PV")
-    assert csi.site.volumes() == [handle]
+    end_sweeps(csi)
+    rig.wait_for(lambda: not csi.sweeps(), "the sweep to end")
+    assert csi.site.volumes() == [handle] and not csi.pvs()
 
 
-def write_sweeps(csi, entries):
-    csi.cluster.delete("lease", csi.sweep_lease, NAMESPACE)
-    csi.cluster.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {
-        "name": csi.sweep_lease, "namespace": NAMESPACE, "annotations": {SWEEPS: json.dumps(entries)}}})
+def test_a_sweep_outlasts_a_member_that_is_down(serve):
+    csi = serve("proxmox").start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim(second_zone(csi), node="node-2")
+        reached()
+        select(csi, claim, csi.node_name)
+        change_leader(csi)
+        handle = handle_of(csi.pv(claim))
+        csi.controller.stop()
+    csi.site.cluster.down.add("pve2")
+    end_sweeps(csi)
+    csi.controller.wait_log("cannot be read on pve2")
+    csi.site.cluster.down.clear()
+    rig.wait_for(lambda: csi.site.volumes() == [handle] and not csi.sweeps(), "the late volume to go")
 
 
 def test_a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look(serve):
     csi = serve("hetzner")
     kept, late = (csi.site.plant(name, False)[0] for name in ("pvc-kept", "pvc-late"))
     bind_by_hand(csi, csi.claim(), kept)
-    write_sweeps(csi, {"pvc-kept": {"since": 1}, "pvc-late": {"since": 1}})
-    csi.site.faults.at(1, faults.bad_gateway, math.inf, lambda request: request.method == "DELETE")
+    write_sweeps(csi, {f"pvc-{uid}": {"since": 1, "policy": "Delete", "claim": {
+        "metadata": {"namespace": "default", "name": "gone", "uid": uid},
+        "spec": {"accessModes": ["ReadWriteOnce"]}}} for uid in ("kept", "late")})
+    csi.site.faults.at(1, faults.bad_gateway, math.inf)
     csi.start().controller.wait_log("cannot look for what a late request may have made")
     assert "pvc-late" in csi.sweeps() and late in csi.site.volumes()
     csi.site.faults.clear()
-    rig.wait_for(lambda: not csi.sweeps(), "the sweeps to end")
-    assert csi.site.volumes() == [kept]
+    rig.wait_for(lambda: not csi.sweeps() and len(csi.pvs()) == 1, "the sweeps to end")
+    rig.wait_for(lambda: csi.site.volumes() == [kept], "the late volume to go")
 
 
 def test_a_claim_stays_until_its_sweep_is_written_down(serve):

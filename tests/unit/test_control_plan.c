@@ -29,8 +29,8 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
             parse(NEXT(&rest, NULL, "{spec: {csi: {driver: d}}}", "{spec: {csi: {driver: other}}}"));
         const char *owner = NEXT(&rest, NULL, "d", "other"), *bound = NEXT(&rest, NULL, "pvc-u", "static");
         const char *node = NEXT(&rest, NULL, "n"), *deleted = NEXT(&rest, NULL, "now");
-        const char *asked =
-            NEXT(&rest, NULL, "d k Delete", "d k Delete n", "d old Delete", "d old Retain", "dd k");
+        const char *asked = NEXT(&rest, NULL, "d k Delete", "d k Delete n", "d old Delete", "d old Retain",
+                                 "d k Delete *", "d * * n", "dd k");
         const char *phase = NEXT(&rest, "Pending", "Bound", "Lost");
         bool held = NEXT(&rest, NULL, "yes");
 
@@ -50,13 +50,13 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
         seen[step]++;
         assert_int_equal(step == CLAIM_RELEASE, ours && published);
         if (step == CLAIM_SETTLE || step == CLAIM_MOVE) {
-            bool given_up = deleted || (text_equal(owner, "d") && !bound);
+            bool given_up = deleted || (text_equal(owner, "d") && !bound && !pv);
 
             assert_true(ours && !published);
-            assert_string_equal(claim_found_policy("d", claim, class),
+            assert_string_equal(claim_found_policy(claim, class, step),
                                 asked && strstr(asked, "Delete") && given_up ? "Delete" : "Retain");
             json_set_text(class ?: (class = json_object_new_object()), "reclaimPolicy", "Retain");
-            assert_string_equal(claim_found_policy("d", claim, class), "Retain");
+            assert_string_equal(claim_found_policy(claim, class, step), "Retain");
         }
         /* Our finalizer never keeps a claim that has no more use for it. */
         if (ours && (deleted || bound || pv))
@@ -295,10 +295,42 @@ static void test_a_difference_patches_one_object_into_the_other(void **state G_G
     }
 }
 
+static void test_a_mark_remembers_that_attempts_have_differed(void **state G_GNUC_UNUSED)
+{
+    for (unsigned number = 0; number < 6 * 6 * 6; number++) {
+        g_autoptr(json_object) claim = parse("{metadata: {uid: u}}");
+        const char *first_class = NULL, *first_node = NULL;
+        bool moved = false, changed = false;
+        unsigned rest = number;
+
+        object_annotate(claim, STORAGE_PROVISIONER, "d");
+        for (int attempt = 0; attempt < 3; attempt++) {
+            const char *uid = NEXT(&rest, "k", "l"), *node = NEXT(&rest, NULL, "n", "m");
+            g_autoptr(json_object) class = parse("{provisioner: d}");
+
+            json_set_text(json_child(class, "metadata"), "uid", uid);
+            object_annotate(claim, SELECTED_NODE, node);
+            first_class = first_class ?: uid;
+            first_node = attempt == 0 ? node : first_node;
+            changed |= !text_equal(uid, first_class);
+            moved |= changed || g_strcmp0(node, first_node) != 0;
+            assert_int_equal(claim_decide("d", claim, class, NULL), moved ? CLAIM_MOVE : CLAIM_CREATE);
+            g_autofree char *fingerprint = claim_fingerprint("d", claim, class);
+
+            object_annotate(claim, PROVISIONING, fingerprint);
+            object_set_finalizer(claim, PROVISIONING, true);
+            assert_int_equal(claim_has_moved(claim), moved);
+            assert_int_equal(claim_has_changed_class(claim), changed);
+            assert_int_equal(claim_was_tried_with(claim, class), !changed);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume),
+        cmocka_unit_test(test_a_mark_remembers_that_attempts_have_differed),
         cmocka_unit_test(test_a_volume_is_destroyed_only_if_its_pv_is_released_under_delete),
         cmocka_unit_test(test_two_released_pvs_of_one_volume_do_not_wait_for_each_other),
         cmocka_unit_test(test_a_volume_gets_a_second_pv_only_if_the_first_is_released_and_retained),

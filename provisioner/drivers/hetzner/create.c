@@ -181,7 +181,7 @@ static int try_find(Hetzner *hetzner, Call *call, void *data, GError **error)
 }
 
 GPtrArray *hetzner_find_made(void *self, Call *call, const char *name, json_object *parameters,
-                             GError **error)
+                             bool anywhere G_GNUC_UNUSED, GError **error)
 {
     g_autofree char *volume_name = hetzner_volume_name(name);
     HetznerNewVolume wanted = { .name = volume_name };

@@ -9,6 +9,7 @@ typedef struct {
     Proxmox *self;
     const char *name;
     GPtrArray *found; /* NULL to remove what is found */
+    bool anywhere;
     json_object *class;
     const char *storage; /* NULL is any */
     ProxmoxClient *client;
@@ -129,19 +130,20 @@ static int search_all(ProxmoxSearch search, Call *call, json_object *parameters,
     g_autoptr(GError) first = NULL;
 
     search.class = class;
-    search.storage = json_text(class, "storage");
+    search.storage = search.anywhere ? NULL : json_text(class, "storage");
     for (guint i = 0; i < search.self->clusters->len; i++) {
         search.client = proxmox_client(search.self->clusters->pdata[i], call);
         search_cluster(search, &first);
     }
-    return search.found && search.found->len > 0 ? 0 : pass_on(&first, error);
+    return pass_on(&first, error);
 }
 
-GPtrArray *proxmox_find(void *data, Call *call, const char *name, json_object *parameters, GError **error)
+GPtrArray *proxmox_find(void *data, Call *call, const char *name, json_object *parameters, bool anywhere,
+                        GError **error)
 {
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)remote_volume_free);
 
-    return search_all((ProxmoxSearch){ data, name, found }, call, parameters, error) < 0
+    return search_all((ProxmoxSearch){ data, name, found, anywhere }, call, parameters, error) < 0
                ? NULL
                : g_steal_pointer(&found);
 }

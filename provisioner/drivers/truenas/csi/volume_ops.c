@@ -341,7 +341,7 @@ static RemoteVolume *create(void *self, Call *call, const CreateRequest *request
 }
 
 static GPtrArray *find(void *self, Call *call, const char *name, json_object *parameters G_GNUC_UNUSED,
-                       GError **error)
+                       bool anywhere G_GNUC_UNUSED, GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
