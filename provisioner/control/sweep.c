@@ -204,7 +204,7 @@ static void look_for_volume(Task *task, json_object *entry)
 
     for (guint i = 0; found && i < found->len; i++)
         set_aside(task, entry, pv, found->pdata[i]);
-    if (task->error)
+    if (!found || task->error)
         return;
     /* What is half made can go only if no whole volume is there, or on its way from another driver. */
     /* guard: sweep-keeps-whole-volume */

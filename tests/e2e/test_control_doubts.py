@@ -206,13 +206,15 @@ def test_a_class_that_is_made_anew_in_mid_create_doubles_no_volume(serve):
 def test_a_volume_that_has_had_a_pv_is_never_discarded(serve):
     """The finalizer outlives its work if the controller dies and the stock sidecars take over."""
     csi = serve("hetzner").start()
-    retained = csi.storage_class(reclaimPolicy="Retain")
-    claims = [csi.claim(retained) for _ in range(3)]
+    storage_class = csi.storage_class()
+    claims = [csi.claim(storage_class) for _ in range(3)]
     pvs = list(map(csi.pv, claims))
     csi.controller.stop()
-    for claim in claims:
+    asked = {MARK: f"{csi.driver} {csi.cluster.get('sc', storage_class)['metadata']['uid']} Delete"}
+    for claim, pv in zip(claims, pvs):
+        csi.cluster.patch("pv", name_of(pv), {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
         marks = [*finalizers(csi.cluster.get("pvc", claim)), MARK]
-        csi.cluster.patch("pvc", claim, {"metadata": {"finalizers": marks}})
+        csi.cluster.patch("pvc", claim, {"metadata": {"finalizers": marks, "annotations": asked}})
     for claim in claims[1:]:
         csi.cluster.delete("pvc", claim)
     csi.cluster.delete("pv", name_of(pvs[2]), force=True)
