@@ -63,7 +63,10 @@ TESTS = {
     "settle-keeps-whole-volume": [DOUBTS + "the_volume_of_a_deleted_claim_is_retained_if_its_class_said_so"],
     "settle-one-volume": [
         DOUBTS + "a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_goes"],
-    "settle-no-second-pv": [DOUBTS + "a_volume_that_an_admin_has_given_a_pv_is_left_to_that"],
+    "found-no-second-pv": [DOUBTS + "a_volume_that_an_admin_has_given_a_pv_is_left_to_that",
+                           DOUBTS + "a_volume_that_another_driver_has_taken_up_is_left_to_its_pv",
+                           DOUBTS + "a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look"],
+    "forced-only-unsettled": [DOUBTS + "a_volume_that_has_had_a_pv_is_never_discarded"],
     "found-volume-retained": [CONTROL_PLAN],
     "found-volume-not-given-up": [
         CONTROL_PLAN, DOUBTS + "the_volume_of_a_claim_that_lives_on_with_another_is_retained"],
@@ -71,8 +74,7 @@ TESTS = {
         DOUBTS + "a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for"],
     "sweep-keeps-whole-volume": [
         DOUBTS + "a_claim_that_is_forced_out_while_the_server_is_down_leaks_nothing[Retain]"],
-    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_doubles_no_volume"],
-    "sweep-no-pv": [DOUBTS + "a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look"],
+    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained"],
     "content-no-rival": [
         "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],
     "publish-no-rival": [CONTROL_PLAN],

@@ -2,6 +2,8 @@ libdiskwarden_a_SOURCES += \
 	provisioner/control/attach.c \
 	provisioner/control/capacity.c \
 	provisioner/control/control.c provisioner/control/control.h \
+	provisioner/control/forced.c \
+	provisioner/control/found.c provisioner/control/found.h \
 	provisioner/control/loop.c provisioner/control/loop.h \
 	provisioner/control/objects.c provisioner/control/objects.h \
 	provisioner/control/order.c provisioner/control/order.h \

@@ -111,6 +111,7 @@ static void add_loops(Control *control)
         { &attach_loop, ops->attach },     { &attach_repair_loop, ops->attach && ops->list },
         { &attach_protection_loop, true }, { &resize_loop, ops->expand },
         { &snapshot_loop, snapshots },     { &snapshot_sweep_loop, snapshots },
+        { &forced_claim_loop, true },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(loops); i++)

@@ -39,8 +39,8 @@ typedef struct {
 } ControlLoopType;
 
 extern const ControlLoopType provision_loop, reclaim_loop, clone_protection_loop, restore_protection_loop,
-    volume_sweep_loop, capacity_loop, attach_loop, attach_repair_loop, attach_protection_loop, resize_loop,
-    snapshot_loop, snapshot_sweep_loop;
+    volume_sweep_loop, forced_claim_loop, capacity_loop, attach_loop, attach_repair_loop,
+    attach_protection_loop, resize_loop, snapshot_loop, snapshot_sweep_loop;
 
 typedef struct {
     Control *control;

@@ -59,6 +59,13 @@ void object_set_finalizer(json_object *object, const char *name, bool present)
         json_append_text(list, name);
 }
 
+void object_note_retry(json_object *object)
+{
+    g_autofree char *now = text_time(g_get_real_time());
+
+    object_annotate(object, RETRIED, now);
+}
+
 bool reference_matches(json_object *reference, json_object *object)
 {
     return object_uid(object) && text_equal(json_text(reference, "uid"), object_uid(object));

@@ -22,6 +22,8 @@
 /* A claim has this as a finalizer from before its volume is asked for until its PV exists,
  * so that a claim cannot go and leave a volume behind. As an annotation it says what was asked for. */
 #define PROVISIONING "diskwarden.io/provisioning"
+/* On a PV or a content: an earlier attempt to make it may still have been under way at that time. */
+#define RETRIED "diskwarden.io/retried"
 
 #define SNAPSHOT_GROUP "snapshot.storage.k8s.io"
 
@@ -63,6 +65,7 @@ json_object *object_new(ObjectKind kind);
 
 /* NULL removes it. */
 void object_annotate(json_object *object, const char *key, const char *value);
+void object_note_retry(json_object *object);
 /* Adds none to an object that is being deleted, which the API server would refuse. */
 void object_set_finalizer(json_object *object, const char *name, bool present);
 /* Whether a claimRef or the like names this very object. */

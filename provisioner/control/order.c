@@ -215,6 +215,8 @@ json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume
     uint64_t asked = storage_bytes(json_at(facts->claim, "spec", "resources", "requests"));
 
     set_volume(pv, volume, asked);
+    if (use != FOUND_TO_SET_ASIDE)
+        object_note_retry(pv);
     if (use == FOUND_TO_SERVE)
         return check_class(facts, error) < 0 || check_size(volume, asked, error) < 0 ||
                        parameters_apply(facts->class, facts->claim, pv, error) < 0

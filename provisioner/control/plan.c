@@ -40,24 +40,41 @@ enum {
     WORD_NODE,
     WORDS
 };
+/* Begins a word that has not been the same in all attempts. */
 #define VARIED "*"
 
-static bool fingerprint_has(json_object *claim, unsigned index, const char *word)
+static char *marked_word(json_object *claim, unsigned index)
 {
     g_auto(GStrv) words = g_strsplit(object_annotation(claim, PROVISIONING) ?: "", " ", WORDS);
 
-    return g_strcmp0(index < g_strv_length(words) ? words[index] : NULL, word) == 0;
+    return g_strdup(index < g_strv_length(words) ? words[index] : "");
+}
+
+static bool fingerprint_has(json_object *claim, unsigned index, const char *word)
+{
+    g_autofree char *marked = marked_word(claim, index);
+
+    return text_equal(marked, word);
 }
 
 char *claim_fingerprint(const char *driver, json_object *claim, json_object *class)
 {
     const char *words[] = { driver, object_uid(class) ?: "", class_policy(class),
-                            object_annotation(claim, SELECTED_NODE) };
+                            object_annotation(claim, SELECTED_NODE) ?: "" };
+    GString *text = g_string_new(driver);
 
-    for (unsigned i = WORD_CLASS; i < WORDS && claim_is_marked(driver, claim); i++)
-        if (!fingerprint_has(claim, i, words[i]))
-            words[i] = VARIED;
-    return g_strjoin(" ", words[WORD_DRIVER], words[WORD_CLASS], words[WORD_POLICY], words[WORD_NODE], NULL);
+    for (unsigned i = WORD_CLASS; i < WORDS; i++)
+        g_string_append_printf(
+            text, " %s%s",
+            claim_is_marked(driver, claim) && !fingerprint_has(claim, i, words[i]) ? VARIED : "", words[i]);
+    return g_strchomp(g_string_free(text, FALSE));
+}
+
+bool claim_repeats_attempt(const char *driver, json_object *claim, json_object *class)
+{
+    g_autofree char *fingerprint = claim_fingerprint(driver, claim, class);
+
+    return text_equal(object_annotation(claim, PROVISIONING), fingerprint);
 }
 
 bool claim_has_moved(json_object *claim)
@@ -67,22 +84,25 @@ bool claim_has_moved(json_object *claim)
 
 bool claim_has_changed_class(json_object *claim)
 {
-    return fingerprint_has(claim, WORD_CLASS, VARIED);
+    g_autofree char *word = marked_word(claim, WORD_CLASS);
+
+    return g_str_has_prefix(word, VARIED);
 }
 
 bool claim_was_tried_with(json_object *claim, json_object *class)
 {
-    return fingerprint_has(claim, WORD_CLASS, object_uid(class) ?: "");
+    return fingerprint_has(claim, WORD_CLASS, object_uid(class));
 }
 
 /* A tenant can write the annotation, and an admin can make the class anew, so either may say to retain. */
-const char *claim_found_policy(json_object *claim, json_object *class, ClaimStep step)
+const char *claim_found_policy(const char *driver, json_object *claim, json_object *class, json_object *pv)
 {
     /* guard: found-volume-retained */
     if (!fingerprint_has(claim, WORD_POLICY, "Delete") || !text_equal(class_policy(class), "Delete"))
         return "Retain";
+    /* Another driver's PV may name the same volume in other words. */
     /* guard: found-volume-not-given-up */
-    if (step == CLAIM_SETTLE && !object_is_deleted(claim))
+    if (pv || (!claim_is_pending(driver, claim) && !object_is_deleted(claim)))
         return "Retain";
     return "Delete";
 }
@@ -94,14 +114,24 @@ bool claim_has_had_volume(json_object *claim)
     return text_equal(json_text(claim, "spec", "volumeName"), name) && !object_phase_is(claim, "Pending");
 }
 
+/* From then on only the volume's PV says what becomes of it, also if an admin has deleted that. */
+static bool claim_is_published(const char *driver, json_object *claim, json_object *pv)
+{
+    return pv ? pv_is_of(pv, driver) : claim_has_had_volume(claim);
+}
+
+bool claim_has_open_attempt(const char *driver, json_object *claim, json_object *pv)
+{
+    return fingerprint_has(claim, WORD_DRIVER, driver) && !claim_is_published(driver, claim, pv);
+}
+
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv)
 {
     g_autofree char *fingerprint = claim_fingerprint(driver, claim, class);
     bool marked = claim_is_marked(driver, claim);
 
-    /* From here on only the volume's PV says what becomes of it, also if an admin has deleted that. */
     /* guard: settle-only-unpublished */
-    if (pv ? pv_is_of(pv, driver) : claim_has_had_volume(claim))
+    if (claim_is_published(driver, claim, pv))
         return marked ? CLAIM_RELEASE : CLAIM_WAIT;
     if (pv || !claim_is_pending(driver, claim))
         return marked ? CLAIM_SETTLE : CLAIM_WAIT;

@@ -20,16 +20,21 @@ bool claim_is_pending(const char *driver, json_object *claim);
 bool claim_is_marked(const char *driver, json_object *claim);
 /* Whether it has been bound to the volume of its own name. A tenant can set volumeName, but not the phase. */
 bool claim_has_had_volume(json_object *claim);
-/* The claim's mark for its next attempt, as a new string. It says what all its attempts have asked for. */
+/* The claim's mark for its next attempt, as a new string. It says what that asks for, and what has differed
+ * from earlier ones. */
 char *claim_fingerprint(const char *driver, json_object *claim, json_object *class);
+/* Whether the next attempt asks for the same as the last. */
+bool claim_repeats_attempt(const char *driver, json_object *claim, json_object *class);
 /* Whether the attempts in its mark asked for different things, and whether under different classes. */
 bool claim_has_moved(json_object *claim);
 bool claim_has_changed_class(json_object *claim);
 /* Whether they were all made under this very class. */
 bool claim_was_tried_with(json_object *claim, json_object *class);
-/* The reclaim policy for a volume that an earlier attempt made, and that may since have been used. */
-const char *claim_found_policy(json_object *claim, json_object *class, ClaimStep step);
-/* `pv` is what has the name of the claim's volume. */
+/* The reclaim policy for a volume that an earlier attempt made, and that may since have been used. Here and
+ * below, `pv` is what has the name of the claim's volume. */
+const char *claim_found_policy(const char *driver, json_object *claim, json_object *class, json_object *pv);
+/* Whether its mark, with or without the finalizer, tells of an attempt that no PV has ended. */
+bool claim_has_open_attempt(const char *driver, json_object *claim, json_object *pv);
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
 /* A driver that names volumes by a template may answer with one that an earlier claim had. This fails if one
  * of the PVs with its handle keeps it from getting the PV `name`. */

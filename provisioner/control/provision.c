@@ -145,7 +145,7 @@ static bool create(Task *task, ClaimFacts *facts)
     if (task->error || volume_order_make(facts, &order, &task->error) < 0)
         return false;
     if (object_has_finalizer(facts->claim, PROVISIONING))
-        sweep_doubt(order.pv);
+        object_note_retry(order.pv);
     if (mark(task, facts) < 0)
         return false;
     task_event(task, "Provisioning", "External provisioner is provisioning volume for claim \"%s\"",

@@ -51,7 +51,7 @@ static void destroy(Task *task, json_object *pv)
     if (task_end(task) < 0)
         return;
     g_atomic_int_inc(&task->loop->control->destroyed);
-    if (sweep_is_doubted(pv))
+    if (sweep_is_due(pv))
         (void)sweep_pv(task, pv, true, false);
     object_set_finalizer(pv, PV_FINALIZER, false);
     if (task_save(task, pv) == 0)

@@ -1,28 +1,12 @@
 #include "provisioner/control/settle.h"
 
+#include "provisioner/control/found.h"
 #include "provisioner/control/parameters.h"
 #include "provisioner/control/sweep.h"
 
-static int publish(Task *task, const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
-                   const char *policy)
-{
-    g_autoptr(json_object) pv =
-        task->error ? NULL : found_volume_pv(facts, volume, use, policy, &task->error);
-
-    if (pv && use != FOUND_TO_SET_ASIDE)
-        sweep_doubt(pv);
-    if (task_create(task, KIND_PV, pv) < 0)
-        return -1;
-    if (use == FOUND_TO_SERVE)
-        task_event(task, "ProvisioningSucceeded", "Successfully provisioned volume %s", kube_name(pv));
-    else if (!object_has_finalizer(pv, PV_FINALIZER))
-        task_event(task, "VolumeRetained", "The volume %s, which was made for this claim, is kept by PV %s",
-                   volume->handle, kube_name(pv));
-    return 0;
-}
-
-/* With a claim that has another class now, the server is asked by the claim's names alone. */
-static GPtrArray *find_or_discard(Task *task, const ClaimFacts *facts, json_object *parameters)
+/* With a claim that has another class now, the server is asked by the claim's names alone. What is half made
+ * stays for an attempt that `goes_on` with it, such as a long copy. */
+static GPtrArray *find_or_discard(Task *task, const ClaimFacts *facts, json_object *parameters, bool goes_on)
 {
     g_autofree char *name = claim_volume_name(facts->claim);
     bool anywhere = !claim_was_tried_with(facts->claim, facts->class);
@@ -32,8 +16,8 @@ static GPtrArray *find_or_discard(Task *task, const ClaimFacts *facts, json_obje
     /* guard: settle-keeps-whole-volume */
     if (found && found->len > 0)
         return g_steal_pointer(&found);
-    if (!found)
-        return NULL;
+    if (!found || goes_on)
+        return g_steal_pointer(&found);
     (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), name, anywhere ? names : parameters,
                              &task->error);
     return task_end(task) < 0 ? NULL : g_steal_pointer(&found);
@@ -43,7 +27,8 @@ int settle_move(Task *task, const ClaimFacts *facts)
 {
     g_autofree char *name = claim_volume_name(facts->claim);
     g_autoptr(json_object) parameters = parameters_for_driver(facts->class, facts->claim);
-    g_autoptr(GPtrArray) found = find_or_discard(task, facts, parameters);
+    g_autoptr(GPtrArray) found = find_or_discard(
+        task, facts, parameters, claim_repeats_attempt(task->driver, facts->claim, facts->class));
 
     if (!found || found->len == 0)
         return found ? 0 : -1;
@@ -58,19 +43,18 @@ int settle_move(Task *task, const ClaimFacts *facts)
     if (driver_check_parameters(task->csi->driver->volumes, task->csi->server, parameters, false,
                                 &task->error) == 0)
         (void)claim_check_rivals(name, task_find(task, KIND_PV, volume->handle), &task->error);
-    return publish(task, facts, volume, FOUND_TO_SERVE,
-                   claim_found_policy(facts->claim, facts->class, CLAIM_MOVE)) < 0
-               ? -1
-               : 1;
+    const char *policy = claim_found_policy(task->driver, facts->claim, facts->class, NULL);
+
+    return found_publish(task, facts, NULL, volume, FOUND_TO_SERVE, policy) < 0 ? -1 : 1;
 }
 
 int settle_abandoned(Task *task, const ClaimFacts *facts, json_object *pv)
 {
     json_object *claim = facts->claim,
                 *class = claim_was_tried_with(claim, facts->class) ? facts->class : NULL;
-    const char *policy = claim_found_policy(claim, facts->class, CLAIM_SETTLE);
+    const char *policy = claim_found_policy(task->driver, claim, facts->class, pv);
     g_autoptr(json_object) parameters = parameters_for_driver(class, claim);
-    g_autoptr(GPtrArray) found = find_or_discard(task, facts, parameters);
+    g_autoptr(GPtrArray) found = find_or_discard(task, facts, parameters, false);
     g_autoptr(json_object) kept = json_object_new_array();
 
     /* The PV of the claim's own name goes last, since it says that all is done. */
@@ -79,10 +63,7 @@ int settle_abandoned(Task *task, const ClaimFacts *facts, json_object *pv)
         bool own = i == 0 && !pv && object_is_deleted(claim);
 
         json_append_text(kept, volume->handle);
-        /* guard: settle-no-second-pv */
-        if (json_length(task_find(task, KIND_PV, volume->handle)) > 0)
-            continue;
-        (void)publish(task, facts, volume, own ? FOUND_TO_RECLAIM : FOUND_TO_SET_ASIDE, policy);
+        (void)found_publish(task, facts, pv, volume, own ? FOUND_TO_RECLAIM : FOUND_TO_SET_ASIDE, policy);
     }
     /* Also after a failure, since someone may tire of waiting and remove the finalizer. */
     GError *cause = task_take_error(task);

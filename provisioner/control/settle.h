@@ -8,7 +8,7 @@
 #include "provisioner/control/plan.h"
 #include "provisioner/control/task.h"
 
-/* For CLAIM_MOVE. Returns 1 if the claim's PV is made, and 0 if the server has nothing of its volume. */
+/* For CLAIM_MOVE. Returns 1 if the claim's PV is made, and 0 if the server has no whole volume. */
 int settle_move(Task *task, const ClaimFacts *facts);
 /* For CLAIM_SETTLE. `pv` is what has the name of the claim's volume. */
 int settle_abandoned(Task *task, const ClaimFacts *facts, json_object *pv);

@@ -111,7 +111,7 @@ static void remove_content(Task *task, json_object *content, ContentStep step, c
             (void)controller_discard_snapshot(task->csi, call, name, SOURCE_VOLUME(content), &task->error);
         if (task_end(task) < 0)
             return;
-        if (SOURCE_VOLUME(content) && sweep_is_doubted(content))
+        if (SOURCE_VOLUME(content) && sweep_is_due(content))
             (void)sweep_snapshot(task, name, SOURCE_VOLUME(content));
         for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
             json_unset(json_at(content, "status"), fields[i]);
@@ -129,7 +129,7 @@ static void run(Task *task)
 
     /* It is saved with whatever the step writes. */
     if (object_annotation(content, SNAPSHOT_BEING_CREATED) && !json_text(content, "status", "snapshotHandle"))
-        sweep_doubt(content);
+        object_note_retry(content);
     if (step == CONTENT_CREATE) {
         create(task, content, name);
     } else if (step == CONTENT_LOOK_UP) {

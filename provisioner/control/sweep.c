@@ -1,9 +1,7 @@
 /* docs/formats.md describes the entries of the Lease. */
 #include "provisioner/control/sweep.h"
 
-#include "lib/base/log.h"
-#include "lib/base/text.h"
-#include "provisioner/control/order.h"
+#include "provisioner/control/found.h"
 #include "provisioner/control/parameters.h"
 #include "provisioner/control/plan.h"
 
@@ -16,14 +14,7 @@
 #define FIRST_PAUSE_USEC G_TIME_SPAN_SECOND
 #define LONGEST_PAUSE_USEC G_TIME_SPAN_MINUTE
 
-void sweep_doubt(json_object *object)
-{
-    g_autofree char *now = text_time(g_get_real_time());
-
-    object_annotate(object, RETRIED, now);
-}
-
-bool sweep_is_doubted(json_object *object)
+bool sweep_is_due(json_object *object)
 {
     g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(object_annotation(object, RETRIED) ?: "", NULL);
 
@@ -113,14 +104,13 @@ static int begin(Task *task, const char *name, json_object *entry)
 /* A PV has the same members for this as its claim, but the claim's `names` are in its claimRef. */
 static json_object *volume_entry(json_object *names, json_object *spec, const char *policy)
 {
-    static const char *const members[][3] = { { "namespace", "name", "uid" },
-                                              { "accessModes", "volumeMode", "storageClassName" } };
     json_object *entry = json_object_new_object(), *claim = json_child(entry, "claim");
 
-    for (size_t i = 0; i < G_N_ELEMENTS(members[0]); i++) {
-        json_set(json_child(claim, "metadata"), members[0][i], json_copy(json_at(names, members[0][i])));
-        json_set(json_child(claim, "spec"), members[1][i], json_copy(json_at(spec, members[1][i])));
-    }
+    for (const char *const *key = (const char *const[]){ "namespace", "name", "uid", NULL }; *key; key++)
+        json_set_text(json_child(claim, "metadata"), *key, json_text(names, *key));
+    json_set_text(json_child(claim, "spec"), "volumeMode", json_text(spec, "volumeMode"));
+    json_set_text(json_child(claim, "spec"), "storageClassName", json_text(spec, "storageClassName"));
+    json_append_text(json_list(json_child(claim, "spec"), "accessModes"), "ReadWriteOnce");
     json_set_text(entry, "policy", policy);
     return entry;
 }
@@ -138,13 +128,20 @@ int sweep_claim(Task *task, json_object *claim, json_object *class, const char *
 int sweep_pv(Task *task, json_object *pv, bool destroyed, bool anywhere)
 {
     json_object *spec = json_at(pv, "spec");
-    json_object *entry =
-        volume_entry(json_at(spec, "claimRef"), spec, json_text(spec, "persistentVolumeReclaimPolicy"));
+    /* What looks like a second volume may be the PV's own, seen through another storage of the same disks. */
+    json_object *entry = volume_entry(json_at(spec, "claimRef"), spec, destroyed ? "Delete" : "Retain");
 
     json_set(entry, "parameters", anywhere ? NULL : json_copy(json_at(spec, "csi", "volumeAttributes")));
     if (!destroyed)
         json_append_text(json_list(entry, "kept"), pv_handle(pv));
     return begin(task, kube_name(pv), entry);
+}
+
+bool sweep_has(Task *task, const char *name)
+{
+    g_autoptr(json_object) entries = entries_of(read_lease(task, false));
+
+    return json_at(entries, name);
 }
 
 int sweep_snapshot(Task *task, const char *name, const char *volume)
@@ -167,27 +164,6 @@ static void forget(Task *task, json_object *entry)
     (void)save(task, lease, entries);
 }
 
-/* `pv` has the name that is swept, or is NULL. */
-static void set_aside(Task *task, json_object *entry, json_object *pv, const RemoteVolume *volume)
-{
-    ClaimFacts facts = { task->driver, .claim = json_at(entry, "claim") };
-
-    /* guard: sweep-spares-kept */
-    if (json_has_text(json_at(entry, "kept"), volume->handle))
-        return;
-    /* guard: sweep-no-pv */
-    if (text_equal(pv_handle(pv), volume->handle) ||
-        json_length(task_find(task, KIND_PV, volume->handle)) > 0)
-        return;
-    facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
-    g_autoptr(json_object) made =
-        found_volume_pv(&facts, volume, FOUND_TO_SET_ASIDE, json_text(entry, "policy") ?: "Retain", NULL);
-
-    if (task_create(task, KIND_PV, made) == 0)
-        log_info("the volume %s has turned up after its claim was done with it, and has the PV %s",
-                 volume->handle, kube_name(made));
-}
-
 static void look_for_volume(Task *task, json_object *entry)
 {
     json_object *names = json_at(entry, "claim", "metadata");
@@ -202,8 +178,18 @@ static void look_for_volume(Task *task, json_object *entry)
     g_autoptr(GPtrArray) found = task_find_volumes(task, task->key, parameters, false);
     json_object *pv = task_get(task, KIND_PV, NULL, task->key);
 
-    for (guint i = 0; found && i < found->len; i++)
-        set_aside(task, entry, pv, found->pdata[i]);
+    task_set_subject(task, claim);
+    for (guint i = 0; found && i < found->len; i++) {
+        const RemoteVolume *volume = found->pdata[i];
+        ClaimFacts facts = { task->driver, .claim = json_at(entry, "claim") };
+
+        /* guard: sweep-spares-kept */
+        if (json_has_text(json_at(entry, "kept"), volume->handle))
+            continue;
+        facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
+        (void)found_publish(task, &facts, pv, volume, FOUND_TO_SET_ASIDE,
+                            json_text(entry, "policy") ?: "Retain");
+    }
     if (!found || task->error)
         return;
     /* What is half made can go only if no whole volume is there, or on its way from another driver. */

@@ -6,11 +6,8 @@
 
 #include "provisioner/control/task.h"
 
-#define RETRIED "diskwarden.io/retried"
-
-/* Notes on a PV or a content that an earlier attempt to make it may still be under way. No I/O. */
-void sweep_doubt(json_object *object);
-bool sweep_is_doubted(json_object *object);
+/* Whether a PV or a content was retried so lately that its deletion needs a sweep. */
+bool sweep_is_due(json_object *object);
 
 /* A turn calls one of these before it lets go of the last object that names the thing. A whole volume that
  * turns up gets a Released PV with the `policy`, unless its handle is in the array `kept`. `class` is that of
@@ -20,3 +17,4 @@ int sweep_claim(Task *task, json_object *claim, json_object *class, const char *
  * PV's attributes do not say where another may be. */
 int sweep_pv(Task *task, json_object *pv, bool destroyed, bool anywhere);
 int sweep_snapshot(Task *task, const char *name, const char *volume);
+bool sweep_has(Task *task, const char *name);

@@ -83,6 +83,11 @@ json_object *task_get_subject(Task *task, ObjectKind kind)
     return object;
 }
 
+void task_set_subject(Task *task, json_object *object)
+{
+    task->subject = object;
+}
+
 json_object *task_list(Task *task, ObjectKind kind, const char *namespace, const char *labels)
 {
     KubeTarget target = object_target(kind, namespace, NULL);
@@ -274,7 +279,8 @@ void task_event(Task *task, const char *reason, const char *format, ...)
     g_autofree char *message = g_strdup_vprintf(format, arguments);
 
     va_end(arguments);
-    kube_sync_invoke(&task->sync, emit, &(TaskEvent){ task, false, reason, message });
+    if (task->subject)
+        kube_sync_invoke(&task->sync, emit, &(TaskEvent){ task, false, reason, message });
 }
 
 void task_warn_as(Task *task, const char *reason, const char *format, ...)

@@ -36,6 +36,8 @@ void task_report(Task *task);
 json_object *task_get(Task *task, ObjectKind kind, const char *namespace, const char *name);
 /* The same for the object that the task's key names. Events are about that. */
 json_object *task_get_subject(Task *task, ObjectKind kind);
+/* Makes an object that was read the subject. */
+void task_set_subject(Task *task, json_object *object);
 /* An array of the objects in a namespace with those labels. */
 json_object *task_list(Task *task, ObjectKind kind, const char *namespace, const char *labels);
 /* Writes what has been changed in an object that was read, first in its status. It fails with 409 if someone
@@ -62,7 +64,7 @@ GPtrArray *task_find_volumes(Task *task, const char *name, json_object *paramete
 GError *task_take_error(Task *task);
 void task_restore_error(Task *task, GError *error);
 
-/* A Normal Event about the subject. */
+/* A Normal Event about the subject, if there is one. */
 void task_event(Task *task, const char *reason, const char *format, ...) G_GNUC_PRINTF(3, 4);
 /* From now on an error is a Warning about the subject, with that static reason and that text before it. */
 void task_warn_as(Task *task, const char *reason, const char *format, ...) G_GNUC_PRINTF(3, 4);

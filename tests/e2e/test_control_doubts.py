@@ -71,12 +71,12 @@ def select(csi, claim, node):
     csi.cluster.patch("pvc", claim, {"metadata": {"annotations": {SELECTED_NODE: node}}})
 
 
-def bind_by_hand(csi, claim, handle):
+def bind_by_hand(csi, claim, handle, name=None, driver=None):
     spec = csi.cluster.get("pvc", claim)["spec"]
-    name = csi.make("PersistentVolume", spec={
+    name = csi.make("PersistentVolume", name, spec={
         "accessModes": spec["accessModes"], "capacity": spec["resources"]["requests"],
-        "storageClassName": spec["storageClassName"], "csi": {"driver": csi.driver, "volumeHandle": handle},
-        "claimRef": {"namespace": "default", "name": claim}})
+        "storageClassName": spec["storageClassName"], "claimRef": {"namespace": "default", "name": claim},
+        "csi": {"driver": driver or csi.driver, "volumeHandle": handle}})
     csi.cluster.patch("pvc", claim, {"spec": {"volumeName": name}})
     csi.wait("pvc", claim, lambda item: item["status"]["phase"] == "Bound", "to be bound")
     return name
@@ -144,6 +144,21 @@ def test_a_claim_that_is_tampered_with_in_mid_create_leaks_nothing(serve, how):
         csi.cluster.patch("pvc", claim, {"forced": {}, "stripped first": {"metadata": {"finalizers": None}}}
                           .get(how, {"spec": {"volumeName": f"pvc-{uid}"}}))
         csi.cluster.delete("pvc", claim, force=how == "forced")
+    csi.wait_nothing_left()
+
+
+@pytest.mark.parametrize("stripped_first", [False, True])
+def test_a_claim_that_is_forced_out_during_a_create_whose_reply_is_lost_leaks_nothing(serve, stripped_first):
+    csi = serve("proxmox").start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim()
+        reached()
+        if stripped_first:
+            csi.cluster.patch("pvc", claim, {"metadata": {"finalizers": None}})
+        csi.cluster.delete("pvc", claim)
+        csi.cluster.delete("pvc", claim, force=True)
+        rig.wait_for(csi.sweeps, "the name to be swept")
+        change_leader(csi)
     csi.wait_nothing_left()
 
 
@@ -222,7 +237,7 @@ def test_a_volume_that_has_had_a_pv_is_never_discarded(serve):
     csi.pv(claims[0])
     for claim in claims[1:]:
         csi.wait_gone("pvc", claim)
-    rig.holds_for(lambda: len(csi.site.volumes()) == 3, "the volumes stay", 2.5)
+    rig.holds_for(lambda: len(csi.site.volumes()) == 3 and not csi.sweeps(), "the volumes stay", 2.5)
 
 
 def test_a_pv_that_was_made_for_a_deleted_claim_keeps_its_volume(serve):
@@ -286,6 +301,41 @@ def test_a_volume_that_an_admin_has_given_a_pv_is_left_to_that(serve, backend):
     rig.holds_for(untouched, "the volume stays", 2.5)
 
 
+def test_a_volume_that_another_driver_has_taken_up_is_left_to_its_pv(serve):
+    csi = serve("truenas")
+    claim = cut_off(csi, csi.storage_class())
+    handle, untouched = watch_volume(csi)
+    name = "pvc-" + csi.cluster.get("pvc", claim)["metadata"]["uid"]
+    bind_by_hand(csi, claim, handle, name, "other.example.com")
+    csi.cluster.delete("pvc", claim)
+    csi.wait_leads(csi.controller.start()).wait_gone("pvc", claim)
+    rig.holds_for(lambda: untouched() and not csi.pvs(), "the volume stays, with no PV of ours", 2.5)
+
+
+def test_a_long_copy_ends_though_its_class_was_made_anew(serve):
+    csi = serve("truenas").start()
+    csi.pv(source := csi.claim())
+    copies, parameters = csi.site.nas.zfs.snapshots, {"detachedVolumesFromVolumes": "true"}
+    copies.jobs_paused = True
+    storage_class = csi.storage_class(parameters)
+    claim = csi.claim(storage_class, dataSource={"kind": "PersistentVolumeClaim", "name": source})
+    rig.wait_for(lambda: copies.jobs, "the copy to begin")
+    csi.cluster.delete("sc", storage_class)
+    csi.storage_class(parameters, storage_class)
+
+    def finish_copy():
+        csi.controller.stop()
+        copies.jobs_paused = False
+        csi.site.nas.call("core.get_jobs")
+        copies.jobs_paused = True
+        csi.controller.start()
+
+    finish_copy()
+    rig.wait_for(lambda: len(copies.jobs) == 2, "the copy to begin under the new class")
+    finish_copy()
+    assert handle_of(csi.pv(claim)) in csi.site.volumes() and len(copies.jobs) == 2
+
+
 def test_the_volume_of_a_claim_that_lives_on_with_another_is_retained(serve):
     csi = serve("hetzner")
     claim = cut_off(csi, csi.storage_class())
@@ -315,7 +365,7 @@ def test_a_claim_that_has_moved_gets_the_volume_that_it_had_after_a_backup_of_et
     claim = csi.claim(second_zone(csi), node=csi.node_name)
     csi.wait_event(claim, "ProvisioningFailed")
     select(csi, claim, "node-2")
-    csi.wait("pvc", claim, lambda item: annotations(item)[MARK].endswith("*"), "to be tried elsewhere")
+    csi.wait("pvc", claim, lambda item: annotations(item)[MARK].endswith("*node-2"), "to be tried elsewhere")
     csi.controller.stop()
     # A claim can stay so for as long as its tenant likes, so it must take no room in the Lease.
     assert not csi.sweeps()
@@ -377,7 +427,7 @@ def end_sweeps(csi):
     csi.wait_leads(csi.controller.start())
 
 
-def test_a_create_that_lands_after_its_claim_has_moved_doubles_no_volume(serve):
+def test_a_create_that_lands_after_its_claim_has_moved_is_retained(serve):
     csi = serve("proxmox").start()
     with delayed(csi.site, is_creation) as reached:
         claim = csi.claim(second_zone(csi), node=csi.node_name)
@@ -388,8 +438,11 @@ def test_a_create_that_lands_after_its_claim_has_moved_doubles_no_volume(serve):
         csi.controller.start()
         handle = handle_of(pv := csi.pv(claim))
         change_leader(csi)
-    rig.wait_for(lambda: csi.site.volumes() == [handle], "the late volume to go")
-    assert "/pve2/" in handle and csi.sweeps()
+    late = wait_released(csi)
+    csi.wait_event(claim, "VolumeRetained", name_of(late))
+    assert "/pve2/" in handle and set(csi.site.volumes()) == {handle, handle_of(late)}
+    csi.cluster.patch("pv", name_of(late), {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
+    csi.wait_gone("pv", name_of(late))
 
     csi.cluster.patch("pv", name_of(pv), {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
     csi.cluster.delete("pvc", claim)
@@ -413,7 +466,7 @@ def test_a_sweep_outlasts_a_member_that_is_down(serve):
     end_sweeps(csi)
     csi.controller.wait_log("cannot be read on pve2")
     csi.site.cluster.down.clear()
-    rig.wait_for(lambda: csi.site.volumes() == [handle] and not csi.sweeps(), "the late volume to go")
+    assert set(csi.site.volumes()) == {handle, handle_of(wait_released(csi))}
 
 
 def test_a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look(serve):

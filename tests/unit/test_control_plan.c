@@ -30,7 +30,7 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
         const char *owner = NEXT(&rest, NULL, "d", "other"), *bound = NEXT(&rest, NULL, "pvc-u", "static");
         const char *node = NEXT(&rest, NULL, "n"), *deleted = NEXT(&rest, NULL, "now");
         const char *asked = NEXT(&rest, NULL, "d k Delete", "d k Delete n", "d old Delete", "d old Retain",
-                                 "d k Delete *", "d * * n", "dd k");
+                                 "d k Delete *", "d *k *Retain n", "dd k");
         const char *phase = NEXT(&rest, "Pending", "Bound", "Lost");
         bool held = NEXT(&rest, NULL, "yes");
 
@@ -50,13 +50,13 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
         seen[step]++;
         assert_int_equal(step == CLAIM_RELEASE, ours && published);
         if (step == CLAIM_SETTLE || step == CLAIM_MOVE) {
-            bool given_up = deleted || (text_equal(owner, "d") && !bound && !pv);
+            bool given_up = !pv && (deleted || (text_equal(owner, "d") && !bound));
 
             assert_true(ours && !published);
-            assert_string_equal(claim_found_policy(claim, class, step),
+            assert_string_equal(claim_found_policy("d", claim, class, pv),
                                 asked && strstr(asked, "Delete") && given_up ? "Delete" : "Retain");
             json_set_text(class ?: (class = json_object_new_object()), "reclaimPolicy", "Retain");
-            assert_string_equal(claim_found_policy(claim, class, step), "Retain");
+            assert_string_equal(claim_found_policy("d", claim, class, pv), "Retain");
         }
         /* Our finalizer never keeps a claim that has no more use for it. */
         if (ours && (deleted || bound || pv))
@@ -299,7 +299,7 @@ static void test_a_mark_remembers_that_attempts_have_differed(void **state G_GNU
 {
     for (unsigned number = 0; number < 6 * 6 * 6; number++) {
         g_autoptr(json_object) claim = parse("{metadata: {uid: u}}");
-        const char *first_class = NULL, *first_node = NULL;
+        const char *first_class = NULL, *first_node = NULL, *last_class = NULL, *last_node = NULL;
         bool moved = false, changed = false;
         unsigned rest = number;
 
@@ -315,6 +315,10 @@ static void test_a_mark_remembers_that_attempts_have_differed(void **state G_GNU
             changed |= !text_equal(uid, first_class);
             moved |= changed || g_strcmp0(node, first_node) != 0;
             assert_int_equal(claim_decide("d", claim, class, NULL), moved ? CLAIM_MOVE : CLAIM_CREATE);
+            assert_int_equal(claim_repeats_attempt("d", claim, class),
+                             text_equal(uid, last_class) && g_strcmp0(node, last_node) == 0);
+            last_class = uid;
+            last_node = node;
             g_autofree char *fingerprint = claim_fingerprint("d", claim, class);
 
             object_annotate(claim, PROVISIONING, fingerprint);
