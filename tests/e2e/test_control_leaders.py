@@ -59,8 +59,8 @@ def test_a_replica_that_cannot_read_the_cluster_says_so_and_takes_no_lease(serve
     controller.spawn(controller.argv, controller.env)
     try:
         controller.wait_log("cannot follow the volumeattachments")
-        answer = controller.http("/ready")
-        assert answer.status == 500 and "HTTP 403" in answer.text
+        rig.wait_for(lambda: "HTTP 403" in controller.http("/ready").text, "/ready to give the cause")
+        assert controller.http("/ready").status == 500
         assert not csi.cluster.get("lease", csi.lease("provisioner"), NAMESPACE)
     finally:
         controller.stop()

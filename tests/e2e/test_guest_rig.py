@@ -3,6 +3,7 @@
 import functools
 import http.server
 import threading
+import time
 
 import pytest
 
@@ -90,3 +91,14 @@ def test_the_guest_reaches_servers_of_the_rig(guest, tmp_path):
         fetched = guest.run(["curl", "-sS", f"http://{HOST_ADDRESS}:{server.server_port}/page"], check=False)
         server.shutdown()
     assert fetched.stdout == "from the host", fetched.stderr
+
+
+def test_the_guest_keeps_the_hosts_time(guest):
+    """Leases, probes and the kubelet's own deadlines all go by it."""
+    def reading():
+        return time.monotonic(), float(guest.run("cat /proc/uptime").stdout.split()[0]), time.monotonic()
+
+    asked, first, answered = reading()
+    time.sleep(1)
+    asked_again, second, answered_again = reading()
+    assert 0.9 * (asked_again - answered) < second - first < 1.1 * (answered_again - asked)

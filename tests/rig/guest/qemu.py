@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -24,6 +25,11 @@ KERNEL_ARGUMENTS = """
     init_on_alloc=0 lsm=capability selinux=0 audit=0 net.ifnames=0 loop.max_loop=0
     norandmaps acpi=noirq rodata=off systemd.unit=rig.target systemd.show_status=error
 """.split()
+# The guest has an x86 host's cycle counter. If it measures the rate itself on a busy host, its clock can run
+# seven times too fast for good. Linux gives an x86 host two BogoMIPS for each MHz of that counter.
+if os.uname().machine == "x86_64":
+    _BOGOMIPS = re.search(r"^bogomips\s*: (\d+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[1]
+    KERNEL_ARGUMENTS.append(f"tsc_early_khz={int(_BOGOMIPS) * 500}")
 FREE_PCI_SLOTS = range(8, 32)
 
 
