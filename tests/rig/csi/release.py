@@ -54,7 +54,8 @@ class Release(Installation):
                                  fieldSelector="status.phase!=Succeeded")
 
     def logs(self):
-        return self.kubelet.pod_logs(name="diskwarden-*")
+        """Not those of an earlier test, whose pods lost their rights before they ended."""
+        return "".join(self.kubelet.pod_logs(name=pod["metadata"]["name"]) for pod in self.pods())
 
     def tail(self, lines=30):
         return "\n".join(line for pod in self.pods() for line in [
