@@ -74,6 +74,7 @@ TESTS = {
         DOUBTS + "a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for"],
     "sweep-keeps-whole-volume": [
         DOUBTS + "a_claim_that_is_forced_out_while_the_server_is_down_leaks_nothing[Retain]"],
+    "sweep-only-released-handle": [DOUBTS + "a_deleted_volume_takes_no_disk_in_another_zone_with_it"],
     "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained"],
     "content-no-rival": [
         "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],

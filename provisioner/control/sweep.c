@@ -134,6 +134,10 @@ int sweep_pv(Task *task, json_object *pv, bool destroyed, bool anywhere)
     json_set(entry, "parameters", anywhere ? NULL : json_copy(json_at(spec, "csi", "volumeAttributes")));
     if (!destroyed)
         json_append_text(json_list(entry, "kept"), pv_handle(pv));
+    /* A handle that is made of the name comes back the same. Another is in another place, and may be older.
+     */
+    else if (strstr(pv_handle(pv) ?: "", kube_name(pv)))
+        json_set_text(entry, "released", pv_handle(pv));
     return begin(task, kube_name(pv), entry);
 }
 
@@ -181,14 +185,17 @@ static void look_for_volume(Task *task, json_object *entry)
     task_set_subject(task, claim);
     for (guint i = 0; found && i < found->len; i++) {
         const RemoteVolume *volume = found->pdata[i];
+        const char *policy = json_text(entry, "policy") ?: "Retain", *released = json_text(entry, "released");
         ClaimFacts facts = { task->driver, .claim = json_at(entry, "claim") };
 
         /* guard: sweep-spares-kept */
         if (json_has_text(json_at(entry, "kept"), volume->handle))
             continue;
+        /* guard: sweep-only-released-handle */
+        if (released && !g_str_equal(released, volume->handle))
+            policy = "Retain";
         facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
-        (void)found_publish(task, &facts, pv, volume, FOUND_TO_SET_ASIDE,
-                            json_text(entry, "policy") ?: "Retain");
+        (void)found_publish(task, &facts, pv, volume, FOUND_TO_SET_ASIDE, policy);
     }
     if (!found || task->error)
         return;

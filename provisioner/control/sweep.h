@@ -1,7 +1,8 @@
 /* A request that makes a volume or a snapshot can take effect after its sender has given up or died, and so
  * after the thing was looked for and deleted. Such a name is swept: looked for again and again for some
- * minutes, and removed if it turns up. Names hold the UID of a claim or a VolumeSnapshot, so none comes back
- * once that has gone. They are kept in a Lease, where the next leader finds them. */
+ * minutes. A snapshot that turns up is removed, and a volume gets a PV. Names hold the UID of a claim or a
+ * VolumeSnapshot, so none comes back once that has gone. They are kept in a Lease, where the next leader
+ * finds them. */
 #pragma once
 
 #include "provisioner/control/task.h"

@@ -453,6 +453,21 @@ def test_a_create_that_lands_after_its_claim_has_moved_is_retained(serve):
     assert csi.site.volumes() == [handle] and not csi.pvs()
 
 
+def test_a_deleted_volume_takes_no_disk_in_another_zone_with_it(serve):
+    """That disk stands for one that the claim had before a restore of etcd."""
+    csi = serve("proxmox")
+    claim = cut_off(csi, second_zone(csi), node=csi.node_name)
+    csi.controller.start()
+    pv = csi.pv(claim)
+    csi.site.cluster.storages["local-lvm"].allocate("pve2", 9999, handle_of(pv).rpartition("/")[2],
+                                                    csi.site.size)
+    csi.cluster.delete("pvc", claim)
+    csi.wait_gone("pv", name_of(pv))
+    earlier = wait_released(csi)
+    assert earlier["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    assert csi.site.volumes() == [handle_of(earlier)]
+
+
 def test_a_sweep_outlasts_a_member_that_is_down(serve):
     csi = serve("proxmox").start()
     with delayed(csi.site, is_creation) as reached:
