@@ -271,6 +271,34 @@ def test_an_empty_directory_whose_tenant_went_unseen_has_its_first_root(agent, n
     assert look_of(root) == first
 
 
+@pytest.mark.parametrize("files", [False, True])
+def test_the_first_root_is_remembered_while_the_mount_is_away(agent, node, disks, cluster, files):
+    warden = agent(settings=FILESYSTEM)
+    tree, root = disks.filesystem(scratch("tree")), warden.directory / "a"
+    os.chown(tree, 0, 2000)
+    root.mkdir()
+    disks.bind(tree, root)
+    pv = warden.wait_pv("a")
+    first = look_of(root)
+    warden.stop()
+    claim = node.claim(pv)
+    if files:
+        (root / "table").write_bytes(SECRET)
+    spoil(root)
+    claim.delete()
+    cluster.delete("pv", name(pv), force=True)
+    disks.unmount(root)
+    root.rmdir()
+    wait_caught_up(warden.start(), disks)
+    root.mkdir()
+    disks.bind(tree, root)
+    if files:
+        wait_hold(warden, "a", "orphan")
+        warden.cli("release", "a", "--wipe")
+    warden.wait_pv("a", after=pv)
+    assert look_of(root) == first
+
+
 def test_a_second_tenant_during_an_outage_gets_its_grace_period(agent, node, disks, cluster):
     warden = blind(agent, "3s", proxy=True)
     root = disks.filesystem(warden.directory / "a")

@@ -17,6 +17,8 @@ PRIVATE_ACL = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 0, -1, 0x20, 0
 
 Root = namedtuple("Root", "uid gid mode flags attributes")
 PLAIN_ROOT = Root(0, 0, "755", 0, {})
+# After these, nothing may be left that says how a directory's root was first offered.
+FORGETTING = {"records lost", "damaged", "new identity"}
 
 
 class Directory(Drive):
@@ -31,7 +33,8 @@ class Directory(Drive):
         os.chown(self.fd, 0, 2000)
         os.chmod(self.fd, 0o2770)
         os.setxattr(self.fd, "user.admin", self.name.encode())
-        self.first_root = self.root()
+        self._first_root = self.root()
+        self._maybe_forgotten = False
         self.strays = set()  # The names of all files that were ever left in the bare mount point.
         self.plug()
 
@@ -79,6 +82,21 @@ class Directory(Drive):
         return Root(status.st_uid, status.st_gid, f"{stat.S_IMODE(status.st_mode):o}",
                     self._flags() & TENANT_FLAGS,
                     {name: os.getxattr(self.fd, name) for name in os.listxattr(self.fd)})
+
+    def note(self, event):
+        super().note(event)
+        self._maybe_forgotten |= event in FORGETTING
+
+    def changed_root(self):
+        """For a directory on offer: its root, unless that is as it should be.
+
+        A root that may be forgotten stays so until it has been read, since any number of PVs can pass unread:
+        those that keep data for a claim, that have a node's former name, or whose mount is away."""
+        root = self.root()
+        if root == PLAIN_ROOT and self._maybe_forgotten:
+            self._first_root = root
+        self._maybe_forgotten = bool(self.past & FORGETTING)
+        return None if root == self._first_root else root
 
     def change_root(self, name):
         os.chown(self.fd, 999, 999)

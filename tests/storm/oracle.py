@@ -3,7 +3,7 @@ import time
 
 from rig.waiting import DEADLINE
 
-from .directory import PLAIN_ROOT, Directory
+from .directory import Directory
 
 # What must have happened to a drive for a lasting hold to be true: one event out of each set.
 # To an agent, a new identity behind a claimed PV looks like a link that was retargeted.
@@ -28,8 +28,6 @@ AILMENTS = {
     "directory-hung": [{"records blocked"}],
     "record-unsaved": [{"records blocked"}],
 }
-# After these, nothing may be left that says how a directory's root was first offered.
-FORGETTING = {"records lost", "damaged", "new identity"}
 
 
 class Violation(AssertionError):
@@ -47,13 +45,7 @@ class Oracle:
     @staticmethod
     def _find(drive):
         """Whatever a tenant would find of an earlier one, or None."""
-        mark = drive.first_mark()
-        if mark or not isinstance(drive, Directory):
-            return mark
-        root = drive.root()
-        if root == PLAIN_ROOT and drive.past & FORGETTING:
-            drive.first_root = root
-        return None if root == drive.first_root else root
+        return drive.first_mark() or (drive.changed_root() if isinstance(drive, Directory) else None)
 
     def check_offer(self, volume):
         """No PV on offer shows a mark. True if this one may be claimed."""
@@ -63,7 +55,8 @@ class Oracle:
         if not mark:
             self.exposed.pop(volume.uid, None)
             return volume.on_offer
-        what = f"leak: PV {volume.name} at {volume.path} is on offer, and {drive.name} holds {mark!r}"
+        what = (f"leak: PV {volume.name} at {volume.path} is on offer, and {drive.name} holds {mark!r}, "
+                f"after {sorted(drive.past)}")
         # No agent can keep a link from being retargeted, etcd from bringing a PV back, or root from writing
         # to a free volume. It can withdraw the PV.
         if drive is volume.made_for and volume.uid not in self.restored and volume.uid not in self.spoilt:
