@@ -63,10 +63,7 @@ static bool is_holder(json_object *pods, const char *identity)
 /* A Lease keeps a second controller out only within its namespace, which is that of the pods. */
 static void check_leases(const Adoption *adoption, json_object *ours)
 {
-    static const char *const prefixes[] = { "", "external-attacher-leader-", "external-resizer-",
-                                            "external-snapshotter-leader-" };
     const char *namespace = namespace_of(json_object_array_get_idx(ours, 0));
-    g_autofree char *driver = driver_dashed(adoption->csi_name);
     unsigned held = 0;
 
     json_each (pod, ours) {
@@ -77,8 +74,8 @@ static void check_leases(const Adoption *adoption, json_object *ours)
                    adoption->csi_name, namespace, namespace_of(pod));
         return;
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
-        g_autofree char *name = g_strconcat(prefixes[i], driver, NULL);
+    for (ControlRole role = 0; role < ROLES; role++) {
+        g_autofree char *name = role_lease_name(role, adoption->csi_name);
         g_autoptr(GError) error = NULL;
         g_autoptr(json_object) lease =
             kube_sync_get(adoption->sync,
@@ -91,7 +88,7 @@ static void check_leases(const Adoption *adoption, json_object *ours)
         }
         if (is_holder(ours, holder)) {
             held++;
-        } else if (i + 1 < G_N_ELEMENTS(prefixes)) { /* A controller may do without snapshots. */
+        } else if (role != ROLE_SNAPSHOTTER) { /* A controller may do without snapshots. */
             check_warn(
                 adoption->checks, "controller",
                 "stop the old driver's controller and wait 15 seconds, or read the log of diskwarden's",

@@ -4,13 +4,11 @@
 #include "lib/base/log.h"
 #include "provisioner/control/watches.h"
 
-static const struct {
-    const char *name, *lease_prefix;
-} roles[ROLES] = {
-    [ROLE_PROVISIONER] = { "provisioner", "" },
-    [ROLE_ATTACHER] = { "attacher", "external-attacher-leader-" },
-    [ROLE_RESIZER] = { "resizer", "external-resizer-" },
-    [ROLE_SNAPSHOTTER] = { "snapshotter", "external-snapshotter-leader-" },
+static const char *const role_names[ROLES] = {
+    [ROLE_PROVISIONER] = "provisioner",
+    [ROLE_ATTACHER] = "attacher",
+    [ROLE_RESIZER] = "resizer",
+    [ROLE_SNAPSHOTTER] = "snapshotter",
 };
 
 /* clang-format off */
@@ -45,7 +43,7 @@ static void review_role(Control *control, ControlRole role)
         return;
     control->leads[role] = leads;
     if (!control->stopping)
-        log_info("this replica is %s the %s", leads ? "now" : "no longer", roles[role].name);
+        log_info("this replica is %s the %s", leads ? "now" : "no longer", role_names[role]);
     for (guint i = 0; i < control->loops->len; i++) {
         ControlLoop *loop = control->loops->pdata[i];
 
@@ -64,7 +62,7 @@ static char *lease_problem(const Control *control)
         const GError *error = control->elections[role] ? kube_election_error(control->elections[role]) : NULL;
 
         if (error)
-            return g_strdup_printf("cannot use the %s's Lease in the namespace %s: %s", roles[role].name,
+            return g_strdup_printf("cannot use the %s's Lease in the namespace %s: %s", role_names[role],
                                    control->options.namespace, error->message);
     }
     return NULL;
@@ -83,12 +81,10 @@ static void on_election(void *data)
 /* The roles follow each other, so that one replica has them all and its locks cover every operation. */
 static void join_elections(Control *control)
 {
-    g_autofree char *dashed = driver_dashed(control->options.driver_name);
-
     if (control->elections[0] || control->stopping || !has_listed(control))
         return;
     for (ControlRole role = 0; role < (control->options.snapshots ? ROLES : ROLE_SNAPSHOTTER); role++) {
-        g_autofree char *name = g_strconcat(roles[role].lease_prefix, dashed, NULL);
+        g_autofree char *name = role_lease_name(role, control->options.driver_name);
 
         control->elections[role] = kube_election_new(control->client, control->options.namespace, name,
                                                      KUBE_ELECTION_TIMING, on_election, control);
@@ -197,8 +193,8 @@ void control_add_gauges(const Control *control, Registry *gauges)
         const ControlLoop *loop = control->loops->pdata[i];
 
         registry_add(gauges, &failing, g_hash_table_size(loop->failing), driver,
-                     roles[loop->type->role].name);
+                     role_names[loop->type->role]);
     }
     for (ControlRole role = 0; role < (control->options.snapshots ? ROLES : ROLE_SNAPSHOTTER); role++)
-        registry_add(gauges, &leader, control->leads[role], driver, roles[role].name);
+        registry_add(gauges, &leader, control->leads[role], driver, role_names[role]);
 }

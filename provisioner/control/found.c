@@ -6,11 +6,11 @@
 int found_publish(Task *task, const ClaimFacts *facts, json_object *namesake, const RemoteVolume *volume,
                   FoundUse use, const char *policy)
 {
-    bool named = text_equal(pv_handle(namesake), volume->handle) ||
-                 json_length(task_find(task, KIND_PV, volume->handle)) > 0;
+    bool named = use != FOUND_TO_SERVE && (text_equal(pv_handle(namesake), volume->handle) ||
+                                           json_length(task_find(task, KIND_PV, volume->handle)) > 0);
 
     /* guard: found-no-second-pv */
-    if (named && use != FOUND_TO_SERVE)
+    if (named)
         return 0;
     g_autoptr(json_object) pv =
         task->error ? NULL : found_volume_pv(facts, volume, use, policy, &task->error);

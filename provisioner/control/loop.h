@@ -12,14 +12,6 @@
 #include "provisioner/control/control.h"
 #include "provisioner/control/objects.h"
 
-typedef enum {
-    ROLE_PROVISIONER,
-    ROLE_ATTACHER,
-    ROLE_RESIZER,
-    ROLE_SNAPSHOTTER,
-    ROLES,
-} ControlRole;
-
 typedef struct ControlLoop ControlLoop;
 typedef struct Task Task;
 

@@ -106,6 +106,19 @@ char *driver_dashed(const char *driver)
     return g_strcanon(g_strdup(driver), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '-');
 }
 
+char *role_lease_name(ControlRole role, const char *driver)
+{
+    static const char *const prefixes[ROLES] = {
+        [ROLE_PROVISIONER] = "",
+        [ROLE_ATTACHER] = "external-attacher-leader-",
+        [ROLE_RESIZER] = "external-resizer-",
+        [ROLE_SNAPSHOTTER] = "external-snapshotter-leader-",
+    };
+    g_autofree char *dashed = driver_dashed(driver);
+
+    return g_strconcat(prefixes[role], dashed, NULL);
+}
+
 char *attacher_finalizer(const char *driver)
 {
     g_autofree char *dashed = driver_dashed(driver);

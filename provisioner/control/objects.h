@@ -44,6 +44,14 @@ typedef enum {
     KIND_LEASE,
 } ObjectKind;
 
+typedef enum {
+    ROLE_PROVISIONER,
+    ROLE_ATTACHER,
+    ROLE_RESIZER,
+    ROLE_SNAPSHOTTER,
+    ROLES,
+} ControlRole;
+
 typedef struct {
     const char *name; /* "PersistentVolume" */
     const char *api_version, *api, *resource;
@@ -79,6 +87,8 @@ void storage_set(json_object *resources, uint64_t bytes);
 
 /* The driver's name as it stands in the names of Leases and finalizers. */
 char *driver_dashed(const char *driver);
+/* The name of the Lease that the role's sidecar uses. */
+char *role_lease_name(ControlRole role, const char *driver);
 char *attacher_finalizer(const char *driver);
 
 /* "pvc-UID", the name of its volume and of its PV. */
