@@ -124,8 +124,8 @@ typedef struct {
      * a later class: they describe what is found, but do not say where to look. */
     GPtrArray *(*find)(void *self, Call *call, const char *name, json_object *parameters, bool anywhere,
                        GError **error);
-    /* Removes whatever such a `create` has made, whole or in part, and makes nothing. The caller knows that
-     * it holds no data. It leaves alone what was made under another name. */
+    /* Removes what such a `create` has left unfinished, and makes nothing. It leaves alone what `find` would
+     * give, which may have been finished a moment ago, and what was made under another name. */
     int (*discard)(void *self, Call *call, const char *name, json_object *parameters, GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
     int (*destroy)(void *self, Call *call, const char *handle, GError **error);
@@ -145,7 +145,8 @@ typedef struct {
     RemoteSnapshot *(*snapshot)(void *self, Call *call, const char *name, const char *volume,
                                 json_object *parameters, GError **error);
     int (*destroy_snapshot)(void *self, Call *call, const char *handle, GError **error);
-    /* As `discard`, for a `snapshot` of that name and volume whose handle nobody has learnt. */
+    /* Removes what a `snapshot` of that name and volume has made, whole or in part. A snapshot's handle ends
+     * with its name, if that is of letters, digits and dashes. */
     int (*discard_snapshot)(void *self, Call *call, const char *name, const char *volume, GError **error);
     /* RemoteSnapshots. Either filter may be NULL. */
     GPtrArray *(*list_snapshots)(void *self, Call *call, const char *handle, const char *volume,

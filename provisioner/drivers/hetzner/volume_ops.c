@@ -201,9 +201,14 @@ static int try_discard(Hetzner *hetzner, Call *call, void *name, GError **error)
         return 0;
     if (hetzner_parse_volume(found, &volume, error) < 0)
         return -1;
-    return try_destroy(hetzner, call, &(HetznerChange){ .id = volume.id }, error) < 0
-               ? unless_gone(volume.id, error)
-               : 0;
+    uint64_t id = volume.id;
+
+    if (volume.creating && hetzner_read_settled(hetzner, call, id, &volume, error) < 0)
+        return unless_gone(id, error);
+    /* guard: hetzner-discard-unfinished */
+    if (!volume.creating)
+        return 0;
+    return hetzner_delete_volume(hetzner, call, id, error) < 0 ? unless_gone(id, error) : 0;
 }
 
 static int hetzner_discard(void *self, Call *call, const char *name, json_object *parameters G_GNUC_UNUSED,

@@ -8,7 +8,7 @@
 typedef struct {
     Proxmox *self;
     const char *name;
-    GPtrArray *found; /* NULL to remove what is found */
+    GPtrArray *found; /* NULL to remove what is unfinished */
     bool anywhere;
     json_object *class;
     const char *storage; /* NULL is any */
@@ -48,7 +48,7 @@ static int visit_disk(const ProxmoxSearch *search, json_object *entry, json_obje
     g_autofree char *text = proxmox_handle_format(handle);
 
     return search->found ? add_found(search, text, error)
-                         : proxmox_destroy(search->self, search->client->call, text, error);
+                         : proxmox_destroy_remains(search->self, search->client->call, text, error);
 }
 
 /* The resources also show a storage as unknown while its member's statistics are late. */

@@ -73,6 +73,12 @@ class Driver:
     def discard(self, name, parameters=None):
         return self._direct("discard", name, parameters)["code"]
 
+    def remove(self, name, parameters=None):
+        """Whatever a create of that name has made, whole or in part."""
+        for handle in self.find(name):
+            self.delete(handle)
+        return self.discard(name, parameters)
+
     def discard_snapshot(self, volume, name):
         return rig.run_binary("truenas_driver", self.site.controller_options["config"], "discard-snapshot",
                               name, volume).stdout.strip()

@@ -94,15 +94,13 @@ static int discard_volume(TruenasClient *client, const Remains *remains, const c
     /* guard: nas-csi-discard-own */
     if (!zvol_is_volume(&zvol) || !zvol_is_only_for(&zvol, remains->name))
         return 0;
+    /* guard: nas-csi-discard-unfinished */
+    if (zvol_is_live(&zvol))
+        return 0;
     /* A PV has had it after all, whatever the caller believes. */
     /* guard: nas-csi-discard-unused */
     if (holder_ever(&zvol)) {
         log_warning("%s stays on TrueNAS, since it has been attached to a node", dataset);
-        return 0;
-    }
-    /* guard: nas-csi-discard-retain */
-    if (client->config->retain && zvol_is_live(&zvol)) {
-        log_info("%s and its export stay on TrueNAS, since deleteStrategy is retain", dataset);
         return 0;
     }
     if (text_equal(remains->source.dataset, dataset) && source_tidy_copy(&remains->source, &zvol, error) < 0)
