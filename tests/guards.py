@@ -60,7 +60,6 @@ TESTS = {
     "deposed-leader-is-silent": [LEADERS + "a_leader_that_wakes_up_replaced_sends_nothing_more"],
     "settle-only-unpublished": [CONTROL_PLAN, DOUBTS + "a_volume_that_has_had_a_pv_is_never_discarded"],
     "settle-before-other-request": [DOUBTS + "a_class_that_is_made_anew_in_mid_create_doubles_no_volume"],
-    "settle-keeps-whole-volume": [DOUBTS + "the_volume_of_a_deleted_claim_is_retained_if_its_class_said_so"],
     "settle-one-volume": [
         DOUBTS + "a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_goes"],
     "found-no-second-pv": [DOUBTS + "a_volume_that_an_admin_has_given_a_pv_is_left_to_that",
@@ -72,10 +71,11 @@ TESTS = {
         CONTROL_PLAN, DOUBTS + "the_volume_of_a_claim_that_lives_on_with_another_is_retained"],
     "publish-not-for-bound-claim": [
         DOUBTS + "a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for"],
-    "sweep-keeps-whole-volume": [
-        DOUBTS + "a_claim_that_is_forced_out_while_the_server_is_down_leaks_nothing[Retain]"],
     "sweep-only-released-handle": [DOUBTS + "a_deleted_volume_takes_no_disk_in_another_zone_with_it"],
-    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained"],
+    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained",
+                          DOUBTS + "a_sweep_gives_a_volume_one_pv_and_leaves_the_rest_to_that"],
+    "content-no-namer": [
+        DOUBTS + "a_snapshot_that_an_admin_has_imported_outlasts_the_content_that_asked_for_it"],
     "content-no-rival": [
         "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],
     "publish-no-rival": [CONTROL_PLAN],
@@ -218,6 +218,8 @@ TESTS = {
     "pve-foreign-drive": [PVE + "a_drive_that_no_driver_attached_is_left_alone"],
     "pve-other-member": [PVE + "a_namesake_on_another_member_is_not_attached"],
     "api-late-request": [CLOUDS + "a_create_that_its_caller_gave_up_makes_nothing"],
+    **{f"{kind}-discard-unfinished": [CLOUDS + "a_find_gives_the_volume_of_its_name_and_a_discard_leaves_it"]
+       for kind in ("pve", "hetzner")},
     "pve-discard-unseen": [CLOUDS + "a_discard_fails_while_a_member_may_hide_the_volume"],
     "pve-plug-timeout": ["tests/e2e/test_proxmox_mishaps.py::"
                          "test_a_hot_plug_that_may_have_worked_is_not_tried_in_another_slot"],
@@ -305,7 +307,7 @@ TESTS = {
     "nas-csi-find-own": [NAS_DISCARD + "find_gives_only_a_finished_volume_of_that_name"],
     "nas-csi-discard-own": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
     "nas-csi-discard-unused": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
-    "nas-csi-discard-retain": [NAS_DISCARD + "retain_spares_only_a_whole_volume_from_discard"],
+    "nas-csi-discard-unfinished": [NAS_DISCARD + "discard_spares_a_whole_volume_and_no_other"],
     "nas-csi-not-late": [NAS_DISCARD + "a_call_that_outlives_its_caller_makes_nothing"],
     "nas-csi-periodic-kept": [NAS_CSI + "a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had"],
     "nas-csi-template-complete": [NAS_TEMPLATES + "a_name_that_cannot_be_made_is_refused_before_any_change"],

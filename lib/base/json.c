@@ -235,6 +235,16 @@ json_object *json_append(json_object *array)
     return item;
 }
 
+bool json_remove_text(json_object *array, const char *text)
+{
+    size_t before = json_length(array);
+
+    for (size_t i = before; i-- > 0;)
+        if (text_equal(json_as_text(json_object_array_get_idx(array, i)), text))
+            (void)json_object_array_del_idx(array, i, 1);
+    return json_length(array) < before;
+}
+
 void json_append_text(json_object *array, const char *text)
 {
     (void)json_object_array_add(array, new_text(text));

@@ -61,3 +61,5 @@ json_object *json_list(json_object *object, const char *key);
 /* Appends an empty object to an array and returns it, borrowed. */
 json_object *json_append(json_object *array);
 void json_append_text(json_object *array, const char *text);
+/* Removes each item that is this text. Returns whether there was one. */
+bool json_remove_text(json_object *array, const char *text);

@@ -52,11 +52,10 @@ void object_set_finalizer(json_object *object, const char *name, bool present)
         return;
     json_object *list = json_list(json_child(object, "metadata"), "finalizers");
 
-    for (size_t i = json_length(list); i-- > 0;)
-        if (text_equal(json_as_text(json_object_array_get_idx(list, i)), name))
-            (void)json_object_array_del_idx(list, i, 1);
     if (present)
         json_append_text(list, name);
+    else
+        (void)json_remove_text(list, name);
 }
 
 void object_note_retry(json_object *object)

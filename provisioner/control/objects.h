@@ -106,5 +106,10 @@ int claim_source_kind(json_object *claim);
 /* How a PV is used. It borrows from the PV. */
 VolumeCapability pv_capability(json_object *pv);
 
+/* The snapshot that a content names, also before its status says so. */
+#define content_handle(content)                                                                              \
+    (json_text((content), "status", "snapshotHandle")                                                        \
+         ?: json_text((content), "spec", "source", "snapshotHandle"))
+
 /* The driver's entry in a CSINode, or NULL. */
 json_object *csi_node_entry(json_object *csi_node, const char *driver);

@@ -144,6 +144,16 @@ static int read_places(const ClaimFacts *facts, CreateRequest *request, GError *
     return json_object_array_add(request->topologies, segment);
 }
 
+char *claim_places(const ClaimFacts *facts)
+{
+    CreateRequest request = { 0 };
+
+    (void)read_places(facts, &request, NULL);
+    g_autoptr(json_object) places = request.topologies;
+
+    return places ? short_hash(json_format(places), 8) : NULL;
+}
+
 static int check_class(const ClaimFacts *facts, GError **error)
 {
     if (!text_equal(json_text(facts->class, "provisioner"), facts->driver))
@@ -233,4 +243,9 @@ json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume
         json_set_text(reference, "uid", name);
     }
     return g_steal_pointer(&pv);
+}
+
+bool pv_is_set_aside(json_object *pv)
+{
+    return text_equal(json_text(pv, "spec", "claimRef", "uid"), kube_name(pv));
 }

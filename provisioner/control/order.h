@@ -15,6 +15,9 @@ typedef struct {
     json_object *source_backing;  /* the PV or VolumeSnapshotContent of that */
 } ClaimFacts;
 
+/* A new word that stands for the places where its volume would be asked for, or NULL if there are none. */
+char *claim_places(const ClaimFacts *facts);
+
 /* It borrows from the facts. */
 typedef struct {
     CreateRequest request;
@@ -41,6 +44,7 @@ typedef enum {
 /* A new PV for a volume that an earlier attempt made. Of the facts it needs only the claim and any class. */
 json_object *found_volume_pv(const ClaimFacts *facts, const RemoteVolume *volume, FoundUse use,
                              const char *policy, GError **error);
+bool pv_is_set_aside(json_object *pv);
 
 /* The finalizer that keeps a claim's source while the claim's volume is made. */
 const char *source_finalizer(ObjectKind kind);

@@ -25,11 +25,9 @@ bool claim_is_marked(const char *driver, json_object *claim)
 {
     const char *fingerprint = object_annotation(claim, PROVISIONING);
 
-    if (!object_has_finalizer(claim, PROVISIONING))
-        return false;
     return fingerprint && strchr(fingerprint, ' ')
                ? g_str_has_prefix(fingerprint, driver) && fingerprint[strlen(driver)] == ' '
-               : claim_is_for(driver, claim);
+               : object_has_finalizer(claim, PROVISIONING) && claim_is_for(driver, claim);
 }
 
 /* The words of a fingerprint. A class's parameters cannot change, so its UID stands for them. */
@@ -37,7 +35,7 @@ enum {
     WORD_DRIVER,
     WORD_CLASS,
     WORD_POLICY,
-    WORD_NODE,
+    WORD_PLACES,
     WORDS
 };
 /* Begins a word that has not been the same in all attempts. */
@@ -57,10 +55,9 @@ static bool fingerprint_has(json_object *claim, unsigned index, const char *word
     return text_equal(marked, word);
 }
 
-char *claim_fingerprint(const char *driver, json_object *claim, json_object *class)
+char *claim_fingerprint(const char *driver, json_object *claim, json_object *class, const char *places)
 {
-    const char *words[] = { driver, object_uid(class) ?: "", class_policy(class),
-                            object_annotation(claim, SELECTED_NODE) ?: "" };
+    const char *words[] = { driver, object_uid(class) ?: "", class_policy(class), places ?: "" };
     GString *text = g_string_new(driver);
 
     for (unsigned i = WORD_CLASS; i < WORDS; i++)
@@ -70,9 +67,9 @@ char *claim_fingerprint(const char *driver, json_object *claim, json_object *cla
     return g_strchomp(g_string_free(text, FALSE));
 }
 
-bool claim_repeats_attempt(const char *driver, json_object *claim, json_object *class)
+bool claim_repeats_attempt(const char *driver, json_object *claim, json_object *class, const char *places)
 {
-    g_autofree char *fingerprint = claim_fingerprint(driver, claim, class);
+    g_autofree char *fingerprint = claim_fingerprint(driver, claim, class, places);
 
     return text_equal(object_annotation(claim, PROVISIONING), fingerprint);
 }
@@ -94,15 +91,24 @@ bool claim_was_tried_with(json_object *claim, json_object *class)
     return fingerprint_has(claim, WORD_CLASS, object_uid(class));
 }
 
+bool claim_goes_unserved(json_object *claim)
+{
+    g_autofree char *name = claim_volume_name(claim);
+
+    return object_is_deleted(claim) &&
+           text_equal(csi_optional(json_text(claim, "spec", "volumeName")) ?: name, name);
+}
+
 /* A tenant can write the annotation, and an admin can make the class anew, so either may say to retain. */
 const char *claim_found_policy(const char *driver, json_object *claim, json_object *class, json_object *pv)
 {
     /* guard: found-volume-retained */
     if (!fingerprint_has(claim, WORD_POLICY, "Delete") || !text_equal(class_policy(class), "Delete"))
         return "Retain";
-    /* Another driver's PV may name the same volume in other words. */
+    /* Any other PV that the claim has had may name the same volume, also under another driver's name. Then
+     * the deletion of the claim gives up no more than that PV says. */
     /* guard: found-volume-not-given-up */
-    if (pv || (!claim_is_pending(driver, claim) && !object_is_deleted(claim)))
+    if (pv || !claim_is_for(driver, claim) || !(claim_may_bind(claim) || claim_goes_unserved(claim)))
         return "Retain";
     return "Delete";
 }
@@ -125,9 +131,10 @@ bool claim_has_open_attempt(const char *driver, json_object *claim, json_object 
     return fingerprint_has(claim, WORD_DRIVER, driver) && !claim_is_published(driver, claim, pv);
 }
 
-ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv)
+ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, const char *places,
+                       json_object *pv)
 {
-    g_autofree char *fingerprint = claim_fingerprint(driver, claim, class);
+    g_autofree char *fingerprint = claim_fingerprint(driver, claim, class, places);
     bool marked = claim_is_marked(driver, claim);
 
     /* guard: settle-only-unpublished */
@@ -140,7 +147,7 @@ ClaimStep claim_decide(const char *driver, json_object *claim, json_object *clas
     if (text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer") &&
         !csi_optional(object_annotation(claim, SELECTED_NODE)))
         return CLAIM_WAIT;
-    /* Another node or class may put the volume elsewhere, where the server would not see that it has one.
+    /* Another place or class may put the volume elsewhere, where the server would not see that it has one.
      * That holds for every later attempt too, so that none adds to a volume that may have been used. */
     /* guard: settle-before-other-request */
     if (marked && class && strstr(fingerprint, VARIED))
@@ -300,6 +307,16 @@ json_object *content_rival(const char *driver, json_object *content, json_object
         if (!text_equal(kube_name(twin), kube_name(content)) &&
             content_decide(driver, twin) != CONTENT_DESTROY)
             return twin;
+    }
+    return NULL;
+}
+
+json_object *content_naming(const char *name, json_object *contents)
+{
+    json_each (content, contents) {
+        /* guard: content-no-namer */
+        if (g_str_has_suffix(content_handle(content) ?: "", name))
+            return content;
     }
     return NULL;
 }

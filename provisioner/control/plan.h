@@ -9,33 +9,36 @@ typedef enum {
     CLAIM_CREATE,  /* its volume, and then its PV */
     CLAIM_MOVE,    /* settle attempts that asked for something else, and create if they made nothing */
     CLAIM_SETTLE,  /* an attempt that it no longer waits for, and then release it */
-    CLAIM_RELEASE, /* remove our finalizer */
+    CLAIM_RELEASE, /* remove our mark */
 } ClaimStep;
 
 /* Whether the claim may yet get a PV, from any driver. */
 bool claim_may_bind(json_object *claim);
 /* Whether the claim waits for this driver to make a volume. */
 bool claim_is_pending(const char *driver, json_object *claim);
-/* Whether this driver has put its finalizer on the claim. */
+/* Whether it has this driver's mark of an attempt: the annotation, the finalizer, or both. */
 bool claim_is_marked(const char *driver, json_object *claim);
 /* Whether it has been bound to the volume of its own name. A tenant can set volumeName, but not the phase. */
 bool claim_has_had_volume(json_object *claim);
 /* The claim's mark for its next attempt, as a new string. It says what that asks for, and what has differed
- * from earlier ones. */
-char *claim_fingerprint(const char *driver, json_object *claim, json_object *class);
+ * from earlier ones. `places` is from claim_places(). */
+char *claim_fingerprint(const char *driver, json_object *claim, json_object *class, const char *places);
 /* Whether the next attempt asks for the same as the last. */
-bool claim_repeats_attempt(const char *driver, json_object *claim, json_object *class);
+bool claim_repeats_attempt(const char *driver, json_object *claim, json_object *class, const char *places);
 /* Whether the attempts in its mark asked for different things, and whether under different classes. */
 bool claim_has_moved(json_object *claim);
 bool claim_has_changed_class(json_object *claim);
 /* Whether they were all made under this very class. */
 bool claim_was_tried_with(json_object *claim, json_object *class);
+/* Whether it is being deleted, and names no PV but that of its own volume. */
+bool claim_goes_unserved(json_object *claim);
 /* The reclaim policy for a volume that an earlier attempt made, and that may since have been used. Here and
  * below, `pv` is what has the name of the claim's volume. */
 const char *claim_found_policy(const char *driver, json_object *claim, json_object *class, json_object *pv);
-/* Whether its mark, with or without the finalizer, tells of an attempt that no PV has ended. */
+/* Whether its annotation tells of an attempt that no PV has ended. */
 bool claim_has_open_attempt(const char *driver, json_object *claim, json_object *pv);
-ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, json_object *pv);
+ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, const char *places,
+                       json_object *pv);
 /* A driver that names volumes by a template may answer with one that an earlier claim had. This fails if one
  * of the PVs with its handle keeps it from getting the PV `name`. */
 int claim_check_rivals(const char *name, json_object *twins, GError **error);
@@ -90,6 +93,9 @@ typedef enum {
 ContentStep content_decide(const char *driver, json_object *content);
 /* Of the contents with its handle, one that keeps its snapshot from being destroyed, or NULL. */
 json_object *content_rival(const char *driver, json_object *content, json_object *twins);
+
+/* Of all contents, one that names the snapshot which a creation of that name makes, or NULL. */
+json_object *content_naming(const char *name, json_object *contents);
 
 /* Whether an operation that failed so is sure to have ended, and to have changed nothing. */
 bool failure_is_final(const GError *error);

@@ -41,16 +41,19 @@ static void release(Task *task, json_object *claim, json_object *pv)
     (void)task_save(task, claim);
 }
 
-static void gather(Task *task, ClaimFacts *facts)
+static void gather_places(Task *task, ClaimFacts *facts)
 {
     const char *node = csi_optional(object_annotation(facts->claim, SELECTED_NODE));
+
+    facts->node = task_get(task, KIND_NODE, NULL, node);
+    facts->csi_node = task_get(task, KIND_CSI_NODE, NULL, node);
+    facts->segments = node ? NULL : task_segments(task);
+}
+
+static void gather_source(Task *task, ClaimFacts *facts)
+{
     int kind = claim_source_kind(facts->claim);
 
-    if (facts->has_topology) {
-        facts->node = task_get(task, KIND_NODE, NULL, node);
-        facts->csi_node = task_get(task, KIND_CSI_NODE, NULL, node);
-        facts->segments = node ? NULL : task_segments(task);
-    }
     facts->takes_source = kind == KIND_CLAIM
                               ? task->csi->driver->volumes->clones
                               : kind == KIND_SNAPSHOT && task->loop->control->options.snapshots;
@@ -67,7 +70,8 @@ static void gather(Task *task, ClaimFacts *facts)
 /* The claim's mark is written with the version that was read, so a claim that has gone gets no volume. */
 static int mark(Task *task, const ClaimFacts *facts)
 {
-    g_autofree char *fingerprint = claim_fingerprint(task->driver, facts->claim, facts->class);
+    g_autofree char *places = claim_places(facts);
+    g_autofree char *fingerprint = claim_fingerprint(task->driver, facts->claim, facts->class, places);
 
     if (facts->source) {
         object_set_finalizer(facts->source, source_finalizer(claim_source_kind(facts->claim)), true);
@@ -141,10 +145,10 @@ static bool create(Task *task, ClaimFacts *facts)
 {
     g_auto(VolumeOrder) order = { 0 };
 
-    gather(task, facts);
+    gather_source(task, facts);
     if (task->error || volume_order_make(facts, &order, &task->error) < 0)
         return false;
-    if (object_has_finalizer(facts->claim, PROVISIONING))
+    if (claim_is_marked(task->driver, facts->claim))
         object_note_retry(order.pv);
     if (mark(task, facts) < 0)
         return false;
@@ -166,7 +170,7 @@ static bool create(Task *task, ClaimFacts *facts)
 
 static void attempt(Task *task, ClaimFacts *facts)
 {
-    bool is_first = !object_has_finalizer(facts->claim, PROVISIONING), refused = create(task, facts);
+    bool is_first = !claim_is_marked(task->driver, facts->claim), refused = create(task, facts);
     GError *cause = task_take_error(task);
 
     if (g_error_matches(cause, GRPC_ERROR, GRPC_INVALID_ARGUMENT))
@@ -194,7 +198,10 @@ static void run(Task *task)
 
     facts.class =
         pv_is_of(pv, task->driver) ? NULL : task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
-    ClaimStep step = claim_decide(task->driver, facts.claim, facts.class, pv);
+    if (facts.has_topology && !pv && claim_is_pending(task->driver, facts.claim))
+        gather_places(task, &facts);
+    g_autofree char *places = claim_places(&facts);
+    ClaimStep step = claim_decide(task->driver, facts.claim, facts.class, places, pv);
 
     if (task->error || step == CLAIM_WAIT)
         return;

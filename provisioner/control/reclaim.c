@@ -1,4 +1,5 @@
 /* Destroys the volume of a PV that is Released under the policy Delete. */
+#include "provisioner/control/order.h"
 #include "provisioner/control/plan.h"
 #include "provisioner/control/sweep.h"
 
@@ -53,6 +54,8 @@ static void destroy(Task *task, json_object *pv)
     g_atomic_int_inc(&task->loop->control->destroyed);
     if (sweep_is_due(pv))
         (void)sweep_pv(task, pv, true, false);
+    else if (pv_is_set_aside(pv))
+        sweep_note_destroyed(task, pv_handle(pv));
     object_set_finalizer(pv, PV_FINALIZER, false);
     if (task_save(task, pv) == 0)
         (void)task_delete(task, pv);

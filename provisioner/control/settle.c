@@ -13,10 +13,7 @@ static GPtrArray *find_or_discard(Task *task, const ClaimFacts *facts, json_obje
     g_autoptr(json_object) names = parameters_for_driver(NULL, facts->claim);
     g_autoptr(GPtrArray) found = task_find_volumes(task, name, parameters, anywhere);
 
-    /* guard: settle-keeps-whole-volume */
-    if (found && found->len > 0)
-        return g_steal_pointer(&found);
-    if (!found || goes_on)
+    if (!found || found->len > 0 || goes_on)
         return g_steal_pointer(&found);
     (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), name, anywhere ? names : parameters,
                              &task->error);
@@ -27,8 +24,9 @@ int settle_move(Task *task, const ClaimFacts *facts)
 {
     g_autofree char *name = claim_volume_name(facts->claim);
     g_autoptr(json_object) parameters = parameters_for_driver(facts->class, facts->claim);
+    g_autofree char *places = claim_places(facts);
     g_autoptr(GPtrArray) found = find_or_discard(
-        task, facts, parameters, claim_repeats_attempt(task->driver, facts->claim, facts->class));
+        task, facts, parameters, claim_repeats_attempt(task->driver, facts->claim, facts->class, places));
 
     if (!found || found->len == 0)
         return found ? 0 : -1;
@@ -60,7 +58,7 @@ int settle_abandoned(Task *task, const ClaimFacts *facts, json_object *pv)
     /* The PV of the claim's own name goes last, since it says that all is done. */
     for (guint i = found ? found->len : 0; i-- > 0;) {
         const RemoteVolume *volume = found->pdata[i];
-        bool own = i == 0 && !pv && object_is_deleted(claim);
+        bool own = i == 0 && !pv && claim_goes_unserved(claim);
 
         json_append_text(kept, volume->handle);
         (void)found_publish(task, facts, pv, volume, own ? FOUND_TO_RECLAIM : FOUND_TO_SET_ASIDE, policy);

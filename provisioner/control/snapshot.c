@@ -90,10 +90,12 @@ static void remove_content(Task *task, json_object *content, ContentStep step, c
 
     task_warn_as(task, "SnapshotDeleteError", "Failed to delete snapshot");
     const char *handle = json_text(content, "status", "snapshotHandle");
-    json_object *rival = step == CONTENT_DESTROY
-                             ? content_rival(task->driver, content, task_find(task, KIND_CONTENT, handle))
-                             : NULL;
+    json_object *rival = NULL;
 
+    if (step == CONTENT_DESTROY)
+        rival = content_rival(task->driver, content, task_find(task, KIND_CONTENT, handle));
+    else if (step == CONTENT_DISCARD)
+        rival = content_naming(name, task_find(task, KIND_CONTENT, NULL));
     if (rival)
         (void)grpc_fail(
             &task->error, GRPC_FAILED_PRECONDITION,

@@ -156,7 +156,23 @@ int sweep_snapshot(Task *task, const char *name, const char *volume)
     return begin(task, name, entry);
 }
 
-static void forget(Task *task, json_object *entry)
+void sweep_note_destroyed(Task *task, const char *handle)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
+    json_object *lease = read_lease(task, false);
+    g_autoptr(json_object) entries = entries_of(lease);
+    bool changed = false;
+
+    json_object_object_foreach (entries, name, entry) {
+        (void)name;
+        changed |= json_remove_text(json_at(entry, "kept"), handle);
+    }
+    if (changed)
+        (void)save(task, lease, entries);
+}
+
+/* Does nothing if the entry has been written since it was read. NULL removes it. */
+static void replace(Task *task, json_object *entry, json_object *next)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
     json_object *lease = read_lease(task, false);
@@ -165,9 +181,11 @@ static void forget(Task *task, json_object *entry)
     if (!json_object_equal(json_at(entries, task->key), entry))
         return;
     json_unset(entries, task->key);
+    json_set(entries, task->key, json_copy(next));
     (void)save(task, lease, entries);
 }
 
+/* Adds what it finds to the entry's `kept`: once a volume has had a PV, only that says what becomes of it. */
 static void look_for_volume(Task *task, json_object *entry)
 {
     json_object *names = json_at(entry, "claim", "metadata");
@@ -196,23 +214,27 @@ static void look_for_volume(Task *task, json_object *entry)
             policy = "Retain";
         facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
         (void)found_publish(task, &facts, pv, volume, FOUND_TO_SET_ASIDE, policy);
+        json_append_text(json_list(entry, "kept"), volume->handle);
     }
-    if (!found || task->error)
-        return;
-    /* What is half made can go only if no whole volume is there, or on its way from another driver. */
-    /* guard: sweep-keeps-whole-volume */
-    if (found->len > 0 || pv || (claim && claim_may_bind(claim)))
+    /* What is half made may be on its way from another driver. */
+    if (!found || task->error || found->len > 0 || pv || (claim && claim_may_bind(claim)))
         return;
     (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), task->key, parameters,
                              &task->error);
     (void)task_end(task);
 }
 
-static void look_for_snapshot(Task *task, const char *volume)
+/* Returns whether a content names the snapshot. From then on only that says what becomes of it. */
+static bool look_for_snapshot(Task *task, const char *volume)
 {
+    json_object *namer = content_naming(task->key, task_find(task, KIND_CONTENT, NULL));
+
+    if (namer || task->error)
+        return namer;
     (void)controller_discard_snapshot(task->csi, task_begin(task, "DeleteSnapshot"), task->key, volume,
                                       &task->error);
     (void)task_end(task);
+    return false;
 }
 
 static void run(Task *task)
@@ -233,17 +255,17 @@ static void run(Task *task)
         g_get_real_time() / G_USEC_PER_SEC - (gint64)MIN(json_number(entry, "since"), G_MAXUINT32);
     gint64 age = seconds * G_USEC_PER_SEC;
     const char *volume = json_text(entry, "volume");
+    g_autoptr(json_object) next = json_copy(entry);
+    bool ends = age >= WINDOW_USEC;
 
     if (volume)
-        look_for_snapshot(task, volume);
+        ends |= look_for_snapshot(task, volume);
     else
-        look_for_volume(task, entry);
-    if (task->error)
-        return;
-    if (age < WINDOW_USEC)
+        look_for_volume(task, next);
+    if (!task->error && (ends || !json_object_equal(entry, next)))
+        replace(task, entry, ends ? NULL : next);
+    if (!task->error && !ends)
         task->again_usec = CLAMP(age, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC);
-    else
-        forget(task, entry);
 }
 
 const ControlLoopType volume_sweep_loop = { ROLE_PROVISIONER, NULL, run, 1, 120, ALL };

@@ -87,8 +87,7 @@ static char *index_attachment(json_object *attachment)
 
 static char *index_content(json_object *content)
 {
-    return g_strdup(json_text(content, "status", "snapshotHandle")
-                        ?: json_text(content, "spec", "source", "snapshotHandle"));
+    return g_strdup(content_handle(content));
 }
 
 static void on_changed(const char *key G_GNUC_UNUSED, json_object *before, json_object *after, void *data)

@@ -3,6 +3,7 @@ import contextlib
 import json
 import math
 import threading
+import time
 
 import pytest
 
@@ -14,6 +15,8 @@ from rig import faults
 from rig.kube_faults import FaultyApiServer
 
 __all__ = ["serve"]
+
+ZONE = "topology.kubernetes.io/zone"
 
 
 def is_creation(request):
@@ -63,7 +66,7 @@ def cut_off(csi, storage_class, **options):
 def second_zone(csi):
     """Adds node-2 on another member, and gives a class whose claims wait for a node."""
     csi.site.cluster.add_vm(102, "node-2", "pve2")
-    csi.add_node("node-2", "node-2", {**csi.site.topology, "topology.kubernetes.io/zone": "pve2"})
+    csi.add_node("node-2", "node-2", {**csi.site.topology, ZONE: "pve2"})
     return csi.storage_class(volumeBindingMode="WaitForFirstConsumer")
 
 
@@ -132,6 +135,30 @@ def test_a_snapshot_that_lands_after_it_was_given_up_is_removed(serve, ready):
         csi.wait_gone("volumesnapshotcontent", content)
         change_leader(csi)
     rig.wait_for(lambda: not csi.site.nas.zfs.snapshots.names(), "the snapshot to go")
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["whole", "late"])
+def test_a_snapshot_that_an_admin_has_imported_outlasts_the_content_that_asked_for_it(serve, late):
+    csi = serve("truenas", snapshots=True).start()
+    volume = handle_of(csi.pv(csi.claim()))
+    with delayed(csi.site, lambda call: call.method.endswith("snapshot.create")) as reached:
+        content = csi.content(volumeHandle=volume)
+        reached()
+        csi.controller.kill()
+        csi.give_up(content)
+        csi.expire_leases()
+        if late:
+            csi.controller.start()
+            csi.wait_gone("volumesnapshotcontent", content)
+            csi.controller.stop()
+    [whole] = csi.site.nas.zfs.snapshots.names()
+    imported = csi.content("Retain", snapshotHandle=whole.rpartition("/")[2])
+    csi.wait_leads(csi.controller.start())
+    if late:
+        rig.wait_for(lambda: not csi.sweeps(), "the sweep to end")
+    else:
+        csi.wait_event(content, "SnapshotDeleteError", f"{imported} names the same snapshot")
+    assert list(csi.site.nas.zfs.snapshots.names()) == [whole]
 
 
 @pytest.mark.parametrize("how", ["forced", "stripped first", "given its volume's name"])
@@ -312,6 +339,75 @@ def test_a_volume_that_another_driver_has_taken_up_is_left_to_its_pv(serve):
     rig.holds_for(lambda: untouched() and not csi.pvs(), "the volume stays, with no PV of ours", 2.5)
 
 
+@pytest.mark.parametrize("how", ["of another driver", "deleted"])
+def test_a_deleted_claim_that_had_a_pv_by_hand_does_not_take_its_volume_along(serve, how):
+    csi = serve("truenas")
+    claim = cut_off(csi, csi.storage_class())
+    handle, untouched = watch_volume(csi)
+    name = bind_by_hand(csi, claim, handle, driver="other.example.com" if how != "deleted" else None)
+    csi.cluster.delete("pvc", claim)
+    if how == "deleted":
+        csi.cluster.delete("pv", name, force=True)
+    csi.wait_leads(csi.controller.start()).wait_gone("pvc", claim)
+    assert wait_released(csi)["spec"]["persistentVolumeReclaimPolicy"] == "Retain" and untouched()
+
+
+@pytest.mark.parametrize("how", ["its zone loses its node", "its node migrates"])
+def test_a_claim_keeps_its_disk_when_the_zones_change_under_it(serve, how):
+    csi = serve("proxmox")
+    late = second_zone(csi)
+    if how == "its node migrates":
+        claim = cut_off(csi, late, node=csi.node_name)
+        csi.cluster.patch("node", csi.node_name, {"metadata": {"labels": {ZONE: "pve2"}}})
+    else:
+        claim = cut_off(csi, csi.storage_class())
+        csi.cluster.delete("csinode", "node-2" if "/pve2/" in csi.site.volumes()[0] else csi.node_name)
+    handle, untouched = watch_volume(csi)
+    csi.controller.start()
+    assert handle_of(csi.pv(claim)) == handle and csi.site.volumes() == [handle] and untouched()
+
+
+def test_a_claim_that_could_go_to_any_zone_waits_for_the_member_that_has_its_disk(serve):
+    csi = serve("proxmox")
+    second_zone(csi)
+    claim = cut_off(csi, csi.storage_class())
+    [handle] = csi.site.volumes()
+    csi.site.cluster.down.add(handle.split("/")[1])
+    csi.controller.start()
+    csi.wait_event(claim, "ProvisioningFailed")
+    csi.site.cluster.down.clear()
+    assert handle_of(csi.pv(claim)) == handle and csi.site.volumes() == [handle]
+
+
+def test_a_claim_whose_finalizer_is_removed_keeps_its_disk_when_it_moves(serve):
+    csi = serve("proxmox").start()
+    csi.site.faults.at(1, faults.after_effect(faults.bad_gateway), when=is_creation)
+    csi.site.faults.at(1, faults.bad_gateway, math.inf, lambda _: bool(csi.site.volumes()))
+    claim = csi.claim(second_zone(csi), node=csi.node_name)
+    csi.wait_event(claim, "ProvisioningFailed")
+    [handle] = csi.site.volumes()
+    csi.cluster.patch("pvc", claim, {"metadata": {"finalizers": None,
+                                                  "annotations": {SELECTED_NODE: "node-2"}}})
+    csi.site.faults.clear()
+    assert handle_of(csi.pv(claim)) == handle and csi.site.volumes() == [handle]
+
+
+def test_a_create_that_lands_between_the_search_and_the_discard_is_retained(serve):
+    csi = serve("hetzner").start()
+    with contextlib.ExitStack() as held:
+        reached = held.enter_context(delayed(csi.site, is_creation))
+        claim = csi.claim(csi.storage_class(reclaimPolicy="Retain"))
+        reached()
+        csi.controller.kill()
+        csi.cluster.delete("pvc", claim)
+        csi.expire_leases()
+        csi.site.faults.at(2, faults.hook(lambda _: held.close()),
+                           when=lambda request: request.method == "GET" and "name=pvc-" in request.path)
+        csi.controller.start()
+        csi.wait_gone("pvc", claim)
+    assert csi.site.volumes() == [handle_of(wait_released(csi))]
+
+
 def test_a_long_copy_ends_though_its_class_was_made_anew(serve):
     csi = serve("truenas").start()
     csi.pv(source := csi.claim())
@@ -365,7 +461,7 @@ def test_a_claim_that_has_moved_gets_the_volume_that_it_had_after_a_backup_of_et
     claim = csi.claim(second_zone(csi), node=csi.node_name)
     csi.wait_event(claim, "ProvisioningFailed")
     select(csi, claim, "node-2")
-    csi.wait("pvc", claim, lambda item: annotations(item)[MARK].endswith("*node-2"), "to be tried elsewhere")
+    csi.wait("pvc", claim, lambda item: "*" in annotations(item)[MARK], "to be tried elsewhere")
     csi.controller.stop()
     # A claim can stay so for as long as its tenant likes, so it must take no room in the Lease.
     assert not csi.sweeps()
@@ -420,6 +516,12 @@ def write_sweeps(csi, entries):
         "name": csi.sweep_lease, "namespace": NAMESPACE, "annotations": {SWEEPS: json.dumps(entries)}}})
 
 
+def sweep_deleted_claims(csi, since, *uids):
+    write_sweeps(csi, {f"pvc-{uid}": {"since": int(since), "policy": "Delete", "claim": {
+        "metadata": {"namespace": "default", "name": "gone", "uid": uid},
+        "spec": {"accessModes": ["ReadWriteOnce"]}}} for uid in uids})
+
+
 def end_sweeps(csi):
     """Starts the controller anew, with sweeps whose last look is due."""
     csi.controller.stop()
@@ -468,6 +570,31 @@ def test_a_deleted_volume_takes_no_disk_in_another_zone_with_it(serve):
     assert csi.site.volumes() == [handle_of(earlier)]
 
 
+def test_a_sweep_gives_a_volume_one_pv_and_leaves_the_rest_to_that(serve):
+    csi = serve("hetzner")
+    sweep_deleted_claims(csi, time.time(), "late")
+    handle = csi.site.plant("pvc-late", False)[0]
+    csi.site.faults.on("DELETE", "/volumes", faults.bad_gateway, math.inf)
+    pv = wait_released(csi.start())
+    csi.wait_event(name_of(pv), "VolumeFailedDelete")
+    csi.cluster.patch("pv", name_of(pv), {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    csi.cluster.delete("pv", name_of(pv))
+    csi.wait_gone("pv", name_of(pv))
+    csi.site.faults.clear()
+    end_sweeps(csi)
+    rig.wait_for(lambda: not csi.sweeps(), "the sweep to end")
+    assert csi.site.volumes() == [handle] and not csi.pvs()
+
+
+def test_a_sweep_finds_a_second_late_volume_with_the_handle_of_the_first(serve):
+    csi = serve("proxmox")
+    sweep_deleted_claims(csi, time.time(), "late")
+    csi.start()
+    for _ in range(2):
+        csi.site.plant("pvc-late", False)
+        csi.wait_nothing_left()
+
+
 def test_a_sweep_outlasts_a_member_that_is_down(serve):
     csi = serve("proxmox").start()
     with delayed(csi.site, is_creation) as reached:
@@ -488,9 +615,7 @@ def test_a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look(serve):
     csi = serve("hetzner")
     kept, late = (csi.site.plant(name, False)[0] for name in ("pvc-kept", "pvc-late"))
     bind_by_hand(csi, csi.claim(), kept)
-    write_sweeps(csi, {f"pvc-{uid}": {"since": 1, "policy": "Delete", "claim": {
-        "metadata": {"namespace": "default", "name": "gone", "uid": uid},
-        "spec": {"accessModes": ["ReadWriteOnce"]}}} for uid in ("kept", "late")})
+    sweep_deleted_claims(csi, 1, "kept", "late")
     csi.site.faults.at(1, faults.bad_gateway, math.inf)
     csi.start().controller.wait_log("cannot look for what a late request may have made")
     assert "pvc-late" in csi.sweeps() and late in csi.site.volumes()

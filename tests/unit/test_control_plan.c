@@ -43,14 +43,15 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
         json_set_text(json_at(claim, "metadata"), "deletionTimestamp", deleted);
         json_set_text(json_at(claim, "spec"), "volumeName", bound);
         json_set_text(json_child(claim, "status"), "phase", phase);
-        ClaimStep step = claim_decide("d", claim, class, pv);
+        ClaimStep step = claim_decide("d", claim, class, node, pv);
         bool published = pv ? pv_is_of(pv, "d") : text_equal(bound, "pvc-u") && !text_equal(phase, "Pending");
-        bool ours = held && (asked ? !text_equal(asked, "dd k") : text_equal(owner, "d"));
+        bool ours = asked ? !text_equal(asked, "dd k") : held && text_equal(owner, "d");
 
         seen[step]++;
         assert_int_equal(step == CLAIM_RELEASE, ours && published);
         if (step == CLAIM_SETTLE || step == CLAIM_MOVE) {
-            bool given_up = !pv && (deleted || (text_equal(owner, "d") && !bound));
+            bool given_up =
+                !pv && text_equal(owner, "d") && (!bound || (deleted && text_equal(bound, "pvc-u")));
 
             assert_true(ours && !published);
             assert_string_equal(claim_found_policy("d", claim, class, pv),
@@ -65,7 +66,7 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
             continue;
         assert_true(text_equal(owner, "d") && !deleted && !bound && !pv);
         assert_true(node || !json_at(class, "volumeBindingMode"));
-        if (held && class)
+        if (ours && class)
             assert_int_equal(step == CLAIM_CREATE, text_equal(asked, node ? "d k Delete n" : "d k Delete"));
     }
     for (size_t i = 0; i < G_N_ELEMENTS(seen); i++)
@@ -299,27 +300,26 @@ static void test_a_mark_remembers_that_attempts_have_differed(void **state G_GNU
 {
     for (unsigned number = 0; number < 6 * 6 * 6; number++) {
         g_autoptr(json_object) claim = parse("{metadata: {uid: u}}");
-        const char *first_class = NULL, *first_node = NULL, *last_class = NULL, *last_node = NULL;
+        const char *first_class = NULL, *first_place = NULL, *last_class = NULL, *last_place = NULL;
         bool moved = false, changed = false;
         unsigned rest = number;
 
         object_annotate(claim, STORAGE_PROVISIONER, "d");
         for (int attempt = 0; attempt < 3; attempt++) {
-            const char *uid = NEXT(&rest, "k", "l"), *node = NEXT(&rest, NULL, "n", "m");
+            const char *uid = NEXT(&rest, "k", "l"), *place = NEXT(&rest, NULL, "n", "m");
             g_autoptr(json_object) class = parse("{provisioner: d}");
 
             json_set_text(json_child(class, "metadata"), "uid", uid);
-            object_annotate(claim, SELECTED_NODE, node);
             first_class = first_class ?: uid;
-            first_node = attempt == 0 ? node : first_node;
+            first_place = attempt == 0 ? place : first_place;
             changed |= !text_equal(uid, first_class);
-            moved |= changed || g_strcmp0(node, first_node) != 0;
-            assert_int_equal(claim_decide("d", claim, class, NULL), moved ? CLAIM_MOVE : CLAIM_CREATE);
-            assert_int_equal(claim_repeats_attempt("d", claim, class),
-                             text_equal(uid, last_class) && g_strcmp0(node, last_node) == 0);
+            moved |= changed || g_strcmp0(place, first_place) != 0;
+            assert_int_equal(claim_decide("d", claim, class, place, NULL), moved ? CLAIM_MOVE : CLAIM_CREATE);
+            assert_int_equal(claim_repeats_attempt("d", claim, class, place),
+                             text_equal(uid, last_class) && g_strcmp0(place, last_place) == 0);
             last_class = uid;
-            last_node = node;
-            g_autofree char *fingerprint = claim_fingerprint("d", claim, class);
+            last_place = place;
+            g_autofree char *fingerprint = claim_fingerprint("d", claim, class, place);
 
             object_annotate(claim, PROVISIONING, fingerprint);
             object_set_finalizer(claim, PROVISIONING, true);
