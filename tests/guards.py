@@ -72,8 +72,8 @@ TESTS = {
     "publish-not-for-bound-claim": [
         DOUBTS + "a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for"],
     "sweep-only-released-handle": [DOUBTS + "a_deleted_volume_takes_no_disk_in_another_zone_with_it"],
-    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained",
-                          DOUBTS + "a_sweep_gives_a_volume_one_pv_and_leaves_the_rest_to_that"],
+    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained"],
+    "sweep-deletes-at-first-sight": [DOUBTS + "a_sweep_does_not_overrule_an_admin_who_retains_its_volume"],
     "content-no-namer": [
         DOUBTS + "a_snapshot_that_an_admin_has_imported_outlasts_the_content_that_asked_for_it"],
     "content-no-rival": [
@@ -218,7 +218,7 @@ TESTS = {
     "pve-foreign-drive": [PVE + "a_drive_that_no_driver_attached_is_left_alone"],
     "pve-other-member": [PVE + "a_namesake_on_another_member_is_not_attached"],
     "api-late-request": [CLOUDS + "a_create_that_its_caller_gave_up_makes_nothing"],
-    **{f"{kind}-discard-unfinished": [CLOUDS + "a_find_gives_the_volume_of_its_name_and_a_discard_leaves_it"]
+    **{f"{kind}-discard-unfinished": [CLOUDS + "a_discard_of_what_is_unfinished_leaves_a_whole_volume"]
        for kind in ("pve", "hetzner")},
     "pve-discard-unseen": [CLOUDS + "a_discard_fails_while_a_member_may_hide_the_volume"],
     "pve-plug-timeout": ["tests/e2e/test_proxmox_mishaps.py::"
@@ -307,7 +307,8 @@ TESTS = {
     "nas-csi-find-own": [NAS_DISCARD + "find_gives_only_a_finished_volume_of_that_name"],
     "nas-csi-discard-own": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
     "nas-csi-discard-unused": [NAS_DISCARD + "discard_leaves_what_another_name_made"],
-    "nas-csi-discard-unfinished": [NAS_DISCARD + "discard_spares_a_whole_volume_and_no_other"],
+    "nas-csi-discard-unfinished": [NAS_DISCARD + "discard_can_spare_a_whole_volume_and_no_other[unfinished]"],
+    "nas-csi-discard-retain": [NAS_DISCARD + "discard_can_spare_a_whole_volume_and_no_other[retain]"],
     "nas-csi-not-late": [NAS_DISCARD + "a_call_that_outlives_its_caller_makes_nothing"],
     "nas-csi-periodic-kept": [NAS_CSI + "a_deleted_volume_lasts_as_long_as_the_snapshots_that_it_had"],
     "nas-csi-template-complete": [NAS_TEMPLATES + "a_name_that_cannot_be_made_is_refused_before_any_change"],

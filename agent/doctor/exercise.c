@@ -209,24 +209,11 @@ static int discard_snapshot(Exercise *run, Call *call, GError **error)
     return all ? 0 : -1;
 }
 
-static int discard_volume(Exercise *run, Call *call, GError **error)
-{
-    const VolumeOps *ops = run->server->ops;
-
-    if (run->handle && ops->destroy(run->server->self, call, run->handle, error) < 0)
-        return -1;
-    g_autoptr(GPtrArray) found = ops->find(run->server->self, call, run->name, run->parameters, false, error);
-
-    for (guint i = 0; found && i < found->len; i++)
-        if (ops->destroy(run->server->self, call, ((RemoteVolume *)found->pdata[i])->handle, error) < 0)
-            return -1;
-    return found ? ops->discard(run->server->self, call, run->name, run->parameters, error) : -1;
-}
-
 static char *clean_up(Exercise *run, Call *call, GError **error)
 {
     if (connect_anew(run, error) < 0 || (run->snapshot_may_exist && discard_snapshot(run, call, error) < 0) ||
-        discard_volume(run, call, error) < 0 || (run->handle && confirm_gone(run, call, error) < 0))
+        run->server->ops->discard(run->server->self, call, run->name, run->parameters, true, error) < 0 ||
+        (run->handle && confirm_gone(run, call, error) < 0))
         return NULL;
     run->volume_may_exist = run->snapshot_may_exist = false;
     return g_strdup_printf("nothing of %s is on the server", run->name);

@@ -52,10 +52,10 @@ static void destroy(Task *task, json_object *pv)
     if (task_end(task) < 0)
         return;
     g_atomic_int_inc(&task->loop->control->destroyed);
+    if (sweep_is_due(pv) || pv_is_set_aside(pv))
+        sweep_note_destroyed(task, pv_handle(pv));
     if (sweep_is_due(pv))
         (void)sweep_pv(task, pv, true, false);
-    else if (pv_is_set_aside(pv))
-        sweep_note_destroyed(task, pv_handle(pv));
     object_set_finalizer(pv, PV_FINALIZER, false);
     if (task_save(task, pv) == 0)
         (void)task_delete(task, pv);

@@ -88,6 +88,7 @@ static int begin(Task *task, const char *name, json_object *entry)
         json_unset(entry, "parameters");
         json_set(entry, "parameters", json_copy(json_at(earlier, "parameters")));
     }
+    json_set(entry, "seen", json_copy(json_at(earlier, "seen")));
     json_set_number(entry, "since", (uint64_t)(g_get_real_time() / G_USEC_PER_SEC));
     json_set(entries, name, entry);
     if (!task->error && strlen(json_format(entries)) > MAX_BYTES)
@@ -166,27 +167,71 @@ void sweep_note_destroyed(Task *task, const char *handle)
     json_object_object_foreach (entries, name, entry) {
         (void)name;
         changed |= json_remove_text(json_at(entry, "kept"), handle);
+        changed |= json_remove_text(json_at(entry, "seen"), handle);
     }
     if (changed)
         (void)save(task, lease, entries);
 }
 
-/* Does nothing if the entry has been written since it was read. NULL removes it. */
-static void replace(Task *task, json_object *entry, json_object *next)
+/* Returns false if the entry has been written since it was read. A `next` of NULL removes it. */
+static bool replace(Task *task, json_object *entry, json_object *next)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
     json_object *lease = read_lease(task, false);
     g_autoptr(json_object) entries = entries_of(lease);
 
     if (!json_object_equal(json_at(entries, task->key), entry))
-        return;
+        return false;
+    if (json_object_equal(entry, next))
+        return true;
     json_unset(entries, task->key);
     json_set(entries, task->key, json_copy(next));
-    (void)save(task, lease, entries);
+    return save(task, lease, entries) == 0;
 }
 
-/* Adds what it finds to the entry's `kept`: once a volume has had a PV, only that says what becomes of it. */
-static void look_for_volume(Task *task, json_object *entry)
+static const char *policy_for(json_object *entry, const char *handle)
+{
+    const char *released = json_text(entry, "released");
+
+    /* guard: sweep-only-released-handle */
+    if (released && !g_str_equal(released, handle))
+        return "Retain";
+    /* It may have had a PV since, which an admin set to Retain and deleted. */
+    /* guard: sweep-deletes-at-first-sight */
+    if (json_has_text(json_at(entry, "seen"), handle))
+        return "Retain";
+    return json_text(entry, "policy") ?: "Retain";
+}
+
+/* Notes the volumes in the Lease before it makes their PVs. Returns false if the look must be repeated. */
+static bool set_aside(Task *task, json_object *entry, const GPtrArray *found, json_object *namesake)
+{
+    g_autoptr(json_object) next = json_copy(entry);
+    ClaimFacts facts = { task->driver, .claim = json_at(entry, "claim") };
+
+    facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
+    for (guint i = 0; i < found->len; i++) {
+        const char *handle = ((RemoteVolume *)found->pdata[i])->handle;
+
+        if (!json_has_text(json_at(entry, "seen"), handle))
+            json_append_text(json_list(next, "seen"), handle);
+    }
+    if (!replace(task, entry, next))
+        return false;
+    for (guint i = 0; i < found->len; i++) {
+        const RemoteVolume *volume = found->pdata[i];
+
+        /* guard: sweep-spares-kept */
+        if (json_has_text(json_at(entry, "kept"), volume->handle))
+            continue;
+        (void)found_publish(task, &facts, namesake, volume, FOUND_TO_SET_ASIDE,
+                            policy_for(entry, volume->handle));
+    }
+    return json_object_equal(entry, next);
+}
+
+/* Returns false if the look must be repeated. */
+static bool look_for_volume(Task *task, json_object *entry)
 {
     json_object *names = json_at(entry, "claim", "metadata");
     json_object *claim = task_get(task, KIND_CLAIM, json_text(names, "namespace"), json_text(names, "name"));
@@ -195,33 +240,22 @@ static void look_for_volume(Task *task, json_object *entry)
         claim = NULL;
     /* The claim's own turns see to it, and write the entry anew. */
     if (claim_is_marked(task->driver, claim))
-        return;
+        return true;
     g_autoptr(json_object) parameters = parameters_for_driver(entry, json_at(entry, "claim"));
     g_autoptr(GPtrArray) found = task_find_volumes(task, task->key, parameters, false);
     json_object *pv = task_get(task, KIND_PV, NULL, task->key);
 
     task_set_subject(task, claim);
-    for (guint i = 0; found && i < found->len; i++) {
-        const RemoteVolume *volume = found->pdata[i];
-        const char *policy = json_text(entry, "policy") ?: "Retain", *released = json_text(entry, "released");
-        ClaimFacts facts = { task->driver, .claim = json_at(entry, "claim") };
-
-        /* guard: sweep-spares-kept */
-        if (json_has_text(json_at(entry, "kept"), volume->handle))
-            continue;
-        /* guard: sweep-only-released-handle */
-        if (released && !g_str_equal(released, volume->handle))
-            policy = "Retain";
-        facts.class = task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
-        (void)found_publish(task, &facts, pv, volume, FOUND_TO_SET_ASIDE, policy);
-        json_append_text(json_list(entry, "kept"), volume->handle);
-    }
+    if (!found || task->error)
+        return false;
+    if (found->len > 0)
+        return set_aside(task, entry, found, pv);
     /* What is half made may be on its way from another driver. */
-    if (!found || task->error || found->len > 0 || pv || (claim && claim_may_bind(claim)))
-        return;
+    if (pv || (claim && claim_may_bind(claim)))
+        return true;
     (void)controller_discard(task->csi, task_begin(task, "DeleteVolume"), task->key, parameters,
                              &task->error);
-    (void)task_end(task);
+    return task_end(task) == 0;
 }
 
 /* Returns whether a content names the snapshot. From then on only that says what becomes of it. */
@@ -255,17 +289,16 @@ static void run(Task *task)
         g_get_real_time() / G_USEC_PER_SEC - (gint64)MIN(json_number(entry, "since"), G_MAXUINT32);
     gint64 age = seconds * G_USEC_PER_SEC;
     const char *volume = json_text(entry, "volume");
-    g_autoptr(json_object) next = json_copy(entry);
-    bool ends = age >= WINDOW_USEC;
+    bool ends = volume ? look_for_snapshot(task, volume) || age >= WINDOW_USEC
+                       : look_for_volume(task, entry) && age >= WINDOW_USEC;
 
-    if (volume)
-        ends |= look_for_snapshot(task, volume);
+    if (task->error)
+        return;
+    if (ends)
+        (void)replace(task, entry, NULL);
     else
-        look_for_volume(task, next);
-    if (!task->error && (ends || !json_object_equal(entry, next)))
-        replace(task, entry, ends ? NULL : next);
-    if (!task->error && !ends)
-        task->again_usec = CLAMP(age, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC);
+        task->again_usec =
+            age < WINDOW_USEC ? CLAMP(age, FIRST_PAUSE_USEC, LONGEST_PAUSE_USEC) : FIRST_PAUSE_USEC;
 }
 
 const ControlLoopType volume_sweep_loop = { ROLE_PROVISIONER, NULL, run, 1, 120, ALL };

@@ -19,5 +19,5 @@ int sweep_claim(Task *task, json_object *claim, json_object *class, const char *
 int sweep_pv(Task *task, json_object *pv, bool destroyed, bool anywhere);
 int sweep_snapshot(Task *task, const char *name, const char *volume);
 bool sweep_has(Task *task, const char *name);
-/* For the volume of a PV that was set aside. Another late request may make one with the same handle. */
+/* Another late request may make a new volume with the same handle. */
 void sweep_note_destroyed(Task *task, const char *handle);

@@ -121,7 +121,7 @@ int controller_discard(CsiController *controller, Call *call, const char *name, 
         lock(controller, call, "volume", name, LOCK_EXCLUSIVE, error) < 0 ||
         check_config_current(controller, error) < 0)
         return -1;
-    return controller->driver->volumes->discard(controller->server, call, name, parameters, error);
+    return controller->driver->volumes->discard(controller->server, call, name, parameters, false, error);
 }
 
 int controller_discard_snapshot(CsiController *controller, Call *call, const char *name, const char *volume,

@@ -24,7 +24,8 @@ typedef struct {
 RemoteVolume *controller_create(CsiController *controller, Call *call, CreateRequest request,
                                 const VolumeCapability *const *capabilities, GError **error);
 int controller_delete(CsiController *controller, Call *call, const char *handle, GError **error);
-/* For a name that no PV has, or a snapshot's that no content has: see `discard` in volume_ops.h. */
+/* For a name that no PV has, or a snapshot's that no content has: see `discard` in volume_ops.h.
+ * The first leaves a whole volume. */
 int controller_discard(CsiController *controller, Call *call, const char *name, json_object *parameters,
                        GError **error);
 int controller_discard_snapshot(CsiController *controller, Call *call, const char *name, const char *volume,

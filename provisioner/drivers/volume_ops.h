@@ -124,9 +124,11 @@ typedef struct {
      * a later class: they describe what is found, but do not say where to look. */
     GPtrArray *(*find)(void *self, Call *call, const char *name, json_object *parameters, bool anywhere,
                        GError **error);
-    /* Removes what such a `create` has left unfinished, and makes nothing. It leaves alone what `find` would
-     * give, which may have been finished a moment ago, and what was made under another name. */
-    int (*discard)(void *self, Call *call, const char *name, json_object *parameters, GError **error);
+    /* Removes what such a `create` has left unfinished, and makes nothing. It leaves alone what was made
+     * under another name. What `find` would give goes only with `whole`, for a caller that knows it holds no
+     * data. */
+    int (*discard)(void *self, Call *call, const char *name, json_object *parameters, bool whole,
+                   GError **error);
     /* Refuses an attached volume. One that is gone, or a handle that can name none, is no error. */
     int (*destroy)(void *self, Call *call, const char *handle, GError **error);
     RemoteVolume *(*get)(void *self, Call *call, const char *handle, GError **error);

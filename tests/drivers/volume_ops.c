@@ -1,5 +1,6 @@
-/* volume_ops BACKEND CONFIG create|destroy|find|discard NAME PARAMETERS: calls a driver, since gRPC lacks the
- * last two, and prints the result as JSON. CONFIG may be empty, and PARAMETERS is a JSON object. */
+/* volume_ops BACKEND CONFIG create|find|discard|discard-unfinished NAME PARAMETERS: calls a driver, since
+ * gRPC has only the first, and prints the result as JSON. CONFIG may be empty, and PARAMETERS is a JSON
+ * object. */
 #include "lib/base/text.h"
 #include "lib/net/grpc_wire.h"
 #include "provisioner/drivers/driver.h"
@@ -25,10 +26,8 @@ int main(int argc, char **argv)
             found = ops->find(self, call, argv[4], parameters, false, &error);
         else if (text_equal(argv[3], "create"))
             volume = ops->create(self, call, &(CreateRequest){ argv[4], .parameters = parameters }, &error);
-        else if (text_equal(argv[3], "destroy"))
-            (void)ops->destroy(self, call, argv[4], &error);
         else
-            (void)ops->discard(self, call, argv[4], parameters, &error);
+            (void)ops->discard(self, call, argv[4], parameters, text_equal(argv[3], "discard"), &error);
         json_set_text(out, "handle", volume ? volume->handle : NULL);
         for (guint i = 0; found && i < found->len; i++)
             json_append_text(json_list(out, "found"), ((RemoteVolume *)found->pdata[i])->handle);

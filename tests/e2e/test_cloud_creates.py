@@ -42,14 +42,14 @@ def test_a_create_that_its_caller_gave_up_makes_nothing(site, csi_controller):
 
 
 @pytest.mark.parametrize("name", ["pvc-a", "a name/that is hashed"])
-def test_a_find_gives_the_volume_of_its_name_and_a_discard_leaves_it(site, name):
-    create(site, name + "b")
-    assert direct(site, "find", name) == direct(site, "discard", name) == {"code": "OK"}
-    handle = create(site, name)["handle"]
+def test_a_find_and_a_discard_reach_the_volume_of_their_name_alone(site, name):
+    kept = create(site, name + "b")["handle"]
     for parameters in site.parameters, {}:
-        assert direct(site, "discard", name, **parameters) == {"code": "OK"}
+        handle = create(site, name)["handle"]
         assert direct(site, "find", name, **parameters) == {"code": "OK", "found": [handle]}
-    assert len(site.volumes()) == 2
+        for operation in "discard", "discard", "find":
+            assert direct(site, operation, name, **parameters) == {"code": "OK"}
+            assert site.volumes() == [kept] and len(site.leftovers()) == 1
 
 
 @pytest.mark.parametrize("operation", ["find", "discard"])
@@ -59,11 +59,21 @@ def test_a_search_that_cannot_ask_does_not_say_that_nothing_is_there(site, opera
     assert direct(site, operation)["code"] == "Unavailable"
 
 
+def test_a_discard_of_what_is_unfinished_leaves_a_whole_volume(site):
+    handle = create(site)["handle"]
+    assert direct(site, "discard-unfinished") == {"code": "OK"} and site.volumes() == [handle]
+
+
+def test_a_discard_leaves_an_attached_volume(site):
+    handle, _ = site.plant("pvc-a", attached=True)
+    assert direct(site, "discard")["code"] == "FailedPrecondition" and site.volumes() == [handle]
+
+
 @only(Hetzner)
 def test_a_discard_waits_for_a_volume_that_is_being_made(site):
     site.faults.on("POST", "/volumes", faults.cut_short)
     assert create(site)["code"] == "Unavailable" and site.cloud.running()
-    assert direct(site, "discard") == {"code": "OK"} and len(site.volumes()) == 1 and not site.cloud.running()
+    assert direct(site, "discard") == {"code": "OK"} and site.leftovers() == []
 
 
 @only(Hetzner)
@@ -74,7 +84,7 @@ def test_a_find_waits_for_a_volume_that_is_being_made(site):
 
 
 @only(Proxmox)
-def test_a_search_looks_on_every_member_and_storage(site):
+def test_a_discard_looks_on_every_member_and_storage(site):
     files = site.cluster.add_storage("files", "dir")
     site.cluster.storages["local-lvm"].allocate("pve2", 9999, "vm-9999-pvc-a", site.size)
     files.allocate("pve2", 9999, "vm-9999-pvc-a.raw", site.size)
@@ -82,24 +92,24 @@ def test_a_search_looks_on_every_member_and_storage(site):
     create(site, storage="ceph")
     assert sorted(direct(site, "find")["found"]) == sorted(site.volumes())
     site.faults.on("DELETE", "delete-0", faults.bad_gateway)
-    deleted = create(site, storage="ceph")["handle"]
-    assert direct(site, "destroy", deleted)["code"] == "Unavailable" and site.notes()
-    assert direct(site, "discard") == {"code": "OK"} and not site.notes() and len(site.volumes()) == 3
+    assert direct(site, "discard", storage="ceph")["code"] == "Unavailable" and site.notes()
+    assert direct(site, "discard-unfinished") == {"code": "OK"} and not site.notes()
+    assert direct(site, "discard") == {"code": "OK"} and site.leftovers() == []
     site.faults.requests.clear()
-    assert direct(site, "discard", "pvc-b", storage="local-lvm") == {"code": "OK"}
+    assert direct(site, "discard", storage="local-lvm") == {"code": "OK"}
     assert len(site.faults.requests) == 3
     assert direct(site, "discard", storage="mistyped") == {"code": "OK"}
 
 
 @only(Proxmox)
-def test_a_search_works_beside_a_damaged_image_and_without_statistics(site):
+def test_a_discard_works_beside_a_damaged_image_and_without_statistics(site):
     files = site.cluster.add_storage("files", "dir")
     files.allocate("pve1", 9999, "vm-9999-other.qcow2", site.size, "qcow2").damaged = True
     handle = create(site, storage="files")["handle"]
     site.cluster.unreported.add("pve1")
     assert direct(site, "find", storage="files")["found"] == [handle]
     assert direct(site, "discard", storage="files") == {"code": "OK"}
-    assert set(site.leftovers()) == {handle, "homelab/pve1/files/9999/vm-9999-other.qcow2"}
+    assert site.leftovers() == ["homelab/pve1/files/9999/vm-9999-other.qcow2"]
 
 
 @only(Proxmox)
@@ -107,6 +117,7 @@ def test_a_discard_fails_while_a_member_may_hide_the_volume(site):
     thick = site.cluster.add_storage("thick", "lvm")
     thick.allocate("pve1", 9999, "vm-9999-pvc-a", site.size)
     for blind in thick.broken_on, site.cluster.down:
+        thick.allocate("pve2", 9999, "vm-9999-pvc-a", site.size)
         blind.add("pve1")
         result = direct(site, "discard", storage="thick")
         assert result["code"] == "Unavailable" and "pve1" in result["message"]

@@ -570,20 +570,36 @@ def test_a_deleted_volume_takes_no_disk_in_another_zone_with_it(serve):
     assert csi.site.volumes() == [handle_of(earlier)]
 
 
-def test_a_sweep_gives_a_volume_one_pv_and_leaves_the_rest_to_that(serve):
+def test_a_sweep_does_not_overrule_an_admin_who_retains_its_volume(serve):
     csi = serve("hetzner")
+    way = csi.enter_context(FaultyApiServer(csi.cluster))
     sweep_deleted_claims(csi, time.time(), "late")
+    csi.start(url=way.url)
+    way.faults.on("POST", "/persistentvolumes", faults.kills(csi.controller)["kill after"])
     handle = csi.site.plant("pvc-late", False)[0]
-    csi.site.faults.on("DELETE", "/volumes", faults.bad_gateway, math.inf)
-    pv = wait_released(csi.start())
-    csi.wait_event(name_of(pv), "VolumeFailedDelete")
-    csi.cluster.patch("pv", name_of(pv), {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
-    csi.cluster.delete("pv", name_of(pv))
-    csi.wait_gone("pv", name_of(pv))
-    csi.site.faults.clear()
-    end_sweeps(csi)
-    rig.wait_for(lambda: not csi.sweeps(), "the sweep to end")
-    assert csi.site.volumes() == [handle] and not csi.pvs()
+    rig.wait_for(lambda: not csi.controller.process, "the controller to be killed")
+    name = name_of(wait_released(csi))
+    csi.cluster.patch("pv", name, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    csi.cluster.delete("pv", name, force=True)
+    csi.expire_leases()
+    csi.controller.start()
+    assert wait_released(csi)["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    assert csi.site.volumes() == [handle]
+
+
+def test_a_volume_that_lands_while_the_pv_of_its_handle_is_going_gets_a_pv(serve):
+    csi = serve("proxmox").start()
+    with delayed(csi.site, is_creation) as reached:
+        claim = csi.claim()
+        reached()
+        change_leader(csi)
+        name = name_of(pv := csi.pv(claim))
+        csi.cluster.patch("pv", name, {"metadata": {"finalizers": [*finalizers(pv), "example.com/slow"]}})
+        csi.cluster.delete("pvc", claim)
+        csi.wait("pv", name, lambda item: "deletionTimestamp" in item["metadata"], "to be deleted")
+    rig.wait_for(lambda: "seen" in csi.sweeps()[name], "the sweep to find the late volume")
+    csi.cluster.delete("pv", name, force=True)
+    assert csi.site.volumes() == [handle_of(wait_released(csi))]
 
 
 def test_a_sweep_finds_a_second_late_volume_with_the_handle_of_the_first(serve):

@@ -35,7 +35,7 @@ def test_discard_removes_whatever_part_was_made(drive, release, kind):
     for writes in itertools.count(1):
         unfinished = cut_short(csi, MAKERS[kind], writes)
         assert csi.state() != before
-        outcome = csi.discard_snapshot("a", "t") if kind in ("snapshot", "detached") else csi.remove("b")
+        outcome = csi.discard_snapshot("a", "t") if kind in ("snapshot", "detached") else csi.discard("b")
         assert outcome == "OK" and csi.state() == before, writes
         if not unfinished:
             break
@@ -81,7 +81,6 @@ def test_discard_leaves_what_another_name_made(drive, release):
     csi.site.old_volume("other", name="pvc-1")
     csi.attach(csi.create("used")["volume_id"], A)
     csi.detach("used", A)
-    del csi.nas.zvol("used").properties["democratic-csi:provision_success"]
     for name in "bare", "backup":
         csi.nas.call("pool.dataset.create", {"name": f"main/iscsi/{name}", "type": "VOLUME", "volsize": SIZE})
     csi.nas.zvol("backup").properties = {**csi.nas.zvol("other").properties,
@@ -109,19 +108,19 @@ def test_find_gives_only_a_finished_volume_of_that_name(drive, release, kind):
         assert csi.find("b") == (["b"] if "b" in csi.volumes() else []) and csi.state() == before
         if not unfinished:
             break
-        assert csi.remove("b") == "OK"
+        assert csi.discard("b") == "OK"
     assert csi.find("b") == ["b"]
     csi.nas.zfs.datasets.clear()
     assert csi.find("b") == "Unavailable"
 
 
-@pytest.mark.parametrize("config", [{}, RETAIN], ids=["delete", "retain"])
-def test_discard_spares_a_whole_volume_and_no_other(drive, config):
+@pytest.mark.parametrize("config, whole", [(RETAIN, True), ({}, False)], ids=["retain", "unfinished"])
+def test_discard_can_spare_a_whole_volume_and_no_other(drive, config, whole):
     csi = drive(_private=config)
     csi.create("a")
     before = csi.state()
     assert cut_short(csi, MAKERS["blank"], 2)
-    assert csi.discard("a") == csi.discard("b") == "OK" and csi.state() == before
+    assert csi.discard("a", whole=whole) == csi.discard("b", whole=whole) == "OK" and csi.state() == before
 
 
 @pytest.mark.parametrize("source, held", [

@@ -220,7 +220,7 @@ def test_discard_finds_a_half_made_volume_under_its_template(drive, release, sou
         unfinished = cut_short(csi, lambda _: csi.create("pvc-1", volume=source, parameters=claim()), writes)
         made = csi.state()
         assert csi.discard("pvc-2", claim()) == "OK" and csi.state() == made != before
-        assert csi.remove("pvc-1", {} if source else claim()) == "OK" and csi.state() == before
+        assert csi.discard("pvc-1", {} if source else claim()) == "OK" and csi.state() == before
         if not unfinished:
             break
 
@@ -229,7 +229,6 @@ def test_discard_finds_a_half_made_volume_under_its_template(drive, release, sou
 def test_a_discard_and_a_new_claim_never_both_win(drive, step, survives):
     csi, codes = drive(_private=ids()), []
     csi.create("pvc-1", parameters=claim())
-    del csi.nas.zvol("db-data").properties["democratic-csi:provision_success"]
 
     def make_again(_):
         try:

@@ -34,6 +34,15 @@ def others(site):
     return site.leftovers()
 
 
+@only("proxmox")
+def test_a_member_that_is_down_keeps_no_scratch_disk_on_another(site):
+    name = "diskwarden-doctor-0123456789ab"
+    site.plant(name, False)
+    site.cluster.down.add("pve2")
+    text = doctor(site, NO_CLUSTER, f"--clean-up={name}", "--parameter=storage=local-lvm", status=1)
+    assert site.leftovers() == [] and "cannot be read on pve2" in text
+
+
 def test_a_volume_lives_and_leaves_a_report_and_nothing_else(cluster, site, make):
     before = others(site)
     join(site, make)

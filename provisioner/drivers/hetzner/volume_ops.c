@@ -190,33 +190,39 @@ static int hetzner_destroy(void *self, Call *call, const char *handle, GError **
                : 0;
 }
 
-static int try_discard(Hetzner *hetzner, Call *call, void *name, GError **error)
+typedef struct {
+    const char *name;
+    bool whole;
+} HetznerDiscard;
+
+static int try_discard(Hetzner *hetzner, Call *call, void *data, GError **error)
 {
+    const HetznerDiscard *discard = data;
     g_autoptr(json_object) found = NULL;
     HetznerVolume volume;
 
-    if (hetzner_find(hetzner, call, "volumes", name, &found, error) < 0)
+    if (hetzner_find(hetzner, call, "volumes", discard->name, &found, error) < 0)
         return (*error)->code == GRPC_NOT_FOUND ? hetzner_uncertain(error) : -1;
     if (!found)
         return 0;
     if (hetzner_parse_volume(found, &volume, error) < 0)
         return -1;
-    uint64_t id = volume.id;
+    HetznerChange change = { .id = volume.id };
 
-    if (volume.creating && hetzner_read_settled(hetzner, call, id, &volume, error) < 0)
-        return unless_gone(id, error);
+    if (volume.creating && hetzner_read_settled(hetzner, call, change.id, &volume, error) < 0)
+        return unless_gone(change.id, error);
     /* guard: hetzner-discard-unfinished */
-    if (!volume.creating)
+    if (!volume.creating && !discard->whole)
         return 0;
-    return hetzner_delete_volume(hetzner, call, id, error) < 0 ? unless_gone(id, error) : 0;
+    return try_destroy(hetzner, call, &change, error) < 0 ? unless_gone(change.id, error) : 0;
 }
 
 static int hetzner_discard(void *self, Call *call, const char *name, json_object *parameters G_GNUC_UNUSED,
-                           GError **error)
+                           bool whole, GError **error)
 {
     g_autofree char *volume_name = hetzner_volume_name(name);
 
-    return hetzner_operate(self, call, try_discard, volume_name, error);
+    return hetzner_operate(self, call, try_discard, &(HetznerDiscard){ volume_name, whole }, error);
 }
 
 static int try_expand(Hetzner *hetzner, Call *call, void *data, GError **error)

@@ -8,8 +8,8 @@
 typedef struct {
     Proxmox *self;
     const char *name;
-    GPtrArray *found; /* NULL to remove what is unfinished */
-    bool anywhere;
+    GPtrArray *found; /* NULL to discard what is found */
+    bool anywhere, whole;
     json_object *class;
     const char *storage; /* NULL is any */
     ProxmoxClient *client;
@@ -47,7 +47,9 @@ static int visit_disk(const ProxmoxSearch *search, json_object *entry, json_obje
         return 0;
     g_autofree char *text = proxmox_handle_format(handle);
 
-    return search->found ? add_found(search, text, error)
+    if (search->found)
+        return add_found(search, text, error);
+    return search->whole ? proxmox_destroy(search->self, search->client->call, text, error)
                          : proxmox_destroy_remains(search->self, search->client->call, text, error);
 }
 
@@ -148,7 +150,8 @@ GPtrArray *proxmox_find(void *data, Call *call, const char *name, json_object *p
                : g_steal_pointer(&found);
 }
 
-int proxmox_discard(void *data, Call *call, const char *name, json_object *parameters, GError **error)
+int proxmox_discard(void *data, Call *call, const char *name, json_object *parameters, bool whole,
+                    GError **error)
 {
-    return search_all((ProxmoxSearch){ data, name }, call, parameters, error);
+    return search_all((ProxmoxSearch){ data, name, .whole = whole }, call, parameters, error);
 }

@@ -6,7 +6,8 @@
 RemoteVolume *proxmox_create(void *self, Call *call, const CreateRequest *request, GError **error);
 GPtrArray *proxmox_find(void *data, Call *call, const char *name, json_object *parameters, bool anywhere,
                         GError **error);
-int proxmox_discard(void *data, Call *call, const char *name, json_object *parameters, GError **error);
+int proxmox_discard(void *data, Call *call, const char *name, json_object *parameters, bool whole,
+                    GError **error);
 int proxmox_destroy(void *self, Call *call, const char *handle, GError **error);
 int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
                    GError **error);

@@ -70,14 +70,8 @@ class Driver:
         result = self._direct("find", name)
         return result.get("found", []) if result["code"] == "OK" else result["code"]
 
-    def discard(self, name, parameters=None):
-        return self._direct("discard", name, parameters)["code"]
-
-    def remove(self, name, parameters=None):
-        """Whatever a create of that name has made, whole or in part."""
-        for handle in self.find(name):
-            self.delete(handle)
-        return self.discard(name, parameters)
+    def discard(self, name, parameters=None, whole=True):
+        return self._direct("discard" if whole else "discard-unfinished", name, parameters)["code"]
 
     def discard_snapshot(self, volume, name):
         return rig.run_binary("truenas_driver", self.site.controller_options["config"], "discard-snapshot",

@@ -77,7 +77,8 @@ static int is_half_made(const Remains *remains, const Zvol *zvol, GError **error
            (!zvol->extent && name_stands_for(zvol->name, remains->name) && g_str_has_suffix(origin, helper));
 }
 
-static int discard_volume(TruenasClient *client, const Remains *remains, const char *handle, GError **error)
+static int discard_volume(TruenasClient *client, const Remains *remains, const char *handle, bool whole,
+                          GError **error)
 {
     g_autofree char *dataset = g_strconcat(client->config->parent, "/", handle, NULL);
     g_auto(Zvol) zvol = { 0 };
@@ -95,12 +96,17 @@ static int discard_volume(TruenasClient *client, const Remains *remains, const c
     if (!zvol_is_volume(&zvol) || !zvol_is_only_for(&zvol, remains->name))
         return 0;
     /* guard: nas-csi-discard-unfinished */
-    if (zvol_is_live(&zvol))
+    if (zvol_is_live(&zvol) && !whole)
         return 0;
     /* A PV has had it after all, whatever the caller believes. */
     /* guard: nas-csi-discard-unused */
     if (holder_ever(&zvol)) {
         log_warning("%s stays on TrueNAS, since it has been attached to a node", dataset);
+        return 0;
+    }
+    /* guard: nas-csi-discard-retain */
+    if (client->config->retain && zvol_is_live(&zvol)) {
+        log_info("%s and its export stay on TrueNAS, since deleteStrategy is retain", dataset);
         return 0;
     }
     if (text_equal(remains->source.dataset, dataset) && source_tidy_copy(&remains->source, &zvol, error) < 0)
@@ -132,7 +138,8 @@ GPtrArray *nas_csi_find(TruenasClient *client, const char *name, GError **error)
     return g_steal_pointer(&found);
 }
 
-int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters, GError **error)
+int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters, bool whole,
+                    GError **error)
 {
     g_auto(Remains) remains = { name, g_ptr_array_new_with_free_func(g_free) };
     const ZvolSource *source = &remains.source;
@@ -147,7 +154,7 @@ int nas_csi_discard(TruenasClient *client, const char *name, json_object *parame
         (source->copy && zfs_copy_check_idle(client, source->dataset, error) < 0))
         return -1;
     for (guint i = 0; i < remains.handles->len; i++)
-        if (discard_volume(client, &remains, remains.handles->pdata[i], error) < 0)
+        if (discard_volume(client, &remains, remains.handles->pdata[i], whole, error) < 0)
             return -1;
     if (!source->snapshot)
         return 0;

@@ -5,5 +5,6 @@
 #include "provisioner/drivers/truenas/csi/volume.h"
 
 GPtrArray *nas_csi_find(TruenasClient *client, const char *name, GError **error);
-int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters, GError **error);
+int nas_csi_discard(TruenasClient *client, const char *name, json_object *parameters, bool whole,
+                    GError **error);
 int nas_csi_discard_snapshot(TruenasClient *client, const char *name, const char *volume, GError **error);

@@ -348,11 +348,12 @@ static GPtrArray *find(void *self, Call *call, const char *name, json_object *pa
     return loan.client ? nas_csi_find(loan.client, name, error) : NULL;
 }
 
-static int discard(void *self, Call *call, const char *name, json_object *parameters, GError **error)
+static int discard(void *self, Call *call, const char *name, json_object *parameters, bool whole,
+                   GError **error)
 {
     g_auto(ClientLoan) loan = borrow(self, call, error);
 
-    return loan.client ? nas_csi_discard(loan.client, name, parameters, error) : -1;
+    return loan.client ? nas_csi_discard(loan.client, name, parameters, whole, error) : -1;
 }
 
 static int destroy(void *self, Call *call, const char *handle, GError **error)
