@@ -13,6 +13,7 @@ typedef struct {
     json_object *segments;        /* of all nodes, if none is selected */
     json_object *source;          /* the claim or VolumeSnapshot that it is made from */
     json_object *source_backing;  /* the PV or VolumeSnapshotContent of that */
+    const char *places;           /* from claim_places() */
 } ClaimFacts;
 
 /* A new word that stands for the places where its volume would be asked for, or NULL if there are none. */

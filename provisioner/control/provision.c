@@ -70,8 +70,7 @@ static void gather_source(Task *task, ClaimFacts *facts)
 /* The claim's mark is written with the version that was read, so a claim that has gone gets no volume. */
 static int mark(Task *task, const ClaimFacts *facts)
 {
-    g_autofree char *places = claim_places(facts);
-    g_autofree char *fingerprint = claim_fingerprint(task->driver, facts->claim, facts->class, places);
+    g_autofree char *fingerprint = claim_fingerprint(task->driver, facts->claim, facts->class, facts->places);
 
     if (facts->source) {
         object_set_finalizer(facts->source, source_finalizer(claim_source_kind(facts->claim)), true);
@@ -201,6 +200,8 @@ static void run(Task *task)
     if (facts.has_topology && !pv && claim_is_pending(task->driver, facts.claim))
         gather_places(task, &facts);
     g_autofree char *places = claim_places(&facts);
+
+    facts.places = places;
     ClaimStep step = claim_decide(task->driver, facts.claim, facts.class, places, pv);
 
     if (task->error || step == CLAIM_WAIT)

@@ -24,9 +24,9 @@ int settle_move(Task *task, const ClaimFacts *facts)
 {
     g_autofree char *name = claim_volume_name(facts->claim);
     g_autoptr(json_object) parameters = parameters_for_driver(facts->class, facts->claim);
-    g_autofree char *places = claim_places(facts);
-    g_autoptr(GPtrArray) found = find_or_discard(
-        task, facts, parameters, claim_repeats_attempt(task->driver, facts->claim, facts->class, places));
+    g_autoptr(GPtrArray) found =
+        find_or_discard(task, facts, parameters,
+                        claim_repeats_attempt(task->driver, facts->claim, facts->class, facts->places));
 
     if (!found || found->len == 0)
         return found ? 0 : -1;

@@ -47,10 +47,8 @@ static int visit_disk(const ProxmoxSearch *search, json_object *entry, json_obje
         return 0;
     g_autofree char *text = proxmox_handle_format(handle);
 
-    if (search->found)
-        return add_found(search, text, error);
-    return search->whole ? proxmox_destroy(search->self, search->client->call, text, error)
-                         : proxmox_destroy_remains(search->self, search->client->call, text, error);
+    return search->found ? add_found(search, text, error)
+                         : proxmox_remove(search->self, search->client->call, text, search->whole, error);
 }
 
 /* The resources also show a storage as unknown while its member's statistics are late. */

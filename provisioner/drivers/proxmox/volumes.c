@@ -262,7 +262,7 @@ static int confirm_gone(const ProxmoxVolume *volume, GError **error)
     return 0;
 }
 
-static int destroy(Proxmox *self, Call *call, const char *handle, bool only_remains, GError **error)
+int proxmox_remove(Proxmox *self, Call *call, const char *handle, bool whole, GError **error)
 {
     g_autoptr(ProxmoxHandle) parsed = proxmox_handle_parse(handle);
     g_autoptr(GError) failure = NULL;
@@ -276,7 +276,7 @@ static int destroy(Proxmox *self, Call *call, const char *handle, bool only_rema
         return grpc_fail(error, failure->code == GRPC_NOT_FOUND ? GRPC_FAILED_PRECONDITION : failure->code,
                          "%s", failure->message);
     /* guard: pve-discard-unfinished */
-    if (only_remains && proxmox_volume_entry(volume, parsed->disk))
+    if (!whole && proxmox_volume_entry(volume, parsed->disk))
         return 0;
     /* Until 8.3, Proxmox leaves a qcow2 image that it cannot read out of the list. */
     bool may_exist = proxmox_volume_entry(volume, parsed->disk) || g_str_has_suffix(parsed->disk, ".qcow2");
@@ -292,12 +292,7 @@ static int destroy(Proxmox *self, Call *call, const char *handle, bool only_rema
 
 int proxmox_destroy(void *self, Call *call, const char *handle, GError **error)
 {
-    return destroy(self, call, handle, false, error);
-}
-
-int proxmox_destroy_remains(Proxmox *self, Call *call, const char *handle, GError **error)
-{
-    return destroy(self, call, handle, true, error);
+    return proxmox_remove(self, call, handle, true, error);
 }
 
 /* Proxmox resizes a disk only through a VM that has it. A detached volume gets a note instead. */

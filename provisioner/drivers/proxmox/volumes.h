@@ -14,8 +14,8 @@ int proxmox_expand(void *self, Call *call, const char *handle, SizeRange size, b
 json_object *proxmox_attach(void *data, Call *call, const AttachRequest *request, GError **error);
 int proxmox_detach(void *self, Call *call, const AttachRequest *request, GError **error);
 
-/* As proxmox_destroy(), but does nothing if the storage lists the disk. */
-int proxmox_destroy_remains(Proxmox *self, Call *call, const char *handle, GError **error);
+/* What proxmox_destroy() does. Without `whole`, it does nothing if the storage lists the disk. */
+int proxmox_remove(Proxmox *self, Call *call, const char *handle, bool whole, GError **error);
 
 /* Grows an attached volume to `size` or to what a note asks, and removes those notes. */
 int proxmox_grow(ProxmoxVolume *volume, unsigned vmid, uint64_t size, GError **error);
