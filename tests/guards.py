@@ -55,6 +55,7 @@ PLANNER = "tests/unit/test_planner"
 CONTROL = "tests/e2e/test_control_volumes.py::test_"
 LEADERS = "tests/e2e/test_control_leaders.py::test_"
 DOUBTS = "tests/e2e/test_control_doubts.py::test_"
+SWEEPS = "tests/e2e/test_control_sweeps.py::test_"
 CONTROL_PLAN, CONTROL_ORDER = "tests/unit/test_control_plan", "tests/unit/test_control_order"
 TESTS = {
     "deposed-leader-is-silent": [LEADERS + "a_leader_that_wakes_up_replaced_sends_nothing_more"],
@@ -64,18 +65,18 @@ TESTS = {
         DOUBTS + "a_claim_with_two_volumes_waits_for_an_admin_and_gives_up_both_when_it_goes"],
     "found-no-second-pv": [DOUBTS + "a_volume_that_an_admin_has_given_a_pv_is_left_to_that",
                            DOUBTS + "a_volume_that_another_driver_has_taken_up_is_left_to_its_pv",
-                           DOUBTS + "a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look"],
+                           SWEEPS + "a_sweep_spares_what_a_pv_names_and_ends_only_after_a_look"],
     "forced-only-unsettled": [DOUBTS + "a_volume_that_has_had_a_pv_is_never_discarded"],
     "found-volume-retained": [CONTROL_PLAN],
     "found-volume-not-given-up": [
         CONTROL_PLAN, DOUBTS + "the_volume_of_a_claim_that_lives_on_with_another_is_retained"],
     "publish-not-for-bound-claim": [
         DOUBTS + "a_volume_is_retained_if_its_claim_is_bound_to_another_while_it_is_asked_for"],
-    "sweep-only-released-handle": [DOUBTS + "a_deleted_volume_takes_no_disk_in_another_zone_with_it"],
-    "sweep-spares-kept": [DOUBTS + "a_create_that_lands_after_its_claim_has_moved_is_retained"],
-    "sweep-deletes-at-first-sight": [DOUBTS + "a_sweep_does_not_overrule_an_admin_who_retains_its_volume"],
+    "sweep-only-released-handle": [SWEEPS + "a_deleted_volume_takes_no_disk_in_another_zone_with_it"],
+    "sweep-spares-kept": [SWEEPS + "a_create_that_lands_after_its_claim_has_moved_is_retained"],
+    "sweep-deletes-at-first-sight": [SWEEPS + "a_sweep_does_not_overrule_an_admin_who_retains_its_volume"],
     "content-no-namer": [
-        DOUBTS + "a_snapshot_that_an_admin_has_imported_outlasts_the_content_that_asked_for_it"],
+        SWEEPS + "a_snapshot_that_an_admin_has_imported_outlasts_the_content_that_asked_for_it"],
     "content-no-rival": [
         "tests/e2e/test_control_snapshots.py::test_a_snapshot_that_another_content_names_is_not_deleted"],
     "publish-no-rival": [CONTROL_PLAN],
