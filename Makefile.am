@@ -45,6 +45,7 @@ include provisioner/csi/Makefile.inc
 include provisioner/csi/node/Makefile.inc
 include provisioner/drivers/Makefile.inc
 include provisioner/drivers/hetzner/Makefile.inc
+include provisioner/drivers/pool/Makefile.inc
 include provisioner/drivers/proxmox/Makefile.inc
 include provisioner/drivers/truenas/Makefile.inc
 include provisioner/transports/iscsi/Makefile.inc
@@ -53,6 +54,7 @@ include agent/Makefile.inc
 include agent/commands/Makefile.inc
 include agent/config/Makefile.inc
 include agent/doctor/Makefile.inc
+include agent/pools/Makefile.inc
 include agent/smoke/Makefile.inc
 include tests/fuzz/Makefile.inc
 include packaging/Makefile.inc

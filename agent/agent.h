@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/options.h"
+#include "agent/pools/service.h"
 #include "agent/triggers.h"
 #include "lib/config/reloader.h"
 #include "provisioner/csi/node/plugins.h"
@@ -20,6 +21,7 @@ typedef struct {
     Provisioner *provisioner;
     DiskLinker *linker;
     Luns *luns;
+    PoolService *pools;
     CsiNode *csi;
     Triggers *triggers;
     guint scan_timer;
@@ -29,5 +31,5 @@ typedef struct {
 /* NULL when ready, otherwise a new string that says why not. */
 static inline char *agent_unready(const Agent *agent)
 {
-    return provisioner_unready(agent->provisioner) ?: csi_node_unready(agent->csi);
+    return provisioner_unready(agent->provisioner) ?: pool_service_unready(agent->pools) ?: csi_node_unready(agent->csi);
 }

@@ -25,6 +25,7 @@ static const struct {
     { "list", command_list, "Show the volumes, and why any is not published" },
     { "release", command_release, "End a hold" },
     { "receipts", command_receipts, "Show the history of wipes" },
+    { "recover", command_recover, "Make the PVs of the pools' volumes again" },
     { "wipe", command_wipe, "Erase a device by hand" },
     { NULL }, /* where the help lists the commands of drivers */
     { "doctor", command_doctor, "Check this node, or the rollout in a cluster" },

@@ -2,6 +2,7 @@
 
 #include "agent/csi_metrics.h"
 #include "agent/lun_views.h"
+#include "agent/pools/views.h"
 #include "lib/base/text.h"
 #include "provisioner/local/cleaning.h"
 
@@ -122,6 +123,17 @@ void metrics_count_wipe(const WipeOutcome *outcome, void *agent)
                  class ? class->cleaner_label : NULL);
 }
 
+void metrics_count_erasure(Registry *counters, const char *class, json_object *receipt)
+{
+    const char *method = json_text(receipt, "method");
+
+    registry_add(counters, &wipes, 1, class, method, receipt ? "success" : "failure");
+    if (!receipt)
+        return;
+    registry_add(counters, &wiped_bytes, (double)json_number(receipt, "bytes"), class);
+    registry_add(counters, &wipe_time, json_object_get_double(json_at(receipt, "seconds")), method);
+}
+
 void metrics_count_reload(Agent *agent, bool accepted)
 {
     registry_add(agent->daemon.counters, &reloads, 1, accepted ? "success" : "failure");
@@ -202,6 +214,7 @@ void metrics_add_gauges(Registry *gauges, void *data)
     const Agent *agent = data;
     g_autoptr(GPtrArray) volumes = provisioner_volumes(agent->provisioner);
     g_autofree char *unready = agent_unready(agent);
+    g_autoptr(json_object) pools = pool_service_describe(agent->pools);
 
     registry_add(gauges, &ready, !unready);
     registry_add(gauges, &config_refused, agent->config_refused);
@@ -209,6 +222,7 @@ void metrics_add_gauges(Registry *gauges, void *data)
     for (guint i = 0; i < volumes->len; i++)
         add_volume(gauges, volumes->pdata[i]);
     luns_add_metrics(gauges, agent->luns);
+    pools_add_metrics(gauges, pools);
     csi_metrics_add_node(gauges, agent->csi);
 }
 

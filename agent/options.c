@@ -84,8 +84,6 @@ static int parse_backend(const char *text, void *field, GError **error)
 
     if (!driver)
         return dw_fail(error, EINVAL, "\"%s\" is not %s", text, driver_choices());
-    if (driver->volumes_on_node)
-        return dw_fail(error, EINVAL, "%s needs no controller: the agents make its volumes", driver->name);
     *(const Driver **)field = driver;
     return 0;
 }
@@ -130,6 +128,8 @@ int run_options_parse(int argc, char **argv, RunOptions *options, GError **error
           "10s" },
         { "config-sync-period", "TIME", parse_period, &options->config_sync_usec,
           "Longest time between looks at the configuration", NULL, "5s" },
+        { "endpoint", "unix://PATH", parse_endpoint, &options->endpoint,
+          "For pools, only answer CSI's controller calls, on this socket" },
         COMMON_FLAGS(options),
         { NULL, NULL, flag_text, &options->job_namespace, NULL, "MY_NAMESPACE", "default" },
         { NULL, NULL, flag_text, &options->job_image, NULL, "JOB_CONTAINER_IMAGE" },
@@ -159,7 +159,8 @@ int run_options_parse(int argc, char **argv, RunOptions *options, GError **error
         flags,
         .usage = "[run] [OPTION...]",
         .notes =
-            "Cleaning Jobs run in $MY_NAMESPACE with the image $JOB_CONTAINER_IMAGE.\n"
+            "Cleaning Jobs run in $MY_NAMESPACE with the image $JOB_CONTAINER_IMAGE. The pools' room is "
+            "published there.\n"
             "State is kept under $DISKWARDEN_STATE_HOME, or without it in <mountDir>/.diskwarden.\n"
             "The flags of local-static-provisioner are accepted too; -v 4 or more means --log-level debug.",
         .go_style = true
@@ -203,6 +204,11 @@ int controller_options_parse(int argc, char **argv, ControllerOptions *options, 
     *options = (ControllerOptions){ 0 };
     if (flags_parse(&line, argc, argv, error) < 0)
         return -1;
+    if (options->driver->node_label && (options->endpoint || options->backend_config || options->csi_name))
+        return dw_fail(error, EINVAL,
+                       "--backend %s takes no --backend-config, --driver-name or --endpoint: the agents have "
+                       "its config, and make its volumes",
+                       options->driver->name);
     options->csi_name = options->csi_name ?: options->driver->csi_name;
     return 0;
 }

@@ -11,6 +11,7 @@ typedef struct {
     const char *config;     /* NULL for the default */
     const char *node_name;  /* NULL only when standalone */
     const char *state_dir;  /* absolute, or NULL */
+    const char *endpoint;   /* may be NULL */
     const char *job_namespace;
     const char *job_image; /* may be NULL */
     bool standalone;

@@ -1,5 +1,6 @@
 #include "agent/requests.h"
 
+#include "agent/pools/orders.h"
 #include "cleaner/survivors.h"
 #include "lib/base/text.h"
 #include "provisioner/local/cleaning.h"
@@ -87,8 +88,11 @@ static void answer_list(ControlCall *call, const Agent *agent)
 {
     g_autoptr(json_object) listing = requests_listing(agent->provisioner, agent->options.node_name);
     g_autofree char *unready = agent_unready(agent);
+    g_autoptr(json_object) pools = pool_service_describe(agent->pools);
 
     luns_describe(agent->luns, listing);
+    if (json_length(pools) > 0)
+        json_set(listing, "pools", g_steal_pointer(&pools));
     csi_node_describe(agent->csi, listing);
     json_set_flag(listing, "running", true);
     json_set_text(listing, "unready", unready);
@@ -128,6 +132,7 @@ static void on_erasure_checked(const char *claim, const GError *error, void *cal
 void requests_handle(ControlCall *call, json_object *request, void *agent)
 {
     Provisioner *provisioner = ((Agent *)agent)->provisioner;
+    PoolService *pools = ((Agent *)agent)->pools;
     const char *command = json_text(request, "command");
     g_autoptr(GError) error = NULL;
 
@@ -146,9 +151,12 @@ void requests_handle(ControlCall *call, json_object *request, void *agent)
         }
     } else if (text_equal(command, "release")) {
         int order = text_lookup(order_names, ORDER_COUNT, json_text(request, "order") ?: "", &error);
+        const char *name = json_text(request, "entry") ?: "";
 
-        if (order >= 0)
-            provisioner_order(provisioner, json_text(request, "entry") ?: "", order, on_order_done, call);
+        if (order >= 0 && !pool_orders_release(pools, call, name, order))
+            provisioner_order(provisioner, name, order, on_order_done, call);
+    } else if (text_equal(command, "recover")) {
+        pool_orders_recover(pools, call, json_flag(request, "dryRun"));
     } else {
         dw_fail(&error, ENOTSUP, "the running agent, %s, does not know this command", PACKAGE_STRING);
     }

@@ -76,6 +76,7 @@ static void prepare(void *data)
 
     if (measure(wipe->fd, &runner->request, &wipe->error) < 0)
         return;
+    runner->request.size = MIN(runner->request.size, wipe->spec.length ?: UINT64_MAX);
     if (getrandom(runner->request.seed, SEED_BYTES, 0) != SEED_BYTES) {
         dw_fail_errno(&wipe->error, errno, "cannot get random bytes");
         return;
@@ -162,6 +163,11 @@ static void describe(BuiltinRunner *runner)
         wipe_verify_name(last->verified == request->size ? WIPE_VERIFY_FULL : WIPE_VERIFY_SAMPLE);
     Wipe *wipe = runner->wipe;
 
+    if (request->thin) {
+        wipe_describe(wipe, request->thin == WIPE_THIN_OVERWRITE ? "zero" : "discard", request->size, level,
+                      last->verified);
+        return;
+    }
     if (request->method == WIPE_QUICK) {
         wipe_describe(wipe, "quick", request->size, "signatures", last->verified);
         return;
@@ -328,7 +334,8 @@ void wipe_run_builtin(Wipe *wipe)
     BuiltinRunner *runner = g_new0(BuiltinRunner, 1);
 
     runner->wipe = wipe;
-    runner->request = (EraseRequest){ getpid(), spec->method, spec->passes, spec->verify, spec->rate_limit };
+    runner->request =
+        (EraseRequest){ getpid(), spec->method, spec->passes, spec->verify, spec->rate_limit, spec->thin };
     wipe->runner = runner;
     wipe->stop = stop;
     work_start(&preparing, runner);

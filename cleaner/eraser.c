@@ -13,6 +13,7 @@
 #define FIRST_CHUNK_BYTES (UINT64_C(64) << 20)
 #define LARGEST_CHUNK_BYTES (UINT64_C(1) << 30)
 #define TRIAL_BYTES (UINT64_C(16) << 20)
+#define THIN_WINDOW_BYTES (UINT64_C(64) << 20)
 #define RESUME_READ_BYTES (UINT64_C(1) << 30)
 
 typedef struct {
@@ -55,7 +56,7 @@ static EraserMessage describe(const Eraser *eraser, MessageKind kind)
         .phase = eraser->phase,
         .position = eraser->at,
         .done = eraser->at.pass * size + eraser->at.offset,
-        .total = plan_steps(&plan) * size,
+        .total = eraser->request->thin ? size : plan_steps(&plan) * size,
         .verified = eraser->verified,
         .mechanism = plan.mechanism,
         .trimmed = eraser->trimmed,
@@ -493,11 +494,64 @@ static int trim(Eraser *eraser, GError **error)
     return 0;
 }
 
+/* Returns 1 if the extent holds anything but zeroes. */
+static int holds_data(Eraser *eraser, Extent extent, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+
+    if (direct_io_compare(eraser->setup->io, &(Transfer){ { PATTERN_ZERO }, &extent, 1, IO_PIECE_BYTES },
+                          &cause) == 0)
+        return 0;
+    return cause->code == EILSEQ ? 1 : dw_fail(error, cause->code, "%s", cause->message);
+}
+
+static int overwrite_data(Eraser *eraser, Extent window, GError **error)
+{
+    for (uint64_t done = 0; done < window.length; done += IO_PIECE_BYTES) {
+        Extent piece = { window.offset + done, MIN(IO_PIECE_BYTES, window.length - done) };
+        int found = holds_data(eraser, piece, error);
+
+        if (found < 0 ||
+            (found && direct_io_write(eraser->setup->io,
+                                      &(Transfer){ { PATTERN_ZERO }, &piece, 1, IO_PIECE_BYTES }, error) < 0))
+            return -1;
+    }
+    return direct_io_flush(eraser->setup->io, error);
+}
+
+/* It goes by windows, so that the space which the writes take is soon given back. */
+static int erase_thin(Eraser *eraser, GError **error)
+{
+    uint64_t size = eraser->request->size;
+
+    if (enter(eraser, PHASE_ZERO, error) < 0)
+        return -1;
+    while (eraser->at.offset < size) {
+        Extent window = { eraser->at.offset, MIN(THIN_WINDOW_BYTES, size - eraser->at.offset) };
+        int found = holds_data(eraser, window, error);
+
+        if (found > 0 &&
+            ((eraser->request->thin == WIPE_THIN_OVERWRITE && overwrite_data(eraser, window, error) < 0) ||
+             ask_device(eraser, ZERO_BY_DISCARD, window, error) < 0))
+            return -1;
+        if (found > 0)
+            found = holds_data(eraser, window, error);
+        if (found > 0)
+            return dw_fail(error, EILSEQ, "it still holds data after byte %" PRIu64, window.offset);
+        if (found < 0 || advanced(window.offset + window.length, eraser, error) < 0)
+            return -1;
+    }
+    eraser->verified = size;
+    return direct_io_flush(eraser->setup->io, error);
+}
+
 /* Returns the kind of the last message, or -1. */
 static int run(Eraser *eraser, GError **error)
 {
     const EraserSetup *setup = eraser->setup;
 
+    if (eraser->request->thin)
+        return erase_thin(eraser, error) < 0 ? -1 : MESSAGE_DONE;
     if (eraser->request->method == WIPE_QUICK) {
         if (enter(eraser, PHASE_SIGNATURES, error) < 0 ||
             signatures_erase(setup->io, setup->probe, eraser->request, &eraser->verified, error) < 0)

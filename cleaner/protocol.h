@@ -28,6 +28,7 @@ typedef struct {
     unsigned passes;
     WipeVerify verify;
     uint64_t rate_limit;
+    WipeThin thin;
     uint64_t size;
     unsigned sector;
     uint8_t seed[SEED_BYTES]; /* decides the random stream, the markers and where they go */

@@ -39,6 +39,15 @@ typedef enum {
     WIPE_VERIFY_FULL,
 } WipeVerify;
 
+/* A thin volume takes space for each write, so it gets no method. It is read, and wherever it holds data it
+ * is discarded and read again. That gives its blocks back to a pool that zeroes them before their next use.
+ */
+typedef enum {
+    WIPE_THIN_NO,
+    WIPE_THIN_OVERWRITE, /* the data is overwritten first */
+    WIPE_THIN_UNMAP,     /* its pool has no room for that */
+} WipeThin;
+
 #define WIPE_MAX_PASSES 100
 
 typedef struct {
@@ -47,6 +56,8 @@ typedef struct {
     WipeVerify verify;
     uint64_t rate_limit; /* bytes a second, or 0 */
     char **command;      /* WIPE_COMMAND: the argv, owned by whoever made the spec */
+    WipeThin thin;
+    uint64_t length; /* a built-in method erases only so many bytes from the start; 0 for all */
 } WipeSpec;
 
 /* Whether it asks for more than the deletion of files, which is all that a directory gets. */

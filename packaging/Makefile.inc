@@ -5,7 +5,7 @@ bashcompletiondir = $(datadir)/bash-completion/completions
 
 systemdunit_DATA = systemd/diskwarden.service
 bashcompletion_DATA = packaging/completion/diskwarden
-pkgdata_DATA = systemd/config.yaml systemd/csi.conf systemd/environment systemd/rbac.yaml
+pkgdata_DATA = systemd/config.yaml systemd/csi.conf systemd/environment systemd/rbac.yaml systemd/rbac-pools.yaml
 pkgdata_SCRIPTS = systemd/make-kubeconfig
 man_MANS = docs/man/diskwarden.8 docs/man/diskwarden-config.5
 CLEANFILES = systemd/diskwarden.service

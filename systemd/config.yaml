@@ -28,6 +28,10 @@ storageClassMap: {}
 #    #  - transport: nvme
 #    #    minSize: 500Gi
 
+# Cut volumes to size from an LVM volume group, which the agent makes of the blank disks that
+# match. This needs lvm2, and the drop-in /usr/share/diskwarden/csi.conf. See pools.md.
+#pools: {fast: {deviceSelectors: [{transport: nvme}], thin: true}}
+
 # Mount the volumes of TrueNAS, Proxmox or Hetzner for the kubelet. This needs the drop-in
 # /usr/share/diskwarden/csi.conf, which says how to activate it.
 #csiDrivers: [{backend: proxmox}]

@@ -7,6 +7,7 @@ libdiskwarden_a_SOURCES += \
 	agent/commands/list.c \
 	agent/commands/node_cleanup.c \
 	agent/commands/receipts.c \
+	agent/commands/recover.c \
 	agent/commands/release.c \
 	agent/commands/run.c \
 	agent/commands/smoke.c \

@@ -8,6 +8,7 @@ int command_check_config(int argc, char **argv);
 int command_list(int argc, char **argv);
 int command_release(int argc, char **argv);
 int command_receipts(int argc, char **argv);
+int command_recover(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_smoke(int argc, char **argv);
 int command_node_cleanup(int argc, char **argv);

@@ -100,6 +100,8 @@ static void reopen(ConfigSource *source, const GError *unread G_GNUC_UNUSED, voi
     ControllerDaemon *controller = data;
     g_autoptr(GError) error = NULL;
 
+    if (!controller->csi.server)
+        return;
     g_atomic_int_set(&controller->csi.outdated, true);
     close_server(controller, &controller->next_server);
     controller->next_server = open_server(controller, source, &error);
@@ -132,8 +134,8 @@ static int open_backend(void *data, GError **error)
     g_autoptr(ConfigSource) source = config_source_new();
 
     controller->driver_options = (DriverOptions){ options->backend_config, count_request, controller };
-    controller->csi.server = open_server(controller, source, error);
-    if (!controller->csi.server)
+    controller->csi.server = ops->open ? open_server(controller, source, error) : NULL;
+    if (ops->open && !controller->csi.server)
         return -1;
     controller->reloader = reloader_new(
         &(ReloaderOptions){ .load = reopen, .data = controller, .period_usec = CONFIG_CHECK_USEC }, source);
@@ -198,7 +200,8 @@ static void stop(void *data)
         control_stop(controller->control);
     else
         csi_service_stop(controller->service);
-    controller->csi.driver->volumes->cancel(controller->csi.server);
+    if (controller->csi.server)
+        controller->csi.driver->volumes->cancel(controller->csi.server);
     controller->csi.kube.interrupted = true;
 }
 

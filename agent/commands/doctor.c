@@ -86,6 +86,10 @@ static int audit_driver(Checks *checks, const DoctorFlags *flags)
 
     if (!driver)
         return command_fail(EXIT_USAGE, "--backend must be %s", driver_choices());
+    if (driver->node_label)
+        return command_fail(EXIT_USAGE,
+                            "a %s is checked where its agent runs, by `diskwarden doctor` without --backend",
+                            driver->name);
     g_auto(KubeSync) sync = { kube_client_find(flags->kubeconfig, flags->context, &error) };
     Adoption adoption = { checks, driver, flags->csi_name ?: driver->csi_name, &sync };
     g_autoptr(json_object) parameters = map_of_pairs(flags->parameters);

@@ -2,6 +2,7 @@
 #include "agent/commands/client.h"
 #include "agent/commands/commands.h"
 #include "agent/lun_views.h"
+#include "agent/pools/views.h"
 #include "agent/requests.h"
 #include "cleaner/rate.h"
 #include "lib/base/table.h"
@@ -133,8 +134,8 @@ static void print_disks(json_object *disks)
         g_autofree char *size = json_size_text(row, "size");
 
         table_add(table, json_text(row, "device"), size, json_text(row, "model"), json_text(row, "serial"),
-                  json_text(row, "transport"), json_text(row, "verdict"), json_text(row, "class"),
-                  json_text(row, "reason"));
+                  json_text(row, "transport"), json_text(row, "verdict"),
+                  json_text(row, "class") ?: json_text(row, "pool"), json_text(row, "reason"));
     }
     (void)putchar('\n');
     table_print(table);
@@ -144,6 +145,7 @@ static void print_listing(json_object *listing)
 {
     print_volumes(json_at(listing, "volumes"));
     luns_print(listing);
+    pools_print(json_at(listing, "pools"));
     print_csi(json_at(listing, "csiDrivers"));
     if (json_at(listing, "disks"))
         print_disks(json_at(listing, "disks"));

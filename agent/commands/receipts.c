@@ -54,7 +54,7 @@ int command_receipts(int argc, char **argv)
     if (flags_parse(&line, argc, argv, &error) < 0 || agent_client_locate(&agent, &error) < 0)
         return command_usage(error);
     /* Not `agent.dirs`: a read-only discovery directory still has the receipts that were moved. */
-    g_auto(GStrv) dirs = state_dirs(agent.settings, agent.state_dir);
+    g_auto(GStrv) dirs = state_dirs_with_receipts(agent.settings, agent.state_dir);
     g_autoptr(json_object) receipts = receipts_read((const char *const *)dirs, &error);
 
     if (!receipts)

@@ -30,6 +30,7 @@ static void on_device(dev_t devno, void *data)
     provisioner_device_changed(agent->provisioner, devno);
     disk_linker_device_changed(agent->linker, devno);
     luns_device_changed(agent->luns, devno);
+    pools_device_changed(agent->pools->pools, devno);
 }
 
 static void on_mounts(void *data)
@@ -42,6 +43,7 @@ static gboolean on_scan(void *data)
     Agent *agent = data;
 
     watch_directories(agent);
+    pool_service_scan(agent->pools, agent->provisioner, true);
     provisioner_scan(agent->provisioner);
     disk_linker_scan(agent->linker);
     (void)malloc_trim(0);
@@ -68,6 +70,7 @@ static void on_reloaded(ConfigSource *source, const GError *unread, void *data)
     agent->settings = settings_ref(settings);
     watch_directories(agent);
     provisioner_configure(agent->provisioner, settings);
+    pool_service_configure(agent->pools, settings);
     disk_linker_configure(agent->linker, settings);
     luns_configure(agent->luns, settings);
     csi_node_configure(agent->csi, settings);
@@ -77,6 +80,7 @@ static void on_settled(void *data)
 {
     Agent *agent = data;
 
+    pool_service_scan(agent->pools, agent->provisioner, false);
     disk_linker_review(agent->linker);
     luns_review(agent->luns);
 }
@@ -94,7 +98,22 @@ static int on_locked(const char *dir, void *data, GError **error)
 
 static char *why_reserved(dev_t devno, bool is_new, void *data)
 {
-    return csi_node_claim(((Agent *)data)->csi, devno, is_new);
+    Agent *agent = data;
+
+    return csi_node_claim(agent->csi, devno, is_new)
+               ?: is_new ? pools_claim(agent->pools->pools, devno)
+                         : NULL;
+}
+
+static int join_pool(const char *pool, const char *node, const Identity *identity, void *pools,
+                     GError **error)
+{
+    return pools_join(pools, pool, node, identity, error);
+}
+
+static bool is_in_pool(dev_t devno, void *pools)
+{
+    return pools_have_disk(pools, devno);
 }
 
 static char *why_unready(void *agent)
@@ -140,6 +159,9 @@ static int start(void *data, GError **error)
     watch_directories(agent);
     if (!options->state_dir)
         state_home_take();
+    agent->pools = pool_service_new(options, agent->client, agent->daemon.counters, agent->settings, error);
+    if (!agent->pools)
+        return -1;
     agent->provisioner = provisioner_new(
         &(ProvisionerOptions){
             .client = agent->client,
@@ -157,7 +179,8 @@ static int start(void *data, GError **error)
         agent->settings, error);
     if (!agent->provisioner)
         return -1;
-    agent->linker = disk_linker_new(agent->provisioner, agent->settings);
+    agent->linker = disk_linker_new(
+        agent->provisioner, &(PoolHooks){ join_pool, is_in_pool, agent->pools->pools }, agent->settings);
     agent->luns =
         luns_new(&(LunsOptions){ agent->provisioner, agent->client, options->node_name, options->state_dir },
                  agent->settings);
@@ -178,6 +201,7 @@ static void stop(void *data)
     g_clear_pointer(&agent->triggers, triggers_free);
     g_clear_pointer(&agent->linker, disk_linker_free);
     luns_stop(agent->luns);
+    pool_service_stop(agent->pools);
     csi_node_stop(agent->csi);
     provisioner_stop(agent->provisioner);
 }
@@ -186,7 +210,8 @@ static bool is_idle(void *data)
 {
     Agent *agent = data;
 
-    return provisioner_is_idle(agent->provisioner) && csi_node_is_idle(agent->csi);
+    return provisioner_is_idle(agent->provisioner) && csi_node_is_idle(agent->csi) &&
+           pool_service_is_idle(agent->pools);
 }
 
 static void clear(void *data)
@@ -195,6 +220,7 @@ static void clear(void *data)
 
     g_clear_pointer(&agent->triggers, triggers_free);
     g_clear_pointer(&agent->linker, disk_linker_free);
+    g_clear_pointer(&agent->pools, pool_service_free);
     g_clear_pointer(&agent->luns, luns_free);
     g_clear_pointer(&agent->csi, csi_node_free);
     g_clear_pointer(&agent->control_servers, g_ptr_array_unref);

@@ -11,6 +11,7 @@
 #include "lib/block/sysfs.h"
 #include "lib/block/usage.h"
 #include "provisioner/csi/node/plugins.h"
+#include "provisioner/drivers/pool/pools.h"
 #include "provisioner/local/clearance.h"
 #include "provisioner/local/provisioner.h"
 #include "provisioner/local/receipts.h"
@@ -347,7 +348,7 @@ static int check_unclaimed(ManualWipe *run, GError **error)
 {
     g_autoptr(GError) failure = NULL;
 
-    if (ask_agent(run, &failure) == 0)
+    if (pools_refuse_erasure(run->probe->devno, &failure) == 0 && ask_agent(run, &failure) == 0)
         return 0;
     if (g_error_matches(failure, DW_ERROR, ENOTCONN)) {
         g_clear_error(&failure);

@@ -144,7 +144,7 @@ static void read_cleaner_command(Field field, void *target)
     class->wipe.command = g_steal_pointer(&argv);
 }
 
-static void read_wipe_method(Field field, void *out)
+void read_wipe_method(Field field, void *out)
 {
     WipeSpec *spec = out;
     g_autofree char *word = field_word(field);
@@ -272,9 +272,7 @@ static void read_properties(Field field, void *out)
     }
 }
 
-static const KeyTable selector_keys;
-
-static void read_selector(Field field, void *selectors)
+void read_selector(Field field, void *selectors)
 {
     DeviceSelector *s = device_selector_add(*(GPtrArray **)selectors);
 
@@ -297,7 +295,7 @@ static void read_exclusion(Field field, void *exclusions)
 #define IN_SELECTOR(member) offsetof(DeviceSelector, member)
 
 /* A condition that got lost would widen what a selector takes, so whatever could lose one is an error. */
-static const KeyTable selector_keys = {
+const KeyTable selector_keys = {
     (const ConfigKey[]){
         { "path", read_globs, IN_SELECTOR(paths), .kind = KEY_GUARDED },
         { "model", read_globs, IN_SELECTOR(models), .kind = KEY_GUARDED },

@@ -118,7 +118,7 @@ static void read_backend(Field field, void *out)
 {
     const char *names[MAX_DRIVERS + 1] = { 0 };
 
-    for (size_t i = 0; i < MAX_DRIVERS && all_drivers[i]; i++)
+    for (size_t i = 0; i < MAX_DRIVERS && all_drivers[i] && !all_drivers[i]->node_label; i++)
         names[i] = all_drivers[i]->name;
     int choice = field_choice(field, names, -1);
 
@@ -150,12 +150,10 @@ static const KeyTable driver_keys = {
     .place = "in an item of csiDrivers",
 };
 
-static void read_driver(Field field, void *data)
+/* Completes the last of the settings' drivers. */
+static void check_driver(Field field, const Settings *settings, CsiDriver *driver)
 {
-    Settings *settings = data;
-    CsiDriver *driver = csi_driver_add(settings);
-
-    if (!field_read_keys(field, &driver_keys, driver) || !settings->kubelet_dir)
+    if (!settings->kubelet_dir)
         return;
     if (!driver->name)
         driver->name = g_strdup(driver->driver->csi_name);
@@ -169,12 +167,33 @@ static void read_driver(Field field, void *data)
             field_error(field, "the name %s is given twice", driver->name);
 }
 
+static void read_driver(Field field, void *settings)
+{
+    CsiDriver *driver = csi_driver_add(settings);
+
+    if (field_read_keys(field, &driver_keys, driver))
+        check_driver(field, settings, driver);
+}
+
 static void read_csi_drivers(Field field, void *settings)
 {
     if (field.value->type == YAML_LIST && field.value->count > MAX_DRIVERS)
         field_error(field, "expected at most %d drivers", MAX_DRIVERS);
     else
         (void)field_read_items(field, read_driver, settings);
+}
+
+static void read_pools_and_driver(Field field, void *target)
+{
+    TopLevel *top = target;
+
+    read_pools(field, &top->settings, &top->wipe);
+    if (top->settings.pools->len == 0)
+        return;
+    CsiDriver *driver = csi_driver_add(&top->settings);
+
+    driver->driver = driver_find("pool");
+    check_driver(field, &top->settings, driver);
 }
 
 #define AT_TOP(name) offsetof(TopLevel, name)
@@ -200,6 +219,7 @@ static const ConfigKey keys[] = {
     { "lunLists", read_lun_list, AT_TOP(settings), .is_list = true },
     { "kubeletDir", read_absolute_dir, AT_TOP(settings.kubelet_dir), "/var/lib/kubelet" },
     { "csiDrivers", read_csi_drivers, AT_TOP(settings) },
+    { "pools", read_pools_and_driver },
     { NULL },
 };
 

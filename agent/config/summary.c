@@ -85,11 +85,18 @@ static json_object *selector_to_json(const DeviceSelector *selector)
     return json;
 }
 
+static void put_effort(GString *out, const WipeSpec *spec)
+{
+    g_autofree char *rate = format_quantity(spec->rate_limit);
+
+    put_text(out, IN_CLASS "wipeVerify", wipe_verify_name(spec->verify));
+    g_string_append_printf(out, IN_CLASS "wipeRateLimit: %s%s\n", rate, spec->rate_limit ? "/s" : "  # none");
+}
+
 static void put_wipe(GString *out, const VolumeClass *class)
 {
     const WipeSpec *spec = &class->wipe;
     const char *method = wipe_method_name(spec->method);
-    g_autofree char *rate = format_quantity(spec->rate_limit);
 
     if (spec->method == WIPE_COMMAND) {
         put_texts(out, IN_CLASS "blockCleanerCommand", spec->command);
@@ -102,8 +109,7 @@ static void put_wipe(GString *out, const VolumeClass *class)
                                class->cleaner_label);
     if (spec->method == WIPE_SHRED || spec->method == WIPE_ZERO)
         g_string_append_printf(out, IN_CLASS "wipePasses: %u\n", spec->passes);
-    put_text(out, IN_CLASS "wipeVerify", wipe_verify_name(spec->verify));
-    g_string_append_printf(out, IN_CLASS "wipeRateLimit: %s%s\n", rate, spec->rate_limit ? "/s" : "  # none");
+    put_effort(out, spec);
 }
 
 static void put_duration(GString *out, const char *key, uint64_t usec)
@@ -121,6 +127,18 @@ static void put_duration(GString *out, const char *key, uint64_t usec)
     while (usec % units[i].usec != 0)
         i++;
     g_string_append_printf(out, "%s: %" G_GUINT64_FORMAT "%s\n", key, usec / units[i].usec, units[i].name);
+}
+
+static void put_selectors(GString *out, const GPtrArray *selectors)
+{
+    if (selectors->len > 0)
+        g_string_append(out, IN_CLASS "deviceSelectors:\n");
+    for (guint i = 0; i < selectors->len; i++) {
+        g_autoptr(json_object) json = selector_to_json(selectors->pdata[i]);
+        g_autofree char *text = text_printable(json_format(json));
+
+        g_string_append_printf(out, IN_CLASS "- %s\n", text);
+    }
 }
 
 static void put_class(GString *out, const VolumeClass *class)
@@ -142,14 +160,21 @@ static void put_class(GString *out, const VolumeClass *class)
         put_flag(out, IN_CLASS "ephemeral", true);
     if (class->mode == VOLUME_FILESYSTEM)
         put_duration(out, IN_CLASS "podGracePeriod", class->pod_grace_usec);
-    if (class->device_selectors->len > 0)
-        g_string_append(out, IN_CLASS "deviceSelectors:\n");
-    for (guint i = 0; i < class->device_selectors->len; i++) {
-        g_autoptr(json_object) json = selector_to_json(class->device_selectors->pdata[i]);
-        g_autofree char *text = text_printable(json_format(json));
+    put_selectors(out, class->device_selectors);
+}
 
-        g_string_append_printf(out, IN_CLASS "- %s\n", text);
-    }
+static void put_pool(GString *out, const PoolConfig *pool)
+{
+    char ratio[G_ASCII_DTOSTR_BUF_SIZE];
+
+    g_string_append_printf(out, "  %s:\n", pool->name);
+    put_text(out, IN_CLASS "volumeGroup", pool->volume_group);
+    put_flag(out, IN_CLASS "thin", pool->thin);
+    put_text(out, IN_CLASS "overcommit",
+             pool->thin ? g_ascii_formatd(ratio, sizeof(ratio), "%g", pool->overcommit) : NULL);
+    put_text(out, IN_CLASS "wipeMethod", wipe_method_name(pool->wipe.method));
+    put_effort(out, &pool->wipe);
+    put_selectors(out, pool->device_selectors);
 }
 
 /* Sorted, so that the order in which they were written does not show. */
@@ -226,13 +251,20 @@ char *config_summary(const Settings *settings)
         g_string_append(out, "lunLists:\n");
     for (guint i = 0; i < settings->lun_lists->len; i++)
         put_lun_list(out, settings->lun_lists->pdata[i]);
-    if (settings->csi_drivers->len > 0) {
+    if (settings->pools->len > 0)
+        g_string_append(out, "pools:\n");
+    for (guint i = 0; i < settings->pools->len; i++)
+        put_pool(out, settings->pools->pdata[i]);
+    if (settings->csi_drivers->len > 0)
         put_text(out, "kubeletDir", settings->kubelet_dir);
-        g_string_append(out, "csiDrivers:\n");
-    }
     for (guint i = 0; i < settings->csi_drivers->len; i++) {
         const CsiDriver *driver = settings->csi_drivers->pdata[i];
 
+        /* That of the pools comes last, and with them. */
+        if (driver->driver->node_label)
+            break;
+        if (i == 0)
+            g_string_append(out, "csiDrivers:\n");
         put_text(out, "- backend", driver->driver->name);
         put_text(out, "  name", driver->name);
     }

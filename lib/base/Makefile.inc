@@ -6,6 +6,7 @@ libdiskwarden_a_SOURCES += \
 	lib/base/cpu_time.h \
 	lib/base/error.c lib/base/error.h \
 	lib/base/grpc_status.h \
+	lib/base/host_side.c lib/base/host_side.h \
 	lib/base/json.c lib/base/json.h \
 	lib/base/knock.c lib/base/knock.h \
 	lib/base/locks.c lib/base/locks.h \

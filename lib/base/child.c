@@ -54,8 +54,8 @@ static int pipe_of(const char *text)
     return ends[0];
 }
 
-/* All that it prints goes to the file `printed`. With -1, its standard output is a pipe to us. */
-static int spawn(const ChildOptions *options, int printed, Child *child, GError **error)
+/* Its standard output and error go to those files. With -1, the first is a pipe to us. */
+static int spawn(const ChildOptions *options, int output, int printed, Child *child, GError **error)
 {
     const char *input = options->input ?: "";
     bool answers = printed < 0;
@@ -77,7 +77,7 @@ static int spawn(const ChildOptions *options, int printed, Child *child, GError 
                         (answers ? G_SPAWN_SEARCH_PATH : G_SPAWN_SEARCH_PATH_FROM_ENVP);
 
     if (!g_spawn_async_with_pipes_and_fds(answers ? NULL : "/", options->argv, options->environment, flags,
-                                          prepare_process, &setup, in, printed, printed, NULL, NULL, 0,
+                                          prepare_process, &setup, in, output, printed, NULL, NULL, 0,
                                           &child->pid, NULL, answers ? &child->output : NULL, NULL, error))
         return -1;
     child->deadline = g_get_monotonic_time() + options->deadline_ms * G_TIME_SPAN_MILLISECOND;
@@ -132,22 +132,36 @@ static int await_exit(const ChildOptions *options, Child *child, GError **error)
     return WEXITSTATUS(status);
 }
 
+/* Not a pipe, so nobody has to read it meanwhile, and a daemon that the program starts is not harmed. Only
+ * the pages that are written take memory. */
+static int output_file(void)
+{
+    dw_autoclose int fd = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    return fd < 0 || ftruncate(fd, CHILD_MAX_PRINTED) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0
+               ? -1
+               : g_steal_fd(&fd);
+}
+
 int child_run(const ChildOptions *options, char **ret_printed, GError **error)
 {
-    /* Not a pipe, so nobody has to read it meanwhile, and a daemon that the program starts is not harmed. */
-    dw_autoclose int printed = memfd_create("output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    GString *answer = options->answer;
+    dw_autoclose int printed = output_file(), output = answer ? output_file() : -1;
     char text[QUOTED_BYTES + 1] = "";
     Child child = { 0 };
 
-    /* Only the pages that are written take memory. */
-    if (printed < 0 || ftruncate(printed, CHILD_MAX_PRINTED) < 0 ||
-        fcntl(printed, F_ADD_SEALS, F_SEAL_GROW) < 0)
+    if (printed < 0 || (answer && output < 0))
         return dw_fail_errno(error, errno, "cannot make a file for the output of %s", options->argv[0]);
-    int status = spawn(options, printed, &child, error) < 0 ? -1 : await_exit(options, &child, error);
+    int status = spawn(options, answer ? output : printed, printed, &child, error) < 0
+                     ? -1
+                     : await_exit(options, &child, error);
 
     if (status < 0)
         return -1;
-    if (pread(printed, text, QUOTED_BYTES, 0) < 0)
+    if (answer)
+        g_string_set_size(answer, (gsize)MAX(lseek(output, 0, SEEK_CUR), 0));
+    if (pread(printed, text, QUOTED_BYTES, 0) < 0 ||
+        (answer && pread(output, answer->str, answer->len, 0) < 0))
         return dw_fail_errno(error, errno, "cannot read the output of %s", options->argv[0]);
     *ret_printed = text_printable(g_strstrip(g_strdelimit(text, "\n", ' ')));
     return status;
@@ -157,7 +171,7 @@ Child *child_start(const ChildOptions *options, size_t max_answer, GError **erro
 {
     g_autofree Child *child = g_new0(Child, 1);
 
-    if (spawn(options, -1, child, error) < 0)
+    if (spawn(options, -1, -1, child, error) < 0)
         return NULL;
     (void)g_unix_set_fd_nonblocking(child->output, TRUE, NULL);
     child->answer = g_string_new(NULL);

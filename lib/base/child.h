@@ -22,6 +22,9 @@ typedef struct {
     /* May be NULL. For a program that must not die at just any moment: it is deaf to SIGTERM, SIGINT and
      * SIGHUP, and is killed while it is stopped and this returns true, or else after another `grace_ms`. */
     bool (*may_kill)(void);
+
+    /* May be NULL. For child_run(): gets the whole standard output, which is then apart from the rest. */
+    GString *answer;
 } ChildOptions;
 
 /* Runs a system program in "/". Returns its exit status, and the beginning of what it printed as one line.

@@ -10,6 +10,7 @@ libdiskwarden_a_SOURCES += \
 	lib/block/identity_verify.c \
 	lib/block/loop.c lib/block/loop.h \
 	lib/block/loop_table.c lib/block/loop_table.h \
+	lib/block/mapper.c lib/block/mapper.h \
 	lib/block/mount_point.c lib/block/mount_point.h \
 	lib/block/mounts.c lib/block/mounts.h \
 	lib/block/overlaps.c lib/block/overlaps.h \

@@ -1,21 +1,14 @@
 #include "lib/block/stack.h"
 
 #include "lib/base/text.h"
+#include "lib/block/mapper.h"
 #include "lib/block/usage.h"
 
-#include <fcntl.h>
-#include <linux/dm-ioctl.h>
 #include <linux/major.h>
 #include <linux/raid/md_u.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 
-#define MAPPER_CONTROL "/dev/mapper/control"
-#define MAPPER_CONTROL_MINOR 236
-/* An LVM volume's UUID is this prefix, 32 characters for its group, and its own. */
-#define LVM_PREFIX "LVM-"
 #define LVM_GROUP_LENGTH (strlen(LVM_PREFIX) + 32)
 
 /* udev opens a device for a moment after each event. */
@@ -180,22 +173,9 @@ static int descend(Stack *stack, Layer *layer, GError **error)
 }
 
 /* By UUID where there is one, since a name or a number may have passed to another device. */
-static int ask_mapper(const Layer *layer, unsigned long request, int *ret_openers)
+static int ask_mapper(const Layer *layer, unsigned long request, MapperDevice *ret_device)
 {
-    struct dm_ioctl message = { .version = { DM_VERSION_MAJOR }, .data_size = sizeof(message) };
-    dw_autoclose int control = open(MAPPER_CONTROL, O_RDONLY | O_CLOEXEC);
-
-    if (control < 0)
-        control = device_open_without_node(S_IFCHR, makedev(MISC_MAJOR, MAPPER_CONTROL_MINOR));
-    if (layer->uuid)
-        (void)g_strlcpy(message.uuid, layer->uuid, sizeof(message.uuid));
-    else
-        (void)g_strlcpy(message.name, layer->name, sizeof(message.name));
-    if (control < 0 || ioctl(control, request, &message) < 0)
-        return errno;
-    if (ret_openers)
-        *ret_openers = message.open_count;
-    return 0;
+    return mapper_ask(layer->uuid, layer->name, request, 0, ret_device);
 }
 
 static bool is_on(const Loop *loop, const void *layer)
@@ -223,9 +203,9 @@ static int refuse_loop(Host *host, const Layer *layer, GError **error)
 static int check_idle(Host *host, const Layer *layer, char **ret_remedy, GError **error)
 {
     const char *node = layer->device->node;
-    int openers = 0;
-    int failure = layer->name && layer->kind != KIND_PLAIN ? ask_mapper(layer, DM_DEV_STATUS, &openers) : 0;
-    bool is_open = openers > (int)layer->holders;
+    MapperDevice mapped = { 0 };
+    int failure = layer->name && layer->kind != KIND_PLAIN ? ask_mapper(layer, DM_DEV_STATUS, &mapped) : 0;
+    bool is_open = mapped.openers > (int)layer->holders;
 
     if (failure)
         return dw_fail_errno(error, failure, "cannot ask device-mapper about %s", layer->name);
@@ -460,9 +440,29 @@ int stack_remove(const Stack *stack, GString *removed, GError **error)
     return present->use ? dw_fail(error, EBUSY, "%s", present->use) : remove_layers(present, removed, error);
 }
 
-int stack_clear(dev_t volume, StackJudge judge, void *data, GString *removed, GError **error)
+typedef struct {
+    StackJudge judge;
+    void *data;
+    const GArray *loops;
+} LoopJudge;
+
+/* A loop device stands for the device that it is attached to. */
+static StackRole judge_through_loops(dev_t devno, void *data)
 {
-    g_autoptr(Host) host = host_new();
+    const LoopJudge *outer = data;
+
+    for (guint i = 0; i < outer->loops->len; i++) {
+        const Loop *loop = &g_array_index(outer->loops, Loop, i);
+
+        if (loop->devno == devno && loop->backing)
+            return outer->judge(loop->backing, outer->data);
+    }
+    return outer->judge(devno, outer->data);
+}
+
+static int clear_device(Host *host, dev_t volume, StackJudge judge, void *data, GString *removed,
+                        GError **error)
+{
     g_autoptr(Stack) stack = stack_read(host, volume, error);
     g_autofree char *remedy = NULL;
 
@@ -473,4 +473,27 @@ int stack_clear(dev_t volume, StackJudge judge, void *data, GString *removed, GE
     if (objection)
         return dw_fail(error, EBUSY, "%s%s%s", objection, remedy ? "; " : "", remedy ?: "");
     return remove_layers(stack, removed, error);
+}
+
+int stack_clear(dev_t volume, StackJudge judge, void *data, GString *removed, GError **error)
+{
+    g_autoptr(Host) host = host_new();
+    LoopTable *table = host_loops(host, error);
+
+    if (!table)
+        return -1;
+    LoopJudge through = { judge, data, loop_table_all(table) };
+    bool had_loop = false;
+
+    for (guint i = 0; i < through.loops->len; i++) {
+        const Loop *loop = &g_array_index(through.loops, Loop, i);
+
+        had_loop |= loop->backing == volume;
+        if (loop->backing == volume &&
+            clear_device(host, loop->devno, judge_through_loops, &through, removed, error) < 0)
+            return -1;
+    }
+    g_autoptr(Host) now = had_loop ? host_new() : host_ref(host);
+
+    return clear_device(now, volume, judge, data, removed, error);
 }

@@ -40,5 +40,7 @@ char *stack_objection(const Stack *stack, StackJudge judge, void *data, char **r
  * part is in use or stays open. Blocks. */
 int stack_remove(const Stack *stack, GString *removed, GError **error);
 
-/* All of the above, for a caller that may block. An objection and its remedy are the message of an EBUSY. */
+/* All of the above, for a caller that may block. An objection and its remedy are the message of an EBUSY. It
+ * also clears the loop devices on the volume: udev finds a tenant's group on the kubelet's, and so keeps that
+ * attached. */
 int stack_clear(dev_t volume, StackJudge judge, void *data, GString *removed, GError **error);

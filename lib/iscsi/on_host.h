@@ -1,13 +1,10 @@
-/* The host's side of things. iscsiadm speaks a private protocol to iscsid, so it must be the host's own.
- * Where this process sees one, it is on the host; otherwise the host is where process 1 is. All block. */
+/* iscsiadm speaks a private protocol to iscsid, so it must be the host's own. All of these block. */
 #pragma once
 
+#include "lib/base/host_side.h"
 #include "lib/iscsi/cause.h"
 
-typedef int (*HostCall)(void *data, GError **error);
-
-/* Calls the function among the host's mounts and in its network. It must load no library and so look up no
- * name: they would be the host's libraries. */
+/* host_call() among the host's mounts and in its network. */
 int on_host(HostCall call, void *data, GError **error);
 /* The same with our own mounts. */
 int on_host_network(HostCall call, void *data, GError **error);

@@ -22,6 +22,7 @@ locals {
     fullnameOverride              = var.fullname_override
     imagePullSecrets              = var.image_pull_secrets
     nodeSelector                  = var.node_selector
+    pools                         = var.pools
     podAnnotations                = var.pod_annotations
     podLabels                     = var.pod_labels
     priorityClassName             = var.priority_class_name

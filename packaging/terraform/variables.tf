@@ -37,6 +37,12 @@ variable "storage_classes" {
   }
 }
 
+variable "pools" {
+  description = "The chart's pools, as an object: for each, the agent's keys, and any storageClasses and snapshotClasses."
+  type        = any
+  default     = null
+}
+
 variable "config" {
   description = "The agent's top-level keys, as an object."
   type        = any

@@ -12,7 +12,9 @@ libdiskwarden_a_SOURCES += \
 	provisioner/control/protection.c \
 	provisioner/control/provision.c \
 	provisioner/control/reclaim.c \
+	provisioner/control/remember.c \
 	provisioner/control/resize.c \
+	provisioner/control/route.c provisioner/control/route_plan.c provisioner/control/route.h \
 	provisioner/control/settle.c provisioner/control/settle.h \
 	provisioner/control/snapshot.c \
 	provisioner/control/sweep.c provisioner/control/sweep.h \

@@ -4,6 +4,9 @@
 #include "lib/base/log.h"
 #include "provisioner/control/watches.h"
 
+/* One write serves a burst of changes. */
+#define ROOM_DELAY_USEC (300 * G_TIME_SPAN_MILLISECOND)
+
 static const char *const role_names[ROLES] = {
     [ROLE_PROVISIONER] = "provisioner",
     [ROLE_ATTACHER] = "attacher",
@@ -35,14 +38,23 @@ static bool has_listed(const Control *control)
     return true;
 }
 
+/* The router has one Lease for all its work. */
+static ControlRole count_roles(const Control *control)
+{
+    return control_is_router(control)   ? ROLE_PROVISIONER + 1
+           : control->options.snapshots ? ROLES
+                                        : ROLE_SNAPSHOTTER;
+}
+
 static void review_role(Control *control, ControlRole role)
 {
-    bool leads = control->elections[role] && kube_election_leads(control->elections[role]);
+    bool leads = control_is_agent(control) ||
+                 (control->elections[role] && kube_election_leads(control->elections[role]));
 
     if (leads == control->leads[role])
         return;
     control->leads[role] = leads;
-    if (!control->stopping)
+    if (!control->stopping && !control_is_agent(control))
         log_info("this replica is %s the %s", leads ? "now" : "no longer", role_names[role]);
     for (guint i = 0; i < control->loops->len; i++) {
         ControlLoop *loop = control->loops->pdata[i];
@@ -83,7 +95,11 @@ static void join_elections(Control *control)
 {
     if (control->elections[0] || control->stopping || !has_listed(control))
         return;
-    for (ControlRole role = 0; role < (control->options.snapshots ? ROLES : ROLE_SNAPSHOTTER); role++) {
+    if (control_is_agent(control)) {
+        on_election(control);
+        return;
+    }
+    for (ControlRole role = 0; role < count_roles(control); role++) {
         g_autofree char *name = role_lease_name(role, control->options.driver_name);
 
         control->elections[role] = kube_election_new(control->client, control->options.namespace, name,
@@ -96,18 +112,30 @@ static void join_elections(Control *control)
 static void add_loops(Control *control)
 {
     const VolumeOps *ops = control->options.csi->driver->volumes;
-    bool snapshots = control->options.snapshots;
+    bool snapshots = control->options.snapshots, routes = control_is_router(control);
+    /* An agent's requests die with it, so it has nothing to sweep. */
+    bool on_server = !control_label(control), works = !routes, sees_all = !control_is_agent(control);
     const struct {
         const ControlLoopType *type;
         bool wanted;
     } loops[] = {
-        { &provision_loop, true },         { &reclaim_loop, true },
-        { &volume_sweep_loop, true },      { &capacity_loop, ops->capacity },
-        { &clone_protection_loop, true },  { &restore_protection_loop, snapshots },
-        { &attach_loop, ops->attach },     { &attach_repair_loop, ops->attach && ops->list },
-        { &attach_protection_loop, true }, { &resize_loop, ops->expand },
-        { &snapshot_loop, snapshots },     { &snapshot_sweep_loop, snapshots },
-        { &forced_claim_loop, true },
+        { &provision_loop, works },
+        { &reclaim_loop, works },
+        { &volume_sweep_loop, on_server },
+        { &capacity_loop, works && ops->capacity },
+        { &clone_protection_loop, sees_all },
+        { &restore_protection_loop, sees_all && snapshots },
+        { &attach_loop, ops->attach },
+        { &attach_repair_loop, ops->attach && ops->list },
+        { &attach_protection_loop, on_server },
+        { &resize_loop, works && ops->expand },
+        { &snapshot_loop, works && snapshots },
+        { &snapshot_sweep_loop, on_server && snapshots },
+        { &forced_claim_loop, on_server },
+        { &remember_loop, works && ops->remember },
+        { &claim_route_loop, routes },
+        { &volume_route_loop, routes },
+        { &content_route_loop, routes && snapshots },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(loops); i++)
@@ -122,7 +150,8 @@ Control *control_new(const ControlOptions *options)
     *control = (Control){
         *options,
         options->csi->kube.client,
-        kube_events_new(options->csi->kube.client, options->driver_name, g_get_host_name()),
+        kube_events_new(options->csi->kube.client, options->driver_name,
+                        options->node_name ?: g_get_host_name()),
         .loops = g_ptr_array_new_with_free_func((GDestroyNotify)control_loop_free),
         .lost = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .listed = join_elections,
@@ -177,6 +206,23 @@ void control_resume(Control *control)
         loop_retry(control->loops->pdata[i], 0, true);
 }
 
+void control_room_changed(Control *control)
+{
+    loop_add(control_loop_find(control, &capacity_loop), capacity_loop.periodic_key, ROOM_DELAY_USEC);
+}
+
+json_object *control_describe(const Control *control)
+{
+    json_object *cached = json_object_new_object();
+
+    json_set(cached, "pvs", watch_find(control, KIND_PV, NULL, NULL));
+    json_set(cached, "claims", watch_find(control, KIND_CLAIM, NULL, NULL));
+    json_set(cached, "contents",
+             control->watches[KIND_CONTENT].undefined ? json_object_new_array()
+                                                      : watch_find(control, KIND_CONTENT, NULL, NULL));
+    return cached;
+}
+
 char *control_unready(const Control *control)
 {
     for (ObjectKind kind = 0; kind < WATCHED_KINDS; kind++)
@@ -195,6 +241,6 @@ void control_add_gauges(const Control *control, Registry *gauges)
         registry_add(gauges, &failing, g_hash_table_size(loop->failing), driver,
                      role_names[loop->type->role]);
     }
-    for (ControlRole role = 0; role < (control->options.snapshots ? ROLES : ROLE_SNAPSHOTTER); role++)
+    for (ControlRole role = 0; role < count_roles(control); role++)
         registry_add(gauges, &leader, control->leads[role], driver, role_names[role]);
 }

@@ -32,7 +32,8 @@ typedef struct {
 
 extern const ControlLoopType provision_loop, reclaim_loop, clone_protection_loop, restore_protection_loop,
     volume_sweep_loop, forced_claim_loop, capacity_loop, attach_loop, attach_repair_loop,
-    attach_protection_loop, resize_loop, snapshot_loop, snapshot_sweep_loop;
+    attach_protection_loop, resize_loop, snapshot_loop, snapshot_sweep_loop, remember_loop, claim_route_loop,
+    volume_route_loop, content_route_loop;
 
 typedef struct {
     Control *control;
@@ -59,6 +60,11 @@ struct Control {
     int destroyed;         /* atomic: counts the volumes, each before its PV goes */
     GMutex sweeps;         /* is held by the turn that changes their Lease */
 };
+
+/* NULL unless the driver's volumes are on the nodes. */
+#define control_label(control) ((control)->options.csi->driver->node_label)
+#define control_is_agent(control) ((control)->options.node_name != NULL)
+#define control_is_router(control) (control_label(control) && !control_is_agent(control))
 
 struct ControlLoop {
     const ControlLoopType *type;

@@ -38,12 +38,22 @@ json_object *object_new(ObjectKind kind)
     return object;
 }
 
-void object_annotate(json_object *object, const char *key, const char *value)
+static void set_in(json_object *object, const char *map, const char *key, const char *value)
 {
     if (value)
-        json_set_text(json_child(json_child(object, "metadata"), "annotations"), key, value);
+        json_set_text(json_child(json_child(object, "metadata"), map), key, value);
     else
-        json_unset(json_at(object, "metadata", "annotations"), key);
+        json_unset(json_at(object, "metadata", map), key);
+}
+
+void object_annotate(json_object *object, const char *key, const char *value)
+{
+    set_in(object, "annotations", key, value);
+}
+
+void object_set_label(json_object *object, const char *key, const char *value)
+{
+    set_in(object, "labels", key, value);
 }
 
 void object_set_finalizer(json_object *object, const char *name, bool present)

@@ -11,6 +11,7 @@
 #define PROVISIONED_BY "pv.kubernetes.io/provisioned-by"
 #define PRE_RESIZE_CAPACITY "volume.alpha.kubernetes.io/pre-resize-capacity"
 #define NODE_ID "csi.alpha.kubernetes.io/node-id"
+#define CAPACITY_DRIVER_LABEL "csi.storage.k8s.io/drivername"
 #define SNAPSHOT_BEING_CREATED "snapshot.storage.kubernetes.io/volumesnapshot-being-created"
 #define SNAPSHOT_BEING_DELETED "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
 
@@ -24,6 +25,12 @@
 #define PROVISIONING "diskwarden.io/provisioning"
 /* On a PV or a content: an earlier attempt to make it may still have been under way at that time. */
 #define RETRIED "diskwarden.io/retried"
+
+/* On a PV that `diskwarden recover` has made: the time. */
+#define RECOVERED "diskwarden.io/recovered"
+/* On a PV or a content whose volume is on a node: the controller, which sees the whole cluster, has found
+ * that nothing else names the volume. Its value is the object's UID. */
+#define UNSHARED "diskwarden.io/unshared"
 
 #define SNAPSHOT_GROUP "snapshot.storage.k8s.io"
 
@@ -68,11 +75,15 @@ json_object *object_new(ObjectKind kind);
 #define object_uid(object) json_text((object), "metadata", "uid")
 #define object_is_deleted(object) (json_at((object), "metadata", "deletionTimestamp") != NULL)
 #define object_annotation(object, key) json_text((object), "metadata", "annotations", (key))
+#define object_label(object, key) json_text((object), "metadata", "labels", (key))
+#define object_is_unshared(object)                                                                           \
+    (object_uid(object) && g_strcmp0(object_annotation((object), UNSHARED), object_uid(object)) == 0)
 #define object_has_finalizer(object, name) json_has_text(json_at((object), "metadata", "finalizers"), (name))
 #define object_phase_is(object, phase) (g_strcmp0(json_text((object), "status", "phase"), (phase)) == 0)
 
-/* NULL removes it. */
+/* A value of NULL removes it. */
 void object_annotate(json_object *object, const char *key, const char *value);
+void object_set_label(json_object *object, const char *key, const char *value);
 void object_note_retry(json_object *object);
 /* Adds none to an object that is being deleted, which the API server would refuse. */
 void object_set_finalizer(json_object *object, const char *name, bool present);

@@ -155,6 +155,13 @@ ClaimStep claim_decide(const char *driver, json_object *claim, json_object *clas
     return CLAIM_CREATE;
 }
 
+ClaimStep claim_decide_elsewhere(const char *driver, json_object *claim, ClaimStep step)
+{
+    if (step == CLAIM_SETTLE || step == CLAIM_RELEASE)
+        return step;
+    return claim_is_marked(driver, claim) ? CLAIM_HAND_ON : CLAIM_WAIT;
+}
+
 int claim_check_rivals(const char *name, json_object *twins, GError **error)
 {
     json_each (twin, twins) {
@@ -309,6 +316,15 @@ json_object *content_rival(const char *driver, json_object *content, json_object
             return twin;
     }
     return NULL;
+}
+
+int content_refuse_for(json_object *content, json_object *rival, GError **error)
+{
+    return grpc_fail(
+        error, GRPC_FAILED_PRECONDITION,
+        "the VolumeSnapshotContent %s names the same snapshot. To keep the snapshot for that: kubectl "
+        "patch volumesnapshotcontent %s --type=merge -p '{\"spec\":{\"deletionPolicy\":\"Retain\"}}'",
+        kube_name(rival), kube_name(content));
 }
 
 json_object *content_naming(const char *name, json_object *contents)

@@ -8,6 +8,7 @@ typedef enum {
     CLAIM_WAIT,
     CLAIM_CREATE,  /* its volume, and then its PV */
     CLAIM_MOVE,    /* settle attempts that asked for something else, and create if they made nothing */
+    CLAIM_HAND_ON, /* settle this node's attempts, and release it to another node if they made nothing */
     CLAIM_SETTLE,  /* an attempt that it no longer waits for, and then release it */
     CLAIM_RELEASE, /* remove our mark */
 } ClaimStep;
@@ -39,6 +40,8 @@ const char *claim_found_policy(const char *driver, json_object *claim, json_obje
 bool claim_has_open_attempt(const char *driver, json_object *claim, json_object *pv);
 ClaimStep claim_decide(const char *driver, json_object *claim, json_object *class, const char *places,
                        json_object *pv);
+/* What becomes of that step in an agent whose node is not the one that is selected for the claim. */
+ClaimStep claim_decide_elsewhere(const char *driver, json_object *claim, ClaimStep step);
 /* A driver that names volumes by a template may answer with one that an earlier claim had. This fails if one
  * of the PVs with its handle keeps it from getting the PV `name`. */
 int claim_check_rivals(const char *name, json_object *twins, GError **error);
@@ -93,6 +96,8 @@ typedef enum {
 ContentStep content_decide(const char *driver, json_object *content);
 /* Of the contents with its handle, one that keeps its snapshot from being destroyed, or NULL. */
 json_object *content_rival(const char *driver, json_object *content, json_object *twins);
+/* Fails with a sentence that says so. */
+int content_refuse_for(json_object *content, json_object *rival, GError **error);
 
 /* Of all contents, one that names the snapshot which a creation of that name makes, or NULL. */
 json_object *content_naming(const char *name, json_object *contents);

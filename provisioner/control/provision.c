@@ -155,6 +155,7 @@ static bool create(Task *task, ClaimFacts *facts)
                task->key);
     order.request.claim_had = claim_had;
     order.request.claim_data = task;
+    order.request.pv = order.pv;
     int destroyed = g_atomic_int_get(&task->loop->control->destroyed);
     const RemoteVolume *volume =
         controller_create(task->csi, task_begin(task, "CreateVolume"), order.request,
@@ -174,8 +175,9 @@ static void attempt(Task *task, ClaimFacts *facts)
 
     if (g_error_matches(cause, GRPC_ERROR, GRPC_INVALID_ARGUMENT))
         task->again_usec = LONGEST_RETRY_SECONDS * G_TIME_SPAN_SECOND;
-    /* That has the scheduler choose again. */
-    if (g_error_matches(cause, GRPC_ERROR, GRPC_RESOURCE_EXHAUSTED) && facts->has_topology)
+    /* That has the scheduler choose again. A copy that is made on its source's node can go nowhere else. */
+    if (g_error_matches(cause, GRPC_ERROR, GRPC_RESOURCE_EXHAUSTED) && facts->has_topology &&
+        !(control_is_agent(task->loop->control) && facts->source))
         object_annotate(facts->claim, SELECTED_NODE, NULL);
     /* The mark stays only if this attempt or an earlier one may have made something. */
     if (refused && is_first)
@@ -189,21 +191,27 @@ static void run(Task *task)
 {
     ClaimFacts facts = { task->driver, task->csi->driver->volumes->topology,
                          .claim = task_get_subject(task, KIND_CLAIM) };
+    const char *node = task->loop->control->options.node_name;
 
-    if (!claim_is_pending(task->driver, facts.claim) && !claim_is_marked(task->driver, facts.claim))
+    if ((!claim_is_pending(task->driver, facts.claim) && !claim_is_marked(task->driver, facts.claim)) ||
+        !task_owns(task, facts.claim))
         return;
     g_autofree char *name = claim_volume_name(facts.claim);
     json_object *pv = task_get(task, KIND_PV, NULL, name);
 
     facts.class =
         pv_is_of(pv, task->driver) ? NULL : task_get(task, KIND_CLASS, NULL, claim_class_name(facts.claim));
-    if (facts.has_topology && !pv && claim_is_pending(task->driver, facts.claim))
+    bool elsewhere = node && g_strcmp0(object_annotation(facts.claim, SELECTED_NODE), node) != 0;
+
+    if (facts.has_topology && !pv && !elsewhere && claim_is_pending(task->driver, facts.claim))
         gather_places(task, &facts);
-    g_autofree char *places = claim_places(&facts);
+    g_autofree char *places = elsewhere ? NULL : claim_places(&facts);
 
     facts.places = places;
     ClaimStep step = claim_decide(task->driver, facts.claim, facts.class, places, pv);
 
+    if (elsewhere)
+        step = claim_decide_elsewhere(task->driver, facts.claim, step);
     if (task->error || step == CLAIM_WAIT)
         return;
     if (step == CLAIM_SETTLE)
@@ -218,7 +226,8 @@ static void run(Task *task)
     /* A claim that a move has served is released when it has been bound. */
     if (step == CLAIM_CREATE || (step == CLAIM_MOVE && settle_move(task, &facts) == 0))
         attempt(task, &facts);
-    else if (step == CLAIM_RELEASE || (step == CLAIM_SETTLE && settle_abandoned(task, &facts, pv) == 0))
+    else if (step == CLAIM_RELEASE || (step == CLAIM_HAND_ON && settle_move(task, &facts) == 0) ||
+             (step == CLAIM_SETTLE && settle_abandoned(task, &facts, pv) == 0))
         release(task, facts.claim, step == CLAIM_RELEASE ? pv : NULL);
 }
 

@@ -3,9 +3,20 @@
 #include "provisioner/control/plan.h"
 #include "provisioner/control/sweep.h"
 
+/* An agent does not see the other nodes' PVs, so it waits for the controller's word on them. */
+static ReclaimStep decide(const ControlLoop *loop, json_object *pv)
+{
+    ReclaimStep step = reclaim_decide(loop->driver, pv);
+
+    /* guard: reclaim-only-unshared */
+    if (step == RECLAIM_DESTROY && control_is_agent(loop->control) && !object_is_unshared(pv))
+        return RECLAIM_WAIT;
+    return step;
+}
+
 static void add_if_due(ControlLoop *loop, json_object *pv)
 {
-    if (reclaim_decide(loop->driver, pv) != RECLAIM_WAIT)
+    if (decide(loop, pv) != RECLAIM_WAIT)
         loop_add_object(loop, pv);
 }
 
@@ -21,6 +32,8 @@ static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json
     }
     if (kind != KIND_PV)
         return;
+    if (!after && control_is_agent(loop->control))
+        loop_interrupt(loop, kube_name(before));
     g_autoptr(json_object) twins = kube_cache_find(pvs, pv_handle(after ?: before) ?: "");
 
     /* A turn may wait long for the server. Meanwhile an admin may set Retain, or make another PV. */
@@ -28,7 +41,7 @@ static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json
         g_autofree char *obstacle = reclaim_obstacle(loop->driver, pv, NULL, NULL, twins);
 
         /* guard: reclaim-interrupted */
-        if (obstacle || reclaim_decide(loop->driver, pv) != RECLAIM_DESTROY)
+        if (obstacle || decide(loop, pv) != RECLAIM_DESTROY)
             loop_interrupt(loop, kube_name(pv));
         add_if_due(loop, pv);
     }
@@ -64,7 +77,7 @@ static void destroy(Task *task, json_object *pv)
 static void run(Task *task)
 {
     json_object *pv = task_get_subject(task, KIND_PV);
-    ReclaimStep step = reclaim_decide(task->driver, pv);
+    ReclaimStep step = task_owns(task, pv) ? decide(task->loop, pv) : RECLAIM_WAIT;
 
     if (step == RECLAIM_DESTROY) {
         destroy(task, pv);

@@ -116,7 +116,7 @@ static void run(Task *task)
     json_object *claim = task_get_subject(task, KIND_CLAIM);
     json_object *pv = task_get(task, KIND_PV, NULL, json_text(claim, "spec", "volumeName"));
     uint64_t target = 0;
-    ResizeStep step = resize_decide(task->driver, claim, pv, &target);
+    ResizeStep step = task_owns(task, pv) ? resize_decide(task->driver, claim, pv, &target) : RESIZE_WAIT;
 
     if (step == RESIZE_EXPAND) {
         expand(task, claim, pv, target);

@@ -6,16 +6,29 @@
 #define UNREADY_POLL_USEC (5 * G_TIME_SPAN_SECOND)
 #define SOURCE_VOLUME(content) json_text((content), "spec", "source", "volumeHandle")
 
+/* An agent does not see the other nodes' contents, so it waits for the controller's word on them. */
+static ContentStep decide(const ControlLoop *loop, json_object *content)
+{
+    ContentStep step = content_decide(loop->driver, content);
+
+    return step == CONTENT_DESTROY && control_is_agent(loop->control) && !object_is_unshared(content)
+               ? CONTENT_WAIT
+               : step;
+}
+
 /* A failed turn sets and removes an annotation, which must not cut its own back-off short. */
 static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
 {
-    ContentStep step = content_decide(loop->driver, after);
+    ContentStep step = decide(loop, after);
 
     if (kind != KIND_CONTENT)
         return;
+    /* An erasure may wait long for its turn. Meanwhile an admin may set Retain. */
+    if (control_is_agent(loop->control) && decide(loop, before) == CONTENT_DESTROY && step != CONTENT_DESTROY)
+        loop_interrupt(loop, kube_name(before));
     if (!after)
         loop_retry(loop, 0, false);
-    else if (step != CONTENT_WAIT && (step != content_decide(loop->driver, before) ||
+    else if (step != CONTENT_WAIT && (step != decide(loop, before) ||
                                       !json_object_equal(json_at(before, "spec"), json_at(after, "spec"))))
         loop_add_object(loop, after);
 }
@@ -97,11 +110,7 @@ static void remove_content(Task *task, json_object *content, ContentStep step, c
     else if (step == CONTENT_DISCARD)
         rival = content_naming(name, task_find(task, KIND_CONTENT, NULL));
     if (rival)
-        (void)grpc_fail(
-            &task->error, GRPC_FAILED_PRECONDITION,
-            "the VolumeSnapshotContent %s names the same snapshot. To keep the snapshot for that: kubectl "
-            "patch volumesnapshotcontent %s --type=merge -p '{\"spec\":{\"deletionPolicy\":\"Retain\"}}'",
-            kube_name(rival), task->key);
+        (void)content_refuse_for(content, rival, &task->error);
     if (task->error)
         return;
     if (step != CONTENT_RELEASE) {
@@ -125,7 +134,7 @@ static void remove_content(Task *task, json_object *content, ContentStep step, c
 static void run(Task *task)
 {
     json_object *content = task_get_subject(task, KIND_CONTENT);
-    ContentStep step = content_decide(task->driver, content);
+    ContentStep step = task_owns(task, content) ? decide(task->loop, content) : CONTENT_WAIT;
     g_autofree char *name =
         g_strconcat("snapshot-", json_text(content, "spec", "volumeSnapshotRef", "uid"), NULL);
 

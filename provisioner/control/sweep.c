@@ -78,6 +78,10 @@ static void add_turn(void *data)
 /* Takes over the entry. */
 static int begin(Task *task, const char *name, json_object *entry)
 {
+    if (!loop_for(task, entry)) {
+        json_object_put(entry);
+        return 0;
+    }
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
     json_object *lease = read_lease(task, true);
     g_autoptr(json_object) entries = entries_of(lease);
@@ -159,6 +163,8 @@ int sweep_snapshot(Task *task, const char *name, const char *volume)
 
 void sweep_note_destroyed(Task *task, const char *handle)
 {
+    if (!control_loop_find(task->loop->control, &volume_sweep_loop))
+        return;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&task->loop->control->sweeps);
     json_object *lease = read_lease(task, false);
     g_autoptr(json_object) entries = entries_of(lease);

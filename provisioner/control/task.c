@@ -29,7 +29,8 @@ Task *task_new(ControlLoop *loop, const char *key)
                     g_strdup(key),
                     { control->client, .call = call_new(0) },
                     .reads = g_ptr_array_new_with_free_func(read_object_free) };
-    call_end_at(task->sync.call, kube_election_term(control->elections[loop->type->role]));
+    if (!control_is_agent(control))
+        call_end_at(task->sync.call, kube_election_term(control->elections[loop->type->role]));
     return task;
 }
 
@@ -81,6 +82,17 @@ json_object *task_get_subject(Task *task, ObjectKind kind)
 
     task->subject = task->subject ?: object;
     return object;
+}
+
+bool task_owns(const Task *task, json_object *object)
+{
+    const Control *control = task->loop->control;
+
+    /* guard: agent-serves-its-own */
+    if (control_is_agent(control) &&
+        g_strcmp0(object_label(object, control_label(control)), control->options.node_value) != 0)
+        return false;
+    return true;
 }
 
 void task_set_subject(Task *task, json_object *object)
@@ -145,10 +157,13 @@ int task_save(Task *task, json_object *object)
 
 int task_create(Task *task, ObjectKind kind, json_object *object)
 {
+    const Control *control = task->loop->control;
     KubeTarget target = object_target(kind, object_namespace(object), NULL);
 
     if (task->error)
         return -1;
+    if (kind == KIND_PV && control_is_agent(control))
+        object_set_label(object, control_label(control), control->options.node_value);
     json_object_put(kube_sync_create(&task->sync, &target, object, &task->error));
     (void)kube_error_ignore(&task->error, 409);
     return task->error ? -1 : 0;

@@ -36,6 +36,8 @@ void task_report(Task *task);
 json_object *task_get(Task *task, ObjectKind kind, const char *namespace, const char *name);
 /* The same for the object that the task's key names. Events are about that. */
 json_object *task_get_subject(Task *task, ObjectKind kind);
+/* False in an agent for an object that lacks its label. */
+bool task_owns(const Task *task, json_object *object);
 /* Makes an object that was read the subject. */
 void task_set_subject(Task *task, json_object *object);
 /* An array of the objects in a namespace with those labels. */
@@ -43,7 +45,7 @@ json_object *task_list(Task *task, ObjectKind kind, const char *namespace, const
 /* Writes what has been changed in an object that was read, first in its status. It fails with 409 if someone
  * else has written meanwhile. What was borrowed from the object stays valid. */
 int task_save(Task *task, json_object *object);
-/* One that exists already is no failure. */
+/* One that exists already is no failure. An agent's PV gets its label. */
 int task_create(Task *task, ObjectKind kind, json_object *object);
 int task_delete(Task *task, json_object *object);
 

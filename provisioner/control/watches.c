@@ -4,22 +4,26 @@
 #include "lib/base/text.h"
 #include "provisioner/control/plan.h"
 #include "provisioner/control/topology.h"
+#include "provisioner/drivers/pool/names.h"
 
 #define FIELDS(...) ((const KubeField[]){ __VA_ARGS__, { { 0 } } })
 /* clang-format off */
 #define FIELD(...) { { __VA_ARGS__ } }
 #define ANNOTATION(key) FIELD("metadata", "annotations", (key))
 #define LIFE FIELD("metadata", "uid"), FIELD("metadata", "deletionTimestamp"), FIELD("metadata", "finalizers")
+#define ROUTE FIELD("metadata", "labels", POOL_NODE_LABEL)
 
 /* What a turn writes about its own failure is left out, or it would cut its own back-off short. */
 static const KubeField *const fields[WATCHED_KINDS] = {
-    [KIND_CLAIM] = FIELDS(LIFE, ANNOTATION(STORAGE_PROVISIONER), ANNOTATION(BETA_STORAGE_PROVISIONER),
+    [KIND_CLAIM] = FIELDS(LIFE, ROUTE, ANNOTATION(STORAGE_PROVISIONER), ANNOTATION(BETA_STORAGE_PROVISIONER),
         ANNOTATION(SELECTED_NODE), ANNOTATION(PROVISIONING), FIELD("spec", "volumeName"),
         FIELD("spec", "storageClassName"), FIELD("spec", "resources", "requests"), FIELD("spec", "dataSource"),
         FIELD("spec", "dataSourceRef"), FIELD("spec", "volumeMode"), FIELD("status", "phase"),
         FIELD("status", "capacity")),
-    [KIND_PV] = FIELDS(LIFE, ANNOTATION(PROVISIONED_BY), ANNOTATION(PRE_RESIZE_CAPACITY),
+    [KIND_PV] = FIELDS(LIFE, ROUTE, ANNOTATION(UNSHARED), ANNOTATION(RECOVERED),
+        ANNOTATION(PROVISIONED_BY), ANNOTATION(PRE_RESIZE_CAPACITY),
         FIELD("spec", "csi", "driver"), FIELD("spec", "csi", "volumeHandle"), FIELD("spec", "capacity"),
+        FIELD("spec", "csi", "volumeAttributes", POOL_PARAMETER),
         FIELD("spec", "claimRef", "namespace"), FIELD("spec", "claimRef", "name"), FIELD("spec", "claimRef", "uid"),
         FIELD("spec", "persistentVolumeReclaimPolicy"), FIELD("spec", "storageClassName"),
         FIELD("status", "phase")),
@@ -27,9 +31,10 @@ static const KubeField *const fields[WATCHED_KINDS] = {
     [KIND_ATTACHMENT] = FIELDS(LIFE, ANNOTATION(NODE_ID), FIELD("spec", "attacher"), FIELD("spec", "nodeName"),
         FIELD("spec", "source", "persistentVolumeName"), FIELD("status", "attached")),
     [KIND_CSI_NODE] = FIELDS(FIELD("spec", "drivers")),
-    [KIND_NODE] = FIELDS(FIELD("metadata", "labels")),
+    [KIND_NODE] = FIELDS(FIELD("metadata", "labels"), FIELD("spec", "unschedulable")),
     [KIND_SNAPSHOT] = FIELDS(LIFE),
-    [KIND_CONTENT] = FIELDS(LIFE, ANNOTATION(SNAPSHOT_BEING_DELETED), ANNOTATION(SNAPSHOT_BEING_CREATED),
+    [KIND_CONTENT] = FIELDS(LIFE, ROUTE, ANNOTATION(UNSHARED),
+        ANNOTATION(SNAPSHOT_BEING_DELETED), ANNOTATION(SNAPSHOT_BEING_CREATED),
         FIELD("spec", "driver"), FIELD("spec", "deletionPolicy"), FIELD("spec", "source"),
         FIELD("spec", "volumeSnapshotRef", "uid"), FIELD("status", "snapshotHandle"), FIELD("status", "readyToUse")),
 };
@@ -43,7 +48,9 @@ static bool is_wanted(json_object *object, void *data)
     switch (watch->kind) {
     case KIND_CLAIM:
         return claim_is_pending(driver, object) || claim_is_marked(driver, object) ||
-               claim_wants_growth(object) || object_has_finalizer(object, CLONE_FINALIZER);
+               claim_wants_growth(object) || object_has_finalizer(object, CLONE_FINALIZER) ||
+               (control_is_router(watch->control) && claim_may_bind(object) &&
+                claim_source_kind(object) >= 0);
     case KIND_PV:
         return pv_is_of(object, driver);
     case KIND_CLASS:
@@ -83,6 +90,11 @@ static char *index_pv(json_object *pv)
 static char *index_attachment(json_object *attachment)
 {
     return g_strdup(json_text(attachment, "spec", "source", "persistentVolumeName"));
+}
+
+static char *index_node(json_object *node)
+{
+    return g_strdup(object_label(node, POOL_NODE_LABEL));
 }
 
 static char *index_content(json_object *content)
@@ -137,8 +149,13 @@ static bool is_needed(const Control *control, ObjectKind kind)
 {
     const VolumeOps *ops = control->options.csi->driver->volumes;
 
+    if (control_is_agent(control) && kind != KIND_CLAIM && kind != KIND_PV && kind != KIND_CLASS &&
+        kind != KIND_CONTENT)
+        return false;
     if (kind == KIND_SNAPSHOT || kind == KIND_CONTENT)
         return control->options.snapshots;
+    if (kind == KIND_ATTACHMENT)
+        return !control_label(control);
     return kind != KIND_NODE || ops->topology;
 }
 
@@ -147,12 +164,17 @@ void watches_start(Control *control)
     static char *(*const indexes[WATCHED_KINDS])(json_object *) = { [KIND_CLAIM] = index_claim,
                                                                     [KIND_PV] = index_pv,
                                                                     [KIND_ATTACHMENT] = index_attachment,
+                                                                    [KIND_NODE] = index_node,
                                                                     [KIND_CONTENT] = index_content };
+    g_autofree char *own = control_is_agent(control)
+                               ? g_strconcat(control_label(control), "=", control->options.node_value, NULL)
+                               : NULL;
 
     for (ObjectKind kind = 0; kind < WATCHED_KINDS; kind++) {
         Watch *watch = &control->watches[kind];
         KubeTarget target = object_target(kind, NULL, NULL);
 
+        target.labels = kind == KIND_CLASS ? NULL : own;
         if (!is_needed(control, kind))
             continue;
         *watch = (Watch){ control,
@@ -184,6 +206,8 @@ json_object *watch_find(const Control *control, ObjectKind kind, const char *ind
 {
     const Watch *watch = &control->watches[kind];
 
+    if (!watch->cache)
+        return json_object_new_array();
     if (check_current(watch, error) < 0)
         return NULL;
     return index ? kube_cache_find(watch->cache, index) : kube_cache_list(watch->cache);

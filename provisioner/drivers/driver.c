@@ -2,13 +2,10 @@
 
 #include <fnmatch.h>
 
-extern const Driver truenas_driver, proxmox_driver, hetzner_driver;
+extern const Driver truenas_driver, proxmox_driver, hetzner_driver, pool_driver;
 
 const Driver *const all_drivers[] = {
-    &truenas_driver,
-    &proxmox_driver,
-    &hetzner_driver,
-    NULL,
+    &truenas_driver, &proxmox_driver, &hetzner_driver, &pool_driver, NULL,
 };
 
 const Driver *driver_find(const char *name)
@@ -54,4 +51,15 @@ const DiskSign *disk_sign_find(const DiskSign *signs, const DiskLabels *disk)
             return sign;
     }
     return NULL;
+}
+
+bool driver_attaches(const Driver *driver, const BlockDevice *disk)
+{
+    g_autofree char *vendor = sysfs_label(disk->dir, "device/vendor");
+    g_autofree char *model = sysfs_label(disk->dir, "device/model");
+    g_autofree char *wwid = sysfs_label(disk->dir, "device/wwid");
+    const DiskSign *sign =
+        disk_sign_find(driver->signs, &(DiskLabels){ .vendor = vendor, .model = model, .wwid = wwid });
+
+    return sign && sign->exclusive;
 }

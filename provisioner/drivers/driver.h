@@ -2,6 +2,7 @@
  * driver.c; everything else knows it only through its descriptor. */
 #pragma once
 
+#include "lib/block/sysfs.h"
 #include "provisioner/drivers/lun_server.h"
 #include "provisioner/drivers/node_ops.h"
 
@@ -43,7 +44,9 @@ typedef struct {
     const char *csi_name; /* unless another is configured */
 
     const VolumeOps *volumes; /* also reads the driver's config keys and class parameters */
-    bool volumes_on_node;     /* those operations belong in the agent, so `controller` refuses the driver */
+    /* If those operations run in the agents: the topology key that names a node, and the label by which the
+     * controller hands that node its objects. Otherwise NULL. */
+    const char *node_label;
     /* How many volumes of one class are made or deleted at once, if a sick storage could otherwise take every
      * connection to the server. 0 for the usual number. */
     unsigned most_per_class;
@@ -59,10 +62,12 @@ typedef struct {
     DriverChecks checks;
 } Driver;
 
-/* Ends with NULL. */
+/* Ends with NULL. Those with a `node_label` come last. */
 extern const Driver *const all_drivers[];
 
 /* In any letter case. NULL for an unknown name. */
 const Driver *driver_find(const char *name);
+/* Whether the disk bears one of the driver's exclusive signs. */
+bool driver_attaches(const Driver *driver, const BlockDevice *disk);
 /* The names, for a message: "a, b or c". The text is static. */
 const char *driver_choices(void);

@@ -1,6 +1,6 @@
 /* What the CSI node service asks of a back end: who this node is, and which device a volume is.
  *
- * The functions block, run on worker threads, keep no state in memory and have no credentials for a storage
+ * The functions block, run on worker threads, and have no credentials for a storage
  * API. Errors and maps are as in volume_ops.h. */
 #pragma once
 
@@ -8,6 +8,8 @@
 #include "provisioner/drivers/volume_ops.h"
 
 #include <sys/types.h>
+
+#define LUKS_SECRET_KEY "encryption-passphrase"
 
 typedef struct {
     char *id;

@@ -35,6 +35,7 @@ typedef struct {
      * claim. */
     int (*claim_had)(void *data, const char *handle, GError **error);
     void *claim_data;
+    json_object *pv; /* what it will get, as far as that is known without the volume; NULL over gRPC */
 } CreateRequest;
 
 /* Members that do not apply are NULL. */
@@ -103,6 +104,8 @@ typedef struct {
     bool clones; /* `create` takes a source volume */
     bool needs_node;
 
+    /* A driver with a `node_label` has none of the next four: its `self` is the agent's. */
+
     /* Reads the config and asks the server nothing. Errors are DW_ERROR, with file, key and cause. */
     void *(*open)(const DriverOptions *options, GError **error);
     /* Never blocks. Running and later calls fail soon. */
@@ -141,8 +144,13 @@ typedef struct {
      * call_check() between their last read and the change: a late one would undo its successor. */
     json_object *(*attach)(void *self, Call *call, const AttachRequest *request, GError **error);
     int (*detach)(void *self, Call *call, const AttachRequest *request, GError **error);
+    /* In an agent it gets all of a class's parameters, and is NOT_FOUND if the node has no storage for them.
+     */
     int (*capacity)(void *self, Call *call, json_object *parameters, json_object *topology,
                     uint64_t *ret_bytes, GError **error);
+
+    /* Keeps what the PV now says with its volume, so that the PV can be made again if the cluster is lost. */
+    int (*remember)(void *self, Call *call, json_object *pv, GError **error);
 
     RemoteSnapshot *(*snapshot)(void *self, Call *call, const char *name, const char *volume,
                                 json_object *parameters, GError **error);

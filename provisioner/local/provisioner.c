@@ -152,7 +152,7 @@ static void add_identity(GPtrArray *identities, Identity *identity)
         g_ptr_array_add(identities, identity_ref(identity));
 }
 
-GPtrArray *provisioner_identities(const Provisioner *provisioner)
+static GPtrArray *list_identities(const Provisioner *provisioner, bool bare_entries)
 {
     if (!provisioner->current || (provisioner->records_unread && !provisioner->options.read_only))
         return NULL;
@@ -160,7 +160,8 @@ GPtrArray *provisioner_identities(const Provisioner *provisioner)
     GPtrArray *identities = g_ptr_array_new_with_free_func((GDestroyNotify)identity_unref);
 
     for (Volume *volume = volume_first(provisioner); volume; volume = volume_next(volume)) {
-        add_identity(identities, volume_identity(volume));
+        if (bare_entries || volume->pvs->len > 0)
+            add_identity(identities, volume_identity(volume));
         for (guint j = 0; j < volume->pvs->len; j++)
             add_identity(identities, ((Pv *)volume->pvs->pdata[j])->identity);
     }
@@ -172,6 +173,16 @@ GPtrArray *provisioner_identities(const Provisioner *provisioner)
             add_identity(identities, record->identity);
     }
     return identities;
+}
+
+GPtrArray *provisioner_identities(const Provisioner *provisioner)
+{
+    return list_identities(provisioner, true);
+}
+
+GPtrArray *provisioner_tenanted(const Provisioner *provisioner)
+{
+    return list_identities(provisioner, false);
 }
 
 void provisioner_stop(Provisioner *provisioner)

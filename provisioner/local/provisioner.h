@@ -57,3 +57,5 @@ void provisioner_close(Provisioner *provisioner);
 GPtrArray *provisioner_volumes(const Provisioner *provisioner);
 /* A new array with the Identity of every entry, PV and dirty record; NULL until all have been seen. */
 GPtrArray *provisioner_identities(const Provisioner *provisioner);
+/* The same without the entries that have neither: the volumes to which a tenant may have written. */
+GPtrArray *provisioner_tenanted(const Provisioner *provisioner);

@@ -53,6 +53,26 @@ VolumeClass *settings_add_class(Settings *settings, const char *name)
     return class;
 }
 
+static void pool_config_free(void *data)
+{
+    PoolConfig *pool = data;
+
+    g_free(pool->name);
+    g_free(pool->volume_group);
+    g_ptr_array_unref(pool->device_selectors);
+    g_free(pool);
+}
+
+PoolConfig *settings_add_pool(Settings *settings, const char *name)
+{
+    PoolConfig *pool = g_new(PoolConfig, 1);
+
+    *pool = (PoolConfig){ g_strdup(name), NULL, g_ptr_array_new_with_free_func(device_selector_free),
+                          .overcommit = 1 };
+    g_ptr_array_add(settings->pools, pool);
+    return pool;
+}
+
 Settings *settings_new(void)
 {
     Settings *settings = g_atomic_rc_box_new0(Settings);
@@ -63,6 +83,7 @@ Settings *settings_new(void)
     settings->max_concurrent_wipes = 1;
     settings->lun_lists = g_ptr_array_new();
     settings->csi_drivers = g_ptr_array_new();
+    settings->pools = g_ptr_array_new_with_free_func(pool_config_free);
     return settings;
 }
 
@@ -77,6 +98,7 @@ static void settings_clear(void *data)
     g_free(settings->taint_key);
     g_ptr_array_unref(settings->lun_lists);
     g_ptr_array_unref(settings->csi_drivers);
+    g_ptr_array_unref(settings->pools);
     g_free(settings->kubelet_dir);
 }
 
@@ -98,6 +120,17 @@ const VolumeClass *settings_class(const Settings *settings, const char *name)
 
         if (strcmp(class->name, name) == 0)
             return class;
+    }
+    return NULL;
+}
+
+const PoolConfig *settings_pool(const Settings *settings, const char *name)
+{
+    for (guint i = 0; name && i < settings->pools->len; i++) {
+        const PoolConfig *pool = settings->pools->pdata[i];
+
+        if (strcmp(pool->name, name) == 0)
+            return pool;
     }
     return NULL;
 }

@@ -53,6 +53,15 @@ typedef struct {
 } VolumeClass;
 
 typedef struct {
+    char *name;
+    char *volume_group;          /* one that exists; NULL if the agent makes its own */
+    GPtrArray *device_selectors; /* DeviceSelector; never NULL */
+    bool thin;
+    double overcommit; /* at least 1 */
+    WipeSpec wipe;
+} PoolConfig;
+
+typedef struct {
     GPtrArray *classes;  /* VolumeClass, sorted by name */
     char **node_labels;  /* never NULL */
     json_object *labels; /* an object of strings, never NULL; main loop only */
@@ -67,6 +76,7 @@ typedef struct {
     unsigned max_concurrent_wipes; /* at least 1 */
     GPtrArray *lun_lists;          /* for the agent, which defines them; never NULL */
     GPtrArray *csi_drivers;        /* CsiDriver; never NULL */
+    GPtrArray *pools;              /* PoolConfig, sorted by name; never NULL */
     char *kubelet_dir;
     uint32_t agent; /* tells the agents of one node apart, whatever their classes; 0 if it is not known */
 } Settings;
@@ -77,8 +87,9 @@ Settings *settings_ref(Settings *settings);
 void settings_unref(Settings *settings);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Settings, settings_unref)
 
-/* NULL if there is no such class. */
+/* NULL if there is no such class or pool. */
 const VolumeClass *settings_class(const Settings *settings, const char *name);
+const PoolConfig *settings_pool(const Settings *settings, const char *name);
 
 /* Whether namePattern takes an entry of this name. */
 bool volume_class_matches(const VolumeClass *class, const char *entry);
@@ -94,6 +105,7 @@ const char *orphan_policy_name(OrphanPolicy policy);
 
 /* Each appends an empty one to an array of its kind, which owns it. */
 VolumeClass *settings_add_class(Settings *settings, const char *name);
+PoolConfig *settings_add_pool(Settings *settings, const char *name);
 DeviceSelector *device_selector_add(GPtrArray *selectors);
 
 /* Whether a comma-separated list of globs is well formed, as Go's filepath.Match would have them. */

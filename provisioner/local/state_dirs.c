@@ -13,6 +13,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#define POOLS_DIR "pools"
 #define MAX_FILE_BYTES (16 << 20)
 
 /* For how long what is written to a directory stays, from worst to best. */
@@ -199,6 +200,29 @@ char **state_dirs(const Settings *settings, const char *chosen)
 char **state_dirs_with_sockets(const Settings *settings, const char *chosen)
 {
     return list_dirs(settings, chosen, true);
+}
+
+char *state_dir_of_pools(const Settings *settings, const char *chosen)
+{
+    if (chosen)
+        return g_strdup(chosen);
+    return may_make_home ? g_build_filename(state_home(), POOLS_DIR, NULL)
+                         : g_build_filename(settings->kubelet_dir, STATE_DIR_NAME, NULL);
+}
+
+char **state_dirs_with_receipts(const Settings *settings, const char *chosen)
+{
+    g_auto(GStrv) usual = state_dirs(settings, chosen);
+    GPtrArray *dirs = g_ptr_array_new();
+
+    for (char **dir = usual; *dir; dir++)
+        add_once(dirs, g_strdup(*dir));
+    if (!chosen && settings->pools->len > 0) {
+        add_once(dirs, g_build_filename(state_home(), POOLS_DIR, NULL));
+        add_once(dirs, g_build_filename(settings->kubelet_dir, STATE_DIR_NAME, NULL));
+    }
+    g_ptr_array_add(dirs, NULL);
+    return (char **)g_ptr_array_free(dirs, FALSE);
 }
 
 static void add_existing(GPtrArray *dirs, const char *parent, const char *name)

@@ -54,6 +54,12 @@ char *state_dir_await(const VolumeClass *class);
  */
 char *state_dir_inside(const VolumeClass *class);
 
+/* Where the pools keep their receipts: `chosen`, or in the state home if there is one, or under kubeletDir.
+ */
+char *state_dir_of_pools(const Settings *settings, const char *chosen);
+/* Those of state_dirs(), and wherever the pools' receipts may be. */
+char **state_dirs_with_receipts(const Settings *settings, const char *chosen);
+
 /* Those of all classes, each once. A node with CSI drivers alone has one under kubeletDir, for the lock and
  * the socket. `settings` may be NULL if `chosen` is not. */
 char **state_dirs(const Settings *settings, const char *chosen);

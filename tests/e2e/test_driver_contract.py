@@ -13,34 +13,40 @@ import controller_support
 import rig
 from controller_support import Csi, holding
 from rig.configured_site import BadSiteFile, configured
-from rig.csi import Controller, CsiError, capability
+from rig.csi import CsiError, capability
+from rig.pool.site import Site as Pool
 from rig.site import ServerSite
 
 ATTACH, SNAPSHOTS, CLONES = "PUBLISH_UNPUBLISH_VOLUME", "CREATE_DELETE_SNAPSHOT", "CLONE_VOLUME"
 SERVER = "a double of its server"
+REPLICAS = "two controllers at once"
 
-SITES = controller_support.SITES
+SITES = {**controller_support.SITES, "pool": Pool}
 if site_file := os.environ.get("DISKWARDEN_CONTRACT_SITE"):
     try:
-        SITES = {"configured": configured(site_file, SITES)}
+        SITES = {"configured": configured(site_file, controller_support.SITES)}
     except BadSiteFile as error:
         pytest.fail(str(error), pytrace=False)
 
 
 def has(kind, need):
-    return issubclass(kind, ServerSite) if need == SERVER else need in kind.offers
+    return {SERVER: issubclass(kind, ServerSite), REPLICAS: kind.replicas}.get(need, need in kind.offers)
+
+
+def row(name):
+    return pytest.param(name, marks=[pytest.mark.guest] if SITES[name].needs_guest else [])
 
 
 def drivers(*needs, without=None):
     """Runs a test on the drivers that have all of these. If a site file leaves none, it is no test."""
-    names = [name for name, kind in SITES.items()
+    names = [row(name) for name, kind in SITES.items()
              if not has(kind, without) and all(has(kind, need) for need in needs)]
     return pytest.mark.parametrize("csi", names, indirect=True) if names else lambda test: None
 
 
-@pytest.fixture(params=SITES)
+@pytest.fixture(params=map(row, SITES))
 def csi(request):
-    with SITES[request.param]() as site, Controller(site.backend, **site.controller_options) as controller:
+    with controller_support.entered(SITES[request.param], request) as site, site.controller() as controller:
         yield Csi(site, controller)
 
 
@@ -219,6 +225,7 @@ def test_twenty_claims_at_once_and_their_list_in_pages(csi):
     assert csi.site.leftovers() == []
 
 
+@drivers(REPLICAS)
 def test_two_replicas_make_one_volume_of_a_name(csi, csi_controller):
     other = Csi(csi.site, csi_controller(csi.site.backend, **csi.site.controller_options))
     codes = at_once([lambda one=one: one.status("CreateVolume", None) for one in [csi, other] * 3])

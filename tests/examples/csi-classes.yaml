@@ -25,3 +25,11 @@ provisioner: csi.hetzner.cloud
 reclaimPolicy: Delete
 volumeBindingMode: Immediate
 allowVolumeExpansion: true
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: fast}
+provisioner: pool.diskwarden.io
+parameters: {pool: fast}
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true

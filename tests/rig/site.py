@@ -1,4 +1,5 @@
 """What the contract suite and the fault sweep know of a driver. docs/testing.md says how to add one."""
+from .csi.controller import Controller
 
 
 class Site:
@@ -15,12 +16,18 @@ class Site:
     offers = frozenset()
     parameters = {}  # of a StorageClass
     topology = {}  # the segments of a place in which volumes can be made
+    needs_guest = False  # then it is made with the guest and a rig.Node
+    replicas = True  # two controllers may run at once
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         pass
+
+    def controller(self):
+        """A context that gives a started controller."""
+        return Controller(self.backend, **self.controller_options)
 
     def volumes(self):
         """The handles of the volumes that are there."""

@@ -22,6 +22,16 @@ storageClasses: {}
 #    mountOptions: []
 #    annotations: {}
 
+# Volumes cut to size from LVM on each node. The pods get hostPID, to run the host's lvm2.
+pools: {}
+#  fast:
+#    deviceSelectors: [{transport: nvme}]   # or volumeGroup: NAME; and the agent's other keys of a pool
+#    thin: true
+#    storageClasses:          # as under csi.drivers; by default one with the pool's name
+#      fast: {reclaimPolicy: Delete}
+#    snapshotClasses:
+#      fast: {}
+
 # The agent's top-level keys, all but storageClassMap. A change needs no restart.
 config: {}
 

@@ -49,17 +49,28 @@ static StackRole judge(dev_t devno, void *data)
     return role;
 }
 
+static bool is_covered(dev_t devno)
+{
+    g_autoptr(Host) host = host_new();
+    g_autoptr(Stack) stack = stack_read(host, devno, NULL);
+    LoopTable *table = host_loops(host, NULL);
+    const GArray *loops = table ? loop_table_all(table) : NULL;
+
+    for (guint i = 0; loops && i < loops->len; i++)
+        if (g_array_index(loops, Loop, i).backing == devno)
+            return true;
+    return !stack_is_empty(stack);
+}
+
 int operation_remove_leftovers(const VolumeOperation *op, dev_t disk, const BlockDevice *mapping,
                                GError **error)
 {
     dev_t top = mapping ? mapping->devno : disk;
-    g_autoptr(Host) host = host_new();
-    g_autoptr(Stack) stack = top ? stack_read(host, top, NULL) : NULL;
     g_autoptr(GString) removed = g_string_new(NULL);
     g_autoptr(GError) failure = NULL;
 
     /* The check for a use, which comes next, finds whatever stays. */
-    if (stack_is_empty(stack) || op->driver->node->verify(&op->volume, disk, NULL) < 0)
+    if (!top || !is_covered(top) || op->driver->node->verify(&op->volume, disk, NULL) < 0)
         return 0;
     g_autoptr(Entries) entries = read_entries(op->service);
 

@@ -3,8 +3,6 @@
 
 #include "provisioner/csi/node/operation.h"
 
-#define LUKS_SECRET_KEY "encryption-passphrase"
-
 /* If the secrets or the record say that the volume is encrypted, sets the operation's mapping. A blank disk
  * gets a header, unless `forbidden` says why not. */
 int luks_unlock(VolumeOperation *op, const char *forbidden, GError **error);

@@ -530,17 +530,6 @@ static bool has_recorded(const NodePlugin *plugin, const BlockDevice *disk)
     return false;
 }
 
-static bool looks_like_its_volume(const Driver *driver, const BlockDevice *disk)
-{
-    g_autofree char *vendor = sysfs_label(disk->dir, "device/vendor");
-    g_autofree char *model = sysfs_label(disk->dir, "device/model");
-    g_autofree char *wwid = sysfs_label(disk->dir, "device/wwid");
-    const DiskSign *sign =
-        disk_sign_find(driver->signs, &(DiskLabels){ .vendor = vendor, .model = model, .wwid = wwid });
-
-    return sign && sign->exclusive;
-}
-
 char *csi_node_claim(const CsiNode *node, dev_t devno, bool by_looks)
 {
     g_autoptr(BlockDevice) disk = node->plugins->len ? block_device_disk_of(devno) : NULL;
@@ -548,7 +537,7 @@ char *csi_node_claim(const CsiNode *node, dev_t devno, bool by_looks)
     for (guint i = 0; disk && i < node->plugins->len; i++) {
         const NodePlugin *plugin = node->plugins->pdata[i];
 
-        if ((by_looks && looks_like_its_volume(plugin->self.driver, disk)) || has_recorded(plugin, disk))
+        if ((by_looks && driver_attaches(plugin->self.driver, disk)) || has_recorded(plugin, disk))
             return g_strdup_printf("%s is left to the CSI driver %s", disk->node, plugin->name);
     }
     return NULL;

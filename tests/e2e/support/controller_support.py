@@ -15,6 +15,16 @@ from rig.truenas.site import Site as TrueNAS
 SITES = {"truenas": TrueNAS, "proxmox": Proxmox, "hetzner": Hetzner}
 
 
+@contextlib.contextmanager
+def entered(kind, request):
+    """A Site of that class. One that needs the guest gets it from the test's request, and leaves it clean."""
+    with contextlib.ExitStack() as stack:
+        arguments = [request.getfixturevalue(name) for name in ("guest", "node") if kind.needs_guest]
+        if arguments:
+            stack.callback(arguments[0].clean_up)
+        yield stack.enter_context(kind(*arguments))
+
+
 def order(site, name="pvc-a", **changes):
     """The fields of a CreateVolume, as the provisioner gives them."""
     places = [{"segments": site.topology}] if site.topology else []

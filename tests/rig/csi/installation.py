@@ -52,8 +52,59 @@ def failed_calls(program):
             if count and labels["code"] != "OK"} - {("NodeGetVolumeStats", "NotFound")}
 
 
-class Installation(contextlib.ExitStack):
-    """Attributes: site, and after start(), controller and agent. Claims are known by their names."""
+class Tenants:
+    """What users do with claims, which go by their names. It needs cluster, wait_for, driver_name and size."""
+
+    def claim(self, storage_class, size=None, **spec):
+        name = unique("claim")
+        self.cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+                             "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": storage_class,
+                                      "resources": {"requests": {"storage": str(size or self.size)}},
+                                      **spec}})
+        return name
+
+    def pv(self, claim):
+        """Waits for the claim to have one."""
+        name = self.wait_for(lambda: self.cluster.get("pvc", claim)["spec"].get("volumeName"),
+                             f"{claim} to bind")
+        return self.cluster.get("pv", name)
+
+    def handle(self, claim):
+        return self.pv(claim)["spec"]["csi"]["volumeHandle"]
+
+    def capacity(self, claim):
+        return to_bytes(self.cluster.get("pvc", claim)["status"]["capacity"]["storage"])
+
+    def expand(self, pod, sizes):
+        """Grows claims, {claim: bytes}, under a running pod. Returns once the kubelet has done its part."""
+        def with_the_node(claim):
+            status = self.cluster.get("pvc", claim)["status"]
+            return status.get("allocatedResourceStatuses", {}).get("storage", "").startswith("Node")
+
+        for claim, size in sizes.items():
+            self.cluster.patch("pvc", claim, {"spec": {"resources": {"requests": {"storage": str(size)}}}})
+        self.wait_for(lambda: all(with_the_node(claim) or self.capacity(claim) >= size
+                                  for claim, size in sizes.items()), "the server to grow the volumes")
+        pod.nudge()
+        self.wait_for(lambda: all(self.capacity(claim) >= size for claim, size in sizes.items()),
+                      "the node to grow the volumes")
+
+    def snapshot(self, claim, **parameters):
+        """Returns the dataSource of a snapshot that is ready."""
+        name, version = unique("snapshot"), f"{SNAPSHOTS}/v1"
+        self.cluster.create({"apiVersion": version, "kind": "VolumeSnapshotClass", "metadata": {"name": name},
+                             "driver": self.driver_name, "deletionPolicy": "Delete",
+                             "parameters": parameters})
+        self.cluster.create({"apiVersion": version, "kind": "VolumeSnapshot", "metadata": {"name": name},
+                             "spec": {"volumeSnapshotClassName": name,
+                                      "source": {"persistentVolumeClaimName": claim}}})
+        self.wait_for(lambda: self.cluster.get("volumesnapshot", name).get("status", {}).get("readyToUse"),
+                      f"{name} to be ready")
+        return {"apiGroup": SNAPSHOTS, "kind": "VolumeSnapshot", "name": name}
+
+
+class Installation(Tenants, contextlib.ExitStack):
+    """Attributes: site, and after start(), controller and agent."""
 
     def __init__(self, kubelet, backend):
         super().__init__()
@@ -65,6 +116,7 @@ class Installation(contextlib.ExitStack):
     def prepare(self):
         """All but diskwarden: the server, the node and the cluster's snapshot controller."""
         self.site = self.enter_context(make_site(self.backend, self.guest, self.kubelet.node_name))
+        self.driver_name, self.size = self.site.driver_name, self.site.size
         self.kubelet.register(self.site.node_labels, self.site.node_spec)
         waiting.witnesses.append(self.kubelet.kubelet)
         self.callback(waiting.witnesses.remove, self.kubelet.kubelet)
@@ -114,53 +166,6 @@ class Installation(contextlib.ExitStack):
         self.cluster.create({**made, **fields, "metadata": {"name": name}, "parameters": merged})
         return name
 
-    def claim(self, storage_class, size=None, **spec):
-        name = unique("claim")
-        self.cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
-                             "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": storage_class,
-                                      "resources": {"requests": {"storage": str(size or self.site.size)}},
-                                      **spec}})
-        return name
-
-    def pv(self, claim):
-        """Waits for the claim to have one."""
-        name = self.wait_for(lambda: self.cluster.get("pvc", claim)["spec"].get("volumeName"),
-                             f"{claim} to bind")
-        return self.cluster.get("pv", name)
-
-    def handle(self, claim):
-        return self.pv(claim)["spec"]["csi"]["volumeHandle"]
-
-    def capacity(self, claim):
-        return to_bytes(self.cluster.get("pvc", claim)["status"]["capacity"]["storage"])
-
-    def expand(self, pod, sizes):
-        """Grows claims, {claim: bytes}, under a running pod. Returns once the kubelet has done its part."""
-        def with_the_node(claim):
-            status = self.cluster.get("pvc", claim)["status"]
-            return status.get("allocatedResourceStatuses", {}).get("storage", "").startswith("Node")
-
-        for claim, size in sizes.items():
-            self.cluster.patch("pvc", claim, {"spec": {"resources": {"requests": {"storage": str(size)}}}})
-        self.wait_for(lambda: all(with_the_node(claim) or self.capacity(claim) >= size
-                                  for claim, size in sizes.items()), "the server to grow the volumes")
-        pod.nudge()
-        self.wait_for(lambda: all(self.capacity(claim) >= size for claim, size in sizes.items()),
-                      "the node to grow the volumes")
-
-    def snapshot(self, claim, **parameters):
-        """Returns the dataSource of a snapshot that is ready."""
-        name, version = unique("snapshot"), f"{SNAPSHOTS}/v1"
-        self.cluster.create({"apiVersion": version, "kind": "VolumeSnapshotClass", "metadata": {"name": name},
-                             "driver": self.site.driver_name, "deletionPolicy": "Delete",
-                             "parameters": parameters})
-        self.cluster.create({"apiVersion": version, "kind": "VolumeSnapshot", "metadata": {"name": name},
-                             "spec": {"volumeSnapshotClassName": name,
-                                      "source": {"persistentVolumeClaimName": claim}}})
-        self.wait_for(lambda: self.cluster.get("volumesnapshot", name).get("status", {}).get("readyToUse"),
-                      f"{name} to be ready")
-        return {"apiGroup": SNAPSHOTS, "kind": "VolumeSnapshot", "name": name}
-
     def wait_none(self, kind):
         self.wait_for(lambda: not self.cluster.list(kind), f"every {kind} to go")
 
@@ -179,7 +184,8 @@ class Installation(contextlib.ExitStack):
         assert not self.site.volumes() and not self.site.leftovers()
         remains = self.guest.run("""
             grep kubernetes.io.csi /proc/self/mounts || true
-            find /sys/class/block /sys/class/iscsi_session -name 'sd*' -o -name 'dm-*' -o -name 'session*'
             losetup --list
-        """, check=False).stdout
+        """ + ("cat /sys/block/dm-*/dm/name | grep -v diskwarden--thin" if self.backend == "pool" else """
+            find /sys/class/block /sys/class/iscsi_session -name 'sd*' -o -name 'dm-*' -o -name 'session*'
+        """), check=False).stdout
         assert not remains

@@ -31,13 +31,15 @@ class Release(Installation):
 
     def values(self, **driver):
         """The image and the driver's entry, which has these keys too. The rest keeps the chart's defaults."""
+        ours = dict(zip(("repository", "tag"), image.NAME.split(":")))
+        if self.backend == "pool":
+            return {"image": ours, "pools": {"fast": {**self.site.pools["fast"], **driver}}}
         secret, env = secret_and_env(self.site)
         key = "token" if self.backend == "hetzner" else "config"
         entry = {key: secret.replace("127.0.0.1", HOST_LOOPBACK),
                  "env": [{"name": name, "value": value.replace("127.0.0.1", HOST_LOOPBACK)}
                          for name, value in env.items()]}
-        return {"image": dict(zip(("repository", "tag"), image.NAME.split(":"))),
-                "csi": {"drivers": {self.backend: {**entry, **driver}}}}
+        return {"image": ours, "csi": {"drivers": {self.backend: {**entry, **driver}}}}
 
     def install(self, values, source=chart.CHART):
         """Or upgrades. Returns once Helm has found every pod ready."""

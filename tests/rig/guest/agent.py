@@ -54,11 +54,11 @@ class GuestAgent(Agent):
     """
 
     def __init__(self, guest, node, config=None, settings=None, classes=None, args=(), env=None,
-                 properties=(), directory="/mnt/disks"):
+                 properties=(), directory="/mnt/disks", token=None):
         self.guest, self.properties = guest, properties
         home = f"/etc/diskwarden/{unique('agent')}"
         self.config_file = f"{home}/config.yaml"
-        super().__init__(node, config, settings, classes, args, plain=True, directory=directory,
+        super().__init__(node, config, settings, classes, args, plain=True, directory=directory, token=token,
                          env={"KUBECONFIG": f"{home}/kubeconfig", **(env or {})})
         guest.put(f"{home}/kubeconfig", json.dumps(self._kubeconfig()), mode=0o600)
         self.log_path = guest.exchange / f"{unique('agent')}.log"

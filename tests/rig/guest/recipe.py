@@ -16,7 +16,7 @@ PACKAGES = """
     lvm2 mdadm cryptsetup-bin dmsetup zfs-fuse nvme-cli e2fsprogs fdisk open-iscsi multipath-tools curl
     libaio1 libblkid1 libcurl4 libglib2.0-0 libiscsi7 libjson-c5 libmicrohttpd12 libmount1 libprotobuf-c1
     libseccomp2 libssl3 libudev1 libwslay1 libyaml-0-2
-    containerd runc xfsprogs
+    containerd runc xfsprogs thin-provisioning-tools
 """.split()
 # Nine tenths of the kernel package drives hardware that the guest does not have.
 MODULE_TREES = """

@@ -32,3 +32,12 @@ hetzner:
   timeout: 3m
   bindingMode: WaitForFirstConsumer
   topology: true
+# It replaces no driver, and its controller has no config. The value `pools` stands for its entry in csi.drivers.
+pool:
+  driverName: pool.diskwarden.io
+  csiDriver: {attachRequired: false, podInfoOnMount: false, fsGroupPolicy: File, storageCapacity: true}
+  timeout: 1m
+  bindingMode: WaitForFirstConsumer
+  snapshots: true
+  topology: true
+  onNodes: true

@@ -1,3 +1,32 @@
+{{/* The entry of csi.drivers that the pools stand for, as JSON. Empty if there are none, in `pools` or in `config`. */}}
+{{- define "diskwarden.poolDriver" -}}
+{{- $entry := dict "storageClasses" dict "snapshotClasses" dict }}
+{{- $any := .Values.pools }}
+{{- range $key, $value := .Values.config }}
+{{- if and (eq (lower $key) "pools") $value }}
+{{- if $any }}
+{{- fail "pools and config.pools are both given; keep the first" }}
+{{- end }}
+{{- $any = true }}
+{{- end }}
+{{- end }}
+{{- range $pool, $given := .Values.pools }}
+{{- range $name, $class := hasKey $given "storageClasses" | ternary $given.storageClasses (dict $pool dict) }}
+{{- if hasKey $entry.storageClasses $name }}
+{{- fail (printf "pools.%s.storageClasses.%s: there is another class of that name" $pool $name) }}
+{{- end }}
+{{- $class = deepCopy ($class | default dict) }}
+{{- $_ := set $entry.storageClasses $name (set $class "parameters" (set ($class.parameters | default dict) "pool" $pool)) }}
+{{- end }}
+{{- range $name, $class := $given.snapshotClasses }}
+{{- $_ := set $entry.snapshotClasses $name $class }}
+{{- end }}
+{{- end }}
+{{- if $any }}
+{{- toJson $entry }}
+{{- end }}
+{{- end }}
+
 {{/*
 The entries of csi.drivers as a JSON object, checked and with every default filled in. Each also gets "traits"
 from files/backends.yaml, "component", "name" for its objects, and "secret" if it is given inline.
@@ -8,8 +37,15 @@ from files/backends.yaml, "component", "name" for its objects, and "secret" if i
 {{- $owners := dict }}
 {{- $classes := deepCopy (.Values.storageClasses | default dict) }}
 {{- $snapshotClasses := dict }}
-{{- range $key, $given := (.Values.csi).drivers }}
-{{- $place := print "csi.drivers." $key }}
+{{- $entries := deepCopy ((.Values.csi).drivers | default dict) }}
+{{- if hasKey $entries "pool" }}
+{{- fail "csi.drivers.pool: give pools as the value pools" }}
+{{- end }}
+{{- with include "diskwarden.poolDriver" . }}
+{{- $_ := set $entries "pool" (fromJson .) }}
+{{- end }}
+{{- range $key, $given := $entries }}
+{{- $place := eq $key "pool" | ternary "pools" (print "csi.drivers." $key) }}
 {{- /* Only with a driver, since --reuse-values brings the earlier chart's defaults to every release. */}}
 {{- if or $.Values.csi.sidecars $given.sidecarSecrets }}
 {{- fail (printf "csi.sidecars and %s.sidecarSecrets are gone, since the controller does the sidecars' work itself. Remove them from your values, which `helm get values %s -n %s -o yaml` prints, and upgrade with --values and without --reuse-values" $place $.Release.Name $.Release.Namespace) }}
@@ -20,13 +56,13 @@ from files/backends.yaml, "component", "name" for its objects, and "secret" if i
 {{- fail (printf "%s.backend is required: truenas, proxmox or hetzner" $place) }}
 {{- end }}
 
-{{- range without (list "config" "token") $traits.secretValue }}
+{{- range without (list "config" "token") ($traits.secretValue | default "") }}
 {{- if get $given . }}
 {{- fail (printf "%s.%s: the back end %s takes a %s" $place . $driver.backend $traits.secretValue) }}
 {{- end }}
 {{- end }}
-{{- $secret := get $given $traits.secretValue }}
-{{- if eq (empty $secret) (empty $given.existingSecret) }}
+{{- $secret := get $given ($traits.secretValue | default "") }}
+{{- if and $traits.secretValue (eq (empty $secret) (empty $given.existingSecret)) }}
 {{- fail (printf "%s needs either %s or existingSecret" $place $traits.secretValue) }}
 {{- end }}
 {{- if $secret }}
@@ -98,12 +134,14 @@ spec:
   {{- with print (include "diskwarden.copy" (list $root.Values "imagePullSecrets")) (include "diskwarden.copy" (list $values "priorityClassName" "nodeSelector" "tolerations" "affinity")) }}
   {{- trim . | nindent 2 }}
   {{- end }}
+  {{- if $driver.traits.secretValue }}
   volumes:
     - name: config
       secret: {secretName: {{ $driver.existingSecret | default $driver.name | quote }}, defaultMode: 288}
     {{- with $driver.extraVolumes }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+  {{- end }}
   containers:
     - name: {{ $command }}
       image: {{ include "diskwarden.image" $root }}
@@ -111,8 +149,10 @@ spec:
       args:
         - {{ $command }}
         - --backend={{ $driver.backend }}
+        {{- if $driver.traits.secretValue }}
         - --driver-name={{ $driver.driverName }}
         - --backend-config={{ $driver.traits.directory }}/{{ $driver.secretKey }}
+        {{- end }}
         {{- with last . }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -134,11 +174,13 @@ spec:
       {{- trim . | nindent 6 }}
       {{- end }}
       {{- include "diskwarden.unprivileged" . | nindent 6 }}
+      {{- if $driver.traits.secretValue }}
       volumeMounts:
         - {name: config, mountPath: {{ $driver.traits.directory }}, readOnly: true}
         {{- with $driver.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- end }}
 {{- end }}
 
 {{/* Takes a class. Kubernetes wants text, and people write ssd: true. JSON spells 1000000 without an exponent. */}}

@@ -31,13 +31,18 @@
 {{- $_ := set $config "storageClassMap" $classes }}
 
 {{- range include "diskwarden.servedDrivers" . | fromJson }}
+{{- if not .traits.onNodes }}
 {{- $_ := set $config "csiDrivers" (append ($config.csiDrivers | default list) (dict "backend" .backend "name" .driverName)) }}
+{{- end }}
+{{- end }}
+{{- range $name, $pool := .Values.pools }}
+{{- $_ := set $config "pools" (set ($config.pools | default dict) $name (omit $pool "storageClasses" "snapshotClasses")) }}
 {{- end }}
 {{- $_ := set $config "kubeletDir" (include "diskwarden.kubeletDir" .) }}
 
 {{- if (.Values.csi).controllersOnly }}
-{{- if or .Values.storageClasses .Values.config (not (.Values.csi).drivers) }}
-{{- fail "csi.controllersOnly installs no agent: it needs csi.drivers, and storageClasses and config would have no effect" }}
+{{- if or .Values.storageClasses .Values.config (not (or (.Values.csi).drivers .Values.pools)) }}
+{{- fail "csi.controllersOnly installs no agent: it needs csi.drivers or pools, and storageClasses and config would have no effect" }}
 {{- end }}
 {{- else -}}
 

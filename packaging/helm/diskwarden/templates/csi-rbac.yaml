@@ -1,4 +1,14 @@
 {{- /* Each takes a driver. */}}
+{{- define "diskwarden.routerRules" }}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csistoragecapacities], verbs: [get, list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
+{{- end }}
+
 {{- define "diskwarden.csiClusterRules" }}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
@@ -21,7 +31,9 @@
 {{- /* In kube-system, a right to all leases would include those of the scheduler and the controller manager. */}}
 {{- $dashed := regexReplaceAll "[^a-zA-Z0-9-]" .driverName "-" }}
 {{- $leases := list $dashed (print "external-attacher-leader-" $dashed) (print "external-resizer-" $dashed) (print "diskwarden-sweeps-" $dashed) }}
-{{- if .snapshots }}
+{{- if .traits.onNodes }}
+{{- $leases = list $dashed }}
+{{- else if .snapshots }}
 {{- $leases = append $leases (print "external-snapshotter-leader-" $dashed) }}
 {{- end }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -43,7 +55,7 @@ kind: ServiceAccount
 
 {{- if $.Values.rbac.create }}
 {{- $subject := print $driver.namespace "/" $account }}
-{{- include "diskwarden.role" (list $ $driver.component "ClusterRole" "" $driver.name $subject (include "diskwarden.csiClusterRules" $driver)) }}
+{{- include "diskwarden.role" (list $ $driver.component "ClusterRole" "" $driver.name $subject (include (empty $driver.traits.onNodes | ternary "diskwarden.csiClusterRules" "diskwarden.routerRules") $driver)) }}
 {{- include "diskwarden.role" (list $ $driver.component "Role" $driver.namespace $driver.name $subject (include "diskwarden.csiNamespaceRules" $driver)) }}
 {{- end }}
 {{- end }}

@@ -60,7 +60,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "diskwarden.account" (list .Values.serviceAccount $name) | quote }}
-      {{- if or .Values.iscsi.enabled (has "truenas" $backends) }}
+      {{- if or .Values.iscsi.enabled (has "truenas" $backends) (has "pool" $backends) }}
       hostPID: true
       {{- end }}
       {{- if hasKey .Values "terminationGracePeriodSeconds" }}

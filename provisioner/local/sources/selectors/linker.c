@@ -49,6 +49,7 @@ typedef struct {
 /* Counted by reference, because work cannot be cancelled. */
 struct DiskLinker {
     const Provisioner *provisioner;
+    PoolHooks pools;
     Settings *settings; /* NULL while there is nothing to do */
     DiskCache *disks;
     EntryCache *entries;
@@ -132,6 +133,7 @@ static void look_again_soon(DiskLinker *linker, DiskCandidate *candidate)
 static void job_run(void *data)
 {
     DiskJob *job = data;
+    const PoolHooks *pools = &job->linker->pools;
     g_autoptr(GError) error = NULL;
     int64_t began = now_ms();
 
@@ -139,11 +141,16 @@ static void job_run(void *data)
         job->check = blank_check_run(job->host, job->node, job->identity);
         return;
     }
-    (void)knock(job->verdict->class->mount_dir, KNOCK_WRITE, KNOCK_FOREVER);
-    /* After such a wait, the disk is checked again. */
-    if (now_ms() - began >= DEADLINE_MS)
-        return;
-    job->linked = entries_link(job->verdict->link, job->target, job->devno, &error) == 0;
+    if (job->verdict->pool) {
+        job->linked =
+            pools->join(job->verdict->pool->name, job->node, job->identity, pools->data, &error) == 0;
+    } else {
+        (void)knock(job->verdict->class->mount_dir, KNOCK_WRITE, KNOCK_FOREVER);
+        /* After such a wait, the disk is checked again. */
+        if (now_ms() - began >= DEADLINE_MS)
+            return;
+        job->linked = entries_link(job->verdict->link, job->target, job->devno, &error) == 0;
+    }
     if (error)
         job->check =
             g_memdup2(&(BlankCheck){ BLANK_CHECK_SKIPPED, g_strdup(error->message) }, sizeof(BlankCheck));
@@ -177,9 +184,12 @@ static void job_done(void *data)
     } else if (job->linked) {
         g_autoptr(json_object) fields = json_object_new_object();
 
-        json_set_text(fields, "class", verdict->class->name);
+        json_set_text(fields, "class", verdict->class ? verdict->class->name : NULL);
         json_set_text(fields, "identity", job->identity->id);
-        log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->node, verdict->link, job->target);
+        if (verdict->pool)
+            log_write(LOG_LEVEL_INFO, fields, "enrolled %s in the pool %s", job->node, verdict->pool->name);
+        else
+            log_write(LOG_LEVEL_INFO, fields, "enrolled %s: %s -> %s", job->node, verdict->link, job->target);
         candidate->stamp_since = now_ms();
     }
     candidate->busy = false;
@@ -198,6 +208,8 @@ static void job_done(void *data)
 static void start_job(DiskLinker *linker, DiskCandidate *candidate, const HostDisk *disk, Verdict *verdict)
 {
     static const WorkType type = { job_run, job_done, job_late, DEADLINE_MS, .expendable = true };
+    /* It uses the pools, and its commands are not to be cut short. */
+    static const WorkType joining = { job_run, job_done, .waits = true };
     LinkerRound *round = &linker->round;
 
     round->host = round->host ?: host_new();
@@ -208,7 +220,8 @@ static void start_job(DiskLinker *linker, DiskCandidate *candidate, const HostDi
                     identity_ref(disk->identity) };
 
     candidate->busy = true;
-    work_start(&type, g_memdup2(&job, sizeof(job)));
+    work_start(verdict->pool && verdict->kind == VERDICT_LINK ? &joining : &type,
+               g_memdup2(&job, sizeof(job)));
 }
 
 static DiskCandidate *candidate_for(DiskLinker *linker, const CachedDisk *cached)
@@ -251,6 +264,11 @@ static void advance(DiskLinker *linker, const VerdictContext *context, const Cac
 
     if (candidate->busy || candidate->read_in == round->number)
         return;
+    if (linker->pools.has && linker->pools.has(disk->devno, linker->pools.data)) {
+        candidate->active = candidate->settling = false;
+        g_clear_pointer(&candidate->check, blank_check_free);
+        return;
+    }
     refresh(candidate, disk);
     g_autoptr(Verdict) verdict = verdict_decide(context, disk, candidate->check);
     bool current = cached->fresh && round->thorough;
@@ -323,11 +341,12 @@ static GHashTable *find_known_ids(DiskLinker *linker)
 
 static bool is_wanted(const Settings *settings, const HostDisk *disk)
 {
-    for (guint i = 0; i < settings->classes->len; i++) {
+    SelectorOwner owner;
+
+    for (guint i = 0; selector_owner_at(settings, i, &owner); i++) {
         g_autofree char *why = NULL;
 
-        if (match_selectors(((const VolumeClass *)settings->classes->pdata[i])->device_selectors, disk,
-                            &why) != MATCH_NO)
+        if (match_selectors(owner.selectors, disk, &why) != MATCH_NO)
             return true;
     }
     return false;
@@ -492,10 +511,11 @@ static void forget_noise(void *name G_GNUC_UNUSED, void *value, void *unused G_G
 void disk_linker_configure(DiskLinker *linker, Settings *settings)
 {
     g_autoptr(Settings) previous = linker->settings;
+    SelectorOwner owner;
 
     linker->settings = NULL;
-    for (guint i = 0; !linker->settings && i < settings->classes->len; i++)
-        if (((const VolumeClass *)settings->classes->pdata[i])->device_selectors->len > 0)
+    for (guint i = 0; !linker->settings && selector_owner_at(settings, i, &owner); i++)
+        if (owner.selectors->len > 0)
             linker->settings = settings_ref(settings);
     g_hash_table_foreach(linker->candidates, forget_noise, NULL);
     linker->configured = true;
@@ -505,11 +525,12 @@ void disk_linker_configure(DiskLinker *linker, Settings *settings)
     disk_linker_device_changed(linker, 0);
 }
 
-DiskLinker *disk_linker_new(const Provisioner *provisioner, Settings *settings)
+DiskLinker *disk_linker_new(const Provisioner *provisioner, const PoolHooks *pools, Settings *settings)
 {
     DiskLinker *linker = g_rc_box_new0(DiskLinker);
 
     linker->provisioner = provisioner;
+    linker->pools = *pools;
     linker->disks = disk_cache_new(on_disks, linker);
     linker->entries = entry_cache_new(on_entries, linker);
     linker->repairs = link_repairs_new(provisioner);

@@ -61,6 +61,7 @@ static void describe(json_object *row, const HostDisk *disk, const Verdict *verd
     json_set_text(row, "reason", verdict->reason);
     json_set_flag(row, "eligible", verdict->eligible);
     json_set_text(row, "class", verdict->class ? verdict->class->name : NULL);
+    json_set_text(row, "pool", verdict->pool ? verdict->pool->name : NULL);
     json_set_text(row, "link", verdict->link);
     json_set_text(row, "target", verdict->target);
 }

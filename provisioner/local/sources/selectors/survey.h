@@ -12,5 +12,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(BlankCheck, blank_check_free)
 
 /* Every disk of the host and what the settings would do with it; changes nothing. `known` is as for the
  * linker. Each element of the array has: device, size, verdict ("link", "known" or "skip") and reason, and
- * where they apply model, vendor, serial, transport, rotational, identity, class and link. */
+ * where they apply model, vendor, serial, transport, rotational, identity, class, pool and link. */
 json_object *disks_survey(const Settings *settings, GPtrArray *known, GError **error);

@@ -207,6 +207,20 @@ Match match_selectors(const GPtrArray *selectors, const HostDisk *disk, char **r
     return best;
 }
 
+bool selector_owner_at(const Settings *settings, guint index, SelectorOwner *ret_owner)
+{
+    guint classes = settings->classes->len;
+    const VolumeClass *class = index < classes ? settings->classes->pdata[index] : NULL;
+    const PoolConfig *pool =
+        !class && index - classes < settings->pools->len ? settings->pools->pdata[index - classes] : NULL;
+
+    if (class)
+        *ret_owner = (SelectorOwner){ "class", class->name, class->device_selectors, class };
+    else if (pool)
+        *ret_owner = (SelectorOwner){ "pool", pool->name, pool->device_selectors, .pool = pool };
+    return class || pool;
+}
+
 GHashTable *known_ids(const GPtrArray *identities, const GPtrArray *disks)
 {
     g_autoptr(Overlaps) overlaps = overlaps_new();
@@ -281,35 +295,43 @@ static char *why_unnamed(const HostDisk *disk)
     return NULL;
 }
 
-/* Sets verdict->wanted and verdict->class. Classes differ in how they wipe and in who may claim them, so a
- * disk that a second class asks for, or might, goes to neither. */
-static char *why_no_class(const Settings *settings, const HostDisk *disk, Verdict *verdict)
+static char *describe_rivalry(const SelectorOwner *first, const SelectorOwner *second)
+{
+    if (first->class && second->class)
+        return g_strdup_printf("classes %s and %s both select it; exclude it from one", first->name,
+                               second->name);
+    return g_strdup_printf("%s %s and %s %s both select it; exclude it from one", first->kind, first->name,
+                           second->kind, second->name);
+}
+
+/* Sets verdict->wanted, and verdict->class or verdict->pool. These differ in how they wipe and in who may
+ * claim them, so a disk that a second one asks for, or might, goes to neither. */
+static char *why_no_owner(const Settings *settings, const HostDisk *disk, Verdict *verdict)
 {
     g_autoptr(GString) misses = g_string_new(NULL);
     g_autofree char *doubt = NULL;
-    const VolumeClass *chosen = NULL;
+    SelectorOwner owner, chosen = { 0 };
 
-    for (guint i = 0; i < settings->classes->len; i++) {
-        const VolumeClass *class = settings->classes->pdata[i];
+    for (guint i = 0; selector_owner_at(settings, i, &owner); i++) {
         g_autofree char *why = NULL;
-        Match match = match_selectors(class->device_selectors, disk, &why);
+        Match match = match_selectors(owner.selectors, disk, &why);
 
         verdict->wanted |= match != MATCH_NO;
-        if (match == MATCH_YES && chosen)
-            return g_strdup_printf("classes %s and %s both select it; exclude it from one", chosen->name,
-                                   class->name);
+        if (match == MATCH_YES && chosen.name)
+            return describe_rivalry(&chosen, &owner);
         if (match == MATCH_YES)
-            chosen = class;
+            chosen = owner;
         else if (match == MATCH_UNKNOWN && !doubt)
-            doubt = g_strdup_printf("cannot tell whether class %s selects it: %s", class->name, why);
+            doubt = g_strdup_printf("cannot tell whether %s %s selects it: %s", owner.kind, owner.name, why);
         else if (why)
-            g_string_append_printf(misses, "%s%s: %s", misses->len ? "; " : " (", class->name, why);
+            g_string_append_printf(misses, "%s%s: %s", misses->len ? "; " : " (", owner.name, why);
     }
     if (doubt)
         return g_steal_pointer(&doubt);
-    if (!chosen)
+    if (!chosen.name)
         return g_strdup_printf("no selector matches it%s%s", misses->str, misses->len ? ")" : "");
-    verdict->class = chosen;
+    verdict->class = chosen.class;
+    verdict->pool = chosen.pool;
     return NULL;
 }
 
@@ -371,7 +393,7 @@ Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, con
     if (verdict->reason)
         return verdict;
 
-    g_autofree char *no_class = why_no_class(context->settings, disk, verdict);
+    g_autofree char *no_owner = why_no_owner(context->settings, disk, verdict);
 
     verdict->kind = VERDICT_SKIP;
     verdict->reason = why_unfit(disk) ?: why_unnamed(disk);
@@ -384,19 +406,20 @@ Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, con
         return verdict;
 
     verdict->eligible = true;
-    if (!verdict->class) {
+    if (no_owner) {
         verdict->reason = g_strconcat(check && !verdict->wanted ? "it is blank and could be taken, but " : "",
-                                      no_class, NULL);
+                                      no_owner, NULL);
         return verdict;
     }
-    verdict->reason = why_no_link(context, disk, verdict);
+    verdict->reason = verdict->class ? why_no_link(context, disk, verdict) : NULL;
     if (verdict->reason)
         return verdict;
 
     verdict->kind = check ? VERDICT_LINK : VERDICT_READ;
     const char *content = !check ? "" : check->noise ? "it has no signature and " : "it is blank and ";
 
-    verdict->reason = g_strdup_printf("%sclass %s selects it", content, verdict->class->name);
+    verdict->reason = g_strdup_printf("%s%s %s selects it", content, verdict->class ? "class" : "pool",
+                                      verdict->class ? verdict->class->name : verdict->pool->name);
     return verdict;
 }
 

@@ -19,6 +19,16 @@ typedef enum {
  * phrase that says what stood in the way. */
 Match match_selectors(const GPtrArray *selectors, const HostDisk *disk, char **ret_why);
 
+/* Those of the settings' classes and then of their pools. False past the last. The texts are borrowed. */
+typedef struct {
+    const char *kind, *name; /* "class" or "pool" */
+    const GPtrArray *selectors;
+    const VolumeClass *class;
+    const PoolConfig *pool;
+} SelectorOwner;
+
+bool selector_owner_at(const Settings *settings, guint index, SelectorOwner *ret_owner);
+
 /* What only opening a disk can tell. */
 typedef enum {
     BLANK_CHECK_SKIPPED, /* in use, failing or not to be opened, any of which may pass without a sign */
@@ -56,6 +66,7 @@ typedef struct {
     bool wanted;   /* some selector matches it, or might */
     bool eligible; /* nothing that is known of the disk itself would keep a selector from taking it */
     const VolumeClass *class; /* set if exactly one class asks for it */
+    const PoolConfig *pool;   /* or exactly one pool; it then joins that in place of getting a link */
     char *link;               /* VERDICT_READ and VERDICT_LINK: the new entry's path, */
     const char *target;       /* and where it leads; borrowed from the disk */
 } Verdict;
