@@ -55,9 +55,10 @@ def failed_calls(program):
 class Tenants:
     """What users do with claims, which go by their names. It needs cluster, wait_for, driver_name and size."""
 
-    def claim(self, storage_class, size=None, **spec):
-        name = unique("claim")
-        self.cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+    def claim(self, storage_class, size=None, name=None, annotations=None, **spec):
+        name = name or unique("claim")
+        self.cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim",
+                             "metadata": {"name": name, "annotations": annotations},
                              "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": storage_class,
                                       "resources": {"requests": {"storage": str(size or self.size)}},
                                       **spec}})
