@@ -33,5 +33,5 @@ tests_unit_test_block_sysfs_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open
 unit_tests += tests/unit/test_block_traits
 unit_tests += tests/unit/test_block_stack
 tests_unit_test_block_stack_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=block_device_open,--wrap=device_open_without_node \
-	-Wl,--wrap=host_loops,--wrap=ioctl,--wrap=loop_table_select,--wrap=usage_check_device
+	-Wl,--wrap=host_loops,--wrap=ioctl,--wrap=loop_table_all,--wrap=loop_table_select,--wrap=usage_check_device
 test_drivers += tests/drivers/block

@@ -62,6 +62,11 @@ def test_every_key_takes_effect():
         "path": ["/dev/nvme*"], "model": ["Samsung SSD 9*", "INTEL*"], "vendor": ["*"], "serial": ["0123*"],
         "transport": ["nvme"], "rotational": "false", "minSize": "100Gi", "maxSize": "7812500000Ki",
         "udevProperties": {"ID_PATH": ["pci-0000:3b*"]}, "exclude": [{"serial": ["0123456"]}]}]
+    cut, shared = expected["pools"].values()
+    cut.update(deviceSelectors=[{"transport": ["sas"]}], wipeMethod="auto", wipeVerify="full",
+               wipeRateLimit="200Mi/s")
+    shared.update(thin="false", wipeRateLimit="50Mi/s")
+    expected["kubeletDir"] = "/var/lib/kubelet"
     del bulk["blockCleanerCommand"]
     bulk.update(volumeMode="Filesystem", accessMode="ReadWriteOnce", namePattern="*", wipeMethod="zero",
                 unknownData="hold", wipePasses="2", wipeRateLimit=expected.pop("wipeRateLimit") + "/s",

@@ -20,7 +20,8 @@ def site():
 @pytest.mark.parametrize("arguments, words", [
     ("--endpoint unix://s", "--backend is missing"),
     ("--backend proxmox --timeout 0", "--timeout"),
-    ("--backend ceph", '--backend: "ceph" is not truenas, proxmox or hetzner'),
+    ("--backend ceph", '--backend: "ceph" is not truenas, proxmox, hetzner or pool'),
+    ("--backend pool --endpoint unix://s", "--backend pool takes no --backend-config"),
     ("--endpoint /csi.sock", "such as unix:///csi/csi.sock"),
     ("--endpoint unix://", "such as unix:///csi/csi.sock"),
     ("--driver-name a/b", '--driver-name: "a/b" is not a driver name'),

@@ -126,7 +126,7 @@ def test_what_cannot_be_asked_is_said(cluster, site, make):
 
 
 @pytest.mark.parametrize("arguments, complaint", [
-    (["--backend=ceph"], "truenas, proxmox or hetzner"),
+    (["--backend=ceph"], "truenas, proxmox, hetzner or pool"),
     (["--driver-name=a"], "need --backend"),
     (["--exercise"], "need --backend"),
     (["--backend=truenas", "--backend-secret=name"], "NAMESPACE/NAME"),

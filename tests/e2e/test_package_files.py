@@ -52,7 +52,7 @@ def test_the_man_page_has_every_command_with_its_flags_and_no_others(commands):
 
 def test_the_man_page_of_the_config_names_every_key():
     example = yaml.safe_load((TOP / "tests/examples/every-key.yaml").read_text())
-    keys = set(example).union(*example["storageClassMap"].values())
+    keys = set(example).union(*example["storageClassMap"].values(), *example["pools"].values())
     assert keys - set(re.findall(r"\w+", page("diskwarden-config.5"))) == set()
 
 
@@ -69,7 +69,7 @@ def test_the_completion_goes_by_what_is_typed():
     assert complete("wipe", "/dev/null", "--pa") == {"--passes"}
     assert complete("wipe", "--method", "s") == complete("wipe", "--method", "=", "s") == \
         {"secure-discard", "shred"}
-    assert complete("controller", "--backend", "p") == {"proxmox"}
+    assert complete("controller", "--backend", "p") == {"proxmox", "pool"}
     assert complete("--config", "") == complete("wipe", "/dev/") == set()
 
 

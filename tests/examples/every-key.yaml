@@ -63,3 +63,14 @@ storageClassMap:
     mountDir: /mnt/bulk
     blockCleanerCommand: [/scripts/dd_zero.sh, "2"]
     podGracePeriod: 5m
+pools:
+  cut:
+    deviceSelectors:
+      - transport: sas
+    thin: true
+    overcommit: 1.5
+  shared:
+    volumeGroup: vg0
+    wipeMethod: zero
+    wipeVerify: sample
+    wipeRateLimit: 50Mi

@@ -51,6 +51,7 @@ static int openers(unsigned index)
 int __wrap_block_device_open(const BlockDevice *device, GError **error);
 int __wrap_device_open_without_node(mode_t type, dev_t devno);
 LoopTable *__wrap_host_loops(Host *host, GError **error);
+const GArray *__wrap_loop_table_all(const LoopTable *table);
 GPtrArray *__wrap_loop_table_select(LoopTable *table, LoopFilter wanted, const void *data, GError **error);
 int __wrap_usage_check_device(Host *host, const char *path, GError **error);
 int __wrap_ioctl(int fd, unsigned long request, struct dm_ioctl *message);
@@ -69,6 +70,13 @@ int __wrap_device_open_without_node(mode_t type G_GNUC_UNUSED, dev_t devno G_GNU
 LoopTable *__wrap_host_loops(Host *host, GError **error G_GNUC_UNUSED)
 {
     return (LoopTable *)host;
+}
+
+const GArray *__wrap_loop_table_all(const LoopTable *table G_GNUC_UNUSED)
+{
+    static const GArray none;
+
+    return &none;
 }
 
 GPtrArray *__wrap_loop_table_select(LoopTable *table G_GNUC_UNUSED, LoopFilter wanted G_GNUC_UNUSED,

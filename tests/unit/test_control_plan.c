@@ -46,9 +46,14 @@ static void test_an_attempt_is_settled_only_if_no_pv_has_had_its_volume(void **s
         ClaimStep step = claim_decide("d", claim, class, node, pv);
         bool published = pv ? pv_is_of(pv, "d") : text_equal(bound, "pvc-u") && !text_equal(phase, "Pending");
         bool ours = asked ? !text_equal(asked, "dd k") : held && text_equal(owner, "d");
+        ClaimStep elsewhere = claim_decide_elsewhere("d", claim, step);
 
         seen[step]++;
+        seen[elsewhere] += elsewhere == CLAIM_HAND_ON;
         assert_int_equal(step == CLAIM_RELEASE, ours && published);
+        /* A node that is not the selected one makes nothing, and does not sit on its mark. */
+        assert_true(elsewhere != CLAIM_CREATE && elsewhere != CLAIM_MOVE && step != CLAIM_HAND_ON);
+        assert_int_equal(elsewhere != CLAIM_WAIT, ours);
         if (step == CLAIM_SETTLE || step == CLAIM_MOVE) {
             bool given_up =
                 !pv && text_equal(owner, "d") && (!bound || (deleted && text_equal(bound, "pvc-u")));

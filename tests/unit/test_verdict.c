@@ -28,7 +28,7 @@ static void world_init(World *world)
                   .device_selectors = fixture_selectors() },
         .slow = { "slow", "/host/slow", "/mnt/slow", .name_pattern = "*",
                   .device_selectors = fixture_selectors() },
-        .settings = { g_ptr_array_new() },
+        .settings = { g_ptr_array_new(), .pools = g_ptr_array_new() },
         .entries = entries_new(),
         .known = g_ptr_array_new(),
     };
@@ -45,6 +45,7 @@ static void world_clear(World *world)
     g_ptr_array_unref(world->fast.device_selectors);
     g_ptr_array_unref(world->slow.device_selectors);
     g_ptr_array_unref(world->settings.classes);
+    g_ptr_array_unref(world->settings.pools);
     entries_free(world->entries);
     g_ptr_array_unref(world->known);
 }
@@ -281,6 +282,31 @@ static void test_without_selectors(void **state G_GNUC_UNUSED)
     assert_string_equal(verdict->reason, "it is blank and could be taken, but no selector matches it");
 }
 
+static void test_a_pool_takes_a_disk_on_the_terms_of_a_class(void **state G_GNUC_UNUSED)
+{
+    for (Flaw flaw = 0; flaw <= UNSELECTED; flaw++) {
+        g_auto(World) world;
+
+        world_init(&world);
+        PoolConfig pool = { "cut", .device_selectors = world.fast.device_selectors };
+
+        g_ptr_array_add(world.settings.pools, &pool);
+        g_autoptr(Verdict) both = decide(&world, &blank);
+
+        assert_int_equal(both->kind, VERDICT_SKIP);
+        assert_string_equal(both->reason, "class fast and pool cut both select it; exclude it from one");
+        g_ptr_array_remove(world.settings.classes, &world.fast);
+        g_autoptr(Verdict) alone = decide(&world, &blank);
+
+        assert_true(alone->kind == VERDICT_LINK && alone->pool == &pool && !alone->class && !alone->link);
+        const char *phrase = spoil(&world, flaw);
+        g_autoptr(Verdict) spoilt = decide(&world, &blank);
+
+        if (spoilt->kind >= VERDICT_READ)
+            fail_msg("%s: %s", phrase, spoilt->reason);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +314,7 @@ int main(void)
         cmocka_unit_test(test_random_sets_of_flaws),
         cmocka_unit_test(test_link_names),
         cmocka_unit_test(test_without_selectors),
+        cmocka_unit_test(test_a_pool_takes_a_disk_on_the_terms_of_a_class),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
