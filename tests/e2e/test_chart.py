@@ -203,7 +203,8 @@ def test_node_cleanup_has_its_own_account_with_the_rights_that_it_is_tested_unde
     tested = yaml.safe_load_all(EVERY_VALUE.with_name("node-cleanup-role.yaml").read_text())
     tested = {(item["kind"], item["metadata"]["name"]): item for item in tested}
     assert rights(objects, spec["serviceAccountName"]) == rights(tested, "diskwarden-node-cleanup") != set()
-    assert rights(objects, "disks") == MAIN_JOB | JOBS | grants(None, nodes="update", csinodes="get")
+    assert rights(render(**{**VALUES, "pools": {}}), "disks") == MAIN_JOB | JOBS | grants(
+        None, nodes="update", csinodes="get")
 
 
 def test_the_api_server_accepts_the_objects(objects, cluster):

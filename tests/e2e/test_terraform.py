@@ -81,6 +81,7 @@ def test_every_value_is_applied_and_destroyed_and_no_secret_is_shown(cluster):
     values["storageClasses"]["chart-fast"]["default"] = False
     # The cluster has no API for them, so only a plan can show them.
     snapshot_classes = values["csi"]["drivers"]["truenas"].pop("snapshotClasses")
+    pool_snapshot_classes = values["pools"]["chart-cut"].pop("snapshotClasses")
     variables = {snake(key): value for key, value in values.items()} | csi_variables(values["csi"])
     variables["storage_classes"] = {name: {**keys, "config": json.dumps(keys["config"])}
                                     for name, keys in values["storageClasses"].items()}
@@ -100,8 +101,10 @@ def test_every_value_is_applied_and_destroyed_and_no_secret_is_shown(cluster):
     assert not cluster.get("daemonset", "warden", "terraformed") and not cluster.get("sc", "chart-fast")
 
     variables["csi_drivers"]["truenas"]["snapshotClasses"] = snapshot_classes
+    variables["pools"]["chart-cut"]["snapshotClasses"] = pool_snapshot_classes
     planned = yaml.safe_load(planned_values(caller(cluster, **variables).with_state("plan")))
     assert planned["csi"]["drivers"]["truenas"]["snapshotClasses"] == snapshot_classes
+    assert planned["pools"] == every_value()["pools"]
 
 
 def test_the_example_makes_a_valid_plan(cluster):

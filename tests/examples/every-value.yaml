@@ -15,6 +15,16 @@ storageClasses:
     config: {namePattern: "sd*", blockCleanerCommand: [sh, -c, "echo '{{ x }}'\nexit 1"]}
     reclaimPolicy: Delete
   chart-theirs: {hostDir: /dev/disk/by-id, create: false, config: {namePattern: "wwn-*"}}
+pools:
+  chart-cut:
+    deviceSelectors: [{transport: nvme, minSize: 100Gi}]
+    thin: true
+    overcommit: 1.5
+    storageClasses:
+      chart-kept: {reclaimPolicy: Retain, parameters: {csi.storage.k8s.io/fstype: xfs}}
+    snapshotClasses:
+      chart-cut-copies: {deletionPolicy: Retain}
+  chart-shared: {volumeGroup: vg0, wipeMethod: zero, wipeVerify: full, wipeRateLimit: 200000000}
 config:
   useJobForCleaning: true
   removeNodeNotReadyTaint: true

@@ -16,9 +16,15 @@
 {{- fail (printf "pools.%s.storageClasses.%s: there is another class of that name" $pool $name) }}
 {{- end }}
 {{- $class = deepCopy ($class | default dict) }}
+{{- if ne (dig "pool" $pool ($class.parameters | default dict) | toString) $pool }}
+{{- fail (printf "pools.%s.storageClasses.%s.parameters.pool names another pool: move the class there" $pool $name) }}
+{{- end }}
 {{- $_ := set $entry.storageClasses $name (set $class "parameters" (set ($class.parameters | default dict) "pool" $pool)) }}
 {{- end }}
 {{- range $name, $class := $given.snapshotClasses }}
+{{- if hasKey $entry.snapshotClasses $name }}
+{{- fail (printf "pools.%s.snapshotClasses.%s: there is another class of that name" $pool $name) }}
+{{- end }}
 {{- $_ := set $entry.snapshotClasses $name $class }}
 {{- end }}
 {{- end }}

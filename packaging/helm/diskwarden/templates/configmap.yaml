@@ -36,6 +36,9 @@
 {{- end }}
 {{- end }}
 {{- range $name, $pool := .Values.pools }}
+{{- if and (not ($.Values.csi).controllersOnly) (eq (empty $pool.deviceSelectors) (empty $pool.volumeGroup)) }}
+{{- fail (printf "pools.%s needs either deviceSelectors or volumeGroup" $name) }}
+{{- end }}
 {{- $_ := set $config "pools" (set ($config.pools | default dict) $name (omit $pool "storageClasses" "snapshotClasses")) }}
 {{- end }}
 {{- $_ := set $config "kubeletDir" (include "diskwarden.kubeletDir" .) }}
