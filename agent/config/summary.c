@@ -171,7 +171,7 @@ static void put_pool(GString *out, const PoolConfig *pool)
     put_text(out, IN_CLASS "volumeGroup", pool->volume_group);
     put_flag(out, IN_CLASS "thin", pool->thin);
     put_text(out, IN_CLASS "overcommit",
-             pool->thin ? g_ascii_formatd(ratio, sizeof(ratio), "%g", pool->overcommit) : NULL);
+             pool->thin ? g_ascii_formatd(ratio, sizeof(ratio), "%.15g", pool->overcommit) : NULL);
     put_text(out, IN_CLASS "wipeMethod", wipe_method_name(pool->wipe.method));
     put_effort(out, &pool->wipe);
     put_selectors(out, pool->device_selectors);

@@ -8,6 +8,7 @@
 #define CLASS(keys) "storageClassMap: {c: {hostDir: /h, mountDir: /m, " keys "}}"
 #define TOP(keys) "{storageClassMap: {}, " keys "}"
 #define SELECTOR(keys) CLASS("deviceSelectors: [{" keys "}]")
+#define POOL(keys) "pools: {p: {volumeGroup: vg, " keys "}}"
 
 static Settings *parse(const char *text, ConfigReport *report)
 {
@@ -338,6 +339,119 @@ static void test_a_summary_read_again_means_the_same(void **state G_GNUC_UNUSED)
     assert_in_range(valid, 1000, 9000);
 }
 
+static void test_pools_have_defaults_and_inherit_the_effort_of_a_wipe(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(Settings) s = parse_valid(
+        "pools:\n"
+        "  b: {deviceSelectors: [{transport: nvme}], thin: yes, overcommit: 1.5, wipeVerify: sample}\n"
+        "  a: {volumeGroup: 010}\n"
+        "wipeVerify: full\nwipeRateLimit: 200Mi\n");
+    g_autoptr(Settings) none = parse_valid(TOP("pools: {}"));
+    const PoolConfig *a = s->pools->pdata[0], *b = settings_pool(s, "b");
+
+    assert_string_equal(a->volume_group, "010");
+    assert_true(!a->thin && a->overcommit == 1 && b->thin && b->overcommit == 1.5);
+    assert_int_equal(a->wipe.method, WIPE_AUTO);
+    assert_int_equal(a->wipe.verify, WIPE_VERIFY_FULL);
+    assert_int_equal(b->wipe.verify, WIPE_VERIFY_SAMPLE);
+    assert_int_equal(b->wipe.rate_limit, 200 << 20);
+    assert_int_equal(b->device_selectors->len, 1);
+    assert_int_equal(s->csi_drivers->len, 1);
+    assert_int_equal(none->csi_drivers->len, 0);
+}
+
+static void test_mistakes_in_pools(void **state G_GNUC_UNUSED)
+{
+    static const Case cases[] = {
+        { "pools: [fast]", "f:1: pools: expected a mapping*" },
+        { "pools: {p: {}}", "f:1: pools.p: needs either deviceSelectors*or volumeGroup*" },
+        { "pools: {p: }", "f:1: pools.p: *" },
+        { POOL("deviceSelectors: [{path: a}]"), "*pools.p: needs either deviceSelectors*" },
+        { "pools: {p: {deviceSelectors: [{}]}}", "*pools.p.deviceSelectors[0]: has no condition*" },
+        { "pools: {Fast: {volumeGroup: vg}}", "*pools.Fast: a pool's name has up to 32 small letters*" },
+        { "pools: {a.b: {volumeGroup: vg}}", "*a pool's name has*" },
+        { "pools: {p: {volumeGroup: /dev/vg}}", "*\"/dev/vg\" is not the name of a volume group*" },
+        { "pools: {p: {volumeGroup: -f}}", "*\"-f\" is not the name of a volume group*" },
+        { "pools:\n  a: {volumeGroup: vg}\n  b: {volumeGroup: vg}",
+          "f:3: pools.b: the pool a has the volumeGroup vg too" },
+        { POOL("thinn: true"), "*did you mean \"thin\"?" },
+        { POOL("thin: "), "*thin: has no value*" },
+        { "pools: {p: {deviceSelectors: [{path: a}], transport: nvme}}",
+          "*\"transport\" belongs in*deviceSelectors*" },
+        { POOL("reclaimPolicy: Retain"), "*reclaimPolicy: unknown key*" },
+        { POOL("overcommit: 2"), "*pools.p: overcommit needs thin: true" },
+        { POOL("OverCommit: 2"), "*pools.p: overcommit needs thin: true" },
+        { POOL("thin: true, overcommit: 150%"), "*a ratio from 1 to 100, such as 1.5, and not \"150%\"" },
+        { POOL("thin: true, overcommit: '1,5'"), "*such as 1.5, and not \"1,5\"" },
+        { POOL("thin: true, overcommit: 0.5"), "*a ratio from 1 to 100*" },
+        { POOL("thin: true, overcommit: 150"), "*a ratio from 1 to 100*" },
+        { POOL("wipeMethod: quick"), "*pools.p: the wipeMethod quick cannot erase a logical volume" },
+        { POOL("thin: true, wipeMethod: shred"), "*pools.p: *remove wipeMethod, or thin" },
+        { TOP("csiDrivers: [{backend: pool}]"), "*\"pool\" is not one of: truenas, proxmox, hetzner" },
+        { POOL("") "\ncsiDrivers: [{backend: proxmox, name: pool.diskwarden.io}]", "*is given twice" },
+    };
+
+    expect_messages(cases, G_N_ELEMENTS(cases), true);
+}
+
+static void append_random_pool(GRand *random, GString *text, const char *name)
+{
+    static const char *const choices[][5] = {
+        { "volumeGroup: vg", "volumeGroup: 'no'", "volumeGroup: 1.10", "deviceSelectors: [{minSize: 1T}]",
+          "deviceSelectors: [{model: 'a: #b', exclude: [{serial: 010}]}]" },
+        { "thin: true", "thin: Yes", "thin: off" },
+        { "overcommit: 1", "overcommit: 1.2345678" },
+        { "wipeMethod: auto", "wipeMethod: Shred" },
+        { "wipeVerify: full" },
+        { "wipeRateLimit: 1.5G", "wipeRateLimit: 0" },
+    };
+
+    g_string_append_printf(text, "  %s:\n", name);
+    for (size_t i = 0; i < G_N_ELEMENTS(choices); i++) {
+        const char *line = choices[i][g_rand_int_range(random, 0, G_N_ELEMENTS(choices[i]))];
+
+        if (line)
+            g_string_append_printf(text, "    %s\n", line);
+    }
+}
+
+static void test_a_summary_of_pools_read_again_means_the_same(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GRand) random = unit_random();
+    unsigned valid = 0;
+
+    for (int i = 0; i < 500; i++) {
+        g_autoptr(GString) text = g_string_new(i % 2 ? "csiDrivers: [{backend: hetzner}]\n" : "");
+        g_auto(ConfigReport) report = { 0 };
+
+        append_random_pool(random, g_string_append(text, "wipeRateLimit: 7Mi\npools:\n"), "no");
+        append_random_pool(random, text, "010");
+        g_autoptr(Settings) settings = parse(text->str, &report);
+
+        if (!settings) {
+            assert_true(g_pattern_match_simple("f:*: pools.*", report.errors->pdata[0]));
+            continue;
+        }
+        g_autofree char *summary = config_summary(settings);
+        g_autoptr(Settings) again = parse_valid(summary);
+        g_autofree char *second = config_summary(again);
+
+        assert_string_equal(second, summary);
+        assert_int_equal(again->csi_drivers->len, 1 + i % 2);
+        for (guint p = 0; p < 2; p++) {
+            const PoolConfig *pool = settings->pools->pdata[p], *read = settings_pool(again, pool->name);
+
+            assert_true(read->thin == pool->thin && read->overcommit == pool->overcommit);
+            assert_true(read->wipe.method == pool->wipe.method && read->wipe.passes == pool->wipe.passes);
+            assert_true(read->wipe.verify == pool->wipe.verify);
+            assert_true(read->wipe.rate_limit == pool->wipe.rate_limit);
+            assert_true(pool->thin || pool->overcommit == 1);
+        }
+        valid++;
+    }
+    assert_in_range(valid, 100, 450);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -350,6 +464,9 @@ int main(void)
         cmocka_unit_test(test_what_existing_configs_may_hold_only_warns),
         cmocka_unit_test(test_one_slip_in_a_guarded_key_never_passes),
         cmocka_unit_test(test_a_summary_read_again_means_the_same),
+        cmocka_unit_test(test_pools_have_defaults_and_inherit_the_effort_of_a_wipe),
+        cmocka_unit_test(test_mistakes_in_pools),
+        cmocka_unit_test(test_a_summary_of_pools_read_again_means_the_same),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -180,7 +180,8 @@ GPtrArray *report_parse(const char *text, size_t length, GError **error)
         g_ptr_array_add(groups, group);
         /* To take a report that lacks its volumes for an empty group would pass them off as deleted. */
         if (!group->extent || strlen(group->uuid) != sizeof(((VolumeHandle *)NULL)->group) - 1 ||
-            !group->disks->len || (!json_at(report, "lv") && group->free != group->size)) {
+            !group->disks->len || !group->size || group->free > group->size ||
+            (!json_length(json_at(report, "lv")) && group->free != group->size)) {
             dw_fail(error, EBADMSG, "lvm's report of the volume group %s is incomplete", group->name);
             return NULL;
         }
