@@ -45,7 +45,7 @@ typedef enum {
 typedef enum {
     WIPE_THIN_NO,
     WIPE_THIN_OVERWRITE, /* the data is overwritten first */
-    WIPE_THIN_UNMAP,     /* its pool has no room for that */
+    WIPE_THIN_UNMAP,     /* its pool has no room for that, or the writes would go to other blocks */
 } WipeThin;
 
 #define WIPE_MAX_PASSES 100

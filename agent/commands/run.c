@@ -71,6 +71,7 @@ static void on_reloaded(ConfigSource *source, const GError *unread, void *data)
     watch_directories(agent);
     provisioner_configure(agent->provisioner, settings);
     pool_service_configure(agent->pools, settings);
+    pool_service_scan(agent->pools, agent->provisioner, false);
     disk_linker_configure(agent->linker, settings);
     luns_configure(agent->luns, settings);
     csi_node_configure(agent->csi, settings);
@@ -96,13 +97,13 @@ static int on_locked(const char *dir, void *data, GError **error)
     return server ? 0 : -1;
 }
 
-static char *why_reserved(dev_t devno, bool is_new, void *data)
+static char *why_reserved(const Volume *volume, void *data)
 {
     Agent *agent = data;
+    bool is_tenants = volume->pv || (volume->record && record_is_dirty(volume->record));
+    char *why = csi_node_claim(agent->csi, volume->probe->devno, !volume->pv && !volume->record);
 
-    return csi_node_claim(agent->csi, devno, is_new)
-               ?: is_new ? pools_claim(agent->pools->pools, devno)
-                         : NULL;
+    return why || is_tenants ? why : pools_claim(agent->pools->pools, volume->probe);
 }
 
 static int join_pool(const char *pool, const char *node, const Identity *identity, void *pools,

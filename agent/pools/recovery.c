@@ -90,6 +90,21 @@ static Recovery plan_new(const RecoveryFacts *facts)
     return recovery;
 }
 
+static Recovery plan_move(const RecoveryFacts *facts, json_object *old)
+{
+    json_object *spec = json_copy(json_at(old, "spec"));
+    bool released = object_phase_is(old, "Released") || object_phase_is(old, "Failed");
+
+    /* The claim may have been deleted only to let its pod start elsewhere. */
+    /* guard: recover-moves-released-as-retained */
+    if (released)
+        json_set_text(spec, "persistentVolumeReclaimPolicy", "Retain");
+    return (Recovery){ RECOVERY_MOVE, old, new_pv(facts, kube_name(old), spec, old),
+                       g_strdup_printf("it was on node %s. %s", route_of_volume(POOL_NODE_LABEL, old) ?: "?",
+                                       released ? "Its claim has gone, so its policy is now Retain"
+                                                : "Delete any pod that is still there with its claim") };
+}
+
 Recovery recovery_plan(const RecoveryFacts *facts)
 {
     json_object *item = facts->item, *old = NULL;
@@ -103,11 +118,7 @@ Recovery recovery_plan(const RecoveryFacts *facts)
         old = pv;
     }
     if (old)
-        return (Recovery){
-            RECOVERY_MOVE, old, new_pv(facts, kube_name(old), json_copy(json_at(old, "spec")), old),
-            g_strdup_printf("it was on node %s. Delete any pod that is still there with its claim",
-                            route_of_volume(POOL_NODE_LABEL, old) ?: "?")
-        };
+        return plan_move(facts, old);
     if (json_text(item, "unfit"))
         return (Recovery){ RECOVERY_SKIP, .note = g_strdup(json_text(item, "unfit")) };
     if (json_find(facts->pvs, json_text(item, "pv"), "metadata", "name"))

@@ -60,6 +60,7 @@ PoolService *pool_service_new(const RunOptions *options, KubeClient *client, Reg
 
 void pool_service_configure(PoolService *service, Settings *settings)
 {
+    service->has_pools |= settings->pools->len > 0;
     pools_configure(service->pools, settings);
     if (service->control || settings->pools->len == 0 || !service->client || service->socket)
         return;
@@ -72,12 +73,14 @@ void pool_service_configure(PoolService *service, Settings *settings)
 
 void pool_service_scan(PoolService *service, const Provisioner *provisioner, bool periodic)
 {
-    if (!service || service->stopping || (service->scanned && !periodic))
+    if (!service || service->stopping || !service->has_pools)
         return;
     GPtrArray *tenanted = provisioner_tenanted(provisioner);
 
-    service->scanned |= tenanted != NULL;
-    pools_scan(service->pools, tenanted);
+    if (tenanted)
+        pools_exclude(service->pools, tenanted);
+    if (periodic)
+        pools_scan(service->pools);
 }
 
 char *pool_service_unready(const PoolService *service)

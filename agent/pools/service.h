@@ -21,14 +21,14 @@ typedef struct {
     Control *control; /* from when the config first has a pool */
     CsiMethod *methods;
     CsiService *socket; /* in place of that, with --endpoint */
-    bool scanned, stopping;
+    bool has_pools, stopping;
 } PoolService;
 
 /* All is borrowed. It fails only for the socket. */
 PoolService *pool_service_new(const RunOptions *options, KubeClient *client, Registry *counters,
                               Settings *settings, GError **error);
 void pool_service_configure(PoolService *service, Settings *settings);
-/* The provisioner says which disks are PVs. Unless `periodic`, this acts only the first time that it can. */
+/* The provisioner says which disks are PVs. If `periodic`, the pools look at their disks too. */
 void pool_service_scan(PoolService *service, const Provisioner *provisioner, bool periodic);
 
 /* NULL when ready, otherwise a new sentence. */

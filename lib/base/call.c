@@ -5,6 +5,8 @@ struct Call {
     const gint64 *until; /* atomic; may be NULL */
     Call *parent;
     GSList *kept;
+    int (*confirm)(void *data, GError **error);
+    void *confirm_data;
     int cancelled, committed; /* atomic */
     GMutex mutex;             /* of the flags that are awaited */
     GCond changed;
@@ -40,6 +42,17 @@ void call_free(Call *call)
     g_cond_clear(&call->changed);
     g_mutex_clear(&call->mutex);
     g_free(call);
+}
+
+void call_on_confirm(Call *call, int (*confirm)(void *data, GError **error), void *data)
+{
+    call->confirm = confirm;
+    call->confirm_data = data;
+}
+
+int call_confirm(Call *call, GError **error)
+{
+    return call->confirm ? call->confirm(call->confirm_data, error) : 0;
 }
 
 void call_cancel(Call *call)

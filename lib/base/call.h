@@ -36,6 +36,11 @@ int call_check(Call *call, GError **error);
  * Fails as call_check() does, unless the work had begun already. */
 int call_commit(Call *call, GError **error);
 
+/* For work that may wait long before it does what cannot be undone. It then asks call_confirm(), which calls
+ * `confirm` on the same thread, and fails if that does. */
+void call_on_confirm(Call *call, int (*confirm)(void *data, GError **error), void *data);
+int call_confirm(Call *call, GError **error);
+
 /* Takes over `pointer`, which may be NULL, and returns it. One thread at a time. */
 void *call_keep(Call *call, void *pointer, GDestroyNotify release);
 

@@ -47,7 +47,7 @@ static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json
     }
 }
 
-static void destroy(Task *task, json_object *pv)
+static void refuse_for_obstacle(Task *task, json_object *pv)
 {
     json_object *reference = json_at(pv, "spec", "claimRef");
     json_object *claim =
@@ -56,12 +56,38 @@ static void destroy(Task *task, json_object *pv)
     json_object *attachments = task_find(task, KIND_ATTACHMENT, task->key);
     g_autofree char *obstacle = reclaim_obstacle(task->driver, pv, claim, attachments, twins);
 
-    task_warn_as(task, "VolumeFailedDelete", "the volume is not deleted");
     if (!task->error && obstacle)
         (void)grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "%s", obstacle);
+}
+
+typedef struct {
+    Task *task;
+    json_object *pv;
+} Destruction;
+
+/* No cache shows a claim that is restored while its volume waits to be erased. */
+static int confirm(void *data, GError **error)
+{
+    const Destruction *destruction = data;
+    Task *task = destruction->task;
+
+    refuse_for_obstacle(task, destruction->pv);
+    if (!task->error)
+        return 0;
+    g_propagate_error(error, g_steal_pointer(&task->error));
+    return -1;
+}
+
+static void destroy(Task *task, json_object *pv)
+{
+    task_warn_as(task, "VolumeFailedDelete", "the volume is not deleted");
+    refuse_for_obstacle(task, pv);
     if (task->error)
         return;
-    (void)controller_delete(task->csi, task_begin(task, "DeleteVolume"), pv_handle(pv), &task->error);
+    Call *call = task_begin(task, "DeleteVolume");
+
+    call_on_confirm(call, confirm, &(Destruction){ task, pv });
+    (void)controller_delete(task->csi, call, pv_handle(pv), &task->error);
     if (task_end(task) < 0)
         return;
     g_atomic_int_inc(&task->loop->control->destroyed);

@@ -1,20 +1,22 @@
 /* Has the driver keep each PV's claim and policy with its volume. */
-#include "provisioner/control/plan.h"
 #include "provisioner/control/task.h"
 
-static void notice(ControlLoop *loop, ObjectKind kind, json_object *before G_GNUC_UNUSED, json_object *after)
+static void notice(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
 {
-    if (kind == KIND_PV && after)
-        loop_add_object(loop, after);
+    g_autoptr(json_object) twins = kind == KIND_PV ? kube_cache_find(loop->control->watches[kind].cache,
+                                                                     pv_handle(after ?: before) ?: "")
+                                                   : NULL;
+
+    json_each (pv, twins)
+        loop_add_object(loop, pv);
 }
 
 static void run(Task *task)
 {
     json_object *pv = task_get_subject(task, KIND_PV);
 
-    /* Of two PVs, neither speaks for the volume. One that is about to be erased is not worth a write. */
+    /* Of two PVs, neither speaks for the volume. */
     if (!pv_is_of(pv, task->driver) || !task_owns(task, pv) ||
-        reclaim_decide(task->driver, pv) == RECLAIM_DESTROY ||
         json_length(task_find(task, KIND_PV, pv_handle(pv) ?: "")) != 1)
         return;
     g_autoptr(Call) call = call_new(0);

@@ -28,9 +28,9 @@ static void notice_claim(ControlLoop *loop, ObjectKind kind, json_object *before
         loop_add(loop, key, refused ? REFUSAL_DELAY_USEC : 0);
     else if (kind == KIND_PV && key && kube_cache_contains(watches[KIND_CLAIM].cache, key))
         loop_add(loop, key, 0);
-    else if ((kind == KIND_CLASS && after) || (kind == KIND_NODE && !after))
+    else if ((kind == KIND_CLASS && after) || ((kind == KIND_NODE || kind == KIND_CSI_NODE) && !after))
         loop_replay(loop, KIND_CLAIM);
-    else if (kind == KIND_CONTENT || kind == KIND_NODE)
+    else if (kind == KIND_CONTENT || kind == KIND_NODE || kind == KIND_CSI_NODE)
         loop_retry(loop, 0, true);
 }
 
@@ -63,13 +63,28 @@ static const char *node_of_source(Task *task, json_object *claim)
     return node;
 }
 
+/* A Node keeps its label, and the room that was published for it, when its agent has gone. */
+static json_object *served_nodes(Task *task)
+{
+    g_autoptr(GHashTable) registered = g_hash_table_new(g_str_hash, g_str_equal);
+    json_object *nodes = json_object_new_array();
+
+    json_each (csi_node, task_find(task, KIND_CSI_NODE, NULL))
+        g_hash_table_add(registered, (char *)kube_name(csi_node));
+    json_each (node, task_find(task, KIND_NODE, NULL))
+        if (g_hash_table_contains(registered, kube_name(node)))
+            (void)json_object_array_add(nodes, json_object_get(node));
+    return nodes;
+}
+
 static const char *node_with_room(Task *task, json_object *claim, json_object *class)
 {
     g_autofree char *labels = g_strconcat(CAPACITY_DRIVER_LABEL "=", task->driver, NULL);
     json_object *capacities = task_list(task, KIND_CAPACITY, NULL, labels);
+    g_autoptr(json_object) nodes = served_nodes(task);
     uint64_t most = 0;
-    const char *node = route_choose_node(key_of(task), claim, class, capacities,
-                                         task_find(task, KIND_NODE, NULL), g_random_double(), &most);
+    const char *node =
+        route_choose_node(key_of(task), claim, class, capacities, nodes, g_random_double(), &most);
     g_autofree char *room = text_size(most),
                     *size = text_size(storage_bytes(json_at(claim, "spec", "resources", "requests")));
 
@@ -87,7 +102,8 @@ static const char *node_with_room(Task *task, json_object *claim, json_object *c
 static void route_pending(Task *task, json_object *claim)
 {
     json_object *class = task_get(task, KIND_CLASS, NULL, claim_class_name(claim));
-    const char *name = csi_optional(object_annotation(claim, SELECTED_NODE));
+    g_autofree char *selected = g_strdup(csi_optional(object_annotation(claim, SELECTED_NODE)));
+    const char *name = selected;
 
     if (!text_equal(json_text(class, "provisioner"), task->driver) ||
         (claim_source(claim) && claim_source_kind(claim) < 0))
@@ -99,7 +115,9 @@ static void route_pending(Task *task, json_object *claim)
     else if (!name && claim_is_pending(task->driver, claim) &&
              !text_equal(json_text(class, "volumeBindingMode"), "WaitForFirstConsumer"))
         name = node_with_room(task, claim, class);
-    const char *value = object_label(task_get(task, KIND_NODE, NULL, name), key_of(task));
+    const char *value = csi_node_entry(task_get(task, KIND_CSI_NODE, NULL, name), task->driver)
+                            ? object_label(task_get(task, KIND_NODE, NULL, name), key_of(task))
+                            : NULL;
 
     if (task->error || !name)
         return;
@@ -147,9 +165,17 @@ static void add_all(ControlLoop *loop, ObjectKind kind, const char *handle)
         loop_add_object(loop, twin);
 }
 
+/* Then the steps that touch no data are the controller's. */
+static bool is_stranded(Task *task, json_object *object)
+{
+    return !node_with(task, object_label(object, key_of(task))) && !task->error;
+}
+
 /* A PV that an agent has made, and that is in service, needs no turn. */
 static void notice_volume(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
 {
+    if (kind == KIND_NODE && !after)
+        loop_replay(loop, KIND_PV);
     if (kind != KIND_PV)
         return;
     g_autoptr(json_object) twins =
@@ -157,7 +183,8 @@ static void notice_volume(ControlLoop *loop, ObjectKind kind, json_object *befor
 
     json_each (pv, twins)
         if (!object_label(pv, control_label(loop->control)) || object_annotation(pv, UNSHARED) ||
-            reclaim_decide(loop->driver, pv) == RECLAIM_DESTROY)
+            reclaim_decide(loop->driver, pv) == RECLAIM_DESTROY ||
+            reclaim_decide(loop->driver, pv) == RECLAIM_UNPROTECT)
             loop_add_object(loop, pv);
 }
 
@@ -174,9 +201,16 @@ static void run_volume(Task *task)
 
     object_set_label(pv, key_of(task), route_of_volume(key_of(task), pv));
     object_annotate(pv, UNSHARED, due && !obstacle ? object_uid(pv) : NULL);
+    bool stranded = is_stranded(task, pv);
+
+    if (stranded && reclaim_decide(task->driver, pv) == RECLAIM_UNPROTECT)
+        object_set_finalizer(pv, PV_FINALIZER, false);
     task_warn_as(task, "VolumeFailedDelete", "the volume is not deleted");
-    if (task_save(task, pv) == 0 && obstacle)
-        (void)grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "%s", obstacle);
+    if (task_save(task, pv) == 0 && (obstacle || (due && stranded)))
+        (void)grpc_fail(&task->error, GRPC_FAILED_PRECONDITION, "%s",
+                        obstacle
+                            ?: "its node is not in the cluster. If its disks are gone for good, set the "
+                               "PV's policy to Retain, and delete the PV");
 }
 
 static void notice_content(ControlLoop *loop, ObjectKind kind, json_object *before, json_object *after)
@@ -188,8 +222,9 @@ static void notice_content(ControlLoop *loop, ObjectKind kind, json_object *befo
     if (kind == KIND_CONTENT)
         add_all(loop, kind, content_handle(after ?: before));
     /* The disks have moved, and the snapshots on them too. */
-    else if (kind == KIND_PV && object_annotation(after, RECOVERED) &&
-             !text_equal(object_label(before, key), object_label(after, key)))
+    else if ((kind == KIND_PV && object_annotation(after, RECOVERED) &&
+              !text_equal(object_label(before, key), object_label(after, key))) ||
+             (kind == KIND_NODE && !after))
         loop_replay(loop, KIND_CONTENT);
 }
 
@@ -201,14 +236,21 @@ static const char *route_of_content(Task *task, json_object *content)
     json_object *pvs = source ? task_find(task, KIND_PV, source) : NULL;
     const char *present = object_label(content, key_of(task));
     bool exact = json_length(pvs) > 0;
+    const char *found = NULL;
 
     /* Nodes that were cloned from one image have storage of the same name, so only a move changes the label.
      */
-    json_each (pv, exact ? pvs : task_find(task, KIND_PV, NULL))
-        if (route_handles_are_akin(handle, pv_handle(pv)) && object_label(pv, key_of(task)) &&
-            (exact || !present || object_annotation(pv, RECOVERED)))
-            return object_label(pv, key_of(task));
-    return present;
+    json_each (pv, exact ? pvs : task_find(task, KIND_PV, NULL)) {
+        const char *value = object_label(pv, key_of(task));
+
+        if (!value || !route_handles_are_akin(handle, pv_handle(pv)))
+            continue;
+        if (text_equal(value, present))
+            return present;
+        if (exact || !present || object_annotation(pv, RECOVERED))
+            found = value;
+    }
+    return found ?: present;
 }
 
 static void run_content(Task *task)
@@ -225,6 +267,13 @@ static void run_content(Task *task)
 
     object_set_label(content, key_of(task), value);
     object_annotate(content, UNSHARED, due && !rival ? object_uid(content) : NULL);
+    bool stranded = is_stranded(task, content);
+
+    if (stranded && content_decide(task->driver, content) == CONTENT_RELEASE) {
+        object_set_finalizer(content, CONTENT_FINALIZER, false);
+        (void)task_save(task, content);
+        return;
+    }
     task_warn_as(task, due ? "SnapshotDeleteError" : "SnapshotContentCheckandUpdateFailed",
                  "the snapshot is not served");
     if (task_save(task, content) < 0)
@@ -236,6 +285,10 @@ static void run_content(Task *task)
             &task->error, GRPC_FAILED_PRECONDITION,
             "no PV shows which node has it. To say so: kubectl label volumesnapshotcontent %s %s=NODE",
             task->key, key_of(task));
+    else if (due && stranded)
+        (void)grpc_fail(&task->error, GRPC_FAILED_PRECONDITION,
+                        "its node is not in the cluster. If its disks are gone for good, set the content's "
+                        "deletionPolicy to Retain");
 }
 
 const ControlLoopType claim_route_loop = { ROLE_PROVISIONER, notice_claim, run_claim, 16,

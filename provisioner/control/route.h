@@ -14,6 +14,6 @@ bool route_handles_are_akin(const char *handle, const char *other);
 
 /* The name of a node for a claim that binds at once, or NULL if none has room. The chance of each is in
  * proportion to its room, so that a burst of claims spreads out before any figure is new. `dice` is from 0
- * to 1. *ret_most is the most room that any node has. `nodes` are all Nodes. */
+ * to 1. *ret_most is the most room that any node has. `nodes` are those with an agent. */
 const char *route_choose_node(const char *key, json_object *claim, json_object *class,
                               json_object *capacities, json_object *nodes, double dice, uint64_t *ret_most);

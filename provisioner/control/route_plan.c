@@ -27,6 +27,15 @@ bool route_handles_are_akin(const char *handle, const char *other)
     return handle && other && strchr(handle, '/') && strncmp(handle, other, strcspn(handle, "/") + 1) == 0;
 }
 
+static bool is_open(json_object *node)
+{
+    json_object *taints = json_at(node, "spec", "taints");
+
+    return !json_flag(node, "spec", "unschedulable") &&
+           !json_find(taints, "node.kubernetes.io/unreachable", "key") &&
+           !json_find(taints, "node.kubernetes.io/not-ready", "key");
+}
+
 const char *route_choose_node(const char *key, json_object *claim, json_object *class,
                               json_object *capacities, json_object *nodes, double dice, uint64_t *ret_most)
 {
@@ -37,8 +46,7 @@ const char *route_choose_node(const char *key, json_object *claim, json_object *
 
     *ret_most = 0;
     json_each (node, nodes)
-        if (object_label(node, key) && !json_flag(node, "spec", "unschedulable") &&
-            topology_allows(class, node))
+        if (object_label(node, key) && is_open(node) && topology_allows(class, node))
             g_hash_table_insert(by_value, (char *)object_label(node, key), node);
     for (unsigned pass = 0; pass < 2; pass++) {
         double left = dice * total;

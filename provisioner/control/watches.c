@@ -31,7 +31,7 @@ static const KubeField *const fields[WATCHED_KINDS] = {
     [KIND_ATTACHMENT] = FIELDS(LIFE, ANNOTATION(NODE_ID), FIELD("spec", "attacher"), FIELD("spec", "nodeName"),
         FIELD("spec", "source", "persistentVolumeName"), FIELD("status", "attached")),
     [KIND_CSI_NODE] = FIELDS(FIELD("spec", "drivers")),
-    [KIND_NODE] = FIELDS(FIELD("metadata", "labels"), FIELD("spec", "unschedulable")),
+    [KIND_NODE] = FIELDS(FIELD("metadata", "labels"), FIELD("spec", "unschedulable"), FIELD("spec", "taints")),
     [KIND_SNAPSHOT] = FIELDS(LIFE),
     [KIND_CONTENT] = FIELDS(LIFE, ROUTE, ANNOTATION(UNSHARED),
         ANNOTATION(SNAPSHOT_BEING_DELETED), ANNOTATION(SNAPSHOT_BEING_CREATED),

@@ -258,7 +258,7 @@ static void probing_done(void *data)
     volume->probing.watch_id = work->watch_id;
     /* guard: csi-not-local */
     if ((work->flags & PROBE_USE) && options->reserved && probe->kind == PROBE_DEVICE && !probe->holder)
-        probe->holder = options->reserved(probe->devno, !volume->pv && !volume->record, options->data);
+        probe->holder = options->reserved(volume, options->data);
     if (work->flags & PROBE_USE)
         volume->probing.blind = work->blind;
     volume->probing.valid = current ? work->flags : 0;

@@ -29,8 +29,8 @@ typedef struct {
     int (*locked)(const char *dir, void *data, GError **error);
     void (*published)(const Volume *volume, double seconds, void *data);
     void (*wiped)(const WipeOutcome *outcome, void *data);
-    /* A sentence if the device belongs to another part of the agent, else NULL. `is_new`: no PV or record. */
-    char *(*reserved)(dev_t devno, bool is_new, void *data);
+    /* A sentence if the device belongs to another part of the agent, else NULL. */
+    char *(*reserved)(const Volume *volume, void *data);
     void (*settled)(void *data); /* after each pass that leaves nothing to look at */
     void *data;
 } ProvisionerOptions;

@@ -107,7 +107,7 @@ def test_a_new_volume_is_not_staged_before_it_is_zeroed(pools, guest):
 
 def test_retain_keeps_a_volume_and_stops_an_erasure(pools, guest):
     agent, [disk] = blank_pool(pools, wipeMethod="zero", wipeRateLimit="2Mi")
-    claim = pools.block(pools.storage_class(reclaimPolicy="Retain"), 48 * MiB)
+    claim = pools.block(pools.storage_class(reclaimPolicy="Retain"), 24 * MiB)
     name, handle = pools.pv(claim)["metadata"]["name"], pools.handle(claim)
     write(guest, agent.stage(handle))
     agent.unstage(handle)
@@ -115,10 +115,10 @@ def test_retain_keeps_a_volume_and_stops_an_erasure(pools, guest):
     pools.wait_for(lambda: pools.volumes()[handle]["tags"].get("released"), "the volume to note the release")
     assert [volume["state"] for volume in agent.pool()["volumes"]] == ["retained"]
     assert "names it" in agent.cli("release", name, "--wipe", status=1).stderr
-    assert disk.read().count(MARK) == 6 * MiB
+    assert disk.read().count(MARK) == 3 * MiB
 
     pools.cluster.patch("pv", name, DELETE)
-    pools.wait_for(lambda: disk.read().count(MARK) < 5.5 * MiB, "the erasure to begin")
+    pools.wait_for(lambda: disk.read().count(MARK) < 2.75 * MiB, "the erasure to begin")
     pools.cluster.patch("pv", name, RETAIN)
     agent.wait_hold("half-erased")
     left = disk.read().count(MARK)
@@ -155,6 +155,39 @@ def test_nothing_is_erased_that_is_in_use_or_that_another_pv_names(pools, guest)
     pools.cluster.delete("pv", "twin")
     pools.wait_for(lambda: not any(pools.cluster.get("pv", name) for name in names), "the PVs to go")
     assert MARK not in disk.read()
+
+
+def test_a_claim_that_is_restored_while_its_volume_waits_keeps_it(pools, guest):
+    agent, [disk] = blank_pool(pools)
+    storage_class = pools.storage_class()
+    claim = pools.block(storage_class)
+    name, handle = pools.pv(claim)["metadata"]["name"], pools.handle(claim)
+    write(guest, agent.stage(handle))
+    agent.unstage(handle)
+
+    def restore(_):
+        pools.block(storage_class, name=claim, volumeName=name)
+
+    with lvm.gate(guest) as commands:
+        commands.at(1, faults.hook(restore), when=lambda command: "--activate y" in command.path)
+        pools.cluster.delete("pvc", claim)
+        pools.wait_event(name, "VolumeFailedDelete", "still exists")
+    assert read(guest, agent.stage(handle)) == MARK * MiB
+    agent.wait_no_hold()
+
+
+def test_a_volume_that_was_copied_is_not_said_to_be_overwritten(pools, guest):
+    """The kernel would send those writes to other blocks."""
+    agent, _ = blank_pool(pools, thin=True, size=192 * MiB, disk_options={"discard": "keeps-data"})
+    storage_class = pools.storage_class(SECRET)
+    source = pools.block(storage_class)
+    pools.pv(source)
+    copy = pools.block(storage_class, dataSource={"kind": "PersistentVolumeClaim", "name": source})
+    handle = pools.handle(copy)
+    assert pools.volumes()[handle]["tags"]["secret"] == "default/key"
+    pools.release(copy, source)
+    assert [(receipt["method"], receipt.get("keyErased")) for receipt in agent.json("receipts")] == \
+        [("discard", None)] * 2
 
 
 def test_an_encrypted_volume_has_its_size_and_is_erased_by_its_header(pools, guest):
@@ -195,7 +228,8 @@ def test_a_tenants_group_with_the_pools_name_disturbs_nothing(pools, guest):
     handle = pools.handle(tenant)
     device = agent.stage(handle)
     # As the kubelet does. udev then finds the tenant's group, and activates it.
-    loop = guest.run(f"dd if=/opt/exchange/image of={device} bs=1M conv=fsync; losetup --find --show {device}").stdout.strip()
+    guest.run(f"dd if=/opt/exchange/image of={device} bs=1M conv=fsync")
+    loop = guest.run(["losetup", "--find", "--show", pools.volumes()[handle]["path"]]).stdout.strip()
     guest.wait_for(f"ls -l /dev/disk/by-id | grep 'lvm-pv-uuid.*{loop[5:]}'")
     guest.run(["vgchange", "--activate=y", f"--devices={loop}", "data"])
 
@@ -219,7 +253,11 @@ def test_a_pools_disk_is_no_local_volume_and_is_not_wiped_by_hand(pools, guest):
     assert "belongs to a pool" in agent.cli("wipe", path, "--yes", status=1).stderr
     agent.unstage(handle)
     agent.stop()
-    assert "belongs to a pool" in agent.cli("wipe", disk.device, "--yes", "--standalone", status=1).stderr
+    by_hand = "wipe", disk.device, "--yes", "--standalone"
+    assert "belongs to a pool" in agent.cli(*by_hand, status=1).stderr
+    with lvm.gate(guest) as commands:
+        commands.at(1, faults.hang_up)
+        assert "LVM cannot be asked" in agent.cli(*by_hand, status=1).stderr
 
     contested = guest.add_disk("scsi", 32 * MiB)
     agent.configure({"pools": {"fast": selecting(disk, contested)}},
@@ -231,6 +269,12 @@ def test_a_pools_disk_is_no_local_volume_and_is_not_wiped_by_hand(pools, guest):
         return [volume.get("hold", {}).get("holder") for volume in agent.json("list")["volumes"]]
 
     agent.wait_for(lambda: holder() == ["it belongs to the pool fast"], "the entry to be held")
+
+    # It comes back before the pool has read it again.
+    disk.unplug()
+    agent.wait_hold("missing-disk")
+    disk.plug()
+    agent.wait_no_hold()
     assert read(guest, agent.stage(handle)) == MARK * MiB
     assert not agent.node.pvs() and contested.is_zeroed()
 
@@ -245,6 +289,15 @@ def test_a_group_on_a_local_pv_is_not_the_pool(pools, guest):
     guest.run(["vgcreate", "data", disk.device])
     agent.wait_for(lambda: "volume of a storage class" in agent.pool().get("note", ""), "the disk to be left out")
     assert agent.pool()["state"] == "absent"
+
+
+def test_a_group_that_only_bears_the_pools_tag_gets_no_volumes(pools, guest):
+    stranger = guest.add_disk("scsi", 256 * MiB)
+    guest.run(["vgcreate", "--addtag", "diskwarden.pool=fast", "diskwarden-fast.0", stranger.device])
+    guest.settle()
+    agent, [disk] = blank_pool(pools)
+    assert pools.handle(pools.block(pools.storage_class())) in lvm.volumes(guest, [disk])
+    assert agent.room() < disk.size and "diskwarden-fast.0 gets no new volumes" in agent.pool()["note"]
 
 
 def test_an_idle_agent_runs_no_lvm_and_asks_for_its_own_objects_only(pools, guest):

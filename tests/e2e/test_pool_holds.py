@@ -57,6 +57,32 @@ def test_a_missing_disk_names_its_claims_and_spares_the_others(pools, guest):
     assert b"FIRST..." not in pulled.read()
 
 
+def test_a_volume_works_again_once_its_disk_is_back(pools, guest):
+    agent, [disk] = blank_pool(pools)
+    handle = pools.handle(pools.block(pools.storage_class()))
+    write(guest, agent.stage(handle))
+    disk.unplug()
+    agent.wait_hold("missing-disk")
+    agent.unstage(handle)
+    disk.plug()
+    agent.wait_no_hold()
+    assert read(guest, agent.stage(handle)) == MARK * MiB
+
+
+def test_the_pv_of_a_node_that_has_gone_says_so_and_can_be_deleted(pools):
+    agent, _ = blank_pool(pools)
+    claim = pools.block(pools.storage_class())
+    name = pools.pv(claim)["metadata"]["name"]
+    agent.stop()
+    pools.cluster.delete("node", agent.node.name)
+    pools.cluster.delete("pvc", claim)
+    pools.wait_event(name, "VolumeFailedDelete", "its node is not in the cluster")
+    pools.cluster.patch("pv", name, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    pools.cluster.delete("pv", name)
+    pools.wait_for(lambda: not pools.cluster.get("pv", name), "the PV to go")
+    assert len(pools.volumes()) == 1
+
+
 def test_a_failing_disk_names_its_claims_and_takes_no_more(pools):
     agent, [disk] = blank_pool(pools, bus="nvme")
     storage_class = pools.storage_class()

@@ -1,4 +1,5 @@
 libdiskwarden_a_SOURCES += \
+	provisioner/drivers/pool/bystander.c \
 	provisioner/drivers/pool/create.c provisioner/drivers/pool/create.h \
 	provisioner/drivers/pool/devices.c provisioner/drivers/pool/devices.h \
 	provisioner/drivers/pool/driver.c \

@@ -79,8 +79,8 @@ static int refuse_for_room(const PoolTurn *turn, const Group *group, bool thin, 
                     *size = text_size(needed);
 
     if (!group)
-        return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED, "the pool %s has no disks on node %s",
-                         turn->pool->name, node);
+        return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED,
+                         "the pool %s has no disks for new volumes on node %s", turn->pool->name, node);
     if (group_condition(group) != GROUP_OPEN)
         return grpc_fail(error, GRPC_RESOURCE_EXHAUSTED,
                          "the pool %s on node %s gives no more space, since its volume group %s",
@@ -138,6 +138,12 @@ static int check_selected(const PoolTurn *turn, GError **error)
 {
     return turn->volume ? 0
                         : grpc_fail(error, GRPC_ABORTED, "%s was removed meanwhile", turn->selected.volume);
+}
+
+/* The kernel never again writes in place to a block that a copy has shared, so an erasure must know of it. */
+static int mark_copied(PoolTurn *turn, GError **error)
+{
+    return check_selected(turn, error) < 0 ? -1 : turn_set_tag(turn, "copied", "yes", error);
 }
 
 /* A copy is made at the size of its source, and then grown. */
@@ -214,9 +220,10 @@ static int create_copy(PoolTurn *turn, const CreateRequest *request, const char 
     uint64_t first = turn->volume->size;
     g_autofree char *origin = g_strdup(turn->volume->name);
 
-    tags = tags_set(tags, "secret", g_environ_getenv(tags, "secret") ?: volume_tag(turn->volume, "secret"));
+    if (!g_environ_getenv(tags, "secret"))
+        tags = tags_set(tags, "secret", volume_tag(turn->volume, "secret"));
     if (choose_size(turn->group, request->size, tags, first, &size, error) < 0 ||
-        reserve(turn, true, size, error) < 0)
+        reserve(turn, true, size, error) < 0 || mark_copied(turn, error) < 0)
         return -1;
     tags = tags_set(tags, "state", size > first ? STATE_PARTIAL : NULL);
     if (make(turn, name, first, true, origin, g_steal_pointer(&tags), error) < 0)
@@ -238,7 +245,9 @@ static int create_empty(PoolTurn *turn, const CreateRequest *request, const char
     for (guint i = 0; i < turn->pool->groups->len; i++) {
         const Group *group = turn->pool->groups->pdata[i];
 
-        if (!best || group_room(group, turn->config, thin) > group_room(best, turn->config, thin))
+        /* guard: pool-new-only-on-selected */
+        if (!group->unselected &&
+            (!best || group_room(group, turn->config, thin) > group_room(best, turn->config, thin)))
             best = group;
     }
     if (!best)
@@ -411,8 +420,8 @@ RemoteSnapshot *pool_snapshot(void *self, Call *call, const char *given, const c
     for (const char *const *key = (const char *const[]){ "claim", "class", "mode", "secret", NULL }; *key;
          key++)
         tags = tags_set(tags, *key, volume_tag(volume, *key));
-    turn_select(&turn, group, NULL);
-    if (reserve(&turn, true, size, error) < 0 ||
+    turn_select(&turn, group, origin.volume);
+    if (reserve(&turn, true, size, error) < 0 || mark_copied(&turn, error) < 0 ||
         make(&turn, name, size, true, origin.volume, g_steal_pointer(&tags), error) < 0)
         return NULL;
     return pool_remote_snapshot(turn.group, turn.volume);

@@ -5,6 +5,7 @@
 #include "lib/block/identify.h"
 #include "lib/block/loop.h"
 #include "provisioner/drivers/driver.h"
+#include "provisioner/local/sources/selectors/verdict.h"
 
 #include <sys/stat.h>
 
@@ -144,6 +145,22 @@ static bool is_anothers(const BlockDevice *device, const PoolConfig *config)
                                            : g_str_has_prefix(group, prefix));
 }
 
+static char *stamp_of(const BlockDevice *device)
+{
+    uint64_t sequence = 0;
+
+    (void)sysfs_number(device->disk_dir, "diskseq", &sequence);
+    return g_strdup_printf("%s %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT " ", device->node, sequence,
+                           device->size);
+}
+
+bool pool_devices_saw(const PoolDevices *devices, const BlockDevice *member)
+{
+    g_autofree char *stamp = stamp_of(member);
+
+    return devices->stamp && strstr(devices->stamp, stamp);
+}
+
 PoolDevices pool_devices_find(const PoolConfig *config, const GPtrArray *tenanted, const char *also)
 {
     g_autoptr(GPtrArray) members = list_members(also);
@@ -152,20 +169,20 @@ PoolDevices pool_devices_find(const PoolConfig *config, const GPtrArray *tenante
 
     for (guint i = 0; i < members->len; i++) {
         const BlockDevice *device = members->pdata[i];
-        const char *why = is_anothers(device, config) ? "" : why_untrusted(device);
-        uint64_t sequence = 0;
+        bool anothers = is_anothers(device, config);
+        const char *why = anothers ? "" : why_untrusted(device);
+        g_autofree char *own = stamp_of(device);
 
+        if (why && !*why && !anothers)
+            continue;
         /* guard: pool-ignores-pvs */
         if (!why && is_tenanted(device, tenanted))
             why = "it is a volume of a storage class";
         if (why && *why && !note)
             note = g_strdup_printf("%s is left out, because %s", device->node, why);
-        if (why)
-            continue;
-        (void)sysfs_number(device->disk_dir, "diskseq", &sequence);
-        g_string_append_printf(list, "%s%s", list->len ? "," : "", device->node);
-        g_string_append_printf(stamp, "%s %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT ",", device->node,
-                               sequence, device->size);
+        if (!why)
+            g_string_append_printf(list, "%s%s", list->len ? "," : "", device->node);
+        g_string_append_printf(stamp, "%s%s,", own, why ? "out" : "in");
     }
     return (PoolDevices){ g_string_free(list, FALSE), g_string_free(stamp, FALSE), note };
 }
@@ -180,10 +197,10 @@ static bool lies_on(const BlockDevice *device, dev_t devno)
     return found;
 }
 
-GPtrArray *devices_of_lvm_near(dev_t devno, char **ret_mapper)
+GPtrArray *devices_of_lvm_near(dev_t devno, bool is_member, char **ret_mapper)
 {
     g_autoptr(BlockDevice) device = block_device_new(devno, NULL);
-    GPtrArray *members = list_members(NULL);
+    GPtrArray *members = list_members(is_member && device ? device->node : NULL);
 
     for (guint i = members->len; i-- > 0;) {
         const BlockDevice *member = members->pdata[i];
@@ -207,6 +224,38 @@ bool volume_is_active(const Group *group, const LogicalVolume *volume, MapperDev
     if (ret_device)
         *ret_device = device;
     return true;
+}
+
+bool volume_is_astray(const Group *group, dev_t devno)
+{
+    g_autoptr(BlockDevice) device = block_device_new(devno, NULL);
+    g_autoptr(GPtrArray) below = device ? devices_below(device) : NULL;
+
+    for (guint i = 0; below && i < below->len; i++) {
+        const BlockDevice *part = below->pdata[i];
+
+        if (!is_logical_volume(part) && !group_disk(group, part->devno))
+            return true;
+    }
+    return below && below->len == 0;
+}
+
+bool group_is_selected(const Group *group, const PoolConfig *config)
+{
+    g_autoptr(GHashTable) links = host_disk_links_read(NULL);
+
+    for (guint i = 0; i < group->disks->len; i++) {
+        const GroupDisk *member = group->disks->pdata[i];
+        g_autoptr(BlockDevice) device = member->node ? block_device_disk_of(member->devno) : NULL;
+        g_autofree char *name = device ? g_path_get_basename(device->dir) : NULL, *why = NULL;
+        g_autoptr(HostDisk) disk = name ? host_disk_read(name, NULL) : NULL;
+
+        if (disk)
+            (void)host_disk_take_links(disk, links);
+        if (disk && match_selectors(config->device_selectors, disk, &why) != MATCH_NO)
+            return true;
+    }
+    return false;
 }
 
 bool device_is_volume(dev_t devno, const VolumeHandle *handle)

@@ -39,6 +39,13 @@ static GPtrArray *command_for_new_group(const char *pool)
     return command;
 }
 
+static void select_own_group(PoolTurn *turn)
+{
+    for (guint i = 0; !turn->group && i < turn->pool->groups->len; i++)
+        if (!((const Group *)turn->pool->groups->pdata[i])->unselected)
+            turn_select(turn, turn->pool->groups->pdata[i], NULL);
+}
+
 int pools_join(Pools *pools, const char *pool, const char *node, const Identity *identity, GError **error)
 {
     g_auto(PoolTurn) turn = { 0 };
@@ -47,8 +54,7 @@ int pools_join(Pools *pools, const char *pool, const char *node, const Identity 
         return -1;
     if (turn.config->volume_group)
         return dw_fail(error, ESTALE, "the pool %s takes no disks any more", pool);
-    for (guint i = 0; !turn.group && i < turn.pool->groups->len; i++)
-        turn_select(&turn, turn.pool->groups->pdata[i], NULL);
+    select_own_group(&turn);
     dw_autoclose int fd = open_if_blank(node, identity, error);
 
     if (fd < 0)
@@ -58,10 +64,10 @@ int pools_join(Pools *pools, const char *pool, const char *node, const Identity 
     if (turn_change(&turn, lvm_add(command, "--metadatasize", METADATA_AREA, node), NULL, error) < 0)
         return -1;
     /* If either fails, the upkeep repeats it and says why. */
-    if (turn_read(&turn, node, NULL) < 0 || turn.pool->groups->len == 0)
+    if (turn_read(&turn, node, NULL) < 0)
         return 0;
-    turn_select(&turn, turn.group ?: turn.pool->groups->pdata[0], NULL);
-    if (turn.config->thin)
+    select_own_group(&turn);
+    if (turn.group && turn.config->thin)
         (void)upkeep_thin_pool(&turn, 0, NULL);
     return 0;
 }

@@ -50,16 +50,30 @@ static int await_zeroes(Pools *pools, const NodeVolume *volume, GError **error)
     return result;
 }
 
+/* A volume whose erasure could not begin has been kept after all. */
+static void forget_failure(Pools *pools, const char *handle)
+{
+    POOLS_LOCKED(pools);
+    const Scrub *scrub = g_hash_table_lookup(pools->scrubs, handle);
+
+    if (scrub && scrub->problem && !scrub->devno)
+        g_hash_table_remove(pools->scrubs, handle);
+}
+
 static int connect_volume(const NodeVolume *volume, dev_t *ret_device, GError **error)
 {
     Pools *pools = pools_of_process();
     g_auto(PoolTurn) turn = { 0 };
 
-    /* guard: pool-waits-for-zeroes */
-    if (await_zeroes(pools, volume, error) < 0)
-        return -1;
     if (turn_enter_volume(&turn, pools, volume->call, volume->handle, KIND_VOLUME, error) < 0)
         return -1;
+    /* guard: pool-waits-for-zeroes */
+    if (volume_tag_is(turn.volume, "state", STATE_NEW)) {
+        turn_leave(&turn);
+        if (await_zeroes(pools, volume, error) < 0 ||
+            turn_enter_volume(&turn, pools, volume->call, volume->handle, KIND_VOLUME, error) < 0)
+            return -1;
+    }
     /* guard: pool-stages-only-whole */
     if (volume_tag(turn.volume, "state"))
         return grpc_fail(error, GRPC_UNAVAILABLE, "the volume is not ready yet");
@@ -70,6 +84,7 @@ static int connect_volume(const NodeVolume *volume, dev_t *ret_device, GError **
                          volume_tag(turn.volume, "secret"));
     if (turn_activate(&turn, ret_device, error) < 0)
         return -1;
+    forget_failure(pools, volume->handle);
     turn_read_usage(&turn);
     return turn.volume->thin && !turn.group->usage.zeroes ? upkeep_thin_pool(&turn, 0, error) : 0;
 }
@@ -93,7 +108,8 @@ static int disconnect_volume(const NodeVolume *volume, dev_t device G_GNUC_UNUSE
     if (turn_enter_volume(&turn, pools, volume->call, volume->handle, KIND_VOLUME, NULL) < 0)
         return 0;
     g_mutex_lock(&pools->mutex);
-    bool with_cleaner = g_hash_table_contains(pools->scrubs, volume->handle);
+    const Scrub *scrub = g_hash_table_lookup(pools->scrubs, volume->handle);
+    bool with_cleaner = scrub && scrub->devno;
 
     g_mutex_unlock(&pools->mutex);
     if (with_cleaner || !volume_is_active(turn.group, turn.volume, NULL))

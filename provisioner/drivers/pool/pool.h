@@ -17,6 +17,9 @@ typedef struct {
     bool stale;     /* LVM may know better than `groups` */
     char *problem;  /* why it could not be read or kept up, or NULL */
     gint64 entered; /* when the present turn began, or 0 */
+    gint64 left;    /* when the last one ended */
+    /* The main loop's, by handle. New volumes wait neither behind erasures nor behind another pool. */
+    KubeQueue *zeroings, *erasures;
     /* These are atomic. */
     int suspect; /* someone has written to one of its disks */
     int repair;  /* a command may have been killed */
@@ -25,7 +28,7 @@ typedef struct {
 /* A volume that is being zeroed or erased, or for which that has failed. */
 typedef struct {
     bool erases;
-    dev_t devno;
+    dev_t devno; /* while the cleaner has it, and otherwise 0 */
     uint64_t done, total;
     gint64 alive;  /* when the cleaner last reported, or 0 if it is not running */
     char *problem; /* why the last try failed, or NULL */
@@ -36,14 +39,13 @@ struct Pools {
     Call *life; /* ends with pools_stop() */
     Locks locks;
     KubeQueue *upkeep; /* by pool */
-    KubeQueue *chores; /* by handle */
 
     GMutex mutex; /* for the rest; it is never held over I/O */
     Settings *settings;
     GPtrArray *tenanted; /* NULL until it is known */
     GPtrArray *all;      /* Pool */
     GHashTable *scrubs;  /* handle -> Scrub */
-    GPtrArray *due;      /* the handles that the main loop is to add to `chores` */
+    GPtrArray *due;      /* the handles that the main loop is to queue */
     guint news;          /* the source that does so, or 0 */
     int node_lock;       /* a descriptor, or -1 */
 };

@@ -46,6 +46,18 @@ bool pool_hangs(const Pool *pool)
     return pool->entered && g_get_monotonic_time() - pool->entered > HANG_USEC;
 }
 
+/* NULL if no pool has the volume. */
+static KubeQueue *queue_for(Pools *pools, const char *text)
+{
+    Group *group = NULL;
+    VolumeHandle handle;
+    POOLS_LOCKED(pools);
+    const Pool *pool = handle_parse(text, &handle) ? pools_find_group(pools, handle.group, &group) : NULL;
+    const LogicalVolume *volume = pool ? group_volume(group, handle.volume) : NULL;
+
+    return !volume ? NULL : volume_tag(volume, "order") ? pool->erasures : pool->zeroings;
+}
+
 static gboolean on_news(void *data)
 {
     Pools *pools = data;
@@ -56,8 +68,12 @@ static gboolean on_news(void *data)
     pools->due = g_ptr_array_new_with_free_func(g_free);
     pools->news = 0;
     g_mutex_unlock(&pools->mutex);
-    for (guint i = 0; pools->chores && i < due->len; i++)
-        kube_queue_add(pools->chores, due->pdata[i], 0);
+    for (guint i = 0; i < due->len; i++) {
+        KubeQueue *queue = queue_for(pools, due->pdata[i]);
+
+        if (queue)
+            kube_queue_add(queue, due->pdata[i], 0);
+    }
     if (call_check(pools->life, NULL) == 0)
         pools->options.changed(pools->options.data);
     return G_SOURCE_REMOVE;
@@ -107,6 +123,16 @@ static bool finish_task(void *data)
     return task->result < 0;
 }
 
+static Pool *pool_new(Pools *pools, const char *name)
+{
+    static const KubeQueueType chores = { start_task,    run_chore,      finish_task,
+                                          CHORE_WORKERS, FIRST_RETRY_MS, LONGEST_RETRY_MS };
+
+    return g_memdup2(&(Pool){ g_strdup(name), .stale = true, .zeroings = kube_queue_new(&chores, pools),
+                              .erasures = kube_queue_new(&chores, pools), .repair = true },
+                     sizeof(Pool));
+}
+
 static void pool_free(void *data)
 {
     Pool *pool = data;
@@ -122,8 +148,6 @@ Pools *pools_new(const PoolsOptions *options, Settings *settings)
 {
     static const KubeQueueType upkeep = { start_task,     run_upkeep,     finish_task,
                                           UPKEEP_WORKERS, FIRST_RETRY_MS, LONGEST_RETRY_MS };
-    static const KubeQueueType chores = { start_task,    run_chore,      finish_task,
-                                          CHORE_WORKERS, FIRST_RETRY_MS, LONGEST_RETRY_MS };
     Pools *pools = g_new(Pools, 1);
 
     *pools =
@@ -135,7 +159,6 @@ Pools *pools_new(const PoolsOptions *options, Settings *settings)
                  .node_lock = -1 };
     g_mutex_init(&pools->mutex);
     pools->upkeep = kube_queue_new(&upkeep, pools);
-    pools->chores = kube_queue_new(&chores, pools);
     pools_configure(pools, settings);
     return of_process = pools;
 }
@@ -163,22 +186,27 @@ void pools_configure(Pools *pools, Settings *settings)
         const char *name = ((const PoolConfig *)settings->pools->pdata[i])->name;
 
         if (!pools_find(pools, name))
-            g_ptr_array_add(pools->all, g_memdup2(&(Pool){ g_strdup(name), .stale = true, .repair = true },
-                                                  sizeof(Pool)));
+            g_ptr_array_add(pools->all, pool_new(pools, name));
         g_atomic_int_set(&pools_find(pools, name)->suspect, true);
     }
     keep_up(pools, true);
     pools_announce(pools, NULL);
 }
 
-void pools_scan(Pools *pools, GPtrArray *tenanted)
+void pools_exclude(Pools *pools, GPtrArray *tenanted)
+{
+    POOLS_LOCKED(pools);
+    g_autoptr(GPtrArray) previous = pools->tenanted;
+
+    pools->tenanted = tenanted;
+    if (!previous)
+        keep_up(pools, false);
+}
+
+void pools_scan(Pools *pools)
 {
     POOLS_LOCKED(pools);
 
-    if (tenanted) {
-        g_clear_pointer(&pools->tenanted, g_ptr_array_unref);
-        pools->tenanted = tenanted;
-    }
     keep_up(pools, false);
 }
 
@@ -213,7 +241,9 @@ void pools_device_changed(Pools *pools, dev_t devno)
 
         if (pool_has_disk(pool, devno))
             g_atomic_int_set(&pool->suspect, true);
-        kube_queue_add(pools->upkeep, pool->name, EVENT_DELAY_USEC);
+        /* A command that fails causes events too, and they must not cut its back-off short. */
+        if (!pool->problem || (!pool->entered && g_get_monotonic_time() - pool->left > EVENT_DELAY_USEC))
+            kube_queue_add(pools->upkeep, pool->name, EVENT_DELAY_USEC);
     }
 }
 
@@ -227,7 +257,10 @@ void pools_free(Pools *pools)
     if (!pools)
         return;
     g_clear_pointer(&pools->upkeep, kube_queue_free);
-    g_clear_pointer(&pools->chores, kube_queue_free);
+    for (guint i = 0; i < pools->all->len; i++) {
+        g_clear_pointer(&((Pool *)pools->all->pdata[i])->zeroings, kube_queue_free);
+        g_clear_pointer(&((Pool *)pools->all->pdata[i])->erasures, kube_queue_free);
+    }
     of_process = NULL;
     g_clear_handle_id(&pools->news, g_source_remove);
     g_ptr_array_unref(pools->due);
@@ -257,46 +290,24 @@ char *pools_unready(Pools *pools)
     return NULL;
 }
 
-char *pools_claim(Pools *pools, dev_t devno)
+char *pools_claim(Pools *pools, const Probe *probe)
 {
     g_autofree char *mapper = NULL;
+    bool is_member = text_equal(probe->signature, "LVM2_member");
     g_autoptr(GPtrArray) members =
-        pools->settings->pools->len > 0 ? devices_of_lvm_near(devno, &mapper) : NULL;
+        pools->settings->pools->len > 0 ? devices_of_lvm_near(probe->devno, is_member, &mapper) : NULL;
     POOLS_LOCKED(pools);
 
     for (guint i = 0; members && members->len > 0 && i < pools->settings->pools->len; i++) {
         const Pool *pool = pools_find(pools, ((const PoolConfig *)pools->settings->pools->pdata[i])->name);
 
-        if (!pool->groups)
-            return g_strdup_printf("it may belong to the pool %s, which has not been read yet", pool->name);
+        /* guard: pool-holds-unread-members */
+        for (guint k = 0; k < members->len; k++)
+            if (!pool->groups || !pool_devices_saw(&pool->devices, members->pdata[k]))
+                return g_strdup_printf("it may belong to the pool %s, which has not read it yet", pool->name);
         for (guint k = 0; k < pool->groups->len; k++)
             if (group_needs_device(pool->groups->pdata[k], members, mapper))
                 return g_strdup_printf("it belongs to the pool %s", pool->name);
     }
     return NULL;
-}
-
-int pools_refuse_erasure(dev_t devno, GError **error)
-{
-    g_autofree char *mapper = NULL;
-    g_autoptr(GPtrArray) members = devices_of_lvm_near(devno, &mapper);
-    g_autoptr(GString) list = g_string_new(NULL);
-
-    for (guint i = 0; i < members->len; i++)
-        g_string_append_printf(list, "%s%s", i ? "," : "", ((const BlockDevice *)members->pdata[i])->node);
-    /* A host whose lvm cannot read the disk has no pool on it. */
-    g_autoptr(GPtrArray) groups = lvm_report(list->str, NULL);
-
-    for (guint i = 0; groups && i < groups->len; i++) {
-        const Group *group = groups->pdata[i];
-
-        /* guard: wipe-not-pool */
-        if (group->volumes->len > 0 && group_needs_device(group, members, mapper))
-            return dw_fail(
-                error, EBUSY,
-                "it belongs to a pool's volume group, %s, which has the volume %s. Delete the claims "
-                "of that pool first; `diskwarden list` shows them",
-                group->name, ((const LogicalVolume *)group->volumes->pdata[0])->name);
-    }
-    return 0;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "lib/base/call.h"
-#include "lib/block/identity.h"
+#include "lib/block/probe.h"
 #include "provisioner/drivers/pool/names.h"
 #include "provisioner/local/settings.h"
 
@@ -22,12 +22,13 @@ typedef struct {
     void *data;
 } PoolsOptions;
 
-/* These belong to the main loop. Nothing happens before the first pools_scan(). */
+/* These belong to the main loop. Nothing happens before the first pools_exclude(). */
 Pools *pools_new(const PoolsOptions *options, Settings *settings);
 void pools_configure(Pools *pools, Settings *settings);
-/* Looks for disks that have come, gone or failed, and at the thin pools' use. It takes over the Identities of
- * the devices that a tenant may have written to. With NULL, the last ones stay. */
-void pools_scan(Pools *pools, GPtrArray *tenanted);
+/* Takes over the Identities of the devices that a tenant may have written to. */
+void pools_exclude(Pools *pools, GPtrArray *tenanted);
+/* Looks for disks that have come, gone or failed, and at the thin pools' use. */
+void pools_scan(Pools *pools);
 void pools_device_changed(Pools *pools, dev_t devno);
 /* Ends the erasures, and begins nothing more. Free it when work_pending() is 0, and not from a callback. */
 void pools_stop(Pools *pools);
@@ -37,7 +38,7 @@ void pools_free(Pools *pools);
 char *pools_unready(Pools *pools);
 bool pools_have_disk(Pools *pools, dev_t devno);
 /* A new sentence if the device is a disk or a volume of a pool or, before those are read, could be. */
-char *pools_claim(Pools *pools, dev_t devno);
+char *pools_claim(Pools *pools, const Probe *probe);
 
 /* The rest block, and are for other threads. */
 

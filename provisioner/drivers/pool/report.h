@@ -51,6 +51,9 @@ typedef struct {
     uint64_t thin_metadata;   /* the size of that */
     uint64_t thin_strangers;  /* the sizes of the volumes in it that are not ours */
     ThinUsage usage;
+    /* Not from the report. Whoever can write to a disk can give it a pool's tags, so a group that the config
+     * does not name by its name or its disks gets no new volumes and no more disks. */
+    bool unselected;
 } Group;
 
 /* The arguments of `lvm fullreport` that report_parse() expects. They end with NULL. */

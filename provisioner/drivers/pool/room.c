@@ -117,3 +117,8 @@ uint64_t group_room(const Group *group, const PoolConfig *config, bool thin)
 
     return MIN(unpromised, unused) / group->extent * group->extent;
 }
+
+uint64_t group_offer(const Group *group, const PoolConfig *config)
+{
+    return group->unselected ? 0 : group_room(group, config, config->thin);
+}

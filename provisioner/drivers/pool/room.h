@@ -38,5 +38,7 @@ GroupCondition group_condition(const Group *group);
 /* What completes "the volume group X ...". */
 const char *group_condition_text(GroupCondition condition);
 
+/* What a new volume can get of it. */
+uint64_t group_offer(const Group *group, const PoolConfig *config);
 /* The most by which its thin or thick volumes can grow, in whole extents. */
 uint64_t group_room(const Group *group, const PoolConfig *config, bool thin);

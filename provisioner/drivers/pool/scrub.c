@@ -88,6 +88,7 @@ static int conclude(Scrubbing *work, GError *failure, GError **error)
     if (failure && !given_up) {
         (void)text_set(&entry_of(work)->problem, failure->message);
         entry_of(work)->alive = 0;
+        entry_of(work)->devno = 0;
     } else {
         g_hash_table_remove(work->pools->scrubs, work->key);
     }
@@ -215,6 +216,11 @@ static int await_device(Scrubbing *work, dev_t devno, GError **error)
     }
 }
 
+static bool has_shared_blocks(char **tags)
+{
+    return g_environ_getenv(tags, "copied") || g_environ_getenv(tags, "source");
+}
+
 static WipeSpec choose_spec(const Scrubbing *work, const PoolTurn *turn)
 {
     const Group *group = turn->group;
@@ -226,7 +232,7 @@ static WipeSpec choose_spec(const Scrubbing *work, const PoolTurn *turn)
     if (!work->erases)
         return (WipeSpec){ WIPE_AUTO, .verify = spec.verify };
     if (turn->volume->thin)
-        spec.thin = has_room ? WIPE_THIN_OVERWRITE : WIPE_THIN_UNMAP;
+        spec.thin = has_room && !has_shared_blocks(work->tags) ? WIPE_THIN_OVERWRITE : WIPE_THIN_UNMAP;
     return spec;
 }
 
@@ -282,10 +288,10 @@ static int prepare(Scrubbing *work, GError **error)
     work->pool = g_strdup(turn.pool->name);
     work->settings = settings_ref(turn.settings);
     work->spec = choose_spec(work, &turn);
-    turn_leave(&turn);
     g_mutex_lock(&work->pools->mutex);
     entry_of(work)->devno = devno;
     g_mutex_unlock(&work->pools->mutex);
+    turn_leave(&turn);
     return await_device(work, devno, error) < 0 ? -1 : 1;
 }
 
@@ -332,9 +338,8 @@ int scrub_zero(Pools *pools, Call *call, const VolumeHandle *handle, GError **er
     g_auto(Scrubbing) work = scrubbing_new(pools, call, handle, false);
     GError *failure = NULL;
 
-    if (!has_state(pools, handle, STATE_NEW))
-        return 0;
-    (void)zero(&work, &failure);
+    if (has_state(pools, handle, STATE_NEW))
+        (void)zero(&work, &failure);
     return conclude(&work, failure, error);
 }
 
@@ -363,6 +368,9 @@ static bool is_key_enough(const Scrubbing *work)
     dw_autoclose int fd = open(work->probe->device, O_RDONLY | O_CLOEXEC);
     g_auto(Content) content = { 0 };
 
+    /* A header that is only unmapped may still be on the disks. */
+    if (work->spec.thin == WIPE_THIN_UNMAP)
+        return false;
     if (state)
         return g_str_equal(state, STATE_ERASING_KEY);
     /* guard: pool-key-only-if-encrypted */
@@ -400,6 +408,10 @@ static int erase(Scrubbing *work, const char *trigger, GError **error)
     bool key = is_key_enough(work);
 
     work->spec.length = key ? LUKS_HEADER_BYTES : 0;
+    /* It may have waited for hours, and is still whole. */
+    /* guard: pool-erasure-asks-again */
+    if (call_confirm(work->call, error) < 0)
+        return -1;
     if (return_to_volume(work, &turn, error) < 0 ||
         turn_set_tag(&turn, "state", key ? STATE_ERASING_KEY : STATE_ERASING, error) < 0)
         return -1;

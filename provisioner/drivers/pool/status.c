@@ -237,7 +237,7 @@ static void add_group(json_object *row, const Cluster *cluster, const PoolConfig
     }
     json_set_number(row, "promised", promised);
     json_set_number(row, "size", json_number(row, "size") + group->size);
-    json_set_number(row, "room", MAX(json_number(row, "room"), group_room(group, config, config->thin)));
+    json_set_number(row, "room", MAX(json_number(row, "room"), group_offer(group, config)));
     if (group->usage.active) {
         raise_to(row, "dataRatio", thin_data_share(group));
         raise_to(row, "metadataRatio", group->usage.metadata);
@@ -311,6 +311,14 @@ static void add_pool(json_object *row, const Cluster *cluster, const Pool *pool,
                   : json_at(row, "groups") ? "ready"
                                            : "absent");
     json_set_text(row, "note", pool->devices.note);
+    for (guint i = 0; config && pool->groups && i < pool->groups->len; i++) {
+        const Group *group = pool->groups->pdata[i];
+        g_autofree char *note = g_strdup_printf(
+            "the volume group %s gets no new volumes, because no selector matches any of its disks",
+            group->name);
+
+        json_set_text(row, "note", group->unselected ? note : NULL);
+    }
 }
 
 static GHashTable *index_by(json_object *objects, const char *const *keys, const char *const *other_keys)

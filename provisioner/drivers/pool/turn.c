@@ -46,6 +46,7 @@ void turn_leave(PoolTurn *turn)
         POOLS_LOCKED(turn->pools);
 
         turn->pool->entered = 0;
+        turn->pool->left = g_get_monotonic_time();
     }
     lock_release(turn->lock);
     settings_unref(turn->settings);
@@ -124,6 +125,7 @@ static GPtrArray *read_groups(const PoolTurn *turn, const char *devices, GError 
             g_ptr_array_remove_index(groups, i);
             continue;
         }
+        group->unselected = !config->volume_group && !group_is_selected(group, config);
         group->usage = group_read_usage(group);
         for (guint k = 0; k < group->disks->len; k++)
             ((GroupDisk *)group->disks->pdata[k])->failing = group_disk_problem(group->disks->pdata[k]);
@@ -317,7 +319,10 @@ int turn_activate(PoolTurn *turn, dev_t *ret_device, GError **error)
                          "lvm did not activate %s/%s; see volume_list in the host's lvm.conf",
                          turn->group->name, turn->volume->name);
     *ret_device = device.devno;
-    return 0;
+    if (turn->volume->thin || group_missing_disk(turn->group) || !volume_is_astray(turn->group, device.devno))
+        return 0;
+    return turn_run(turn, lvm_command("lvchange", "--refresh", "--ignoreactivationskip"), turn->volume->name,
+                    error);
 }
 
 int turn_retag(PoolTurn *turn, char **tags, GError **error)

@@ -124,7 +124,7 @@ static int keep_group(PoolTurn *turn, bool repair, GError **error)
     const Group *group = turn->group;
     uint64_t room = group_room(group, turn->config, turn->config->thin);
     GroupCondition condition = group_condition(group);
-    bool has_thin = group->thin_pool || (turn->config->thin && group->pool);
+    bool has_thin = group->thin_pool || (turn->config->thin && group->pool && !group->unselected);
 
     if (group->foreign)
         return 0;

@@ -197,8 +197,7 @@ static int capacity(void *self, Call *call G_GNUC_UNUSED, json_object *parameter
     if (!pool || (pool->groups && pool->groups->len == 0))
         return grpc_fail(error, GRPC_NOT_FOUND, "node %s has no pool %.100s", pools->options.node_name, name);
     for (guint i = 0; pool->groups && !pool->problem && !pool_hangs(pool) && i < pool->groups->len; i++)
-        *ret_bytes =
-            MAX(*ret_bytes, usable_for(parameters, group_room(pool->groups->pdata[i], config, config->thin)));
+        *ret_bytes = MAX(*ret_bytes, usable_for(parameters, group_offer(pool->groups->pdata[i], config)));
     return 0;
 }
 

@@ -2,7 +2,7 @@
 import contextlib
 import dataclasses
 
-from controller_support import Csi
+from controller_support import Csi, entered
 from rig import faults, wait_for
 from rig.csi import Controller, CsiError, capability
 
@@ -243,3 +243,11 @@ def staged(kind, variant, impatient=False):
         with Controller(site.backend, **(options or site.controller_options)) as victim, \
                 Controller(site.backend, **site.controller_options) as other:
             yield Scene(site, Csi(site, victim), Csi(site, other))
+
+
+@contextlib.contextmanager
+def staged_in_guest(kind, request):
+    """The same for a driver whose operations run in the one agent."""
+    with entered(kind, request) as site:
+        csi = Csi(site, site.agent)
+        yield Scene(site, csi, csi)

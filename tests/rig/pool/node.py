@@ -58,7 +58,7 @@ class PoolAgent(GuestNode):
         return next(row for row in self.json("list")["pools"] if row["name"] == name)
 
     def room(self, pool="fast"):
-        return int(self.metrics().value("diskwarden_pool_room_bytes", pool=pool))
+        return int(self.metrics().value("diskwarden_pool_room_bytes", pool=pool) or 0)
 
     def wait_disks(self, count, pool="fast"):
         """Returns once the pool has that many disks, and any thin pool has taken them up."""
