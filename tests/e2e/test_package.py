@@ -12,6 +12,7 @@ from rig.csi import Client, capability
 from rig.csi.node import Relay
 from rig.guest.channels import PATIENCE
 from rig.guest.machine import EXCHANGE_MOUNT
+from rig.pool.node import PoolCluster, selecting
 from rig.process import TOP, program
 from rig.proxmox.site import Site
 from shipping import JOBS, build, make_dist
@@ -299,6 +300,41 @@ def test_with_the_drop_in_the_host_sees_a_csi_mount(deb, host, guest, node, clus
         assert "/var/lib/kubelet" not in host.run("cat /proc/mounts").stdout
         controller.call("ControllerUnpublishVolume", **volume, node_id=site.node_id)
         relay.close()
+
+
+@pytest.mark.release
+def test_a_pool_is_made_and_serves_under_the_unit(deb, host, guest, cluster):
+    """Each step needs a right that the unit or the host's account might lack."""
+    disk = guest.add_disk("scsi", 256 * rig.MiB)
+    (guest.exchange / "first.deb").write_bytes(deb.read_bytes())
+    host.run(f"dpkg --install {EXCHANGE_MOUNT}/first.deb")
+    guest.put(KUBECONFIG, least_kubeconfig(cluster), mode=0o600)
+    guest.put(CONFIG, json.dumps({"pools": {"fast": {**selecting(disk), "thin": True}}}))
+    cluster.kubectl("apply", "--filename", TOP / "systemd/rbac-pools.yaml")
+    with PoolCluster(cluster, guest) as pools:
+        host.run(f"""
+            mkdir -p /var/lib/kubelet/pods
+            echo MY_NODE_NAME={pools.register_node().name} >>/etc/default/diskwarden
+            sed -n 's/^#   //p' /usr/share/diskwarden/csi.conf | sh -e
+        """)
+        storage_class = pools.storage_class()
+        claim = pools.claim(storage_class, 16 * rig.MiB)
+        volume = {"volume_id": pools.handle(claim), "staging_target_path": "/var/lib/kubelet/staging"}
+        relay = Relay(guest, f"/var/lib/kubelet/plugins/{pools.driver_name}/csi.sock")
+        call = functools.partial(Client(relay.socket).call, timeout=PATIENCE)
+        call("NodeStageVolume", **volume, volume_capability=capability("ext4"))
+        assert volume["staging_target_path"] in host.run("cat /proc/mounts").stdout
+        host.run(f"yes secret | head -c 1M >{volume['staging_target_path']}/file; sync")
+        pools.grow(claim, 32 * rig.MiB)
+        copy = pools.claim(storage_class, 32 * rig.MiB,
+                           dataSource={"kind": "PersistentVolumeClaim", "name": claim})
+        pools.pv(copy)
+        call("NodeUnstageVolume", **volume)
+        relay.close()
+        pools.release(copy, claim)
+        assert not pools.volumes() and b"secret\nsecret" not in disk.read()
+        assert len(json.loads(host.run("diskwarden receipts --json").stdout)) == 2
+        assert "HTTP 403" not in host.run("journalctl --unit=diskwarden").stdout
 
 
 @pytest.mark.release

@@ -140,13 +140,18 @@ class PoolCluster(Tenants, contextlib.ExitStack):
         __tracebackhide__ = True
         return wait_for(condition, what, timeout=PATIENCE, interval=0.1)
 
-    def add_node(self, pools, start=True, **options):
-        """Returns the PoolAgent of a new Node, as a kubelet would have registered it."""
+    def register_node(self):
+        """A new Node, as a kubelet would have registered it."""
         name = unique("node")
         node = self.enter_context(Node(self.cluster, name, {NODE_LABEL: name}))
         self.cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name},
                              "spec": {"drivers": [{"name": DRIVER, "nodeID": name, "topologyKeys": [NODE_LABEL]}]}})
         self.callback(self.cluster.delete, "csinode", name)
+        return node
+
+    def add_node(self, pools, start=True, **options):
+        """Returns the PoolAgent of such a Node."""
+        node = self.register_node()
         agent = self.enter_context(PoolAgent(self.guest, node, pools, env={"MY_NAMESPACE": NAMESPACE},
                                              token=self.cluster.new_token("diskwarden", NAMESPACE), **options))
         self.agents.append(agent)
