@@ -3,3 +3,5 @@ libdiskwarden_a_SOURCES += \
 	agent/pools/recovery.c agent/pools/recovery.h \
 	agent/pools/service.c agent/pools/service.h \
 	agent/pools/views.c agent/pools/views.h
+
+unit_tests += tests/unit/test_pool_recovery

@@ -22,5 +22,5 @@ libdiskwarden_a_SOURCES += \
 	provisioner/control/topology.c provisioner/control/topology.h \
 	provisioner/control/watches.c provisioner/control/watches.h
 
-unit_tests += tests/unit/test_control_order tests/unit/test_control_plan
+unit_tests += tests/unit/test_control_order tests/unit/test_control_plan tests/unit/test_control_route
 EXTRA_DIST += tests/unit/control_fixtures.h
