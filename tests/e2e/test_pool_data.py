@@ -187,7 +187,7 @@ def test_a_volume_that_was_copied_is_not_said_to_be_overwritten(pools, guest):
     assert pools.volumes()[handle]["tags"]["secret"] == "default/key"
     pools.release(copy, source)
     assert [(receipt["method"], receipt.get("keyErased")) for receipt in agent.json("receipts")] == \
-        [("discard", None)] * 2
+        [("discard", False)] * 2
 
 
 def test_an_encrypted_volume_has_its_size_and_is_erased_by_its_header(pools, guest):

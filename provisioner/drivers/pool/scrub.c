@@ -368,9 +368,6 @@ static bool is_key_enough(const Scrubbing *work)
     dw_autoclose int fd = open(work->probe->device, O_RDONLY | O_CLOEXEC);
     g_auto(Content) content = { 0 };
 
-    /* A header that is only unmapped may still be on the disks. */
-    if (work->spec.thin == WIPE_THIN_UNMAP)
-        return false;
     if (state)
         return g_str_equal(state, STATE_ERASING_KEY);
     /* guard: pool-key-only-if-encrypted */
@@ -392,8 +389,9 @@ static int keep_receipt(Scrubbing *work, const char *trigger, GError **error)
     json_set_text(receipt, "trigger", trigger);
     for (const char *const *key = (const char *const[]){ "class", "pv", "claim", NULL }; *key; key++)
         json_set_text(receipt, *key, g_environ_getenv(work->tags, *key));
+    /* A header that is only unmapped may still be on the disks. */
     if (work->spec.length)
-        json_set_flag(receipt, "keyErased", true);
+        json_set_flag(receipt, "keyErased", work->spec.thin != WIPE_THIN_UNMAP);
     log_write(LOG_LEVEL_INFO, receipt, "pool %s: erased %s", work->pool, work->handle->volume);
     return receipts_append(dir, receipt, error);
 }
