@@ -20,7 +20,10 @@ QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["
 NEED_HARDWARE = {"diskwarden_disk_io_errors_total", "diskwarden_disk_media_errors_total",
                  "diskwarden_disk_wear_ratio", "diskwarden_iscsi_session_up", "diskwarden_lun_up",
                  "diskwarden_csi_registered", "diskwarden_csi_volumes", "diskwarden_csi_abnormal_volumes",
-                 "diskwarden_csi_unsuited"}
+                 "diskwarden_csi_unsuited", "diskwarden_pool_holds", "diskwarden_pool_promised_bytes",
+                 "diskwarden_pool_room_bytes", "diskwarden_pool_size_bytes", "diskwarden_pool_volumes",
+                 "diskwarden_pool_thin_data_ratio", "diskwarden_pool_thin_metadata_ratio"}
+POOL_SOURCE = TOP / "provisioner/drivers/pool"
 
 
 def test_every_alert_fires_when_it_should_and_only_then():
@@ -28,6 +31,14 @@ def test_every_alert_fires_when_it_should_and_only_then():
     fired = {check["alertname"] for case in yaml.safe_load(CASES.read_text())["tests"]
              for check in case["alert_rule_test"] if check.get("exp_alerts")}
     assert fired == {rule["alert"] for rule in RULES}
+
+
+def test_a_thin_pool_alerts_before_it_takes_no_claims_and_again_before_it_is_full():
+    for part in "data", "metadata":
+        limit = re.search(rf"THIN_{part.upper()}_FULL (\S+)", (POOL_SOURCE / "room.h").read_text())[1]
+        shares = {rule["labels"]["severity"]: float(share) for rule in RULES
+                  for share in re.findall(rf"thin_{part}_ratio >= (\S+)", rule["expr"])}
+        assert shares["warning"] < float(limit) < shares["critical"] <= 0.95
 
 
 def test_the_queries_of_the_dashboard_parse(tmp_path):
@@ -69,10 +80,16 @@ def test_every_metric_label_and_value_that_they_name_exists(agent, node, disks, 
                         **site.controller_options) as leader:
             leader.wait_for(leader.roles, "its Leases")
             samples += leader.metrics().samples
+    with Controller("pool", kubeconfig=node.cluster.admin_kubeconfig, endpoint=False) as router:
+        router.wait_for(router.roles, "its Lease")
+        assert router.metrics().value("diskwarden_controller_leader", role="provisioner") == 1
+        samples += router.metrics().samples
 
     labels = {name: set(has) for name, has, _ in samples}
     labels.update({name: declared_labels(name) for name in NEED_HARDWARE})
     values = {pair for _, has, _ in samples for pair in has.items()} | {("result", "failure")}
+    reasons = re.search(r"pool_hold_reasons\[\] = \{(.*?)\}", (POOL_SOURCE / "status.c").read_text(), re.S)[1]
+    values |= {("reason", reason) for reason in re.findall(r'"(.*?)"', reasons)}
     users = [*RULES, *DASHBOARD["panels"], *DASHBOARD["templating"]["list"][1:]]
     for text in (json.dumps(user).replace('\\"', "'") for user in users):
         names = re.findall(r"\bdiskwarden_\w+", text)

@@ -284,3 +284,96 @@ tests:
             exp_annotations:
               summary: No controller of the driver b is up
               description: Its volumes cannot be made, attached or detached. Run "diskwarden doctor --cluster".
+
+  - interval: 1m
+    input_series:
+      # The holds of a last, and its wipe is tried again now and then. Those of b pass.
+      - {series: 'diskwarden_pool_holds{instance="n",pool="a",reason="no-pv"}', values: 3x20}
+      - {series: 'diskwarden_pool_holds{instance="n",pool="a",reason="missing-disk"}', values: 1x20}
+      - {series: 'diskwarden_pool_holds{instance="n",pool="a",reason="wipe-failed"}', values: 1x4 0x2 1x4 0x2 1x4}
+      - {series: 'diskwarden_pool_holds{instance="n",pool="a",reason="full"}', values: 0x20}
+      - {series: 'diskwarden_pool_holds{instance="n",pool="b",reason="no-pv"}', values: 1x9 0x10}
+      - {series: 'diskwarden_pool_holds{instance="n",pool="b",reason="unreadable"}', values: 1x3 0x16}
+      - {series: 'diskwarden_pool_holds{instance="n",pool="b",reason="wipe-failed"}', values: 1 0x19}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: DiskwardenPoolFailing}
+      - {eval_time: 14m, alertname: DiskwardenPoolHeld}
+      - eval_time: 6m
+        alertname: DiskwardenPoolFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", pool: a, reason: missing-disk}
+            exp_annotations:
+              summary: "The pool a on n is failing: missing-disk"
+              description: Its volumes are at risk. "diskwarden list" on that node gives the cause and the remedy.
+      - eval_time: 15m
+        alertname: DiskwardenPoolHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", pool: a, reason: no-pv}
+            exp_annotations:
+              summary: "The pool a on n has a hold: no-pv"
+              description: Run "diskwarden list" on that node to see how to end the hold.
+          - exp_labels: {severity: warning, instance: "n", pool: a, reason: wipe-failed}
+            exp_annotations:
+              summary: "The pool a on n has a hold: wipe-failed"
+              description: Run "diskwarden list" on that node to see how to end the hold.
+
+  - interval: 1m
+    input_series:
+      # The data of a fills, and the metadata of b. Both warn while they still take claims.
+      - {series: 'diskwarden_pool_thin_data_ratio{instance="n",pool="a"}', values: 0.79x4 0.8x4 0.94x4 0.95x4}
+      - {series: 'diskwarden_pool_thin_metadata_ratio{instance="n",pool="a"}', values: 0.1x19}
+      - {series: 'diskwarden_pool_thin_data_ratio{instance="n",pool="b"}', values: 0.1x19}
+      - {series: 'diskwarden_pool_thin_metadata_ratio{instance="n",pool="b"}', values: 0.69x4 0.7x4 0.89x4 0.9x4}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: DiskwardenPoolDataFilling}
+      - {eval_time: 4m, alertname: DiskwardenPoolMetadataFilling}
+      - {eval_time: 14m, alertname: DiskwardenPoolNearlyFull}
+      - eval_time: 6m
+        alertname: DiskwardenPoolDataFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", pool: a}
+            exp_annotations:
+              summary: "The thin data of a on n is 80% full"
+              description: At 90% the pool takes no more claims. Add a disk, or delete claims or snapshots.
+      - eval_time: 6m
+        alertname: DiskwardenPoolMetadataFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", pool: b}
+            exp_annotations:
+              summary: "The thin metadata of b on n is 70% full"
+              description: At 80% the pool takes no more claims. Add a disk, or delete claims or snapshots.
+      - eval_time: 15m
+        alertname: DiskwardenPoolNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", pool: a}
+            exp_annotations:
+              summary: "The thin pool a on n is nearly full"
+              description: Writes fail once its data or metadata is full. Add a disk now, or delete claims or snapshots.
+          - exp_labels: {severity: critical, instance: "n", pool: b}
+            exp_annotations:
+              summary: "The thin pool b on n is nearly full"
+              description: Writes fail once its data or metadata is full. Add a disk now, or delete claims or snapshots.
+
+  - interval: 1m
+    input_series:
+      # The pools' controller leads for 15 minutes. For another driver, a provisioner is not enough.
+      - {series: 'diskwarden_csi_registered{instance="n",driver="pool.diskwarden.io"}', values: 1x30}
+      - {series: 'diskwarden_controller_leader{instance="c",driver="pool.diskwarden.io",role="provisioner"}', values: 1x15 0x14}
+      - {series: 'diskwarden_csi_registered{instance="n",driver="b"}', values: 1x30}
+      - {series: 'diskwarden_controller_leader{instance="d",driver="b",role="provisioner"}', values: 1x30}
+      - {series: 'diskwarden_controller_leader{instance="d",driver="b",role="attacher"}', values: 0x15 1x14}
+    alert_rule_test:
+      - eval_time: 14m
+        alertname: DiskwardenNoController
+        exp_alerts:
+          - exp_labels: {severity: critical, driver: b}
+            exp_annotations:
+              summary: No controller of the driver b is up
+              description: Its volumes cannot be made, attached or detached. Run "diskwarden doctor --cluster".
+      - eval_time: 27m
+        alertname: DiskwardenNoController
+        exp_alerts:
+          - exp_labels: {severity: critical, driver: pool.diskwarden.io}
+            exp_annotations:
+              summary: No controller of the driver pool.diskwarden.io is up
+              description: Its volumes cannot be made, attached or detached. Run "diskwarden doctor --cluster".

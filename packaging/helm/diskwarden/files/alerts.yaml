@@ -119,9 +119,11 @@ groups:
 
       - alert: DiskwardenNoController
         # A controller with --endpoint elects no leader, and each of its sidecars makes this call at start.
+        # That of the pools attaches nothing, and has only the provisioner's role.
         expr: >-
           count by (driver) (diskwarden_csi_registered)
           unless count by (driver) (diskwarden_controller_leader{role="attacher"} == 1)
+          unless count by (driver) (diskwarden_controller_leader{driver="pool.diskwarden.io", role="provisioner"} == 1)
           unless count by (driver) (diskwarden_csi_calls_total{method="ControllerGetCapabilities"})
         for: 10m
         labels: {severity: critical}
@@ -165,3 +167,48 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has abnormal volumes of {{ $labels.driver }}: {{ $value }}"
           description: A device is gone or a filesystem has failed. "diskwarden list" on that node names the volume.
+
+      - alert: DiskwardenPoolHeld
+        # The window spans the pause between the tries of a wipe.
+        expr: >-
+          diskwarden_pool_holds{reason!~"unreadable|missing-disk|failing-disk|damaged|wipe-failed"} > 0
+          or max_over_time(diskwarden_pool_holds{reason="wipe-failed"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pool {{ $labels.pool }} on {{ $labels.instance }} has a hold: {{ $labels.reason }}"
+          description: Run "diskwarden list" on that node to see how to end the hold.
+
+      - alert: DiskwardenPoolFailing
+        expr: diskwarden_pool_holds{reason=~"unreadable|missing-disk|failing-disk|damaged"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The pool {{ $labels.pool }} on {{ $labels.instance }} is failing: {{ $labels.reason }}"
+          description: Its volumes are at risk. "diskwarden list" on that node gives the cause and the remedy.
+
+      - alert: DiskwardenPoolDataFilling
+        # A pool takes no claims from 0.9 on.
+        expr: diskwarden_pool_thin_data_ratio >= 0.8
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The thin data of {{ $labels.pool }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full"
+          description: At 90% the pool takes no more claims. Add a disk, or delete claims or snapshots.
+
+      - alert: DiskwardenPoolMetadataFilling
+        # A pool takes no claims from 0.8 on. The agent enlarges the metadata from 0.5 on, if the group has space.
+        expr: diskwarden_pool_thin_metadata_ratio >= 0.7
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The thin metadata of {{ $labels.pool }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full"
+          description: At 80% the pool takes no more claims. Add a disk, or delete claims or snapshots.
+
+      - alert: DiskwardenPoolNearlyFull
+        # It does not wait, since the volumes that exist go on writing.
+        expr: diskwarden_pool_thin_data_ratio >= 0.95 or diskwarden_pool_thin_metadata_ratio >= 0.9
+        labels: {severity: critical}
+        annotations:
+          summary: "The thin pool {{ $labels.pool }} on {{ $labels.instance }} is nearly full"
+          description: Writes fail once its data or metadata is full. Add a disk now, or delete claims or snapshots.
