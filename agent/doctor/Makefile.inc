@@ -8,6 +8,8 @@ libdiskwarden_a_SOURCES += \
 	agent/doctor/node_csi.c \
 	agent/doctor/node_host.c \
 	agent/doctor/node_iscsi.c \
+	agent/doctor/node_pools.c \
+	agent/doctor/pools.c agent/doctor/pools.h \
 	agent/doctor/rollout.c agent/doctor/rollout.h \
 	agent/doctor/server.c agent/doctor/server.h \
 	agent/doctor/trouble.c agent/doctor/trouble.h

@@ -3,6 +3,7 @@
 #include "agent/doctor/trouble.h"
 #include "lib/base/text.h"
 #include "provisioner/drivers/fs_kinds.h"
+#include "provisioner/drivers/unread.h"
 
 #include <string.h>
 
@@ -117,23 +118,42 @@ static void judge_topology(const Adoption *adoption, const char *check, json_obj
     }
 }
 
+static const char *class_check(const Adoption *adoption)
+{
+    return adoption->class_check ?: "storage-class";
+}
+
 bool adoption_judge_class(const Adoption *adoption, json_object *class)
 {
     json_object *parameters = json_at(class, "parameters");
     const char *needed = adoption->driver->checks.parameter;
     const char *fs_type = json_text(parameters, PREFIX "fstype") ?: json_text(parameters, "fsType");
+    const char *check = class_check(adoption);
     unsigned before = findings(adoption);
 
     fs_type = fs_type ?: json_text(parameters, "fstype");
     if (!can_format(fs_type))
-        check_fail(adoption->checks, "storage-class", "create the class anew with one of those",
+        check_fail(adoption->checks, check, "create the class anew with one of those",
                    "%s has the filesystem %s; diskwarden makes " FS_KINDS, kube_name(class), fs_type);
-    judge_settings(adoption, "storage-class", class, parameters, "create the class anew without that");
+    judge_settings(adoption, check, class, parameters, "create the class anew without that");
     if (needed && !json_text(parameters, needed))
-        check_fail(adoption->checks, "storage-class", "create the class anew with it",
-                   "%s lacks the parameter %s", kube_name(class), needed);
-    judge_topology(adoption, "storage-class", class);
+        check_fail(adoption->checks, check, "create the class anew with it", "%s lacks the parameter %s",
+                   kube_name(class), needed);
+    judge_topology(adoption, check, class);
     return findings(adoption) == before;
+}
+
+bool adoption_judge_parameters(const Adoption *adoption, void *server, json_object *class)
+{
+    g_autoptr(GPtrArray) keys =
+        driver_unread_parameters(adoption->driver->volumes, server, json_at(class, "parameters"), false);
+
+    for (guint i = 0; i < keys->len; i++)
+        check_flag(adoption->checks, unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN,
+                   class_check(adoption), "create the class anew without that",
+                   "%s has the parameter %s, which diskwarden does not know", kube_name(class),
+                   (const char *)keys->pdata[i]);
+    return keys->len == 0;
 }
 
 bool adoption_judge_volume(const Adoption *adoption, json_object *pv)

@@ -12,14 +12,17 @@ typedef struct {
     const Driver *driver;
     const char *csi_name;
     KubeSync *sync;
-    void *server;       /* the opened back end; NULL if it has failed its check */
-    json_object *nodes; /* those with the driver's labels; NULL if they are not known */
+    void *server;            /* the opened back end; NULL if it has failed its check */
+    json_object *nodes;      /* those with the driver's labels; NULL if they are not known */
+    const char *class_check; /* the name of the findings about classes; NULL for "storage-class" */
 } Adoption;
 
 /* Each adds its findings on whether the object works with our back end, and returns whether it had none. No
  * I/O. */
 bool adoption_judge_driver(const Adoption *adoption, json_object *csi_driver);
 bool adoption_judge_class(const Adoption *adoption, json_object *class);
+/* Of the class's parameters that the driver does not read. */
+bool adoption_judge_parameters(const Adoption *adoption, void *server, json_object *class);
 bool adoption_judge_volume(const Adoption *adoption, json_object *pv);
 bool adoption_judge_node(const Adoption *adoption, json_object *node);
 

@@ -3,7 +3,6 @@
 
 #include "agent/doctor/exercise.h"
 #include "lib/base/text.h"
-#include "provisioner/drivers/unread.h"
 
 #define SNAPSHOT_TARGET(resource) (&(KubeTarget){ "/apis/snapshot.storage.k8s.io/v1", (resource) })
 #define FIX_SERVER "do as the message says, or check the address, the credential and the network"
@@ -58,20 +57,6 @@ static bool check_driver(const Adoption *adoption)
     else if (adoption_judge_driver(adoption, driver))
         check_pass(adoption->checks, "csi-driver", "%s works as it is", adoption->csi_name);
     return !error || kube_error_is(error, 404) || kube_error_is(error, 403);
-}
-
-/* Returns whether every parameter is read. */
-static bool check_parameters(const Adoption *adoption, void *server, json_object *class)
-{
-    g_autoptr(GPtrArray) keys =
-        driver_unread_parameters(adoption->driver->volumes, server, json_at(class, "parameters"), false);
-
-    for (guint i = 0; i < keys->len; i++)
-        check_flag(adoption->checks, unread_fate(keys->pdata[i]) == UNREAD_REFUSED ? CHECK_FAIL : CHECK_WARN,
-                   "storage-class", "create the class anew without that",
-                   "%s has the parameter %s, which diskwarden does not know", kube_name(class),
-                   (const char *)keys->pdata[i]);
-    return keys->len == 0;
 }
 
 static void read_nodes(const Adoption *adoption, ClusterObjects *objects)
@@ -133,7 +118,7 @@ static void check_classes(const Adoption *adoption, void *server, json_object *c
     json_each (class, classes) {
         bool sound = !is_faulted(adoption->checks, class);
 
-        sound &= check_parameters(adoption, server, class);
+        sound &= adoption_judge_parameters(adoption, server, class);
         sound &= adoption_judge_class(adoption, class);
         if (sound && adoption->server)
             check_pass(adoption->checks, "storage-class", "%s works as it is", kube_name(class));

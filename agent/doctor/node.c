@@ -4,6 +4,7 @@
 
 #include "agent/config/config.h"
 #include "agent/control_socket.h"
+#include "agent/doctor/pools.h"
 #include "agent/doctor/trouble.h"
 #include "lib/base/text.h"
 #include "provisioner/local/pv.h"
@@ -21,11 +22,12 @@ typedef enum {
     NEED_TAINT,
     NEED_JOBS,
     NEED_CSI,
+    NEED_POOLS,
 } RbacNeed;
 
 typedef struct {
     const char *group;
-    const char *resource;
+    const char *resource; /* may end with a slash and a subresource */
     const char *verbs;
     RbacNeed need;
     const char *without; /* what is lost, if the agent can do without */
@@ -41,6 +43,19 @@ static const RbacRule rights[] = {
     { "batch", "jobs", "list watch create delete", NEED_JOBS },
     { "", "pods", "list", NEED_JOBS, "the cause of a failed Job stays unknown" },
     { "storage.k8s.io", "csinodes", "get", NEED_CSI, "the drivers' registration is not checked there" },
+    /* As in systemd/rbac-pools.yaml. */
+    { "", "persistentvolumes", "patch", NEED_POOLS },
+    { "", "persistentvolumeclaims", "get list watch update", NEED_POOLS },
+    { "", "persistentvolumeclaims/status", "patch", NEED_POOLS },
+    { "", "events", "create patch", NEED_POOLS, "a pool's claims get no Event from their node" },
+    { "storage.k8s.io", "storageclasses", "get", NEED_POOLS },
+    { "storage.k8s.io", "csinodes", "get", NEED_POOLS },
+    { "storage.k8s.io", "csidrivers", "get", NEED_POOLS },
+    { "storage.k8s.io", "csistoragecapacities", "list create update delete", NEED_POOLS },
+    { "snapshot.storage.k8s.io", "volumesnapshots", "get update", NEED_POOLS },
+    { "snapshot.storage.k8s.io", "volumesnapshotclasses", "get", NEED_POOLS },
+    { "snapshot.storage.k8s.io", "volumesnapshotcontents", "get list watch patch", NEED_POOLS },
+    { "snapshot.storage.k8s.io", "volumesnapshotcontents/status", "patch", NEED_POOLS },
 };
 
 bool doctor_is_on_node(void)
@@ -129,11 +144,13 @@ static void check_agent(NodeAudit *audit)
         check_volumes(audit->checks, json_at(audit->listing, "volumes"));
 }
 
-static const char *namespace_of(const RbacRule *right)
+static const char *namespace_of(const KubeSync *sync, const RbacRule *right)
 {
     if (right->need == NEED_JOBS)
         return text_from_env("MY_NAMESPACE") ?: "default";
-    return text_equal(right->resource, "events") ? "default" : NULL;
+    if (text_equal(right->resource, "csistoragecapacities"))
+        return text_from_env("MY_NAMESPACE") ?: kube_client_home(sync->client) ?: "default";
+    return right->need == NEED_ALWAYS && text_equal(right->resource, "events") ? "default" : NULL;
 }
 
 /* The server answers a review and stores nothing. Returns 1 if allowed. */
@@ -142,13 +159,15 @@ static int review(const NodeAudit *audit, KubeSync *sync, const RbacRule *right,
 {
     g_autoptr(json_object) question = json_object_new_object();
     json_object *attributes = json_child(json_child(question, "spec"), "resourceAttributes");
+    g_auto(GStrv) resource = g_strsplit(right->resource, "/", 2);
 
     json_set_text(question, "apiVersion", "authorization.k8s.io/v1");
     json_set_text(question, "kind", "SelfSubjectAccessReview");
     json_set_text(attributes, "group", right->group);
-    json_set_text(attributes, "resource", right->resource);
+    json_set_text(attributes, "resource", resource[0]);
+    json_set_text(attributes, "subresource", resource[1]);
     json_set_text(attributes, "verb", verb);
-    json_set_text(attributes, "namespace", namespace_of(right));
+    json_set_text(attributes, "namespace", namespace_of(sync, right));
     json_set_text(attributes, "name", text_equal(right->resource, "nodes") ? audit->node_name : NULL);
 
     g_autoptr(json_object) answer = kube_sync_create(
@@ -162,7 +181,7 @@ static int check_right(const NodeAudit *audit, KubeSync *sync, const RbacRule *r
 {
     g_auto(GStrv) verbs = g_strsplit(right->verbs, " ", -1);
     g_autoptr(GString) missing = g_string_new(NULL);
-    const char *namespace = namespace_of(right);
+    const char *namespace = namespace_of(sync, right);
 
     for (char **verb = verbs; *verb; verb++) {
         int allowed = review(audit, sync, right, *verb, error);
@@ -187,10 +206,12 @@ static int check_right(const NodeAudit *audit, KubeSync *sync, const RbacRule *r
 
 static void check_rights(const NodeAudit *audit, KubeSync *sync)
 {
+    bool has_pools = audit->settings->pools->len > 0;
     const bool needed[] = { [NEED_ALWAYS] = true,
                             [NEED_TAINT] = audit->settings->remove_taint,
                             [NEED_JOBS] = audit->settings->use_jobs,
-                            [NEED_CSI] = audit->settings->csi_drivers->len > 0 };
+                            [NEED_CSI] = audit->settings->csi_drivers->len > 0 && !has_pools,
+                            [NEED_POOLS] = has_pools };
     g_autoptr(GError) error = NULL;
     bool complete = true;
 
@@ -296,6 +317,8 @@ static void audit_api(NodeAudit *audit)
                 kube_sync_get(&sync, STORAGE_TARGET("csinodes", .name = audit->node_name), &error);
         if (kube_error_is(error, 404))
             audit->csi_node = json_object_new_object();
+        if (audit->settings->pools->len > 0)
+            doctor_pools(audit->checks, &sync, audit->settings);
     }
     if (audit->settings->use_jobs && !text_from_env("JOB_CONTAINER_IMAGE"))
         check_flag(audit->checks, audit->in_pod ? CHECK_FAIL : CHECK_WARN, "jobs",
@@ -330,6 +353,7 @@ int doctor_node(Checks *checks, const NodeAuditOptions *options)
     audit_host(&audit);
     audit_iscsi(&audit);
     audit_csi(&audit);
+    audit_pools(&audit);
     json_object_put(audit.csi_node);
     g_ptr_array_unref(audit.desired_luns);
     json_object_put(audit.node);

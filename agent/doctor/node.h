@@ -35,3 +35,4 @@ typedef struct {
 void audit_host(const NodeAudit *audit);
 void audit_iscsi(const NodeAudit *audit);
 void audit_csi(const NodeAudit *audit);
+void audit_pools(const NodeAudit *audit);

@@ -114,7 +114,8 @@ static bool uses_properties(const GPtrArray *selectors)
 
 static void check_udev(const NodeAudit *audit)
 {
-    bool needs_links = false, needs_database = false;
+    /* The disks of any pool are found by their links. */
+    bool needs_links = audit->settings->pools->len > 0, needs_database = false;
     bool has_database = access("/run/udev/data", F_OK) == 0;
 
     for (guint i = 0; i < audit->settings->classes->len; i++) {
@@ -123,6 +124,8 @@ static void check_udev(const NodeAudit *audit)
         needs_links |= gets_links(audit, class);
         needs_database |= uses_properties(class->device_selectors);
     }
+    for (guint i = 0; i < audit->settings->pools->len; i++)
+        needs_database |= uses_properties(((PoolConfig *)audit->settings->pools->pdata[i])->device_selectors);
     if (has_database)
         check_pass(audit->checks, "udev", "its database is in /run/udev");
     else if (needs_database)
@@ -135,7 +138,7 @@ static void check_udev(const NodeAudit *audit)
         check_pass(audit->checks, "udev", "its links are in /dev/disk");
     else
         check_fail(audit->checks, "udev", "run udev on the host; a pod must mount the host's /dev",
-                   "selectors and LUNs need udev's links, and there is no /dev/disk");
+                   "selectors, pools and LUNs need udev's links, and there is no /dev/disk");
 }
 
 static void check_pods(const NodeAudit *audit)

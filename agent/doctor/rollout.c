@@ -1,5 +1,6 @@
 #include "agent/doctor/rollout.h"
 
+#include "agent/doctor/pools.h"
 #include "lib/base/text.h"
 
 #define POLL_MS 1000
@@ -311,4 +312,6 @@ void doctor_rollout(Checks *checks, KubeSync *sync, const char *namespace, gint6
                    "controllers outside %s, since this account may not list Deployments there", namespace);
     json_each (set, sets)
         check_set(checks, sync, set);
+    if (!error)
+        doctor_pools(checks, sync, NULL);
 }

@@ -1,12 +1,21 @@
 #include "agent/smoke/objects.h"
 
+#include "agent/doctor/pools.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "provisioner/control/objects.h"
+#include "provisioner/drivers/pool/create.h"
+#include "provisioner/drivers/pool/names.h"
 
 #define FIX_CONTROLLER                                                                                       \
     "read the log of the driver's controller; for diskwarden's, `diskwarden doctor --cluster` checks its "   \
     "pods "                                                                                                  \
     "and `diskwarden doctor --backend` its server and classes"
+#define FIX_ROOM                                                                                             \
+    "give a smaller --size, add a disk to the pool, or delete claims; `diskwarden list` on a node shows "    \
+    "its room and holds"
+#define FIX_POOL                                                                                             \
+    "check the class's parameters, and run `diskwarden doctor` on the nodes that are to have the pool"
 #define FIX_NODE_SERVICE                                                                                     \
     "check the class's filesystem, mount options and node Secrets, and read the log of the driver on the "   \
     "pod's node; for diskwarden's, run `diskwarden doctor` there"
@@ -206,17 +215,70 @@ static Trouble lack_of_volumes(const SmokeSpec *spec, json_object *volumes)
     return (Trouble){ 0 };
 }
 
+/* Why no node can be chosen for a claim of a pool, if that is so. */
+static Trouble lack_of_room(const SmokeSpec *spec, const SmokeFacts *facts)
+{
+    g_autofree char *pool = pool_named_by(json_at(facts->class, "parameters"));
+    const char *said =
+        json_text(json_find(json_at(facts->pod, "status", "conditions"), "PodScheduled", "type"), "message");
+    uint64_t most;
+    unsigned nodes = pool_class_room(facts->capacities, spec->class, &most);
+    g_autofree char *room = text_size(most);
+
+    if (!pool)
+        return trouble_new("no-pool", "create the class anew with it",
+                           "class %s lacks the parameter " POOL_PARAMETER, spec->class);
+    if (facts->capacities && nodes == 0)
+        return trouble_new("no-pool", FIX_POOL, "no node has the pool %s, which class %s names", pool,
+                           spec->class);
+    if (facts->capacities && most < bytes_of(spec->size))
+        return trouble_new("no-room", FIX_ROOM,
+                           "no node has room for %s in the pool %s; the most that one has is %s", spec->size,
+                           pool, room);
+    /* The room may be on nodes that the pod cannot use. */
+    if (said && strstr(said, "did not have enough free storage"))
+        return trouble_new("no-room", FIX_ROOM,
+                           "no node that suits the pod has room for %s in the pool %s: %s", spec->size, pool,
+                           said);
+    return (Trouble){ 0 };
+}
+
+/* The scheduler chooses a node, or else the controller does. The controller then labels the claim for that
+ * node, whose agent makes the volume. */
+static Trouble cause_in_pool(const SmokeSpec *spec, const SmokeFacts *facts, json_object *warning,
+                             bool waits_for_node)
+{
+    const char *node = object_annotation(facts->claim, SELECTED_NODE);
+    Trouble lack = node ? (Trouble){ 0 } : lack_of_room(spec, facts);
+
+    if (lack.reason)
+        return lack;
+    if (warning)
+        return trouble_new("provisioning", FIX_POOL, "the claim got no volume: %s",
+                           json_text(warning, "message") ?: "");
+    if (waits_for_node)
+        return (Trouble){ 0 };
+    if (node && object_label(facts->claim, POOL_NODE_LABEL))
+        return trouble_new("provisioning", "run `diskwarden doctor` on that node, and read its agent's log",
+                           "the agent on node %s has made no volume for the claim", node);
+    return trouble_new("no-controller",
+                       "`diskwarden doctor --cluster` checks the controller, which the chart installs with "
+                       "the value `pools`",
+                       "no controller of " POOL_DRIVER " has passed the claim on to a node");
+}
+
 static Trouble cause_of_unbound(const SmokeSpec *spec, const SmokeFacts *facts, json_object *report)
 {
     const char *provisioner = smoke_provisioner(facts);
     json_object *warning = evidence_warning(report, "PersistentVolumeClaim", NULL);
-    bool waits_for_node =
-        text_equal(json_text(facts->class, "volumeBindingMode"), "WaitForFirstConsumer") &&
-        !json_at(facts->claim, "metadata", "annotations", "volume.kubernetes.io/selected-node");
+    bool waits_for_node = text_equal(json_text(facts->class, "volumeBindingMode"), "WaitForFirstConsumer") &&
+                          !object_annotation(facts->claim, SELECTED_NODE);
     Trouble lack = !provisioner && facts->volumes ? lack_of_volumes(spec, facts->volumes) : (Trouble){ 0 };
 
     if (lack.reason)
         return lack;
+    if (text_equal(provisioner, POOL_DRIVER))
+        return cause_in_pool(spec, facts, warning, waits_for_node);
     if (warning)
         return trouble_new("provisioning", "check the class's parameters, and " FIX_CONTROLLER,
                            "the claim got no volume: %s", json_text(warning, "message") ?: "");

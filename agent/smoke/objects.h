@@ -42,6 +42,7 @@ typedef struct {
     json_object *job;
     json_object *pod;
     json_object *attachment; /* the VolumeAttachment of the claim's PV */
+    json_object *capacities; /* those of all pools; NULL if they are not known */
 } SmokeFacts;
 
 /* The provisioner that makes the class's volumes on demand, or NULL. */

@@ -1,8 +1,10 @@
 #include "agent/smoke/run.h"
 
+#include "agent/doctor/pools.h"
 #include "agent/doctor/rollout.h"
 #include "lib/base/text.h"
 #include "provisioner/control/objects.h"
+#include "provisioner/drivers/pool/names.h"
 
 #define REPORT_VERSION 1
 #define PULSE_MS 1000
@@ -344,6 +346,8 @@ static void explain(SmokeRun *run)
     if (facts->pod)
         evidence_add(run->report, run->sync, "Pod", facts->pod);
     list_volumes(run);
+    if (text_equal(smoke_provisioner(facts), POOL_DRIVER))
+        facts->capacities = pool_capacities(run->sync, NULL);
 
     const char *pv = json_text(facts->claim, "spec", "volumeName");
     g_autoptr(json_object) attachments =
@@ -506,8 +510,9 @@ static void clean_up(SmokeRun *run)
 
 static void run_clear(SmokeRun *run)
 {
-    json_object *held[] = { run->facts.class, run->facts.volumes,    run->facts.claim, run->facts.job,
-                            run->facts.pod,   run->facts.attachment, run->agents,      run->model };
+    json_object *held[] = { run->facts.class, run->facts.volumes, run->facts.claim,
+                            run->facts.job,   run->facts.pod,     run->facts.attachment,
+                            run->agents,      run->model,         run->facts.capacities };
 
     for (size_t i = 0; i < G_N_ELEMENTS(held); i++)
         json_object_put(held[i]);

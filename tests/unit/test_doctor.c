@@ -16,6 +16,16 @@
 #define BOUND "{'status':{'phase':'Bound'}}"
 #define ATTACHED "{'status':{'attached':true}}"
 #define UNSCHEDULED "{'status':{'conditions':[{'type':'PodScheduled','message':'a taint'}]}}"
+#define NO_STORAGE                                                                                           \
+    "{'status':{'conditions':[{'type':'PodScheduled','message':'did not have enough free storage'}]}}"
+#define POOL(mode)                                                                                           \
+    "{'provisioner':'pool.diskwarden.io','parameters':{'pool':'fast'},'volumeBindingMode':'" mode "'}"
+#define LATE POOL("WaitForFirstConsumer")
+#define ROOM(class, size) "{'storageClassName':'" class "','capacity':'" size "'}"
+#define AMPLE "[" ROOM("class", "1Gi") "]"
+#define CHOSEN(labels)                                                                                       \
+    "{'metadata':{'annotations':{'volume.kubernetes.io/selected-node':'n'},'labels':{" labels "}}}"
+#define ROUTED CHOSEN("'pool.diskwarden.io/node':'n'")
 
 enum {
     CLASS,
@@ -24,6 +34,7 @@ enum {
     POD,
     REPORT,
     ATTACHMENT,
+    CAPACITIES,
     PARTS
 };
 
@@ -67,12 +78,26 @@ static const struct {
       { STATIC, NULL, BOUND, WAITING("ErrImagePull"), WARNING("Pod", "FailedMount") } },
     { "job-failed", "status 3", { STATIC, NULL, BOUND, POD("Failed", "{'terminated':{'exitCode':3}}") } },
     { "slow", "not finished", { STATIC, NULL, BOUND, POD("Running", "{'running':{}}") } },
+    { "no-pool", "lacks the parameter pool", { "{'provisioner':'pool.diskwarden.io'}" } },
+    { "no-pool", "no node has the pool fast", { LATE, [CAPACITIES] = "[" ROOM("other", "1Ti") "]" } },
+    { "no-room", "is 20", { LATE, [CAPACITIES] = "[" ROOM("class", "20Mi") "," ROOM("class", "0") "]" } },
+    { "no-room", "suits the pod", { LATE, [POD] = NO_STORAGE } },
+    { "unschedulable", "a taint", { LATE, [POD] = UNSCHEDULED, [CAPACITIES] = AMPLE } },
+    { "no-controller", "passed the claim on", { LATE, [CLAIM] = CHOSEN(""), [CAPACITIES] = AMPLE } },
+    { "no-controller", "passed the claim on", { POOL("Immediate") } },
+    { "provisioning",
+      "agent on node n",
+      { LATE, [CLAIM] = ROUTED, [CAPACITIES] = "[" ROOM("class", "0") "]" } },
+    { "provisioning",
+      "said",
+      { LATE, [CLAIM] = ROUTED, [REPORT] = WARNING("PersistentVolumeClaim", "ProvisioningFailed") } },
 };
 
 static Trouble cause_of(json_object *const *parts)
 {
     static const SmokeSpec spec = { .name = "run", .class = "class", .mode = "Block", .size = "1Gi" };
-    SmokeFacts facts = { parts[CLASS], parts[VOLUMES], parts[CLAIM], NULL, parts[POD], parts[ATTACHMENT] };
+    SmokeFacts facts = { parts[CLASS], parts[VOLUMES],    parts[CLAIM],     NULL,
+                         parts[POD],   parts[ATTACHMENT], parts[CAPACITIES] };
 
     return smoke_cause(&spec, &facts, parts[REPORT]);
 }
