@@ -50,6 +50,7 @@ INSTANCE = "tests/e2e/test_instance_disks.py::test_"
 EVENTS = "tests/e2e/test_work_follows_events.py::test_"
 EXERCISE = "tests/e2e/test_doctor_exercise.py::test_"
 PLANNER = "tests/unit/test_planner"
+POOL, POOL_HOLDS = "tests/e2e/test_pool_data.py::test_", "tests/e2e/test_pool_holds.py::test_"
 
 # Every test of a guard must fail without it.
 CONTROL = "tests/e2e/test_control_volumes.py::test_"
@@ -339,6 +340,29 @@ TESTS = {
     "hetzner-running-action": [HETZNER + "a_detach_waits_for_an_attach_that_was_left_running"],
     "hetzner-other-name": [HETZNER + "a_claim_never_gets_a_volume_of_another_name"],
     "hetzner-finished-volume": [HETZNER + "a_volume_that_came_up_after_its_action_failed_is_kept"],
+    # Pools
+    "agent-serves-its-own": ["tests/unit/test_control_route"],
+    "pool-full-takes-nothing": ["tests/unit/test_pool_room"],
+    **{f"recover-{name}": ["tests/unit/test_pool_recovery"]
+       for name in ("keeps-released", "moves-released-as-retained", "no-second-pv")},
+    **{f"pool-{name}": [POOL + "neither_old_data_nor_an_earlier_tenants_is_found[thick]"]
+       for name in ("new-is-marked", "zeroes-new", "erases-before-removal")},
+    "pool-waits-for-zeroes": [POOL + "a_new_volume_is_not_staged_before_it_is_zeroed"],
+    **{f"pool-{name}": [POOL + "retain_keeps_a_volume_and_stops_an_erasure"]
+       for name in ("order-no-pv", "erasure-stops", "half-erased-is-unusable")},
+    **{name: [POOL + "nothing_is_erased_that_is_in_use_or_that_another_pv_names"]
+       for name in ("pool-erase-unused", "reclaim-only-unshared")},
+    "pool-erasure-asks-again": [POOL + "a_claim_that_is_restored_while_its_volume_waits_keeps_it"],
+    **{f"pool-{name}": [POOL + "an_encrypted_volume_has_its_size_and_is_erased_by_its_header"]
+       for name in ("secret-has-passphrase", "key-only-if-encrypted")},
+    "pool-ignores-tenants-groups": [POOL + "a_tenants_group_with_the_pools_name_disturbs_nothing"],
+    "pool-ignores-pvs": [POOL + "a_group_on_a_local_pv_is_not_the_pool"],
+    "pool-new-only-on-selected": [POOL + "a_group_that_only_bears_the_pools_tag_gets_no_volumes"],
+    **{name: [POOL + "a_pools_disk_is_no_local_volume_and_is_not_wiped_by_hand"]
+       for name in ("wipe-not-pool", "wipe-not-unread-pool", "pool-holds-unread-members")},
+    "pool-absent-is-not-gone": [POOL_HOLDS + "a_missing_disk_names_its_claims_and_spares_the_others"],
+    **{f"pool-order-{name}": [POOL_HOLDS + "a_volume_without_a_pv_is_held_until_an_order"]
+       for name in ("no-claim", "unused")},
 }
 
 

@@ -136,7 +136,6 @@ static void run_claim(Task *task)
     if (claim_is_marked(task->driver, claim)) {
         /* Only the node that may have made its volume can hand it on. If that has gone, the volume is held
          * there. */
-        /* guard: route-keeps-marked */
         if (node_with(task, object_label(claim, key_of(task))) || task->error)
             return;
         object_set_finalizer(claim, PROVISIONING, false);

@@ -10,6 +10,3 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/driver.c provisioner/drivers/driver.h \
 	provisioner/drivers/unread.c \
 	provisioner/drivers/unread.h
-
-unit_tests += tests/unit/test_pool_names tests/unit/test_pool_report tests/unit/test_pool_room
-EXTRA_DIST += tests/unit/pool_fixtures.h

@@ -99,6 +99,10 @@ static void test_room_counts_promises_and_real_use(void **state G_GNUC_UNUSED)
     group->thin_strangers = 100 * MIB;
     assert_int_equal(group_room(group, &plain, true), 72 * MIB);
     assert_int_equal(group_room(group, &doubled, true), 1044 * MIB);
+    assert_int_equal(group_offer(group, &(PoolConfig){ .thin = true, .overcommit = 1 }), 72 * MIB);
+    group->unselected = true;
+    assert_int_equal(group_offer(group, &(PoolConfig){ .thin = true, .overcommit = 1 }), 0);
+    /* The volumes that it has may still grow. */
     group->usage.used = 792 * MIB;
     assert_int_equal(group_room(group, &doubled, true), 400 * MIB);
 }

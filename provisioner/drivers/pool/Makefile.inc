@@ -17,3 +17,6 @@ libdiskwarden_a_SOURCES += \
 	provisioner/drivers/pool/upkeep.c provisioner/drivers/pool/upkeep.h \
 	provisioner/drivers/pool/volume_ops.c \
 	provisioner/drivers/pool/pool.h
+
+unit_tests += tests/unit/test_pool_names tests/unit/test_pool_report tests/unit/test_pool_room
+EXTRA_DIST += tests/unit/pool_fixtures.h

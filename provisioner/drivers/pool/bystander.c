@@ -29,8 +29,8 @@ int pools_refuse_erasure(dev_t devno, GError **error)
         g_string_append_printf(list, "%s%s", i ? "," : "", ((const BlockDevice *)members->pdata[i])->node);
     g_autoptr(GPtrArray) groups = lvm_report(list->str, &failure);
 
-    /* guard: wipe-not-unread-pool */
     for (guint i = 0; !groups && i < members->len; i++)
+        /* guard: wipe-not-unread-pool */
         if (mentions_volumes(members->pdata[i]))
             return dw_fail(error, EBUSY, "it may belong to a pool, and LVM cannot be asked: %s",
                            failure->message);

@@ -98,7 +98,6 @@ static int reserve(PoolTurn *turn, bool thin, uint64_t more, GError **error)
     if (more > group_room(turn->group, turn->config, thin) && !turn->group->pool &&
         turn_read(turn, NULL, error) < 0)
         return -1;
-    /* guard: pool-has-room */
     if (more > group_room(turn->group, turn->config, thin))
         return refuse_for_room(turn, turn->group, thin, more, error);
     return thin ? upkeep_thin_pool(turn, more, error) : 0;

@@ -74,7 +74,7 @@ static int connect_volume(const NodeVolume *volume, dev_t *ret_device, GError **
             turn_enter_volume(&turn, pools, volume->call, volume->handle, KIND_VOLUME, error) < 0)
             return -1;
     }
-    /* guard: pool-stages-only-whole */
+    /* guard: pool-waits-for-zeroes */
     if (volume_tag(turn.volume, "state"))
         return grpc_fail(error, GRPC_UNAVAILABLE, "the volume is not ready yet");
     /* guard: pool-secret-has-passphrase */

@@ -301,8 +301,8 @@ char *pools_claim(Pools *pools, const Probe *probe)
     for (guint i = 0; members && members->len > 0 && i < pools->settings->pools->len; i++) {
         const Pool *pool = pools_find(pools, ((const PoolConfig *)pools->settings->pools->pdata[i])->name);
 
-        /* guard: pool-holds-unread-members */
         for (guint k = 0; k < members->len; k++)
+            /* guard: pool-holds-unread-members */
             if (!pool->groups || !pool_devices_saw(&pool->devices, members->pdata[k]))
                 return g_strdup_printf("it may belong to the pool %s, which has not read it yet", pool->name);
         for (guint k = 0; k < pool->groups->len; k++)

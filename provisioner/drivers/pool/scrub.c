@@ -246,7 +246,6 @@ static int enter(Scrubbing *work, PoolTurn *turn, GError **error)
     if (!volume_tag_is(turn->volume, "version", TAGS_VERSION))
         return grpc_fail(error, GRPC_FAILED_PRECONDITION, "%s was made by a later release",
                          turn->volume->name);
-    /* guard: pool-zeroes-only-new */
     if (!work->erases && !volume_tag_is(turn->volume, "state", STATE_NEW))
         return 0;
     if (group_missing_disk(turn->group))

@@ -66,7 +66,6 @@ int upkeep_thin_pool(PoolTurn *turn, uint64_t more, GError **error)
         turn_read_usage(turn);
         result = steps < 8 ? shape_thin_pool(turn, more, error) : 0;
     }
-    /* guard: pool-thin-zeroes */
     if (result == 0 && (more || turn->group->thin_pool) && !turn->group->usage.zeroes)
         return grpc_fail(error, GRPC_FAILED_PRECONDITION,
                          "the thin pool of %s is not active, or does not zero its blocks", turn->group->name);

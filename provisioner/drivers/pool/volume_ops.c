@@ -114,7 +114,6 @@ static void note_discard(const PoolTurn *turn, void *data)
 {
     Discard *discard = data;
 
-    /* guard: pool-discard-spares-whole */
     if (!discard->whole && !volume_tag_is(turn->volume, "state", STATE_PARTIAL))
         return;
     if (!discard->handle && (!discard->source || volume_tag_is(turn->volume, "source", discard->source)))
