@@ -33,6 +33,7 @@ _KINDS = {  # kind: (prefix, resource, namespaced)
     "rolebinding": (_RBAC, "rolebindings", True),
     "secret": ("api/v1", "secrets", True),
     "serviceaccount": ("api/v1", "serviceaccounts", True),
+    "statefulset": ("apis/apps/v1", "statefulsets", True),
     "storageclass": (_STORAGE, "storageclasses", False),
     "volumeattachment": (_STORAGE, "volumeattachments", False),
     "volumesnapshot": (_SNAPSHOT, "volumesnapshots", True),

@@ -10,14 +10,22 @@ from .release import DRIVER_NAMESPACE, Release
 from .snapshot_controller import define_snapshots
 
 
-@pytest.fixture(scope="session")
-def guest_kubelet(guest):
-    """A one-node cluster, apart from `cluster` so that its controllers and drivers reach no other test."""
-    with Cluster(["persistentvolume-attach-detach-controller"]) as own, GuestKubelet(guest, own) as started:
+@contextlib.contextmanager
+def one_node_cluster(guest):
+    """Yields the GuestKubelet of a new control plane."""
+    controllers = ["persistentvolume-attach-detach-controller", "statefulset"]
+    with Cluster(controllers) as own, GuestKubelet(guest, own) as started:
         own.delete("sc", "local-disk")
         for name in NAMESPACE, DRIVER_NAMESPACE:
             own.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         define_snapshots(own)
+        yield started
+
+
+@pytest.fixture(scope="session")
+def guest_kubelet(guest):
+    """A one-node cluster, apart from `cluster` so that its controllers and drivers reach no other test."""
+    with one_node_cluster(guest) as started:
         yield started
 
 

@@ -2,6 +2,7 @@
 from .. import chart, image, waiting
 from ..guest.channels import PATIENCE
 from ..guest.machine import HOST_LOOPBACK
+from ..isolation import unique
 from .installation import NAMESPACE, Installation, secret_and_env
 
 DRIVER_NAMESPACE = "old-driver"
@@ -26,7 +27,8 @@ class Release(Installation):
 
     def _uninstall(self):
         self.helm("uninstall", "diskwarden", "--ignore-not-found")
-        if not self.cluster.list("volumeattachment"):  # Otherwise the guest is replaced.
+        # Otherwise the guest is replaced, or has been.
+        if not self.cluster.list("volumeattachment") and self.kubelet.kubelet.running():
             self.wait_for(lambda: not self.pods(), "the chart's pods to go")
 
     def values(self, **driver):
@@ -54,6 +56,13 @@ class Release(Installation):
         label = f"component={component}" if component else "name=diskwarden"
         return self.cluster.list("pod", labelSelector=f"app.kubernetes.io/{label}",
                                  fieldSelector="status.phase!=Succeeded")
+
+    def cli(self, *arguments):
+        """Runs diskwarden in the agent's container, as `kubectl exec` would if the kubelet had its server."""
+        [pod] = self.pods("agent")
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        return self.guest.run(["ctr", "--namespace=k8s.io", "tasks", "exec", f"--exec-id={unique('cli')}",
+                               container, "diskwarden", *arguments])
 
     def logs(self):
         """Not those of an earlier test, whose pods lost their rights before they ended."""

@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from ..isolation import scratch
 from ..process import binary
 from . import image as cache, qemu
 from .channels import PATIENCE, CommandError, Process, QemuError, poll
@@ -102,6 +103,21 @@ class Guest:
                 self._find(disk)
             else:
                 self.plug(disk)
+
+    def salvage(self):
+        """Cuts the power with no sync, and starts a new guest. Returns the old one's disks, for adopt()."""
+        self.stop()
+        disks, self.disks, shelf = self.disks, [], scratch("salvaged")
+        for disk in disks:
+            disk.address = disk.device = disk.path = None
+            disk.file = disk.file.rename(shelf / disk.file.name)
+        self.start()
+        return disks
+
+    def adopt(self, disks):
+        for disk in disks:
+            self.disks.append(disk)
+            self.plug(disk)
 
     def console(self):
         return qemu.console_text(self.directory)
