@@ -223,6 +223,8 @@ void metrics_add_gauges(Registry *gauges, void *data)
         add_volume(gauges, volumes->pdata[i]);
     luns_add_metrics(gauges, agent->luns);
     pools_add_metrics(gauges, pools);
+    if (agent->pools->control)
+        control_add_gauges(agent->pools->control, gauges);
     csi_metrics_add_node(gauges, agent->csi);
 }
 

@@ -241,6 +241,6 @@ void control_add_gauges(const Control *control, Registry *gauges)
         registry_add(gauges, &failing, g_hash_table_size(loop->failing), driver,
                      role_names[loop->type->role]);
     }
-    for (ControlRole role = 0; role < count_roles(control); role++)
+    for (ControlRole role = 0; !control_is_agent(control) && role < count_roles(control); role++)
         registry_add(gauges, &leader, control->leads[role], driver, role_names[role]);
 }

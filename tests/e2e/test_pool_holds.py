@@ -33,7 +33,7 @@ def test_a_missing_disk_names_its_claims_and_spares_the_others(pools, guest):
         write(guest, agent.stage(pools.handle(claim)), mark, MiB)
         agent.unstage(pools.handle(claim))
     [pulled] = [disk for disk in disks if b"FIRST..." in disk.read()]
-    assert not findings(agent, "fail") and findings(agent, "pass")
+    assert not findings(agent, "fail") and findings(agent, "ok")
 
     pulled.unplug()
     assert agent.wait_hold("missing-disk")["claims"] == [f"default/{claims[0]}"]

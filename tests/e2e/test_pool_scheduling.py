@@ -21,7 +21,6 @@ def two_nodes(pools, guest):
     agents = [pools.add_node({"fast": {"volumeGroup": name}}) for name in sizes]
     for node in [agent.node for agent in agents] + [pools.add_node({}, start=False).node]:
         pools.cluster.patch("node", f"{node.name}/status", {"status": {"allocatable": {"pods": "100"}}})
-        pools.cluster.patch("node", node.name, {"spec": {"taints": None}})
     with contextlib.ExitStack() as stack:
         stack.callback(pools.cluster.start_scheduler().kill)
         yield agents

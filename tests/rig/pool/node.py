@@ -144,6 +144,7 @@ class PoolCluster(Tenants, contextlib.ExitStack):
         """A new Node, as a kubelet would have registered it."""
         name = unique("node")
         node = self.enter_context(Node(self.cluster, name, {NODE_LABEL: name}))
+        self.cluster.patch("node", name, {"spec": {"taints": None}})
         self.cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name},
                              "spec": {"drivers": [{"name": DRIVER, "nodeID": name, "topologyKeys": [NODE_LABEL]}]}})
         self.callback(self.cluster.delete, "csinode", name)
