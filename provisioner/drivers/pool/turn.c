@@ -321,8 +321,7 @@ int turn_activate(PoolTurn *turn, dev_t *ret_device, GError **error)
     *ret_device = device.devno;
     if (turn->volume->thin || group_missing_disk(turn->group) || !volume_is_astray(turn->group, device.devno))
         return 0;
-    return turn_run(turn, lvm_command("lvchange", "--refresh", "--ignoreactivationskip"), turn->volume->name,
-                    error);
+    return turn_run(turn, lvm_command("lvchange", "--refresh"), turn->volume->name, error);
 }
 
 int turn_retag(PoolTurn *turn, char **tags, GError **error)

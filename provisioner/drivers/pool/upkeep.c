@@ -79,8 +79,7 @@ static int resume(PoolTurn *turn, const LogicalVolume *volume, GError **error)
     if (!volume || !volume_is_suspended(turn->group, volume))
         return 0;
     log_warning("pool %s: resuming %s, which was left suspended", turn->pool->name, volume->name);
-    return turn_run(turn, lvm_command("lvchange", "--refresh", "--ignoreactivationskip"), volume->name,
-                    error);
+    return turn_run(turn, lvm_command("lvchange", "--refresh"), volume->name, error);
 }
 
 static int resume_all(PoolTurn *turn, GError **error)
