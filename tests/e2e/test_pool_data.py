@@ -71,7 +71,8 @@ def test_neither_old_data_nor_an_earlier_tenants_is_found(pools, guest, thin):
     assert read(guest, "/dev/data/swap") == b"THE HOST" * MiB
 
 
-@pytest.mark.parametrize("thin", [False, pytest.param(True, marks=pytest.mark.release)], ids=["thick", "thin"])
+@pytest.mark.parametrize("thin", [False, pytest.param(True, marks=pytest.mark.release)],
+                         ids=["thick", "thin"])
 def test_data_that_the_test_for_a_blank_disk_misses_is_not_shown(pools, guest, thin):
     disk, full = guest.add_disk("scsi", 128 * MiB), guest.add_disk("scsi", 128 * MiB)
     for at in range(50, 120, 10):
@@ -80,7 +81,7 @@ def test_data_that_the_test_for_a_blank_disk_misses_is_not_shown(pools, guest, t
     before = full.read()
     agent = pools.add_node({"fast": {**selecting(disk, full), "thin": thin}}).wait_disks(1)
     device = agent.stage(pools.handle(pools.block(pools.storage_class(), agent.room())))
-    guest.run(f"for at in $(seq 0 512 $(($(blockdev --getsz {device}) - 1))); do echo $at; done | head -n 40 | "
+    guest.run(f"seq 0 512 $(($(blockdev --getsz {device}) - 1)) | sed -n 1,40p | "
               f"xargs -I@ dd if=/dev/zero of={device} count=1 seek=@ oflag=direct status=none")
     assert is_zero(read(guest, device))
     agent.wait_log(f"not enrolling {full.device}")
@@ -144,12 +145,14 @@ def test_nothing_is_erased_that_is_in_use_or_that_another_pv_names(pools, guest)
     names, spec = [pools.pv(claim)["metadata"]["name"] for claim in (used, shared)], pools.pv(shared)["spec"]
     del spec["claimRef"]
     spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] = ["elsewhere"]
-    pools.cluster.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "twin"}, "spec": spec})
+    pools.cluster.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "twin"},
+                          "spec": spec})
     for claim in used, shared:
         pools.cluster.delete("pvc", claim)
     pools.wait_event(names[0], "VolumeFailedDelete", loop)
     pools.wait_event(names[1], "VolumeFailedDelete", "PV twin names the same volume")
-    assert disk.read().count(MARK) == 2 * MiB and not any("state" in row["tags"] for row in pools.volumes().values())
+    assert disk.read().count(MARK) == 2 * MiB
+    assert not any("state" in row["tags"] for row in pools.volumes().values())
 
     guest.run(["losetup", "--detach", loop])
     pools.cluster.delete("pv", "twin")
@@ -206,8 +209,9 @@ def test_an_encrypted_volume_has_its_size_and_is_erased_by_its_header(pools, gue
     guest.run(["dd", f"if={pools.volumes()[pools.handle(claim)]['path']}", f"of={plain}", "bs=1M", "count=1",
                "conv=fsync"])
     give_up(pools, agent, [claim, forger])
-    assert MARK not in disk.read() and b"LUKS\xba\xbe" not in disk.read() and b"SKUL\xba\xbe" not in disk.read()
-    assert {receipt["claim"]: (receipt["bytes"], receipt.get("keyErased")) for receipt in agent.json("receipts")} == \
+    assert MARK not in disk.read() and b"LUKS\xba\xbe" not in disk.read()
+    assert b"SKUL\xba\xbe" not in disk.read()
+    assert {row["claim"]: (row["bytes"], row.get("keyErased")) for row in agent.json("receipts")} == \
         {f"default/{claim}": (16 * MiB, True), f"default/{forger}": (32 * MiB, None)}
     assert "s3cret" not in agent.logs()
 
@@ -242,7 +246,8 @@ def test_a_tenants_group_with_the_pools_name_disturbs_nothing(pools, guest):
 
     guest.run(["losetup", "--detach", loop])
     give_up(pools, agent, [tenant, other])
-    assert not pools.volumes() and not guest.run("losetup --list; dmsetup ls | grep -v 'No devices' || true").stdout
+    assert not pools.volumes()
+    assert not guest.run("losetup --list; dmsetup ls | grep -v 'No devices' || true").stdout
 
 
 def test_a_pools_disk_is_no_local_volume_and_is_not_wiped_by_hand(pools, guest):
@@ -287,7 +292,8 @@ def test_a_group_on_a_local_pv_is_not_the_pool(pools, guest):
     agent.link("a", disk)
     agent.node.claim(agent.start().wait_pv("a"))
     guest.run(["vgcreate", "data", disk.device])
-    agent.wait_for(lambda: "volume of a storage class" in agent.pool().get("note", ""), "the disk to be left out")
+    agent.wait_for(lambda: "volume of a storage class" in agent.pool().get("note", ""),
+                   "the disk to be left out")
     assert agent.pool()["state"] == "absent"
 
 

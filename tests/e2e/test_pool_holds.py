@@ -14,7 +14,8 @@ __all__ = ["pools"]
 
 def findings(agent, status):
     report = json.loads(agent.cli("doctor", "--json", status=None).stdout)
-    return [check for check in report["checks"] if check["status"] == status and check["name"].startswith("pool")]
+    return [check for check in report["checks"]
+            if check["status"] == status and check["name"].startswith("pool")]
 
 
 def lose_pv(pools, claim):
@@ -99,7 +100,8 @@ def test_a_failing_disk_names_its_claims_and_takes_no_more(pools):
 
 def test_an_overcommitted_pool_stops_before_it_is_full_and_goes_on_with_another_disk(pools, guest):
     disk, spare = guest.add_disk("scsi", 128 * MiB), guest.add_disk("scsi", 64 * MiB, plug=False)
-    agent = pools.add_node({"fast": {**selecting(disk, spare), "thin": True, "overcommit": "3"}}).wait_disks(1)
+    agent = pools.add_node({"fast": {**selecting(disk, spare), "thin": True, "overcommit": "3"}})
+    agent.wait_disks(1)
     storage_class, room = pools.storage_class(), agent.room()
     data = int(guest.run("lvs --noheadings --units b --nosuffix -o lv_size").stdout)
     assert room > 2.5 * data
@@ -151,12 +153,14 @@ def test_a_volume_without_a_pv_is_held_until_an_order(pools, guest):
     pools.cluster.patch("pv", names[kept], {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
     pools.cluster.delete("pvc", released)
     pools.wait_for(lambda: (tags := {handle: row["tags"] for handle, row in pools.volumes().items()}) and
-                   tags[handles[kept]]["policy"] == "Delete" and tags[handles[released]].get("released"), "the notes")
+                   tags[handles[kept]]["policy"] == "Delete" and tags[handles[released]].get("released"),
+                   "the notes")
     agent.stop()
     before = lose_pv(pools, kept)
     for claim in unwanted, released:
         pools.cluster.delete("pv", names[claim], force=True)
-    agent.start().wait_for(lambda: agent.metrics().value("diskwarden_pool_holds", reason="no-pv") == 3, "three holds")
+    agent.start().wait_for(lambda: agent.metrics().value("diskwarden_pool_holds", reason="no-pv") == 3,
+                           "three holds")
     assert len(findings(agent, "fail")) == 3
 
     [hold] = next(row["holds"] for row in agent.pool()["volumes"] if row["handle"] == handles[unwanted])
@@ -170,7 +174,8 @@ def test_a_volume_without_a_pv_is_held_until_an_order(pools, guest):
     assert MARK not in disk.read() and [receipt["trigger"] for receipt in agent.json("receipts")] == ["order"]
 
     planned = agent.json("recover", "--dry-run")["volumes"]
-    assert {row["pv"]: row["action"] for row in planned} == {names[kept]: "reserve", names[released]: "retain"}
+    assert {row["pv"]: row["action"] for row in planned} == \
+        {names[kept]: "reserve", names[released]: "retain"}
     assert not pools.cluster.get("pv", names[kept])
     assert agent.json("recover")["volumes"] == planned and "lacks its PV" in agent.cli("recover").stdout
     agent.wait_no_hold()
@@ -185,7 +190,8 @@ def test_a_volume_without_a_pv_is_held_until_an_order(pools, guest):
     assert disk.read().count(b"IS KEPT.") == MiB
 
 
-@pytest.mark.parametrize("thin", [pytest.param(False, marks=pytest.mark.release), True], ids=["thick", "thin"])
+@pytest.mark.parametrize("thin", [pytest.param(False, marks=pytest.mark.release), True],
+                         ids=["thick", "thin"])
 def test_disks_move_to_a_node_that_has_the_pool_already(pools, guest, thin):
     old, [moved] = blank_pool(pools, thin=thin)
     storage_class = pools.storage_class()
@@ -204,7 +210,8 @@ def test_disks_move_to_a_node_that_has_the_pool_already(pools, guest, thin):
     assert [row["action"] for row in new.json("recover")["volumes"]] == ["move"]
     new.wait_no_hold()
     pv = pools.cluster.wait_phase("pv", pools.pv(claim)["metadata"]["name"], "Bound")
-    assert pv["metadata"]["labels"] == {NODE_LABEL: new.node.name} and new.node.name in str(pv["spec"]["nodeAffinity"])
+    assert pv["metadata"]["labels"] == {NODE_LABEL: new.node.name}
+    assert new.node.name in str(pv["spec"]["nodeAffinity"])
     assert pv["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
     pools.cluster.wait_phase("pvc", claim, "Bound")
     pools.grow(claim, 16 * MiB)

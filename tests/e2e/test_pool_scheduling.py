@@ -14,7 +14,7 @@ __all__ = ["pools"]
 
 @pytest.fixture
 def two_nodes(pools, guest):
-    """The agents of a node with room for 16 MiB and of one with 64. A third Node has the driver and no pool."""
+    """The agents of a node with room for 16 MiB and of one with 64. A third Node has no pool."""
     sizes = {"small": 20 * MiB, "large": 68 * MiB}
     for name, size in sizes.items():
         used_group(guest, name, size)
@@ -30,7 +30,8 @@ def pod_for(pools, claim):
     name = unique("tenant")
     pools.cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {
         "containers": [{"name": "tenant", "image": "unused"}], "automountServiceAccountToken": False,
-        "terminationGracePeriodSeconds": 0, "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}})
+        "terminationGracePeriodSeconds": 0,
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}})
     return name
 
 
@@ -68,12 +69,14 @@ def test_a_claim_that_binds_at_once_gets_a_node_or_a_reason(pools, two_nodes):
     storage_class = pools.storage_class()
     assert pools.pv(pools.claim(storage_class, 40 * MiB))["metadata"]["labels"][NODE_LABEL] == large.node.name
     pools.wait_event(pools.claim(storage_class, 100 * MiB), "ProvisioningFailed", "no node has room for 100M")
-    pools.wait_event(pools.claim(pools.storage_class({"pool": "fats"})), "ProvisioningFailed", "no node has the pool")
+    pools.wait_event(pools.claim(pools.storage_class({"pool": "fats"})), "ProvisioningFailed",
+                     "no node has the pool")
 
     # Chosen on a figure that was out of date.
     moved = pools.claim(storage_class, 20 * MiB, annotations={SELECTED_NODE: small.node.name})
     assert pools.pv(moved)["metadata"]["labels"][NODE_LABEL] == large.node.name
-    pools.wait_event(moved, "ProvisioningFailed", f"on node {small.node.name} has room for 16M, and 20M are needed")
+    pools.wait_event(moved, "ProvisioningFailed",
+                     f"on node {small.node.name} has room for 16M, and 20M are needed")
 
     pools.cluster.patch("pvc", moved, {"spec": {"resources": {"requests": {"storage": "28Mi"}}}})
     pools.wait_event(moved, "VolumeResizeFailed", "has room for 4M, and 8M are needed")

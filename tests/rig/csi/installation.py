@@ -53,7 +53,7 @@ def failed_calls(program):
 
 
 class Tenants:
-    """What users do with claims, which go by their names. It needs cluster, wait_for, driver_name and size."""
+    """What users do with claims, by their names. It needs cluster, wait_for, driver_name and size."""
 
     def claim(self, storage_class, size=None, name=None, annotations=None, **spec):
         name = name or unique("claim")

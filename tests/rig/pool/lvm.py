@@ -61,8 +61,8 @@ def gate(guest):
         server.daemon_threads, server.block_on_close, server.plan = True, False, faults.Plan()
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         guest.run(f"cp -n /usr/sbin/lvm {REAL}")
-        guest.put("/usr/sbin/lvm", WRAPPER.format(real=REAL, host=HOST_LOOPBACK, port=server.server_address[1]),
-                  mode=0o755)
+        wrapper = WRAPPER.format(real=REAL, host=HOST_LOOPBACK, port=server.server_address[1])
+        guest.put("/usr/sbin/lvm", wrapper, mode=0o755)
         try:
             yield server.plan
         finally:

@@ -28,9 +28,10 @@ class PoolAgent(GuestNode):
     def __init__(self, guest, node, pools, endpoint=False, config=None, args=(), **options):
         self.kubelet_dir = f"/mnt/{unique('kubelet')}"
         self._endpoint, self._relay = f"{self.kubelet_dir}/controller.sock", None
-        args = ["--discovery-period=2s", *args, *([f"--endpoint=unix://{self._endpoint}"] if endpoint else [])]
-        super().__init__(guest, [], node, config={"csiDrivers": None, "pools": pools, **(config or {})}, args=args,
-                         **options)
+        args = ["--discovery-period=2s", *args,
+                *([f"--endpoint=unix://{self._endpoint}"] if endpoint else [])]
+        super().__init__(guest, [], node, config={"csiDrivers": None, "pools": pools, **(config or {})},
+                         args=args, **options)
         self.names = [DRIVER]
 
     def __exit__(self, *arguments):
@@ -83,8 +84,8 @@ class PoolAgent(GuestNode):
 
     def stage(self, handle, secrets=None):
         """As a Block volume. Returns the path of the device that a pod would get."""
-        fields = {"volume_id": handle, "staging_target_path": self._path(handle, "staging"), "timeout": PATIENCE,
-                  "volume_capability": capability("block")}
+        fields = {"volume_id": handle, "staging_target_path": self._path(handle, "staging"),
+                  "timeout": PATIENCE, "volume_capability": capability("block")}
         self.guest.run(["mkdir", "-p", fields["staging_target_path"]])
         self.client().call("NodeStageVolume", secrets=secrets or {}, **fields)
         self.client().call("NodePublishVolume", target_path=self._path(handle, "device"), **fields)
@@ -101,7 +102,7 @@ class PoolAgent(GuestNode):
 
 
 class PoolCluster(Tenants, contextlib.ExitStack):
-    """The chart's accounts and CSIDriver in a cluster, with its controller running. Attributes: controller, agents."""
+    """The chart's accounts and CSIDriver in a cluster, with its `controller` running, and `agents`."""
     driver_name, size = DRIVER, 8 * MiB
 
     def __init__(self, cluster, guest, controller_args=()):
@@ -129,11 +130,13 @@ class PoolCluster(Tenants, contextlib.ExitStack):
             assert "HTTP 403" not in program.logs(), f"the chart's roles are too narrow:\n{program.tail()}"
 
     def _sweep(self):
-        classes = {item["metadata"]["name"] for item in self.cluster.list("sc") if item["provisioner"] == DRIVER}
+        classes = {item["metadata"]["name"] for item in self.cluster.list("sc")
+                   if item["provisioner"] == DRIVER}
         for kind in KINDS:
             for item in self.cluster.list(kind):
                 name = item["metadata"]["name"]
-                if {item.get("spec", item).get("storageClassName"), name} & classes or name.startswith("tenant"):
+                its_class = item.get("spec", item).get("storageClassName")
+                if {its_class, name} & classes or name.startswith("tenant"):
                     self.cluster.delete(kind, name, item["metadata"].get("namespace"), force=True)
 
     def wait_for(self, condition, what):
@@ -145,8 +148,9 @@ class PoolCluster(Tenants, contextlib.ExitStack):
         name = unique("node")
         node = self.enter_context(Node(self.cluster, name, {NODE_LABEL: name}))
         self.cluster.patch("node", name, {"spec": {"taints": None}})
+        entry = {"name": DRIVER, "nodeID": name, "topologyKeys": [NODE_LABEL]}
         self.cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name},
-                             "spec": {"drivers": [{"name": DRIVER, "nodeID": name, "topologyKeys": [NODE_LABEL]}]}})
+                             "spec": {"drivers": [entry]}})
         self.callback(self.cluster.delete, "csinode", name)
         return node
 
@@ -154,15 +158,16 @@ class PoolCluster(Tenants, contextlib.ExitStack):
         """Returns the PoolAgent of such a Node."""
         node = self.register_node()
         agent = self.enter_context(PoolAgent(self.guest, node, pools, env={"MY_NAMESPACE": NAMESPACE},
-                                             token=self.cluster.new_token("diskwarden", NAMESPACE), **options))
+                                             token=self.cluster.new_token("diskwarden", NAMESPACE),
+                                             **options))
         self.agents.append(agent)
         return agent.start() if start else agent
 
     def storage_class(self, parameters=None, **fields):
         """One of the pool `fast` that binds at once, unless told otherwise."""
         name = unique("class")
-        self.cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name},
-                             "provisioner": DRIVER, "allowVolumeExpansion": True,
+        self.cluster.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass",
+                             "metadata": {"name": name}, "provisioner": DRIVER, "allowVolumeExpansion": True,
                              "parameters": {"pool": "fast", **(parameters or {})}, **fields})
         return name
 
@@ -172,9 +177,8 @@ class PoolCluster(Tenants, contextlib.ExitStack):
     def grow(self, claim, size):
         """Returns once the logical volume has grown."""
         self.cluster.patch("pvc", claim, {"spec": {"resources": {"requests": {"storage": str(size)}}}})
-        self.wait_for(lambda: self.cluster.get("pvc", claim)["status"].get("allocatedResourceStatuses"
-                                                                           ) == {"storage": "NodeResizePending"},
-                      f"{claim} to grow")
+        self.wait_for(lambda: self.cluster.get("pvc", claim)["status"].get("allocatedResourceStatuses") ==
+                      {"storage": "NodeResizePending"}, f"{claim} to grow")
 
     def release(self, *claims):
         """Deletes the claims, and returns once their PVs have gone."""

@@ -71,7 +71,8 @@ class SweptSite(Site, site.ServerSite):
     def fill(self, handle):
         data = handle.encode()[-8:]
         device = self.agent.stage(handle)
-        self.guest.run(f"yes {data.decode()} | tr -d '\\n' | head -c {self.size} | dd of={device} bs=1M conv=fsync")
+        self.guest.run(f"yes {data.decode()} | tr -d '\\n' | head -c {self.size} | "
+                       f"dd of={device} bs=1M conv=fsync")
         self.agent.unstage(handle)
         return data
 
