@@ -184,7 +184,8 @@ def test_a_volume_that_was_copied_is_not_said_to_be_overwritten(pools, guest):
     agent, _ = blank_pool(pools, thin=True, size=192 * MiB, disk_options={"discard": "keeps-data"})
     storage_class = pools.storage_class(SECRET)
     source = pools.block(storage_class)
-    pools.pv(source)
+    agent.stage(pools.handle(source), {"encryption-passphrase": "s3cret"})
+    agent.unstage(pools.handle(source))
     copy = pools.block(storage_class, dataSource={"kind": "PersistentVolumeClaim", "name": source})
     handle = pools.handle(copy)
     assert pools.volumes()[handle]["tags"]["secret"] == "default/key"
