@@ -25,7 +25,7 @@ def test_csi_sanity_passes(guest, node, csi_node, csi_controller, backend, acces
 @pytest.mark.parametrize("access", ["mount", "block"])
 def test_csi_sanity_passes_on_a_pool(guest, node, access):
     with PoolSite(guest, node) as site, site.controller() as agent:
-        status, output = run_sanity(guest, site, agent.socket, agent.client().socket,
+        status, output = run_sanity(guest, site, agent.socket, agent.client().socket, agent.kubelet_dir,
                                     testvolumeaccesstype=access)
         assert status == 0, output
         print(counts(output))

@@ -22,17 +22,17 @@ exit "$status"
 """
 
 
-def _options(directory, site):
+def _options(directory, site, kubelet_dir):
     (directory / "parameters.json").write_text(json.dumps(site.parameters))
     options = {"testvolumeparameters": directory / "parameters.json", "testvolumesize": site.size,
                "testvolumeexpandsize": 2 * site.size, "checkpathcmd": directory / "check"}
     for kind in "mount", "staging":
-        options[f"{kind}dir"] = f"{GuestNode.kubelet_dir}/sanity/{kind}"
+        options[f"{kind}dir"] = f"{kubelet_dir}/sanity/{kind}"
         options.update({f"{verb}{kind}pathcmd": directory / verb for verb in ("create", "remove")})
     return {**options, **{f"{verb}pathcmdtimeout": "5m" for verb in SCRIPTS}}
 
 
-def run_sanity(guest, site, controller_socket, node_socket, **options):
+def run_sanity(guest, site, controller_socket, node_socket, kubelet_dir=GuestNode.kubelet_dir, **options):
     """Returns the exit status and the output. `options` are further --csi.* flags."""
     directory, sanity = scratch("sanity"), Daemon("csi-sanity")
     for name in SCRIPTS:
@@ -40,7 +40,7 @@ def run_sanity(guest, site, controller_socket, node_socket, **options):
         (directory / name).chmod(0o755)
     for name in "requests", "reply":
         os.mkfifo(directory / name)
-    options.update(_options(directory, site), endpoint=f"unix://{node_socket}",
+    options.update(_options(directory, site, kubelet_dir), endpoint=f"unix://{node_socket}",
                    controllerendpoint=f"unix://{controller_socket}")
     with open(directory / "requests", "r+b", buffering=0) as requests:
         sanity.spawn([tool("csi-sanity"), "--ginkgo.no-color", "--ginkgo.seed=1",
