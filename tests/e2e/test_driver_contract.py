@@ -33,8 +33,8 @@ def has(kind, need):
     return {SERVER: issubclass(kind, ServerSite), REPLICAS: kind.replicas}.get(need, need in kind.offers)
 
 
-def row(name):
-    return pytest.param(name, marks=[pytest.mark.guest] if SITES[name].needs_guest else [])
+def row(name, *guest_marks):
+    return pytest.param(name, marks=[pytest.mark.guest, *guest_marks] if SITES[name].needs_guest else [])
 
 
 def drivers(*needs, without=None):
@@ -204,6 +204,7 @@ def test_capacity_as_the_provisioner_asks_for_it(csi):
     assert csi.code("GetCapacity") == "OK"
 
 
+@pytest.mark.parametrize("csi", [row(name, pytest.mark.release) for name in SITES], indirect=True)
 def test_twenty_claims_at_once_and_their_list_in_pages(csi):
     handles = at_once([lambda n=n: csi.handle(f"pvc-{n}") for n in range(20)])
     assert sorted(csi.site.volumes()) == sorted(handles) and len(set(handles)) == 20

@@ -106,6 +106,7 @@ def test_a_new_volume_is_not_staged_before_it_is_zeroed(pools, guest):
     assert read(guest, agent.restart().stage(handle)) == MARK * MiB
 
 
+@pytest.mark.release
 def test_retain_keeps_a_volume_and_stops_an_erasure(pools, guest):
     agent, [disk] = blank_pool(pools, wipeMethod="zero", wipeRateLimit="2Mi")
     claim = pools.block(pools.storage_class(reclaimPolicy="Retain"), 24 * MiB)
@@ -179,6 +180,7 @@ def test_a_claim_that_is_restored_while_its_volume_waits_keeps_it(pools, guest):
     agent.wait_no_hold()
 
 
+@pytest.mark.release
 def test_a_volume_that_was_copied_is_not_said_to_be_overwritten(pools, guest):
     """The kernel would send those writes to other blocks."""
     agent, _ = blank_pool(pools, thin=True, size=192 * MiB, disk_options={"discard": "keeps-data"})
@@ -217,6 +219,7 @@ def test_an_encrypted_volume_has_its_size_and_is_erased_by_its_header(pools, gue
     assert "s3cret" not in agent.logs()
 
 
+@pytest.mark.release
 def test_a_tenants_group_with_the_pools_name_disturbs_nothing(pools, guest):
     theirs = guest.add_disk("scsi", 24 * MiB)
     guest.run(f"""
@@ -285,6 +288,7 @@ def test_a_pools_disk_is_no_local_volume_and_is_not_wiped_by_hand(pools, guest):
     assert not agent.node.pvs() and contested.is_zeroed()
 
 
+@pytest.mark.release
 def test_a_group_on_a_local_pv_is_not_the_pool(pools, guest):
     """Its tenant could otherwise have other claims' volumes made on its disk."""
     disk = guest.add_disk("scsi", 64 * MiB)
@@ -307,6 +311,7 @@ def test_a_group_that_only_bears_the_pools_tag_gets_no_volumes(pools, guest):
     assert agent.room() < disk.size and "diskwarden-fast.0 gets no new volumes" in agent.pool()["note"]
 
 
+@pytest.mark.release
 def test_an_idle_agent_runs_no_lvm_and_asks_for_its_own_objects_only(pools, guest):
     with lvm.gate(guest) as commands:
         agent, _ = blank_pool(pools, thin=True)

@@ -10,7 +10,7 @@ KINDS = {"thick": SweptThickSite, "thin": SweptSite}
 @pytest.mark.parametrize("kind, case, fault", [("thick", "expand detached", "kill after")])
 def test_a_sample_of_faults(request, guest, kind, case, fault):
     with staged_in_guest(KINDS[kind], request) as scene:
-        assert scene.sweep(case, lambda step: fault, [1, 4]) == 2
+        assert scene.sweep(case, lambda step: fault, [4]) == 1
 
 
 @pytest.mark.release

@@ -58,6 +58,7 @@ def test_a_missing_disk_names_its_claims_and_spares_the_others(pools, guest):
     assert b"FIRST..." not in pulled.read()
 
 
+@pytest.mark.release
 def test_a_volume_works_again_once_its_disk_is_back(pools, guest):
     agent, [disk] = blank_pool(pools)
     handle = pools.handle(pools.block(pools.storage_class()))
@@ -70,6 +71,7 @@ def test_a_volume_works_again_once_its_disk_is_back(pools, guest):
     assert read(guest, agent.stage(handle)) == MARK * MiB
 
 
+@pytest.mark.release
 def test_the_pv_of_a_node_that_has_gone_says_so_and_can_be_deleted(pools):
     agent, _ = blank_pool(pools)
     claim = pools.block(pools.storage_class())
@@ -98,6 +100,7 @@ def test_a_failing_disk_names_its_claims_and_takes_no_more(pools):
     assert pools.pv(late)
 
 
+@pytest.mark.release
 def test_an_overcommitted_pool_stops_before_it_is_full_and_goes_on_with_another_disk(pools, guest):
     disk, spare = guest.add_disk("scsi", 128 * MiB), guest.add_disk("scsi", 64 * MiB, plug=False)
     agent = pools.add_node({"fast": {**selecting(disk, spare), "thin": True, "overcommit": "3"}})
@@ -125,6 +128,7 @@ def test_an_overcommitted_pool_stops_before_it_is_full_and_goes_on_with_another_
     assert MARK not in disk.read()
 
 
+@pytest.mark.release
 def test_what_a_killed_lvm_or_an_admin_leaves_amiss_is_mended(pools, guest):
     used_group(guest)
     agent = pools.add_node({"fast": {"volumeGroup": "data", "thin": True}})
@@ -190,8 +194,8 @@ def test_a_volume_without_a_pv_is_held_until_an_order(pools, guest):
     assert disk.read().count(b"IS KEPT.") == MiB
 
 
-@pytest.mark.parametrize("thin", [pytest.param(False, marks=pytest.mark.release), True],
-                         ids=["thick", "thin"])
+@pytest.mark.release
+@pytest.mark.parametrize("thin", [False, True], ids=["thick", "thin"])
 def test_disks_move_to_a_node_that_has_the_pool_already(pools, guest, thin):
     old, [moved] = blank_pool(pools, thin=thin)
     storage_class = pools.storage_class()

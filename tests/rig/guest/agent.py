@@ -129,7 +129,9 @@ class GuestAgent(Agent):
         return super().wait_for(condition, what, timeout=timeout, interval=interval)
 
     def children(self):
-        return [int(pid) for pid in self.guest.run(f"cat /proc/{self.pid}/task/*/children").stdout.split()]
+        # A thread may end between the listing and the read.
+        listed = self.guest.run(f"cat /proc/{self.pid}/task/*/children || [ -d /proc/{self.pid} ]").stdout
+        return [int(pid) for pid in listed.split()]
 
     def cli(self, command, *arguments, status=0, input=None):
         __tracebackhide__ = True
