@@ -128,7 +128,7 @@ static void mangle(GRand *random, GString *text)
         "[]",
         "{}",
         "'id-vol-thick'",
-        "'" OURS("thin") "'",
+        ("'" OURS("thin") "'"),
     };
     size_t at = g_rand_int_range(random, 0, (int)text->len);
     const char *start = strstr(text->str + at, " '"), *end = start ? strchr(start + 2, '\'') : NULL;

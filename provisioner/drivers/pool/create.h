@@ -5,9 +5,9 @@
 #include "provisioner/drivers/volume_ops.h"
 
 RemoteVolume *pool_create(void *self, Call *call, const CreateRequest *request, GError **error);
-int pool_expand(void *self, Call *call, const char *handle, SizeRange size, bool block, uint64_t *ret_size,
+int pool_expand(void *self, Call *call, const char *text, SizeRange range, bool block, uint64_t *ret_size,
                 GError **error);
-RemoteSnapshot *pool_snapshot(void *self, Call *call, const char *name, const char *volume,
+RemoteSnapshot *pool_snapshot(void *self, Call *call, const char *given, const char *source,
                               json_object *parameters, GError **error);
 
 /* The class's pool, from its parameter in any letter case, as a new string; or NULL. */

@@ -58,7 +58,7 @@ static int run_on_host(void *data, GError **error)
 static int run(const char *devices, const char *const *words, GString *answer, GError **error)
 {
     /* Without the last two, a remark about LVM's archive would land inside the report. */
-    static const char *const environment[] = { "PATH=" HOST_SEARCH_PATH, "LC_ALL=C", "LVM_REPORT_FD=1",
+    static const char *const environment[] = { ("PATH=" HOST_SEARCH_PATH), "LC_ALL=C", "LVM_REPORT_FD=1",
                                                "LVM_OUT_FD=2", NULL };
     /* The agent watches the thin pools itself, and no dmeventd is to start inside its container. */
     g_autoptr(GPtrArray) argv =

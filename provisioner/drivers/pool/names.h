@@ -13,9 +13,7 @@
 /* The values of the tag `kind`. */
 #define KIND_VOLUME "vol"
 #define KIND_VOLUME_SNAPSHOT "snap"
-#define KIND_GROWTH                                                                                          \
-    "grow" /* holds the extents that a thick volume is about to get, while they are zeroed                   \
-            */
+#define KIND_GROWTH "grow" /* the extents that a thick volume is about to get, while they are zeroed */
 #define KIND_THIN_POOL "thin"
 
 /* The values of the tag `state`. A volume without it is its tenant's. */

@@ -85,13 +85,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PoolTurn, turn_leave)
 
 /* Waits for the turn, and asks LVM if the pool is stale or if `fresh`. NOT_FOUND if the config has no such
  * pool. */
-int turn_enter(PoolTurn *turn, Pools *pools, Call *call, const char *pool, bool fresh, GError **error);
+int turn_enter(PoolTurn *turn, Pools *pools, Call *call, const char *name, bool fresh, GError **error);
 /* The same for the pool that has the handle's group, and selects the volume. It fails if that group is not
  * here, which does not mean that the volume is gone. */
 int turn_enter_at(PoolTurn *turn, Pools *pools, Call *call, const VolumeHandle *handle, bool fresh,
                   GError **error);
 /* The same, and NOT_FOUND unless there is a volume of that kind that no erasure has begun on. */
-int turn_enter_volume(PoolTurn *turn, Pools *pools, Call *call, const char *handle, const char *kind,
+int turn_enter_volume(PoolTurn *turn, Pools *pools, Call *call, const char *text, const char *kind,
                       GError **error);
 /* `volume` may be NULL. */
 void turn_select(PoolTurn *turn, const Group *group, const char *volume);

@@ -45,7 +45,7 @@ char *pools_claim(Pools *pools, const Probe *probe);
 /* Adds a disk that was found blank to the pool's group, or makes that group of it. */
 int pools_join(Pools *pools, const char *pool, const char *node, const Identity *identity, GError **error);
 /* Notes an admin's order to erase the volume or snapshot, which is then carried out, also after a crash. */
-int pools_order_erasure(Pools *pools, const char *handle, GError **error);
+int pools_order_erasure(Pools *pools, const char *text, GError **error);
 
 /* Needs no agent. Fails with EBUSY if to erase the device would destroy a volume of some pool. */
 int pools_refuse_erasure(dev_t devno, GError **error);

@@ -22,4 +22,4 @@ int scrub_erase(Pools *pools, Call *call, const VolumeHandle *handle, const char
 /* Whether the volume's tags call for work that nobody asks for: its zeroing, an order, or the removal of a
  * KIND_GROWTH. scrub_chore() does that, and logs a failure. */
 bool scrub_is_due(const LogicalVolume *volume);
-int scrub_chore(Pools *pools, const char *handle);
+int scrub_chore(Pools *pools, const char *text);

@@ -277,6 +277,7 @@ int turn_run(PoolTurn *turn, GPtrArray *command, const char *volume, GError **er
 {
     g_autoptr(GPtrArray) owned = command;
 
+    g_assert(!volume || turn->group);
     if (volume)
         lvm_add_format(command, "%s/%s", turn->group->name, volume);
     if (lvm_run(turn->pool->devices.list, command, error) == 0)

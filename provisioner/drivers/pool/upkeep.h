@@ -5,7 +5,7 @@
 
 /* Follows the pool's disks, mends what a crash has left, and has the volumes' chores done. A failure becomes
  * the pool's problem. */
-int upkeep_run(Pools *pools, const char *pool);
+int upkeep_run(Pools *pools, const char *name);
 
 /* Makes, grows and activates the selected group's thin pool, so that it can promise `more` bytes. It fails
  * unless the kernel then zeroes each block that it hands out. */

@@ -418,6 +418,7 @@ Verdict *verdict_decide(const VerdictContext *context, const HostDisk *disk, con
     verdict->kind = check ? VERDICT_LINK : VERDICT_READ;
     const char *content = !check ? "" : check->noise ? "it has no signature and " : "it is blank and ";
 
+    g_assert(verdict->class || verdict->pool);
     verdict->reason = g_strdup_printf("%s%s %s selects it", content, verdict->class ? "class" : "pool",
                                       verdict->class ? verdict->class->name : verdict->pool->name);
     return verdict;
